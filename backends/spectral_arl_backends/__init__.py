@@ -1,0 +1,16 @@
+"""What the array API standard lacks, for each array library. Internal to spectral_arl."""
+
+from ._select import NAMES, adapter_for, adapter_named, best_adapter, to_host
+from ._standard import Adapter, Array, Host, Unavailable
+
+__all__ = [
+    "NAMES",
+    "Adapter",
+    "Array",
+    "Host",
+    "Unavailable",
+    "adapter_for",
+    "adapter_named",
+    "best_adapter",
+    "to_host",
+]

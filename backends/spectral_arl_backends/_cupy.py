@@ -1,0 +1,146 @@
+"""CuPy 14, with cuBLAS and cuSOLVER.
+
+Nothing here waits for the device, except `to_host`, `synchronize` and the checks of a
+factorisation.
+"""
+
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import array_api_compat.cupy as xp
+import cupy
+import cupyx
+
+from ._standard import Adapter, Array, Host, Unavailable
+
+_INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which also means no driver at all
+_INSTALL = "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for a CUDA 12 driver)"
+
+
+class CuPyAdapter(Adapter):
+    """`device` is the card's number."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return True
+
+    @property
+    def has_float64(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return str(cupy.cuda.runtime.getDeviceProperties(self.device)["name"].decode())
+
+    def context(self) -> AbstractContextManager[Any]:
+        # Arrays are created on the current device, whatever device= says.
+        context: AbstractContextManager[Any] = cupy.cuda.Device(self.device)
+        return context
+
+    def free_memory(self) -> int:
+        with self.context():
+            pool = cupy.get_default_memory_pool()
+            free = cupy.cuda.Device(self.device).mem_info[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return int(min(free, limit - pool.used_bytes()) if limit else free)
+
+    def synchronize(self, x: Array) -> None:
+        cupy.cuda.Device(self.device).synchronize()
+
+    def astype(self, x: Array, dtype: str) -> Array:
+        return x.astype(dtype, copy=False)
+
+    def from_host(self, x: Host, dtype: str = "float64") -> Array:
+        with self.context():
+            return cupy.asarray(x.astype(dtype, order="C", copy=False))
+
+    def to_host(self, x: Array) -> Host:
+        host: Host = cupy.asnumpy(x)
+        return host
+
+    def take_rows(self, x: Array, rows: slice | Host) -> Array:
+        with self.context():
+            return super().take_rows(x, rows)
+
+    def exp_product(self, a: Array, b: Array) -> Array:
+        product = a @ b.T
+        return cupy.exp(product, out=product)
+
+    def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
+        a, b, c = (cupy.ascontiguousarray(x) for x in (a, b, c))
+        return import_module("cupy.cublas").gemm("N", "T", a, b, out=c, alpha=-1.0, beta=1.0)
+
+    def add_gram(self, total: Any, block: Array) -> Any:
+        """`total` is a C-ordered matrix whose lower triangle holds the sum, and upper one zero."""
+        # The wrapper of syrk is only right for a C-ordered block and a C-ordered out.
+        syrk, block = import_module("cupy.cublas").syrk, cupy.ascontiguousarray(block)
+        shape = (block.shape[1],) * 2
+        if total is None:
+            total = cupy.zeros(shape, dtype="float64")
+        if block.dtype == total.dtype:
+            return syrk("T", block, out=total, alpha=1.0, beta=1.0, lower=True)
+        total += syrk("T", block, out=cupy.zeros(shape, dtype=block.dtype), lower=True)
+        return total
+
+    def finish_gram(self, total: Array) -> Array:
+        total += cupy.tril(total, -1).T
+        return total
+
+    def add_diagonal(self, a: Array, values: Array | float) -> Array:
+        index = cupy.arange(a.shape[0])
+        a[index, index] += values
+        return a
+
+    def _cholesky(self, a: Array) -> Array:
+        with cupyx.errstate(linalg="raise"):  # otherwise a failure returns a half-done buffer
+            return cupy.linalg.cholesky(a)
+
+    def solve_triangular(
+        self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
+    ) -> Array:
+        # A C-ordered factor would be copied on every call; its transpose is not.
+        return import_module("cupyx.scipy.linalg").solve_triangular(
+            factor.T, b, trans="N" if transpose else "T", lower=False, overwrite_b=consume
+        )
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        with cupyx.errstate(linalg="raise"):
+            values, vectors = cupy.linalg.eigh(a)
+        return values, vectors
+
+
+def owning(x: Array) -> Adapter:
+    return CuPyAdapter(xp, x.device.id)
+
+
+def connect(device: int | str | None) -> Adapter:
+    if int(cupy.__version__.split(".")[0]) < 14:
+        raise Unavailable(f"the CuPy package is version {cupy.__version__}, not 14: {_INSTALL}.")
+    count = _device_count()
+    if device == "cpu":
+        raise Unavailable('CuPy has no device "cpu". Use backend="numpy".')
+    number = cupy.cuda.Device().id if device in (None, "gpu") else int(str(device))
+    if number >= count:
+        raise Unavailable(f"there is no CUDA device {number}: choose one of 0 to {count - 1}.")
+    adapter = CuPyAdapter(xp, number)
+    try:
+        with adapter.context():  # the bare wheel loads, but has no cuBLAS, cuSOLVER or compiler
+            adapter.cholesky(adapter.finish_gram(adapter.add_gram(None, cupy.eye(2))))
+    except (ImportError, OSError, RuntimeError) as error:
+        message = f"CuPy cannot run its CUDA libraries ({error}). To add them: {_INSTALL}."
+        raise Unavailable(message) from error
+    return adapter
+
+
+def _device_count() -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER:
+            raise Unavailable(
+                "the NVIDIA driver is missing, or older than CuPy's CUDA version. Install a current"
+                " driver, or the CuPy build (cuda12x or cuda13x) that nvidia-smi's version allows."
+            ) from error
+        raise Unavailable(
+            f"no CUDA device is visible ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        ) from error

@@ -1,0 +1,171 @@
+"""JAX. Each block step is compiled once for its shape, and reuses its accumulator's memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ._standard import Adapter, Array, Host, Unavailable, panel_columns
+
+_INSTALL = "pip install 'jax[cuda13]' (cuda12 for a CUDA 12 driver)"
+
+
+def _exp_product(a: Array, b: Array) -> Array:
+    return jnp.exp(a @ b.T)
+
+
+def _subtract_product(c: Array, a: Array, b: Array) -> Array:
+    return c - a @ b.T
+
+
+def _l1_distances(a: Array, b: Array) -> Array:
+    def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.abs(columns[0][:, None] - columns[1]), None
+
+    start = jnp.zeros((len(a), len(b)), a.dtype)
+    return lax.scan(jax.checkpoint(add_column), start, (a.T, b.T), unroll=8)[0]
+
+
+def _add_panels(total: list[Array], block: Array) -> list[Array]:
+    panels = [block[:, columns] for columns in panel_columns(block.shape[1])]
+    # XLA's CPU product is several times slower when the transpose is folded into it.
+    lefts = [lax.optimization_barrier(panel.T) for panel in panels]
+    products = [left @ right for i, left in enumerate(lefts) for right in panels[: i + 1]]
+    return [earlier + product for earlier, product in zip(total, products, strict=True)]
+
+
+def _add_triangle(total: list[Array], block: Array) -> list[Array]:
+    zeros = jnp.zeros(total[0].shape, block.dtype)
+    return [total[0] + lax.linalg.symmetric_product(block.T, zeros, symmetrize_output=True)]
+
+
+def _solve_triangular(factor: Array, b: Array, transpose: bool) -> Array:
+    return lax.linalg.triangular_solve(factor, b, left_side=True, lower=True, transpose_a=transpose)
+
+
+exp_product = jax.jit(_exp_product)
+subtract_product = jax.jit(_subtract_product, donate_argnums=0)
+l1_distances = jax.jit(_l1_distances)
+add_panels = jax.jit(_add_panels, donate_argnums=0)
+add_triangle = jax.jit(_add_triangle, donate_argnums=0)  # syrk on CUDA, a full product elsewhere
+solve_triangular = jax.jit(_solve_triangular, static_argnums=2)
+
+
+class JaxAdapter(Adapter):
+    """`device` is None for an array that is traced, or spread over several devices."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool((self.device.platform if self.device else jax.default_backend()) != "cpu")
+
+    @property
+    def fixed_shapes(self) -> bool:
+        return True
+
+    @property
+    def has_float64(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return str(self.device.device_kind)
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        # Both settings are thread-local. Without them JAX cuts float64 to float32, and float32
+        # products to TF32, in silence.
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            yield
+
+    def free_memory(self) -> int:
+        statistics = (self.device or jax.devices()[0]).memory_stats()
+        if not statistics:
+            return super().free_memory()
+        return int(statistics["bytes_limit"] - statistics["bytes_in_use"])
+
+    def synchronize(self, x: Array) -> None:
+        jax.block_until_ready(x)
+
+    def default_float(self) -> str:
+        return str(jax.dtypes.canonicalize_dtype(np.float64))
+
+    def from_host(self, x: Host, dtype: str = "float64") -> Array:
+        with jax.enable_x64(True):
+            return jax.device_put(np.ascontiguousarray(x, dtype=dtype), self.device)
+
+    def constant(self, x: Host, dtype: str) -> Array:
+        with jax.ensure_compile_time_eval():
+            return self.from_host(x, dtype)
+
+    def to_host(self, x: Array) -> Host:
+        return np.asarray(x)
+
+    def take_rows(self, x: Array, rows: slice | Host) -> Array:
+        with jax.enable_x64(True):
+            if isinstance(rows, slice):  # a static slice would compile once for each offset
+                start, stop, _ = rows.indices(x.shape[0])
+                return lax.dynamic_slice_in_dim(x, start, stop - start)
+            return super().take_rows(x, rows)
+
+    def all_finite(self, x: Array) -> bool:
+        try:
+            return super().all_finite(x)
+        except jax.errors.TracerBoolConversionError:
+            return True
+
+    def differentiable(self, f: Callable[[Array, str], Array], x: Array, dtype: str) -> Array:
+        run = partial(super().differentiable, f)
+        if dtype == "float32" or jax.config.jax_enable_x64 or not isinstance(x, jax.core.Tracer):
+            return run(x, dtype)
+
+        # The backward pass runs after the context has closed, where float64 does not exist. So
+        # values are computed in float64, and derivatives in float32.
+        def narrow(x: Array) -> Array:
+            return run(x, "float32")
+
+        wide = jax.custom_jvp(lambda x: run(x, dtype))
+        wide.defjvp(lambda xs, tangents: (wide(*xs), jax.jvp(narrow, xs, tangents)[1]))
+        return wide(x)
+
+    def exp_product(self, a: Array, b: Array) -> Array:
+        return exp_product(a, b)
+
+    def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
+        return subtract_product(c, a, b)
+
+    def l1_distances(self, a: Array, b: Array) -> Array:
+        return l1_distances(a, b)
+
+    def add_gram(self, total: Any, block: Array) -> Any:
+        width = block.shape[1]
+        if total is None:
+            sizes = [width] if self.on_gpu else [c.stop - c.start for c in panel_columns(width)]
+            shapes = [(a, b) for i, a in enumerate(sizes) for b in sizes[: i + 1]]
+            total = [jnp.zeros(shape, jnp.float64, device=self.device) for shape in shapes]
+        # Stay one block ahead of the device at most, or queued blocks would fill its memory.
+        jax.block_until_ready(total)
+        return (add_triangle if self.on_gpu else add_panels)(total, block)
+
+    def solve_triangular(
+        self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
+    ) -> Array:
+        return solve_triangular(factor, b, transpose)
+
+
+def owning(x: Array) -> Adapter:
+    devices = () if isinstance(x, jax.core.Tracer) else x.devices()
+    return JaxAdapter(jnp, next(iter(devices)) if len(devices) == 1 else None)
+
+
+def connect(device: int | str | None) -> Adapter:
+    platform = None if device is None else "cpu" if device == "cpu" else "gpu"
+    try:
+        return JaxAdapter(jnp, jax.devices(platform)[device if isinstance(device, int) else 0])
+    except (RuntimeError, IndexError) as error:
+        raise Unavailable(
+            f"JAX finds no device {device!r} ({error}). Check nvidia-smi, and {_INSTALL}."
+        ) from error

@@ -1,0 +1,69 @@
+"""Find an adapter, importing only the library that is asked for."""
+
+import sys
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import array_api_compat
+import numpy as np
+
+from ._standard import Adapter, Array, Host, Unavailable
+
+NAMES = ("numpy", "cupy", "jax", "torch")
+
+_INSTALL = {
+    "numpy": "pip install numpy scipy",
+    "cupy": "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for a CUDA 12 driver)",
+    "jax": "pip install jax (for a GPU, 'jax[cuda13]')",
+    "torch": "pip install torch",
+}
+_ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array", "torch": "Tensor"}
+
+
+def adapter_for(x: object) -> Adapter | None:
+    """The library and device of `x`, or None if it is not an array."""
+    for name, array_type in _ARRAY_TYPES.items():
+        if isinstance(x, getattr(sys.modules.get(name), array_type, ())):
+            adapter: Adapter = _module(name).owning(x)
+            return adapter
+    if hasattr(x, "__array_namespace__") and not isinstance(x, np.generic):
+        return Adapter(array_api_compat.array_namespace(x), array_api_compat.device(x))
+    return None
+
+
+def to_host(x: Array) -> Host:
+    """An array of any library, or a nested list, as a NumPy array."""
+    owner = adapter_for(x)
+    return owner.to_host(x) if owner else np.asarray(x)
+
+
+def adapter_named(name: str, device: int | str | None = None) -> Adapter:
+    """The library `name` on "cpu", "gpu", a GPU's number, or its own default device.
+
+    Raises `Unavailable` if it cannot be used.
+    """
+    try:
+        module = _module(name)
+    except (ImportError, OSError) as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == name
+        cause = "is not installed" if missing else f"does not load ({error})"
+        raise Unavailable(f"the {name} package {cause}. To add it: {_INSTALL[name]}.") from error
+    adapter: Adapter = module.connect(device)
+    return adapter
+
+
+def best_adapter(device: int | str | None = None) -> Adapter:
+    """The first library that has a working GPU, otherwise NumPy."""
+    # JAX reserves most of a card when it starts, so it is tried last, and only with a GPU plugin.
+    names = ["cupy", "torch", *(["jax"] if find_spec("jax_plugins") else [])]
+    for name in names if device != "cpu" else ():
+        with suppress(Unavailable):
+            return adapter_named(name, "gpu" if device is None else device)
+    return adapter_named("numpy")
+
+
+def _module(name: str) -> ModuleType:
+    path = f"{__package__}._{name}"
+    return sys.modules.get(path) or import_module(path)

@@ -1,0 +1,204 @@
+"""The adapter interface, implemented with the array API standard alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+from ._host_memory import free_host_memory
+from ._threads import one_thread_pool
+
+Array: TypeAlias = Any
+"""An array of any library."""
+Host: TypeAlias = NDArray[Any]
+"""A NumPy array."""
+
+
+class Unavailable(Exception):
+    """A library or device cannot be used. The message names the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One array library on one device.
+
+    Every method here is correct for any library that follows the standard. Subclasses override
+    what their library does faster, or reports differently. Types are named by strings such as
+    ``"float32"``. An argument that a method *consumes* may be overwritten: use the result only.
+    """
+
+    xp: Any
+    device: Any
+
+    @property
+    def name(self) -> str:
+        return str(self.xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
+
+    @property
+    def on_gpu(self) -> bool:
+        return False
+
+    @property
+    def fixed_shapes(self) -> bool:
+        """Whether each new array shape costs a compilation."""
+        return False
+
+    @property
+    def has_float64(self) -> bool:
+        info = self.xp.__array_namespace_info__()
+        return "float64" in info.dtypes(device=self.device, kind="real floating")
+
+    def describe(self) -> str:
+        """The device, in words."""
+        return str(self.device)
+
+    def context(self) -> AbstractContextManager[Any]:
+        """Select the device and full precision. All other methods expect to run inside it."""
+        return nullcontext()
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """`context`, for work that mixes large products with small algebra on the host."""
+        with self.context(), one_thread_pool():
+            yield
+
+    def free_memory(self) -> int:
+        return free_host_memory()
+
+    def synchronize(self, x: Array) -> None:
+        """Wait until `x` is computed."""
+
+    # Types and transfers
+
+    def dtype_name(self, x: Array) -> str:
+        return str(x.dtype).rpartition(".")[2]
+
+    def default_float(self) -> str:
+        """The type of a result whose input was not floating-point. Ask outside `context`."""
+        return "float64" if self.has_float64 else "float32"
+
+    def astype(self, x: Array, dtype: str) -> Array:
+        return self.xp.astype(x, getattr(self.xp, dtype), copy=False)
+
+    def from_host(self, x: Host, dtype: str = "float64") -> Array:
+        """`x` on the device. The result may share memory with `x`: never write to it."""
+        return self.xp.asarray(np.ascontiguousarray(x, dtype=dtype), device=self.device)
+
+    def constant(self, x: Host, dtype: str) -> Array:
+        """Like `from_host`, but safe to keep beyond the caller's tracing or autograd mode."""
+        return self.from_host(x, dtype)
+
+    def to_host(self, x: Array) -> Host:
+        host = self.xp.__array_namespace_info__().default_device()
+        return np.from_dlpack(array_api_compat.to_device(x, host))
+
+    def detach(self, x: Array) -> Array:
+        """`x` without its autograd history."""
+        return x
+
+    def take_rows(self, x: Array, rows: slice | Host) -> Array:
+        if isinstance(rows, slice):
+            return x[rows, ...]
+        return self.xp.take(x, self.from_host(rows, "int64"), axis=0)
+
+    def all_finite(self, x: Array) -> bool:
+        """False if `x` is known to hold NaN or infinity. A traced array is not known to."""
+        return bool(self.xp.all(self.xp.isfinite(x)))
+
+    def differentiable(self, f: Callable[[Array, str], Array], x: Array, dtype: str) -> Array:
+        """``f(x, dtype)``, inside `context`, in a form that the library can differentiate."""
+        with self.context():
+            return f(x, dtype)
+
+    # Products
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def exp_product(self, a: Array, b: Array) -> Array:
+        """exp(a b'), elementwise."""
+        return self.xp.exp(a @ b.T)
+
+    def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
+        """c - a b'. Consumes `c`."""
+        c -= a @ b.T
+        return c
+
+    def subtract_square(self, c: Array, a: Array) -> Array:
+        """c - a a', of which only `cholesky` may read the result. Consumes `c`."""
+        return self.subtract_product(c, a, a)
+
+    def l1_distances(self, a: Array, b: Array) -> Array:
+        """The city-block distance between each row of `a` and each row of `b`."""
+        total = self.xp.abs(a[:, :1] - b[:, :1].T)
+        for j in range(1, a.shape[1]):
+            total += self.xp.abs(a[:, j : j + 1] - b[:, j : j + 1].T)
+        return total
+
+    def add_gram(self, total: Any, block: Array) -> Any:
+        """Add block' block to `total`, in float64. Consumes `total`, which starts as None.
+
+        Only `finish_gram` can read `total`. Without a symmetric rank-k update, multiplying the
+        column panels on and below the diagonal saves most of the same work.
+        """
+        panels = [block[:, columns] for columns in panel_columns(block.shape[1])]
+        products = [
+            self.astype(left.T @ right, "float64")
+            for i, left in enumerate(panels)
+            for right in panels[: i + 1]
+        ]
+        for i, earlier in enumerate(total or ()):
+            products[i] += earlier
+        return products
+
+    def finish_gram(self, total: Any) -> Array:
+        """The full symmetric matrix that `add_gram` has added up. Consumes `total`."""
+
+        def tile(i: int, j: int) -> Array:
+            return total[i * (i + 1) // 2 + j] if j <= i else tile(j, i).T
+
+        panels = range(int((2 * len(total)) ** 0.5))
+        strips = [self.xp.concat([tile(i, j) for j in panels], axis=1) for i in panels]
+        return self.xp.concat(strips, axis=0)
+
+    def add_diagonal(self, a: Array, values: Array | float) -> Array:
+        """a + diag(values). Consumes `a`."""
+        a += self.xp.eye(a.shape[0], dtype=a.dtype, device=self.device) * values
+        return a
+
+    # Factorisations
+
+    def cholesky(self, a: Array) -> Array | None:
+        """The lower factor of the full symmetric `a`, or None if it is not positive definite."""
+        try:
+            factor = self._cholesky(a)
+        except np.linalg.LinAlgError:
+            return None
+        # Some libraries report failure only through the numbers that they return.
+        pivots = self.to_host(self.xp.linalg.diagonal(factor))
+        return factor if np.all(np.isfinite(pivots) & (pivots > 0)) else None
+
+    def _cholesky(self, a: Array) -> Array:
+        return self.xp.linalg.cholesky(a)
+
+    def solve_triangular(
+        self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
+    ) -> Array:
+        """L^-1 b, or L^-T b, for a lower `factor` L and a matrix `b` of the same type."""
+        return self.xp.linalg.solve(factor.T if transpose else factor, b)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        """Ascending eigenvalues, and eigenvectors as columns, of the full symmetric `a`."""
+        values, vectors = self.xp.linalg.eigh(a)
+        return values, vectors
+
+
+def panel_columns(width: int) -> list[slice]:
+    """Column ranges, few and wide enough for their products to run at full speed."""
+    count = 8 if width >= 4000 else max(1, min(4, width // 250))
+    return [slice(a, b) for a, b in pairwise(width * i // count for i in range(count + 1))]

@@ -1,0 +1,124 @@
+"""PyTorch."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import array_api_compat.torch as xp
+import numpy as np
+import torch
+
+from ._standard import Adapter, Array, Host, Unavailable
+
+
+class TorchAdapter(Adapter):
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.device.type != "cpu")
+
+    @property
+    def has_float64(self) -> bool:
+        return self.device.type in ("cpu", "cuda")
+
+    def describe(self) -> str:
+        cuda = self.device.type == "cuda"
+        return str(torch.cuda.get_device_name(self.device) if cuda else self.device)
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        """Undo, for the moment, the user's choice of autocast, TF32 or bfloat16 products."""
+        with ExitStack() as stack:
+            if torch.is_autocast_enabled(self.device.type):
+                stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            if not torch.compiler.is_compiling():
+                library: Any = torch.backends.cuda if self.on_gpu else torch.backends.mkldnn
+                chosen = library.matmul.fp32_precision
+                if chosen not in ("none", "ieee"):
+                    stack.callback(setattr, library.matmul, "fp32_precision", chosen)
+                    library.matmul.fp32_precision = "ieee"
+            yield
+
+    def free_memory(self) -> int:
+        if self.device.type != "cuda":
+            return super().free_memory()
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return int(torch.cuda.mem_get_info(self.device)[0] + cached)
+
+    def synchronize(self, x: Array) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def default_float(self) -> str:
+        return str(torch.get_default_dtype()).removeprefix("torch.")
+
+    def from_host(self, x: Host, dtype: str = "float64") -> Array:
+        # PyTorch has no read-only tensors and no negative strides, not even on an axis of length 1.
+        host = np.require(x, dtype, ["C", "W"])
+        if any(stride < 0 for stride in host.strides):
+            host = host.copy()
+        return torch.from_numpy(host).to(self.device)
+
+    def constant(self, x: Host, dtype: str) -> Array:
+        with torch.inference_mode(False):  # an inference tensor cannot enter autograd later
+            return self.from_host(x, dtype)
+
+    def to_host(self, x: Array) -> Host:
+        x = x.detach().cpu()
+        host: Host = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
+        return host
+
+    def detach(self, x: Array) -> Array:
+        return x.detach()
+
+    def all_finite(self, x: Array) -> bool:
+        if torch.compiler.is_compiling():
+            return True
+        try:
+            return super().all_finite(x)
+        except RuntimeError as error:
+            if "vmap" not in str(error):
+                raise
+            return True
+
+    def exp_product(self, a: Array, b: Array) -> Array:
+        return (a @ b.T).exp_()
+
+    def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
+        return c.addmm_(a, b.T, alpha=-1)
+
+    def l1_distances(self, a: Array, b: Array) -> Array:
+        return torch.cdist(a, b, p=1)
+
+    def add_diagonal(self, a: Array, values: Array | float) -> Array:
+        a.diagonal().add_(values)
+        return a
+
+    def _cholesky(self, a: Array) -> Array:
+        factor, info = torch.linalg.cholesky_ex(a)
+        if info:
+            raise np.linalg.LinAlgError
+        return factor
+
+    def solve_triangular(
+        self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
+    ) -> Array:
+        return torch.linalg.solve_triangular(factor.T if transpose else factor, b, upper=transpose)
+
+
+def owning(x: Array) -> Adapter:
+    return TorchAdapter(xp, x.device)
+
+
+def connect(device: int | str | None) -> Adapter:
+    if device == "cpu" or (device is None and not torch.cuda.is_available()):
+        return TorchAdapter(xp, torch.device("cpu"))
+    if torch.version.cuda is None and torch.version.hip is None:
+        raise Unavailable("the PyTorch package is a CPU build. Install a CUDA build of torch.")
+    if not torch.cuda.is_available():
+        raise Unavailable(
+            "PyTorch finds no NVIDIA driver or device. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
+    number = device if isinstance(device, int) else torch.cuda.current_device()
+    if number >= (count := torch.cuda.device_count()):
+        raise Unavailable(f"there is no CUDA device {number}: choose one of 0 to {count - 1}.")
+    return TorchAdapter(xp, torch.device("cuda", number))

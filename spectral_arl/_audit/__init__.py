@@ -1,0 +1,1 @@
+"""What adversaries of several families recover from a representation."""

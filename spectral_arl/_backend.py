@@ -1,0 +1,187 @@
+"""Where a job runs, in which precision, and within how much memory."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spectral_arl_backends import NAMES, Adapter, Unavailable, adapter_named, best_adapter
+
+from . import _checks, _progress
+from ._errors import BackendFallbackWarning, InsufficientMemoryError, LostPrecision, warn
+
+T = TypeVar("T")
+
+_USABLE = 0.85  # of the free memory; allocators and libraries need the rest
+_BYTES = {"": 1, **{p: 1000 ** (i + 1) for i, p in enumerate("kmgt")}}
+_BYTES |= {p + "i": 1024 ** (i + 1) for i, p in enumerate("kmgt")}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library, with settings.
+
+    Parameters
+    ----------
+    name : {"numpy", "cupy", "jax", "torch", "auto"} or None
+        None follows X. "auto" takes the first library that has a working GPU, otherwise NumPy.
+    device : int or str, optional
+        "cpu", "cuda", "cuda:1", or a GPU's number. By default, the device of X if X belongs to
+        this library, otherwise the library's first GPU if it has one.
+    dtype : {"float32", "float64"}, optional
+        The precision of the large products. By default float32 for float32 and 16-bit X, and
+        float64 for the rest. A problem that float32 cannot solve accurately is redone in float64.
+    memory_limit : int or str, optional
+        The most memory that a fit allocates on the device, in bytes or as in "2GiB". By default,
+        85% of what is free.
+
+    Examples
+    --------
+    >>> Backend("cupy", dtype="float32", memory_limit="2GiB").memory_limit
+    2147483648
+    """
+
+    name: str | None = None
+    _: KW_ONLY
+    device: int | str | None = None
+    dtype: Any = None
+    memory_limit: int | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            _checks.choice("backend", self.name, (*NAMES, "auto"), "sa.Backend(...)")
+        object.__setattr__(self, "device", _device(self.device))
+        object.__setattr__(self, "dtype", _dtype(self.dtype))
+        object.__setattr__(self, "memory_limit", _size(self.memory_limit))
+
+
+def _device(device: Any) -> int | str | None:
+    if device is None:
+        return None
+    match = re.fullmatch(r"(cpu)|(cuda|gpu)|(?:cuda:|gpu:)?(\d+)", str(device))
+    if not match:
+        raise ValueError(
+            f'device must be "cpu", "cuda", "cuda:1" or a GPU\'s number; got device={device!r}.'
+        )
+    return match[1] or ("gpu" if match[2] else int(match[3]))
+
+
+def _dtype(dtype: Any) -> str | None:
+    if dtype is None:
+        return None
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    return _checks.choice("dtype", "float64" if dtype is float else name, ("float32", "float64"))
+
+
+def _size(size: Any) -> int | None:
+    if isinstance(size, str):
+        match = re.fullmatch(r"(\d+(?:\.\d*)?) ?((?:[kmgt]i?)?)b?", size.strip().lower())
+        if not match:
+            raise ValueError(f'memory_limit must be bytes, or a size such as "2GiB"; got {size!r}.')
+        size = float(match[1]) * _BYTES[match[2]]
+    return None if size is None else int(_checks.number("memory_limit", size, 1))
+
+
+def as_backend(backend: Backend | str | None) -> Backend:
+    return backend if isinstance(backend, Backend) else Backend(backend)
+
+
+def connect(backend: Backend, home: Adapter) -> tuple[Adapter, str]:
+    """The adapter for data that lives on `home`, and the reason if it is a fallback."""
+    name, device = backend.name or home.name, backend.device
+    try:
+        if device is None and (name == home.name or (name == "auto" and home.on_gpu)):
+            if not home.has_float64:
+                raise Unavailable(f"device {home.device} has no float64. Move X to the CPU.")
+            return home, ""
+        if name == "auto":
+            return best_adapter(device), ""
+        return adapter_named(name, device), ""
+    except Unavailable as cause:
+        reason = f'backend="{name}" cannot be used, so NumPy runs in its place: {cause}'
+        return adapter_named("numpy"), reason
+
+
+def bytes_text(size: float) -> str:
+    power = min(4, int(np.log2(max(size, 1))) // 10)
+    return f"{size / 1024**power:.3g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A `Backend`, resolved on this machine for one job."""
+
+    backend: Backend
+    ops: Adapter
+    dtype: str
+    memory: int
+    progress: bool | None = False
+
+    @classmethod
+    def open(
+        cls, backend: Backend, ops: Adapter, dtype: str, progress: bool | None = False
+    ) -> "Workspace":
+        memory = int(backend.memory_limit or _USABLE * ops.free_memory())
+        return cls(backend, ops, backend.dtype or dtype, memory, progress)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def require(self, size: float, job: str, fix: str) -> None:
+        """Refuse `job` if it needs more than the available bytes."""
+        if size > self.memory:
+            have = "memory_limit allows" if self.backend.memory_limit else "the free memory is"
+            raise InsufficientMemoryError(
+                f"{job} needs {bytes_text(size)}, but {have} {bytes_text(self.memory)}. {fix}"
+            )
+
+    def block_rows(self, width: int) -> int:
+        """How many rows of `width` numbers to work on at once, within the memory."""
+        return max(1, min(block_rows(self.ops, width, self.dtype), self.memory // (128 * width)))
+
+    def track(self, steps: Sequence[T], label: str) -> Iterable[T]:
+        return _progress.track(steps, label, self.progress)
+
+    def run(self, job: Callable[["Workspace"], T]) -> T:
+        """``job(self)``, done again in float64 if float32 is not accurate enough."""
+        with self.ops.job():
+            try:
+                return job(self)
+            except LostPrecision as cause:
+                reason = str(cause)
+            if self.backend.dtype == "float32":
+                warn(f'dtype="float32" is not accurate enough here ({reason}), so float64 ran.')
+            return job(self.in_float64())
+
+    def in_float64(self) -> "Workspace":
+        return replace(self, dtype="float64", backend=replace(self.backend, dtype="float64"))
+
+
+def open_workspace(
+    backend: Backend | str | None, home: Adapter, dtype: str, progress: bool | None = False
+) -> Workspace:
+    """The workspace for data of precision `dtype` that lives on `home`."""
+    backend = as_backend(backend)
+    progress = None if progress is None else _checks.flag("progress", progress)
+    ops, fallback = connect(backend, home)
+    if fallback:
+        warn(fallback, BackendFallbackWarning)
+    return Workspace.open(backend, ops, dtype, progress)
+
+
+def block_rows(ops: Adapter, width: int, dtype: str) -> int:
+    """How many rows of `width` numbers make a block that runs at full speed."""
+    row = width * np.dtype(dtype).itemsize
+    # On a CPU the allocator reuses blocks under 32 MiB, and maps larger ones afresh each time.
+    fastest = 2**29 // row if ops.on_gpu else max(2**24 // row, min(512, 2**27 // row))
+    longest = 2**16 if ops.on_gpu else 2**13  # bounds the rounding of a float32 sum
+    return max(1, min(fastest, longest))
+
+
+def row_blocks(count: int, most: int) -> Iterator[slice]:
+    """Consecutive slices of at most `most` rows, all of one length but the last."""
+    size = -(-count // -(-count // most)) if count else 1
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))

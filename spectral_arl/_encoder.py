@@ -1,0 +1,122 @@
+"""The fitted encoder."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from ._features.projection import Projection
+from ._features.stream import output_moments
+from ._input.criteria import Criterion
+from ._input.dataset import Schema, read_held_out_set
+from ._nonlinear.settings import Nonlinear
+from ._origin import Fitted, Origin, Saved
+from ._tradeoff.scores import Joint, Scores
+from ._values import Immutable
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor(Immutable):
+    """The least-squares map from Z to the target's columns."""
+
+    coefficients: Host
+    mean: Host
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoder(Fitted, Saved, Immutable):
+    """A map from X to Z that keeps Y and hides S. Made by `fit`, `Frontier.encoder` and `load`.
+
+    On the training rows Z has mean 0 and identity covariance.
+
+    Attributes
+    ----------
+    lam : float
+        The trade-off, as given or as found for a budget.
+    eigenvalues : array of shape (n_components,)
+        Those of B / n that belong to the columns of Z. All are 0 at lam = 1.
+    train : Scores
+        On the training rows.
+    validation : Scores or None
+        On training rows that were held out in turn. None if nothing was chosen by validation.
+    """
+
+    lam: float
+    eigenvalues: Host
+    train: Scores
+    validation: Scores | None
+    _projection: Projection
+    _predictor: Predictor
+    _schema: Schema
+    _units: Host
+    _origin: Origin
+    _strength: float | None = None  # of the penalty against a nonlinear adversary
+
+    @property
+    def n_components(self) -> int:
+        """The number of columns of Z: at most the rank of Y."""
+        return self._projection.width
+
+    @property
+    def criterion(self) -> Criterion:
+        return self._schema.criterion
+
+    @property
+    def adversary(self) -> Nonlinear | str:
+        """Either "linear", or `Nonlinear` with the strength that was used."""
+        return "linear" if self._strength is None else Nonlinear(strength=self._strength)
+
+    def transform(self, X: Any) -> Any:
+        """Z, of shape (..., n_components), for X of shape (..., d).
+
+        Z has the library, device and float type of X, and is differentiable in PyTorch and JAX.
+        Lists, data frames and sparse matrices give NumPy arrays.
+        """
+        return self._projection.transform(X, self._origin.runner)
+
+    def predict(self, X: Any) -> Host:
+        """Y as least squares predicts it from Z, in NumPy. Class labels come back as given."""
+        fitted = self._projection.then(self._predictor.coefficients)
+        columns = fitted.on_host(X, self._origin.runner) + self._predictor.mean
+        target, answers = self._schema.target, []
+        edges = np.cumsum([attribute.width for attribute in target])[:-1]
+        for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
+            classes = attribute.classes
+            answers.append(part[..., 0] if classes is None else classes[part.argmax(axis=-1)])
+        if self._schema.flat_target:
+            return np.asarray(answers[0])
+        mixed = len({answer.dtype.kind for answer in answers}) > 1
+        return np.stack([np.asarray(a, dtype=object if mixed else None) for a in answers], axis=-1)
+
+    def evaluate(self, X: Any, Y: Any, S: Any, *, sample_weight: Any = None) -> Scores:
+        """The scores on other rows, in the units of `train`.
+
+        Both predictors are fitted afresh to these rows, so on n rows even pure noise shows a
+        leakage near (sqrt(n_components) + sqrt(columns of S))^2 / n.
+        """
+        data, schema = read_held_out_set(
+            X, Y, S, sample_weight, self._projection.layout, self._schema
+        )
+        moments = output_moments(self._projection, data, self._origin.runner)
+        return Joint.of(moments, schema, self._units).scores(np.eye(self.n_components))
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Encoder(n_components={self.n_components}, lam={self.lam:.6g},"
+            f" {self._origin.describe()})",
+            f"  on {self._origin.where}: {self.train}",
+        ]
+        if self.validation:
+            lines.append(f"  on validation rows: {self.validation}")
+        if self.criterion != "demographic_parity":
+            lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
+        lines.append("  Leakage bounds a linear adversary, on those rows only.")
+        lines.append(
+            "  A nonlinear one may recover much more: run sa.audit."
+            if self._strength is None
+            else f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
+            " measured, not proven. Run sa.audit."
+        )
+        return "\n".join(lines) + self._origin.footnotes(self._projection.stored_rows)

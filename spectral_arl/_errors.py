@@ -1,0 +1,26 @@
+"""The library's warnings and exceptions."""
+
+import sys
+import warnings
+
+
+class BackendFallbackWarning(UserWarning):
+    """The backend that was named cannot be used here, so NumPy ran in its place."""
+
+
+class InsufficientMemoryError(MemoryError, ValueError):
+    """A job was refused, before it allocated, because it would not fit."""
+
+
+class LostPrecision(Exception):
+    """float32 cannot solve this problem accurately. Never reaches the user: the job is redone."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("spectral_arl.", "contextlib")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,1 @@
+"""Reading and checking what users pass: rows, labels and weights."""

@@ -1,0 +1,111 @@
+"""Single columns of values, taken from arrays, lists and data frames."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host, adapter_for, to_host
+
+
+@dataclass(frozen=True)
+class Column:
+    """Values as they were given. `key` is the column's name, if it had one."""
+
+    key: str | None
+    values: Host
+    categorical: bool = False
+    categories: tuple[str, ...] = ()  # those that its type lists, present or not
+
+
+def frame_columns(data: Any) -> list[Column] | None:
+    """The columns of a data frame or series, or None if `data` is neither."""
+    if isinstance(data, list | tuple | dict) or adapter_for(data):
+        return None
+    import narwhals as nw
+
+    if type(data).__name__ == "Categorical":  # pandas' bare array, which narwhals does not know
+        return [Column(None, np.asarray(data), categorical=True)]
+    frame = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.Series | nw.DataFrame):
+        return None
+    columns = []
+    for series in [frame] if isinstance(frame, nw.Series) else frame.iter_columns():
+        values = series.to_numpy()
+        if series.null_count():  # each library has its own marks for a missing value
+            values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
+        key = None if series is frame and series.name in (None, "") else str(series.name)
+        categorical = series.dtype in (nw.Categorical, nw.Enum)
+        # Polars shares the list of one Categorical with all others; an Enum has its own.
+        listed = series.dtype == nw.Enum or (categorical and series.implementation.is_pandas())
+        categories = series.cat.get_categories().to_numpy().astype(str).tolist() if listed else ()
+        columns.append(Column(key, values, categorical, tuple(categories)))
+    return columns
+
+
+def host_array(data: Any, name: str) -> Host:
+    """An array or nested list on the host. A list keeps the type of each of its items."""
+    refuse_masked(data, name)
+    if isinstance(data, list | tuple) and not (data and adapter_for(data[0])):
+        return np.array(data, dtype=object)
+    try:
+        values = to_host(list(map(to_host, data)) if isinstance(data, list | tuple) else data)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths. Make it rectangular.") from error
+    return values.astype("float32") if values.dtype.name == "bfloat16" else values
+
+
+def refuse_masked(data: Any, name: str) -> None:
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+
+
+def plain(values: Host, name: str) -> Host:
+    """A column with one plain type (text, boolean, integer, float or time) and nothing missing."""
+    if values.dtype.kind in "OT":
+        values = _unbox(values.astype(object, copy=False), name)
+    if values.dtype.kind not in "biufUSMm":
+        raise TypeError(f"{name} has type {values.dtype}. Give real numbers, booleans or text.")
+    if values.dtype.kind in "fMm" and not (finite := np.isfinite(values)).all():
+        raise missing_value(name, values[~finite][0], int(np.argmin(finite)))
+    return values
+
+
+def missing_value(name: str, value: Any, row: int) -> ValueError:
+    shown = "NaN" if value != value else "a missing value" if value is None else value
+    return ValueError(
+        f"{name} contains {shown} at row {row}. Values must be present and finite:"
+        " drop such rows, or fill them in."
+    )
+
+
+def _unbox(values: Host, name: str) -> Host:
+    types = set(map(type, values))
+    for kinds, dtype in [(str, str), (bytes, bytes), (bool | np.bool_, bool)]:
+        if all(issubclass(t, kinds) for t in types):
+            return values.astype(dtype)
+    if all(issubclass(t, Integral) for t in types):
+        whole = np.array(values.tolist())
+        if whole.dtype.kind in "iu":
+            return whole
+    elif all(issubclass(t, Real | Decimal | np.bool_) for t in types):
+        return values.astype(float)
+    for row, value in enumerate(values):
+        if value is None or (isinstance(value, float) and value != value):
+            raise missing_value(name, value, row)
+    found = " and ".join(sorted(t.__name__ for t in types))
+    raise TypeError(
+        f"{name} holds values of type {found}. Make a column all text or all numbers (of 64 bits"
+        " at most), and give every row the same number of columns."
+    )
+
+
+def listing(values: Iterable[Any], most: int = 5) -> str:
+    """A few of `values`, for a message."""
+    shown = [repr(v.item() if isinstance(v, np.generic) else v) for v in values]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")

@@ -1,0 +1,112 @@
+"""The columns of X that a model expects, and the numbers that a data frame turns into."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._errors import warn
+from .columns import Column, listing, plain
+
+_FEW_CATEGORIES = 50
+_MOST_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Field:
+    """A named column: one number, or one indicator for each of its sorted `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`width` numbers a row, made from `fields` if the model was fitted on a data frame."""
+
+    width: int
+    fields: tuple[Field, ...] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each of the numbers."""
+        if self.fields is None:
+            return [f"x{j}" for j in range(self.width)]
+        return [
+            name
+            for f in self.fields
+            for name in ([f"{f.name}={c}" for c in f.categories] if f.categories else [f.name])
+        ]
+
+    @property
+    def indicators(self) -> Host:
+        """Which of the numbers stand for a category."""
+        if self.fields is None:
+            return np.zeros(self.width, dtype=bool)
+        return np.repeat([bool(f.categories) for f in self.fields], [f.width for f in self.fields])
+
+
+def learn_layout(columns: list[Column], name: str) -> Layout:
+    fields = tuple(_learn_field(column, name) for column in columns)
+    return Layout(sum(field.width for field in fields), fields)
+
+
+def _learn_field(column: Column, name: str) -> Field:
+    label = f"{name}[{column.key!r}]"
+    values = plain(column.values, label)
+    if not column.categorical and values.dtype.kind not in "US":
+        return Field(str(column.key))
+    categories = np.union1d(values.astype(str), np.array(column.categories, dtype=str))
+    count = len(categories)
+    if not column.categorical and (
+        count > _MOST_CATEGORIES or count > max(_FEW_CATEGORIES, len(values) / 2)
+    ):
+        raise ValueError(
+            f"{label} is text with {count} distinct values in {len(values)} rows"
+            f" ({listing(categories, 3)}), like an identifier. Leave it out, convert it to numbers,"
+            " or make it categorical to get one feature for each value."
+        )
+    return Field(str(column.key), tuple(categories.tolist()))
+
+
+def encode_fields(
+    columns: list[Column], fields: tuple[Field, ...], name: str, closed: bool
+) -> list[Host]:
+    """For each field, its numbers or its categories' positions.
+
+    A category that was never seen is -1, or an error if the categories are `closed`.
+    """
+    given = {column.key: column for column in columns}
+    if missing := [field.name for field in fields if field.name not in given]:
+        raise ValueError(
+            f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
+            f" It has {listing(given, 20)}. Columns are matched by name."
+        )
+    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
+
+
+def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
+    values = plain(column.values, label)
+    if field.categories is None:
+        if values.size and values.dtype.kind not in "biuf":
+            raise TypeError(
+                f"{label} holds {listing(values[:3].astype(str))} of type {values.dtype}, where"
+                " numbers are needed. Convert the column to numbers."
+            )
+        return values if values.size else np.zeros(0)
+    values, known = values.astype(str), np.array(field.categories)
+    codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
+    unseen = known[codes] != values
+    if unseen.any():
+        counts = Counter(values[unseen].tolist())
+        found = f"{label} has {unseen.sum()} rows with new categories ({listing(counts)})."
+        if closed:
+            raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
+        warn(f"{found} The model never saw them, so they count as none of the known ones.")
+    return np.where(unseen, -1, codes)

@@ -1,0 +1,205 @@
+"""X, in whatever form it came, as a source of dense blocks of rows."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
+
+from .._backend import row_blocks
+from .columns import frame_columns, host_array, missing_value, refuse_masked
+from .layout import Layout, encode_fields, learn_layout
+
+_NARROW = ("float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A dense matrix in its own library. It is only ever read, and never copied whole.
+
+    `name` is the argument as the user typed it, `dtype` the name of its type, and `start` the
+    position of the first row in that argument.
+    """
+
+    data: Any
+    name: str
+    layout: Layout
+    ops: Adapter
+    dtype: str
+    start: int = 0
+
+    def __len__(self) -> int:
+        return int(self.data.shape[0])
+
+    @property
+    def width(self) -> int:
+        return self.layout.width
+
+    @property
+    def precision(self) -> str:
+        """The float type that holds these values."""
+        return "float32" if self.dtype in _NARROW or "float8" in self.dtype else "float64"
+
+    def take(self, rows: slice | Host) -> Array:
+        return self.ops.take_rows(self.data, rows)
+
+    def host(self, rows: slice | Host) -> Host:
+        """Some rows in NumPy, in `precision`."""
+        return np.asarray(self.ops.to_host(self.take(rows)), dtype=self.precision)
+
+    def block(self, rows: slice | Host, ops: Adapter, dtype: str) -> Array:
+        """Some rows on the device of `ops`. They may share the user's memory."""
+        if ops == self.ops:
+            return ops.astype(self.take(rows), dtype)
+        return ops.from_host(self.ops.to_host(self.take(rows)), dtype)
+
+    def subset(self, rows: Host) -> "Rows":
+        return Rows(self.host(rows), self.name, self.layout, adapter_named("numpy"), self.precision)
+
+    def check_finite(self) -> None:
+        """Name the first NaN or infinity. Called once a result has shown that there may be one."""
+        for rows in row_blocks(len(self), max(1, 2**22 // self.width)):
+            block = self.host(rows)
+            for row, column in np.argwhere(~np.isfinite(block))[:1]:
+                where = f"{self.name}[:, {column}]"
+                raise missing_value(where, block[row, column], self.start + rows.start + row)
+
+
+class SparseRows(Rows):
+    """A SciPy CSR matrix."""
+
+    def take(self, rows: slice | Host) -> Array:
+        return self.data[rows].toarray()
+
+    def subset(self, rows: Host) -> Rows:
+        return replace(self, data=self.data[rows])
+
+
+class FrameRows(Rows):
+    """A data frame, as one array of numbers or category positions for each field."""
+
+    def __len__(self) -> int:
+        return len(self.data[0])
+
+    def take(self, rows: slice | Host) -> Array:
+        parts = [values[rows] for values in self.data]
+        block, start = np.empty((len(parts[0]), self.width), self.precision), 0
+        for field, part in zip(self.layout.fields or (), parts, strict=True):
+            wide = part[:, None] == np.arange(field.width) if field.categories else part[:, None]
+            block[:, start : start + field.width] = wide
+            start += field.width
+        return block
+
+
+class DaskRows(Rows):
+    """A Dask array, whose rows are fetched on request."""
+
+    def take(self, rows: slice | Host) -> Array:
+        block = self.data[rows].compute()
+        return host_array(block, self.name)
+
+
+def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool = False) -> Rows:
+    """Rows to learn from: a matrix that matches `layout`, if there is one.
+
+    Only a `batch` of a longer series may be empty. It may not bring new categories.
+    """
+    rows, axes = read_batches(X, name, layout, closed=batch)
+    if len(axes) != 1:
+        raise ValueError(
+            f"{name} must have one row for each sample; got shape {(*axes, rows.width)}."
+            f" Use {name}.reshape(-1, 1) for one feature, or {name}.reshape(len({name}), -1)"
+            " to flatten each sample."
+        )
+    if not len(rows) and not batch:
+        raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
+    return replace(rows, data=rows.ops.detach(rows.data))
+
+
+def read_batches(
+    X: Any, name: str, layout: Layout | None, closed: bool = False
+) -> tuple[Rows, tuple[int, ...]]:
+    """X as rows, and the leading axes that they were folded from."""
+    sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
+    host = adapter_named("numpy")
+    kind: type[Rows] = Rows
+    if sparse and sparse.issparse(X):
+        kind, ops, X = SparseRows, host, X.tocsr()
+    elif dask and isinstance(X, dask.Array):
+        kind, ops = DaskRows, host
+        X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+    elif (columns := frame_columns(X)) is not None and hasattr(X, "columns"):
+        rows = _frame_rows(columns, name, layout, closed)
+        return rows, (len(rows),)
+    else:
+        X = _numbers(X, name)
+        ops = adapter_for(X) or host
+    dtype = ops.dtype_name(X)
+    if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
+        raise TypeError(
+            f"{name} has type {dtype}, but must hold real numbers. Convert it, or pass a data"
+            " frame, whose text columns are encoded for you."
+        )
+    shape = tuple(map(int, X.shape))
+    layout = _check_width(shape, name, layout)
+    if len(shape) != 2:
+        flat = (int(np.prod(shape[:-1])), shape[-1])
+        X = ops.xp.reshape(X, flat) if kind is Rows else X.reshape(flat)
+    return kind(X, name, layout, ops, dtype), shape[:-1]
+
+
+def _numbers(X: Any, name: str) -> Array:
+    refuse_masked(X, name)
+    if adapter_for(X) and not isinstance(X, np.ndarray):
+        return X
+    X = host_array(X, name) if not isinstance(X, np.ndarray) else np.asarray(X)
+    if X.dtype != object:
+        return X
+    try:
+        if not any(isinstance(value, str | bytes) for value in X.flat):
+            return X.astype("float64")
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(
+        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
+        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
+        " encoded for you."
+    )
+
+
+def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layout:
+    if not shape or not shape[-1]:
+        raise ValueError(
+            f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."
+        )
+    if layout and layout.indicators.any():
+        raise TypeError(
+            f"{name} is an array, but the model was fitted on a data frame with text columns."
+            " Pass a data frame with the same column names."
+        )
+    if layout and shape[-1] != layout.width:
+        raise ValueError(
+            f"{name} has {shape[-1]} columns (shape {shape}), but the model was fitted on"
+            f" {layout.width}. Pass the same columns, in the same order, along the last axis."
+        )
+    return layout or Layout(shape[-1])
+
+
+def _frame_rows(columns: list[Any], name: str, layout: Layout | None, closed: bool) -> Rows:
+    if layout is None or layout.fields is None:
+        _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
+        learned = learn_layout(columns, name)
+        if layout and learned.indicators.any():
+            raise TypeError(
+                f"{name} has text or categorical columns, but the model was fitted on an array"
+                " of numbers. Encode them as you did for the fit."
+            )
+        layout = learned
+    fields = layout.fields or ()
+    data = encode_fields(columns, fields, name, closed)
+    numeric = {v.dtype.name for v, field in zip(data, fields, strict=True) if not field.categories}
+    dtype = "float32" if numeric and numeric <= set(_NARROW) else "float64"
+    return FrameRows(data, name, layout, adapter_named("numpy"), dtype)

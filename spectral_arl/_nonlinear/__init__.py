@@ -1,0 +1,1 @@
+"""Refinement of the spectral encoder against nonlinear adversaries."""

@@ -1,0 +1,103 @@
+"""Minimise -(target variance explained) + strength (dependence of S on Z), by L-BFGS."""
+
+import numpy as np
+
+from spectral_arl_backends import Array, Host
+
+from .._backend import Workspace, row_blocks
+from .._encoder import Encoder
+from .._features.covariances import Covariances
+from .._features.projection import Projection
+from .._input.dataset import Dataset
+from .._precision import column_space, whitener
+from .._solvers.feature_sets import FeatureSet
+from .._solvers.normal import NormalEquations
+from .dependence import Dependence, Measurement
+
+_STEPS = 150  # of L-BFGS, for each strength
+
+
+class Sample:
+    """Some rows, with the values of `projection` on them in float32 and their S."""
+
+    def __init__(self, projection: Projection, data: Dataset, rows: Host, work: Workspace) -> None:
+        ops = self.ops = work.ops
+        function = projection._place(ops, "float64", "float64")
+        spans = row_blocks(len(rows), work.in_float64().block_rows(projection.footprint))
+        blocks = (function(data.rows.block(rows[span], ops, "float64")) for span in spans)
+        self.values: Array = ops.xp.concat([ops.astype(b, "float32") for b in blocks], axis=0)
+        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+        self._dependence = Dependence(data.labels[1].block(rows), weights, ops)
+
+    def measure(self, W: Host, frequencies: Host) -> Measurement:
+        Z = self.ops.matmul(self.values, self.ops.from_host(W, "float32"))
+        return self._dependence.measure(Z, frequencies)
+
+    def neighbours(self) -> tuple[float, float]:
+        return self._dependence.neighbours(self.values)
+
+
+class Descent:
+    """The problem in the features x `root`, whose regularised covariance is the identity.
+
+    Weights W stay orthogonal to the features' covariance with S. So the encoder keeps the spectral
+    solution's guarantee: no linear leakage on these rows.
+    """
+
+    def __init__(
+        self,
+        spectral: Encoder,
+        features: FeatureSet,
+        moments: Covariances,
+        data: Dataset,
+        rows: Host,
+        work: Workspace,
+    ) -> None:
+        schema, units, ridge = spectral._schema, spectral._units, spectral.ridge
+        p, unit = schema.target_width, np.repeat(units, schema.widths)
+        self.root = NormalEquations(moments, features.penalty, "float64").whitener(ridge)
+        A = self.root.T @ moments.xt
+        self._target = A[:, :p] * unit[:p] / np.sqrt(np.diagonal(moments.tt)[:p] @ unit[:p] ** 2)
+        largest = float(np.linalg.norm(A @ whitener(moments.tt), 2))
+        self._exposed = column_space(A[:, p:] @ whitener(moments.tt[p:, p:]), largest)
+        white = features.projection(self.root, moments.x_mean, data.rows.layout, "float64")
+        self._sample = Sample(white, data, rows, work)
+
+    def _hidden(self, W: Host) -> Host:
+        return np.asarray(W - self._exposed @ (self._exposed.T @ W))
+
+    def spectral(self, rank: int) -> Host:
+        """The optimum against a linear adversary."""
+        return np.linalg.svd(self._hidden(self._target), full_matrices=False)[0][:, :rank]
+
+    def adopt(self, weights: Host) -> Host:
+        """The nearest W to `weights` on the features themselves."""
+        from scipy.linalg import lstsq
+
+        return self._hidden(lstsq(self.root, weights, lapack_driver="gelsy")[0])
+
+    def remaining(self, W: Host, frequencies: Host) -> float:
+        """The dependence that is left on these rows, for each column of S."""
+        found = self._sample.measure(W, frequencies)
+        return found.explained / found.columns
+
+    def objective(self, W: Host, strength: float, frequencies: Host) -> tuple[float, Host]:
+        ops, A = self._sample.ops, self._target
+        fitted = np.linalg.solve(W.T @ W, W.T @ A)
+        found = self._sample.measure(W, frequencies)
+        push = ops.to_host(ops.matmul(found.gradient.T, self._sample.values)).T
+        gradient = strength * push - 2 * (A - W @ fitted) @ fitted.T
+        return strength * found.explained - float(np.sum(W.T @ A * fitted)), self._hidden(gradient)
+
+    def minimise(self, W: Host, strength: float, frequencies: Host) -> Host:
+        from scipy.optimize import minimize
+
+        def flat(x: Host) -> tuple[float, Host]:
+            value, gradient = self.objective(x.reshape(W.shape), strength, frequencies)
+            return value, gradient.ravel()
+
+        # The objective ignores the basis of W's range; an orthonormal one is best conditioned.
+        start = np.linalg.qr(self._hidden(W))[0].ravel()
+        options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-7, "gtol": 0}
+        result = minimize(flat, start, jac=True, method="L-BFGS-B", options=options)
+        return self._hidden(result.x.reshape(W.shape))

@@ -1,0 +1,146 @@
+"""Raise the penalty in steps, choose its strength on held-out rows, and refit on all rows."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._backend import Workspace
+from .._encoder import Encoder, Predictor
+from .._errors import warn
+from .._features.covariances import Covariances
+from .._features.projection import Projection
+from .._features.stream import covariances_by_fold, fold_of
+from .._input.dataset import Dataset
+from .._solvers.feature_sets import FeatureSet
+from .._tradeoff.scores import Joint
+from .dependence import draw_frequencies
+from .descent import Descent, Sample
+
+MOST_ROWS = 50_000  # on which the dependence is measured; the rest count through their moments
+FEWEST_ROWS = 100
+FOLDS = 4  # one of which is held out
+_STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+_NEGLIGIBLE = 5e-4  # of the variance of S
+_NOTICEABLE = 1e-2
+
+
+@dataclass(frozen=True)
+class Step:
+    """The weights at one strength, with the dependence `remaining` on the training rows.
+
+    On validation rows, a fresh adversary finds `excess` beyond chance, give or take `spread`.
+    `leak` is what nearest neighbours find there, or 0 if that is not noticeable.
+    """
+
+    strength: float
+    weights: Host
+    remaining: float
+    excess: float
+    spread: float
+    leak: float
+
+
+class Refinement:
+    """The search for a better encoder than `spectral`, over the same `features`."""
+
+    def __init__(
+        self, spectral: Encoder, features: FeatureSet, data: Dataset, seed: int, work: Workspace
+    ) -> None:
+        self.spectral, self.features, self.data, self.work = spectral, features, data, work
+        self.rng = np.random.default_rng(seed)
+        self.rows = np.sort(data.draw(MOST_ROWS, seed))
+        self.is_held = fold_of(self.rows, FOLDS) == 0
+        held, *rest = covariances_by_fold(data, work, features.features, folds=FOLDS).parts
+        if held is None or not any(rest):
+            raise ValueError('adversary="nonlinear" needs more rows with a weight above 0.')
+        self.held, self.train = held, reduce(add, filter(None, rest))
+
+    def run(self, strength: float | None, may_narrow: bool) -> Encoder:
+        """With no `strength`, choose one, and if `may_narrow` the number of columns too."""
+        chosen = self._choose(strength, may_narrow)
+        if chosen.leak and not strength:
+            warn(
+                "No strength hid S from a nonlinear adversary: on validation rows one still"
+                f" explains {chosen.leak:.1%} of an attribute's variance. Run sa.audit, and try"
+                " more rows, a larger ridge or a smaller n_components."
+            )
+        total = self.train + self.held
+        descent = self._descent(total, self.rows)
+        W = descent.adopt(chosen.weights)
+        W = descent.minimise(W, chosen.strength, self._frequencies(W.shape[1]))
+        return self._encoder(descent.root @ W, total, chosen)
+
+    def _choose(self, strength: float | None, may_narrow: bool) -> Step:
+        descent = self._descent(self.train, self.rows[~self.is_held])
+        rank = self.spectral.n_components
+        if strength:
+            ladder = (*(s for s in _STRENGTHS if s < strength), strength)
+            return self._path(descent, rank, ladder, 0)[-1]
+        while True:
+            chosen = _weakest_that_hides(self._path(descent, rank, _STRENGTHS, _NEGLIGIBLE / 10))
+            if not (chosen.leak and may_narrow and rank > 1):
+                return chosen
+            # Columns that say little of Y are whitened like the rest, and their fine detail leaks.
+            rank = (rank + 1) // 2
+
+    def _path(
+        self, descent: Descent, rank: int, strengths: tuple[float, ...], enough: float
+    ) -> list[Step]:
+        """Each of `strengths` in turn, until less than `enough` dependence remains."""
+        W, judge, steps = descent.spectral(rank), self._frequencies(rank), []
+        for strength in self.work.track(strengths, f"nonlinear adversary, {rank} columns"):
+            frequencies = self._frequencies(rank)
+            W = descent.minimise(W, strength, frequencies)
+            weights, remaining = descent.root @ W, descent.remaining(W, frequencies)
+            encode = self._projection(weights, self.train)
+            sample = Sample(encode, self.data, self.rows[self.is_held], self.work)
+            found = sample.measure(np.eye(W.shape[1]), judge)
+            (chance, spread), (leak, doubt) = found.chance(), sample.neighbours()
+            leak *= leak > max(_NOTICEABLE, 3 * doubt)
+            steps.append(Step(strength, weights, remaining, found.explained - chance, spread, leak))
+            if remaining < enough:
+                break
+        return steps
+
+    def _descent(self, moments: Covariances, rows: Host) -> Descent:
+        return Descent(self.spectral, self.features, moments, self.data, rows, self.work)
+
+    def _frequencies(self, rank: int) -> Host:
+        """Fresh ones each time, so that Z cannot hide between a fixed few."""
+        return draw_frequencies(rank, len(self.rows), self.rng)
+
+    def _projection(self, weights: Host, moments: Covariances) -> Projection:
+        return self.features.projection(weights, moments.x_mean, self.data.rows.layout, "float64")
+
+    def _encoder(self, weights: Host, total: Covariances, chosen: Step) -> Encoder:
+        schema, units = self.spectral._schema, self.spectral._units
+        outputs, p = total.map_features(weights), schema.target_width
+        joint = Joint.of(outputs, schema, units)
+        G = joint.whitened(np.linalg.pinv(joint.root) @ np.linalg.svd(joint.y)[0])  # best first
+        held_out = Joint.of(self.held.map_features(chosen.weights), schema, units)
+        return replace(
+            self.spectral,
+            eigenvalues=np.zeros(G.shape[1]),
+            train=joint.scores(G),
+            validation=held_out.scores(np.eye(chosen.weights.shape[1])),
+            _projection=self._projection(weights @ G, total),
+            _predictor=Predictor(G.T @ outputs.xt[:, :p], total.t_mean[:p]),
+            _strength=chosen.strength,
+        )
+
+
+def _weakest_that_hides(steps: list[Step]) -> Step:
+    """The first step that hides as well as any, within the noise of the measurements.
+
+    Validation rows are few, so they miss small leaks. Those that still show on the training rows
+    are certain, and count too.
+    """
+    steps = [step for step in steps if step.leak == min(s.leak for s in steps)]
+    least = max(0.0, min(step.excess for step in steps))
+    good = [s for s in steps if s.excess <= least + max(_NEGLIGIBLE, s.spread)]
+    floor = min(step.remaining for step in good)  # with few weights to move, this is mostly chance
+    return next(s for s in good if s.remaining <= floor + max(_NEGLIGIBLE, floor / 2))

@@ -1,0 +1,77 @@
+"""Every numerical threshold, and the small dense routines that judge rank by them.
+
+Ranks are only ever judged in float64. A float32 solve estimates its own error instead, and is
+redone in float64 when that is too large, so it never needs a coarser cut-off.
+"""
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+EPS = {name: float(np.finfo(name).eps) for name in ("float32", "float64")}
+
+FLOAT32_ERROR = 1.5e-4
+"""The largest estimated error in Z, which has variance 1, at which a float32 result is kept."""
+
+FLOAT32_RANGE = (1e-12, 1e12)
+"""Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
+
+REDUNDANT_LANDMARK = 1e-10
+"""The share of a landmark's variance, unexplained by the others, below which it is dropped."""
+
+UNWHITENED_ERROR = 1e-4
+"""The worst-case rounding of unwhitened Nystrom moments, over the ridge, that is accepted.
+
+The error in Z is about 1e-4 of that bound, on Adult and on Gaussian rows of 3 to 20 columns.
+"""
+
+WHITENED_NOISE = 1e-3
+"""The rounding variance of whitened float32 features, over the ridge, that is accepted."""
+
+KERNEL_RANK = 1e-13
+"""The share of a kernel matrix's trace under which an eigenvalue is too noisy to invert."""
+
+NOT_PSD = {"float32": 1e-4, "float64": 1e-6}
+"""A kernel matrix's most negative eigenvalue, over its size, that rounding cannot explain."""
+
+
+def rank_cutoff(size: int) -> float:
+    """Eigenvalues below this share of the largest are rounding errors."""
+    return max(size, 64) * 4 * EPS["float64"]
+
+
+def is_constant(variance: Host, mean: Host, dtype: str) -> Host:
+    """Which columns vary by no more than the rounding of their own values."""
+    return np.asarray(np.sqrt(np.maximum(variance, 0)) <= EPS[dtype] * np.abs(mean))
+
+
+def inverse_spread(variance: Host) -> Host:
+    """1 / sqrt(variance), and 0 for a constant column."""
+    positive = variance > 0
+    return np.where(positive, 1 / np.sqrt(np.where(positive, variance, 1)), 0)
+
+
+def limit_spread(scale: Host) -> Host:
+    """`scale`, with its non-zero entries held within a factor of 90 of their median.
+
+    The pseudo-inverse picks the shortest weights in the columns' own units. Where those units
+    differ by much more than this, rounding in the large columns would swamp the small ones.
+    """
+    middle, reach = np.median(scale[scale > 0]), EPS["float64"] ** (-1 / 8)
+    return np.where(scale > 0, np.clip(scale, middle / reach, middle * reach), 0)
+
+
+def whitener(covariance: Host) -> Host:
+    """P with P' C P = I, and as many columns as C has rank, whatever its columns' scales."""
+    scale = inverse_spread(np.diagonal(covariance))
+    values, vectors = np.linalg.eigh(scale[:, None] * covariance * scale)
+    # Sums over many rows carry more rounding than one factorisation does.
+    keep = values > 16 * rank_cutoff(len(values)) * values.max(initial=0)
+    return np.asarray(scale[:, None] * vectors[:, keep] / np.sqrt(values[keep]))
+
+
+def column_space(a: Host, largest: float | None = None) -> Host:
+    """An orthonormal basis of a's range, judged against the singular value `largest`."""
+    vectors, values, _ = np.linalg.svd(a, full_matrices=False)
+    largest = values.max(initial=0) if largest is None else largest
+    return np.asarray(vectors[:, values**2 > rank_cutoff(max(a.shape)) * largest**2])
