@@ -1,0 +1,86 @@
+"""A schema from a TOML file, and a site's views from a table."""
+
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._features.kernels import RBF, Laplacian
+from .._input.columns import listing
+from .._solvers.settings import RandomFeatures
+from ..privacy import Schema, View
+from ..privacy._errors import naming
+
+if TYPE_CHECKING:
+    from .._tables.table import Table
+
+_SCHEMA_KEYS = ("X", "Y", "S", "adjacency", "rows_per_person")
+_VIEW_KEYS = ("columns", "classes", "shift", "scale", "weight", "seed")
+_FEATURE_KEYS = ("kernel", "gamma", "random_features")
+_KERNELS = {"rbf": RBF, "laplacian": Laplacian}
+
+
+def read_schema(path: Path) -> Schema:
+    with naming(str(path)):
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_keys(settings, _SCHEMA_KEYS, ("X", "Y"))
+        for name in "XYS":
+            if name in settings:
+                with naming(f"[{name}]"):
+                    settings[name] = _view(settings[name])
+        return Schema(**settings)
+
+
+def _view(settings: Any) -> View:
+    if not isinstance(settings, dict):
+        raise ValueError('It must be a section, with columns = ["name", ...] in it.')
+    nonlinear = any(key in settings for key in _FEATURE_KEYS)
+    _check_keys(settings, _VIEW_KEYS + _FEATURE_KEYS, ("columns", *_FEATURE_KEYS * nonlinear))
+    if nonlinear:
+        kernel = _KERNELS[_checks.choice("kernel", settings["kernel"], _KERNELS)]
+        settings["kernel"] = kernel(settings.pop("gamma"))
+        settings["solver"] = RandomFeatures(settings.pop("random_features"))
+    view = View(**settings)
+    _names(view)
+    return view
+
+
+def _check_keys(settings: dict[str, Any], known: tuple[str, ...], needed: tuple[str, ...]) -> None:
+    if unknown := [key for key in settings if key not in known]:
+        raise ValueError(f"There is no setting {listing(unknown)}. Use {listing(known, 20)}.")
+    if missing := [key for key in needed if key not in settings]:
+        raise ValueError(f"It lacks {listing(missing)}. Add that.")
+
+
+def _names(view: View) -> tuple[str, ...]:
+    if view._names is None:
+        raise ValueError(
+            "The schema gives a number of columns, but a table's columns are found by name. List"
+            " the names, or contribute from Python."
+        )
+    return view._names
+
+
+def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
+    """The schema's columns. The table's other columns are not read."""
+
+    def column(name: str, classes: tuple[Any, ...] | None) -> Host:
+        if classes and isinstance(classes[0], bool):
+            return _booleans(table.text(name))
+        return table.text(name) if classes and isinstance(classes[0], str) else table.numbers(name)
+
+    return tuple(
+        {name: column(name, c) for name, c in zip(_names(view), view._class_lists, strict=True)}
+        for view in schema._views.values()
+    )
+
+
+def _booleans(text: Host) -> Host:
+    """Other words are left as they are, to be refused as undeclared classes."""
+    lower = np.char.lower(text)
+    true, false = np.isin(lower, ("true", "1")), np.isin(lower, ("false", "0"))
+    return true if np.all(true | false) else text

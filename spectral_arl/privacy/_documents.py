@@ -1,0 +1,102 @@
+"""The small JSON files that parties exchange."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._files.archive import Node
+from .._files.atomic import atomic_write
+from .._files.parts import Tree
+
+T = TypeVar("T")
+File = str | PathLike[str]
+
+FORMAT = "spectral_arl.privacy"
+VERSION = 1
+SMALL = 4096
+"""The most bytes in a file, beside a message's payload."""
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+
+
+def check_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
+        raise ValueError(
+            "A site's name must be 1 to 64 letters, digits, '_', '.' or '-', and start with a"
+            f" letter or digit; got {name!r}."
+        )
+    return name
+
+
+def document(kind: str, content: Tree) -> Tree:
+    """The sender comes first, so that even a file that was cut short says whose it is."""
+    sender = {"site": content["site"]} if "site" in content else {}
+    return {**sender, "format": FORMAT, "version": VERSION, "kind": kind, **content}
+
+
+def canonical(tree: Any) -> bytes:
+    """The bytes that are hashed and signed. They do not depend on a file's spacing or order."""
+    return json.dumps(tree, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def digest(tree: Any) -> str:
+    return hashlib.sha256(canonical(tree)).hexdigest()
+
+
+def encode(tree: Tree) -> bytes:
+    return json.dumps(tree, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def write(path: File, content: bytes, *, secret: bool = False) -> None:
+    with atomic_write(path, secret=secret) as stream:
+        stream.write(content)
+
+
+def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = SMALL) -> T:
+    """What `parse` makes of a file of `kind`. No more than `limit` bytes of it are ever read."""
+    with Path(path).open("rb") as stream:
+        content = stream.read(limit + 1)
+    claim = re.search(rf'"site":\s*"({_NAME})"'.encode(), content[:SMALL])
+    subject = f"{path}, marked as from site {claim[1].decode()!r}," if claim else f"{path}"
+    if len(content) > limit:
+        raise ValueError(
+            f"{subject} is oversized: a {kind} here has at most {limit:,} bytes. Check that it is"
+            f" the {kind} for this round."
+        )
+    damaged = f"{subject} is truncated or damaged, or is not a {kind}"
+    try:
+        tree = json.loads(content)
+        root = Node(tree, {})
+        found = root.get("format", str), root.get("version", int), root.get("kind", str)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ValueError(f"{damaged}. Copy it again.") from error
+    if found[0] == FORMAT and found[1] > VERSION:
+        raise ValueError(
+            f"{subject} has format version {found[1]}, which is newer than this release reads"
+            f" ({VERSION}). Upgrade spectral_arl."
+        )
+    if found != (FORMAT, VERSION, kind):
+        raise ValueError(f"{subject} holds a {found[2]!r}, where a {kind} is needed.")
+    try:
+        return parse(root, tree)
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise ValueError(f"{subject} is not a valid {kind}: {error}") from error
+
+
+def raw_key(node: Node, name: str) -> bytes:
+    key = bytes.fromhex(node.get(name, str))
+    if len(key) != 32:
+        raise ValueError(f"{name} does not have 32 bytes.")
+    return key
+
+
+def paths(files: Any, name: str) -> list[File]:
+    listed = isinstance(files, Iterable) and not isinstance(files, str | bytes)
+    found = list(files) if listed else []
+    if not listed or not all(isinstance(file, str | PathLike) for file in found):
+        raise TypeError(f"{name} must be a list of paths, one for each site; got {files!r}.")
+    return found

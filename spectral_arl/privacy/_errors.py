@@ -1,0 +1,28 @@
+"""Errors that say whose they are, and the message for a missing extra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Start the message of any error about bad input with `subject`."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{subject}: {error}") from error
+
+
+@contextmanager
+def needing(package: str) -> Iterator[None]:
+    """For the imports from one package of the privacy extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"A real round needs {package}, which cannot be imported ({error}). Run"
+            ' pip install ".[privacy]" in the clone. sa.privacy.simulate works without it.'
+        ) from error

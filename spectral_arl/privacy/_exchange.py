@@ -1,0 +1,120 @@
+"""Round keys and messages: how they are made, masked and checked."""
+
+import base64
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._files.archive import Node
+from .._files.parts import Tree
+from .._input.columns import listing
+from . import _crypto, _documents
+from ._documents import File
+from ._errors import naming
+from ._identity import Signer
+from ._manifest import Manifest
+
+T = TypeVar("T")
+Keys = dict[str, bytes]
+
+
+class Message(NamedTuple):
+    """`keys` is the digest of the round keys that the masks came from."""
+
+    keys: str
+    words: Host
+
+
+def write_round_key(signer: Signer, manifest: Manifest, public: bytes) -> bytes:
+    return signer.signed("round key", _binding(manifest) | {"key": public.hex()})
+
+
+def read_round_keys(manifest: Manifest, files: Iterable[File]) -> Keys:
+    files = _documents.paths(files, "keys")
+    return _collect(manifest, files, "round key", lambda n: _documents.raw_key(n, "key"), 0)
+
+
+def write_message(signer: Signer, manifest: Manifest, message: Message) -> bytes:
+    payload = base64.b64encode(message.words.astype("<u8").tobytes()).decode()
+    return signer.signed("message", _binding(manifest) | {"keys": message.keys, "payload": payload})
+
+
+def read_messages(manifest: Manifest, files: Iterable[File]) -> dict[str, Message]:
+    size = manifest.schema.width + 1
+    length = 8 * (size * (size + 1) // 2)
+
+    def parse(node: Node) -> Message:
+        payload = base64.b64decode(node.get("payload", str), validate=True)
+        if len(payload) != length:
+            raise ValueError(f"Its payload has {len(payload):,} bytes, not {length:,}.")
+        return Message(node.get("keys", str), np.frombuffer(payload, "<u8"))
+
+    files = _documents.paths(files, "messages")
+    return _collect(manifest, files, "message", parse, 4 * -(-length // 3))
+
+
+def keys_digest(keys: Keys) -> str:
+    return _documents.digest({name: key.hex() for name, key in keys.items()})
+
+
+def masked(values: Host, name: str, secret: bytes, manifest: Manifest, keys: Keys) -> Message:
+    """Plus the masks shared with later sites, less those shared with earlier ones, modulo 2^64."""
+    words, digest, order = values.astype("uint64"), keys_digest(keys), manifest.sites.index
+    for other in manifest.sites:
+        if other != name:
+            pair = sorted((name, other), key=order)
+            context = _documents.canonical([_documents.FORMAT, manifest._digest, digest, *pair])
+            with naming(f"The round key of site {other!r} is unusable"):
+                mask = _crypto.pair_mask(secret, keys[other], context, len(words))
+            words = words + mask if pair[0] == name else words - mask
+    return Message(digest, words)
+
+
+def _binding(manifest: Manifest) -> Tree:
+    return {"round": manifest.round_id, "manifest": manifest._digest}
+
+
+def _collect(
+    manifest: Manifest, files: list[File], kind: str, parse: Callable[[Node], T], payload: int
+) -> dict[str, T]:
+    """One file of `kind` from each site of the roster, signed for this very manifest."""
+
+    def checked(node: Node, tree: Tree) -> tuple[str, T]:
+        _authenticate(manifest, node, tree)
+        return node.get("site", str), parse(node)
+
+    found: dict[str, T] = {}
+    for path in files:
+        site, value = _documents.read(path, kind, checked, _documents.SMALL + payload)
+        if site in found:
+            raise ValueError(f"{path} is a duplicate {kind} from site {site!r}. Give one a site.")
+        found[site] = value
+    if missing := [site for site in manifest.sites if site not in found]:
+        raise ValueError(
+            f"The {kind} of site {listing(missing, len(missing))} is missing. A round needs every"
+            " site: ask for the file again, or start a new round without that site."
+        )
+    return found
+
+
+def _authenticate(manifest: Manifest, node: Node, tree: Tree) -> None:
+    public = {identity.name: identity.key for identity in manifest._roster}
+    if (site := node.get("site", str)) not in public:
+        raise ValueError("That site is not in the manifest. Leave the file out.")
+    content = _documents.canonical({key: v for key, v in tree.items() if key != "signature"})
+    if not _crypto.is_signed(public[site], bytes.fromhex(node.get("signature", str)), content):
+        raise ValueError(
+            "Its signature is wrong, so it was altered, or made by someone else. Ask for it again."
+        )
+    if (round_id := node.get("round", str)) != manifest.round_id:
+        raise ValueError(
+            f"It is a replay from round {round_id!r}, and this is round {manifest.round_id!r}."
+            " Ask for this round's file."
+        )
+    if node.get("manifest", str) != manifest._digest:
+        raise ValueError(
+            "It was made for a different manifest with the same round id. Start a new round."
+        )

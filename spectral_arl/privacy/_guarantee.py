@@ -1,0 +1,175 @@
+"""The terms of a round, the noise that they call for, and the guarantee that results."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._files.archive import Node
+from .._files.parts import Tree
+from ._calibration import check_privacy, gaussian_mu
+from ._schema import Schema, check_schema, read_schema, write_schema
+from ._sums import RADIUS, on_diagonal, step
+
+PROTOCOLS = ("masked", "cape", "conventional", "local", "pooled")
+
+_MARGIN = 1 + 1e-6  # covers rounding here, and the gap between discrete and continuous noise
+_TRUSTED = {"cape": "the noise generator", "pooled": "the curator, who sees every row"}
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """(epsilon, delta)-differential privacy against the aggregator and `colluders` of the sites.
+
+    Attributes
+    ----------
+    epsilon, delta : float
+    adjacency, rows_per_person
+        The unit protected, as in `Schema`.
+    protocol : str
+    sites, colluders : int
+        Where no site relies on another's noise, `colluders` is all the others.
+    noise : float
+        The standard deviation of the noise on the diagonal of the released sum of w w'.
+    simulation : bool
+        If True the noise can be regenerated, and the rest says only what a real round would give.
+    """
+
+    epsilon: float
+    delta: float
+    adjacency: str
+    rows_per_person: int
+    protocol: str
+    sites: int
+    colluders: int
+    noise: float
+    simulation: bool
+
+    def __str__(self) -> str:
+        rows = "one row" if self.rows_per_person == 1 else f"up to {self.rows_per_person} rows"
+        change = "replacing" if self.adjacency == "replace" else "adding or removing"
+        text = (
+            f"epsilon={self.epsilon:g}, delta={self.delta:g} for {change} {rows}, against the"
+            f" aggregator and {self.colluders} of {self.sites} sites ({self.protocol} protocol"
+        ) + (f", trusting {_TRUSTED[self.protocol]})" if self.protocol in _TRUSTED else ")")
+        return (
+            f"simulation, not private. A real round would give {text}" if self.simulation else text
+        )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Everything public that settles a round's noise. Noise is in the units of q q'."""
+
+    schema: Schema
+    epsilon: float
+    delta: float
+    bound: float
+    protocol: str
+    sites: int
+    colluders: int
+
+    def __post_init__(self) -> None:
+        check_schema(self.schema)
+        epsilon, delta = check_privacy(self.epsilon, self.delta)
+        bound = _checks.number("bound", self.bound, 1e-100, 1e100)
+        _checks.choice("protocol", self.protocol, PROTOCOLS)
+        colluders = _checks.integer("colluders", self.colluders, 0)
+        if self.protocol not in ("masked", "cape"):
+            colluders = self.sites - 1
+        elif colluders >= self.sites:
+            raise ValueError(
+                f"colluders={colluders} leaves none of the {self.sites} sites honest. Use at most"
+                f" {self.sites - 1}."
+            )
+        if self.protocol == "cape" and not delta:
+            raise ValueError('protocol="cape" needs delta above 0. For delta=0, use "masked".')
+        settled = {"epsilon": epsilon, "delta": delta, "bound": bound, "colluders": colluders}
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def honest(self) -> int:
+        return self.sites - self.colluders
+
+    @property
+    def sensitivity(self) -> float:
+        """Of the sum in the Frobenius norm or, if delta = 0, of its triangle in the 1-norm."""
+        replace = self.schema.adjacency == "replace"
+        if self.delta:
+            factor = math.sqrt(2) if replace else 1
+        else:
+            factor = (self.schema.width + 2) / 2 * (2 if replace else 1)
+        return RADIUS**2 * factor * self.schema.rows_per_person
+
+    @property
+    def scale(self) -> float:
+        """A curator's noise: the Gaussian's sigma on the diagonal, or the Laplace scale."""
+        strength = gaussian_mu(self.epsilon, self.delta) if self.delta else self.epsilon
+        return _MARGIN * self.sensitivity / strength
+
+    @property
+    def off_diagonal(self) -> float:
+        """The noise off the diagonal, over that on it. The Frobenius norm counts those twice."""
+        return math.sqrt(0.5) if self.delta else 1.0
+
+    def sigmas(self, shares: int = 1) -> Host:
+        """For each entry, the sigma of one of `shares` Gaussians that add up to a curator's."""
+        pattern = np.where(on_diagonal(self.schema.width), 1, self.off_diagonal)
+        return np.asarray(pattern * (self.scale / math.sqrt(shares)))
+
+    @property
+    def excess(self) -> float:
+        """The noise of the release, over a curator's."""
+        S, c = self.sites, self.colluders
+        variances = {
+            "masked": S / (S - c),
+            "cape": S * (2 * S - c) / ((S + 1) * (S - c)),  # kappa^2
+            "conventional": S,
+        }
+        return math.sqrt(variances.get(self.protocol, 1))
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation on the diagonal of the release."""
+        return self.scale * self.excess * (1 if self.delta else math.sqrt(2))
+
+    def guarantee(self, simulation: bool) -> Guarantee:
+        return Guarantee(
+            self.epsilon,
+            self.delta,
+            self.schema.adjacency,
+            self.schema.rows_per_person,
+            self.protocol,
+            self.sites,
+            self.colluders,
+            self.noise * step(self.bound) ** 2,
+            simulation,
+        )
+
+
+def write_terms(terms: Terms) -> Tree:
+    return {
+        "epsilon": terms.epsilon,
+        "delta": terms.delta,
+        "bound": terms.bound,
+        "protocol": terms.protocol,
+        "sites": terms.sites,
+        "colluders": terms.colluders,
+        "schema": write_schema(terms.schema),
+    }
+
+
+def read_terms(node: Node) -> Terms:
+    return Terms(
+        read_schema(node.node("schema")),
+        node.get("epsilon", float),
+        node.get("delta", float),
+        node.get("bound", float),
+        node.get("protocol", str),
+        _checks.integer("sites", node.get("sites", int)),
+        node.get("colluders", int),
+    )

@@ -1,0 +1,145 @@
+"""What all parties agree on before a round."""
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .._files.archive import Node
+from .._files.parts import Tree
+from .._input.columns import listing
+from . import _documents
+from ._documents import File
+from ._guarantee import Guarantee, Terms, read_terms, write_terms
+from ._identity import Identity
+from ._records import Records
+from ._schema import Schema
+from ._sums import RADIUS, clipping_rate
+
+# Sums are signed 64-bit integers. Half of that range is for the rows, and half for the noise.
+_HEADROOM = 2**62
+TAIL = 100
+"""Standard deviations that noise never reaches: the odds are under 1e-60, for Laplace's too."""
+
+_LEAST_SIGMA = 2**20  # of a share, above which integer noise passes for continuous
+_MOST_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Manifest:
+    """The sites and terms of one round. Made by `Manifest.create` and `Manifest.load`.
+
+    It holds nothing secret, and anyone may write it: each site checks it for itself.
+
+    Attributes
+    ----------
+    round_id : str
+        Random. A new manifest is a new round, with a new charge.
+    """
+
+    round_id: str
+    _roster: tuple[Identity, ...]
+    _terms: Terms
+
+    def __post_init__(self) -> None:
+        terms, keys = self._terms, Counter(identity.key for identity in self._roster)
+        names = Counter(self.sites)
+        if twice := [i.name for i in self._roster if names[i.name] > 1 or keys[i.key] > 1]:
+            raise ValueError(f"The sites {listing(twice)} share a name or a key. List each once.")
+        if terms.protocol != "masked" or terms.sites != len(self._roster):
+            raise ValueError("The terms are not those of a masked round among these sites.")
+        if not re.fullmatch("[0-9a-f]{32}", self.round_id):
+            raise ValueError(f"A round's id has 32 hexadecimal digits; got {self.round_id!r}.")
+        if TAIL * terms.noise >= _HEADROOM:
+            raise ValueError(
+                f"With epsilon={terms.epsilon:g} the noise could overflow a 64-bit sum. Use a"
+                " larger epsilon or delta, or fewer columns or rows a person."
+            )
+        if terms.scale * terms.off_diagonal / terms.honest**0.5 < _LEAST_SIGMA:
+            raise ValueError(
+                f"epsilon={terms.epsilon:g} leaves too little noise to protect anyone. Lower it."
+            )
+
+    @classmethod
+    def create(
+        cls,
+        identities: Iterable[File],
+        *,
+        schema: Schema,
+        epsilon: float,
+        delta: float,
+        bound: float = 1.0,
+        colluders: int = 1,
+    ) -> "Manifest":
+        """A new round among the sites whose public identity files are `identities`.
+
+        The settings are those of `simulate`.
+        """
+        found = map(Identity.load, _documents.paths(identities, "identities"))
+        roster = tuple(sorted(found, key=lambda identity: identity.name))
+        if len(roster) < 2:
+            raise ValueError(f"A round needs the identities of 2 sites or more; got {len(roster)}.")
+        terms = Terms(schema, epsilon, delta, bound, "masked", len(roster), colluders)
+        return cls(secrets.token_hex(16), roster, terms)
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(identity.name for identity in self._roster)
+
+    @property
+    def schema(self) -> Schema:
+        return self._terms.schema
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """That of the release, if the round completes."""
+        return self._terms.guarantee(simulation=False)
+
+    def clipping_rate(self, views: Sequence[Any]) -> float:
+        """The share of these rows that is longer than the bound. It is exact: keep it local."""
+        return clipping_rate(Records(self.schema, views), self._terms.bound)
+
+    @property
+    def _most_rows(self) -> int:
+        """At each site, so that the sum cannot wrap."""
+        return _HEADROOM // RADIUS**2 // len(self._roster)
+
+    @cached_property
+    def _digest(self) -> str:
+        return _documents.digest(self._tree())
+
+    def _tree(self) -> Tree:
+        content = {
+            "round": self.round_id,
+            "roster": [{"name": i.name, "key": i.key.hex()} for i in self._roster],
+            "terms": write_terms(self._terms),
+        }
+        return _documents.document("manifest", content)
+
+    def save(self, path: File) -> None:
+        """Write the manifest to `path`, atomically, as JSON."""
+        _documents.write(path, _documents.encode(self._tree()))
+
+    @classmethod
+    def load(cls, path: File) -> "Manifest":
+        def parse(node: Node, _: Tree) -> "Manifest":
+            roster = tuple(
+                Identity(_documents.check_name(n.raw("name")), _documents.raw_key(n, "key"))
+                for n in node.nodes("roster")
+            )
+            return cls(node.get("round", str), roster, read_terms(node.node("terms")))
+
+        return _documents.read(path, "manifest", parse, _MOST_BYTES)
+
+    def __repr__(self) -> str:
+        lines = [f"Manifest(round_id={self.round_id!r}, bound={self._terms.bound:g})"]
+        lines += [f"  site {i.name}, fingerprint {i.fingerprint}" for i in self._roster]
+        lines += [f"  {name}: {view!r}" for name, view in self.schema._views.items()]
+        return "\n".join([*lines, f"  Privacy: {self.guarantee}"])
+
+
+def as_manifest(manifest: Manifest | File) -> Manifest:
+    return manifest if isinstance(manifest, Manifest) else Manifest.load(manifest)

@@ -1,0 +1,187 @@
+"""A site's rows, checked against the schema, as blocks of records z."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host, adapter_named
+
+from .._backend import row_blocks
+from .._input.attributes import Attribute, Classes, Numeric
+from .._input.columns import Column, frame_columns, host_array, listing, plain
+from .._input.dataset import same_length
+from .._input.labels import read_labels
+from .._input.layout import Field, Layout
+from .._input.rows import FrameRows, Rows, read_rows
+from ._schema import Schema
+from ._view import ClassList, View
+
+
+class Records:
+    """The views of one site, side by side, after the schema's transforms and before clipping."""
+
+    def __init__(self, schema: Schema, views: Any) -> None:
+        self._views = schema._views
+        if not isinstance(views, tuple | list) or len(views) != len(self._views):
+            got = f"{len(views)} items" if isinstance(views, tuple | list) else type(views).__name__
+            raise ValueError(f"The views must be a tuple ({', '.join(self._views)}); got {got}.")
+        pairs = zip(self._views.items(), views, strict=True)
+        self._rows = [_read(view, data, name) for (name, view), data in pairs]
+        for rows in self._rows[1:]:
+            same_length(self._rows[0], rows)
+        self.ops, self.width = self._rows[0].ops, schema.width
+
+    def __len__(self) -> int:
+        return len(self._rows[0])
+
+    def blocks(self, most: int) -> Iterator[Host]:
+        """Made on the host, so that a record is the same whatever backend adds it up."""
+        host, views = adapter_named("numpy"), self._views.values()
+        maps = [(view._basis.place(host, "float64", "float64"), view._gain) for view in views]
+        for span in row_blocks(len(self), most):
+            parts = []
+            for rows, (basis, gain) in zip(self._rows, maps, strict=True):
+                with np.errstate(all="ignore"), rows.ops.context():
+                    parts.append(basis(rows.host(span).astype("float64")) * gain)
+                if not np.isfinite(parts[-1]).all():
+                    rows.check_finite()
+                    raise ValueError(f"{rows.name} overflows once scaled. Check its units.")
+            yield np.hstack(parts)
+
+
+def layout_of(view: View, name: str) -> Layout:
+    """The input of a model of this view."""
+    if not (view._names or view.classes):
+        return Layout(view.columns)
+    lists = view._class_lists
+    names = view._names or [f"{name}{j}" for j in range(len(lists))]
+    fields = (Field(n, c and tuple(map(str, c))) for n, c in zip(names, lists, strict=True))
+    return Layout(sum(view._widths), tuple(fields))
+
+
+def _read(view: View, data: Any, name: str) -> Rows:
+    data = _unwrapped(data)
+    columns = _named_columns(data, name)
+    if columns is None and np.ndim(data) == 2 and not view.classes:
+        rows = read_rows(data, name, batch=True)
+        _check_count(view, rows.width, name)
+        return rows
+    columns = _in_order(view, _array_columns(data, name) if columns is None else columns, name)
+    if len({len(column.values) for column in columns}) > 1:
+        raise ValueError(f"The columns of {name} have different lengths. Give one value a row.")
+    values = [
+        _encode(column.values, classes, name if column.key is None else f"{name}[{column.key!r}]")
+        for column, classes in zip(columns, view._class_lists, strict=True)
+    ]
+    layout = layout_of(view, name)
+    layout = Layout(layout.width, layout.fields or (Field(name),) * layout.width)
+    return FrameRows(values, name, layout, adapter_named("numpy"), "float64")
+
+
+def _unwrapped(data: Any) -> Any:
+    if isinstance(data, Numeric) and data.nonlinear:
+        raise ValueError(
+            "sa.Numeric(..., nonlinear=True) takes its knots from the rows, which are private."
+            " Bin the values into declared classes."
+        )
+    return data.values if isinstance(data, Classes | Numeric) else data
+
+
+def _named_columns(data: Any, name: str) -> list[Column] | None:
+    if not isinstance(data, Mapping) or hasattr(data, "tocsr"):
+        return frame_columns(data)
+    columns = [Column(str(key), host_array(_unwrapped(v), name)) for key, v in data.items()]
+    if any(column.values.ndim != 1 for column in columns):
+        raise ValueError(f"Each value of the dict {name} must be one column, as a vector.")
+    return columns
+
+
+def _array_columns(data: Any, name: str) -> list[Column]:
+    values = host_array(data, name)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} must be a vector or a matrix; got shape {values.shape}.")
+    return [Column(None, column) for column in np.atleast_2d(values.T)]
+
+
+def _in_order(view: View, columns: list[Column], name: str) -> list[Column]:
+    given = {column.key: column for column in columns}
+    if view._names and None not in given:
+        missing = [n for n in view._names if n not in given]
+        extra = [key for key in given if key not in view._names]
+        if missing or extra:
+            faults = [f"lacks {listing(missing, 20)}"] * bool(missing)
+            faults += [f"also has {listing(extra, 20)}"] * bool(extra)
+            raise ValueError(
+                f"The columns of {name} differ from the schema: it {' and '.join(faults)}."
+                f" Give exactly {listing(view._names, 20)}."
+            )
+        return [given[n] for n in view._names]
+    _check_count(view, len(columns), name)
+    if len(given) > 1:
+        raise ValueError(
+            f"{name} has named columns, but the schema has only their number, so their order"
+            " cannot be checked. Name them in the View, or pass an array."
+        )
+    return columns
+
+
+def _check_count(view: View, count: int, name: str) -> None:
+    if count != (wanted := len(view.shift)):
+        raise ValueError(
+            f"The columns of {name} differ from the schema: it has {count}, not {wanted}."
+            " Give the same columns, in the same order, at every site."
+        )
+
+
+def _encode(values: Host, classes: ClassList | None, label: str) -> Host:
+    """The numbers, or the positions in `classes`."""
+    if not len(values):
+        return np.zeros(0)
+    values = plain(values, label)
+    if classes is None:
+        if values.dtype.kind not in "biuf":
+            raise TypeError(
+                f"{label} holds {listing(values[:3].astype(str))}, where numbers are needed."
+                " Declare its classes in the schema, as in View(classes=[...])."
+            )
+        return values
+    found, codes = np.unique(values, return_inverse=True)
+    position = {value: j for j, value in enumerate(classes)}
+    if unknown := [value for value in found.tolist() if value not in position]:
+        raise ValueError(
+            f"{label} holds {listing(unknown)}, but the schema declares only"
+            f" {listing(classes, 20)}. Drop or recode those rows, or declare every class."
+        )
+    return np.asarray(np.array([position[value] for value in found.tolist()])[codes])
+
+
+def numeric_schema(sites: Sequence[Sequence[Any]]) -> Schema:
+    """The schema with the first site's columns, all numbers, and no transforms."""
+    views = []
+    for j, (name, data) in enumerate(zip("XYS", sites[0], strict=False)):
+        data = _unwrapped(data)
+        names = [column.key for column in _named_columns(data, name) or ()]
+        count = np.shape(data)[1] if not names and np.ndim(data) == 2 else 1
+        views.append(View(names if names and None not in names else count))
+        if j and len(sites[0]) == 3:
+            _refuse_classes([site[j] for site in sites], name)
+    return Schema(*views)
+
+
+def _refuse_classes(parts: list[Any], name: str) -> None:
+    """Labels that `fit` would not read as numbers must not become numbers here."""
+    found, total = [], 0
+    for part in parts:
+        data = _unwrapped(part)
+        count = len((_named_columns(data, name) or _array_columns(data, name))[0].values)
+        found += [read_labels(part, name, count).attributes] if count else []
+        total += count
+    for attributes in zip(*found, strict=False):
+        if any(attribute.classes is not None for attribute in attributes):
+            raise ValueError(
+                f"{attributes[0].label} holds classes, and a list of classes must be public."
+                f" Pass a schema with {name}=sa.privacy.View(classes=[...]), or floats for numbers."
+            )
+        reduce(Attribute.merge, attributes).check(total)

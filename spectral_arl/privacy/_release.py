@@ -1,0 +1,152 @@
+"""A noisy sum, and the models that follow from it at no further cost in privacy."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._cca import CCA, make_cca
+from .._features.covariances import Folds
+from .._features.kernels import as_kernel
+from .._files.archive import Node, read_archive, write_archive
+from .._frontier import Frontier, make_frontier
+from .._origin import Origin
+from .._problem import solve_folds
+from .._solvers.settings import Solver, as_ridge
+from .._values import Immutable
+from ._guarantee import Guarantee, Terms, read_terms, write_terms
+from ._records import layout_of
+from ._repair import features_of, in_label_units, label_schema, repaired, split
+from ._schema import Schema
+from ._sums import CONSTANT, on_diagonal, step
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Release(Immutable):
+    """The noisy second moments of all sites' records. Made by `aggregate` and `simulate`.
+
+    Any number of models can be made from one release: they all share its `guarantee`. They take
+    raw rows, as the sites gave them. `mean`, `covariance` and a ridge are in the units of a
+    record z: after the schema's transforms, and after clipping.
+    """
+
+    _total: Host
+    _terms: Terms
+    _simulation: bool
+    _backend: str
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return self._terms.guarantee(self._simulation)
+
+    @property
+    def schema(self) -> Schema:
+        return self._terms.schema
+
+    @property
+    def count(self) -> float:
+        """The noisy number of rows, and no less than the standard deviation of its noise."""
+        return max(float(self._total[0]), self._terms.noise) / CONSTANT**2
+
+    @property
+    def mean(self) -> Host:
+        """Of shape (D,)."""
+        first_row = self._total[1 : self.schema.width + 1]
+        return np.asarray(first_row * (step(self._terms.bound) / CONSTANT / self.count))
+
+    @property
+    def covariance(self) -> Host:
+        """Of shape (D, D), centred, and before any repair: it can have negative eigenvalues."""
+        size, mean = self.schema.width + 1, self.mean
+        matrix, upper = np.empty((size, size)), np.triu_indices(size)
+        matrix[upper] = matrix.T[upper] = self._total
+        return np.asarray(matrix[1:, 1:] * self._per_row - np.outer(mean, mean))
+
+    @property
+    def _per_row(self) -> float:
+        return step(self._terms.bound) ** 2 / self.count
+
+    def cca(self, *, n_components: int | None = None, ridge: float | str = "auto") -> CCA:
+        """CCA of X and Y, as `spectral_arl.cca`.
+
+        Noise inflates the model's `correlations`. Judge it by `score` on other rows.
+
+        Parameters
+        ----------
+        n_components : int, optional
+        ridge : "auto" or float
+            "auto" is 2 s sqrt(D), the spectral norm of noise of size s in each covariance.
+        """
+        most = None if n_components is None else _checks.integer("n_components", n_components)
+        X, Y, penalty = self.schema.X, self.schema.Y, self._ridge(ridge)
+        if Y.classes and not Y._names:
+            raise ValueError(
+                "cca() maps a Y of classes only from a data frame, so its columns need names."
+                ' Declare it as in View(["ward"], classes=...).'
+            )
+        moments = split(self.mean, repaired(self.covariance, self.schema), X.width, Y.width)
+        features, layouts = (features_of(X), features_of(Y)), (layout_of(X, "X"), layout_of(Y, "Y"))
+        origin = self._origin(features[0].solver, penalty)
+        return make_cca(features, layouts, moments, most, origin, "float64")
+
+    def frontier(self, *, ridge: float | str = "auto", scale_labels: bool = True) -> Frontier:
+        """The encoders that keep Y and hide S, as `spectral_arl.frontier`. `ridge` is as in `cca`.
+
+        Their training scores are those of the noisy moments. Measure the leakage on other rows.
+        """
+        schema, penalty = self.schema, self._ridge(ridge)
+        scale_labels = _checks.flag("scale_labels", scale_labels)
+        if schema.S is None:
+            raise ValueError("frontier() needs a release of (X, Y, S); this one has no S.")
+        X, labels = schema.X, label_schema(schema.Y, schema.S)
+        joint = split(self.mean, repaired(self.covariance, schema), X.width, sum(labels.widths))
+        folds = Folds((in_label_units(joint, schema.Y, schema.S),))
+        solution, _ = solve_folds(
+            features_of(X), folds, penalty, None, labels, scale_labels, layout_of(X, "X"), "float64"
+        )
+        origin = self._origin(solution.solver, penalty)
+        return make_frontier(solution, None, labels, scale_labels, origin)
+
+    def _ridge(self, ridge: float | str) -> float:
+        if (given := as_ridge(ridge)) is not None:
+            return given
+        s = self._terms.noise * self._terms.off_diagonal * self._per_row
+        return float(2 * s * self.schema.width**0.5)
+
+    def _origin(self, solver: Solver, ridge: float) -> Origin:
+        kernel = as_kernel(self.schema.X.kernel)
+        return Origin(kernel, solver, ridge, self._backend, 0, privacy=str(self.guarantee))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the release to `path`, atomically, as an .npz file for `Release.load`."""
+        content = {
+            "total": self._total,
+            "terms": write_terms(self._terms),
+            "simulation": self._simulation,
+            "backend": self._backend,
+        }
+        write_archive(path, "release", content)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Release":
+        """The release that was saved at `path`. It needs no extra, and runs no code."""
+        return read_archive(path, {"release": _read})
+
+    def __repr__(self) -> str:
+        views = ", ".join(f"{name}: {view.width}" for name, view in self.schema._views.items())
+        spread = self._terms.noise / CONSTANT**2
+        return (
+            f"Release(columns={{{views}}}, bound={self._terms.bound:g})\n"
+            f"  about {self.count:,.0f} rows, give or take {spread:,.0f}\n"
+            f"  Privacy: {self.guarantee}"
+        )
+
+
+def _read(node: Node) -> Release:
+    terms = read_terms(node.node("terms"))
+    total = node.array("total", len(on_diagonal(terms.schema.width)))
+    backend = node.get("backend", str)
+    return Release(total, terms, node.get("simulation", bool), backend)

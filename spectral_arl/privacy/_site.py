@@ -1,0 +1,257 @@
+"""One site's side of the masked protocol."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._backend import Backend
+from .._errors import warn
+from . import _crypto, _documents, _exchange, _noise
+from ._budget import Budget, budget_after, check_affordable
+from ._calibration import check_privacy
+from ._documents import File
+from ._errors import naming
+from ._identity import Identity, Signer
+from ._ledger import Ledger, Limits, Round, create_ledger, transaction
+from ._manifest import Manifest, as_manifest
+from ._records import Records
+from ._schema import ADJACENCIES
+from ._sums import exact_sum, workspace_for
+
+_SECRET, _LEDGER, _IDENTITY = "secret.json", "ledger.sqlite", "identity.json"
+
+
+class Site:
+    """The site whose secret key and ledger are in `folder`, which `Site.create` has set up.
+
+    Any number of processes may use one folder at once. Keep it on a local disk, and never run a
+    copy of it: each copy would spend the whole budget.
+    """
+
+    def __init__(self, folder: File) -> None:
+        self._folder = Path(folder).resolve()
+        if not (self._folder / _SECRET).is_file():
+            raise FileNotFoundError(
+                f"{folder} is not the folder of a site: it has no {_SECRET}. Make one with"
+                " Site.create, or spectral-arl privacy init."
+            )
+        self._signer = Signer.load(self._folder / _SECRET)
+
+    @classmethod
+    def create(
+        cls,
+        folder: File,
+        *,
+        name: str,
+        epsilon: float,
+        delta: float,
+        colluders: int = 1,
+        adjacency: str = "add_remove",
+        rows_per_person: int = 1,
+    ) -> "Site":
+        """A new identity and an empty ledger in `folder`. The limits cannot be changed later.
+
+        Parameters
+        ----------
+        folder : path
+        name : str
+            What the other parties call this site.
+        epsilon, delta : float
+            The budget for all rounds together.
+        colluders, adjacency, rows_per_person
+            As in `simulate` and `Schema`. The site refuses a manifest that protects less.
+        """
+        with naming(f"Site {_documents.check_name(name)!r}"):
+            limits = Limits(
+                *check_privacy(epsilon, delta),
+                _checks.integer("colluders", colluders, 0),
+                _checks.choice("adjacency", adjacency, ADJACENCIES),
+                _checks.integer("rows_per_person", rows_per_person),
+            )
+        signer, home = Signer(name, _crypto.new_signing_key()), Path(folder)
+        if taken := [file for file in (_SECRET, _LEDGER, _IDENTITY) if (home / file).exists()]:
+            raise FileExistsError(
+                f"{folder} already has a site's {taken[0]}, and replacing it would forget what has"
+                " been spent. Use that site, or name another folder."
+            )
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        create_ledger(home / _LEDGER, signer.identity, limits)
+        signer.identity.save(home / _IDENTITY)
+        signer.save(home / _SECRET)
+        return cls(home)
+
+    @property
+    def name(self) -> str:
+        return self._signer.name
+
+    @property
+    def identity(self) -> Path:
+        """The public file to give to the other sites, and to whoever writes the manifest."""
+        return self._folder / _IDENTITY
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the identity. Other sites confirm it with you, by a route that they trust."""
+        return self._signer.identity.fingerprint
+
+    @property
+    def budget(self) -> Budget:
+        with self._ledger() as ledger:
+            return budget_after(ledger.costs(), *ledger.limits()[:2])
+
+    def trust(self, identities: Iterable[File]) -> dict[str, str]:
+        """Accept these sites as partners in a round, and return their fingerprints by name.
+
+        Confirm each fingerprint with its owner. Whoever gets invented sites trusted holds their
+        masks and their noise, and so can read this site's sums.
+        """
+        with self._ledger() as ledger:
+            found = [Identity.load(path) for path in _documents.paths(identities, "identities")]
+            for identity in found:
+                if ledger.trusted().get(identity.name, identity.key) != identity.key:
+                    raise ValueError(
+                        f"It already trusts another key for site {identity.name!r}. A site with a"
+                        " new key needs a new name."
+                    )
+                ledger.trust(identity)
+        return {identity.name: identity.fingerprint for identity in found}
+
+    def publish_key(self, manifest: Manifest | File, *, out: File) -> None:
+        """Agree to a round, and write the public key that the other sites need to `out`.
+
+        Nothing is charged yet. Running it again writes the same key.
+        """
+        with self._ledger() as ledger:
+            manifest, terms = (m := as_manifest(manifest)), m._terms
+            self._check_out(out)
+            if (entry := self._entry(ledger, manifest)) is None:
+                self._check_manifest(ledger, manifest)
+                secret, public = _crypto.new_round_key()
+                cost = (terms.epsilon, terms.delta)
+                entry = Round(manifest.round_id, manifest._digest, *cost, public, secret)
+                ledger.store(entry)
+        _documents.write(out, _exchange.write_round_key(self._signer, manifest, entry.public))
+
+    def contribute(
+        self,
+        manifest: Manifest | File,
+        views: Sequence[Any],
+        *,
+        keys: Iterable[File],
+        out: File,
+        backend: Backend | str | None = None,
+    ) -> None:
+        """Charge the round to the budget, then write this site's noisy, masked sums to `out`.
+
+        Running it again writes the same bytes, at no charge.
+
+        Parameters
+        ----------
+        manifest : Manifest or path
+        views : tuple
+            (X, Y) or (X, Y, S), with the columns of the manifest's schema. They may have no rows.
+        keys : list of paths
+            The round key of every site, this one's too.
+        out : path
+        backend : str or Backend, optional
+            Where the products are added up.
+        """
+        with naming(f"Site {self.name!r}"):
+            manifest = as_manifest(manifest)
+            self._check_out(out)
+            round_keys = _exchange.read_round_keys(manifest, keys)
+            sums = _sums(manifest, views, backend)
+        data = hashlib.sha256(sums.astype("<i8").tobytes()).hexdigest()
+        with self._ledger() as ledger:
+            entry = self._entry(ledger, manifest)
+            if entry is None or entry.public != round_keys[self.name]:
+                raise ValueError(
+                    "Its ledger does not hold the round key that was published in its name. Was"
+                    " the folder copied or restored? Start a new round."
+                )
+            if entry.message is None:
+                self._check_manifest(ledger, manifest)
+                entry = self._charged(entry, manifest, round_keys, sums)._replace(data=data)
+                ledger.store(entry)
+            elif entry.keys != _exchange.keys_digest(round_keys):
+                raise ValueError(
+                    "It has already contributed to this round with other round keys, and a second"
+                    " message could expose its sums. Give the first keys, or start a new round."
+                )
+        assert entry.message is not None
+        _documents.write(out, entry.message)
+        if entry.data != data:
+            warn(
+                f"Site {self.name!r} has already contributed other rows to this round, and that"
+                " message was written again. To use these rows, start a new round."
+            )
+
+    def _charged(self, entry: Round, manifest: Manifest, keys: _exchange.Keys, sums: Host) -> Round:
+        """With the message, and without the secret key, which could unmask it."""
+        assert entry.secret is not None
+        noisy = sums + _noise.noise_share(manifest._terms)
+        message = _exchange.masked(noisy, self.name, entry.secret, manifest, keys)
+        content = _exchange.write_message(self._signer, manifest, message)
+        return entry._replace(secret=None, keys=message.keys, message=content)
+
+    @contextmanager
+    def _ledger(self) -> Iterator[Ledger]:
+        path, owner = self._folder / _LEDGER, self._signer.identity
+        with naming(f"Site {self.name!r}"), transaction(path, owner) as ledger:
+            yield ledger
+
+    def _entry(self, ledger: Ledger, manifest: Manifest) -> Round | None:
+        entry = ledger.round(manifest.round_id)
+        if entry and entry.manifest != manifest._digest:
+            raise ValueError(
+                f"It has agreed to a different manifest with the round id {manifest.round_id}."
+                " Changed terms need a new manifest, which gets a new id."
+            )
+        return entry
+
+    def _check_manifest(self, ledger: Ledger, manifest: Manifest) -> None:
+        if self._signer.identity not in manifest._roster:
+            raise ValueError("The manifest does not list its identity. Ask for one that does.")
+        trusted, limits, offered = ledger.trusted(), ledger.limits(), manifest.guarantee
+        for other in manifest._roster:
+            if trusted.get(other.name) != other.key:
+                raise ValueError(
+                    f"It does not trust the manifest's site {other.name!r}, whose fingerprint is"
+                    f" {other.fingerprint}. Confirm that with its owner, then trust the identity."
+                )
+        weaker = {
+            "colluders": offered.colluders < limits.colluders,
+            "rows_per_person": offered.rows_per_person < limits.rows_per_person,
+            "adjacency": limits.adjacency == "replace" and offered.adjacency != "replace",
+        }
+        for name in filter(weaker.get, weaker):
+            raise ValueError(
+                f"The manifest has {name}={getattr(offered, name)!r}, but this site requires"
+                f" {getattr(limits, name)!r}. Ask for a manifest that protects as much."
+            )
+        check_affordable(ledger.costs(), (offered.epsilon, offered.delta), *limits[:2])
+
+    def _check_out(self, out: File) -> None:
+        target = Path(out).resolve()
+        if target in [self._folder / file for file in (_SECRET, _LEDGER, _IDENTITY)]:
+            raise ValueError(f"Writing to {out} would destroy its own {target.name}. Name another.")
+        if target.is_dir() or not target.parent.is_dir():
+            raise ValueError(f"Cannot write {out}. Name a file in a folder that exists.")
+
+    def __repr__(self) -> str:
+        return f"Site(name={self.name!r}, fingerprint={self.fingerprint!r})"
+
+
+def _sums(manifest: Manifest, views: Sequence[Any], backend: Backend | str | None) -> Host:
+    records = Records(manifest.schema, views)
+    if len(records) > manifest._most_rows:
+        raise ValueError(
+            f"With more than {manifest._most_rows:,} rows at a site, the 64-bit sum could wrap."
+            " Contribute a sample."
+        )
+    return exact_sum(records, manifest._terms.bound, workspace_for(records, backend))

@@ -1,0 +1,228 @@
+"""What is publicly known of one view, and the map from its columns to its part of a record."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._features.bases import Columns, Space, Waves
+from .._features.kernels import RBF, Laplacian, Linear, as_argument, as_kernel
+from .._files.archive import Node
+from .._files.parts import Tree, read_kernel, write_kernel
+from .._input.columns import host_array, listing, plain
+from .._solvers.settings import Exact, RandomFeatures, as_solver
+
+ClassList = tuple[Any, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class View:
+    """The columns of X, Y or S, and how they enter a record. All of it is public.
+
+    A number x enters as weight (x - shift) / scale. A column of k classes enters as k indicators,
+    each less 1 / k, times weight: a vector of length weight sqrt(1 - 1 / k). With random features,
+    the view enters as the features of those values (before the weight), a vector of length weight.
+
+    Take no setting from the private rows: whatever is written here is not protected.
+
+    Parameters
+    ----------
+    columns : int or list of str
+        How many columns an array has, or the names of those of a data frame or dict.
+    classes : list or dict, optional
+        Every class that can occur: one list for all the columns, or a list for each of some names.
+    shift, scale : number, list or dict
+        For all the numeric columns, for each column in order, or for some of them by name.
+    weight : float
+    kernel : "linear", RBF or Laplacian
+        A nonlinear kernel needs its gamma.
+    solver : "auto" or RandomFeatures
+        A nonlinear kernel needs `RandomFeatures`. The noise grows with their number.
+    seed : int
+        Of the random features.
+
+    Examples
+    --------
+    >>> View(["age", "ward"], classes={"ward": ["a", "b", "c"]}, shift=50, scale=30).width
+    4
+    >>> View(classes=[False, True], weight=0.5).width
+    2
+    """
+
+    columns: Any = 1
+    _: KW_ONLY
+    classes: Any = None
+    shift: Any = 0.0
+    scale: Any = 1.0
+    weight: float = 1.0
+    kernel: Any = "linear"
+    solver: Any = "auto"
+    seed: int = 0
+    _frequencies: Host | None = field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: Any) -> None:
+            object.__setattr__(self, name, value)
+
+        settle("columns", _columns(self.columns))
+        settle("classes", _classes(self.classes, self._names))
+        settle("shift", self._for_each_column("shift", self.shift, 0.0, -math.inf))
+        settle("scale", self._for_each_column("scale", self.scale, 1.0, 0.0))
+        settle("weight", _checks.number("weight", self.weight, open_low=True))
+        settle("seed", _checks.integer("seed", self.seed, 0))
+        kernel, solver = as_kernel(self.kernel), as_solver(self.solver) or Exact()
+        settle("kernel", as_argument(kernel))
+        if isinstance(kernel, Linear) and isinstance(solver, Exact):
+            settle("solver", "auto")
+        elif not isinstance(solver, RandomFeatures):
+            raise ValueError(
+                "An exact kernel and Nystrom landmarks are made of records, which a release must"
+                " not expose. Pass solver=sa.RandomFeatures(...), with kernel=sa.RBF(gamma=...)."
+            )
+        elif not isinstance(kernel, RBF | Laplacian) or kernel.gamma is None:
+            raise ValueError(
+                "Random features need an RBF or Laplacian kernel whose gamma is public, as in"
+                f" kernel=sa.RBF(gamma=0.1); got kernel={self.kernel!r}."
+            )
+        else:
+            shape = (sum(self._widths), solver.n_features // 2)
+            settle("_frequencies", kernel._frequencies(np.random.default_rng(self.seed), shape))
+
+    def _for_each_column(self, name: str, given: Any, plain: float, low: float) -> tuple[Any, ...]:
+        lists = self._class_lists
+        if isinstance(given, Mapping):
+            _check_names(name, given, self._names)
+            values = [given.get(column, plain) for column in self._names or ()]
+        elif np.ndim(given) == 0:
+            values = [plain if classes else given for classes in lists]
+        else:
+            values = list(host_array(given, name))
+        if len(values) != len(lists):
+            raise ValueError(f"{name} has {len(values)} values, for {len(lists)} columns.")
+        if any(classes and value != plain for classes, value in zip(lists, values, strict=True)):
+            raise ValueError(f"A column of classes takes no {name}. Leave it out, or at {plain:g}.")
+        return tuple(_checks.number(name, value, low, open_low=True) for value in values)
+
+    @property
+    def width(self) -> int:
+        """How many numbers the view adds to a record."""
+        return self._basis.width
+
+    @property
+    def _names(self) -> tuple[str, ...] | None:
+        return None if isinstance(self.columns, int) else tuple(self.columns)
+
+    @property
+    def _class_lists(self) -> list[ClassList | None]:
+        if isinstance(self.classes, dict):
+            return [self.classes.get(name) for name in self.columns]
+        return [self.classes] * (len(self.columns) if self._names else int(self.columns))
+
+    @property
+    def _widths(self) -> list[int]:
+        return [len(classes) if classes else 1 for classes in self._class_lists]
+
+    @property
+    def _basis(self) -> Columns | Waves:
+        """The view's part of a record is `_gain` times this function of its encoded columns."""
+        pairs = zip(self._class_lists, self.shift, strict=True)
+        shift = np.repeat([1 / len(c) if c else shift for c, shift in pairs], self._widths)
+        if self._frequencies is None:
+            return Columns(shift)
+        scale = 1 / np.repeat(self.scale, self._widths)
+        return Waves(Space(as_kernel(self.kernel), shift, scale), self._frequencies)
+
+    @property
+    def _gain(self) -> Host:
+        if self._frequencies is None:
+            return np.asarray(self.weight / np.repeat(self.scale, self._widths))
+        return np.full(self.width, self.weight)
+
+    def __repr__(self) -> str:
+        settings = [repr(self.columns)]
+        settings += [f"classes={self.classes!r}"] if self.classes else []
+        for name, values, usual in (("shift", self.shift, 0), ("scale", self.scale, 1)):
+            settings += [f"{name}=({listing(values, 12)})"] if set(values) != {usual} else []
+        settings += [f"weight={self.weight:g}"] if self.weight != 1 else []
+        if self._frequencies is not None:
+            settings += [f"kernel={self.kernel!r}, solver={self.solver!r}, seed={self.seed}"]
+        return f"View({', '.join(settings)})"
+
+
+def _columns(columns: Any) -> int | tuple[str, ...]:
+    if isinstance(columns, str):
+        return (columns,)
+    if not hasattr(columns, "__iter__"):
+        return _checks.integer("columns", columns)
+    names = tuple(columns)
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise ValueError(f"columns must be a count, or distinct names; got [{listing(names)}].")
+    return tuple(map(str, names))
+
+
+def _classes(given: Any, names: tuple[str, ...] | None) -> Any:
+    if not isinstance(given, Mapping):
+        return None if given is None else _class_list(given, "classes")
+    _check_names("classes", given, names)
+    return {str(key): _class_list(v, f"classes[{key!r}]") for key, v in given.items()} or None
+
+
+def _class_list(given: Any, name: str) -> ClassList:
+    """Sorted as text, which is the order of a data frame's categories in a model."""
+    values = host_array(list(given) if isinstance(given, range | set) else given, name)
+    classes = plain(values, name).tolist() if values.ndim == 1 else []
+    if len(classes) < 2 or len(set(classes)) < len(classes):
+        raise ValueError(f"{name} must list two or more distinct classes; got {given!r}.")
+    if values.dtype.kind in "Mm" or not isinstance(classes[0], str | int | float):
+        raise TypeError(f"{name} must be text, numbers or booleans; got {listing(classes)}.")
+    return tuple(sorted(classes, key=str))
+
+
+def _check_names(setting: str, given: Mapping[Any, Any], names: tuple[str, ...] | None) -> None:
+    if unknown := [key for key in given if key not in (names or ())]:
+        raise ValueError(
+            f"{setting} is given for {listing(unknown)}, which the view does not have. Its named"
+            f" columns are [{listing(names or (), 20)}]."
+        )
+
+
+def write_view(view: View) -> Tree:
+    """With the frequencies themselves: NumPy does not promise one stream in all its releases."""
+    frequencies = view._frequencies
+    return {
+        "columns": view.columns,
+        "classes": view.classes,
+        "shift": view.shift,
+        "scale": view.scale,
+        "weight": view.weight,
+        "kernel": write_kernel(as_kernel(view.kernel)),
+        "seed": view.seed,
+        "frequencies": None if frequencies is None else frequencies.tolist(),
+    }
+
+
+def read_view(node: Node) -> View:
+    waves = np.array(node.get("frequencies", list), float) if node.has("frequencies") else None
+    columns, shift = node.raw("columns"), node.items("shift", float)
+    if isinstance(columns, int) and columns != len(shift):
+        raise ValueError("the shifts do not match the columns")
+    view = View(
+        columns,
+        classes=node.raw("classes"),
+        shift=shift,
+        scale=node.items("scale", float),
+        weight=node.get("weight", float),
+        kernel=read_kernel(node.node("kernel"), None),
+        solver="auto" if waves is None else RandomFeatures(2 * waves.shape[1]),
+        seed=node.get("seed", int),
+    )
+    if waves is not None:
+        if waves.shape[:-1] != (sum(view._widths),) or not np.isfinite(waves).all():
+            raise ValueError("the frequencies do not match the columns")
+        object.__setattr__(view, "_frequencies", waves)
+    return view
