@@ -7,6 +7,7 @@ Centring, scaling and principal components come from the training rows and are t
 
 import argparse
 import csv
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,7 +98,9 @@ def spread(views: Views, equal: bool = True) -> list[Views]:
 
 
 def private_cca(fold: Fold, sites: list[Views], **settings: object) -> sa.CCA:
-    return sa.privacy.simulate(sites, **settings).cca(n_components=fold.components)
+    with warnings.catch_warnings():  # the sweeps go as far as that on purpose
+        warnings.filterwarnings("ignore", "The release cannot be told from pure noise")
+        return sa.privacy.simulate(sites, **settings).cca(n_components=fold.components)
 
 
 def clustering_index(Z: np.ndarray) -> float:
@@ -170,9 +173,7 @@ def print_tables(results: list[dict]) -> None:
         if r["sweep"] == "epsilon" and r["x"] in HEADLINE:
             tables[r["data"], r["metric"]][r["method"]].append("{mean:9.3f} ({se:.3f})".format(**r))
     for (name, metric), methods in tables.items():
-        print(
-            f"\n{name}: {METRICS[metric]} (standard error) at epsilon {', '.join(map(str, HEADLINE))}"
-        )
+        print(f"\n{name}: {METRICS[metric]} (standard error) at epsilon {HEADLINE}")
         for method, means in methods.items():
             print(f"  {method:24}" + "".join(means))
 

@@ -64,10 +64,10 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
     subject = f"{path}, marked as from site {claim[1].decode()!r}," if claim else f"{path}"
     if len(content) > limit:
         raise ValueError(
-            f"{subject} is oversized: a {kind} here has at most {limit:,} bytes. Check that it is"
+            f"{subject} is oversized: the {kind} has at most {limit:,} bytes. Check that it is"
             f" the {kind} for this round."
         )
-    damaged = f"{subject} is truncated or damaged, or is not a {kind}"
+    damaged = f"{subject} is truncated or damaged, or is no {kind} at all"
     try:
         tree = json.loads(content)
         root = Node(tree, {})
@@ -80,7 +80,7 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
             f" ({VERSION}). Upgrade spectral_arl."
         )
     if found != (FORMAT, VERSION, kind):
-        raise ValueError(f"{subject} holds a {found[2]!r}, where a {kind} is needed.")
+        raise ValueError(f"{subject} is of the kind {found[2]!r}, not {kind!r}. Give that file.")
     try:
         return parse(root, tree)
     except (ValueError, TypeError, LookupError, OverflowError) as error:

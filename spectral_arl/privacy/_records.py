@@ -62,22 +62,33 @@ def layout_of(view: View, name: str) -> Layout:
 
 
 def _read(view: View, data: Any, name: str) -> Rows:
-    data = _unwrapped(data)
+    if isinstance(data, Classes) and not all(view._class_lists):
+        raise _undeclared(name)
+    data, numeric = _unwrapped(data), isinstance(data, Numeric)
     columns = _named_columns(data, name)
-    if columns is None and np.ndim(data) == 2 and not view.classes:
+    if columns is None and getattr(data, "ndim", None) == 2 and not view.classes:
         rows = read_rows(data, name, batch=True)
         _check_count(view, rows.width, name)
         return rows
     columns = _in_order(view, _array_columns(data, name) if columns is None else columns, name)
     if len({len(column.values) for column in columns}) > 1:
         raise ValueError(f"The columns of {name} have different lengths. Give one value a row.")
-    values = [
-        _encode(column.values, classes, name if column.key is None else f"{name}[{column.key!r}]")
-        for column, classes in zip(columns, view._class_lists, strict=True)
-    ]
+    values = []
+    for column, classes in zip(columns, view._class_lists, strict=True):
+        label = name if column.key is None else f"{name}[{column.key!r}]"
+        if column.categorical and not (classes or numeric):
+            raise _undeclared(label)
+        values.append(_encode(column.values, classes, label))
     layout = layout_of(view, name)
     layout = Layout(layout.width, layout.fields or (Field(name),) * layout.width)
     return FrameRows(values, name, layout, adapter_named("numpy"), "float64")
+
+
+def _undeclared(label: str) -> ValueError:
+    return ValueError(
+        f"{label} holds classes, and a list of classes must be public. Declare it in the schema,"
+        " as in sa.privacy.View(classes=[...]), or give floats if they are numbers."
+    )
 
 
 def _unwrapped(data: Any) -> Any:
@@ -92,7 +103,10 @@ def _unwrapped(data: Any) -> Any:
 def _named_columns(data: Any, name: str) -> list[Column] | None:
     if not isinstance(data, Mapping) or hasattr(data, "tocsr"):
         return frame_columns(data)
-    columns = [Column(str(key), host_array(_unwrapped(v), name)) for key, v in data.items()]
+    columns = [
+        Column(str(key), host_array(_unwrapped(v), name), isinstance(v, Classes))
+        for key, v in data.items()
+    ]
     if any(column.values.ndim != 1 for column in columns):
         raise ValueError(f"Each value of the dict {name} must be one column, as a vector.")
     return columns
@@ -163,7 +177,10 @@ def numeric_schema(sites: Sequence[Sequence[Any]]) -> Schema:
     for j, (name, data) in enumerate(zip("XYS", sites[0], strict=False)):
         data = _unwrapped(data)
         names = [column.key for column in _named_columns(data, name) or ()]
-        count = np.shape(data)[1] if not names and np.ndim(data) == 2 else 1
+        shape = getattr(
+            host_array(data, name) if isinstance(data, list | tuple) else data, "shape", ()
+        )
+        count = next(iter(shape[1:]), 1)
         views.append(View(names if names and None not in names else count))
         if j and len(sites[0]) == 3:
             _refuse_classes([site[j] for site in sites], name)
@@ -180,8 +197,5 @@ def _refuse_classes(parts: list[Any], name: str) -> None:
         total += count
     for attributes in zip(*found, strict=False):
         if any(attribute.classes is not None for attribute in attributes):
-            raise ValueError(
-                f"{attributes[0].label} holds classes, and a list of classes must be public."
-                f" Pass a schema with {name}=sa.privacy.View(classes=[...]), or floats for numbers."
-            )
+            raise _undeclared(attributes[0].label)
         reduce(Attribute.merge, attributes).check(total)

@@ -87,7 +87,7 @@ class Release(Immutable):
                 "cca() maps a Y of classes only from a data frame, so its columns need names."
                 ' Declare it as in View(["ward"], classes=...).'
             )
-        moments = split(self.mean, repaired(self.covariance, self.schema), X.width, Y.width)
+        moments = split(self.mean, self._repaired(), X.width, Y.width)
         features, layouts = (features_of(X), features_of(Y)), (layout_of(X, "X"), layout_of(Y, "Y"))
         origin = self._origin(features[0].solver, penalty)
         return make_cca(features, layouts, moments, most, origin, "float64")
@@ -102,7 +102,7 @@ class Release(Immutable):
         if schema.S is None:
             raise ValueError("frontier() needs a release of (X, Y, S); this one has no S.")
         X, labels = schema.X, label_schema(schema.Y, schema.S)
-        joint = split(self.mean, repaired(self.covariance, schema), X.width, sum(labels.widths))
+        joint = split(self.mean, self._repaired(), X.width, sum(labels.widths))
         folds = Folds((in_label_units(joint, schema.Y, schema.S),))
         solution, _ = solve_folds(
             features_of(X), folds, penalty, None, labels, scale_labels, layout_of(X, "X"), "float64"
@@ -111,10 +111,19 @@ class Release(Immutable):
         return make_frontier(solution, None, labels, scale_labels, origin)
 
     def _ridge(self, ridge: float | str) -> float:
-        if (given := as_ridge(ridge)) is not None:
-            return given
+        given = as_ridge(ridge)
+        return self._noise_norm if given is None else given
+
+    @property
+    def _noise_norm(self) -> float:
         s = self._terms.noise * self._terms.off_diagonal * self._per_row
         return float(2 * s * self.schema.width**0.5)
+
+    def _repaired(self) -> Host:
+        # The largest eigenvalue of noise alone passes this once in a hundred (Tracy and Widom).
+        return repaired(
+            self.covariance, self.schema, self._noise_norm * (1 + self.schema.width ** (-2 / 3))
+        )
 
     def _origin(self, solver: Solver, ridge: float) -> Origin:
         kernel = as_kernel(self.schema.X.kernel)

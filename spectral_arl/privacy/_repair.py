@@ -6,6 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._errors import warn
 from .._features.covariances import Covariances
 from .._features.projection import Projection
 from .._input.attributes import Attribute
@@ -33,19 +34,24 @@ def features_of(view: View) -> FeatureSet:
     return Weighted(view._basis, Penalty(), as_solver(view.solver) or Exact(), gain=view._gain)
 
 
-def repaired(covariance: Host, schema: Schema) -> Host:
+def repaired(covariance: Host, schema: Schema, noise: float) -> Host:
     """The nearest positive semi-definite matrix in which each column's indicators sum to zero.
 
-    Noise along such a sum would pass for one more dimension of the labels.
+    Noise along such a sum would pass for one more dimension of the labels. `noise` is the largest
+    eigenvalue that noise alone explains.
     """
     blocks = _indicator_blocks(schema)
     values, vectors = np.linalg.eigh(_centred(_centred(covariance, blocks).T, blocks))
     keep = values > rank_cutoff(len(values)) * np.abs(values).max()
-    if not keep.any():
-        raise ValueError(
-            "The release holds nothing but noise: its covariance has no positive direction. It"
-            " takes more rows, a larger epsilon, or a bound nearer to the length of a record."
+    if values[-1] <= noise:
+        message = (
+            "The release cannot be told from pure noise, so a model of it means nothing, whatever"
+            " its own scores say. It takes more rows, a larger epsilon, fewer columns, or a bound"
+            " nearer to the length of a record."
         )
+        if not keep.any():
+            raise ValueError(message)
+        warn(message)
     root = _centred(vectors[:, keep] * np.sqrt(values[keep]), blocks)
     return np.asarray(root @ root.T)
 

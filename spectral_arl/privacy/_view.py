@@ -95,6 +95,8 @@ class View:
 
     def _for_each_column(self, name: str, given: Any, plain: float, low: float) -> tuple[Any, ...]:
         lists = self._class_lists
+        if self._names and hasattr(given, "keys"):  # a pandas Series has names too
+            given = dict(given)
         if isinstance(given, Mapping):
             _check_names(name, given, self._names)
             values = [given.get(column, plain) for column in self._names or ()]
@@ -161,7 +163,8 @@ def _columns(columns: Any) -> int | tuple[str, ...]:
         return _checks.integer("columns", columns)
     names = tuple(columns)
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
-        raise ValueError(f"columns must be a count, or distinct names; got [{listing(names)}].")
+        got = f"an array of shape {columns.shape}" if getattr(columns, "ndim", 1) > 1 else names
+        raise ValueError(f"columns must be a count, or distinct names; got {got}.")
     return tuple(map(str, names))
 
 

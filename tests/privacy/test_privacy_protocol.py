@@ -136,7 +136,7 @@ FAULTS = {
     "payload has 3 bytes": lambda r: edit(r.messages[1], r.sites[1], payload="AAAA"),
     "did not follow": lambda r: edit(r.messages[1], r.sites[1], payload="A" * 224),
     "Upgrade": lambda r: edit(r.messages[1], version=2),
-    "holds a 'round key'": lambda r: shutil.copy(r.keys[1], r.messages[1]),
+    "of the kind 'round key'": lambda r: shutil.copy(r.keys[1], r.messages[1]),
 }
 
 

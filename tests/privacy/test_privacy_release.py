@@ -105,7 +105,15 @@ def test_the_covariance_is_unrepaired_and_the_ridge_matches_its_noise():
     data = np.zeros((5000, 100)), np.zeros((5000, 100))
     release = simulate(split(data), seed=0)
     values = np.linalg.eigvalsh(release.covariance)
-    assert (-values[0], values[-1]) == pytest.approx((release.cca().ridge,) * 2, rel=0.05)
+    with pytest.warns(UserWarning, match="cannot be told from pure noise"):
+        ridge = release.cca().ridge
+    assert (-values[0], values[-1]) == pytest.approx((ridge, ridge), rel=0.05)
+
+
+def test_a_simulation_warns_of_heavy_clipping():
+    X, Y = views(900)
+    with pytest.warns(UserWarning, match="over twice as long as bound=1"):
+        simulate(split((X * 30, Y)))
 
 
 def test_any_split_gives_the_same_integers(monkeypatch):
@@ -154,6 +162,7 @@ def test_columns_are_matched_by_name():
     frame = pd.DataFrame(X, columns=list("abc"))
     ordered, shuffled = ([(frame, Y), (frame[list(order)], Y)] for order in ("abc", "cab"))
     np.testing.assert_array_equal(*(simulate(s, seed=0).covariance for s in (ordered, shuffled)))
+    assert View(["a", "b"], shift=pd.Series({"b": 1, "a": 2})).shift == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -188,6 +197,7 @@ X, Y = views(6)
         ((X, np.where(Y > 0, np.inf, Y)), "contains inf"),
         ((pd.DataFrame(X), Y), "order cannot be checked"),
         ((X, sa.Numeric(Y, nonlinear=True)), "knots from the rows"),
+        ((X, sa.Classes(Y)), "a list of classes must be public"),
     ],
 )
 def test_bad_rows_name_their_site(data, message):
@@ -206,7 +216,7 @@ def test_classes_must_be_declared(clinic):
         simulate([(*numbers, Y["grade"])] * 2)
     with pytest.raises(ValueError, match="may be classes or numbers"):
         simulate([(*numbers, Y["grade"] * 1.0)] * 2)
-    assert simulate([(*numbers, sa.Numeric(Y["grade"]))] * 2).schema.width == 4
+    assert simulate([(*numbers, sa.Numeric(Y["grade"]))] * 2, bound=200).schema.width == 4
 
 
 @pytest.mark.parametrize(
