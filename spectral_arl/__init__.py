@@ -1,5 +1,8 @@
 """Encoders that keep a target and hide a sensitive attribute, in closed form."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._audit.report import Audit
 from ._audit.run import audit
 from ._backend import Backend
@@ -16,6 +19,19 @@ from ._input.criteria import EqualOpportunity
 from ._moments import Moments
 from ._nonlinear.settings import Nonlinear
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
+
+if TYPE_CHECKING:
+    from . import plot as plot
+    from . import privacy as privacy
+    from . import sklearn as sklearn
+else:
+
+    def __getattr__(name: str) -> object:
+        """The sub-packages load when they are first used, which keeps this import quick."""
+        if name in ("plot", "privacy", "sklearn"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 

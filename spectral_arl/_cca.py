@@ -10,7 +10,6 @@ from spectral_arl_backends import Host, adapter_named
 from . import _checks
 from ._backend import Backend, Workspace, open_workspace
 from ._errors import LostPrecision, warn
-from ._features.bases import Columns
 from ._features.covariances import Covariances
 from ._features.kernels import Kernel, KernelArgument, Linear, as_kernel
 from ._features.projection import Projection
@@ -100,8 +99,7 @@ class CCA(Fitted, Saved, Immutable):
 
 
 def _linear(projection: Projection, values: Host, name: str) -> Host:
-    if not isinstance(projection.basis, Columns):
-        raise AttributeError(f"{name} exist for a linear kernel only. Use transform(X, Y).")
+    projection.require_linear(name)
     return values
 
 

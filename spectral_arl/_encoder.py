@@ -60,6 +60,17 @@ class Encoder(Fitted, Saved, Immutable):
         return self._projection.width
 
     @property
+    def feature_names(self) -> list[str]:
+        """A name for each feature of X. A text column has one for each category."""
+        return self._projection.layout.names
+
+    @property
+    def weights(self) -> Host:
+        """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
+        self._projection.require_linear("weights")
+        return self._projection.weights
+
+    @property
     def criterion(self) -> Criterion:
         return self._schema.criterion
 

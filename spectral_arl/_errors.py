@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from importlib.util import find_spec
 
 
 class BackendFallbackWarning(UserWarning):
@@ -24,3 +25,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def require_extra(package: str, extra: str, purpose: str) -> None:
+    """Say how to install `package`, if it is missing."""
+    if find_spec(package) is None:
+        raise ImportError(
+            f"{purpose} needs {package}. In the clone of spectral_arl, run:"
+            f' pip install ".[{extra}]"'
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _ROUNDING = 1e-12  # by which a budget may pass its bound
 @dataclass(frozen=True)
 class Bounds:
     """Lemma 4's bounds on the training rows: the scores at lam = 0 and at lam = 1.
+
+    With a ridge the errors need not be monotone in lam, so these are the extremes of the curve.
 
     Attributes
     ----------
@@ -81,12 +84,12 @@ class Frontier(Fitted, Immutable):
     _units: Host
     _origin: Origin
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         """How far each error can move, on the training rows."""
-        ends, total = self.curve([0, 1]), self._spectrum.train.total_s
-        low, high = ends.target_mse.tolist()
-        return Bounds((low, high), (float(ends.adversary_mse[0]), total))
+        curve = self.curve(None if self.ridge else [0, 1])
+        target = float(curve.target_mse.min()), float(curve.target_mse.max())
+        return Bounds(target, (float(curve.adversary_mse.min()), self._spectrum.train.total_s))
 
     def encoder(
         self,

@@ -5,7 +5,6 @@ one down. So every large product goes through SciPy's. That BLAS is column-major
 matrix is passed as its transpose, which costs no copy.
 """
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -23,10 +22,6 @@ class NumPyAdapter(Adapter):
     @property
     def has_float64(self) -> bool:
         return True
-
-    def context(self) -> AbstractContextManager[Any]:
-        # Callers check results for NaN and infinity, as they must on the other libraries.
-        return np.errstate(all="ignore")
 
     def dtype_name(self, x: Host) -> str:
         return str(x.dtype.name)

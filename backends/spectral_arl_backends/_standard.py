@@ -1,7 +1,7 @@
 """The adapter interface, implemented with the array API standard alone."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -59,12 +59,13 @@ class Adapter:
 
     def context(self) -> AbstractContextManager[Any]:
         """Select the device and full precision. All other methods expect to run inside it."""
-        return nullcontext()
+        # Callers check results for NaN and infinity, because most libraries give no warning.
+        return np.errstate(all="ignore")
 
     @contextmanager
     def job(self) -> Iterator[None]:
         """`context`, for work that mixes large products with small algebra on the host."""
-        with self.context(), one_thread_pool():
+        with self.context(), np.errstate(all="ignore"), one_thread_pool():
             yield
 
     def free_memory(self) -> int:

@@ -51,7 +51,10 @@ def aucs(probabilities: Host, actual: Host) -> dict[int, tuple[Estimate, Host]]:
         # DeLong's variance collapses for a class of a few rows; that of pure chance does not.
         chance = (len(actual) + 1) / (12 * inside * outside) if np.ptp(score) else 0.0
         floor = chance if min(inside, outside) < 30 else 0.0
-        found[c] = Estimate(auc, float(np.sqrt(max(influence @ influence, floor)))), influence
+        found[c] = (
+            Estimate(auc, float(np.sqrt(max(float(influence @ influence), floor)))),
+            influence,
+        )
     return found
 
 

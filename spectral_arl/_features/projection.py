@@ -49,6 +49,10 @@ class Projection(Immutable):
     def stored_rows(self) -> int:
         return self.basis.width if isinstance(self.basis, Sections) else 0
 
+    def require_linear(self, name: str) -> None:
+        if not isinstance(self.basis, Columns):
+            raise AttributeError(f'{name} exist only with kernel="linear". Use transform.')
+
     def then(self, matrix: Host) -> "Projection":
         """This map, followed by multiplication with `matrix`."""
         return replace(self, weights=self.weights @ matrix, offset=self.offset @ matrix)

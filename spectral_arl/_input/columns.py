@@ -25,7 +25,7 @@ def frame_columns(data: Any) -> list[Column] | None:
     """The columns of a data frame or series, or None if `data` is neither."""
     if isinstance(data, list | tuple | dict) or adapter_for(data):
         return None
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     if type(data).__name__ == "Categorical":  # pandas' bare array, which narwhals does not know
         return [Column(None, np.asarray(data), categorical=True)]

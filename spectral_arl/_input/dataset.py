@@ -145,6 +145,8 @@ def read_views(
     """Two views of the same samples, with the layouts `x` and `y` if they are given."""
     first, second = read_rows(X, "X", x), read_rows(Y, "Y", y)
     same_length(first, second)
+    if len(first) == 1:
+        raise ValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
     return Dataset(first, second, relative_weights(sample_weight, len(first)))
 
 

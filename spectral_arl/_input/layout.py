@@ -52,6 +52,11 @@ class Layout:
         return np.repeat([bool(f.categories) for f in self.fields], [f.width for f in self.fields])
 
 
+def like_an_identifier(distinct: int, rows: int) -> bool:
+    """Whether a column of text has too many values to be categories."""
+    return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
+
+
 def learn_layout(columns: list[Column], name: str) -> Layout:
     fields = tuple(_learn_field(column, name) for column in columns)
     return Layout(sum(field.width for field in fields), fields)
@@ -64,9 +69,7 @@ def _learn_field(column: Column, name: str) -> Field:
         return Field(str(column.key))
     categories = np.union1d(values.astype(str), np.array(column.categories, dtype=str))
     count = len(categories)
-    if not column.categorical and (
-        count > _MOST_CATEGORIES or count > max(_FEW_CATEGORIES, len(values) / 2)
-    ):
+    if not column.categorical and like_an_identifier(count, len(values)):
         raise ValueError(
             f"{label} is text with {count} distinct values in {len(values)} rows"
             f" ({listing(categories, 3)}), like an identifier. Leave it out, convert it to numbers,"

@@ -147,7 +147,8 @@ def read_batches(
     layout = _check_width(shape, name, layout)
     if len(shape) != 2:
         flat = (int(np.prod(shape[:-1])), shape[-1])
-        X = ops.xp.reshape(X, flat) if kind is Rows else X.reshape(flat)
+        with ops.context():
+            X = ops.xp.reshape(X, flat) if kind is Rows else X.reshape(flat)
     return kind(X, name, layout, ops, dtype), shape[:-1]
 
 

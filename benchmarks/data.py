@@ -1,0 +1,48 @@
+"""Public data sets, found through SPECTRAL_ARL_DATA, and generated stand-ins for them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(os.environ.get("SPECTRAL_ARL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def available(name: str) -> bool:
+    return (FOLDER / f"{name}.npz").exists()
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    if not available(name):
+        raise SystemExit(f"{name}.npz is not in {FOLDER}. Set SPECTRAL_ARL_DATA to its folder.")
+    with np.load(FOLDER / f"{name}.npz") as archive:
+        return dict(archive)
+
+
+def splits(name: str) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """(X, y, s) for training, and for testing."""
+    data = load(name)
+    train, test = (tuple(data[f"{v}_{part}"] for v in "Xys") for part in ("train", "test"))
+    return train, test
+
+
+def census_like(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Adult's shape: 123 indicators of 14 skewed categories, with two related binary labels."""
+    rng = np.random.default_rng(seed)
+    sizes = [5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 41]
+    X = np.hstack([np.eye(k)[np.minimum(rng.geometric(0.45, rows), k) - 1] for k in sizes])
+    return (X, *labels_for(X, rng))
+
+
+def gaussian(rows: int, columns: int, dtype: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, columns), dtype=dtype)
+    return (X, *labels_for(X, rng))
+
+
+def labels_for(X: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    directions = np.random.default_rng(1).standard_normal((X.shape[1], 2)).astype(X.dtype)
+    scores = X @ directions
+    a, b = ((scores - scores.mean(axis=0)) / scores.std(axis=0)).T
+    noise = rng.standard_normal((2, len(X)))
+    return a + 0.5 * b + 0.3 * a * b + noise[0] > 0.5, b + 0.5 * noise[1] > 0

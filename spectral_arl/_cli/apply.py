@@ -1,0 +1,101 @@
+"""The commands that use a saved model: transform and audit."""
+
+import argparse
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._audit.run import audit
+from .._cca import CCA
+from .._encoder import Encoder
+from .._erase import Eraser
+from .._files.models import load
+from .._tables.writer import as_text, csv_file
+from .options import Printer, add_columns, add_json, add_table_options, batches_from, check_output
+from .source import add_source, counting_unseen, read_for_model
+
+
+def register(commands: Any) -> None:
+    about = "write Z for each row of a table, which needs neither Y nor S"
+    parser = commands.add_parser("transform", help=about, description=about)
+    parser.add_argument("model", type=Path, help="from fit, erase or cca")
+    parser.add_argument("data", type=Path, help="the table; it is read in batches")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="CSV")
+    add_columns(parser, "--id", "copy these columns to the output, before Z")
+    add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
+    parser.add_argument("--predict", action="store_true", help="add the predicted target")
+    parser.add_argument("--view", choices=["x", "y"], help="of a CCA model (default: x)")
+    add_table_options(parser)
+    add_json(parser)
+    parser.set_defaults(run=run_transform)
+
+    about = "train adversaries on half of a table's Z, and score them on the other half"
+    parser = commands.add_parser("audit", help=about, description=about)
+    parser.add_argument("model", type=Path, help="from fit or erase")
+    add_source(parser)
+    add_columns(parser, "--target", "(default: the model's)")
+    add_columns(parser, "--sensitive", "(default: the model's)")
+    parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    parser.add_argument("--fail-on-leak", action="store_true", help="exit with 3 if S leaks")
+    add_json(parser)
+    parser.set_defaults(run=run_audit)
+
+
+def run_transform(args: argparse.Namespace) -> None:
+    check_output(args.output, args.data, args.model)
+    model = load(args.model)
+    if args.predict and not isinstance(model, Encoder):
+        raise ValueError(f"--predict needs a model from fit; {args.model} has no target.")
+    if args.view and not isinstance(model, CCA):
+        raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
+    projection = getattr(model, f"_{args.view or 'x'}" if isinstance(model, CCA) else "_projection")
+    batches = batches_from(args.data, args)
+    from .._tables.roles import model_features
+
+    first, count = next(batches), 0
+    header = [*args.id, *_output_names(model, projection, args.predict)]
+    if len(set(header)) < len(header):
+        raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
+    with csv_file(args.output, header) as write, counting_unseen(first.notes) as unseen:
+        for table in chain([first], batches):
+            X = model_features(table, projection.layout, [*args.id, *args.ignore], unseen)
+            columns: list[Any] = [map(as_text, table.cells(name).to_pylist()) for name in args.id]
+            columns += [column.astype(str).tolist() for column in projection.transform(X).T]
+            if args.predict:
+                predicted = model.predict(X).reshape(len(table), -1).astype(str)
+                columns += [map(as_text, column) for column in predicted.T.tolist()]
+            write(zip(*columns, strict=True))
+            count += len(table)
+    printer = Printer(args)
+    lines = [f"Wrote {count:,} rows to {args.output}", *(f"Note: {n}" for n in first.notes)]
+    printer.add("\n  ".join(lines), rows=count, columns=header, notes=first.notes)
+    printer.finish()
+
+
+def _output_names(model: Any, projection: Any, predict: bool) -> list[str]:
+    if isinstance(model, Eraser):
+        return list(projection.layout.names)
+    names = [f"z{j}" for j in range(projection.width)]
+    targets = model._schema.target if predict else ()
+    return names + [f"predicted_{a.key or f'y{j}'}" for j, a in enumerate(targets)]
+
+
+def run_audit(args: argparse.Namespace) -> int:
+    model = load(args.model)
+    if isinstance(model, CCA):
+        raise ValueError(f"{args.model} is a CCA model, which hides nothing. Use one from fit.")
+    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args)
+    printer = Printer(args)
+    printer.reading(table)
+    with counting_unseen([]):
+        Z = np.asarray(model.transform(X))
+        if isinstance(model, Encoder) and Y and not (args.target or args.sensitive):
+            scores = model.evaluate(X, Y, S)
+            printer.add(f"Linear scores on these rows: {scores}", scores=asdict(scores))
+    report = audit(Z, Y, S, seed=args.seed)
+    printer.add(report, **report.to_dict())
+    printer.finish()
+    return 3 if args.fail_on_leak and report.leaks else 0

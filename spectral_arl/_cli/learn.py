@@ -1,0 +1,180 @@
+"""The commands that learn from a table: fit, frontier, erase and cca."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._cca import cca
+from .._erase import erase
+from .._fit import fit, frontier
+from .._tables.writer import csv_file
+from . import model_options
+from .options import Printer, add_backend, add_columns, add_json, aligned, check_output
+from .source import add_source, read_source
+
+if TYPE_CHECKING:
+    from .._tables.roles import Reading
+
+
+def register(commands: Any) -> None:
+    parser = _command(
+        commands, "fit", run_fit, "learn an encoder that keeps one column and hides another"
+    )
+    parser.epilog = (
+        "example: spectral-arl fit train.csv --target income --sensitive sex -o model.npz"
+    )
+    _add_labels(parser)
+    model_options.add_model(parser)
+    model_options.add_objective(parser)
+    model_options.add_trade_off(parser)
+    _add_model_output(parser)
+
+    parser = _command(commands, "frontier", run_frontier, "score the whole trade-off")
+    _add_labels(parser)
+    model_options.add_model(parser)
+    model_options.add_objective(parser)
+    parser.add_argument("--points", type=int, default=11, help="values of lam (default: 11)")
+    parser.add_argument("--test", type=Path, metavar="FILE", help="also score these other rows")
+    parser.add_argument("-o", "--output", type=Path, metavar="CSV", help="also write the curve")
+
+    parser = _command(
+        commands, "erase", run_erase, "learn to remove a column's trace from the others"
+    )
+    _add_labels(parser, target=False)
+    add_backend(parser)
+    _add_model_output(parser)
+
+    parser = _command(
+        commands, "cca", run_cca, "canonical correlations between two sets of columns"
+    )
+    add_columns(parser, "--y", "the columns of the second view (default: those of --labels)")
+    model_options.add_model(parser, kernel="linear", ridge="0")
+    parser.add_argument("--n-components", type=int, metavar="N", help="(default: all)")
+    parser.add_argument("-o", "--output", type=Path, metavar="MODEL", help="also save the model")
+
+
+def _command(commands: Any, name: str, run: Any, about: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=about, description=about)
+    parser.set_defaults(run=run)
+    group = add_source(parser)
+    add_columns(group, "--features", "the columns of X (default: all that have no other use)")
+    add_columns(group, "--categorical", "read these as classes, even if they hold numbers")
+    add_columns(group, "--numeric", "read these as numbers, even if they have few values")
+    group.add_argument(
+        "--keep-spelling",
+        action="store_true",
+        help="do not merge labels that differ only in case, spacing or a final full stop",
+    )
+    add_json(parser)
+    return parser
+
+
+def _add_labels(parser: argparse.ArgumentParser, target: bool = True) -> None:
+    if target:
+        add_columns(parser, "--target", "what Z must keep", required=True)
+    add_columns(parser, "--sensitive", "what Z must hide", required=True)
+
+
+def _add_model_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
+
+
+def _read(args: argparse.Namespace, **roles: list[str]) -> tuple["Reading", Any, list[Any]]:
+    """The reading of the file, X, and the columns of each of `roles`."""
+    check_output(args.output, args.data, args.labels, getattr(args, "test", None))
+    table, extra = read_source(args.data, args.labels, args)
+    from .._tables.roles import Reading
+
+    roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
+    ignored, chosen = ([table.find(n) for n in names] for names in (args.ignore, args.features))
+    taken = [name for names in roles.values() for name in names]
+    claimed = taken + ignored + chosen
+    if twice := [name for name in claimed if claimed.count(name) > 1]:
+        raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
+    reading = Reading(table, args.categorical, args.numeric, args.keep_spelling)
+    unused = [name for name in table.names if name not in {*claimed}]
+    features = chosen or reading.usable([name for name in unused if name not in extra])
+    left = ignored + [name for name in unused if chosen or name in extra]
+    reading.report += [(name, "left out", "not asked for") for name in left]
+    view = roles.pop("y", [])
+    if args.drop_missing:
+        reading.drop_missing(features + view, [name for name in taken if name not in view])
+    others = [reading.labels(names, role) for role, names in roles.items()]
+    X = reading.features(features)
+    return reading, X, [*others, reading.features(view, "second view")] if view else others
+
+
+def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, Any, list[Any]]:
+    reading, X, others = _read(args, **roles)
+    printer = Printer(args)
+    printer.reading(reading.table, reading.report)
+    return printer, X, others
+
+
+def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
+    text = repr(model).replace("sa.audit", "spectral-arl audit")
+    printer.add(text, summary=text, backend=model.backend, **fields)
+    if output:
+        model.save(output)
+        printer.add(f"Saved {output}", output=str(output))
+    printer.finish()
+
+
+def run_fit(args: argparse.Namespace) -> None:
+    printer, X, (Y, S) = _start(args, target=args.target, sensitive=args.sensitive)
+    settings = model_options.model(args) | model_options.objective(args, Y)
+    encoder = fit(X, Y, S, **settings, **model_options.trade_off(args))
+    _finish(
+        printer,
+        encoder,
+        args.output,
+        lam=encoder.lam,
+        ridge=encoder.ridge,
+        n_components=encoder.n_components,
+        train=asdict(encoder.train),
+        validation=asdict(encoder.validation) if encoder.validation else None,
+    )
+
+
+def run_frontier(args: argparse.Namespace) -> None:
+    if not 2 <= args.points <= 10_001:
+        raise ValueError(f"--points must be from 2 to 10001; got {args.points}.")
+    printer, X, (Y, S) = _start(args, target=args.target, sensitive=args.sensitive)
+    front = frontier(X, Y, S, **model_options.model(args), **model_options.objective(args, Y))
+    lams = np.linspace(0, 1, args.points)
+    curve = {name: values.tolist() for name, values in asdict(front.curve(lams)).items()}
+    if args.test:
+        from .source import read_for_model
+
+        table, (X, Y, S) = read_for_model(args.test, None, front, args)
+        notes = "\n".join(f"Note on {args.test}: {note}" for note in table.notes)
+        printer.add(notes or None, test_notes=table.notes)
+        held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
+        curve |= {
+            f"test_{k}": held_out[k].tolist() for k in ("target_mse", "adversary_mse", "leakage")
+        }
+    rows = list(zip(*curve.values(), strict=True))
+    cells = [[f"{round(value, 6):g}" for value in row] for row in rows]
+    printer.add(front, summary=repr(front), bounds=asdict(front.bounds))
+    printer.add("\n".join(aligned([list(curve), *cells])), curve=curve)
+    if args.output:
+        with csv_file(args.output, list(curve)) as write:
+            write(rows)
+    printer.finish()
+
+
+def run_erase(args: argparse.Namespace) -> None:
+    printer, X, (S,) = _start(args, sensitive=args.sensitive)
+    eraser = erase(X, S, backend=args.backend)
+    _finish(printer, eraser, args.output, rank=eraser.rank)
+
+
+def run_cca(args: argparse.Namespace) -> None:
+    if not (args.y or args.labels):
+        raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
+    printer, X, (Y,) = _start(args, y=args.y)
+    model = cca(X, Y, n_components=args.n_components, **model_options.model(args))
+    _finish(printer, model, args.output, correlations=model.correlations.tolist())

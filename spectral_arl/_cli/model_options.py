@@ -1,0 +1,111 @@
+"""The flags that stand for the arguments of `fit`."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from .._backend import Backend
+from .._features.kernels import NAMED
+from .._input.attributes import Classes
+from .._input.criteria import EqualOpportunity
+from .._nonlinear.settings import Nonlinear
+from .._solvers.settings import Exact, Nystrom, RandomFeatures
+from .options import add_backend
+
+
+def _ridge(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number, or auto, not {text!r}") from None
+
+
+def add_model(parser: argparse.ArgumentParser, kernel: str = "rbf", ridge: str = "auto") -> None:
+    group = parser.add_argument_group("the model")
+    group.add_argument(
+        "--kernel", choices=list(NAMED), default=kernel, help="(default: %(default)s)"
+    )
+    group.add_argument("--gamma", type=float, help="the kernel's gamma (default: from the data)")
+    group.add_argument("--degree", type=int, help="of a polynomial kernel (default: 3)")
+    group.add_argument("--ridge", type=_ridge, default=ridge, help="(default: %(default)s)")
+    solver = group.add_mutually_exclusive_group()
+    solver.add_argument("--exact", action="store_true", help="use the exact kernel, at any size")
+    solver.add_argument("--landmarks", type=int, metavar="M", help="use Nystrom with M landmarks")
+    solver.add_argument(
+        "--random-features", type=int, metavar="M", help="use M random features, and store no row"
+    )
+    group.add_argument(
+        "--no-standardize", action="store_true", help="leave numeric columns in their own units"
+    )
+    group.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    add_backend(group)
+    group.add_argument("--dtype", choices=["float32", "float64"], help="(default: the data's)")
+    group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GiB")
+
+
+def model(args: argparse.Namespace) -> dict[str, Any]:
+    given = {k: v for k, v in (("gamma", args.gamma), ("degree", args.degree)) if v is not None}
+    kind: Any = NAMED[args.kernel]
+    if unknown := given.keys() - kind.__dataclass_fields__.keys():
+        raise ValueError(f"--{unknown.pop()} does not apply to --kernel {args.kernel}.")
+    solver: Any = Exact() if args.exact else "auto"
+    if args.landmarks is not None:
+        solver = Nystrom(args.landmarks)
+    if args.random_features is not None:
+        solver = RandomFeatures(args.random_features)
+    return {
+        "kernel": kind(**given),
+        "solver": solver,
+        "ridge": args.ridge,
+        "standardize": not args.no_standardize,
+        "seed": args.seed,
+        "backend": Backend(args.backend, dtype=args.dtype, memory_limit=args.memory_limit),
+    }
+
+
+def add_objective(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what is hidden")
+    group.add_argument(
+        "--criterion",
+        type=lambda text: text.replace("-", "_"),
+        choices=["demographic_parity", "equalized_odds", "equal_opportunity"],
+        default="demographic_parity",
+        help="hide S overall (the default), within each class of Y, or within the positive one",
+    )
+    group.add_argument("--positive", metavar="CLASS", help="for equal_opportunity")
+
+
+def objective(args: argparse.Namespace, Y: dict[str, Any]) -> dict[str, Any]:
+    if args.positive is None:
+        return {"criterion": args.criterion}
+    if args.criterion != "equal_opportunity":
+        raise ValueError("--positive applies only to --criterion equal_opportunity.")
+    first = next(iter(Y.values()))
+    classes = np.unique(first.values).tolist() if isinstance(first, Classes) else []
+    positive = {str(c): c for c in classes}.get(args.positive, args.positive)
+    return {"criterion": EqualOpportunity(positive=positive)}
+
+
+def add_trade_off(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the trade-off")
+    one = group.add_mutually_exclusive_group()
+    one.add_argument("--lam", type=float, help="0 ignores S; 1, the default, hides it linearly")
+    one.add_argument("--max-leakage", type=float, metavar="R2", help="a budget, from 0 to 1")
+    one.add_argument("--min-adversary-mse", type=float, metavar="MSE", help="a budget")
+    group.add_argument("--n-components", type=int, metavar="N", help="the most columns of Z")
+    group.add_argument(
+        "--adversary",
+        choices=["linear", "nonlinear"],
+        default="linear",
+        help="nonlinear is slower, and also hides S from trees and networks",
+    )
+    group.add_argument("--strength", type=float, help="against a nonlinear adversary")
+
+
+def trade_off(args: argparse.Namespace) -> dict[str, Any]:
+    if args.strength is not None and args.adversary != "nonlinear":
+        raise ValueError("--strength applies only to --adversary nonlinear.")
+    names = ("lam", "max_leakage", "min_adversary_mse", "n_components")
+    adversary = Nonlinear(strength=args.strength) if args.adversary == "nonlinear" else "linear"
+    return {name: getattr(args, name) for name in names} | {"adversary": adversary}

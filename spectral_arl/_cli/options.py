@@ -1,0 +1,146 @@
+"""Options that several commands share, and their way of reporting."""
+
+import argparse
+import codecs
+import json
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spectral_arl_backends import NAMES
+
+from .._errors import require_extra
+from .._tables.dialect import TableOptions
+
+if TYPE_CHECKING:
+    from .._tables.table import Table
+
+
+def add_columns(parser: Any, flag: str, description: str, **settings: Any) -> None:
+    """An option that takes column names: separated by commas, or by repeating it."""
+    parser.add_argument(
+        flag,
+        type=_split,
+        action="extend",
+        default=[],
+        metavar="COLUMNS",
+        help=description,
+        **settings,
+    )
+
+
+def _split(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"give one character, or tab, not {text!r}")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        b"\0\0\0\0".decode(text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is unknown; try utf-8 or cp1252") from None
+    return codecs.lookup(text).name
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give a whole number, at least 0, not {text!r}")
+    return int(text)
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "reading the file", "CSV, TSV, Parquet or .npy. All but --names is worked out if not given."
+    )
+    add_columns(group, "--names", "the names of all columns, for a file with no header")
+    group.add_argument("--delimiter", type=_delimiter, help="one character, or tab")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="either . or ,")
+    group.add_argument("--encoding", type=_encoding, help="such as utf-8 or cp1251")
+    group.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the table")
+
+
+def add_backend(parser: Any) -> None:
+    parser.add_argument(
+        "--backend", choices=[*NAMES, "auto"], default="numpy", help="(default: %(default)s)"
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead")
+
+
+def _table_options(args: argparse.Namespace) -> TableOptions:
+    require_extra("pyarrow", "cli", "Reading a table")
+    if len(set(args.names)) != len(args.names) or "" in args.names:
+        raise ValueError(f"--names must be distinct and not empty; got {','.join(args.names)}.")
+    names = tuple(args.names) or None
+    return TableOptions(names, args.delimiter, args.decimal, args.encoding, args.skip_rows)
+
+
+def table_from(path: str | Path, args: argparse.Namespace) -> "Table":
+    options = _table_options(args)
+    from .._tables.reader import read_table
+
+    return read_table(Path(path), options)
+
+
+def batches_from(path: Path, args: argparse.Namespace) -> Iterator["Table"]:
+    options = _table_options(args)
+    from .._tables.reader import read_batches
+
+    return read_batches(path, options)
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would cost an input."""
+    if output is None:
+        return
+    if output.is_dir() or not output.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {output}: name a file in a folder that exists.")
+    for path in filter(None, inputs):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ValueError(f"The output {output} would replace the input. Choose another name.")
+
+
+class Printer:
+    """Prints lines as they come or, with --json, one object at the end."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._json = args.json
+        self._fields: dict[str, Any] = {}
+
+    def add(self, text: object = None, **fields: Any) -> None:
+        self._fields |= fields
+        if text is not None and not self._json:
+            print(text, flush=True)
+
+    def reading(self, table: "Table", report: Sequence[tuple[str, str, str]] = ()) -> None:
+        """How the file was read."""
+        rows = []
+        for (role, how), run in groupby(report, key=lambda entry: entry[1:]):
+            names = [entry[0] for entry in run]
+            many = [f"{names[0]} ... {names[-1]} ({len(names)} columns)"]
+            rows += [(name, role, how) for name in (many if len(names) > 20 else names)]
+        lines = [f"Read {len(table):,} rows of {table.source}", *aligned(rows)]
+        self.add(
+            "\n  ".join(lines + [f"Note: {note}" for note in table.notes]),
+            rows=len(table),
+            columns=[dict(zip(("name", "role", "read_as"), row, strict=True)) for row in report],
+            notes=table.notes,
+        )
+
+    def finish(self) -> None:
+        if self._json:
+            print(json.dumps(self._fields, indent=2))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

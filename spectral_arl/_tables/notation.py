@@ -1,0 +1,42 @@
+"""How numbers, missing values and labels are written in cells."""
+
+import re
+import unicodedata
+
+MISSING_LABELS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+MISSING_NUMBERS = MISSING_LABELS | {
+    *("none", "-", "--", ".", "missing"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
+
+_SPACES = " \u00a0\u202f'"
+
+
+def number_pattern(decimal: str | None) -> str:
+    """A number with this decimal mark. None allows a point, and no separator of thousands."""
+    mark = re.escape(decimal or ".")
+    whole = "[0-9]+"
+    if decimal:
+        whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands_marks(decimal)}][0-9]{{3}})+)"
+    return f"^[-+\u2212]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+def thousands_marks(decimal: str) -> str:
+    return ("," if decimal == "." else ".") + _SPACES
+
+
+POINT, COMMA = re.compile(number_pattern(".")), re.compile(number_pattern(","))
+# Money, percentages, accountants' negatives and the like, but not ranges such as 18-25.
+NEARLY_A_NUMBER = re.compile(
+    rf"(?:[-+(]? ?[$€£¥]? ?-?\d[\d.,{_SPACES}]* ?[$€£¥%]?[-)]?|[-+]?inf(?:inity)?)$", re.IGNORECASE
+)
+DATE = re.compile(
+    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
+    r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T]\d\d?:\d\d.*)?$"
+)
+
+
+def spelling_key(text: str) -> str:
+    """What is left of a label without its case, spacing, Unicode form and final full stop."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return folded.removesuffix(".") or folded

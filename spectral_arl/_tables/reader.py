@@ -1,0 +1,175 @@
+"""CSV, TSV, Parquet and .npy files, whole or in batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spectral_arl_backends import adapter_named
+
+from .._backend import bytes_text
+from .._errors import InsufficientMemoryError
+from .dialect import MOST_COLUMNS, Record, TableOptions, records, sniff
+from .notation import spelling_key
+from .table import Table
+
+_BATCH_CELLS = 2**19
+_GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
+_NOT_TABLES = {
+    b"PK\x03\x04": "a zip archive, such as a workbook or a saved model. Export it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Export it as CSV",
+    b"\x1f\x8b": "compressed. Unpack it first",
+    b"%PDF": "a PDF. Export the table as CSV",
+}
+
+
+def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
+    """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
+    with path.open("rb") as stream:
+        start = stream.read(6)
+    for magic, what in _NOT_TABLES.items():
+        if start.startswith(magic):
+            raise ValueError(f"{path} is {what}.")
+    if whole:
+        _require_memory(path, path.stat().st_size)
+    if start.startswith(b"PAR1"):
+        return _parquet(path, options, whole)
+    return _npy(path, options) if start == b"\x93NUMPY" else _text(path, options)
+
+
+def read_table(path: Path, options: TableOptions) -> Table:
+    batches = list(read_batches(path, options, whole=True))
+    columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batches[0].names}
+    return replace(batches[0], columns=columns, lines=np.concatenate([b.lines for b in batches]))
+
+
+def _require_memory(path: Path, size: int) -> None:
+    free = adapter_named("numpy").free_memory()
+    if _GROWTH * size > free:
+        raise InsufficientMemoryError(
+            f"Reading {path} needs about {bytes_text(_GROWTH * size)}, but the free memory is"
+            f" {bytes_text(free)}. Fit on a sample of its rows, or use sa.Moments from Python."
+        )
+
+
+def _text(path: Path, options: TableOptions) -> Iterator[Table]:
+    dialect = sniff(path, options)
+    names, notes = dialect.names, list(dialect.notes)
+    rows = records(path, dialect.encoding, dialect.delimiter, dialect.first_line)
+    while batch := list(islice(rows, max(1, _BATCH_CELLS // len(names)))):
+        _check_rows(path, batch, len(names))
+        lines, cells = zip(*batch, strict=True)
+        columns = zip(names, zip(*cells, strict=False), strict=False)  # less any empty last ones
+        trimmed = {name: _trimmed(pa.array(column, pa.string())) for name, column in columns}
+        yield Table(str(path), trimmed, np.array(lines), "line", dialect.decimal, notes)
+
+
+def _trimmed(column: Any) -> Any:
+    return pc.utf8_trim(pc.utf8_trim_whitespace(column), "\0")
+
+
+def _check_rows(path: Path, batch: list[Record], width: int) -> None:
+    for line, cells in batch:
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            raise ValueError(
+                f"{path}, line {line} has {len(cells)} cells, but the table has {width} columns:"
+                f" {' '.join(cells)[:60]!r}. Correct or remove that line, or check --delimiter and"
+                " --names."
+            )
+    line, cells = batch[-1]
+    first = next(cell for cell in cells if cell.strip())
+    if spelling_key(first).rstrip(":") in ("total", "totals", "grand total", "sum") and not any(
+        first in others for _, others in batch[:-1]
+    ):
+        raise ValueError(f"{path}, line {line} is a row of totals, not a sample. Remove it.")
+
+
+def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
+    import pyarrow.parquet as pq
+
+    notes: list[str] = []
+    try:
+        file, start = pq.ParquetFile(path), 1
+        if whole:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            values = sum(g.column(j).num_values for g in groups for j in range(g.num_columns))
+            _require_memory(path, 4 * values)
+        _check_shape(path, file.metadata.num_rows, len(file.schema_arrow))
+        for batch in file.iter_batches(4096):
+            flat = [
+                pair
+                for name, column in zip(batch.schema.names, batch.columns, strict=True)
+                for pair in _flat(path, name, column)
+            ]
+            yield _typed(path, flat, start, options, notes)
+            start += len(batch)
+    except pa.ArrowException as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+
+
+def _flat(path: Path, name: str, column: Any) -> list[tuple[str, Any]]:
+    """A column of numbers or of text, or one for each entry of a column of embeddings."""
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return [(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
+    if not pa.types.is_nested(kind):
+        return [(name, _trimmed(pc.fill_null(column.cast(pa.string()), "")))]
+    lengths = pc.unique(pc.list_value_length(column)).to_pylist()
+    if len(lengths) != 1 or not lengths[0]:
+        raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
+    entries = column.flatten()
+    return [
+        p for j in range(lengths[0]) for p in _flat(path, f"{name}{j}", entries[j :: lengths[0]])
+    ]
+
+
+def _npy(path: Path, options: TableOptions) -> Iterator[Table]:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except Exception as error:  # a damaged header raises whatever its parser does
+        raise ValueError(f"{path} cannot be read as an array without pickle: {error}") from None
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biufU":
+        raise ValueError(
+            f"{path} has shape {array.shape} and type {array.dtype}. Save a matrix of numbers, with"
+            " one row for each sample."
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    _check_shape(path, *array.shape)
+    notes: list[str] = []
+    step = max(4096, _BATCH_CELLS // array.shape[1])
+    for start in range(0, len(array), step):
+        block = np.ascontiguousarray(array[start : start + step].T, array.dtype.newbyteorder("="))
+        flat = [
+            pair
+            for j, values in enumerate(block)
+            for pair in _flat(path, f"x{j}", pa.array(values))
+        ]
+        yield _typed(path, flat, start + 1, options, notes)
+
+
+def _check_shape(path: Path, rows: int, columns: int) -> None:
+    if not rows or not 0 < columns <= MOST_COLUMNS:
+        raise ValueError(
+            f"{path} has {rows:,} rows and {columns:,} columns. A table needs some rows, and from 1"
+            f" to {MOST_COLUMNS:,} columns."
+        )
+
+
+def _typed(
+    path: Path, flat: list[tuple[str, Any]], start: int, options: TableOptions, notes: list[str]
+) -> Table:
+    names = options.names or [name for name, _ in flat]
+    if len(set(names)) != len(flat):
+        raise ValueError(
+            f"{path} has {len(flat)} columns, but {len(set(names))} distinct names. Check --names."
+        )
+    columns = {name: column for name, (_, column) in zip(names, flat, strict=True)}
+    lines = start + np.arange(len(flat[0][1]))
+    return Table(str(path), columns, lines, "row", options.decimal, notes)

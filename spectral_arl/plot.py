@@ -1,0 +1,146 @@
+"""Plots, with matplotlib. Each draws on `ax`, or on a new figure, and returns the Axes."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spectral_arl_backends import Host, to_host
+
+from . import _checks
+from ._cca import CCA
+from ._encoder import Encoder
+from ._errors import require_extra
+from ._frontier import Frontier
+from ._input.labels import read_labels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["correlations", "groups", "tradeoff", "weights"]
+
+_MOST_GROUPS = 10  # that matplotlib's colours tell apart
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is None:
+        require_extra("matplotlib", "plot", "Plotting")
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(6, 4), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def tradeoff(
+    front: Frontier, *, X: Any = None, Y: Any = None, S: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The target's error against the adversary's as lam goes from 0 to 1, within their bounds.
+
+    With held-out rows X, Y, S, their curve is drawn beside that of the training rows.
+    """
+    curves = {"training rows": front.curve()}
+    if not (X is None and Y is None and S is None):
+        curves["held-out rows"] = front.curve(X=X, Y=Y, S=S)
+    ax, bounds = _axes(ax), front.bounds
+    (left, right), (low, high) = bounds.adversary_mse, bounds.target_mse
+    ax.fill([left, right, right, left], [low, low, high, high], "0.93", label="training bounds")
+    for label, curve in curves.items():
+        ax.plot(curve.adversary_mse, curve.target_mse, "o-", markevery=25, ms=5, label=label)
+    for k in (0, 50, 100):
+        point = curve.adversary_mse[k], curve.target_mse[k]
+        offset = (4, 8) if k == 0 else (-6, 5)
+        side = "left" if k == 0 else "right"
+        ax.annotate(f"lam = {curve.lam[k]:g}", point, offset, textcoords="offset points", ha=side)
+    ax.set(
+        xlabel="adversary's error (higher hides more)", ylabel="target's error (lower keeps more)"
+    )
+    ax.margins(0.07)
+    ax.legend(loc="upper left", frameon=False)
+    return ax
+
+
+def groups(
+    Z: Any, S: Any, *, before: Any = None, component: int = 0, ax: "Axes | None" = None
+) -> "Axes":
+    """The distribution of one column of Z in each group of S. A numeric S is split at its quartiles.
+
+    `before` is another representation of the same rows, such as that at lam = 0, to draw above it.
+    Equal means defeat a linear adversary. Only equal shapes defeat them all.
+    """
+    panels = {"": Z} if before is None else {"after": Z, "before": before}
+    columns = {name: _column(values, component) for name, values in panels.items()}
+    if len({len(column) for column in columns.values()}) > 1:
+        raise ValueError("Z and before must have the same rows.")
+    names, codes = _groups(S, len(next(iter(columns.values()))))
+    edges = np.linspace(*np.quantile(np.concatenate(list(columns.values())), [0.001, 0.999]), 41)
+    ax = _axes(ax)
+    for base, column in enumerate(columns.values()):
+        shares = [np.histogram(column[codes == g], edges)[0] / np.sum(codes == g) for g in names]
+        for colour, (g, share) in enumerate(zip(names, shares, strict=True)):
+            top, style = base + 0.85 * share / np.max(shares), {"color": f"C{colour}"}
+            ax.stairs(top, edges, baseline=base, fill=True, alpha=0.25, **style)
+            ax.stairs(top, edges, baseline=base, label=None if base else names[g], **style)
+            ax.plot(column[codes == g].mean(), base - 0.03, "^", **style)
+    ax.set_yticks(np.arange(len(columns)) + 0.4, list(columns))
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.set_xlabel(f"Z[:, {component}]  (triangles mark the means)")
+    ax.legend(loc="upper right", frameon=False)
+    return ax
+
+
+def _column(Z: Any, component: int) -> Host:
+    values = to_host(Z).astype(float)
+    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim != 2 or _checks.integer("component", component, 0) >= values.shape[1]:
+        raise ValueError(f"component={component} is not a column of Z, of shape {values.shape}.")
+    return values[:, component]
+
+
+def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
+    labels = read_labels(S, "S", rows, rows_name="Z")
+    (attribute, *others), values = labels.attributes, labels.columns[0]
+    if others or attribute.width > _MOST_GROUPS:
+        raise ValueError(f"S must be one attribute, with at most {_MOST_GROUPS} classes, to plot.")
+    if attribute.classes is not None:
+        return dict(enumerate(map(str, attribute.classes))), values
+    codes = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+    ranges = {
+        int(g): (values[codes == g].min(), values[codes == g].max()) for g in np.unique(codes)
+    }
+    return {g: f"{a:.3g}" + f" to {b:.3g}" * bool(b > a) for g, (a, b) in ranges.items()}, codes
+
+
+def weights(
+    encoder: Encoder, *, component: int = 0, top: int = 20, ax: "Axes | None" = None
+) -> "Axes":
+    """The `top` largest weights of a linear encoder, each per unit of its own column of X."""
+    if encoder.kernel != "linear":
+        raise ValueError('Only an encoder with kernel="linear" has a weight for each feature.')
+    values = _column(encoder.weights, component)
+    order = np.argsort(np.abs(values))[-_checks.integer("top", top) :]
+    ax = _axes(ax)
+    colours = np.where(values[order] > 0, "C0", "C1").tolist()
+    ax.barh(range(len(order)), values[order], color=colours)
+    ax.set_yticks(range(len(order)), [encoder.feature_names[j] for j in order], fontsize="small")
+    ax.axvline(0, color="0.3", linewidth=0.8)
+    ax.set_xlabel(f"weight in Z[:, {component}]")
+    return ax
+
+
+def correlations(model: CCA, *, X: Any = None, Y: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """Each pair's correlation on the training rows and, if they are given, on the rows X, Y."""
+    series = {"training rows": model.correlations}
+    if not (X is None and Y is None):
+        pairs = zip(*(to_host(Z).T for Z in model.transform(X, Y)), strict=True)
+        series["held-out rows"] = np.array([np.corrcoef(a, b)[0, 1] for a, b in pairs])
+    ax = _axes(ax)
+    from matplotlib.ticker import MaxNLocator
+
+    for label, values in series.items():
+        ax.plot(np.arange(1, len(values) + 1), values, "o-", ms=4, label=label)
+    ax.axhline(0, color="0.3", linewidth=0.8)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="pair", ylabel="canonical correlation", ylim=(None, 1.02))
+    ax.legend(frameon=False)
+    return ax

@@ -1,0 +1,145 @@
+"""What the estimators share: scikit-learn's conventions for input, and fitting in batches."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from spectral_arl_backends import adapter_for
+
+from .._errors import warn
+from .._moments import Moments
+
+
+def _frame(X: Any) -> Any:
+    frame = nw.from_native(X, pass_through=True, eager_only=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Holds one fitted model. After `partial_fit` it is solved for when it is first needed."""
+
+    _fitted: Any
+    _moments: Moments | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _solve(self, moments: Moments) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _model(self) -> Any:
+        check_is_fitted(self)
+        if self._fitted is None and self._moments is not None:
+            self._fitted = self._solve(self._moments)
+        return self._fitted
+
+    def _keep(self, model: Any) -> Self:
+        self._fitted, self._moments = model, None
+        return self
+
+    def _is_first_batch(self) -> bool:
+        return getattr(self, "_moments", None) is None
+
+    def _add(self, fresh: Moments, *batch: Any, sample_weight: Any) -> Self:
+        if self._is_first_batch() and self.__sklearn_is_fitted__():
+            warn("fit keeps no sums, so partial_fit starts afresh. Use it for every batch.")
+        moments = getattr(self, "_moments", None) or fresh
+        self._fitted, self._moments = None, moments.update(*batch, sample_weight=sample_weight)
+        return self
+
+    def _seed(self) -> int:
+        state = self.random_state
+        return int(
+            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """Data frames keep their text and are matched by name. Device arrays stay where they are."""
+        if _frame(X) is not None:
+            named = not reset and hasattr(self, "feature_names_in_")
+            return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
+        owner = adapter_for(X)
+        if owner and owner.name != "numpy":
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, accept_sparse="csr")
+
+
+class Hiding(Transformer):
+    """Takes S from `sensitive_features`, or out of the `sensitive_columns` of X."""
+
+    # With routing on, S is passed in without a call of set_fit_request.
+    __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012
+    __metadata_request__partial_fit = {"sensitive_features": True}  # noqa: RUF012
+
+    def _separate(self, X: Any, sensitive_features: Any, reset: bool = True) -> tuple[Any, Any]:
+        if (sensitive_features is None) == (self.sensitive_columns is None):
+            raise ValueError(
+                "Give S in exactly one way: fit(X, y, sensitive_features=S), or sensitive_columns="
+                " for columns of X. In a Pipeline, pass stepname__sensitive_features=S, or enable"
+                " sklearn.set_config(enable_metadata_routing=True)."
+            )
+        X = self._checked(X, reset)
+        if reset:
+            self._hidden = self._positions()
+        if not self._hidden:
+            return X, sensitive_features
+        if (frame := _frame(X)) is not None:
+            return self._without(X), frame[:, self._names(frame)].to_native()
+        S = _columns(X, self._hidden)
+        return self._without(X), S.toarray() if hasattr(S, "toarray") else S
+
+    def _positions(self) -> list[int]:
+        names, count = list(getattr(self, "feature_names_in_", ())), self.n_features_in_
+        given = self.sensitive_columns
+        positions = []
+        for column in [] if given is None else [given] if np.ndim(given) == 0 else given:
+            if isinstance(column, Integral) and -count <= int(column) < count:
+                positions.append(int(column) % count)
+            elif column in names:
+                positions.append(names.index(column))
+            else:
+                raise ValueError(
+                    f"sensitive_columns has {column!r}, which is not among the {count} columns of X"
+                    f" ({names or 'which have no names'}). Give their names, or their positions."
+                )
+        if len(set(positions)) == count or (given is not None and not positions):
+            raise ValueError(
+                f"sensitive_columns={given!r} must name some, but not all, of the {count}"
+                " feature(s) of X."
+            )
+        return positions
+
+    def _names(self, frame: Any) -> list[Any]:
+        names = getattr(self, "feature_names_in_", frame.columns)
+        return [names[j] for j in self._hidden]
+
+    def _without(self, X: Any) -> Any:
+        if not self._hidden:
+            return X
+        if (frame := _frame(X)) is not None:
+            return frame.drop(self._names(frame), strict=False).to_native()
+        return _columns(X, [j for j in range(X.shape[1]) if j not in self._hidden])
+
+    def _features(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._without(self._checked(X, reset=False))
+
+    def transform(self, X: Any) -> Any:
+        features = self._features(X)
+        return self._model.transform(features)
+
+
+def _columns(X: Any, positions: list[int]) -> Any:
+    return X[:, np.array(positions)]

@@ -1,0 +1,266 @@
+"""The estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from .._cca import cca
+from .._erase import erase
+from .._fit import fit
+from .._frontier import Request
+from .._moments import Moments
+from ._base import Hiding, Transformer
+
+
+def _streams(estimator: Any) -> bool:
+    """Raises the reason, if these settings cannot be fitted in batches."""
+    estimator._fresh()
+    return True
+
+
+def _required(y: Any, estimator: Any) -> Any:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    return y
+
+
+class SpectralARL(ClassNamePrefixFeaturesOutMixin, Hiding):  # type: ignore[misc]
+    """`spectral_arl.fit` as a transformer.
+
+    Parameters
+    ----------
+    sensitive_columns : name or position, or a list of them, optional
+        The columns of X that are S. They are not used as features. Otherwise, pass S to `fit` as
+        `sensitive_features`.
+    random_state : int, RandomState or None
+        The `seed` of `spectral_arl.fit`, whose other arguments the rest are.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = make_pipeline(SpectralARL(kernel="linear", sensitive_columns=1), LinearRegression())
+    >>> round(model.fit(X, y).score(X, y), 1)
+    0.5
+    """
+
+    def __init__(
+        self,
+        *,
+        sensitive_columns: Any = None,
+        kernel: Any = "rbf",
+        solver: Any = "auto",
+        ridge: float | str = "auto",
+        lam: float | None = None,
+        max_leakage: float | None = None,
+        min_adversary_mse: float | None = None,
+        n_components: int | None = None,
+        adversary: Any = "linear",
+        criterion: Any = "demographic_parity",
+        backend: Any = None,
+        standardize: bool = False,
+        scale_labels: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.sensitive_columns = sensitive_columns
+        self.kernel = kernel
+        self.solver = solver
+        self.ridge = ridge
+        self.lam = lam
+        self.max_leakage = max_leakage
+        self.min_adversary_mse = min_adversary_mse
+        self.n_components = n_components
+        self.adversary = adversary
+        self.criterion = criterion
+        self.backend = backend
+        self.standardize = standardize
+        self.scale_labels = scale_labels
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def encoder_(self) -> Any:
+        return self._model
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.n_components)
+
+    def fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        y, settings = _required(y, self), self.get_params(deep=False)
+        X, S = self._separate(X, sensitive_features)
+        del settings["sensitive_columns"], settings["random_state"]
+        return self._keep(fit(X, y, S, sample_weight=sample_weight, seed=self._seed(), **settings))
+
+    @available_if(_streams)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Add a batch. It exists for the settings that `spectral_arl.Moments` takes."""
+        X, S = self._separate(X, sensitive_features, self._is_first_batch())
+        return self._add(self._fresh(), X, _required(y, self), S, sample_weight=sample_weight)
+
+    def _fresh(self) -> Moments:
+        if (self.adversary, self.criterion) != ("linear", "demographic_parity"):
+            raise ValueError("Only the default adversary and criterion can be fitted in batches.")
+        return Moments(
+            kernel=self.kernel,
+            solver=self.solver,
+            backend=self.backend,
+            standardize=self.standardize,
+            seed=self.random_state if isinstance(self.random_state, int) else 0,
+        )
+
+    def _solve(self, moments: Moments) -> Any:
+        request = Request.of(self.lam, self.max_leakage, self.min_adversary_mse, self.n_components)
+        front = moments.frontier(ridge=self.ridge, scale_labels=self.scale_labels)
+        return front._useful_encoder(request)
+
+    def predict(self, X: Any) -> Any:
+        features = self._features(X)
+        return self._model.predict(features)
+
+
+class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
+    """`spectral_arl.erase` as a transformer. `sensitive_columns` is as in `SpectralARL`.
+
+    Attributes
+    ----------
+    eraser_ : spectral_arl.Eraser
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> Eraser(sensitive_columns=1).fit_transform(load_diabetes().data).shape
+    (442, 9)
+    """
+
+    def __init__(self, *, sensitive_columns: Any = None, backend: Any = None) -> None:
+        self.sensitive_columns = sensitive_columns
+        self.backend = backend
+
+    @property
+    def eraser_(self) -> Any:
+        return self._model
+
+    def fit(
+        self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        X, S = self._separate(X, sensitive_features)
+        return self._keep(erase(X, S, backend=self.backend, sample_weight=sample_weight))
+
+    def partial_fit(
+        self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        X, S = self._separate(X, sensitive_features, self._is_first_batch())
+        return self._add(Moments(backend=self.backend), X, None, S, sample_weight=sample_weight)
+
+    def _solve(self, moments: Moments) -> Any:
+        return moments.eraser()
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Those of X, less the sensitive ones. A text column gives one for each category."""
+        check_is_fitted(self)
+        names = np.delete(super().get_feature_names_out(input_features), self._hidden)
+        layout = self._model._projection.layout
+        return np.array(layout.names, dtype=object) if layout.indicators.any() else names
+
+
+class CCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
+    """`spectral_arl.cca` as a transformer, with y as the second view.
+
+    Attributes
+    ----------
+    cca_ : spectral_arl.CCA
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_linnerud
+    >>> X, Y = load_linnerud(return_X_y=True)
+    >>> CCA(n_components=2).fit(X, Y).cca_.correlations.round(2)
+    array([0.8, 0.2])
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        ridge: float = 0,
+        kernel: Any = "linear",
+        solver: Any = "auto",
+        backend: Any = None,
+        standardize: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.ridge = ridge
+        self.kernel = kernel
+        self.solver = solver
+        self.backend = backend
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def cca_(self) -> Any:
+        return self._model
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.n_components)
+
+    def _view(self, y: Any) -> Any:
+        y = _required(y, self)
+        y = y if hasattr(y, "shape") else np.asarray(y)
+        return np.asarray(y)[:, None] if len(y.shape) == 1 else y
+
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        Y, settings = self._view(y), self.get_params(deep=False)
+        del settings["random_state"]
+        X = self._checked(X, reset=True)
+        return self._keep(cca(X, Y, sample_weight=sample_weight, seed=self._seed(), **settings))
+
+    @available_if(_streams)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Add a batch. It exists for a linear kernel."""
+        X = self._checked(X, self._is_first_batch())
+        return self._add(self._fresh(), X, self._view(y), None, sample_weight=sample_weight)
+
+    def _fresh(self) -> Moments:
+        if self.kernel != "linear":
+            raise ValueError("Only a linear kernel can be fitted in batches.")
+        return Moments(backend=self.backend, standardize=self.standardize)
+
+    def _solve(self, moments: Moments) -> Any:
+        return moments.cca(n_components=self.n_components, ridge=self.ridge)
+
+    def transform(self, X: Any, y: Any = None) -> Any:
+        """Zx, or (Zx, Zy) if y is given."""
+        model = self._model
+        X = self._checked(X, reset=False)
+        return model.transform_x(X) if y is None else model.transform(X, self._view(y))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The sum of the pairs' correlations on these rows."""
+        model = self._model
+        return float(model.score(self._checked(X, reset=False), self._view(y)))

@@ -1,0 +1,56 @@
+"""The one fixture that runs a test on every array library."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from spectral_arl_backends import Unavailable, adapter_for, adapter_named
+
+LIBRARIES = ["numpy", "jax", "torch", "strict", "cupy"]
+
+
+@dataclass
+class Library:
+    ops: object
+
+    @property
+    def name(self):
+        return self.ops.name
+
+    def __call__(self, values, dtype="float64"):
+        return self.ops.from_host(np.array(values), dtype)
+
+    def owns(self, array):
+        return adapter_for(array) == self.ops
+
+
+@pytest.fixture(params=LIBRARIES)
+def xp(request, monkeypatch):
+    """Puts arrays on a library: JAX with x64 off, array-api-strict away from its default device.
+
+    SPECTRAL_ARL_REQUIRE lists libraries that must not be skipped, as in "jax,torch" or "cupy:gpu".
+    """
+    name = request.param
+    if name == "strict":
+        strict = pytest.importorskip("array_api_strict")
+        return Library(adapter_for(strict.zeros(1, device=strict.Device("device1"))))
+    entries = os.environ.get("SPECTRAL_ARL_REQUIRE", "").split(",")
+    required = dict(entry.partition(":")[::2] for entry in entries)
+    try:
+        return Library(adapter_named(name, required.get(name) or None))
+    except Unavailable as reason:
+        if name in required:
+            raise
+        if name != "cupy":
+            pytest.skip(str(reason))
+    return Library(request.getfixturevalue("fake_cupy").adapter)
+
+
+@pytest.fixture
+def fake_cupy(monkeypatch):
+    """Our CuPy adapter, over a double that has CuPy's hazards. Used where there is no GPU."""
+    import cupy_double
+
+    yield from cupy_double.install(monkeypatch)

@@ -1,0 +1,217 @@
+"""A stand-in for CuPy 14 that runs on NumPy, and has the hazards that CuPy has on a GPU.
+
+- Its arrays do not convert to NumPy or mix with NumPy's, and each wait for the device is counted.
+- Arrays are created on the current device, whatever device= says, and do not mix across devices.
+- Factorisations run in true float32. A failed Cholesky returns a finite buffer, unless asked.
+- syrk is wrong for a strided input, and solve_triangular casts b and overwrites it when allowed.
+
+It shows nothing of cuSOLVER's numerics, limits or speed.
+"""
+
+import contextlib
+import importlib
+import operator
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import scipy.linalg
+
+state = SimpleNamespace()
+
+
+def reset():
+    vars(state).update(
+        device=0, raising=False, waits=0, largest_upload=0, largest_download=0, factor_copies=0
+    )
+    vars(state).update(free=2**33, pool_limit=0, status=0)
+
+
+class Device:
+    def __init__(self, id=None):
+        self.id = state.device if id is None else id
+
+    def __enter__(self):
+        self.before, state.device = state.device, self.id
+
+    def __exit__(self, *_):
+        state.device = self.before
+
+    @property
+    def mem_info(self):
+        return state.free, 2**34
+
+    def synchronize(self):
+        state.waits += 1
+
+
+def unwrap(value):
+    if isinstance(value, ndarray):
+        assert value.device.id == state.device, "an array was used outside its device's context"
+        return value.host
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
+
+
+def wrap(value):
+    if isinstance(value, tuple):
+        return tuple(map(wrap, value))
+    return ndarray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def lift(function):
+    def lifted(*args, device=None, **settings):
+        with np.errstate(all="ignore"):
+            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in settings.items()}))
+
+    return lifted
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, host, device=None):
+        self.host, self.device = host, device or Device()
+
+    shape = property(lambda self: self.host.shape)
+    dtype = property(lambda self: self.host.dtype)
+    ndim = property(lambda self: self.host.ndim)
+    T = property(lambda self: ndarray(self.host.T, self.device))
+    astype = lift(np.ndarray.astype)
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __bool__(self):
+        return bool(asnumpy(self))
+
+    def __float__(self):
+        return float(asnumpy(self))
+
+
+def _define_operators():
+    for name in ["add", "sub", "mul", "truediv", "matmul"]:
+        function = getattr(operator, name)
+        setattr(ndarray, f"__{name}__", lift(function))
+        setattr(ndarray, f"__r{name}__", lift(lambda a, b, f=function: f(b, a)))
+        setattr(ndarray, f"__i{name}__", lift(getattr(operator, f"i{name}")))
+    for name in ["neg", "getitem", "setitem"]:
+        setattr(ndarray, f"__{name}__", lift(getattr(operator, name)))
+
+
+_define_operators()
+
+
+def asarray(host):
+    state.largest_upload = max(state.largest_upload, host.size)
+    return ndarray(np.array(host))
+
+
+def asnumpy(x):
+    state.waits += 1
+    state.largest_download = max(state.largest_download, x.host.size)
+    return x.host.copy()
+
+
+@contextlib.contextmanager
+def errstate(*, linalg):
+    state.raising = linalg == "raise"
+    try:
+        yield
+    finally:
+        state.raising = False
+
+
+def cholesky(a):
+    factor, info = scipy.linalg.get_lapack_funcs("potrf", (a,))(a, lower=True)
+    if info and state.raising:
+        raise np.linalg.LinAlgError("Error reported by potrf in cuSOLVER")
+    return np.abs(np.tril(a)) + np.eye(len(a), dtype=a.dtype) if info else factor.copy(order="C")
+
+
+def syrk(trans, a, out=None, alpha=1.0, beta=0.0, lower=False):
+    assert out.dtype == a.dtype
+    product = a.T @ a if trans == "T" else a @ a.T
+    if not (a.flags.c_contiguous and out.flags.c_contiguous):
+        product = product[::-1]
+    triangle = np.tri(len(out), dtype=bool)
+    np.copyto(out, alpha * product + beta * out, where=triangle if lower else triangle.T)
+    return out
+
+
+def gemm(transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
+    assert a.dtype == b.dtype == out.dtype
+    out[...] = alpha * (a.T if transa == "T" else a) @ (b.T if transb == "T" else b) + beta * out
+    return out
+
+
+def solve_triangular(
+    a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=False
+):
+    state.factor_copies += not a.flags.f_contiguous
+    x = scipy.linalg.solve_triangular(a, b.astype(a.dtype), trans, lower, check_finite=False)
+    if overwrite_b:
+        b[...] = np.nan
+    return np.asfortranarray(x)
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"cudaError {status}")
+        self.status = status
+
+
+def device_count():
+    if state.status:
+        raise CUDARuntimeError(state.status)
+    return 2
+
+
+def modules():
+    linalg = SimpleNamespace(
+        cholesky=lift(cholesky),
+        eigh=lift(lambda a: scipy.linalg.eigh(a, driver="evd")),
+        qr=lift(lambda a: tuple(np.linalg.qr(a))),
+        diagonal=lift(np.linalg.diagonal),
+    )
+    runtime = SimpleNamespace(
+        getDeviceCount=device_count,
+        getDeviceProperties=lambda device: {"name": b"Test double"},
+        CUDARuntimeError=CUDARuntimeError,
+    )
+    pool = SimpleNamespace(
+        free_bytes=lambda: 2**20, used_bytes=lambda: 2**10, get_limit=lambda: state.pool_limit
+    )
+    standard = "abs all concat cos exp isfinite ones_like reshape sin stack sum take zeros_like"
+    own = "arange ascontiguousarray exp eye tril zeros"
+    contents = {
+        "cupy": {name: lift(getattr(np, name)) for name in own.split()}
+        | {"ndarray": ndarray, "asarray": asarray, "asnumpy": asnumpy, "linalg": linalg}
+        | {"cuda": SimpleNamespace(Device=Device, runtime=runtime), "__version__": "14.2.0"}
+        | {"get_default_memory_pool": lambda: pool},
+        "cupy.cublas": {"syrk": lift(syrk), "gemm": lift(gemm)},
+        "cupyx": {"errstate": errstate},
+        "cupyx.scipy.linalg": {"solve_triangular": lift(solve_triangular)},
+        "array_api_compat.cupy": {name: lift(getattr(np, name)) for name in standard.split()}
+        | {"linalg": linalg},
+    }
+    for name, content in contents.items():
+        module = ModuleType(name)
+        vars(module).update(content)
+        yield name, module
+
+
+def install(monkeypatch):
+    """Yields the double's state, whose `adapter` is on the second of its two devices."""
+    import array_api_compat
+
+    reset()
+    for name, module in modules():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(array_api_compat, "cupy", sys.modules["array_api_compat.cupy"], False)
+    ours = "spectral_arl_backends._cupy"
+    monkeypatch.delitem(sys.modules, ours, raising=False)
+    state.adapter = importlib.import_module(ours).connect(1)
+    yield state
+    del sys.modules[ours]

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from oracle import canonical_correlations, one_hot
+from support import close, make
+
+import spectral_arl as sa
+
+X, y, s = make(300, 8)
+
+
+@pytest.mark.parametrize(
+    "rows", [X + 3, np.hstack([X, X[:, :2]]), make(300, 400)[0]], ids=["tall", "singular", "wide"]
+)
+def test_equals_concept_erasure(rows):
+    torch, leace = pytest.importorskip("torch"), pytest.importorskip("concept_erasure")
+    S = torch.tensor(np.column_stack([one_hot(y), X[:, 3] ** 2]))
+    theirs = leace.LeaceEraser.fit(
+        torch.tensor(rows), S, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-10
+    )
+    ours = sa.erase(rows, {"y": y, "v": X[:, 3] ** 2})
+    assert ours.rank == 3
+    close(ours.transform(rows), theirs(torch.tensor(rows)), 1e-8)
+
+
+def test_is_the_reconstruction_from_the_encoder_whose_target_is_x():
+    encoder = sa.fit(X, X, y, kernel="linear", ridge=0)
+    close(sa.erase(X, y).transform(X), encoder.predict(X), 1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 1e-5)])
+def test_a_concept_in_a_tiny_column_is_still_erased(dtype, tolerance):
+    scales = np.r_[np.full(8, 1e3), 1e-5]
+    rows = (np.column_stack([X, s + 0.1 * X[:, 7] ** 2]) * scales).astype(dtype)
+    clean = sa.erase(rows, 1e-3 * s).transform(rows)
+    assert (clean.dtype, clean.shape) == (rows.dtype, rows.shape)
+    assert canonical_correlations(rows / scales, s[:, None])[0] > 0.9
+    assert np.abs(np.corrcoef(clean.T.astype(float), s)[-1, :-1]).max() < tolerance
+
+
+def test_save_and_load(tmp_path):
+    eraser = sa.erase(X, s)
+    eraser.save(tmp_path / "eraser.npz")
+    loaded = sa.load(tmp_path / "eraser.npz")
+    close(loaded.transform(X), eraser.transform(X), 0)
+    assert "On the 300 training rows, no linear adversary" in repr(loaded)

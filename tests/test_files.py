@@ -1,0 +1,165 @@
+"""Saved models."""
+
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import SOLVERS, close, every_solver, make
+
+import spectral_arl as sa
+
+X, y, s = make()
+FIXTURES = sorted((Path(__file__).parent / "fixtures" / "models").glob("*.npz"))
+
+
+@every_solver
+def test_save_then_load_changes_nothing(settings, tmp_path):
+    encoder = sa.fit(X, np.array(["é", "b", "c"])[y], {"sex": s}, lam=0.4, **settings)
+    encoder.save(tmp_path / "model")
+    for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
+        close(copy.transform(X), encoder.transform(X), 0)
+        assert copy.predict(X).tolist() == encoder.predict(X).tolist()
+        assert copy.evaluate(X, y, s) == encoder.evaluate(X, y, s)
+        assert (repr(copy), copy.train, copy.ridge) == (repr(encoder), encoder.train, encoder.ridge)
+        assert not copy.eigenvalues.flags.writeable
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_kernel_function_must_be_given_again(tmp_path):
+    def kernel(A, B):
+        return (A @ B.T + 1) ** 2
+
+    encoder, path = sa.fit(X, y, s, kernel=kernel, ridge=0.1), tmp_path / "model.npz"
+    encoder.save(path)
+    close(sa.load(path, kernel=kernel).transform(X), encoder.transform(X), 0)
+    with pytest.raises(ValueError, match=r"sa.load\(path, kernel=function\)"):
+        sa.load(path)
+    with pytest.raises(ValueError, match="not the function that this model was fitted with"):
+        sa.load(path, kernel=lambda A, B: (A @ B.T + 2) ** 2)
+
+
+def test_rows_of_no_weight_are_not_stored(tmp_path):
+    for name in ("cholesky", "nystrom"):
+        sa.fit(X, y, s, sample_weight=np.arange(150) >= 100, **SOLVERS[name]).save(tmp_path / "m")
+        content = (tmp_path / "m").read_bytes()
+        assert not any(row.tobytes() in content for row in X[:100])
+        assert any(row.tobytes() in content for row in X[100:])
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    encoder, path = sa.fit(X, y, s, **SOLVERS["linear"]), tmp_path / "model.npz"
+    path.write_bytes(b"old")
+
+    def full(stream, **_):
+        stream.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    with pytest.raises(OSError, match="No space"):
+        encoder.save(path)
+    assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("model.npz", b"old")]
+    with pytest.raises(FileNotFoundError, match=r"nowhere.model\.npz"):
+        encoder.save(tmp_path / "nowhere" / "model.npz")
+
+
+def rewritten(content, change):
+    with np.load(io.BytesIO(content)) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays["header"].tobytes())
+    change(header, arrays)
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(stream := io.BytesIO(), **arrays)
+    return stream.getvalue()
+
+
+def test_foreign_truncated_and_newer_files(tmp_path):
+    path, content = tmp_path / "model.npz", FIXTURES[0].read_bytes()
+    np.savez(other := io.BytesIO(), weights=X)
+    for damaged, message in [
+        (b"", "truncated"),
+        (content[:-30], "truncated or damaged"),
+        (b"age,sex\n", "not a file of spectral_arl"),
+        (pickle.dumps({}), "not a file of spectral_arl"),
+        (other.getvalue(), "not a file of spectral_arl"),
+        (
+            rewritten(content, lambda h, _: h.update(version=2)),
+            "version 2, which is newer.*Upgrade",
+        ),
+        (rewritten(content, lambda h, _: h.update(kind="oracle")), "holds a 'oracle'"),
+        (rewritten(content, lambda _, a: a.update(array0=np.array([{}]))), "damaged"),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=message):
+            sa.load(path)
+
+
+def outputs(model):
+    """What a model of any kind makes of the fixtures' rows."""
+    import pandas as pd
+
+    frame = pd.DataFrame(X[:6], columns=list("abcde")).assign(city=["Lyon", "Zürich"] * 3)
+    if isinstance(model, sa.CCA):
+        return np.hstack(model.transform(X[:6], X[:6, :2] ** 2))
+    return model.transform(frame if "city=Lyon" in getattr(model, "feature_names", ()) else X[:6])
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+def test_files_of_every_released_format_load_whole(path):
+    """These files are never regenerated. A new format adds new ones."""
+    expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+    model = sa.load(path)
+    close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
+    for name, value in expected.items():
+        assert repr(getattr(model, name)) == value
+
+
+def entries(tree):
+    for key in list(tree) if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from entries(tree[key])
+
+
+JUNK = st.sampled_from([None, -1, 0, 10**30, 1.5, "", "rbf", True, [], {}, {"array": "header"}])
+
+
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(
+    data=st.data(),
+    path=st.sampled_from(FIXTURES),
+    how=st.sampled_from(["bytes", "header", "array"]),
+)
+def test_a_mutated_file_gives_our_error_or_a_working_model(tmp_path_factory, data, path, how):
+    content = bytearray(path.read_bytes())
+
+    def change(header, arrays):
+        if how == "header":
+            tree, key = data.draw(st.sampled_from(list(entries(header))))
+            tree[key] = data.draw(JUNK)
+        else:
+            name = data.draw(st.sampled_from(sorted(arrays)))
+            a = arrays[name]
+            arrays[name] = data.draw(
+                st.sampled_from([a[1:], a[None], a.astype(str), np.full(a.shape, np.nan)])
+            )
+
+    if how == "bytes":
+        content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    target = tmp_path_factory.getbasetemp() / "mutated.npz"
+    target.write_bytes(content if how == "bytes" else rewritten(content, change))
+    try:
+        model = sa.load(target)
+    except ValueError as error:
+        assert str(target) in str(error)
+        return
+    assert repr(model)
+    if how == "bytes":  # only the zip's own bookkeeping is outside its checksums
+        close(outputs(model), outputs(sa.load(path)), 0)
+    model.save(target)
+    assert zipfile.is_zipfile(target)

@@ -1,0 +1,80 @@
+"""Data frames as X."""
+
+import numpy as np
+import pytest
+from oracle import one_hot
+from support import SOLVERS, close, make
+
+import spectral_arl as sa
+
+X, y, s = make(d=3)
+city = np.array(["Lyon", "Oslo", "Zürich"])[(y + (X[:, 0] > 1)) % 3]
+COLUMNS = {"a": X[:, 0], "city": city, "b": X[:, 1], "flag": X[:, 2] > 0}
+MATRIX = np.column_stack([X[:, 0], one_hot(city), X[:, 1], X[:, 2] > 0])
+
+
+@pytest.fixture(params=["pandas", "polars", "pyarrow"])
+def frame(request):
+    library = pytest.importorskip(request.param)
+    build = getattr(library, "DataFrame", None) or library.table
+    return lambda columns: build({k: np.asarray(v).tolist() for k, v in columns.items()})
+
+
+@pytest.mark.parametrize("name", ["linear", "cholesky", "nystrom"])
+def test_text_is_encoded_and_columns_are_matched_by_name(frame, name, tmp_path):
+    labels = frame({"y": y, "s": np.where(s, "m", "f")})
+    sa.fit(frame(COLUMNS), labels["y"], labels["s"], **SOLVERS[name]).save(tmp_path / "model.npz")
+    encoder = sa.load(tmp_path / "model.npz")
+    shuffled = frame({"extra": city, **dict(reversed(COLUMNS.items()))})
+    close(
+        encoder.transform(shuffled), sa.fit(MATRIX, y, s, **SOLVERS[name]).transform(MATRIX), 1e-10
+    )
+    assert encoder.feature_names == ["a", "city=Lyon", "city=Oslo", "city=Zürich", "b", "flag"]
+
+
+def test_standardize_leaves_indicators_alone(frame):
+    scaled = MATRIX / np.where([1, 0, 0, 0, 1, 1], MATRIX.std(axis=0), 1)
+    for name in ("linear", "cholesky"):
+        encoder = sa.fit(frame(COLUMNS), y, s, standardize=True, **SOLVERS[name])
+        close(
+            encoder.transform(frame(COLUMNS)),
+            sa.fit(scaled, y, s, **SOLVERS[name]).transform(scaled),
+            1e-9,
+        )
+
+
+def test_unseen_categories_are_counted(frame):
+    encoder = sa.fit(frame(COLUMNS), y, s, **SOLVERS["linear"])
+    moved = np.where(np.arange(150) < 7, "Bern", city)
+    with pytest.warns(UserWarning, match=r"X\['city'\] has 7 rows with new categories \('Bern'\)"):
+        Z = encoder.transform(frame(COLUMNS | {"city": moved}))
+    blank = MATRIX.copy()
+    blank[:7, 1:4] = 0
+    close(Z, sa.fit(MATRIX, y, s, **SOLVERS["linear"]).transform(blank), 1e-10)
+
+
+def test_refusals(frame):
+    encoder = sa.fit(frame(COLUMNS), y, s, **SOLVERS["linear"])
+    gap = np.where(np.arange(150) == 4, None, city)
+    for call, message in [
+        (
+            lambda: encoder.transform(frame({"a": X[:, 0], "city": city})),
+            "lacks the columns 'b', 'flag'",
+        ),
+        (lambda: encoder.transform(MATRIX), "fitted on a data frame with text columns"),
+        (
+            lambda: encoder.transform(frame(COLUMNS | {"a": city})),
+            r"X\['a'\] holds .* numbers are needed",
+        ),
+        (
+            lambda: sa.fit(frame(COLUMNS | {"city": gap}), y, s),
+            r"X\['city'\] contains a missing value at row 4",
+        ),
+        (
+            lambda: sa.fit(frame(COLUMNS | {"id": [f"p{i}" for i in range(150)]}), y, s),
+            r"X\['id'\].*identifier",
+        ),
+        (lambda: sa.fit(X, y, frame({"s": gap})), r"S\['s'\] contains a missing value"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()

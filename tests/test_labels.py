@@ -1,0 +1,130 @@
+"""How Y and S are read, and the fairness criteria."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import canonical_correlations, one_hot
+from sklearn.linear_model import LogisticRegression
+from support import close, dataset, make
+
+import spectral_arl as sa
+
+LINEAR = {"kernel": "linear", "ridge": 0}
+X, y, s = make(400)
+age = 40 + 10 * X[:, 3] + 5 * X[:, 1]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array(["high", "low", "mid"]),
+        np.array(["high", "low", "mid"], dtype=object),
+        np.array([-5, 7, 2**40]),
+        np.array([b"a", b"b", b"c"]),
+        np.array([0.5, 1.5, 2.5]),
+    ],
+    ids=lambda classes: str(classes.dtype),
+)
+def test_classes_come_back_as_they_were_given(classes, tmp_path):
+    given = sa.Classes(classes[y]) if classes.dtype == float else classes[y]
+    sa.fit(X, given, s, **LINEAR).save(tmp_path / "model.npz")
+    predicted = sa.load(tmp_path / "model.npz").predict(X)
+    assert predicted.tolist() == classes[sa.fit(X, y, s, **LINEAR).predict(X)].tolist()
+
+
+def test_predictions_are_least_squares_on_z():
+    encoder = sa.fit(X, {"kind": np.array(list("abc"))[y], "age": age}, s, lam=0.5, **LINEAR)
+    design = np.column_stack([encoder.transform(X), np.ones(len(X))])
+    fitted = design @ np.linalg.lstsq(design, np.column_stack([one_hot(y), age]))[0]
+    kind, number = encoder.predict(X).T
+    assert kind.tolist() == np.array(list("abc"))[fitted[:, :3].argmax(axis=1)].tolist()
+    close(number.astype(float), fitted[:, 3], 1e-9)
+    assert sa.fit(X, y[:, None], s, **LINEAR).predict(X).shape == (400, 1)
+    assert sa.fit(X, y == 1, s, **LINEAR).predict(X[0]).dtype == bool
+
+
+def test_several_attributes_in_any_container():
+    sex = np.where(s, "m", "f")
+    forms = [
+        {"sex": sex, "age": age},
+        pd.DataFrame({"sex": pd.Categorical(s), "age": age}),
+        [sa.Classes(s.astype(float)), sa.Numeric(age)],
+        [[a, b] for a, b in zip(sex.tolist(), age.tolist(), strict=True)],
+    ]
+    encoders = [sa.fit(X, y, S, **LINEAR) for S in forms]
+    Z = encoders[0].transform(X)
+    assert canonical_correlations(Z, np.column_stack([s, age]))[0] < 1e-10
+    assert encoders[0].train.adversary_mse == pytest.approx(2)
+    for encoder in encoders[1:]:
+        close(encoder.transform(X), Z, 1e-9)
+    close(encoders[0].evaluate(X, y, {"age": age, "sex": sex}), encoders[0].train, 1e-10)
+
+
+def test_many_integers_are_classes_with_a_warning():
+    codes = np.arange(400) % 25
+    with pytest.warns(UserWarning, match=r"S holds 25 distinct integers.*sa.Numeric\(S\)"):
+        front = sa.frontier(X, y, codes, scale_labels=False, **LINEAR)
+    assert front.bounds.adversary_mse[1] == pytest.approx(24 / 25)
+
+
+def test_leakage_sees_one_small_exposed_group():
+    groups = np.where(np.arange(400) < 4, 10, np.arange(400) % 10)
+    marked = np.column_stack([X, groups == 10])
+    scores = sa.fit(marked, groups == 10, groups, lam=0, **LINEAR).train
+    assert scores.adversary_mse > 0.98
+    assert scores.leakage == pytest.approx(1)
+
+
+def test_a_class_that_is_new_on_held_out_rows_counts():
+    encoder = sa.fit(X, y, s, **LINEAR)
+    Z = encoder.transform(X)
+    new = np.where(Z[:, 0] > 1, 2, s)
+    expected = canonical_correlations(Z, one_hot(new))[0] ** 2
+    assert encoder.evaluate(X, y, new).leakage == pytest.approx(expected)
+    assert expected > 0.3
+
+
+def test_nonlinear_dependence_on_a_number():
+    rng = np.random.default_rng(0)
+    years = rng.uniform(20, 70, 2000)
+    middle = (years - 45) ** 2 / 200
+    features = np.column_stack([middle, years, rng.normal(size=2000)]) + 0.1 * rng.normal(
+        size=(2000, 3)
+    )
+    features = np.column_stack([features, rng.normal(size=(2000, 12))])
+    target = middle + features[:, 2]
+    plain = sa.fit(features, target, years, **LINEAR)
+    wide = sa.fit(features, target, sa.Numeric(years, nonlinear=True), **LINEAR)
+    assert canonical_correlations(plain.transform(features), middle[:, None])[0] > 0.6
+    assert canonical_correlations(wide.transform(features), middle[:, None])[0] < 0.02
+    close(wide.evaluate(features, target, years), wide.train, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "hidden"),
+    [
+        ("equalized_odds", [0, 1, 2]),
+        (sa.EqualOpportunity(positive=2), [2]),
+        ("demographic_parity", []),
+    ],
+)
+def test_criteria_equalise_means_within_classes(criterion, hidden, tmp_path):
+    weights = np.random.default_rng(0).random(400)
+    encoder = sa.fit(X, y, s, criterion=criterion, sample_weight=weights, **LINEAR)
+    Z = encoder.transform(X)
+    for c in range(3):
+        a, b = (np.average(Z, axis=0, weights=weights * (y == c) * (s == g)) for g in (0, 1))
+        assert (np.abs(a - b).max() < 1e-10) == (c in hidden)
+    encoder.save(tmp_path / "model.npz")
+    loaded = sa.load(tmp_path / "model.npz")
+    assert loaded.criterion == criterion
+    close(loaded.evaluate(X, y, s, sample_weight=weights), encoder.train, 1e-10)
+
+
+def test_equalized_odds_on_adult():
+    (X, y, s), (X_test, y_test, s_test) = dataset("adult")
+    encoder = sa.fit(X, y, s, kernel="linear", criterion="equalized_odds")
+    predicted = LogisticRegression().fit(encoder.transform(X), y).predict(encoder.transform(X_test))
+    for c in (0, 1):
+        rates = [predicted[(y_test == c) & (s_test == g)].mean() for g in (0, 1)]
+        assert np.ptp(rates) < 0.06

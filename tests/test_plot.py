@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from support import SOLVERS, close, make
+
+import spectral_arl as sa
+
+X, y, s = make(300)
+
+
+@pytest.fixture
+def ax():
+    return pytest.importorskip("matplotlib.figure").Figure().subplots()
+
+
+def test_tradeoff_draws_both_curves_within_the_bounds(ax):
+    front, held_out = (
+        sa.frontier(X, y, s, **SOLVERS["linear"]),
+        dict(zip("XYS", make(seed=1), strict=True)),
+    )
+    assert sa.plot.tradeoff(front, ax=ax, **held_out) is ax
+    for line, curve in zip(ax.lines, (front.curve(), front.curve(**held_out)), strict=True):
+        close(line.get_xydata(), np.column_stack([curve.adversary_mse, curve.target_mse]), 0)
+    close(ax.patches[0].get_xy()[2], np.array([1, front.bounds.target_mse[1]]), 1e-12)
+
+
+def test_groups_marks_each_groups_mean(ax):
+    sa.plot.groups(X, np.where(s, "m", "f"), before=X + s[:, None], component=1, ax=ax)
+    means = [X[s == g, 1].mean() + shift * g for shift in (0, 1) for g in (0, 1)]
+    close(np.array([line.get_xdata()[0] for line in ax.lines]), np.array(means), 1e-12)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["f", "m"]
+
+
+def test_weights_names_the_largest(ax):
+    encoder = sa.fit(X, X[:, 3] - 0.5 * X[:, 4], s, lam=0, **SOLVERS["linear"])
+    sa.plot.weights(encoder, top=2, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x4", "x3"]
+    assert [bar.get_width() for bar in ax.patches] == encoder.weights[[4, 3], 0].tolist()
+    with pytest.raises(ValueError, match='kernel="linear"'):
+        sa.plot.weights(sa.fit(X, y, s, **SOLVERS["nystrom"]), ax=ax)
+
+
+def test_correlations(ax):
+    Y = X[:, :2] + make(300, seed=1)[0][:, :2]
+    model = sa.cca(X, Y)
+    sa.plot.correlations(model, X=X, Y=-Y, ax=ax)
+    close(ax.lines[0].get_ydata(), model.correlations, 0)
+    close(ax.lines[1].get_ydata(), -model.correlations, 1e-10)

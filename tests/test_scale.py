@@ -1,0 +1,170 @@
+"""Memory limits, conjugate gradients, progress and interruption."""
+
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import RBF, SOLVERS, close, make
+
+import spectral_arl as sa
+from spectral_arl._solvers import exact
+from spectral_arl_backends._host_memory import free_host_memory
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("n", "megabytes", "settings"),
+    [
+        (3000, 50, SOLVERS["cholesky"]),
+        (3000, 20, {"kernel": RBF, "ridge": 1e-3, "solver": sa.Exact()}),
+        (700, 25, SOLVERS["eigh"]),
+        (60_000, 8, SOLVERS["nystrom"] | {"solver": sa.Nystrom(200)}),
+        (60_000, 8, SOLVERS["random-features"] | {"solver": sa.RandomFeatures(200)}),
+        (20_000, 20, {}),
+    ],
+)
+def test_a_fit_stays_within_its_memory_limit(n, megabytes, settings):
+    X, y, s = make(n)
+    sa.fit(*make(), **settings)  # imports are not the fit's memory
+    backend = sa.Backend(memory_limit=f"{megabytes}MB")
+    assert peak_bytes(lambda: sa.fit(X, y, s, backend=backend, **settings)) < megabytes * 1e6
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"solver": sa.Exact()}, r"on 400,000 rows needs 59\d GiB.*Use solver=sa.Nystrom\(\)"),
+        ({"solver": sa.Exact(), "ridge": 0}, r"\(eigh\).*TiB"),
+        ({"solver": sa.Nystrom(300_000)}, "300,000 landmarks.*fewer landmarks"),
+        ({"solver": sa.RandomFeatures(10**6)}, "1,000,000 random features"),
+    ],
+)
+def test_a_job_that_cannot_fit_is_refused_before_it_allocates(settings, message):
+    X, y, s = make(400_000, 3)
+
+    def refused():
+        with pytest.raises(MemoryError, match=message) as caught:
+            sa.fit(X, y, s, backend=sa.Backend(memory_limit="16GiB"), **settings)
+        assert isinstance(caught.value, ValueError)
+
+    assert peak_bytes(refused) < 50e6
+
+
+def test_auto_picks_by_size_and_memory():
+    settings = {"kernel": RBF, "ridge": 1e-3}
+    assert sa.fit(*make(1500), **settings).solver == sa.Exact("cholesky")
+    assert isinstance(sa.fit(*make(10_001), **settings).solver, sa.Nystrom)
+    tight = sa.fit(*make(1500), backend=sa.Backend(memory_limit="8MB"), **settings)
+    assert "solver=Nystrom(landmarks=250)" in repr(tight)
+
+
+def test_conjugate_gradients_recompute_what_does_not_fit():
+    X, y, s = make(2000)
+    settings = {"kernel": RBF, "ridge": 1e-4}
+    limited = sa.fit(
+        X, y, s, solver=sa.Exact(), backend=sa.Backend(memory_limit="10MB"), **settings
+    )
+    assert limited.solver.method == "cg"
+    close(limited.transform(X), sa.fit(X, y, s, **settings).transform(X), 1e-3)
+    close(limited.evaluate(X, y, s), limited.train, 1e-9)
+
+
+def test_conjugate_gradients_that_stall_fall_back_or_raise(monkeypatch):
+    X, y, s = make(600)
+    settings = {"kernel": sa.RBF(0.5), "ridge": 1e-9}
+    monkeypatch.setattr(exact, "_CG_USUAL_STEPS", 1)
+    monkeypatch.setattr(exact, "_CG_STEPS", 3)
+    assert sa.fit(X, y, s, solver=sa.Exact(), kernel=RBF, ridge=10.0).solver.method == "cg"
+    fallen = sa.fit(X, y, s, solver=sa.Exact(), **settings)
+    assert fallen.solver.method == "cholesky"
+    close(
+        fallen.transform(X),
+        sa.fit(X, y, s, solver=sa.Exact("cholesky"), **settings).transform(X),
+        0,
+    )
+    with pytest.raises(ValueError, match=r"residual of .* not tol=1e-05, in 3 steps.*cholesky"):
+        sa.fit(X, y, s, solver=sa.Exact("cg"), **settings)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "files"),
+    [
+        ("0::/pod/job", "pod", ("memory.max", "memory.current", "inactive_file")),
+        ("0::/hidden/by/the/container", "", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "4:memory:/job",
+            "memory/job",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_a_containers_limit_is_respected(tmp_path, line, folder, files):
+    group = tmp_path / "sys/fs/cgroup" / folder
+    group.mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"1:cpu:/\n{line}\n")
+    (group / files[0]).write_text("1000\n")
+    (group / files[1]).write_text("700\n")
+    (group / "memory.stat").write_text(f"anon 500\n{files[2]} 150\n")
+    assert free_host_memory(tmp_path) == 450
+    (group / files[0]).write_text("max\n")
+    assert free_host_memory(tmp_path) > 10**6
+
+
+def test_progress_is_silent_unless_asked_for_or_watched(capsys, monkeypatch):
+    sa.fit(*make(), **SOLVERS["nystrom"])
+    assert capsys.readouterr() == ("", "")
+    sa.fit(*make(), progress=True, **SOLVERS["nystrom"])
+    assert "second moments" in capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("spectral_arl._progress._PATIENCE", 0)
+    sa.fit(*make(), progress=False, **SOLVERS["cholesky"])
+    assert capsys.readouterr().err == ""
+    sa.fit(*make(), **SOLVERS["cholesky"])
+    assert "Cholesky" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
+def test_ctrl_c_stops_a_factorisation_part_way():
+    script = (
+        "import signal, numpy as np, spectral_arl as sa\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "X = np.random.default_rng(0).normal(size=(14_000, 4))\n"
+        "sa.fit(X, X[:, 0], X[:, 1], kernel=sa.RBF(0.1), ridge=1e-3, solver=sa.Exact('cholesky'),"
+        " progress=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as child:
+        seen = b""
+        while b"Cholesky" not in seen and (more := child.stderr.read1()):
+            seen += more
+        child.send_signal(signal.SIGINT)
+        rest = child.stderr.read().decode()
+    assert "KeyboardInterrupt" in rest
+    assert "in _factor" in rest
+
+
+def test_a_job_leaves_numpys_threads_and_random_state_as_they_were():
+    from threadpoolctl import threadpool_info
+
+    sa.fit(*make())
+    before = threadpool_info(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    sa.fit(*make())
+    assert (threadpool_info(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = "{'jax', 'cupy', 'torch', 'sklearn', 'scipy', 'pandas', 'dask', 'matplotlib'}"
+    script = f"import sys, spectral_arl; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

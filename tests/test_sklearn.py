@@ -1,0 +1,107 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import RBF, close, make
+
+import spectral_arl as sa
+from spectral_arl.sklearn import CCA, Eraser, SpectralARL
+
+X, y, s = make(300)
+FRAME = pd.DataFrame(X, columns=list("abcde")).assign(sex=np.where(s, "m", "f"))
+
+
+class Renamed(CCA):
+    """Gets the ordinary transformer checks, which scikit-learn replaces for the name CCA."""
+
+
+def exceptions(estimator):
+    if type(estimator) is CCA:
+        reason = "fit_transform gives Zx alone, not scikit-learn's pair, so that it fits a Pipeline"
+        return {"check_transformer_general": reason, "check_transformer_data_not_an_array": reason}
+    if isinstance(estimator, CCA):
+        return {}
+    return {"check_estimators_dtypes": "its S is floats with 4 whole values, which is ambiguous"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the checks' tiny random data earns several
+@parametrize_with_checks(
+    [
+        SpectralARL(sensitive_columns=0, lam=0.1, kernel=RBF, ridge=1e-3),
+        SpectralARL(sensitive_columns=0, lam=0.1, kernel="linear", ridge=1e-3),
+        Eraser(sensitive_columns=0),
+        CCA(ridge=1e-3),
+        Renamed(ridge=1e-3),
+    ],
+    expected_failed_checks=exceptions,
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_cca_in_a_pipeline():
+    Y = X[:, :2] + make(300, seed=1)[0][:, :2]
+    pipeline = make_pipeline(CCA(2), LinearRegression()).fit(X, Y)
+    close(pipeline.predict(X), LinearRegression().fit(X, Y).predict(X), 1e-10)
+
+
+def test_s_as_an_argument_or_as_columns():
+    expected = sa.fit(X, y, s, lam=0.5).transform(X)
+    close(SpectralARL(lam=0.5).fit_transform(X, y, sensitive_features=s), expected, 0)
+    named = SpectralARL(lam=0.5, sensitive_columns="sex").fit(FRAME, y)
+    for rows in (FRAME, FRAME.drop(columns="sex"), FRAME.iloc[:, ::-1]):
+        close(pickle.loads(pickle.dumps(named)).transform(rows), expected, 1e-10)
+    both = np.column_stack([X, s])
+    close(SpectralARL(lam=0.5, sensitive_columns=[-1]).fit_transform(both, y), expected, 1e-10)
+    with pytest.raises(ValueError, match="exactly one way"):
+        SpectralARL().fit(X, y)
+    with pytest.raises(ValueError, match="sensitive_columns has 'age'"):
+        SpectralARL(sensitive_columns=["age"]).fit(FRAME, y)
+
+
+def test_a_grid_search_routes_s_to_each_fold():
+    pipeline = make_pipeline(SpectralARL(kernel="linear"), LogisticRegression())
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = GridSearchCV(pipeline, {"spectralarl__lam": [0, 1]}, cv=3, error_score="raise")
+        search.fit(X, y, sensitive_features=s)
+    assert search.best_params_ == {"spectralarl__lam": 0}
+    pipeline.fit(X, y, spectralarl__sensitive_features=s)
+    assert pipeline[0].encoder_.train.leakage < 1e-15
+
+
+def test_feature_names_and_frames_out():
+    Z = SpectralARL(sensitive_columns="sex").set_output(transform="pandas").fit_transform(FRAME, y)
+    assert list(Z) == ["spectralarl0", "spectralarl1"]
+    clean = Eraser(sensitive_columns="sex").set_output(transform="pandas").fit_transform(FRAME)
+    assert list(clean) == list("abcde")
+    close(clean.to_numpy(), sa.erase(X, s).transform(X), 1e-10)
+    wide = Eraser().set_output(transform="pandas").fit_transform(FRAME, sensitive_features=y)
+    assert list(wide)[-2:] == ["sex=f", "sex=m"]
+
+
+def test_partial_fit_exists_where_batches_can_work():
+    Y = X[:, :2] + make(300, seed=1)[0][:, :2]
+    for estimator, target, S in [
+        (SpectralARL(kernel="linear", ridge=0.01), y, s),
+        (SpectralARL(kernel=RBF, solver=sa.RandomFeatures(30), ridge=0.01), y, s),
+        (Eraser(), y, s),
+        (CCA(), Y, None),
+    ]:
+
+        def extra(rows, S=S):
+            return {} if S is None else {"sensitive_features": S[rows]}
+
+        whole = sklearn.clone(estimator).fit(X, target, **extra(slice(None)))
+        for rows in np.split(np.argsort(s), 6):
+            estimator.partial_fit(X[rows], target[rows], **extra(rows))
+        close(estimator.transform(X), whole.transform(X), 1e-8)
+        with pytest.warns(UserWarning, match="starts afresh"):
+            whole.partial_fit(X, target, **extra(slice(None)))
+    assert not hasattr(SpectralARL(), "partial_fit")
+    assert not hasattr(SpectralARL(kernel="linear", adversary="nonlinear"), "partial_fit")

@@ -1,0 +1,72 @@
+"""The defaults, and the validation scores."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from support import close, dataset, make
+
+import spectral_arl as sa
+
+
+def wiggly(n, seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (n, 2))
+    return X, np.sin(9 * X[:, 0]) * np.sin(9 * X[:, 1]) > 0, X[:, 0] > 0
+
+
+@pytest.mark.parametrize("solver", ["auto", sa.Nystrom(300), sa.RandomFeatures(300)], ids=repr)
+def test_a_fine_pattern_gets_a_narrow_kernel(solver):
+    train, (X, y, _) = wiggly(1000, 0), wiggly(1000, 1)
+    rule = sa.RBF(1 / (2 * train[0].var(axis=0).sum()))
+    assert np.mean(sa.fit(*train, solver=solver).predict(X) == y) > 0.85
+    assert np.mean(sa.fit(*train, solver=solver, kernel=rule, ridge=1e-3).predict(X) == y) < 0.65
+
+
+@pytest.mark.parametrize("columns", [150, 400])
+def test_noisy_wide_data_gets_a_large_ridge(columns):
+    X, _, s = make(3000, columns)
+    y = X.sum(axis=1) / columns**0.5 + np.random.default_rng(1).normal(size=3000)
+    errors = [
+        sa.fit(X[:200], y[:200], s[:200], kernel="linear", ridge=ridge)
+        .evaluate(X[200:], y[200:], s[200:])
+        .target_mse
+        for ridge in ("auto", 1 / 200)
+    ]
+    assert errors[0] < errors[1] - 0.02
+
+
+@pytest.mark.parametrize(("n", "solver"), [(600, "auto"), (2000, "auto"), (2000, sa.Nystrom(300))])
+def test_validation_scores_predict_new_rows_where_training_scores_do_not(n, solver):
+    X, y, s = make(n + 8000, 8)
+    encoder = sa.fit(X[:n], y[:n], s[:n], solver=solver, ridge=1e-2 / n, lam=0.5)
+    truth = np.mean((np.eye(3)[y[n:]] - _scores(encoder, X[:n], y[:n], X[n:])) ** 2) * 3
+    truth /= np.eye(3)[y[:n]].var(axis=0).sum()
+    assert abs(encoder.validation.target_mse - truth) < abs(encoder.train.target_mse - truth)
+    assert encoder.validation.target_mse == pytest.approx(truth, abs=0.06)
+    assert "on validation rows" in repr(encoder)
+
+
+def _scores(encoder, X, y, new):
+    design, later = (np.column_stack([encoder.transform(v), np.ones(len(v))]) for v in (X, new))
+    return later @ np.linalg.lstsq(design, np.eye(3)[y])[0]
+
+
+def test_validation_leakage_does_not_cancel_between_folds():
+    X, y, s = make(1000)
+    leakage = sa.fit(X, y, s, kernel="linear").validation.leakage
+    assert leakage > 0.5 / 200  # two columns of noise on 200 rows show about 2 / 200
+
+
+def test_the_reported_settings_reproduce_the_fit():
+    X, y, s = make()
+    tuned = sa.fit(X, y, s)
+    again = sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver)
+    close(again.transform(X), tuned.transform(X), 1e-12)
+    assert again.validation is None
+
+
+@pytest.mark.parametrize(("name", "least"), [("adult", 0.835), ("yaleb", 0.80)])
+def test_the_defaults_on_real_data(name, least):
+    (X, y, s), (X_test, y_test, _) = dataset(name)
+    encoder = sa.fit(X, sa.Classes(y), s)
+    model = LogisticRegression(max_iter=1000).fit(encoder.transform(X), y)
+    assert model.score(encoder.transform(X_test), y_test) >= least
