@@ -62,7 +62,7 @@ def tradeoff(
 def groups(
     Z: Any, S: Any, *, before: Any = None, component: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
-    """The distribution of one column of Z in each group of S. A numeric S is split at its quartiles.
+    """The distribution of one column of Z in each group of S, or each of its quartiles.
 
     `before` is another representation of the same rows, such as that at lam = 0, to draw above it.
     Equal means defeat a linear adversary. Only equal shapes defeat them all.
@@ -72,15 +72,16 @@ def groups(
     if len({len(column) for column in columns.values()}) > 1:
         raise ValueError("Z and before must have the same rows.")
     names, codes = _groups(S, len(next(iter(columns.values()))))
-    edges = np.linspace(*np.quantile(np.concatenate(list(columns.values())), [0.001, 0.999]), 41)
+    low, high = np.quantile(np.concatenate(list(columns.values())), [0.001, 0.999])
+    edges = np.linspace(low, high, 41)
     ax = _axes(ax)
     for base, column in enumerate(columns.values()):
         shares = [np.histogram(column[codes == g], edges)[0] / np.sum(codes == g) for g in names]
         for colour, (g, share) in enumerate(zip(names, shares, strict=True)):
-            top, style = base + 0.85 * share / np.max(shares), {"color": f"C{colour}"}
-            ax.stairs(top, edges, baseline=base, fill=True, alpha=0.25, **style)
-            ax.stairs(top, edges, baseline=base, label=None if base else names[g], **style)
-            ax.plot(column[codes == g].mean(), base - 0.03, "^", **style)
+            top, style = base + 0.85 * share / np.max(shares), f"C{colour}"
+            ax.stairs(top, edges, baseline=base, fill=True, alpha=0.25, color=style)
+            ax.stairs(top, edges, baseline=base, label=None if base else names[g], color=style)
+            ax.plot(column[codes == g].mean(), base - 0.03, "^", color=style)
     ax.set_yticks(np.arange(len(columns)) + 0.4, list(columns))
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

@@ -14,7 +14,7 @@ widths = pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("f
 
 @widths
 @every_solver
-def test_agrees_with_numpy(xp, settings, dtype, tolerance):
+def test_agrees_with_the_reference(xp, settings, dtype, tolerance):
     X, y, s = make()
     new = make(seed=1)[0]
     expected = sa.fit(X, y, s, lam=0.6, **settings)

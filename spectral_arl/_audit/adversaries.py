@@ -21,7 +21,7 @@ def predictions(
         return np.tile(np.arange(classes) == values[0], (len(new_Z), 1)).astype(float)
     counts = np.unique(values, return_counts=True)[1] if classes else np.array([len(values)])
     stop = len(Z) >= max(_STOPPING_ROWS, 20 * len(counts)) and counts.min() >= 2
-    model = _model(family, bool(classes), len(Z), bool(stop), seed)
+    model = _model(family, classes, len(Z), bool(stop), seed)
     mean, spread = (0, 1) if classes else (values.mean(), values.std() or 1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the budget of steps is deliberate
@@ -33,22 +33,28 @@ def predictions(
     return probabilities
 
 
-def _model(family: str, classify: bool, rows: int, stop: bool, seed: int) -> Any:
+def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -> Any:
     from sklearn import ensemble, linear_model, neural_network
 
     if family == "linear":
-        if classify:
+        if classes:
             return linear_model.LogisticRegression(max_iter=500)
         return linear_model.RidgeCV(np.geomspace(1e-3, 1e4, 8))
     if family == "boosted trees":
         trees = (
             ensemble.HistGradientBoostingClassifier
-            if classify
+            if classes
             else ensemble.HistGradientBoostingRegressor
         )
-        leaf = int(np.clip(rows // 40, 2, 20))
-        return trees(early_stopping=stop, min_samples_leaf=leaf, random_state=seed)
-    network = neural_network.MLPClassifier if classify else neural_network.MLPRegressor
+        rounds = int(np.clip(1500 // classes, 20, 100)) if classes else 100  # a tree for each class
+        return trees(
+            max_iter=rounds,
+            max_bins=int(np.clip(rows // 10, 32, 255)),
+            min_samples_leaf=int(np.clip(rows // 40, 2, 20)),
+            early_stopping=stop,
+            random_state=seed,
+        )
+    network = neural_network.MLPClassifier if classes else neural_network.MLPRegressor
     # Its own early stopping watches accuracy, which stays flat while a minority class is learnt.
     return network(
         hidden_layer_sizes=(64, 64),

@@ -18,7 +18,7 @@ from .settings import Exact, needs_eigh
 from .tiles import KernelMatrix, tile_size
 
 _CG_STEPS = 1000  # when there is nothing to fall back on
-_CG_USUAL_STEPS = 60  # a Cholesky factorisation must cost more than this for CG to be tried
+_CG_USUAL_STEPS = 30  # a Cholesky factorisation must cost more than this for CG to be tried
 _CG_MOST_ROWS = 100_000  # beyond which recomputing the kernel takes hours, and must be asked for
 _RECOMPUTE = 1e-10  # the error of a method's own K V, above which the product is formed outright
 _UNSOLVED = 1e-2

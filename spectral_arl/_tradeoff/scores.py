@@ -31,7 +31,7 @@ class Scores:
     leakage: float
 
     def __repr__(self) -> str:
-        return "Scores(" + ", ".join(f"{k}={v:.6g}" for k, v in vars(self).items()) + ")"
+        return "Scores(" + ", ".join(f"{k}={round(v, 12):.6g}" for k, v in vars(self).items()) + ")"
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Data frames keep their text and are matched by name. Device arrays stay where they are."""
+        """Data frames keep their text and are matched by name. Device arrays are not moved."""
         if _frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)

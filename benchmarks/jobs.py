@@ -1,0 +1,170 @@
+"""The things that are timed. Each function sets one up, and returns it as a `Job`."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import spectral_arl as sa
+
+from . import data, floors
+
+GAMMA = 1 / 16
+_FLOOR_BLOCK = 2**28  # numbers that a bare routine gets at once
+
+
+@dataclass(frozen=True)
+class Job:
+    """`probe` turns the result of `run` into numbers that other jobs' are compared with."""
+
+    run: Callable[[], object]
+    probe: Callable[[object], list] | None = None
+
+
+def table(source: str, n: int, dtype: str = "float64") -> tuple[np.ndarray, ...]:
+    """n rows of "adult" (generated, where it is absent or too short), or of "gaussian:<columns>"."""
+    if source.startswith("gaussian"):
+        return data.gaussian(n, int(source.partition(":")[2]), dtype)
+    real = data.available("adult") and n <= 30_162
+    X, y, s = data.splits("adult")[0] if real else data.census_like(n)
+    return X[:n].astype(dtype), y[:n], s[:n]
+
+
+def one_hot(*labels: np.ndarray) -> np.ndarray:
+    return np.hstack([v[:, None] == np.unique(v) for v in labels]).astype(float)
+
+
+def _settings(solver: str, m: int, ridge: float, gamma: float) -> dict:
+    if solver in ("linear", "defaults"):
+        return {"kernel": "linear", "ridge": ridge} if solver == "linear" else {}
+    sized = {"nystrom": sa.Nystrom, "random": sa.RandomFeatures}
+    chosen = sized[solver](m) if solver in sized else sa.Exact(solver)
+    return {"kernel": sa.RBF(gamma), "ridge": ridge, "solver": chosen}
+
+
+def fit(
+    solver, n, m=0, ridge=1e-5, dtype="float64", source="adult", gamma=GAMMA, backend="numpy",
+    gpu=False, memory=None,
+) -> Job:  # fmt: skip
+    X, y, s = table(source, n, dtype)
+    where = sa.Backend(backend, device="gpu" if gpu else "cpu", dtype=dtype, memory_limit=memory)
+    settings = _settings(solver, m, ridge, gamma) | {"backend": where, "progress": False}
+    return Job(lambda: sa.fit(X, y, s, **settings), lambda e: e.transform(X[:2000])[:, 0].tolist())
+
+
+def refit(n) -> Job:
+    """A fit that is given the values which the defaults choose."""
+    X, y, s = table("adult", n)
+    tuned = sa.fit(X, y, s)
+    return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge))
+
+
+def curve(solver, n, m=0, ridge=1e-5) -> Job:
+    front = sa.frontier(*table("adult", n), **_settings(solver, m, ridge, GAMMA))
+    return Job(lambda: front.curve(np.linspace(0, 1, 101)))
+
+
+def transform(n, m, rows) -> Job:
+    X, y, s = table("adult", n)
+    encoder = sa.fit(X, y, s, **_settings("nystrom", m, 1e-5, GAMMA))
+    return Job(lambda: encoder.transform(X[:rows]))
+
+
+def importing(module) -> Job:
+    return Job(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
+
+
+def literal(n) -> Job:
+    """The paper as printed: a basis of the centred kernel matrix, the n x n B, a pseudo-inverse."""
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    X, y, s = table("adult", n)
+
+    def run():
+        Y, S = (T - T.mean(axis=0) for T in (one_hot(y), one_hot(s)))
+        K = rbf_kernel(X, gamma=GAMMA)
+        K = K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean()
+        values, vectors = np.linalg.eigh(K)
+        keep = values > 1e-10 * values[-1]
+        L = vectors[:, keep]
+        betas, G = np.linalg.eigh(0.5 * (L.T @ S) @ (S.T @ L) - 0.5 * (L.T @ Y) @ (Y.T @ L))
+        return L / values[keep] @ G[:, betas < 1e-10 * betas[0]]
+
+    return Job(run)
+
+
+def kernel_ridge(n, ridge, library="scikit-learn") -> Job:
+    X, y, s = table("adult", n)
+    if library == "himalaya":
+        from himalaya.kernel_ridge import KernelRidge
+
+        model = KernelRidge(n * ridge, "rbf", {"gamma": GAMMA})
+    else:
+        from sklearn.kernel_ridge import KernelRidge
+
+        model = KernelRidge(n * ridge, kernel="rbf", gamma=GAMMA)
+    return Job(lambda: model.fit(X, one_hot(y, s)))
+
+
+def nystroem_ridge(n, m) -> Job:
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+
+    X, y, s = table("adult", n)
+    model = make_pipeline(Nystroem(gamma=GAMMA, n_components=m, random_state=0), Ridge(n * 1e-5))
+    return Job(lambda: model.fit(X, one_hot(y, s)))
+
+
+def erase(n, d, library="spectral_arl") -> Job:
+    X, _, s = data.gaussian(n, d, "float32")
+    if library == "spectral_arl":
+        return Job(lambda: sa.erase(X, s))
+    import torch
+    from concept_erasure import LeaceEraser
+
+    x, z = torch.from_numpy(X), torch.from_numpy(one_hot(s)).float()
+    return Job(lambda: LeaceEraser.fit(x, z))
+
+
+def cca(n, d, library="spectral_arl") -> Job:
+    X = data.gaussian(n, 2 * d, "float64")[0]
+    X, Y = X[:, :d].copy(), X[:, :d] * np.linspace(0, 1, d) + X[:, d:]
+    if library == "spectral_arl":
+        return Job(lambda: sa.cca(X, Y, n_components=10))
+    from cca_zoo.linear import CCA
+
+    return Job(lambda: CCA(10).fit([X, Y]))
+
+
+def gram(n, d) -> Job:
+    X = data.gaussian(n, d, "float32")[0]
+    return Job(lambda: X.T @ X)
+
+
+def factorise(routine, n, backend="numpy", gpu=False) -> Job:
+    """Bare "cholesky" or "eigh". The matrix stays positive definite if it is factored in place."""
+    library, block = floors.routines(backend, gpu), np.random.default_rng(0).random((n, 256))
+    matrix = np.tile(block, (1, -(-n // 256)))[:, :n] / n**2
+    for i in range(0, n, 1024):
+        matrix[i : i + 1024, i:] = matrix[i:, i : i + 1024].T.copy()
+    np.fill_diagonal(matrix, np.linspace(1, 2, n))
+    matrix = library.put(matrix)
+    return Job(lambda: library.wait(getattr(library, routine)(matrix)))
+
+
+def syrk(n, m, dtype="float64", solve=False, backend="numpy", gpu=False) -> Job:
+    """Bare syrk on n x m numbers, after a triangular solve if `solve`, in blocks if they are many."""
+    library, blocks = floors.routines(backend, gpu), -(-n * m // _FLOOR_BLOCK)
+    block = library.put(np.random.default_rng(0).random((n // blocks, m), dtype))
+    factor = library.put(np.eye(m, dtype=dtype))
+
+    def run():
+        for _ in range(blocks):
+            if solve:
+                library.trsm(factor, block)
+            library.wait(library.syrk(block))
+
+    return Job(run)

@@ -1,0 +1,145 @@
+"""Which jobs run, and which ratios between them are the targets."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """`top` against `bottom`: by "seconds", by "bytes" (a number), or by the largest "difference"."""
+
+    top: str
+    bottom: str | float
+    target: str = ""  # such as "<= 1.7"
+    measure: str = "seconds"
+
+
+@dataclass
+class Plan:
+    """`cases` maps a name to a function of `jobs` and its arguments."""
+
+    cases: dict[str, tuple[str, dict]] = field(default_factory=dict)
+    ratios: list[Ratio] = field(default_factory=list)
+
+    def case(self, name: str, job: str, **arguments) -> str:
+        self.cases[name] = job, arguments
+        return name
+
+    def ratio(self, *arguments) -> None:
+        self.ratios.append(Ratio(*arguments))
+
+
+def core(plan: Plan, k: int) -> None:
+    """Against scikit-learn and the literal algorithm. Every size is divided by k."""
+    case, ratio, n, rows, m = plan.case, plan.ratio, 8000 // k, 30_162 // k, 2000 // k
+    exact = {"n": n, "ridge": 1e-4}
+    peer = case("exact/KernelRidge", "kernel_ridge", **exact)
+    for method in ("auto", "cholesky"):
+        ours = case(f"exact/{method}", "fit", solver=method, **exact)
+        ratio(peer, ours, ">= 1.5")
+        ratio(ours, 8 * n**2, "<= 1.3", "bytes")
+    ratio(case("exact/101-point curve", "curve", solver="auto", **exact), "exact/auto", "<= 0.1")
+    ratio(case("exact/literal algorithm", "literal", n=n), "exact/auto")
+    ours = case("nystrom/numpy", "fit", solver="nystrom", n=rows, m=m)
+    ratio(case("nystrom/Nystroem + Ridge", "nystroem_ridge", n=rows, m=m), ours, ">= 3")
+    ratio(case("nystrom/101-point curve", "curve", solver="nystrom", n=rows, m=m), ours, "<= 0.1")
+
+
+def cpu(k: int, backends: list[str]) -> Plan:
+    plan = Plan()
+    core(plan, k)
+    case, ratio, rows, m = plan.case, plan.ratio, 30_162 // k, 2000 // k
+    exact, nystrom = {"n": 8000 // k, "ridge": 1e-4}, {"solver": "nystrom", "n": rows, "m": m}
+    ratio(case("exact/himalaya", "kernel_ridge", library="himalaya", **exact), "exact/auto")
+    ratio("nystrom/numpy", case("nystrom/bare syrk", "syrk", n=rows, m=m), "<= 1.7")
+    narrow = case("nystrom/float32", "fit", dtype="float32", **nystrom)
+    ratio(narrow, "nystrom/numpy", "<= 1.15")
+    ratio(narrow, "nystrom/numpy", "<= 0.001", "difference")
+
+    n = 20_000 // k
+    cg = case("large exact/cg", "fit", solver="auto" if k == 1 else "cg", n=n)
+    ratio(cg, case("large exact/bare Cholesky", "factorise", routine="cholesky", n=n), "<= 0.5")
+    ratio(cg, case("large exact/cholesky", "fit", solver="cholesky", n=n), "<= 0.001", "difference")
+    limit = 2**31 // k**2
+    ratio(
+        case("large exact/limited", "fit", solver="auto", n=rows, memory=limit),
+        limit,
+        "<= 1",
+        "bytes",
+    )
+
+    n = 200_000 // k
+    wide = {"solver": "linear", "n": n, "dtype": "float32", "source": "gaussian:768", "ridge": 1e-3}
+    ours = case("linear/numpy", "fit", **wide)
+    ratio(ours, case("linear/bare X.T @ X", "gram", n=n, d=768), "<= 1.4")
+    peer = case("linear/concept-erasure", "erase", n=n, d=768, library="concept-erasure")
+    ratio(peer, ours, ">= 2.5")
+    ratio(peer, case("linear/erase", "erase", n=n, d=768))
+
+    tall = {"solver": "nystrom", "m": 1000 // k, "source": "gaussian:20", "gamma": 1 / 40}
+    few, many = (case(f"rows/{n:,}", "fit", n=n, **tall) for n in (10**5 // k, 10**6 // k))
+    ratio(many, few, "<= 11")
+    ratio(many, 2**30, "<= 1", "bytes")
+
+    ratio(
+        case("defaults/tuned", "fit", solver="defaults", n=rows),
+        case("defaults/given", "refit", n=rows),
+        "<= 3",
+    )
+    views = {"n": 50_000 // k, "d": 200}
+    ratio(
+        case("cca/cca-zoo", "cca", library="cca-zoo", **views),
+        case("cca/numpy", "cca", **views),
+        ">= 2",
+    )
+    for name, count in (("all rows", rows), ("one row", 1)):
+        case(f"transform/{name}", "transform", n=rows, m=m, rows=count)
+    ratio(*(case(f"import/{name}", "importing", module=name) for name in ("spectral_arl", "numpy")))
+
+    solvers = {
+        "nystrom": nystrom,
+        "linear": wide,
+        "cholesky": {"solver": "cholesky", **exact},
+        "cg": {"solver": "cg", **exact},
+        "eigh": {"solver": "eigh", "n": 3000 // k, "ridge": 1e-4},
+        "random features": nystrom | {"solver": "random"},
+    }
+    for name, arguments in solvers.items():
+        base = case(f"{name}/numpy", "fit", **arguments)
+        for backend in backends:
+            other = case(
+                f"{name}/{backend}", "fit", backend=backend, gpu=backend == "cupy", **arguments
+            )
+            ratio(other, base, "<= 1.5" if backend == "jax" else "")
+    return plan
+
+
+def gpu(k: int, backends: list[str], on_gpu: bool) -> Plan:
+    """Each library against its own bare routines, and against this machine's NumPy."""
+    plan = Plan()
+    case, ratio = plan.case, plan.ratio
+    small = {
+        "cholesky": {"solver": "cholesky", "n": 10_000 // k},
+        "nystrom": {"solver": "nystrom", "n": 100_000 // k, "m": 2000 // k},
+    }
+    for name, arguments in small.items():
+        case(f"small {name}/numpy", "fit", **arguments)
+    for backend in backends:
+        where = {"backend": backend, "gpu": on_gpu}
+        for name, arguments in small.items():
+            ours = case(f"small {name}/{backend}", "fit", **arguments, **where)
+            ratio(f"small {name}/numpy", ours)
+            ratio(ours, f"small {name}/numpy", "<= 1e-7", "difference")
+        for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
+            bare = case(
+                f"{routine} {n:,}/bare {backend}", "factorise", routine=routine, n=n, **where
+            )
+            ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
+            ratio(ours, bare, "<= 1.3")
+        for dtype in ("float64", "float32"):
+            shape = {"n": 10**6 // k, "m": 10_000 // k, "dtype": dtype, **where}
+            bare = case(
+                f"nystrom {dtype}/bare {backend}", "syrk", solve=dtype == "float32", **shape
+            )
+            ours = case(f"nystrom {dtype}/{backend}", "fit", solver="nystrom", ridge=1e-4, **shape)
+            ratio(ours, bare, "<= 1.3")
+    return plan

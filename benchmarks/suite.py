@@ -1,0 +1,159 @@
+"""Every solver on every backend, beside its peers and its bare routines, each in its own process."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from . import data, plans
+from .report import markdown
+
+_PEERS = {"himalaya": "himalaya", "concept-erasure": "concept_erasure", "cca-zoo": "cca_zoo"}
+
+
+def machine() -> dict:
+    import scipy.linalg
+    from threadpoolctl import threadpool_info
+
+    command = [sys.executable, "-m", "spectral_arl", "backends", "--json"]
+    return {
+        "processor": platform.processor() or platform.machine(),
+        "cores": os.cpu_count(),
+        "versions": {"numpy": np.__version__, "scipy": scipy.__version__},
+        "blas": sorted({f"{p['internal_api']} {p.get('architecture')}" for p in threadpool_info()}),
+        "backends": json.loads(subprocess.check_output(command))["backends"],
+        "adult": "real" if data.available("adult") else "generated",
+    }
+
+
+def run_case(job: str, arguments: dict, budget: float, left: float) -> dict:
+    peer = _PEERS.get(arguments.get("library"))
+    if peer and not find_spec(peer):
+        return {"skipped": f"{peer} is not installed"}
+    command = [sys.executable, "-m", "benchmarks.measure", job, json.dumps(arguments), str(budget)]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=max(left, 0.01))
+    except subprocess.TimeoutExpired:
+        return {"skipped": "out of time"}
+    if done.returncode:
+        return {"failed": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1]}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def evaluate(ratio: plans.Ratio, results: dict) -> dict | None:
+    top, bottom = results.get(ratio.top, {}), results.get(ratio.bottom, {})
+    if "seconds" not in top or (ratio.measure != "bytes" and "seconds" not in bottom):
+        return None
+    if ratio.measure == "difference":
+        value = float(np.abs(np.subtract(top["probe"], bottom["probe"])).max())
+        label = f"largest difference in Z, {ratio.top} and {ratio.bottom}"
+    elif ratio.measure == "bytes":
+        value = top["bytes"] / ratio.bottom
+        label = f"peak memory of {ratio.top}, over {ratio.bottom / 2**20:,.0f} MiB"
+    else:
+        value, label = top["seconds"] / bottom["seconds"], f"{ratio.top} over {ratio.bottom}"
+    sign, _, bound = ratio.target.partition(" ")
+    met = (value <= float(bound) if sign == "<=" else value >= float(bound)) if sign else None
+    return {"ratio": label, "value": value, "target": ratio.target, "met": met}
+
+
+def plot(results: dict, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    timed = dict(sorted((name, r) for name, r in results.items() if "seconds" in r))
+    groups = list(dict.fromkeys(name.partition("/")[0] for name in timed))
+    colours = [f"C{groups.index(name.partition('/')[0])}" for name in timed]
+    figure = Figure(figsize=(10, 1 + 0.2 * len(timed)), layout="constrained")
+    panels = [("seconds", 1, "seconds"), ("bytes", 2**20, "peak MiB beyond the input")]
+    for ax, (key, unit, label) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
+        ax.scatter(
+            [max(r[key] / unit, key == "bytes") for r in timed.values()], list(timed), c=colours
+        )
+        ax.set(xscale="log", xlabel=label, ylim=(len(timed), -1))
+        ax.grid(color="0.9")
+        ax.set_axisbelow(True)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--quick", action="store_true", help="small sizes, whose ratios mean little"
+    )
+    parser.add_argument("--plan", choices=["cpu", "gpu", "rehearsal"], default="cpu")
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--deadline", type=float, default=86_400, help="skip what is left after it")
+    parser.add_argument("--out", type=Path, default=Path("reports"))
+    args, start = parser.parse_args(), time.monotonic()
+
+    about, results = machine(), {}
+    usable = "gpu" if args.plan == "gpu" else "available"
+    backends = [b["name"] for b in about["backends"] if b[usable] and b["name"] != "numpy"]
+    if args.plan == "cpu":
+        plan = plans.cpu(10 if args.quick else 1, backends)
+    elif args.plan == "rehearsal":
+        plan = plans.gpu(40, [name for name in backends if name != "cupy"], on_gpu=False)
+    elif backends:
+        plan = plans.gpu(10 if args.quick else 1, backends, on_gpu=True)
+    else:
+        parser.error("no library has a GPU here: see `spectral-arl backends`")
+    budget = 6.0 if args.plan == "cpu" and not args.quick else 0.05
+    for name, (job, arguments) in plan.cases.items():
+        if re.search(args.only, name):
+            left = args.deadline - (time.monotonic() - start)
+            results[name] = run_case(job, arguments, budget, left) | {"arguments": arguments}
+            print(name, _outcome(results[name]), file=sys.stderr, flush=True)
+
+    ratios = [found for ratio in plan.ratios if (found := evaluate(ratio, results))]
+    for result in results.values():
+        result.pop("probe", None)
+    args.out.mkdir(parents=True, exist_ok=True)
+    stem = args.out / f"speed-{args.plan}"
+    report = {"machine": about, "quick": args.quick, "cases": results, "ratios": ratios}
+    stem.with_suffix(".json").write_text(json.dumps(report, indent=1))
+    text = "\n\n".join([json.dumps(about), *_tables(results, ratios)])
+    stem.with_suffix(".md").write_text(text + "\n")
+    print(text)
+    if find_spec("matplotlib"):
+        plot(results, stem.with_suffix(".png"))
+    wrong = any(r["met"] is False and "difference" in r["ratio"] for r in ratios)
+    return int(wrong or any("failed" in result for result in results.values()))
+
+
+def _outcome(result: dict) -> str:
+    return (
+        f"{result['seconds']:.3g}"
+        if "seconds" in result
+        else result.get("failed") or result["skipped"]
+    )
+
+
+def _tables(results: dict, ratios: list[dict]) -> list[str]:
+    cases = [
+        [
+            name,
+            _outcome(r),
+            f"{r.get('first', 0):.3g}",
+            f"{r.get('bytes', 0) / 2**20:.0f}",
+            r.get("solver", ""),
+        ]
+        for name, r in sorted(results.items())
+    ]
+    verdicts = {True: "met", False: "MISSED", None: ""}
+    targets = [[r["ratio"], f"{r['value']:.3g}", r["target"], verdicts[r["met"]]] for r in ratios]
+    return [
+        markdown(["case", "seconds", "first run", "peak MiB", "solver"], cases),
+        markdown(["ratio", "measured", "target", ""], targets),
+    ]
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

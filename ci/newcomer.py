@@ -1,0 +1,63 @@
+"""Follow the README in a fresh environment outside the checkout, as a newcomer would.
+
+On the oldest and the newest Python at hand: from a wheel with the core dependencies alone, then
+from a git URL with the extras. The git URL gives the last commit.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from environment import ROOT, python_in, run
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def pythons() -> list[str]:
+    """The oldest and the newest that work, on PATH or under pyenv."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    named = (shutil.which(f"python3.{minor}") for minor in range(11, 20))
+    found = {}
+    for path in filter(None, [*pyenv.glob("versions/3.*/bin/python"), *named, sys.executable]):
+        probe = [path, "-c", "import ensurepip, sys; print(sys.version_info[1])"]
+        answer = subprocess.run(probe, capture_output=True, text=True)
+        if not answer.returncode and int(answer.stdout) >= 11:
+            found[int(answer.stdout)] = str(path)
+    return [found[minor] for minor in sorted({min(found), max(found)})]
+
+
+def blocks(language: str) -> list[str]:
+    return re.findall(rf"^```{language}\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+
+
+def follow(interpreter: str, folder: Path) -> None:
+    print(f"== {interpreter}", flush=True)
+    run(interpreter, "-m", "venv", folder / "env")
+    python = python_in(folder / "env")
+    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    here = {"cwd": folder, "env": os.environ | {"PATH": path, "PYTHONPATH": ""}}
+    pip = [python, "-m", "pip", "--quiet"]
+
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    run(*pip, "install", *folder.glob("*.whl"))
+    run("spectral-arl", "demo", **here)
+    run("spectral-arl", "backends", **here)
+    run(python, "-c", "\n".join(blocks("python")), **here)
+
+    run(*pip, "uninstall", "--yes", "spectral-arl")
+    run(*pip, "install", f"spectral-arl[cli] @ git+{ROOT.as_uri()}")
+    (commands,) = (block for block in blocks("bash") if block.startswith("spectral-arl"))
+    run("bash", "-euc", commands, **here)
+
+    run("git", "clone", "--quiet", ROOT, folder / "clone")
+    (demo,) = (line for line in blocks("bash")[0].splitlines() if "demo" in line)
+    run("bash", "-euc", demo, **here | {"cwd": folder / "clone"})
+
+
+for interpreter in pythons():
+    with tempfile.TemporaryDirectory() as scratch:
+        follow(interpreter, Path(scratch))
