@@ -33,7 +33,8 @@ def score(name: str, settings: dict, train: tuple, test: tuple) -> list[str]:
     guess = HistGradientBoostingClassifier(random_state=0).fit(Z, s).predict_proba(Z_test)[:, 1]
 
     def gap(rows) -> str:
-        return f"{abs(predicted[rows & (s_test == 0)].mean() - predicted[rows & (s_test == 1)].mean()):.3f}"
+        first, second = (predicted[rows & (s_test == group)].mean() for group in (0, 1))
+        return f"{abs(first - second):.3f}"
 
     return [
         name,

@@ -24,7 +24,7 @@ class Job:
 
 
 def table(source: str, n: int, dtype: str = "float64") -> tuple[np.ndarray, ...]:
-    """n rows of "adult" (generated, where it is absent or too short), or of "gaussian:<columns>"."""
+    """n rows of "adult" (generated, if it is absent or too short), or of "gaussian:<columns>"."""
     if source.startswith("gaussian"):
         return data.gaussian(n, int(source.partition(":")[2]), dtype)
     real = data.available("adult") and n <= 30_162
@@ -156,7 +156,7 @@ def factorise(routine, n, backend="numpy", gpu=False) -> Job:
 
 
 def syrk(n, m, dtype="float64", solve=False, backend="numpy", gpu=False) -> Job:
-    """Bare syrk on n x m numbers, after a triangular solve if `solve`, in blocks if they are many."""
+    """Bare syrk on n x m numbers (in blocks, if many), after a triangular solve if `solve`."""
     library, blocks = floors.routines(backend, gpu), -(-n * m // _FLOOR_BLOCK)
     block = library.put(np.random.default_rng(0).random((n // blocks, m), dtype))
     factor = library.put(np.eye(m, dtype=dtype))

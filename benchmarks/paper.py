@@ -128,7 +128,10 @@ def adversary_errors(ax, front: sa.Frontier, test: tuple, title: str) -> None:
     for bound in front.bounds.adversary_mse:
         line = ax.axhline(bound, color="0.6", linestyle="--")
     line.set_label("bounds")
-    curves = {"training rows": front.curve(), "test rows": front.curve(**dict(zip("XYS", test, strict=True)))}
+    curves = {
+        "training rows": front.curve(),
+        "test rows": front.curve(**dict(zip("XYS", test, strict=True))),
+    }
     for label, curve in curves.items():
         ax.plot(curve.lam, curve.adversary_mse, label=label)
     ax.set(title=title, xlabel="lam")
@@ -147,7 +150,9 @@ def main() -> None:
     grid = figure.subplots(2, len(names), squeeze=False)
     for name, column in zip(names, grid.T, strict=True):
         (X, y, s), test = prepared(name, args.quick)
-        results[name] = {m: judge(fit, test) for m, fit in methods(name, X, y, s, args.quick).items()}
+        results[name] = {
+            m: judge(fit, test) for m, fit in methods(name, X, y, s, args.quick).items()
+        }
         header = ["method", "seconds", "target accuracy", "adversary accuracy"]
         header += ["linear AUC", "nonlinear AUC", "leak found"]
         majority = np.bincount(test[2]).max() / len(test[2])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Ratio:
-    """`top` against `bottom`: by "seconds", by "bytes" (a number), or by the largest "difference"."""
+    """`top` against `bottom`: by "seconds", "bytes" (a number), or the largest "difference"."""
 
     top: str
     bottom: str | float

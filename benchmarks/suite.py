@@ -1,4 +1,4 @@
-"""Every solver on every backend, beside its peers and its bare routines, each in its own process."""
+"""Every solver on every backend, beside peers and bare routines, each in its own process."""
 
 import argparse
 import json

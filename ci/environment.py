@@ -26,5 +26,7 @@ def prepare(extras: str = "") -> Path:
     if not list(python.parent.glob("pip*")):
         run(sys.executable, "-m", "venv", ROOT / ".venv")
     print("Installing into .venv ...", file=sys.stderr, flush=True)
-    run(python, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]" if extras else ".", cwd=ROOT)
+    run(
+        python, "-m", "pip", "install", "--quiet", "-e", f".[{extras}]" if extras else ".", cwd=ROOT
+    )
     return python

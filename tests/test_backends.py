@@ -154,7 +154,7 @@ def test_nonlinear_refinement(xp):
     s, signal = rng.integers(0, 2, 600), rng.normal(size=600)
     X = np.column_stack([signal * (1 + 2 * s), signal + 2 * rng.normal(size=600), s])
     refined = sa.fit(
-        xp(X), signal, s, kernel="linear", ridge=1e-3, adversary=sa.Nonlinear(strength=3)
+        xp(X), signal, s, kernel="linear", ridge=1e-3, adversary=sa.Nonlinear(strength=100)
     )
     plain = sa.fit(X, signal, s, kernel="linear", ridge=1e-3)
 

@@ -78,7 +78,9 @@ SAME = {
     "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "thousands": FRAME.assign(balance=FRAME.balance.map("{:,.2f}".format)).to_csv(index=False),
-    "spaced thousands": FRAME.assign(balance=FRAME.balance.map(spaced)).to_csv(index=False, sep=";", decimal=","),
+    "spaced thousands": FRAME.assign(balance=FRAME.balance.map(spaced)).to_csv(
+        index=False, sep=";", decimal=","
+    ),
     "spaces": CLEAN.replace(",", " , "),
     "spaced quotes": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", " , "),
     "title": "Survey, wave 2\n\n" + CLEAN,
@@ -110,8 +112,14 @@ REFUSED = {
     "no header": (BODY, "looks like data, not names. If the file has no header"),
     "empty": ("", "is empty"),
     "header only": (HEADER, "a header but no rows"),
-    "missing number": (with_cell("height", "?"), "line 2: column 'height' has '?', a missing value"),
-    "missing label": (with_cell("sex", ""), "line 2: column 'sex' has an empty cell, a missing label"),
+    "missing number": (
+        with_cell("height", "?"),
+        "line 2: column 'height' has '?', a missing value",
+    ),
+    "missing label": (
+        with_cell("sex", ""),
+        "line 2: column 'sex' has an empty cell, a missing label",
+    ),
     "text among numbers": (with_cell("height", "tall"), "'tall', where a plain number is needed"),
     "overflow": (with_cell("height", "1e999"), "not finite"),
     "money": (FRAME.assign(balance="$" + FRAME.balance.astype(str)).to_csv(), "currency"),
@@ -184,12 +192,16 @@ def test_transform_streams_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
 def test_audit_frontier_erase_and_cca(cli, tmp_path):
     cli("fit", "clean.csv", *FIT, "--lam", "0", "-o", "m.npz")
     (tmp_path / "dots.csv").write_text(HEADER + "\n" + BODY.replace("\n", ".\n"), encoding="utf-8")
-    clean, dotted = (json.loads(cli("audit", "m.npz", f, "--json")) for f in ("clean.csv", "dots.csv"))
+    clean, dotted = (
+        json.loads(cli("audit", "m.npz", f, "--json")) for f in ("clean.csv", "dots.csv")
+    )
     assert dotted["utility"] == clean["utility"]
     assert "grade: read 'low.' as 'low'" in dotted["notes"]
     cli("audit", "m.npz", "clean.csv", "--sensitive", "city,height", "--fail-on-leak", code=3)
 
-    curve = json.loads(cli("frontier", "clean.csv", *FIT, "--test", "dots.csv", "-o", "c.csv", "--json"))["curve"]
+    curve = json.loads(
+        cli("frontier", "clean.csv", *FIT, "--test", "dots.csv", "-o", "c.csv", "--json")
+    )["curve"]
     close(np.array(curve["test_leakage"]), np.array(curve["leakage"]), 1e-12)
     assert pd.read_csv("c.csv").target_mse.iloc[-1] == pytest.approx(EXPECTED.train.target_mse)
 
@@ -198,7 +210,11 @@ def test_audit_frontier_erase_and_cca(cli, tmp_path):
     close(pd.read_csv("e.csv").to_numpy(), sa.erase(FEATURES, s).transform(FEATURES), 1e-9)
 
     report = json.loads(cli("cca", "clean.csv", "--y", "sex,grade", "-o", "c.npz", "--json"))
-    close(np.array(report["correlations"]), sa.cca(FEATURES, FRAME[["sex", "grade"]]).correlations, 1e-10)
+    close(
+        np.array(report["correlations"]),
+        sa.cca(FEATURES, FRAME[["sex", "grade"]]).correlations,
+        1e-10,
+    )
     assert "120 rows" in cli("transform", "c.npz", "clean.csv", "--view", "y", "-o", "z.csv")
 
 
@@ -220,9 +236,10 @@ def test_mistakes_get_one_line(cli, words, message):
 
 
 def test_the_raw_adult_files(cli):
-    names = "age,workclass,fnlwgt,education,years,marital,occupation,relationship,race,sex,gain,loss,hours,country,income"
+    names = "age,workclass,fnlwgt,education,years,marital,occupation,relationship,race,sex,"
+    names += "gain,loss,hours,country,income"
     train, test = shared("adult-train.csv"), shared("adult-test.csv")
-    labels = ["--target", "income", "--sensitive", "sex", "--kernel", "linear"]
+    labels = ["--target", "income", "--sensitive", "sex", "--landmarks", "300"]
     assert "32,561 rows" in cli("fit", train, "--names", names, *labels, "-o", "m.npz")
     report = json.loads(cli("audit", "m.npz", test, "--names", names, "--json"))
     assert report["rows"] == 16_281

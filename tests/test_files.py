@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import zipfile
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +117,8 @@ def test_files_of_every_released_format_load_whole(path):
     model = sa.load(path)
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
     for name, value in expected.items():
-        assert repr(getattr(model, name)) == value
+        found = getattr(model, name)
+        assert (asdict(found) if is_dataclass(found) else found) == value
 
 
 def entries(tree):

@@ -168,3 +168,10 @@ def test_importing_loads_no_heavy_library():
     heavy = "{'jax', 'cupy', 'torch', 'sklearn', 'scipy', 'pandas', 'dask', 'matplotlib'}"
     script = f"import sys, spectral_arl; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_matrices_too_wide_for_one_blas_call_are_split(monkeypatch):
+    X, y, s = make(600, 520)
+    expected = sa.fit(X, y, s, **SOLVERS["linear"]).weights
+    monkeypatch.setattr("spectral_arl_backends._numpy._WIDEST_SYRK", 100)
+    close(sa.fit(X, y, s, **SOLVERS["linear"]).weights, expected, 1e-10)

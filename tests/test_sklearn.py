@@ -27,7 +27,7 @@ def exceptions(estimator):
         return {"check_transformer_general": reason, "check_transformer_data_not_an_array": reason}
     if isinstance(estimator, CCA):
         return {}
-    return {"check_estimators_dtypes": "its S is floats with 4 whole values, which is ambiguous"}
+    return {"check_sample_weights_not_overwritten": "its S is floats with 4 whole values"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # the checks' tiny random data earns several

@@ -31,6 +31,17 @@ def _l1_distances(a: Array, b: Array) -> Array:
     return lax.scan(jax.checkpoint(add_column), start, (a.T, b.T), unroll=8)[0]
 
 
+def _side_by_side(blocks: list[Array], origins: list[Array], scales: Array, dtype: str) -> Array:
+    return Adapter(jnp, None).side_by_side(blocks, origins, scales, dtype)
+
+
+def _subtract_square(c: Array, a: Array) -> Array:
+    """The upper right quarter is the transpose of the lower left."""
+    top, bottom = a[: len(a) // 2], a[len(a) // 2 :]
+    corner = bottom @ top.T
+    return c - jnp.block([[top @ top.T, corner.T], [corner, bottom @ bottom.T]])
+
+
 def _add_panels(total: list[Array], block: Array) -> list[Array]:
     panels = [block[:, columns] for columns in panel_columns(block.shape[1])]
     # XLA's CPU product is several times slower when the transpose is folded into it.
@@ -51,6 +62,8 @@ def _solve_triangular(factor: Array, b: Array, transpose: bool) -> Array:
 exp_product = jax.jit(_exp_product)
 subtract_product = jax.jit(_subtract_product, donate_argnums=0)
 l1_distances = jax.jit(_l1_distances)
+side_by_side = jax.jit(_side_by_side, static_argnums=3)
+subtract_square = jax.jit(_subtract_square, donate_argnums=0)
 add_panels = jax.jit(_add_panels, donate_argnums=0)
 add_triangle = jax.jit(_add_triangle, donate_argnums=0)  # syrk on CUDA, a full product elsewhere
 solve_triangular = jax.jit(_solve_triangular, static_argnums=2)
@@ -139,6 +152,14 @@ class JaxAdapter(Adapter):
 
     def l1_distances(self, a: Array, b: Array) -> Array:
         return l1_distances(a, b)
+
+    def subtract_square(self, c: Array, a: Array) -> Array:
+        return subtract_square(c, a)
+
+    def side_by_side(
+        self, blocks: list[Array], origins: list[Array], scales: Array | None, dtype: str
+    ) -> Array:
+        return side_by_side(blocks, origins, scales, dtype)
 
     def add_gram(self, total: Any, block: Array) -> Any:
         width = block.shape[1]

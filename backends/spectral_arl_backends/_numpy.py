@@ -15,6 +15,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from ._standard import Adapter, Host, Unavailable
 
 _SINGLE_THREADED = 2**16  # multiplications, below which BLAS wakes no thread
+_WIDEST_SYRK = 12_000  # the threaded AVX-512 syrk of OpenBLAS 0.3.30 crashes by 20,000 columns
 _MIRROR_TILE = 256  # a transposed copy of this size stays in the cache
 
 
@@ -64,33 +65,55 @@ class NumPyAdapter(Adapter):
 
         return np.asarray(cdist(a, b, "cityblock"), dtype=a.dtype)
 
+    def side_by_side(
+        self, blocks: list[Host], origins: list[Host], scales: Host | None, dtype: str
+    ) -> Host:
+        edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
+        joined = np.empty((len(blocks[0]), edges[-1] + 1), dtype)
+        for block, origin, start, stop in zip(blocks, origins, edges, edges[1:], strict=False):
+            np.subtract(block, origin, out=joined[:, start:stop])
+        joined[:, -1] = 1
+        if scales is not None:
+            joined *= scales
+        return joined
+
     def add_gram(self, total: Any, block: Host) -> Any:
         """`total` is a C-ordered matrix whose lower triangle holds the sum."""
+        if block.shape[1] > _WIDEST_SYRK:
+            return super().add_gram(total, block)
         if total is None:
             total = np.zeros((block.shape[1],) * 2)
         syrk = get_blas_funcs("syrk", (block,))
         operand, transposed = _column_major(block.T)
         if block.dtype == np.float64:
             return syrk(1.0, operand, 1.0, total.T, trans=transposed, overwrite_c=True).T
-        product = np.empty(total.shape, block.dtype, order="F")
+        product = np.zeros(total.shape, block.dtype, order="F")
         product = syrk(1.0, operand, 0.0, product, trans=transposed, overwrite_c=True).T
         for i in range(0, len(total), _MIRROR_TILE):
             lower = np.s_[i : i + _MIRROR_TILE, : i + _MIRROR_TILE]
             total[lower] += product[lower]
         return total
 
-    def finish_gram(self, total: Host) -> Host:
+    def finish_gram(self, total: Any) -> Host:
+        if isinstance(total, list):
+            return np.asarray(super().finish_gram(total))
         for i in range(0, len(total), _MIRROR_TILE):
             band = slice(i, i + _MIRROR_TILE)
             total[:i, band] = total[band, :i].T
             total[band, band] = np.tril(total[band, band]) + np.tril(total[band, band], -1).T
-        return total
+        return np.asarray(total)
 
     def add_diagonal(self, a: Host, values: Host | float) -> Host:
         a[np.diag_indices(len(a))] += values
         return a
 
     def _cholesky(self, a: Host) -> Host:
+        if len(a) > _WIDEST_SYRK:  # potrf calls syrk
+            k, factor = len(a) // 2, np.zeros_like(a)
+            factor[:k, :k] = first = self._cholesky(a[:k, :k])
+            factor[k:, :k] = below = self.solve_triangular(first, a[k:, :k].T).T
+            factor[k:, k:] = self._cholesky(self.subtract_product(a[k:, k:].copy(), below, below))
+            return factor
         upper, info = get_lapack_funcs("potrf", (a,))(a.T, lower=False)
         if info:
             raise np.linalg.LinAlgError

@@ -141,6 +141,16 @@ class Adapter:
             total += self.xp.abs(a[:, j : j + 1] - b[:, j : j + 1].T)
         return total
 
+    def side_by_side(
+        self, blocks: list[Array], origins: list[Array], scales: Array | None, dtype: str
+    ) -> Array:
+        """[block - origin, ..., 1] in `dtype`, with each row multiplied by its scale, if given."""
+        parts = [self.astype(b - origin, dtype) for b, origin in zip(blocks, origins, strict=True)]
+        joined = self.xp.concat([*parts, self.xp.ones_like(parts[0][:, :1])], axis=1)
+        if scales is not None:
+            joined *= scales
+        return joined
+
     def add_gram(self, total: Any, block: Array) -> Any:
         """Add block' block to `total`, in float64. Consumes `total`, which starts as None.
 
@@ -149,7 +159,7 @@ class Adapter:
         """
         panels = [block[:, columns] for columns in panel_columns(block.shape[1])]
         products = [
-            self.astype(left.T @ right, "float64")
+            self.astype(self.matmul(left.T, right), "float64")
             for i, left in enumerate(panels)
             for right in panels[: i + 1]
         ]

@@ -93,42 +93,51 @@ def moved(x: Array, ops: Adapter) -> Array:
 
 
 class Accumulator:
-    """Adds up blocks of x and t that are already roughly centred, in float64."""
+    """Adds up blocks of x and t, less `centres` near their means, in products of type `dtype`.
 
-    def __init__(self, ops: Adapter) -> None:
-        self._ops = ops
-        self._xx: Any = None
-        self._tx: Array = 0.0
-        self._tt: Any = None
+    One rank-k update of [x t 1] gives the sums and all the products.
+    """
+
+    def __init__(self, ops: Adapter, centres: tuple[Host, Host], dtype: str) -> None:
+        self._ops, self._centres, self._dtype = ops, centres, dtype
+        self._origins: list[Array] = []
+        self._joint: Any = None
+        self._labels: Any = None
 
     def add(self, x: Array, t: Array, weights: Host | None) -> None:
-        """Consumes `x`. Nothing here waits for the device."""
-        ops, xp = self._ops, self._ops.xp
-        t = xp.concat([t, xp.ones_like(t[:, :1])], axis=1)  # the ones collect the sums
-        if weights is not None:
-            root = np.sqrt(weights)[:, None]
-            x *= ops.from_host(root, ops.dtype_name(x))
-            t *= ops.from_host(root, ops.dtype_name(t))
-        self._xx = ops.add_gram(self._xx, x)
-        self._tt = ops.add_gram(self._tt, t)
-        self._tx += ops.astype(ops.matmul(ops.astype(t, ops.dtype_name(x)).T, x), "float64")
-
-    def finish(self, count: int, x_centre: Host, t_centre: Host) -> Covariances | None:
-        """The covariances of the `count` rows, or None if they have no weight."""
+        """Nothing here waits for the device."""
         ops = self._ops
-        tt = np.zeros((1, 1)) if self._tt is None else ops.to_host(ops.finish_gram(self._tt))
+        pairs = zip(self._centres, (x, t), strict=True)
+        self._origins = self._origins or [ops.from_host(c, ops.dtype_name(b)) for c, b in pairs]
+
+        def added(total: Any, blocks: list[Array], dtype: str) -> Any:
+            scales = None if weights is None else ops.from_host(np.sqrt(weights)[:, None], dtype)
+            origins = self._origins[-len(blocks) :]
+            return ops.add_gram(total, ops.side_by_side(blocks, origins, scales, dtype))
+
+        self._joint = added(self._joint, [x, t], self._dtype)
+        if ops.dtype_name(t) != self._dtype:  # the rank of the labels is judged in float64
+            self._labels = added(self._labels, [t], "float64")
+
+    def finish(self, count: int) -> Covariances | None:
+        """The covariances of the `count` rows, or None if they have no weight."""
+        ops, m = self._ops, len(self._centres[0])
+        if self._joint is None:
+            return None
+        joint = ops.finish_gram(self._joint)
+        self._joint, lower = None, ops.to_host(joint[m:, :])
+        tt = lower[:, m:] if self._labels is None else ops.to_host(ops.finish_gram(self._labels))
         if not (weight := float(tt[-1, -1])):
             return None
-        tx, tt = ops.to_host(self._tx) / weight, tt / weight
+        tx, tt = lower[:, :m] / weight, tt / weight
         dx, dt = tx[-1], tt[-1, :-1]
-        xx, mean = ops.finish_gram(self._xx), ops.from_host(dx[:, None])
-        xx /= weight
+        mean = ops.from_host(dx[:, None])
         return Covariances(
             count,
             weight,
-            x_centre + dx,
-            t_centre + dt,
-            ops.subtract_product(xx, mean, mean),
+            self._centres[0] + dx,
+            self._centres[1] + dt,
+            ops.subtract_product(joint[:m, :m] / weight, mean, mean),
             tx[:-1].T - np.outer(dx, dt),
             tt[:-1, :-1] - np.outer(dt, dt),
             frozenset([ops.name]),

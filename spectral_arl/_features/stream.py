@@ -35,7 +35,7 @@ class Features:
 
 @dataclass(frozen=True)
 class _View:
-    """Columns minus a `centre` near their mean, which keeps their squares from cancelling."""
+    """Columns, and a `centre` near their mean: taking it out keeps squares from cancelling."""
 
     block: Callable[[Positions], Array]
     centre: Host
@@ -103,25 +103,29 @@ def _stream(
     most = work.block_rows(x.footprint + 2 * t.footprint)
     members = [None if fold is None else np.flatnonzero(fold == k) for k in range(folds)]
     counts = [len(data) if rows is None else len(rows) for rows in members]
-    steps = [(k, span) for k in range(folds) for span in row_blocks(counts[k], most)]
-    length = max(span.stop - span.start for _, span in steps)
-    sums = [Accumulator(work.ops) for _ in range(folds)]
+    length = next(row_blocks(max(counts), most)).stop
+    if work.ops.fixed_shapes:  # one of a few lengths, to which each fold's last block is padded
+        length += -length % 2 ** max(6, length.bit_length() - 5)
+    steps = [
+        (k, slice(start, min(start + length, count)))
+        for k, count in enumerate(counts)
+        for start in range(0, count, length)
+    ]
+    sums = [Accumulator(work.ops, (x.centre, t.centre), work.dtype) for _ in range(folds)]
     for k, span in work.track(steps, "second moments"):
         rows: Positions = span if (member := members[k]) is None else member[span]
         weights = None if data.weights is None else data.weights[rows]
         if work.ops.fixed_shapes:
             rows, weights = _padded(rows, weights, length)
         sums[k].add(x.block(rows), t.block(rows), weights)
-    parts = [s.finish(count, x.centre, t.centre) for s, count in zip(sums, counts, strict=True)]
+    parts = [s.finish(count) for s, count in zip(sums, counts, strict=True)]
     for part in filter(None, parts):
         _check_finite(part, data, work)
     return Folds(tuple(parts))
 
 
 def _padded(rows: Positions, weights: Host | None, length: int) -> tuple[Positions, Host | None]:
-    """Repeat rows, with no weight, up to one of a few lengths."""
-    step = 2 ** max(6, length.bit_length() - 5)
-    length += -length % step
+    """Repeat rows, with no weight, up to `length`."""
     positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
     padding = (0, length - len(positions))
     if not padding[1]:
@@ -133,14 +137,10 @@ def _padded(rows: Positions, weights: Host | None, length: int) -> tuple[Positio
 def _feature_view(features: Features, rows: Rows, sample: Host, work: Workspace) -> _View:
     ops, basis, dtype = work.ops, features.basis, work.dtype
     wide = max(dtype, rows.precision)
-    if isinstance(basis, Columns):
+    if isinstance(basis, Columns) and not basis.shift.any():  # X itself, which needs no copy
         values = rows.host(sample)
         _check_range(values, rows.name, work)
-        centre = rough_mean(values)
-        shifted = Columns(centre).place(ops, dtype, wide)
-        return _View(
-            lambda at: shifted(rows.block(at, ops, wide)), centre - basis.shift, rows.width
-        )
+        return _View(lambda at: rows.block(at, ops, wide), rough_mean(values), rows.width)
 
     function = basis.place(ops, dtype, wide)
     factor = None if features.factor is None else ops.astype(moved(features.factor, ops), dtype)
@@ -149,22 +149,14 @@ def _feature_view(features: Features, rows: Rows, sample: Host, work: Workspace)
         block = function(rows.block(at, ops, wide))
         return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
 
-    centre = rough_mean(ops.to_host(evaluate(sample)))
-    origin = ops.from_host(centre, dtype)
-
-    def centred(at: Positions) -> Array:
-        block = evaluate(at)
-        block -= origin
-        return block
-
-    return _View(centred, centre, basis.footprint)
+    return _View(evaluate, rough_mean(ops.to_host(evaluate(sample))), basis.footprint)
 
 
 def _label_view(data: Dataset, sample: Host, work: Workspace) -> _View:
     values = data.label_block(sample)
     _check_range(values, "Y or S", work)
     centre = rough_mean(values)
-    return _View(lambda at: work.ops.from_host(data.label_block(at) - centre), centre, len(centre))
+    return _View(lambda at: work.ops.from_host(data.label_block(at)), centre, len(centre))
 
 
 def _check_range(sample: Host, name: str, work: Workspace) -> None:

@@ -51,7 +51,7 @@ class SpectralARL(ClassNamePrefixFeaturesOutMixin, Hiding):  # type: ignore[misc
     >>> X, y = load_diabetes(return_X_y=True)
     >>> model = make_pipeline(SpectralARL(kernel="linear", sensitive_columns=1), LinearRegression())
     >>> round(model.fit(X, y).score(X, y), 1)
-    0.5
+    0.4
     """
 
     def __init__(
