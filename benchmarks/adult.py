@@ -3,7 +3,9 @@
 import argparse
 import time
 import warnings
+from pathlib import Path
 
+import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -23,7 +25,8 @@ MODES = {
 }
 
 
-def score(name: str, settings: dict, train: tuple, test: tuple) -> list[str]:
+def score(name: str, settings: dict, train: tuple, test: tuple) -> tuple[list[str], np.ndarray]:
+    """A row of the table, and Z for the test rows."""
     (X, y, s), (X_test, y_test, s_test) = train, test
     start = time.perf_counter()
     encoder = sa.fit(X, y, s, **settings)
@@ -45,18 +48,39 @@ def score(name: str, settings: dict, train: tuple, test: tuple) -> list[str]:
         f"{roc_auc_score(s_test, guess):.3f}",
         gap(y_test >= 0),
         f"{gap(y_test == 0)}, {gap(y_test == 1)}",
-    ]
+    ], Z_test
+
+
+def plot(codes: dict, s: np.ndarray, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    sex = np.where(s == np.bincount(s).argmax(), "men", "women")
+    panels = {
+        "RBF (the defaults)": "The closed form: equal means",
+        "RBF, nonlinear adversary": 'adversary="nonlinear": equal shapes',
+    }
+    for ax, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        sa.plot.groups(codes[name], sex, before=codes["RBF, lam = 0"], ax=ax).set_title(title)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", nargs="+", default=["numpy", "jax"])
     parser.add_argument("--modes", action="store_true", help="also fit the other modes, on NumPy")
+    parser.add_argument("--out", type=Path, default=Path("reports"), help="for their plot")
     args = parser.parse_args()
     warnings.simplefilter("error", sa.BackendFallbackWarning)
     train, test = data.splits("adult")
     runs = [("RBF (the defaults)", {"backend": backend}) for backend in args.backends]
-    rows = [score(*run, train, test) for run in runs + list(MODES.items()) * args.modes]
+    rows, codes = zip(
+        *(score(*run, train, test) for run in runs + list(MODES.items()) * args.modes), strict=True
+    )
+    if args.modes:
+        named = {row[0]: Z for row, Z in zip(rows, codes, strict=True)}
+        plot(named, test[2], args.out / "groups.png")
     header = ["encoder", "backend", "seconds", "accuracy", "leakage", "tree AUC", "parity gap"]
     print(markdown([*header, "error-rate gaps"], rows))
 

@@ -49,7 +49,7 @@ def adversarial_classifier(X, y, s, quick: bool):
             predictor_model=[64, "leaky_relu"],
             adversary_model=[32, "leaky_relu"],
             alpha=alpha,
-            epochs=max(1, steps * 128 // max(128, rows.sum())),
+            epochs=max(1, steps * 128 // max(128, int(rows.sum()))),
             batch_size=128,
             learning_rate=3e-3,
             shuffle=True,
@@ -111,10 +111,9 @@ def judge(fit, test: tuple) -> dict:
 
 def cells(result: dict) -> list[str]:
     if "refused" in result:
-        return ["refused: Z would be empty", *[""] * 5]
+        return ["refused: Z would be empty", *[""] * 4]
     linear, *others = result["adversaries"]
     return [
-        f"{result['seconds']:.2f}",
         f"{max(f['score'] for f in result['utility']):.1%}",
         f"{max(f['accuracy'] for f in result['adversaries']):.1%}",
         f"{linear['score']:.3f}",
@@ -153,7 +152,7 @@ def main() -> None:
         results[name] = {
             m: judge(fit, test) for m, fit in methods(name, X, y, s, args.quick).items()
         }
-        header = ["method", "seconds", "target accuracy", "adversary accuracy"]
+        header = ["method", "target accuracy", "adversary accuracy"]
         header += ["linear AUC", "nonlinear AUC", "leak found"]
         majority = np.bincount(test[2]).max() / len(test[2])
         print(f"\n{name} (the commonest S is {majority:.1%} of the test rows)\n")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from ._audit.report import Audit
 from ._audit.run import audit
 from ._backend import Backend
-from ._cca import CCA, cca
+from ._cca.fit import cca
+from ._cca.model import CCA
 from ._encoder import Encoder
 from ._erase import Eraser, erase
 from ._errors import BackendFallbackWarning

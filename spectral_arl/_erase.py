@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._backend import Backend, Workspace, open_workspace
+from ._errors import LostPrecision
 from ._features.covariances import Covariances
 from ._features.kernels import Linear
 from ._features.projection import Residual
@@ -13,13 +14,15 @@ from ._features.stream import covariances
 from ._input.dataset import read_sensitive_set
 from ._input.layout import Layout
 from ._origin import Origin, Saved
-from ._precision import whitener
+from ._precision import WHOLLY_ERASED, whitener
 from ._solvers.choice import admit_moments
 from ._solvers.feature_sets import FeatureSet, linear_set
 from ._solvers.normal import NormalEquations
 from ._solvers.settings import Exact
 from ._solvers.solution import solve_moments
 from ._values import Immutable
+
+_NEARLY_ALL = 1e-3  # of the variance of S that X leaves unexplained
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,9 +100,14 @@ def make_eraser(
 ) -> Eraser:
     """From the moments of X's own columns with S alone."""
     penalty = replace(features.penalty, standardized=False)
-    solution = solve_moments(features, NormalEquations(moments, penalty, work.dtype), 0.0, layout)
+    equations = NormalEquations(moments, penalty, work.dtype)
+    solution = solve_moments(features, equations, 0.0, layout)
     outputs = solution.regression.outputs()  # with no ridge, these are white
     scores = solution.projection.then(outputs)
     loadings = np.asarray((moments.xt @ whitener(moments.tt) @ outputs).T)
-    residual = Residual(scores.basis, scores.weights, scores.offset, layout, scores.dtype, loadings)
+    if work.dtype == "float32" and np.linalg.norm(solution.regression.ft, 2) > 1 - _NEARLY_ALL:
+        raise LostPrecision("X holds S almost exactly, and rounding errors would still show it")
+    kept = np.sum(loadings**2, axis=0) <= (1 - WHOLLY_ERASED) * equations.variance
+    parts = loadings, kept.astype(float), np.where(kept, 0, moments.x_mean)
+    residual = Residual(scores.basis, scores.weights, scores.offset, layout, scores.dtype, *parts)
     return Eraser(residual, Origin.of(Linear(), solution.solver, 0.0, moments, False, work))

@@ -76,7 +76,7 @@ def fit(
         Scale each attribute to total variance 1, so that `lam` does not depend on units. False is
         the paper's objective.
     sample_weight : shape (n,), optional
-        A weight of 2 counts a row twice.
+        A weight of 2 counts a row twice, except where rows are drawn: for folds and landmarks.
     seed : int
         For landmarks, random features and subsamples.
     progress : bool, optional

@@ -1,6 +1,5 @@
 """Every trade-off of one fit."""
 
-from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
@@ -169,28 +168,28 @@ class Frontier(Fitted, Immutable):
 
     def _choose(self, request: Request, joint: Joint) -> Choice:
         spectrum, value = self._spectrum, request.value
-        meets: Callable[[Scores], bool]
         if request.name == "lam":
             found = spectrum.directions(value)
             return Choice(found, request.limit(found.negative))
-        if request.name == "max_leakage":
-            meets, strictest = (lambda scores: scores.leakage <= value), value == 0
-        elif value <= joint.total_s * (1 + _ROUNDING):
-            meets, strictest = (
-                (lambda scores: scores.adversary_mse >= value),
-                value >= joint.total_s,
-            )
-        else:
+        on_leakage = request.name == "max_leakage"
+        if not on_leakage and value > joint.total_s * (1 + _ROUNDING):
             raise ValueError(
                 f"{request} is impossible: an adversary who sees nothing has an error of"
                 f" {joint.total_s:.6g}. Ask for at most that; frontier(...).bounds gives the range."
             )
+
+        def excess(scores: Scores) -> float:
+            if on_leakage:
+                return scores.leakage - max(value, _ROUNDING**2)
+            return min(value, joint.total_s) - scores.adversary_mse
+
+        strictest = value == 0 if on_leakage else value >= joint.total_s
         if strictest and joint is spectrum.train:
             return self._choose(Request("lam", 1.0, request.n_components), joint)
         free = self._choose(Request("lam", 0.0, request.n_components), joint)
         scores = joint.scores(free.directions.first(free.rank))
-        if not meets(scores):
-            return search(spectrum, joint, meets, free.rank)
+        if excess(scores) > 0:
+            return search(spectrum, joint, excess, free.rank)
         warn(f"{request} does not bind: the encoder that ignores S meets it, with {scores}.")
         return free
 

@@ -10,7 +10,8 @@ from spectral_arl_backends import Host, adapter_named
 
 from . import _checks
 from ._backend import Backend, Workspace, as_backend, connect, open_workspace
-from ._cca import CCA, make_cca
+from ._cca.model import CCA
+from ._cca.solve import make_cca
 from ._erase import Eraser, make_eraser
 from ._features.bases import Columns, Sections, Space
 from ._features.covariances import Covariances, Folds
@@ -53,9 +54,9 @@ class _Setup:
 class Moments:
     """The sums that `fit`, `erase` and `cca` need, taken in batches, in float64.
 
-    With the same kernel, solver and ridge, the result is that of one call on all the rows. Memory
-    does not grow with their number. Each update also costs a few passes over an m x m matrix, for
-    m features, so use batches of thousands of rows.
+    With the same kernel, solver and numeric ridge, the result is that of one call on all the rows.
+    Memory does not grow with their number. Each update also costs a few passes over an m x m
+    matrix, for m features, so use batches of thousands of rows.
 
     Parameters
     ----------

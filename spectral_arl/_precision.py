@@ -1,4 +1,4 @@
-"""Every numerical threshold, and the small dense routines that judge rank by them.
+"""The shared numerical thresholds, and the small dense routines that judge rank by them.
 
 Ranks are only ever judged in float64. A float32 solve estimates its own error instead, and is
 redone in float64 when that is too large, so it never needs a coarser cut-off.
@@ -27,6 +27,15 @@ The error in Z is about 1e-4 of that bound, on Adult and on Gaussian rows of 3 t
 
 WHITENED_NOISE = 1e-3
 """The rounding variance of whitened float32 features, over the ridge, that is accepted."""
+
+FLOAT32_LABELS = 1e-3
+"""The least eigenvalue of the labels' correlations that survives their rounding to float32."""
+
+FLOAT32_REACH = 200.0
+"""The largest squared length of a kernel's point for float32, whose error is eps times it."""
+
+WHOLLY_ERASED = 1e-11
+"""The share of a column's variance, left after erasure, below which it is made constant."""
 
 KERNEL_RANK = 1e-13
 """The share of a kernel matrix's trace under which an eigenvalue is too noisy to invert."""

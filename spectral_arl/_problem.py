@@ -76,8 +76,7 @@ class Problem:
             solution, validation = work.run(lambda w: self._from_moments(features, None, w))
         else:
             known = setting or self.prepare(work)
-            route = self._exact if isinstance(solver, Exact) else self._approximate
-            solution, validation = work.run(lambda w: route(known, w))
+            solution, validation = work.run(lambda w: self._with_kernel(known, w))
             kernel = known.space.kernel
         origin = Origin.of(
             kernel, solution.solver, solution.ridge, solution.labels, self.standardize, work
@@ -102,6 +101,11 @@ class Problem:
         return solve_folds(
             features, folds, self.ridge, rule, self.schema, self.scale_labels, layout, work.dtype
         )
+
+    def _with_kernel(self, setting: Setting, work: Workspace) -> Solved:
+        if work.dtype == "float32":
+            setting.survey.check_float32(setting.space)
+        return (self._exact if isinstance(self.solver, Exact) else self._approximate)(setting, work)
 
     def _approximate(self, setting: Setting, work: Workspace) -> Solved:
         assert not isinstance(self.solver, Exact)

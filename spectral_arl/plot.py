@@ -7,7 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host, to_host
 
 from . import _checks
-from ._cca import CCA
+from ._cca.model import CCA
 from ._encoder import Encoder
 from ._errors import require_extra
 from ._frontier import Frontier
@@ -55,7 +55,7 @@ def tradeoff(
         xlabel="adversary's error (higher hides more)", ylabel="target's error (lower keeps more)"
     )
     ax.margins(0.07)
-    ax.legend(loc="upper left", frameon=False)
+    ax.legend(loc="center left", frameon=False)
     return ax
 
 

@@ -41,9 +41,6 @@ class Device:
     def mem_info(self):
         return state.free, 2**34
 
-    def synchronize(self):
-        state.waits += 1
-
 
 def unwrap(value):
     if isinstance(value, ndarray):
@@ -183,7 +180,8 @@ def modules():
     pool = SimpleNamespace(
         free_bytes=lambda: 2**20, used_bytes=lambda: 2**10, get_limit=lambda: state.pool_limit
     )
-    standard = "abs all concat cos exp isfinite ones_like reshape sin stack sum take zeros_like"
+    standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
+    standard += " zeros_like"
     own = "arange ascontiguousarray exp eye tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}

@@ -236,3 +236,30 @@ def test_fitted_objects_are_immutable_and_own_their_arrays():
         encoder.lam = 0
     with pytest.raises(ValueError, match="read-only"):
         encoder.eigenvalues[0] = 1
+
+
+def test_the_rounding_of_a_dependent_float32_column_is_not_a_feature():
+    X, y, s = make()
+    X = (X + 100).astype("float32")
+    padded, settings = np.column_stack([X, X[:, 0] + X[:, 1]]), SOLVERS["linear-pinv"]
+    close(encode(padded, y, s, **settings), encode(X, y, s, **settings), 1e-3)
+
+
+def test_a_label_that_is_constant_but_for_rounding_is_ignored():
+    X, y, s = make()
+    S = {"s": s, "level": np.where(X[:, 1] > 0, 0.1 + 0.2, 0.3)}
+    close(encode(X, y, S, **SOLVERS["linear"]), encode(X, y, s, **SOLVERS["linear"]), 1e-10)
+
+
+@pytest.mark.parametrize("solver", ["auto", sa.Nystrom(100)], ids=repr)
+@pytest.mark.parametrize("hazard", ["far rows", "Y nearly S"])
+def test_float32_hazards_that_a_sample_of_rows_misses(solver, hazard):
+    X, y, s = make(3000, 20)
+    if hazard == "far rows":
+        X[30:40, 3] += 3000
+    else:
+        y = s + 1e-4 * X[:, 1]
+    X, settings = X.astype("float32"), {"kernel": sa.RBF(0.025), "ridge": 1e-3, "solver": solver}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The columns of X differ")
+        close(encode(X, y, s, **settings), encode(X.astype("float64"), y, s, **settings), 1e-3)

@@ -85,3 +85,13 @@ def test_cifar_meets_every_budget_and_beats_plain_bisection():
     found = front.encoder(min_adversary_mse=0.9854).train
     assert found.adversary_mse >= 0.9854
     assert found.target_mse <= front.bounds.target_mse[1] - 0.02
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_a_held_out_budget_is_found_in_a_narrow_dip(seed):
+    (X, y, s), (X_new, y_new, s_new) = make(), make(2000, seed=seed)
+    front = sa.frontier(X, y == 0, s, kernel="linear", ridge=0)
+    rows = {"X": X_new, "Y": y_new == 0, "S": s_new}
+    least = front.curve(np.linspace(0, 1, 2001), **rows).leakage.min()
+    assert front.encoder(max_leakage=least * 1.01, **rows).evaluate(**rows).leakage <= least * 1.02
+    assert front.encoder(max_leakage=0, X=X, Y=y == 0, S=s).n_components == 1

@@ -245,3 +245,71 @@ def test_the_raw_adult_files(cli):
     assert report["rows"] == 16_281
     assert report["utility"][0]["score"] > 0.82
     assert "income: read '>50K.' as '>50K'" in report["notes"]
+
+
+def test_a_second_file_of_labels_must_be_in_the_same_order(cli):
+    FRAME.drop(columns=["sex", "grade"]).to_csv("x.csv", index=False)
+    labels = FRAME[["id", "sex", "grade"]].assign(day="2024-01-31")
+    labels.to_csv("labels.csv", index=False, sep=";")
+    cli("fit", "x.csv", "--labels", "labels.csv", *FIT, "-o", "m.npz")
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+    held_out = ["--test", "x.csv", "--test-labels", "labels.csv"]
+    assert "test_leakage" in cli("frontier", "x.csv", "--labels", "labels.csv", *FIT, *held_out)
+    labels[::-1].to_csv("labels.csv", index=False)
+    text = cli("fit", "x.csv", "--labels", "labels.csv", *FIT, "-o", "m.npz", code=2)
+    assert "labels.csv, line 2: column 'id' has 'p119', but x.csv has 'p000'" in text
+
+
+def test_another_column_never_turns_a_decimal_mark_into_thousands(cli, tmp_path):
+    sa.fit(pd.DataFrame({"a": X[:, 0]}), y, s, lam=0, kernel="linear").save("m.npz")
+    (tmp_path / "t.csv").write_text("a;code\n1,250;1.2\n2,125;1.3\n")
+    assert "'1,250' may hold a decimal mark" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv", code=2
+    )
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv", "--decimal", ",")
+    close(pd.read_csv("z.csv").to_numpy(), sa.load("m.npz").transform([[1.25], [2.125]]), 1e-12)
+
+
+def test_transform_loses_no_row_in_silence(cli, tmp_path):
+    sa.fit(np.column_stack([X, X[:, 0] > 0]), y, s, kernel="linear").save("m.npz")
+    for first in ("0,1,2,0.5", "0.3,NaN,2.5,0.5"):
+        (tmp_path / "t.csv").write_text(f"{first}\n1,2,3,4\n")
+        assert "looks like data" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
+    (tmp_path / "t.csv").write_text("a,b,c,d\n1,2,3,True\n,,,\n5,6,7,false\n")
+    assert "skipped 1 rows of empty cells, from line 3" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv"
+    )
+    close(
+        pd.read_csv("z.csv").to_numpy(),
+        sa.load("m.npz").transform([[1, 2, 3, 1], [5, 6, 7, 0]]),
+        1e-12,
+    )
+
+
+def test_parquet_columns_that_cannot_be_read_are_left_out_by_name(cli):
+    odd = {"record": [{"a": 1}] * 120, "blob": [b"\xff"] * 120, "ragged": [[1], [1, 2]] * 60}
+    FRAME.assign(**odd).to_parquet("t.parquet")
+    text = cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    assert all(f"{name}: has no values that can be read" in text for name in odd)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
+def test_an_audit_needs_no_target(cli):
+    cli("fit", "clean.csv", *FIT, "-o", "m.npz")
+    FRAME.drop(columns="grade").to_csv("t.csv", index=False)
+    assert "only S is audited" in cli("audit", "m.npz", "t.csv")
+
+
+def test_no_private_row_changes_how_the_others_are_read(cli, tmp_path):
+    from spectral_arl._tables.reader import TableOptions, read_table
+
+    def read(text, **options):
+        (tmp_path / "t.csv").write_text(text)
+        return read_table(tmp_path / "t.csv", TableOptions(private=True, **options)).numbers("x")
+
+    assert read('x,y\n1.734,0\n2.000,"1,2"\n').tolist() == [1.734, 2.0]
+    assert read("x;y\n1,734;0\n", decimal=",").tolist() == [1.734]
+    assert read("1,0\n2,0\n", names=("x", "y")).tolist() == [1, 2]
+    assert read("x,y\n").tolist() == []
+    with pytest.raises(ValueError, match="--decimal"):
+        read("x;y\n1,734;0,5\n")

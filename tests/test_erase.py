@@ -43,3 +43,11 @@ def test_save_and_load(tmp_path):
     loaded = sa.load(tmp_path / "eraser.npz")
     close(loaded.transform(X), eraser.transform(X), 0)
     assert "On the 300 training rows, no linear adversary" in repr(loaded)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_column_that_is_s_itself_comes_out_exactly_constant(dtype):
+    rows = np.column_stack([X, s, 1 - s]).astype(dtype)
+    clean = sa.erase(rows[:150], s[:150]).transform(rows[150:])
+    assert np.ptp(clean, axis=0).astype(bool).tolist() == [True] * 8 + [False] * 2
+    close(clean[0, -2:], np.array([s[:150].mean(), 1 - s[:150].mean()]), 1e-7)

@@ -78,3 +78,9 @@ def test_refusals(frame):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_one_pandas_row_is_matched_by_name():
+    table = pytest.importorskip("pandas").DataFrame(COLUMNS)
+    encoder = sa.fit(table, y, s, **SOLVERS["nystrom"])
+    close(encoder.transform(table.iloc[3].iloc[::-1]), encoder.transform(table)[3], 1e-12)

@@ -128,3 +128,26 @@ def test_equalized_odds_on_adult():
     for c in (0, 1):
         rates = [predicted[(y_test == c) & (s_test == g)].mean() for g in (0, 1)]
         assert np.ptp(rates) < 0.06
+
+
+def test_the_knots_of_a_nonlinear_number_follow_the_weights():
+    weights = np.where(age < 35, 0, np.arange(400) % 3)
+    rows = make(400, 14)[0]
+
+    def fitted(X, y, age, **settings):
+        return sa.fit(X, y, sa.Numeric(age, nonlinear=True), lam=0.5, **LINEAR, **settings)
+
+    repeated = fitted(*(np.repeat(v, weights, axis=0) for v in (rows, y, age)))
+    close(fitted(rows, y, age, sample_weight=weights).weights, repeated.weights, 1e-9)
+
+
+def test_bins_are_classes():
+    bins = pd.qcut(pd.Series(age), 3)
+    expected = sa.fit(X, y, bins.cat.codes, **LINEAR).weights
+    for S in (bins, bins.array):
+        close(sa.fit(X, y, S, **LINEAR).weights, expected, 1e-10)
+
+
+def test_numbers_cannot_stand_in_for_the_classes_of_the_fit():
+    with pytest.raises(ValueError, match="S held classes in the fit, but now holds numbers"):
+        sa.fit(X, y, s, **LINEAR).evaluate(X, y, age)

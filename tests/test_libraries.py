@@ -53,7 +53,15 @@ def test_jax_transformations(jax, name):
         close(transform(rows), encoder.transform(new), 1e-5)
     for gradient in (jax.grad(total), jax.jit(jax.grad(total)), jax.grad(jax.jit(total))):
         close(gradient(rows), slope, 1e-4)
-    close(jax.jacfwd(total)(rows), slope, 1e-4)
+    mapped = jax.vmap(encoder.transform)
+    for gradient in (
+        jax.jacfwd(total),
+        jax.vmap(jax.grad(total)),
+        jax.grad(lambda a: mapped(a).sum()),
+    ):
+        close(gradient(rows), slope, 1e-4)
+    close(jax.jacrev(encoder.transform)(rows[0]).sum(axis=0), slope[0], 1e-4)
+    close(jax.vmap(jax.jit(encoder.transform))(rows), encoder.transform(new), 1e-5)
     assert not jax.config.jax_enable_x64
 
 

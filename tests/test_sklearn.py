@@ -105,3 +105,21 @@ def test_partial_fit_exists_where_batches_can_work():
             whole.partial_fit(X, target, **extra(slice(None)))
     assert not hasattr(SpectralARL(), "partial_fit")
     assert not hasattr(SpectralARL(kernel="linear", adversary="nonlinear"), "partial_fit")
+
+
+def test_masks_and_integer_names_find_the_right_column():
+    table = pd.DataFrame(np.insert(X, 2, s, axis=1), columns=range(1, 7))
+    mask, expected = [False, False, True, False, False, False], sa.erase(X, s).transform(X)
+    for rows in (table, table.to_numpy()):
+        close(Eraser(sensitive_columns=mask).fit_transform(rows), expected, 1e-10)
+    close(
+        Eraser(sensitive_columns=30).fit_transform(table.rename(columns=lambda c: 10 * c)),
+        expected,
+        1e-10,
+    )
+    with pytest.raises(ValueError, match="name of one column and the position of another"):
+        Eraser(sensitive_columns=3).fit(table)
+
+
+def test_cca_keeps_a_categorical_series_as_classes():
+    assert CCA().fit(X, pd.Series(y, dtype="category")).cca_.n_components == 2

@@ -1,7 +1,6 @@
 """CuPy 14, with cuBLAS and cuSOLVER.
 
-Nothing here waits for the device, except `to_host`, `synchronize` and the checks of a
-factorisation.
+Nothing here waits for the device, except `to_host` and the checks of a factorisation.
 """
 
 from contextlib import AbstractContextManager
@@ -43,9 +42,6 @@ class CuPyAdapter(Adapter):
             free = cupy.cuda.Device(self.device).mem_info[0] + pool.free_bytes()
             limit = pool.get_limit()
             return int(min(free, limit - pool.used_bytes()) if limit else free)
-
-    def synchronize(self, x: Array) -> None:
-        cupy.cuda.Device(self.device).synchronize()
 
     def astype(self, x: Array, dtype: str) -> Array:
         return x.astype(dtype, copy=False)

@@ -100,9 +100,6 @@ class JaxAdapter(Adapter):
             return super().free_memory()
         return int(statistics["bytes_limit"] - statistics["bytes_in_use"])
 
-    def synchronize(self, x: Array) -> None:
-        jax.block_until_ready(x)
-
     def default_float(self) -> str:
         return str(jax.dtypes.canonicalize_dtype(np.float64))
 
@@ -119,6 +116,8 @@ class JaxAdapter(Adapter):
 
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with jax.enable_x64(True):
+            if isinstance(rows, slice) and isinstance(x, jax.core.Tracer):
+                return x[rows]  # a 64-bit offset could not be transposed once x64 is off again
             if isinstance(rows, slice):  # a static slice would compile once for each offset
                 start, stop, _ = rows.indices(x.shape[0])
                 return lax.dynamic_slice_in_dim(x, start, stop - start)
@@ -140,9 +139,20 @@ class JaxAdapter(Adapter):
         def narrow(x: Array) -> Array:
             return run(x, "float32")
 
-        wide = jax.custom_jvp(lambda x: run(x, dtype))
+        wide = jax.custom_jvp(self._mappable(lambda x: run(x, dtype)))
         wide.defjvp(lambda xs, tangents: (wide(*xs), jax.jvp(narrow, xs, tangents)[1]))
         return wide(x)
+
+    def _mappable(self, f: Callable[[Array], Array]) -> Any:
+        """`f`, with a rule for vmap, which would otherwise retrace it outside the context."""
+
+        def rule(size: int, mapped: Any, x: Array) -> tuple[Array, bool]:
+            with self.context():
+                return self._mappable(jax.vmap(f))(x), True
+
+        function = jax.custom_batching.custom_vmap(f)
+        function.def_vmap(rule)
+        return function
 
     def exp_product(self, a: Array, b: Array) -> Array:
         return exp_product(a, b)

@@ -71,9 +71,6 @@ class Adapter:
     def free_memory(self) -> int:
         return free_host_memory()
 
-    def synchronize(self, x: Array) -> None:
-        """Wait until `x` is computed."""
-
     # Types and transfers
 
     def dtype_name(self, x: Array) -> str:

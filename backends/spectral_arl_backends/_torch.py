@@ -44,10 +44,6 @@ class TorchAdapter(Adapter):
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return int(torch.cuda.mem_get_info(self.device)[0] + cached)
 
-    def synchronize(self, x: Array) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-
     def default_float(self) -> str:
         return str(torch.get_default_dtype()).removeprefix("torch.")
 

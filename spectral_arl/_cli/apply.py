@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._audit.run import audit
-from .._cca import CCA
+from .._cca.model import CCA
 from .._encoder import Encoder
 from .._erase import Eraser
 from .._files.models import load

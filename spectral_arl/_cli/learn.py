@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._cca import cca
+from .._cca.fit import cca
 from .._erase import erase
 from .._fit import fit, frontier
 from .._tables.writer import csv_file
@@ -38,6 +38,7 @@ def register(commands: Any) -> None:
     model_options.add_objective(parser)
     parser.add_argument("--points", type=int, default=11, help="values of lam (default: 11)")
     parser.add_argument("--test", type=Path, metavar="FILE", help="also score these other rows")
+    parser.add_argument("--test-labels", type=Path, metavar="FILE", help="as --labels, for --test")
     parser.add_argument("-o", "--output", type=Path, metavar="CSV", help="also write the curve")
 
     parser = _command(
@@ -84,7 +85,12 @@ def _add_model_output(parser: argparse.ArgumentParser) -> None:
 
 def _read(args: argparse.Namespace, **roles: list[str]) -> tuple["Reading", Any, list[Any]]:
     """The reading of the file, X, and the columns of each of `roles`."""
-    check_output(args.output, args.data, args.labels, getattr(args, "test", None))
+    check_output(
+        args.output,
+        args.data,
+        args.labels,
+        *(getattr(args, k, None) for k in ("test", "test_labels")),
+    )
     table, extra = read_source(args.data, args.labels, args)
     from .._tables.roles import Reading
 
@@ -149,7 +155,7 @@ def run_frontier(args: argparse.Namespace) -> None:
     if args.test:
         from .source import read_for_model
 
-        table, (X, Y, S) = read_for_model(args.test, None, front, args)
+        table, (X, Y, S) = read_for_model(args.test, args.test_labels, front, args)
         notes = "\n".join(f"Note on {args.test}: {note}" for note in table.notes)
         printer.add(notes or None, test_notes=table.notes)
         held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))

@@ -4,6 +4,7 @@ import argparse
 import codecs
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,8 +85,8 @@ def _table_options(args: argparse.Namespace) -> TableOptions:
     return TableOptions(names, args.delimiter, args.decimal, args.encoding, args.skip_rows)
 
 
-def table_from(path: str | Path, args: argparse.Namespace) -> "Table":
-    options = _table_options(args)
+def table_from(path: str | Path, args: argparse.Namespace, **changes: Any) -> "Table":
+    options = replace(_table_options(args), **changes)
     from .._tables.reader import read_table
 
     return read_table(Path(path), options)

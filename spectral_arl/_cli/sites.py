@@ -36,6 +36,8 @@ def register(commands: Any) -> None:
     limits.add_argument("--rows-per-person", type=int, default=1, metavar="K", help=_DEFAULT)
 
     step("trust", _trust, "accept other sites as partners", "folder", "identities")
+    distrust = step("distrust", _distrust, "stop accepting a site as a partner", "folder")
+    distrust.add_argument("name", help="the site's name")
 
     manifest = step("manifest", _manifest, "write the terms of a new round", "identities")
     manifest.add_argument("--schema", type=Path, required=True, help="the views, in a TOML file")
@@ -107,6 +109,12 @@ def _trust(args: argparse.Namespace) -> None:
     for name, fingerprint in Site(args.folder).trust(args.identities).items():
         print(f"Trusted site {name}, whose fingerprint is {fingerprint}.")
     print("Confirm each fingerprint with its owner before you publish a round key.")
+    print("If one differs, run: spectral-arl privacy distrust FOLDER NAME")
+
+
+def _distrust(args: argparse.Namespace) -> None:
+    Site(args.folder).distrust(args.name)
+    print(f"Site {args.name} is no longer trusted.")
 
 
 def _manifest(args: argparse.Namespace) -> None:
@@ -127,7 +135,7 @@ def _review(args: argparse.Namespace) -> None:
     manifest = Manifest.load(args.manifest)
     print(manifest)
     if args.data:
-        table = table_from(args.data, args)
+        table = table_from(args.data, args, private=True)
         rate = manifest.clipping_rate(views_from(table, manifest.schema))
         print(f"It would clip {rate:.1%} of these {len(table):,} rows. Keep both numbers local.")
 
@@ -144,7 +152,7 @@ def _contribute(args: argparse.Namespace) -> None:
     check_output(args.output, args.manifest, args.data, *args.keys)
     site, manifest = Site(args.folder), Manifest.load(args.manifest)
     with naming(f"Site {site.name!r}"):
-        views = views_from(table_from(args.data, args), manifest.schema)
+        views = views_from(table_from(args.data, args, private=True), manifest.schema)
     site.contribute(manifest, views, keys=args.keys, out=args.output, backend=args.backend)
     print(f"Wrote {args.output}. Send it to the aggregator.\n{site.budget}")
 

@@ -5,12 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._input.columns import listing
-from .._tables.dialect import TableOptions
+from .._tables.notation import spelling_key
 from .options import add_columns, add_table_options, table_from
 
 if TYPE_CHECKING:
@@ -39,18 +38,13 @@ def read_source(
     table = table_from(path, args)
     if labels is None:
         return table, []
-    from .._tables.reader import read_table
-
-    more = read_table(labels, TableOptions())
-    if len(more) != len(table):
-        raise ValueError(f"{labels} has {len(more):,} rows, but {path} has {len(table):,}.")
-    # Converted now, by the second file's own notation. A name that both have gets its stem.
-    columns = {
-        f"{labels.stem}.{name}" if name in table.columns else name: more.settled(name)
-        for name in more.names
-    }
-    notes = table.notes + [f"{labels}: {note}" for note in more.notes]
-    return replace(table, columns=table.columns | columns, notes=notes), list(columns)
+    try:
+        more = table_from(labels, args, names=None, delimiter=None, skip_rows=None)
+    except ValueError as error:
+        only = "A file of labels needs a header: of the options, it takes --decimal and --encoding."
+        raise ValueError(f"{error} ({only})") from None
+    table = table.join(more, f"{labels.stem}.")
+    return table, list(table.joined)
 
 
 @contextmanager
@@ -78,6 +72,10 @@ def read_for_model(
     sides = {side: getattr(schema, side, ()) for side in ("target", "sensitive")}
     known = {a.key: a for attributes in sides.values() for a in attributes if a.key}
     names = {side: getattr(args, side) or [a.key for a in sides[side] if a.key] for side in sides}
+    present = set(map(spelling_key, table.names))
+    if not (args.target or present & set(map(spelling_key, names["target"]))) and names["target"]:
+        table.notes.append(f"it has no column {listing(names['target'])}, so only S is audited")
+        names["target"] = []
     if not names["sensitive"]:
         raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
     known = {table.find(k): a for k, a in known.items() if any(k in n for n in names.values())}

@@ -122,14 +122,23 @@ class Projection(Immutable):
 
 @dataclass(frozen=True, eq=False)
 class Residual(Projection):
-    """x -> x - (basis(x) weights + offset) `loadings`."""
+    """x -> (x - (basis(x) weights + offset) `loadings`) `kept` + `fill`.
+
+    `kept` is 0 for a column that is removed whole, and `fill` is then its mean. The subtraction
+    would leave rounding errors there that still follow the column, and any scaler would restore it.
+    """
 
     loadings: Host
+    kept: Host
+    fill: Host
 
     @property
     def width(self) -> int:
         return self.layout.width
 
     def _place(self, ops: Adapter, dtype: str, wide: str) -> BlockMap:
-        scores, loadings = super()._place(ops, dtype, wide), ops.constant(self.loadings, dtype)
-        return lambda block: ops.astype(block - ops.matmul(scores(block), loadings), dtype)
+        scores = super()._place(ops, dtype, wide)
+        loadings, kept, fill = (
+            ops.constant(a, dtype) for a in (self.loadings, self.kept, self.fill)
+        )
+        return lambda x: ops.astype(x - ops.matmul(scores(x), loadings), dtype) * kept + fill

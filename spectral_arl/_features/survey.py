@@ -8,12 +8,12 @@ import numpy as np
 from spectral_arl_backends import Adapter, Host
 
 from .._backend import Workspace, row_blocks
-from .._errors import warn
+from .._errors import LostPrecision, warn
 from .._input.columns import listing
 from .._input.dataset import Dataset
-from .._precision import NOT_PSD, inverse_spread, is_constant
+from .._precision import FLOAT32_REACH, NOT_PSD, inverse_spread, is_constant
 from .bases import Space
-from .kernels import RBF, Custom, Kernel, Laplacian, Scaled
+from .kernels import RBF, Custom, Kernel, Laplacian, Polynomial, Scaled
 from .partitions import summarize
 
 _SAMPLE = 256
@@ -21,11 +21,18 @@ _SAMPLE = 256
 
 @dataclass(frozen=True)
 class Survey:
-    """The weighted mean and variance of each column, and a `sample` of rows."""
+    """Each column's weighted mean and variance, its `reach` from the mean, and a `sample`."""
 
     mean: Host
     variance: Host
+    reach: Host
     sample: Host
+
+    def check_float32(self, space: Space) -> None:
+        """Estimates of error come from samples, so they miss a few rows that lie far out."""
+        far = (self.reach + np.abs(self.mean - space.shift)) * space.scale * space.kernel._unit()
+        if isinstance(space.kernel, RBF | Polynomial) and far @ far > FLOAT32_REACH:
+            raise LostPrecision("some rows lie too far out for this gamma")
 
 
 def sample_rows(data: Dataset, seed: int = 0) -> Host:
@@ -42,12 +49,13 @@ def rough_mean(sample: Host) -> Host:
 
 @dataclass(frozen=True)
 class _Powers:
-    """The weighted sums of (x - centre) and of its square."""
+    """The weighted sums of (x - centre) and of its square, and its largest size."""
 
     sums: Host
+    reach: Host
 
     def __add__(self, other: "_Powers") -> "_Powers":
-        return _Powers(self.sums + other.sums)
+        return _Powers(self.sums + other.sums, np.maximum(self.reach, other.reach))
 
     def on(self, ops: Adapter) -> "_Powers":
         return self
@@ -56,16 +64,18 @@ class _Powers:
 def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _Powers:
     ops, xp, rows = work.ops, work.ops.xp, data.rows
     origin, first, second = ops.from_host(centre), 0.0, 0.0
+    reach = xp.zeros_like(origin)
     for span in row_blocks(len(rows), work.in_float64().block_rows(rows.width)):
         weighted = block = rows.block(span, ops, "float64") - origin
         if data.weights is not None:
             weighted = block * ops.from_host(data.weights[span, None])
         first, second = first + xp.sum(weighted, axis=0), second + xp.sum(weighted * block, axis=0)
+        reach = xp.maximum(reach, xp.max(xp.abs(block), axis=0))
     sums = ops.to_host(xp.stack([first, second]))
     if not np.isfinite(sums).all():
         rows.check_finite()
         raise too_large(rows.name)
-    return _Powers(sums)
+    return _Powers(sums, ops.to_host(reach))
 
 
 def survey_rows(data: Dataset, work: Workspace) -> Survey:
@@ -78,7 +88,7 @@ def survey_rows(data: Dataset, work: Workspace) -> Survey:
     variance = np.where(is_constant(variance, mean, rows.precision), 0, variance)
     if not variance.any():
         raise constant_rows(rows.name)
-    return Survey(mean, variance, sample)
+    return Survey(mean, variance, powers.reach + np.abs(first), sample)
 
 
 def too_large(name: str) -> ValueError:

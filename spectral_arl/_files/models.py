@@ -5,7 +5,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from .._cca import CCA
+from .._cca.model import CCA
 from .._encoder import Encoder, Predictor
 from .._erase import Eraser
 from .._features.kernels import Custom
@@ -77,14 +77,16 @@ def _read_encoder(custom: Custom | None, node: Node) -> Encoder:
 
 def _write_eraser(model: Eraser) -> parts.Tree:
     projection = parts.write_projection(model._projection, model._origin)
-    return {"projection": projection, "loadings": model._projection.loadings}
+    arrays = {key: getattr(model._projection, key) for key in ("loadings", "kept", "fill")}
+    return {"projection": projection, **arrays}
 
 
 def _read_eraser(custom: Custom | None, node: Node) -> Eraser:
     origin = parts.read_origin(node.node("origin"), custom)
     p = parts.read_projection(node.node("projection"), origin, custom)
     loadings = node.array("loadings", p.width, p.layout.width)
-    return Eraser(Residual(p.basis, p.weights, p.offset, p.layout, p.dtype, loadings), origin)
+    rest = loadings, node.array("kept", p.layout.width), node.array("fill", p.layout.width)
+    return Eraser(Residual(p.basis, p.weights, p.offset, p.layout, p.dtype, *rest), origin)
 
 
 def _write_cca(model: CCA) -> parts.Tree:

@@ -9,6 +9,7 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._errors import warn
+from .._precision import EPS
 from .._values import Immutable
 from .columns import Column, listing, plain
 
@@ -125,7 +126,7 @@ def _union(a: Host | None, b: Host | None) -> Host | None:
 
 
 def read_attribute(
-    column: Column, label: str, declared: Classes | Numeric | Attribute | None
+    column: Column, label: str, declared: Classes | Numeric | Attribute | None, weights: Host | None
 ) -> tuple[Attribute, Host]:
     """A column's attribute, and its values as `Attribute.encode` takes them.
 
@@ -139,6 +140,11 @@ def read_attribute(
     else:
         numeric = isinstance(declared, Numeric) if settled else kind == "f"
     if not numeric:
+        if isinstance(declared, Attribute) and _is_new_kind(values, declared):
+            raise ValueError(
+                f"{label} held classes in the fit, but now holds numbers such as"
+                f" {listing(values[:3])}. Pass labels of the same kind."
+            )
         classes, codes = np.unique(values, return_inverse=True)
         return Attribute(label, column.key, classes, doubt=None if settled else classes), codes
     if kind not in "biuf":
@@ -146,10 +152,28 @@ def read_attribute(
             f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
             " Convert it to numbers, or fit with it as classes."
         )
+    eps = EPS.get(values.dtype.name, 0.0)
     values = values.astype("float64")
+    if np.ptp(values) <= 2 * eps * np.abs(values).max():  # scaling would make rounding a label
+        values = np.full_like(values, values[0])
     knots = declared.knots if isinstance(declared, Attribute) else None
     if isinstance(declared, Numeric) and declared.nonlinear:
-        knots = np.unique(np.quantile(values, np.linspace(0, 1, _KNOTS)))
+        knots = np.unique(_quantiles(values, weights))
     whole = not settled and np.array_equal(values, np.round(values))
     doubt = np.unique(values)[: FEW_CLASSES + 1] if whole else None
     return Attribute(label, column.key, knots=knots, doubt=doubt), values
+
+
+def _is_new_kind(values: Host, fitted: Attribute) -> bool:
+    fractions = values.dtype.kind == "f" and not np.array_equal(values, np.round(values))
+    return fractions and np.asarray(fitted.classes).dtype.kind != "f"
+
+
+def _quantiles(values: Host, weights: Host | None) -> Host:
+    if weights is not None and weights.any():
+        values, weights = values[weights > 0], weights[weights > 0]
+    else:
+        weights = None
+    # Just under each octile, so that rounding in the summed weights cannot change the row.
+    shares = np.maximum(np.linspace(0, 1, _KNOTS) - 1e-12, 0)
+    return np.asarray(np.quantile(values, shares, method="inverted_cdf", weights=weights))

@@ -28,7 +28,7 @@ def frame_columns(data: Any) -> list[Column] | None:
     import narwhals.stable.v2 as nw
 
     if type(data).__name__ == "Categorical":  # pandas' bare array, which narwhals does not know
-        return [Column(None, np.asarray(data), categorical=True)]
+        return [Column(None, _named(np.asarray(data)), categorical=True)]
     frame = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
@@ -44,8 +44,17 @@ def frame_columns(data: Any) -> list[Column] | None:
         # Polars shares the list of one Categorical with all others; an Enum has its own.
         listed = series.dtype == nw.Enum or (categorical and series.implementation.is_pandas())
         categories = series.cat.get_categories().to_numpy().astype(str).tolist() if listed else ()
+        values = _named(values) if categorical else values
         columns.append(Column(key, values, categorical, tuple(categories)))
     return columns
+
+
+def _named(values: Host) -> Host:
+    """Categories of other types, such as the intervals of pandas.cut, as text."""
+    if values.dtype != object:
+        return values
+    usual = str | bytes | Real | np.bool_ | None
+    return np.array([v if isinstance(v, usual) else str(v) for v in values], dtype=object)
 
 
 def host_array(data: Any, name: str) -> Host:

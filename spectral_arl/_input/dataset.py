@@ -112,11 +112,13 @@ def read_training_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, criterion: Criterion
 ) -> tuple[Dataset, Schema]:
     rows = read_rows(X)
-    target, sensitive = read_labels(Y, "Y", len(rows)), read_labels(S, "S", len(rows))
+    weights = relative_weights(sample_weight, len(rows))
+    target = read_labels(Y, "Y", len(rows))
+    sensitive = read_labels(S, "S", len(rows), weights=weights)
     refuse_nonlinear_target(target)
     for attribute in (*target.attributes, *sensitive.attributes):
         attribute.check(len(rows))
-    return _assemble(rows, target, sensitive, sample_weight, criterion)
+    return _assemble(rows, target, sensitive, weights, criterion)
 
 
 def read_held_out_set(
@@ -126,15 +128,17 @@ def read_held_out_set(
     rows = read_rows(X, layout=layout)
     target = read_labels(Y, "Y", len(rows), like.target)
     sensitive = read_labels(S, "S", len(rows), like.sensitive)
-    return _assemble(rows, target, sensitive, sample_weight, like.criterion)
+    weights = relative_weights(sample_weight, len(rows))
+    return _assemble(rows, target, sensitive, weights, like.criterion)
 
 
 def read_sensitive_set(X: Any, S: Any, sample_weight: Any) -> Dataset:
     rows = read_rows(X)
-    sensitive = read_labels(S, "S", len(rows))
+    weights = relative_weights(sample_weight, len(rows))
+    sensitive = read_labels(S, "S", len(rows), weights=weights)
     for attribute in sensitive.attributes:
         attribute.check(len(rows))
-    data = Dataset(rows, (sensitive,), relative_weights(sample_weight, len(rows)))
+    data = Dataset(rows, (sensitive,), weights)
     refuse_constant(sensitive, "S", data)
     return data
 
@@ -159,9 +163,9 @@ def same_length(first: Rows, second: Rows) -> None:
 
 
 def _assemble(
-    rows: Rows, Y: Labels, S: Labels, sample_weight: Any, criterion: Criterion
+    rows: Rows, Y: Labels, S: Labels, weights: Host | None, criterion: Criterion
 ) -> tuple[Dataset, Schema]:
-    data = Dataset(rows, weights=relative_weights(sample_weight, len(rows)))
+    data = Dataset(rows, weights=weights)
     refuse_constant(Y, "Y", data)
     refuse_constant(S, "S", data)
     criterion = settle(criterion, Y.attributes)

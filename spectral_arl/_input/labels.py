@@ -58,6 +58,7 @@ def read_labels(
     count: int,
     like: tuple[Attribute, ...] | None = None,
     rows_name: str = "X",
+    weights: Host | None = None,
 ) -> Labels:
     """`count` rows of labels. With `like`, each column is read as it was in the fit."""
     found = list(_split(labels, name, None))
@@ -73,7 +74,7 @@ def read_labels(
     if like is not None:
         found = _match(found, like, name)
     read = [
-        read_attribute(column, label, like[j] if like else wrapper)
+        read_attribute(column, label, like[j] if like else wrapper, weights)
         for j, (column, label, wrapper) in enumerate(found)
     ]
     attributes, columns = zip(*read, strict=True)

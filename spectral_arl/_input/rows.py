@@ -134,6 +134,9 @@ def read_batches(
     elif (columns := frame_columns(X)) is not None and hasattr(X, "columns"):
         rows = _frame_rows(columns, name, layout, closed)
         return rows, (len(rows),)
+    elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
+        # One row of a pandas frame, whose index holds the columns' names.
+        return _frame_rows(frame_columns(X.to_frame().T) or [], name, layout, closed), ()
     else:
         X = _numbers(X, name)
         ops = adapter_for(X) or host

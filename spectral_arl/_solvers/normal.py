@@ -53,6 +53,8 @@ class NormalEquations:
         else:
             self.scale, self.matrix = np.ones(len(variance)), moments.xx
         self.variance = variance
+        eps = EPS[penalty.columns] if penalty.columns else 0.0
+        self._rounding = np.minimum((eps * moments.x_mean * self.scale) ** 2 + eps**2, 1e-2)
         self.diagonal = np.where(penalty.standardized, variance, 1) * self.scale**2
 
     def inverse(self, ridge: float, method: str = "auto") -> tuple[Inverse, str]:
@@ -89,13 +91,15 @@ class NormalEquations:
         ops = self.ops
         values, vectors = ops.eigh(matrix)
         values = ops.to_host(values)
-        null = int(np.sum(values <= rank_cutoff(len(values)) * values[-1]))
-        constant = int(np.sum(self.scale == 0))
+        # Rounding X to its own type leaves this much variance in a direction that has none.
+        noise = ops.to_host(ops.matmul(ops.from_host(self._rounding[None]), vectors * vectors))[0]
+        real = values > np.maximum(rank_cutoff(len(values)) * values[-1], noise)
+        null, constant = int(np.sum(~real)), int(np.sum(self.scale == 0))
         weakest = values[min(constant, null, len(values) - 1)]
         if self.dtype == "float32" and weakest < 1e2 * EPS["float32"] * values[-1]:
             raise LostPrecision("the features are linearly dependent")
-        inverse = ops.from_host(inverse_spread(values[null:])[:, None])
-        kept, lost = vectors[:, null:], vectors[:, :null]
+        inverse = ops.from_host(inverse_spread(values[real])[:, None])
+        kept, lost = (ops.take_rows(vectors.T, np.flatnonzero(k)).T for k in (real, ~real))
         rescaled = null > constant and np.ptp(self.diagonal) > 0
         shorten = self._shortest(lost) if rescaled else lambda w: w
         return Root(

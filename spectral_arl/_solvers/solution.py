@@ -7,6 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._backend import Workspace, row_blocks
+from .._errors import LostPrecision
 from .._features.bases import Space
 from .._features.covariances import Covariances
 from .._features.kernels import Linear
@@ -15,7 +16,7 @@ from .._features.stream import label_covariances
 from .._features.survey import constant_rows
 from .._input.dataset import Dataset
 from .._input.layout import Layout
-from .._precision import inverse_spread, limit_spread, whitener
+from .._precision import FLOAT32_LABELS, inverse_spread, limit_spread, whitener
 from . import exact
 from .feature_sets import FeatureSet
 from .normal import NormalEquations
@@ -42,8 +43,12 @@ def solve_moments(
     if not varying:
         raise constant_rows("X")
     inverse, method = equations.inverse(ridge, getattr(solver, "method", "auto"))
-    regression = equations.regress(inverse, whitener(moments.tt))
+    labels = whitener(moments.tt)
+    regression = equations.regress(inverse, labels)
     if dtype == "float32":
+        spread = np.sqrt(np.diagonal(moments.tt))[:, None]
+        if np.linalg.norm(spread * labels, 2) ** 2 * FLOAT32_LABELS > 1:
+            raise LostPrecision("columns of Y and S are nearly dependent")
         regression.check_float32(varying)
     projection = features.projection(regression.weights, moments.x_mean, layout, dtype)
     solver = replace(solver, method=method) if isinstance(solver, Exact) else solver

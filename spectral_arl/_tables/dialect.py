@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
-from .notation import COMMA, POINT, spelling_key
+from .notation import COMMA, MISSING_NUMBERS, POINT, spelling_key
 
 MOST_COLUMNS = 20_000
 LONGEST_LINE = 2**24
@@ -28,13 +28,18 @@ Record = tuple[int, list[str]]  # a line number, and the cells that start on it
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What the user has said of a file. None is worked out from the file."""
+    """What the user has said of a file. None is worked out from the file.
+
+    In a `private` file only the first line is looked at for that. Otherwise one person's row could
+    change how all the others are read, which no noise would cover. Such a file may have no rows.
+    """
 
     names: tuple[str, ...] | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+    private: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,10 @@ class Dialect:
     notes: tuple[str, ...]
 
 
-def records(path: Path, encoding: str, delimiter: str, first_line: int = 1) -> Iterator[Record]:
-    """The rows that hold anything, from `first_line` on."""
+def records(
+    path: Path, encoding: str, delimiter: str, first_line: int = 1, blank: list[int] | None = None
+) -> Iterator[Record]:
+    """The rows that hold anything, from `first_line` on. `blank` gets the lines of empty cells."""
     padded = re.compile(f'" +(?={re.escape(delimiter)}|[\r\n]|$)')  # after a closing quote
 
     def lines() -> Iterator[str]:
@@ -71,6 +78,8 @@ def records(path: Path, encoding: str, delimiter: str, first_line: int = 1) -> I
         for cells in reader:
             if any(map(str.strip, cells)):
                 yield number, cells
+            elif blank is not None and (len(cells) > 1 or cells == [""]):
+                blank.append(number)
             number = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(
@@ -82,12 +91,13 @@ def records(path: Path, encoding: str, delimiter: str, first_line: int = 1) -> I
 
 def sniff(path: Path, options: TableOptions) -> Dialect:
     notes: list[str] = []
-    encoding, start = options.encoding or _encoding(path, notes), 1 + (options.skip_rows or 0)
-    if codecs.lookup(encoding).name == "utf-8":
-        encoding = "utf-8-sig"
-    delimiter = options.delimiter or _delimiter(path, encoding, start)
+    encoding = options.encoding or _encoding(path, None if options.private else notes)
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    start, most = 1 + (options.skip_rows or 0), 1 if options.private else _SAMPLE_RECORDS
+    delimiter = options.delimiter or _delimiter(path, encoding, start, min(most, 50))
     sample = [
-        (n, [c.strip() for c in cells]) for n, cells in _sample(path, encoding, delimiter, start)
+        (n, [c.strip() for c in cells])
+        for n, cells in _sample(path, encoding, delimiter, start, most)
     ]
     if not sample:
         raise ValueError(f"{path} is empty. Check that it was exported whole.")
@@ -96,7 +106,8 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
         raise ValueError(
             f"{path} has {width:,} columns; the most that are read is {MOST_COLUMNS:,}."
         )
-    titles = 0 if options.skip_rows is not None else _count_titles(sample, width, options)
+    guess = options.skip_rows is None and not options.private
+    titles = _count_titles(sample, width, options) if guess else 0
     notes += [
         f"skipped line {n}, above the table: {' '.join(c).strip()[:60]!r}"
         for n, c in sample[:titles]
@@ -104,9 +115,11 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
     (line, header), *body = sample[titles:]
     names = options.names
     if names is None:
-        names = _names(path, line, header[:width], body, options.skip_rows is None)
+        names = _names(path, line, header[:width], body, guess)
     elif list(map(spelling_key, header[:width])) != list(map(spelling_key, names)):
         body = sample[titles:]
+    if options.private:
+        return Dialect(encoding, delimiter, options.decimal, names, line + (not body), ())
     if not body:
         raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
     decimal = options.decimal or _decimal(path, body, delimiter)
@@ -115,12 +128,15 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
     return Dialect(encoding, delimiter, decimal, names, body[0][0], tuple(notes))
 
 
-def _encoding(path: Path, notes: list[str]) -> str:
+def _encoding(path: Path, notes: list[str] | None) -> str:
+    """With no `notes` to tell of a guess, only a byte-order mark counts."""
     with path.open("rb") as stream:
         start = stream.read(4096)
         for mark, name in _MARKS:
             if start.startswith(mark):
                 return name
+        if notes is None:
+            return "utf-8"
         even, odd = start[::2].count(0), start[1::2].count(0)
         if max(even, odd) > len(start) / 8 > min(even, odd):
             return "utf-16-be" if even > odd else "utf-16-le"
@@ -133,24 +149,24 @@ def _encoding(path: Path, notes: list[str]) -> str:
     return "cp1252"
 
 
-def _sample(path: Path, encoding: str, delimiter: str, start: int) -> list[Record]:
+def _sample(path: Path, encoding: str, delimiter: str, start: int, most: int) -> list[Record]:
     sample, cells = [], 0
-    for record in islice(records(path, encoding, delimiter, start), _SAMPLE_RECORDS):
+    for record in islice(records(path, encoding, delimiter, start), most):
         sample.append(record)
         if (cells := cells + len(record[1])) > 200_000:
             break
     return sample
 
 
-def _delimiter(path: Path, encoding: str, start: int) -> str:
+def _delimiter(path: Path, encoding: str, start: int, rows: int) -> str:
     """The one that most often gives the same number of cells."""
 
     def regularity(delimiter: str) -> int:
         counts: Counter[int] = Counter()
         with suppress(ValueError):  # if this is the separator, the error comes up again
-            for _, cells in islice(records(path, encoding, delimiter, start), 50):
+            for _, cells in islice(records(path, encoding, delimiter, start), rows):
                 counts[len(cells)] += 1
-        return max((rows for width, rows in counts.items() if width > 1), default=0)
+        return max((count for width, count in counts.items() if width > 1), default=0)
 
     scores = {delimiter: regularity(delimiter) for delimiter in _DELIMITERS}
     best = max(_DELIMITERS, key=lambda delimiter: scores[delimiter])
@@ -195,8 +211,8 @@ def _names(
         raise ValueError(f"{path}, line {line}: column {names.index('') + 1} has no name. {fix}")
     columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(names))]
     numeric = [n for n, c in zip(names, columns, strict=True) if c and _is_number(c[0])]
-    counted = numeric[:3] in (["0", "1", "2"][: len(numeric)], ["1", "2", "3"])
-    like_data = not counted and all(map(_is_number, numeric))
+    counted = any(numeric == [str(k + j) for j in range(len(numeric))] for k in (0, 1))
+    like_data = not counted and all(_is_number(n) or n.lower() in MISSING_NUMBERS for n in numeric)
     if not numeric:
         like_data = sum(n in c for n, c in zip(names, columns, strict=True)) > len(names) / 2
     if doubt and like_data:
@@ -208,22 +224,28 @@ def _names(
 
 
 def _decimal(path: Path, body: list[Record], delimiter: str) -> str | None:
-    """The mark of most of the numbers that can be read in only one way."""
+    """The mark of most of the numbers that can be read in only one way.
+
+    A column with no such number, like one of 1,250 and 2,125, takes its mark for a decimal one if
+    the rest of the file agrees. Another column never makes it a separator of thousands.
+    """
     votes: Counter[str] = Counter()
-    doubtful = None
-    for line, cells in body:
-        for cell in cells:
-            if "." in cell or "," in cell:
-                point, comma = bool(POINT.match(cell)), bool(COMMA.match(cell))
-                if point != comma:
-                    votes["." if point else ","] += 1
-                elif point and ("," in cell or delimiter == ";"):
-                    doubtful = doubtful or (line, cell)
-    if votes:
-        return votes.most_common(1)[0][0]
-    if doubtful:
+    doubts: dict[str, tuple[int, str]] = {}
+    for column in zip_longest(*(cells for _, cells in body), fillvalue=""):
+        filled = [cell for cell in column if cell.lower() not in MISSING_NUMBERS]
+        numbers = [cell for cell in filled if _is_number(cell)]
+        marked = [cell for cell in numbers if "." in cell or "," in cell]
+        if not marked or 2 * len(numbers) < len(filled):
+            continue
+        clear = [c for c in marked if bool(POINT.match(c)) != bool(COMMA.match(c))]
+        votes.update("." if POINT.match(cell) else "," for cell in clear)
+        for cell in marked if not clear else ():
+            doubts.setdefault("," if "," in cell else ".", (body[column.index(cell)][0], cell))
+    mark = votes.most_common(1)[0][0] if votes else None
+    doubts.pop(mark or ("" if delimiter == ";" else "."), None)
+    for line, cell in doubts.values():
         raise ValueError(
-            f"{path}, line {doubtful[0]}: {doubtful[1]!r} may hold a decimal mark or a separator of"
-            " thousands. Say which the decimal mark is: --decimal . or --decimal ,"
+            f"{path}, line {line}: {cell!r} may hold a decimal mark or a separator of thousands."
+            " Say which the decimal mark is: --decimal . or --decimal ,"
         )
-    return None
+    return mark

@@ -30,6 +30,7 @@ POINT, COMMA = re.compile(number_pattern(".")), re.compile(number_pattern(","))
 NEARLY_A_NUMBER = re.compile(
     rf"(?:[-+(]? ?[$€£¥]? ?-?\d[\d.,{_SPACES}]* ?[$€£¥%]?[-)]?|[-+]?inf(?:inity)?)$", re.IGNORECASE
 )
+IDENTIFIER = re.compile(r"(?:.*[ _.-])?id|index|unnamed.*|row|__index_level_\d+__", re.IGNORECASE)
 DATE = re.compile(
     r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
     r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T]\d\d?:\d\d.*)?$"

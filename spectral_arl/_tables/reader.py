@@ -1,6 +1,6 @@
 """CSV, TSV, Parquet and .npy files, whole or in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -62,13 +62,24 @@ def _require_memory(path: Path, size: int) -> None:
 def _text(path: Path, options: TableOptions) -> Iterator[Table]:
     dialect = sniff(path, options)
     names, notes = dialect.names, list(dialect.notes)
-    rows = records(path, dialect.encoding, dialect.delimiter, dialect.first_line)
+    blank: list[int] = []
+    rows = records(path, dialect.encoding, dialect.delimiter, dialect.first_line, blank)
+
+    def table(lines: Sequence[int], cells: Iterable[Sequence[str]]) -> Table:
+        columns = zip(names, cells, strict=False)  # less any empty last ones
+        trimmed = {name: _trimmed(pa.array(column, pa.string())) for name, column in columns}
+        return Table(str(path), trimmed, np.array(lines, int), "line", dialect.decimal, notes)
+
+    count = 0
     while batch := list(islice(rows, max(1, _BATCH_CELLS // len(names)))):
         _check_rows(path, batch, len(names))
         lines, cells = zip(*batch, strict=True)
-        columns = zip(names, zip(*cells, strict=False), strict=False)  # less any empty last ones
-        trimmed = {name: _trimmed(pa.array(column, pa.string())) for name, column in columns}
-        yield Table(str(path), trimmed, np.array(lines), "line", dialect.decimal, notes)
+        count += len(batch)
+        yield table(lines, zip(*cells, strict=False))
+    if not count:
+        yield table([], [[]] * len(names))
+    if blank:
+        notes.append(f"skipped {len(blank):,} rows of empty cells, from line {blank[0]}")
 
 
 def _trimmed(column: Any) -> Any:
@@ -102,16 +113,33 @@ def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
             values = sum(g.column(j).num_values for g in groups for j in range(g.num_columns))
             _require_memory(path, 4 * values)
         _check_shape(path, file.metadata.num_rows, len(file.schema_arrow))
+        useless, names = None, None
         for batch in file.iter_batches(4096):
-            flat = [
-                pair
-                for name, column in zip(batch.schema.names, batch.columns, strict=True)
-                for pair in _flat(path, name, column)
-            ]
-            yield _typed(path, flat, start, options, notes)
+            flat, useless = _readable(path, batch, useless, notes)
+            table = _typed(path, flat, start, options, notes)
+            if (names := names or table.names) != table.names:
+                raise ValueError(f"{path}: a column's lists change their length at row {start}.")
+            yield table
             start += len(batch)
     except pa.ArrowException as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+
+
+def _readable(
+    path: Path, batch: Any, useless: set[str] | None, notes: list[str]
+) -> tuple[list[tuple[str, Any]], set[str]]:
+    """A batch's flat columns. One that is `useless`, as the first batch shows, has no values."""
+    flat, found = [], set(useless or ())
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            flat += [] if name in found else _flat(path, name, column)
+        except (ValueError, pa.ArrowException) as error:
+            if useless is not None:
+                raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
+            found.add(name)
+            notes.append(f"{name}: has no values that can be read, being of type {column.type}")
+        flat += [(name, pa.repeat("", len(batch)))] if name in found else []
+    return flat, found
 
 
 def _flat(path: Path, name: str, column: Any) -> list[tuple[str, Any]]:

@@ -1,6 +1,5 @@
 """From a table's columns to X, Y and S: for a new fit, or as a saved model expects them."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,10 +13,9 @@ from spectral_arl_backends import Host
 from .._input.attributes import FEW_CLASSES, Attribute, Classes, Numeric
 from .._input.columns import listing
 from .._input.layout import Layout, like_an_identifier
-from .notation import MISSING_LABELS
+from .notation import IDENTIFIER, MISSING_LABELS
 from .table import Table
 
-_IDENTIFIER = re.compile(r"(?:.*[ _.-])?id|index|unnamed.*|row|__index_level_\d+__", re.IGNORECASE)
 _MOST_CODES = 200  # distinct whole numbers that may still be the classes of a sensitive column
 
 
@@ -66,7 +64,7 @@ class Reading:
         return kept
 
     def _why_useless(self, name: str) -> str:
-        table, named = self.table, bool(_IDENTIFIER.fullmatch(name))
+        table, named = self.table, bool(IDENTIFIER.fullmatch(name))
         if table.missing(name, True).all():
             return "has no values"
         if name in self.categorical or name in self.numeric:

@@ -16,6 +16,7 @@ from spectral_arl_backends import Host
 from .._input.columns import listing
 from .notation import (
     DATE,
+    IDENTIFIER,
     MISSING_LABELS,
     MISSING_NUMBERS,
     NEARLY_A_NUMBER,
@@ -29,7 +30,8 @@ from .notation import (
 class Table:
     """Arrow columns of text or of numbers. `lines` has each row's place in the file.
 
-    `notes` collects, for the user, whatever was done to the file beyond reading it.
+    `notes` collects, for the user, whatever was done to the file beyond reading it. `joined` maps
+    each column that came from a second file to that file's table, without its columns.
     """
 
     source: str
@@ -38,6 +40,7 @@ class Table:
     unit: str = "line"
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
+    joined: dict[str, "Table"] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -62,12 +65,39 @@ class Table:
 
     def select(self, rows: Host) -> "Table":
         columns = {name: column.filter(rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+        joined = {name: home.select(rows) for name, home in self.joined.items()}
+        return replace(self, columns=columns, lines=self.lines[rows], joined=joined)
+
+    def join(self, other: "Table", prefix: str) -> "Table":
+        """With the columns of `other`, row for row. A name that both have gets the `prefix`."""
+        if len(other) != len(self):
+            raise ValueError(
+                f"{other.source} has {len(other):,} rows, but {self.source} has {len(self):,}."
+            )
+        for name in set(self.names) & set(other.names):
+            mine, theirs = (_host(table.cells(name)) for table in (self, other))
+            if (differ := mine != theirs).any() and (
+                IDENTIFIER.fullmatch(name) or np.array_equal(np.sort(mine), np.sort(theirs))
+            ):
+                row = int(differ.argmax())
+                cause = f"but {self.source} has {mine[row]!r}. Put both files in the same order."
+                raise other.problem(name, row, cause)
+        columns = {prefix * (n in self.columns) + n: c for n, c in other.columns.items()}
+        return replace(
+            self,
+            columns=self.columns | columns,
+            notes=self.notes + [f"{other.source}: {note}" for note in other.notes],
+            joined=dict.fromkeys(columns, replace(other, columns={})),
+        )
+
+    def _home(self, name: str) -> "Table":
+        return self.joined.get(self.find(name), self)
 
     def problem(self, name: str, row: int, cause: str) -> ValueError:
         value = self.columns[self.find(name)][row].as_py()
         shown = "an empty cell" if value in ("", None) else repr(value)
-        where = f"{self.source}, {self.unit} {self.lines[row]}"
+        home = self._home(name)
+        where = f"{home.source}, {home.unit} {home.lines[row]}"
         return ValueError(f"{where}: column {name!r} has {shown}, {cause}")
 
     def is_text(self, name: str) -> bool:
@@ -84,9 +114,6 @@ class Table:
         marks = pa.array(sorted(MISSING_NUMBERS if numeric else MISSING_LABELS))
         return _host(pc.is_in(pc.ascii_lower(self.cells(name)), marks))
 
-    def _parses(self, name: str) -> Host:
-        return _host(pc.match_substring_regex(self.cells(name), number_pattern(self.decimal)))
-
     def holds_numbers(self, name: str) -> bool:
         """Whether the column is meant as numbers, though some of its cells may be wrong."""
         if not self.is_text(name):
@@ -95,7 +122,7 @@ class Table:
         cells = sample.cells(name).filter(~sample.missing(name, True)).to_pylist()
         if cells and all(re.fullmatch(f"[0-9]{{{len(cells[0])}}}", cell) for cell in cells):
             return not any(cell.startswith("0") and cell != "0" for cell in cells)  # postcodes
-        pattern = re.compile(number_pattern(self.decimal))
+        pattern = re.compile(number_pattern(self._home(name).decimal))
         like = [bool(pattern.match(c) or NEARLY_A_NUMBER.match(c) or DATE.match(c)) for c in cells]
         return bool(like) and 2 * sum(like) >= len(like)
 
@@ -106,13 +133,15 @@ class Table:
             cause = f"a missing value ({missing.sum():,} found). Fill it in, or remove such rows."
             raise self.problem(name, int(missing.argmax()), cause)
         if self.is_text(name):
-            if not (parses := self._parses(name)).all():
+            decimal, lower = self._home(name).decimal, pc.ascii_lower(column)
+            for word, digit in (("true", "1"), ("false", "0")):
+                column = pc.if_else(pc.equal(lower, word), digit, column)
+            parses = _host(pc.match_substring_regex(column, number_pattern(decimal)))
+            if not parses.all():
                 row = int(parses.argmin())
                 raise self.problem(name, row, _why_not_a_number(column[row].as_py()))
-            if self.decimal:
-                column = pc.replace_substring_regex(
-                    column, f"[{thousands_marks(self.decimal)}]", ""
-                )
+            if decimal:
+                column = pc.replace_substring_regex(column, f"[{thousands_marks(decimal)}]", "")
             column = pc.replace_substring(pc.replace_substring(column, ",", "."), "\u2212", "-")
             column = pc.cast(column, pa.float64())
         values = _host(column)
@@ -120,17 +149,6 @@ class Table:
         if not (finite := np.isfinite(values)).all():
             raise self.problem(name, int(finite.argmin()), "which is not finite. Correct it.")
         return values
-
-    def settled(self, name: str) -> Any:
-        """The column, as numbers if that is what it holds, so that it no longer needs `decimal`."""
-        if not (self.is_text(name) and self.holds_numbers(name)):
-            return self.columns[name]
-        present = ~self.missing(name, True)
-        values = np.full(len(self), np.nan)
-        values[present] = (
-            replace(self, columns={name: self.columns[name]}).select(present).numbers(name)
-        )
-        return pa.array(values, from_pandas=True)
 
     def text(self, name: str) -> Host:
         """The column as labels, none of them missing."""

@@ -28,8 +28,10 @@ class Choice:
     rank: int
 
 
-def search(spectrum: Spectrum, joint: Joint, meets: Callable[[Scores], bool], most: int) -> Choice:
-    """The best choice of at most `most` columns found to meet the budget on the rows of `joint`."""
+def search(
+    spectrum: Spectrum, joint: Joint, excess: Callable[[Scores], float], most: int
+) -> Choice:
+    """The best choice of up to `most` columns whose `excess` is not positive, on `joint`'s rows."""
 
     def error(directions: Directions, rank: int) -> float:
         return joint.scores(directions.first(rank)).target_mse
@@ -38,7 +40,7 @@ def search(spectrum: Spectrum, joint: Joint, meets: Callable[[Scores], bool], mo
         """Each further column can only tell both predictors more, so take all that fit."""
         found = spectrum.directions(float(lam))
         rank = bisect_left(
-            range(1, most + 1), True, key=lambda r: not meets(joint.scores(found.first(r)))
+            range(1, most + 1), True, key=lambda r: excess(joint.scores(found.first(r))) > 0
         )
         if lam == 1 and joint is spectrum.train:  # these leak nothing, whatever rounding says
             rank = max(rank, min(most, found.negative))
@@ -52,7 +54,11 @@ def search(spectrum: Spectrum, joint: Joint, meets: Callable[[Scores], bool], mo
         if right.rank > left.rank and high - low > _RESOLUTION:
             heapq.heappush(queue, (error(left.directions, right.rank), low, left, right))
 
-    scan = [widest(lam) for lam in np.linspace(0, 1, _GRID)]
+    grid = np.linspace(0, 1, _GRID)
+    if joint is not spectrum.train:
+        for rank in {1, most}:
+            grid = np.union1d(grid, _dips(spectrum, joint, excess, rank))
+    scan = [widest(lam) for lam in grid]
     best = min(reversed(scan), key=lambda choice: error(choice.directions, choice.rank))
     least = error(best.directions, best.rank)
     for pair in pairwise(scan):
@@ -65,3 +71,22 @@ def search(spectrum: Spectrum, joint: Joint, meets: Callable[[Scores], bool], mo
         consider(left, middle)
         consider(middle, right)
     return best
+
+
+def _dips(
+    spectrum: Spectrum, joint: Joint, excess: Callable[[Scores], float], rank: int
+) -> list[float]:
+    """The lams of the deepest local minima. On held-out rows, leakage can touch 0 between scans."""
+    from scipy.optimize import minimize_scalar
+
+    def over(lam: float) -> float:
+        return excess(joint.scores(spectrum.directions(float(lam)).first(rank)))
+
+    lams = np.linspace(0, 1, 101)
+    values = np.array([np.inf, *map(over, lams), np.inf])
+    lowest = np.flatnonzero((values[1:-1] <= values[:-2]) & (values[1:-1] <= values[2:]))
+    found = []
+    for k in lowest[np.argsort(values[lowest + 1])[:3]].tolist():
+        bounds = lams[max(k - 1, 0)], lams[min(k + 1, 100)]
+        found += [lams[k], minimize_scalar(over, bounds=bounds, options={"xatol": 1e-12}).x]
+    return found

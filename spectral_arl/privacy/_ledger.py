@@ -66,6 +66,9 @@ class Ledger:
     def trust(self, identity: Identity) -> None:
         self._run("INSERT OR IGNORE INTO trusted VALUES (?, ?)", (identity.name, identity.key))
 
+    def distrust(self, name: str) -> None:
+        self._run("DELETE FROM trusted WHERE name = ?", (name,))
+
     def costs(self) -> list[Cost]:
         return self._run("SELECT epsilon, delta FROM rounds WHERE message IS NOT NULL").fetchall()
 

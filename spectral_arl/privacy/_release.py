@@ -8,7 +8,8 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._cca import CCA, make_cca
+from .._cca.model import CCA
+from .._cca.solve import make_cca
 from .._features.covariances import Folds
 from .._features.kernels import as_kernel
 from .._files.archive import Node, read_archive, write_archive

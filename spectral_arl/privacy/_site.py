@@ -115,11 +115,19 @@ class Site:
             for identity in found:
                 if ledger.trusted().get(identity.name, identity.key) != identity.key:
                     raise ValueError(
-                        f"It already trusts another key for site {identity.name!r}. A site with a"
-                        " new key needs a new name."
+                        f"It already trusts another key for site {identity.name!r}. If that one is"
+                        " wrong, distrust it first."
                     )
                 ledger.trust(identity)
         return {identity.name: identity.fingerprint for identity in found}
+
+    def distrust(self, name: str) -> None:
+        """Stop accepting the site `name`, also in rounds that are not yet charged."""
+        with self._ledger() as ledger:
+            if name == self.name or name not in ledger.trusted():
+                others = sorted(ledger.trusted().keys() - {self.name})
+                raise ValueError(f"{name!r} is not among the other sites that it trusts: {others}.")
+            ledger.distrust(name)
 
     def publish_key(self, manifest: Manifest | File, *, out: File) -> None:
         """Agree to a round, and write the public key that the other sites need to `out`.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -76,6 +76,25 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return validate_data(self, X, reset=reset, accept_sparse="csr")
 
 
+class Supervised(ClassNamePrefixFeaturesOutMixin):  # type: ignore[misc]
+    """Needs y, and has the model's components as its output."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.n_components)
+
+    def _required(self, y: Any) -> Any:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        return y
+
+
 class Hiding(Transformer):
     """Takes S from `sensitive_features`, or out of the `sensitive_columns` of X."""
 
@@ -92,34 +111,30 @@ class Hiding(Transformer):
             )
         X = self._checked(X, reset)
         if reset:
-            self._hidden = self._positions()
+            self._hidden = self._positions(X)
         if not self._hidden:
             return X, sensitive_features
         if (frame := _frame(X)) is not None:
-            return self._without(X), frame[:, self._names(frame)].to_native()
+            return self._without(X), frame[
+                :, list(map(frame.columns.index, self._names(frame)))
+            ].to_native()
         S = _columns(X, self._hidden)
         return self._without(X), S.toarray() if hasattr(S, "toarray") else S
 
-    def _positions(self) -> list[int]:
-        names, count = list(getattr(self, "feature_names_in_", ())), self.n_features_in_
-        given = self.sensitive_columns
-        positions = []
-        for column in [] if given is None else [given] if np.ndim(given) == 0 else given:
-            if isinstance(column, Integral) and -count <= int(column) < count:
-                positions.append(int(column) % count)
-            elif column in names:
-                positions.append(names.index(column))
-            else:
-                raise ValueError(
-                    f"sensitive_columns has {column!r}, which is not among the {count} columns of X"
-                    f" ({names or 'which have no names'}). Give their names, or their positions."
-                )
+    def _positions(self, X: Any) -> list[int]:
+        given, count, frame = self.sensitive_columns, self.n_features_in_, _frame(X)
+        names = [] if frame is None else list(frame.columns)
+        columns = [] if given is None else [given] if np.ndim(given) == 0 else list(given)
+        if len(columns) == count and all(isinstance(c, bool | np.bool_) for c in columns):
+            positions = np.flatnonzero(columns).tolist()
+        else:
+            positions = [_position(column, names, count) for column in columns]
         if len(set(positions)) == count or (given is not None and not positions):
             raise ValueError(
                 f"sensitive_columns={given!r} must name some, but not all, of the {count}"
                 " feature(s) of X."
             )
-        return positions
+        return list(positions)
 
     def _names(self, frame: Any) -> list[Any]:
         names = getattr(self, "feature_names_in_", frame.columns)
@@ -143,3 +158,23 @@ class Hiding(Transformer):
 
 def _columns(X: Any, positions: list[int]) -> Any:
     return X[:, np.array(positions)]
+
+
+def _position(column: Any, names: list[Any], count: int) -> int:
+    """Where `column`, a name or a position, is."""
+    found = set()
+    if not isinstance(column, bool | np.bool_):
+        found |= {names.index(column)} if column in names else set()
+        if isinstance(column, Integral) and -count <= int(column) < count:
+            found.add(int(column) % count)
+    if len(found) > 1:
+        raise ValueError(
+            f"sensitive_columns has {column!r}, which is the name of one column and the position"
+            " of another. Give the columns text names, or pass a mask of booleans."
+        )
+    if not found:
+        raise ValueError(
+            f"sensitive_columns has {column!r}, which is not among the {count} columns of X"
+            f" ({names or 'which have no names'}). Give names, positions or a mask."
+        )
+    return found.pop()

@@ -3,16 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._cca import cca
+from .._cca.fit import cca
 from .._erase import erase
 from .._fit import fit
 from .._frontier import Request
 from .._moments import Moments
-from ._base import Hiding, Transformer
+from ._base import Hiding, Supervised, Transformer
 
 
 def _streams(estimator: Any) -> bool:
@@ -21,19 +21,12 @@ def _streams(estimator: Any) -> bool:
     return True
 
 
-def _required(y: Any, estimator: Any) -> Any:
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    return y
-
-
-class SpectralARL(ClassNamePrefixFeaturesOutMixin, Hiding):  # type: ignore[misc]
+class SpectralARL(Supervised, Hiding):
     """`spectral_arl.fit` as a transformer.
 
     Parameters
     ----------
-    sensitive_columns : name or position, or a list of them, optional
+    sensitive_columns : name or position, a list of them, or a mask, optional
         The columns of X that are S. They are not used as features. Otherwise, pass S to `fit` as
         `sensitive_features`.
     random_state : int, RandomState or None
@@ -87,23 +80,14 @@ class SpectralARL(ClassNamePrefixFeaturesOutMixin, Hiding):  # type: ignore[misc
         self.scale_labels = scale_labels
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
-
     @property
     def encoder_(self) -> Any:
         return self._model
 
-    @property
-    def _n_features_out(self) -> int:
-        return int(self._model.n_components)
-
     def fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
-        y, settings = _required(y, self), self.get_params(deep=False)
+        y, settings = self._required(y), self.get_params(deep=False)
         X, S = self._separate(X, sensitive_features)
         del settings["sensitive_columns"], settings["random_state"]
         return self._keep(fit(X, y, S, sample_weight=sample_weight, seed=self._seed(), **settings))
@@ -114,7 +98,7 @@ class SpectralARL(ClassNamePrefixFeaturesOutMixin, Hiding):  # type: ignore[misc
     ) -> Self:
         """Add a batch. It exists for the settings that `spectral_arl.Moments` takes."""
         X, S = self._separate(X, sensitive_features, self._is_first_batch())
-        return self._add(self._fresh(), X, _required(y, self), S, sample_weight=sample_weight)
+        return self._add(self._fresh(), X, self._required(y), S, sample_weight=sample_weight)
 
     def _fresh(self) -> Moments:
         if (self.adversary, self.criterion) != ("linear", "demographic_parity"):
@@ -182,7 +166,7 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
         return np.array(layout.names, dtype=object) if layout.indicators.any() else names
 
 
-class CCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
+class CCA(Supervised, Transformer):
     """`spectral_arl.cca` as a transformer, with y as the second view.
 
     Attributes
@@ -216,21 +200,14 @@ class CCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         self.standardize = standardize
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
-
     @property
     def cca_(self) -> Any:
         return self._model
 
-    @property
-    def _n_features_out(self) -> int:
-        return int(self._model.n_components)
-
     def _view(self, y: Any) -> Any:
-        y = _required(y, self)
+        y = self._required(y)
+        if hasattr(y, "to_frame"):  # which keeps text and categories as classes
+            return y.to_frame()
         y = y if hasattr(y, "shape") else np.asarray(y)
         return np.asarray(y)[:, None] if len(y.shape) == 1 else y
 

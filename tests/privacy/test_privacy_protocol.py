@@ -214,6 +214,19 @@ def test_a_site_holds_a_manifest_to_its_own_limits(tmp_path, limits, message):
         Round(make_sites(tmp_path, **limits)).publish()
 
 
+def test_trust_in_a_wrong_key_can_be_taken_back(sites, tmp_path):
+    wrong = Site.create(tmp_path / "wrong", name="west", epsilon=1, delta=1e-5)
+    sites[0].distrust("west")
+    with pytest.raises(ValueError, match="does not trust the manifest's site 'west'"):
+        Round(sites).publish()
+    sites[0].trust([wrong.identity])
+    sites[0].distrust("west")
+    assert sites[0].trust([sites[2].identity]) == {"west": sites[2].fingerprint}
+    Round(sites).publish()
+    with pytest.raises(ValueError, match="'north' is not among the other sites"):
+        sites[0].distrust("north")
+
+
 def test_a_site_works_only_with_sites_that_it_trusts(sites, tmp_path):
     impostor = Site.create(tmp_path / "impostor", name="west", epsilon=1, delta=1e-5)
     with pytest.raises(
