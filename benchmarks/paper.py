@@ -160,11 +160,17 @@ def main() -> None:
         for ax, kernel in zip(column, ("linear", "rbf"), strict=True):
             front = sa.frontier(X, sa.Classes(y), sa.Classes(s), kernel=kernel)
             adversary_errors(ax, front, test, f"{name}, {kernel}")
+            encode = front.encoder(lam=LAM.get(name, 1)).transform
+            accuracy = (
+                LogisticRegression(max_iter=1000).fit(encode(X), y).score(encode(test[0]), test[1])
+            )
+            print(f"{kernel}: a logistic regression on the training rows' Z scores {accuracy:.1%}")
             if name in ("adult", "generated") and kernel == "linear":  # figure 2a
                 weights = Figure(figsize=(6, 4), layout="constrained")
                 sa.plot.weights(front.encoder(lam=1), ax=weights.subplots())
                 weights.savefig(args.out / "paper-weights.png", dpi=100)
-    grid[0, 0].legend(frameon=False)
+    entries = grid[0, 0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=3, frameon=False)
     figure.supylabel("adversary's error")
     figure.savefig(args.out / "paper-curves.png", dpi=90)
     (args.out / "paper.json").write_text(json.dumps(results, indent=1))
