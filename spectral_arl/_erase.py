@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._backend import Backend, Workspace, open_workspace
-from ._errors import LostPrecision
+from ._errors import LostPrecision, warn
 from ._features.covariances import Covariances
 from ._features.kernels import Linear
 from ._features.projection import Residual
@@ -108,6 +108,11 @@ def make_eraser(
     if work.dtype == "float32" and np.linalg.norm(solution.regression.ft, 2) > 1 - _NEARLY_ALL:
         raise LostPrecision("X holds S almost exactly, and rounding errors would still show it")
     kept = np.sum(loadings**2, axis=0) <= (1 - WHOLLY_ERASED) * equations.variance
+    if not np.any(kept & (equations.variance > 0)):
+        warn(
+            "Nothing of X is left: every direction of it is correlated with S, as when S has more"
+            " classes than X has columns. Use fewer classes, or sa.fit with a target and a budget."
+        )
     parts = loadings, kept.astype(float), np.where(kept, 0, moments.x_mean)
     residual = Residual(scores.basis, scores.weights, scores.offset, layout, scores.dtype, *parts)
     return Eraser(residual, Origin.of(Linear(), solution.solver, 0.0, moments, False, work))

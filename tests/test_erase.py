@@ -51,3 +51,9 @@ def test_a_column_that_is_s_itself_comes_out_exactly_constant(dtype):
     clean = sa.erase(rows[:150], s[:150]).transform(rows[150:])
     assert np.ptp(clean, axis=0).astype(bool).tolist() == [True] * 8 + [False] * 2
     close(clean[0, -2:], np.array([s[:150].mean(), 1 - s[:150].mean()]), 1e-7)
+
+
+def test_an_eraser_that_leaves_nothing_says_so():
+    with pytest.warns(UserWarning, match="Nothing of X is left"):
+        clean = sa.erase(X, np.arange(300) % 12).transform(X)
+    close(clean, np.tile(X.mean(axis=0), (300, 1)), 1e-12)
