@@ -49,7 +49,8 @@ def follow(interpreter: str, folder: Path) -> None:
     run(python, "-c", "\n".join(blocks("python")), **here)
 
     run(*pip, "uninstall", "--yes", "spectral-arl")
-    run(*pip, "install", f"spectral-arl[cli] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("///", "//localhost/", 1)  # an older pip insists on a host
+    run(*pip, "install", f"spectral-arl[cli] @ git+{url}")
     (commands,) = (block for block in blocks("bash") if block.startswith("spectral-arl"))
     run("bash", "-euc", commands, **here)
 
