@@ -25,6 +25,27 @@ MODES = {
 }
 
 
+def row_numbers(X: np.ndarray, X_test: np.ndarray) -> list[np.ndarray]:
+    """For the training rows and for the test rows, numbers that only equal rows share."""
+    return np.split(np.unique(np.vstack([X, X_test]), axis=0, return_inverse=True)[1], [len(X)])
+
+
+def tree_aucs(Z: np.ndarray, Z_test: np.ndarray, train: tuple, test: tuple) -> list[str]:
+    """For sex: on all the test rows, and on those that repeat no training row."""
+    guess = HistGradientBoostingClassifier(random_state=0).fit(Z, train[2]).predict_proba(Z_test)
+    known, numbers = row_numbers(train[0], test[0])
+    new = ~np.isin(numbers, known)
+    return [f"{roc_auc_score(test[2][rows], guess[rows, 1]):.3f}" for rows in (slice(None), new)]
+
+
+def random_code(train: tuple, test: tuple) -> list[str]:
+    """The control: a Z that says nothing, except that equal rows are equal."""
+    numbers = row_numbers(train[0], test[0])
+    code = np.random.default_rng(0).normal(size=(sum(map(len, numbers)), 1))
+    aucs = tree_aucs(code[numbers[0]], code[numbers[1]], train, test)
+    return ["a random number for each distinct row", *[""] * 4, *aucs, "", ""]
+
+
 def score(name: str, settings: dict, train: tuple, test: tuple) -> tuple[list[str], np.ndarray]:
     """A row of the table, and Z for the test rows."""
     (X, y, s), (X_test, y_test, s_test) = train, test
@@ -33,7 +54,6 @@ def score(name: str, settings: dict, train: tuple, test: tuple) -> tuple[list[st
     seconds = time.perf_counter() - start
     Z, Z_test = encoder.transform(X), encoder.transform(X_test)
     predicted = LogisticRegression().fit(Z, y).predict(Z_test)
-    guess = HistGradientBoostingClassifier(random_state=0).fit(Z, s).predict_proba(Z_test)[:, 1]
 
     def gap(rows) -> str:
         first, second = (predicted[rows & (s_test == group)].mean() for group in (0, 1))
@@ -45,7 +65,7 @@ def score(name: str, settings: dict, train: tuple, test: tuple) -> tuple[list[st
         f"{seconds:.1f}",
         f"{(predicted == y_test).mean():.2%}",
         f"{encoder.evaluate(*test).leakage:.5f}",
-        f"{roc_auc_score(s_test, guess):.3f}",
+        *tree_aucs(Z, Z_test, train, test),
         gap(y_test >= 0),
         f"{gap(y_test == 0)}, {gap(y_test == 1)}",
     ], Z_test
@@ -81,8 +101,9 @@ def main() -> None:
     if args.modes:
         named = {row[0]: Z for row, Z in zip(rows, codes, strict=True)}
         plot(named, test[2], args.out / "groups.png")
-    header = ["encoder", "backend", "seconds", "accuracy", "leakage", "tree AUC", "parity gap"]
-    print(markdown([*header, "error-rate gaps"], rows))
+    header = ["encoder", "backend", "seconds", "accuracy", "leakage", "tree AUC"]
+    header += ["on unrepeated rows", "parity gap", "error-rate gaps"]
+    print(markdown(header, [*rows, random_code(train, test)]))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """The paper's experiments, beside other methods, all under the same audit."""
 
-import argparse
 import json
 import time
 import warnings
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import spectral_arl as sa
 
 from . import data
-from .report import markdown
+from .report import command_line, markdown
 
 DATA_SETS = ["gaussians", "adult", "german", "yaleb", "cifar100"]
 # Where Y is a function of S nothing is left at lam = 1, so a point inside the curve is shown.
@@ -137,12 +135,9 @@ def adversary_errors(ax, front: sa.Frontier, test: tuple, title: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one small generated table")
+    parser = command_line(__doc__, "one small generated table")
     parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=DATA_SETS)
-    parser.add_argument("--out", type=Path, default=Path("reports"))
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
     warnings.filterwarnings("ignore", module="sklearn|fairlearn")
     names, results = ["generated"] if args.quick else args.data, {}
     figure = Figure(figsize=(1 + 2.6 * len(names), 5), layout="constrained")

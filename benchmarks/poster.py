@@ -5,8 +5,6 @@ python -m benchmarks.poster [--quick] [--out DIR]
 Centring, scaling and principal components come from the training rows and are treated as public.
 """
 
-import argparse
-import csv
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,6 +21,7 @@ import spectral_arl as sa
 import spectral_arl.privacy
 
 from . import data
+from .report import command_line, markdown, write_csv
 
 SITES = 10
 PLANTED = np.array([0.9, 0.7, 0.5, 0.3, 0.1])
@@ -171,11 +170,11 @@ def print_tables(results: list[dict]) -> None:
     tables = defaultdict(lambda: defaultdict(list))
     for r in results:
         if r["sweep"] == "epsilon" and r["x"] in HEADLINE:
-            tables[r["data"], r["metric"]][r["method"]].append("{mean:9.3f} ({se:.3f})".format(**r))
+            tables[r["data"], r["metric"]][r["method"]].append("{mean:.3f} ({se:.3f})".format(**r))
     for (name, metric), methods in tables.items():
-        print(f"\n{name}: {METRICS[metric]} (standard error) at epsilon {HEADLINE}")
-        for method, means in methods.items():
-            print(f"  {method:24}" + "".join(means))
+        print(f"\n{name}: {METRICS[metric]} (standard error)\n")
+        header = ["method", *(f"epsilon {epsilon}" for epsilon in HEADLINE)]
+        print(markdown(header, [[method, *means] for method, means in methods.items()]))
 
 
 def plot(results: list[dict], name: str, path: Path) -> None:
@@ -207,12 +206,8 @@ def plot(results: list[dict], name: str, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="one fold, few points, no XRMB")
-    parser.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR")
-    args = parser.parse_args(argv)
-    args.out.mkdir(parents=True, exist_ok=True)
+def main() -> None:
+    args = command_line(__doc__, "one fold, few points, no XRMB").parse_args()
     sweeps, folds, repeats = (QUICK_SWEEPS, 1, (1, 2)) if args.quick else (SWEEPS, 5, (4, 20))
     sets = {"digits": digits(), "planted": planted()} | ({} if args.quick else {"xrmb": xrmb()})
     results = []
@@ -226,14 +221,10 @@ def main(argv: list[str] | None = None) -> None:
         draws = 10 if args.quick else 500
         noise = {protocol: measured_noise(protocol, repeats=draws) for protocol in PROTOCOLS}
         noise["masked, delta = 0"] = measured_noise("masked", 0, draws)
-    with (args.out / "poster.csv").open("w", newline="") as stream:
-        writer = csv.DictWriter(stream, list(results[0]))
-        writer.writeheader()
-        writer.writerows(results)
+    write_csv(args.out / "poster.csv", results)
     print_tables(results)
-    print("\nnoise in the release, over that of pooled, at epsilon = 1")
-    for protocol, size in noise.items():
-        print(f"  {protocol:24}{size / noise['pooled']:9.3f}")
+    ratios = [[protocol, f"{size / noise['pooled']:.3f}"] for protocol, size in noise.items()]
+    print("\n" + markdown(["protocol", "noise in the release, over pooled"], ratios))
     print(f"\nWrote poster.csv and the plots to {args.out}")
 
 

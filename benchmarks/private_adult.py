@@ -3,8 +3,6 @@
 python -m benchmarks.private_adult [--quick] [--out DIR]
 """
 
-import argparse
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import spectral_arl as sa
 import spectral_arl.privacy
 
 from . import data
+from .report import command_line, markdown, write_csv
 
 SITES = 10
 ONES = 14  # in each row: one for each of the census's questions
@@ -90,12 +89,8 @@ def plot(results: list[dict], title: str, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="generated rows, and few points")
-    parser.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR")
-    args = parser.parse_args(argv)
-    args.out.mkdir(parents=True, exist_ok=True)
+def main() -> None:
+    args = command_line(__doc__, "generated rows, and few points").parse_args()
     if args.quick:
         rows = data.census_like(8000)
         train, test = (tuple(v[part] for v in rows) for part in (slice(6000), slice(6000, None)))
@@ -105,15 +100,12 @@ def main(argv: list[str] | None = None) -> None:
         title, epsilons, repeats = "Adult", (0.1, 0.2, 0.5, 1, 2, 5, 10), 10
     with threadpool_limits(1):  # the matrices are too small for threads to pay
         results = list(experiment(train, test, epsilons, repeats))
-    with (args.out / "private-adult.csv").open("w", newline="") as stream:
-        writer = csv.DictWriter(stream, list(results[0]))
-        writer.writeheader()
-        writer.writerows(results)
+    write_csv(args.out / "private-adult.csv", results)
     plot(results, title, args.out / "private-adult.png")
     print(f"{title}: the majority class is {max(test[1].mean(), 1 - test[1].mean()):.1%}")
-    print(f"{'features':16} lam  epsilon  accuracy  leakage  tree AUC")
-    line = "{features:16} {lam:3} {epsilon:8g} {accuracy:9.1%} {leakage:8.4f} {auc:9.3f}"
-    print("\n".join(line.format(**result) for result in results))
+    line = "{features}|{lam}|{epsilon:g}|{accuracy:.1%}|{leakage:.4f}|{auc:.3f}"
+    header = ["features", "lam", "epsilon", "accuracy", "leakage", "tree AUC"]
+    print(markdown(header, [line.format(**result).split("|") for result in results]))
     print(f"Wrote private-adult.csv and private-adult.png to {args.out}")
 
 

@@ -1,6 +1,5 @@
 """Every solver on every backend, beside peers and bare routines, each in its own process."""
 
-import argparse
 import json
 import os
 import platform
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from . import data, plans
-from .report import markdown
+from .report import command_line, markdown
 
 _PEERS = {"himalaya": "himalaya", "concept-erasure": "concept_erasure", "cca-zoo": "cca_zoo"}
 
@@ -84,14 +83,10 @@ def plot(results: dict, path: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--quick", action="store_true", help="small sizes, whose ratios mean little"
-    )
+    parser = command_line(__doc__, "small sizes, whose ratios mean little")
     parser.add_argument("--plan", choices=["cpu", "gpu", "rehearsal"], default="cpu")
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--deadline", type=float, default=86_400, help="skip what is left after it")
-    parser.add_argument("--out", type=Path, default=Path("reports"))
     args, start = parser.parse_args(), time.monotonic()
 
     about, results = machine(), {}
@@ -115,7 +110,6 @@ def main() -> int:
     ratios = [found for ratio in plan.ratios if (found := evaluate(ratio, results))]
     for result in results.values():
         result.pop("probe", None)
-    args.out.mkdir(parents=True, exist_ok=True)
     stem = args.out / f"speed-{args.plan}"
     report = {"machine": about, "quick": args.quick, "cases": results, "ratios": ratios}
     stem.with_suffix(".json").write_text(json.dumps(report, indent=1))

@@ -89,8 +89,10 @@ class Encoder(Fitted, Saved, Immutable):
 
     def predict(self, X: Any) -> Host:
         """Y as least squares predicts it from Z, in NumPy. Class labels come back as given."""
-        fitted = self._projection.then(self._predictor.coefficients)
-        columns = fitted.on_host(X, self._origin.runner) + self._predictor.mean
+        return self._decode(self._projection.on_host(X, self._origin.runner))
+
+    def _decode(self, Z: Host) -> Host:
+        columns = Z @ self._predictor.coefficients + self._predictor.mean
         target, answers = self._schema.target, []
         edges = np.cumsum([attribute.width for attribute in target])[:-1]
         for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):

@@ -63,9 +63,10 @@ def run_transform(args: argparse.Namespace) -> None:
         for table in chain([first], batches):
             X = model_features(table, projection.layout, [*args.id, *args.ignore], unseen)
             columns: list[Any] = [map(as_text, table.cells(name).to_pylist()) for name in args.id]
-            columns += [column.astype(str).tolist() for column in projection.transform(X).T]
+            Z = projection.transform(X)
+            columns += [column.astype(str).tolist() for column in Z.T]
             if args.predict:
-                predicted = model.predict(X).reshape(len(table), -1).astype(str)
+                predicted = model._decode(Z).reshape(len(table), -1).astype(str)
                 columns += [map(as_text, column) for column in predicted.T.tolist()]
             write(zip(*columns, strict=True))
             count += len(table)

@@ -1,5 +1,6 @@
 """The estimators."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -108,7 +109,7 @@ class SpectralARL(Supervised, Hiding):
             solver=self.solver,
             backend=self.backend,
             standardize=self.standardize,
-            seed=self.random_state if isinstance(self.random_state, int) else 0,
+            seed=int(self.random_state) if isinstance(self.random_state, Integral) else 0,
         )
 
     def _solve(self, moments: Moments) -> Any:
