@@ -8,12 +8,11 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ._features.projection import Projection
-from ._features.stream import output_moments
 from ._input.criteria import Criterion
-from ._input.dataset import Schema, read_held_out_set
+from ._input.dataset import LabelSchema, read_held_out_set
 from ._nonlinear.settings import Nonlinear
 from ._origin import Fitted, Origin, Saved
-from ._tradeoff.scores import Joint, Scores
+from ._tradeoff.scores import Scores, joint_on
 from ._values import Immutable
 
 
@@ -49,7 +48,7 @@ class Encoder(Fitted, Saved, Immutable):
     validation: Scores | None
     _projection: Projection
     _predictor: Predictor
-    _schema: Schema
+    _schema: LabelSchema
     _units: Host
     _origin: Origin
     _strength: float | None = None  # of the penalty against a nonlinear adversary
@@ -112,17 +111,24 @@ class Encoder(Fitted, Saved, Immutable):
         data, schema = read_held_out_set(
             X, Y, S, sample_weight, self._projection.layout, self._schema
         )
-        moments = output_moments(self._projection, data, self._origin.runner)
-        return Joint.of(moments, schema, self._units).scores(np.eye(self.n_components))
+        joint = joint_on(self._projection, data, schema, self._units, self._origin.runner)
+        return joint.scores(np.eye(self.n_components))
+
+    def _has_small_folds(self) -> bool:
+        """Whether pure noise would show a leakage of over a tenth, on a fifth of the rows."""
+        columns = sum(self._schema.widths) - self._schema.target_width
+        return bool((self.n_components**0.5 + columns**0.5) ** 2 > 0.1 * self._origin.rows / 5)
 
     def __repr__(self) -> str:
         lines = [
             f"Encoder(n_components={self.n_components}, lam={self.lam:.6g},"
-            f" {self._origin.describe()})",
+            f" {self._origin.describe(self.kernel, self.solver)})",
             f"  on {self._origin.where}: {self.train}",
         ]
         if self.validation:
             lines.append(f"  on validation rows: {self.validation}")
+            if self._has_small_folds():
+                lines.append("  The folds are so small that these are pessimistic: use evaluate.")
         if self.criterion != "demographic_parity":
             lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
         lines.append("  Leakage bounds a linear adversary, on those rows only.")

@@ -13,7 +13,7 @@ from ._features.projection import Residual
 from ._features.stream import covariances
 from ._input.dataset import read_sensitive_set
 from ._input.layout import Layout
-from ._origin import Origin, Saved
+from ._origin import Made, Origin, Saved
 from ._precision import WHOLLY_ERASED, whitener
 from ._solvers.choice import admit_moments
 from ._solvers.feature_sets import FeatureSet, linear_set
@@ -26,7 +26,7 @@ _NEARLY_ALL = 1e-3  # of the variance of S that X leaves unexplained
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Eraser(Saved, Immutable):
+class Eraser(Made, Saved, Immutable):
     """The smallest change to X that leaves it uncorrelated with S. Made by `erase` and `load`."""
 
     _projection: Residual
@@ -38,9 +38,9 @@ class Eraser(Saved, Immutable):
         return len(self._projection.loadings)
 
     @property
-    def backend(self) -> str:
-        """The name of the library that really ran."""
-        return self._origin.backend
+    def feature_names(self) -> list[str]:
+        """A name for each column of the output. A text column has one for each category."""
+        return self._projection.layout.names
 
     def transform(self, X: Any) -> Any:
         """X without S, of the same shape. Types and devices are as in `Encoder.transform`."""
@@ -114,5 +114,8 @@ def make_eraser(
             " classes than X has columns. Use fewer classes, or sa.fit with a target and a budget."
         )
     parts = loadings, kept.astype(float), np.where(kept, 0, moments.x_mean)
-    residual = Residual(scores.basis, scores.weights, scores.offset, layout, scores.dtype, *parts)
+    # Whatever share of a score is left in the output is all that varies in its direction, so least
+    # squares would find it. It must be removed exactly, and in float64.
+    scores = scores.then(np.linalg.inv(loadings @ scores.weights))
+    residual = Residual(scores.basis, scores.weights, scores.offset, layout, "float64", *parts)
     return Eraser(residual, Origin.of(Linear(), solution.solver, 0.0, moments, False, work))

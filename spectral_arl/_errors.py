@@ -9,6 +9,10 @@ class BackendFallbackWarning(UserWarning):
     """The backend that was named cannot be used here, so NumPy ran in its place."""
 
 
+class UnseenWarning(UserWarning):
+    """New rows have a category or a class that the fit never saw."""
+
+
 class InsufficientMemoryError(MemoryError, ValueError):
     """A job was refused, before it allocated, because it would not fit."""
 

@@ -12,12 +12,12 @@ from . import _checks
 from ._encoder import Encoder, Predictor
 from ._errors import warn
 from ._features.projection import Projection
-from ._features.stream import output_moments
-from ._input.dataset import Schema, read_held_out_set
+from ._features.stream import class_moments
+from ._input.dataset import Dataset, LabelSchema, read_held_out_set
 from ._origin import Fitted, Origin
 from ._solvers.solution import Solution
 from ._tradeoff.budget import Choice, search
-from ._tradeoff.scores import Curve, Joint, Scores, label_units
+from ._tradeoff.scores import Curve, Joint, Scores, joint_on, label_units
 from ._tradeoff.spectrum import Spectrum
 from ._tradeoff.validation import Validation
 from ._values import Immutable
@@ -79,7 +79,7 @@ class Frontier(Fitted, Immutable):
     _projection: Projection
     _spectrum: Spectrum
     _validation: Validation | None
-    _schema: Schema
+    _schema: LabelSchema
     _units: Host
     _origin: Origin
 
@@ -150,7 +150,7 @@ class Frontier(Fitted, Immutable):
     def __repr__(self) -> str:
         (y_low, y_high), (s_low, s_high) = astuple(self.bounds)
         return (
-            f"Frontier({self._origin.describe()})\n"
+            f"Frontier({self._origin.describe(self.kernel, self.solver)})\n"
             f"  on {self._origin.where}, against a linear adversary only:\n"
             f"  target_mse from {y_low:.6g} to {y_high:.6g},"
             f" adversary_mse from {s_low:.6g} to {s_high:.6g}"
@@ -164,7 +164,7 @@ class Frontier(Fitted, Immutable):
             raise ValueError(f"Held-out rows need X, Y and S; got no {' or '.join(missing)}.")
         projection = self._projection
         data, schema = read_held_out_set(X, Y, S, sample_weight, projection.layout, self._schema)
-        return Joint.of(output_moments(projection, data, self._origin.runner), schema, self._units)
+        return joint_on(projection, data, schema, self._units, self._origin.runner)
 
     def _choose(self, request: Request, joint: Joint) -> Choice:
         spectrum, value = self._spectrum, request.value
@@ -237,11 +237,15 @@ class Frontier(Fitted, Immutable):
 def make_frontier(
     solution: Solution,
     validation: Validation | None,
-    schema: Schema,
+    schema: LabelSchema,
     scale_labels: bool,
     origin: Origin,
+    data: Dataset | None = None,
 ) -> Frontier:
+    """The training rows, `data`, are needed where S is hidden within classes."""
     units = label_units(solution.labels.tt, schema, scale_labels)
     spectrum = Spectrum(solution.regression, solution.labels, schema, units)
     projection = solution.projection.then(spectrum.outputs)
+    if data is not None:
+        spectrum.train = spectrum.train.within(class_moments(projection, data, origin.runner))
     return Frontier(projection, spectrum, validation, schema, units, origin)

@@ -1,6 +1,7 @@
 """Second moments that grow batch by batch."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,10 +16,11 @@ from ._cca.solve import make_cca
 from ._erase import Eraser, make_eraser
 from ._features.bases import Columns, Sections, Space
 from ._features.covariances import Covariances, Folds
-from ._features.kernels import KernelArgument, Linear, Scaled, as_kernel
+from ._features.kernels import KernelArgument, Linear, Scaled, as_argument, as_kernel
 from ._features.stream import covariances_by_fold
 from ._features.survey import kernel_variance, rough_mean
 from ._frontier import Frontier, make_frontier
+from ._input.alignment import check_aligned
 from ._input.dataset import Dataset, read_weights, same_length
 from ._input.labels import read_labels
 from ._input.layout import Layout
@@ -43,6 +45,16 @@ class _Setup:
     def matches(self, other: "_Setup") -> bool:
         layouts = all(a == b for a, b in zip(self.layouts, other.layouts, strict=False))
         return layouts and np.array_equal(self._points(), other._points())
+
+    def as_coarse_as(self, precisions: Iterable[str | None]) -> "_Setup":
+        """Ranks must be judged by the narrowest type that any batch of each view had."""
+        features = tuple(
+            replace(f, penalty=replace(f.penalty, columns="float32"))
+            if f.penalty.columns and precision == "float32"
+            else f
+            for f, precision in zip(self.features, precisions, strict=True)
+        )
+        return replace(self, features=features)
 
     def _points(self) -> Host:
         basis = self.features[0].basis
@@ -155,12 +167,14 @@ class Moments:
         if not len(data):
             return self
         check_batch(data)
+        check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
         work = open_workspace(self._backend, data.rows.ops, "float64")
         count = feature_count(self._solver, np.iinfo(int).max, data.rows.width)
         folds = fold_count(count) if names == "YS" else 1
         admit_moments(self._solver, count, data.rows.width, data.label_width, False, folds, work)
         with work.ops.job():
             setup = self._setup or self._set_up(data, work)
+            setup = setup.as_coarse_as(rows.precision for rows in data.views)
             first, *second = (features.features for features in setup.features)
             sums = covariances_by_fold(data, work, first, second[0] if second else None, folds)
             tally = Tally.of(data, names, sums.on(adapter_named("numpy")))
@@ -211,11 +225,14 @@ class Moments:
         if not self._same_features(other):
             raise ValueError(
                 f"Only moments of the same features can be added; got {self!r} and {other!r}."
-                " Make both with the same kernel, solver, landmarks, seed and columns."
+                " Make both with the same kernel, solver, landmarks, seed and order of columns."
             )
         total = copy.copy(self if self._tally else other)
-        if self._tally and other._tally:
+        if self._tally and other._tally and self._setup and other._setup:
             total._tally = self._tally + other._tally
+            total._setup = self._setup.as_coarse_as(
+                f.penalty.columns for f in other._setup.features
+            )
         return total
 
     def _same_features(self, other: "Moments") -> bool:
@@ -238,7 +255,7 @@ class Moments:
         schema, features = tally.schema(), setup.features[0]
         with work.ops.job():
             folds = tally.folds if penalty is None else Folds((tally.folds.total(),))
-            solution, validation = solve_folds(
+            solution, fits = solve_folds(
                 features,
                 folds.on(work.ops),
                 penalty,
@@ -248,6 +265,7 @@ class Moments:
                 setup.layouts[0],
                 "float64",
             )
+            validation = fits.at(solution.ridge) if fits else None
             origin = self._origin(solution.solver, solution.ridge, solution.labels, work)
             return make_frontier(solution, validation, schema, scale_labels, origin)
 
@@ -287,4 +305,5 @@ class Moments:
 
     def __repr__(self) -> str:
         solver = self._setup.features[0].solver if self._setup else self._solver
-        return f"Moments(kernel={self._kernel!r}, solver={solver!r}, n_samples={self.n_samples})"
+        kernel = as_argument(self._kernel)
+        return f"Moments(kernel={kernel!r}, solver={solver!r}, n_samples={self.n_samples})"

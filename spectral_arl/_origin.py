@@ -52,10 +52,10 @@ class Origin:
             return "the noisy released moments"
         return f"the {self.rows:,} training rows" if self.rows else "the given covariances"
 
-    def describe(self) -> str:
-        kernel = as_argument(self.kernel)
+    def describe(self, kernel: object, solver: object) -> str:
+        """The settings, for a repr."""
         return (
-            f"kernel={getattr(kernel, '__name__', None) or repr(kernel)}, solver={self.solver!r},"
+            f"kernel={getattr(kernel, '__name__', None) or repr(kernel)}, solver={solver!r},"
             f" ridge={self.ridge:.3g}, backend={self.backend!r}"
         ) + ", standardize=True" * self.standardize
 
@@ -65,9 +65,16 @@ class Origin:
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
 
 
-class Fitted:
+class Made:
     _origin: Origin
 
+    @property
+    def backend(self) -> str:
+        """The name of the library that really ran."""
+        return self._origin.backend
+
+
+class Fitted(Made):
     @property
     def kernel(self) -> KernelArgument:
         """The kernel, with the gamma that was used."""
@@ -81,11 +88,6 @@ class Fitted:
     @property
     def ridge(self) -> float:
         return self._origin.ridge
-
-    @property
-    def backend(self) -> str:
-        """The name of the library that really ran."""
-        return self._origin.backend
 
 
 class Saved:

@@ -16,6 +16,9 @@ FLOAT32_ERROR = 1.5e-4
 FLOAT32_RANGE = (1e-12, 1e12)
 """Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
 
+SMALLEST_SPREAD = 1e-140
+"""Of a label, below which its variance may underflow, and it would pass for a constant."""
+
 REDUNDANT_LANDMARK = 1e-10
 """The share of a landmark's variance, unexplained by the others, below which it is dropped."""
 
@@ -36,6 +39,9 @@ FLOAT32_REACH = 200.0
 
 WHOLLY_ERASED = 1e-11
 """The share of a column's variance, left after erasure, below which it is made constant."""
+
+CONSTANT_IN_CLASS = 1e-12
+"""The share of its variance over all rows, below which Z or S is constant within a class."""
 
 KERNEL_RANK = 1e-13
 """The share of a kernel matrix's trace under which an eigenvalue is too noisy to invert."""

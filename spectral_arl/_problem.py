@@ -1,24 +1,25 @@
 """One fit, from checked arguments to a frontier."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _checks
 from ._backend import Workspace
 from ._features.bases import Space
 from ._features.covariances import Folds
-from ._features.kernels import Kernel, Scaled
-from ._features.stream import covariances_by_fold, fold_of, output_moments
+from ._features.kernels import Kernel, Scaled, as_kernel
+from ._features.stream import class_moments, covariances_by_fold, fold_of, output_moments
 from ._features.survey import Survey, kernel_variance, make_space, survey_rows
 from ._frontier import Frontier, make_frontier
-from ._input.dataset import Dataset, Schema
+from ._input.dataset import Dataset, LabelSchema
 from ._input.layout import Layout
 from ._origin import Origin
 from ._solvers import choice
 from ._solvers.feature_sets import FeatureSet, kernel_set, linear_set
 from ._solvers.normal import NormalEquations
-from ._solvers.settings import Exact, Solver
+from ._solvers.settings import Exact, Solver, as_ridge, as_solver
 from ._solvers.solution import Solution, check_transform, solve_exact, solve_moments
 from ._tradeoff.scores import label_units
 from ._tradeoff.spectrum import Spectrum
@@ -30,7 +31,7 @@ from ._tuning import (
     fold_count,
     make_trial,
     rule_of_thumb,
-    typical_variance,
+    typical_variances,
 )
 
 Solved = tuple[Solution, Validation | None]
@@ -49,13 +50,40 @@ class Problem:
     """`ridge` is None where it is to be chosen."""
 
     data: Dataset
-    schema: Schema
+    schema: LabelSchema
     kernel: Kernel
     solver: Solver
     ridge: float | None
     standardize: bool
     scale_labels: bool
     seed: int
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        schema: LabelSchema,
+        work: Workspace,
+        *,
+        kernel: Any,
+        solver: Any,
+        ridge: Any,
+        standardize: Any,
+        scale_labels: Any,
+        seed: Any,
+    ) -> "Problem":
+        """From the arguments as the user gave them."""
+        kernel, ridge = as_kernel(kernel), as_ridge(ridge)
+        return cls(
+            data,
+            schema,
+            kernel,
+            as_solver(solver) or choice.choose_solver(kernel, ridge, data, work),
+            ridge,
+            _checks.flag("standardize", standardize),
+            _checks.flag("scale_labels", scale_labels),
+            _checks.integer("seed", seed, 0),
+        )
 
     @property
     def tunes_width(self) -> bool:
@@ -81,7 +109,9 @@ class Problem:
         origin = Origin.of(
             kernel, solution.solver, solution.ridge, solution.labels, self.standardize, work
         )
-        return make_frontier(solution, validation, self.schema, self.scale_labels, origin)
+        return make_frontier(
+            solution, validation, self.schema, self.scale_labels, origin, self.data
+        )
 
     def prepare(self, work: Workspace) -> Setting:
         data = self.data
@@ -98,9 +128,10 @@ class Problem:
     def _from_moments(self, features: FeatureSet, rule: float | None, work: Workspace) -> Solved:
         folds = covariances_by_fold(self.data, work, features.features, folds=self.folds)
         layout = self.data.rows.layout
-        return solve_folds(
+        solution, fits = solve_folds(
             features, folds, self.ridge, rule, self.schema, self.scale_labels, layout, work.dtype
         )
+        return solution, fits.on_rows(solution.ridge, self.data, work) if fits else None
 
     def _with_kernel(self, setting: Setting, work: Workspace) -> Solved:
         if work.dtype == "float32":
@@ -147,8 +178,9 @@ class Problem:
         part = solve_exact(space, survey.variance, self.solver, train, ridge, work)
         units = label_units(solution.labels.tt, self.schema, self.scale_labels)
         spectrum = Spectrum(part.regression, part.labels, self.schema, units)
-        moments = output_moments(part.projection.then(spectrum.outputs), test, work.ops)
-        return Validation((Fold(spectrum, moments),), self.schema, units)
+        outputs = part.projection.then(spectrum.outputs), test, work.ops
+        fold = Fold(spectrum, output_moments(*outputs), class_moments(*outputs))
+        return Validation((fold,), self.schema, units)
 
 
 def solve_folds(
@@ -156,18 +188,18 @@ def solve_folds(
     folds: Folds,
     ridge: float | None,
     rule: float | None,
-    schema: Schema,
+    schema: LabelSchema,
     scale_labels: bool,
     layout: Layout,
     dtype: str,
-) -> Solved:
+) -> tuple[Solution, CrossValidation | None]:
     """Solve from moments. With no `ridge`, start from `rule`, or from the features' own rule."""
     fits = None
     if can_validate(folds):
-        fits = CrossValidation(folds, features.penalty, dtype, schema, scale_labels)
+        fits = CrossValidation(folds, features, dtype, schema, scale_labels)
     equations = NormalEquations(fits.total if fits else folds.total(), features.penalty, dtype)
     if ridge is None:
-        variance = typical_variance(equations, features.penalty)
-        rule = rule or rule_of_thumb(variance, equations.moments.count)
-        ridge = fits.best_ridge(rule) if fits else rule
-    return solve_moments(features, equations, ridge, layout), fits.at(ridge) if fits else None
+        variances, count = typical_variances(equations, features.penalty), equations.moments.count
+        rules = [rule] if rule else [rule_of_thumb(variance, count) for variance in variances]
+        ridge = fits.best_ridge(*rules) if fits else rules[0]
+    return solve_moments(features, equations, ridge, layout), fits

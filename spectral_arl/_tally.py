@@ -10,7 +10,7 @@ from spectral_arl_backends import Host
 from ._features.covariances import Covariances, Folds
 from ._input.attributes import Attribute
 from ._input.columns import host_array
-from ._input.dataset import Dataset, Schema, constant_labels
+from ._input.dataset import Dataset, LabelSchema, constant_labels
 from ._input.labels import in_order
 from ._input.rows import Rows
 from ._precision import EPS, inverse_spread
@@ -92,7 +92,7 @@ class Tally:
             if method == "cca" and any(a.classes is not None for a in self.sides[name]):
                 raise ValueError("cca() needs a Y of numbers. Call update(X, Y), without S.")
             for attribute in self.sides[name] if method != "cca" else ():
-                attribute.check(self.count)
+                attribute.check(self.count, sensitive=name == "S")
             columns = self._columns(name)
             parts = self.folds.present
             means = np.array([part.t_mean[columns] for part in parts])
@@ -101,10 +101,10 @@ class Tally:
             ):
                 raise constant_labels(name, self.count)
 
-    def schema(self) -> Schema:
+    def schema(self) -> LabelSchema:
         target, sensitive = self.sides["Y"], self.sides["S"]
         widths = tuple(attribute.width for attribute in target + sensitive)
-        return Schema(target, sensitive, widths, self.flat_target)
+        return LabelSchema(target, sensitive, widths, self.flat_target)
 
 
 def check_batch(data: Dataset) -> None:
@@ -117,7 +117,7 @@ def check_batch(data: Dataset) -> None:
                     " cannot use it. Bin the values into classes, or call fit."
                 )
             if attribute.width > _MOST_CLASSES:
-                attribute.check(len(data))
+                attribute.check(len(data), sensitive=False)
 
 
 def given_covariances(

@@ -11,7 +11,9 @@ from ._cca.model import CCA
 from ._encoder import Encoder
 from ._errors import require_extra
 from ._frontier import Frontier
+from ._input.dataset import Dataset
 from ._input.labels import read_labels
+from ._input.rows import read_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["correlations", "groups", "tradeoff", "weights"]
 
 _MOST_GROUPS = 10  # that matplotlib's colours tell apart
+_SPREAD_ROWS = 20_000  # enough for a standard deviation that is only drawn
 
 
 def _axes(ax: "Axes | None") -> "Axes":
@@ -31,6 +34,13 @@ def _axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
+def _require(name: str, value: Any, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"{name} must be a sa.{kind.__name__}, from {source}; got {type(value).__name__}."
+        )
+
+
 def tradeoff(
     front: Frontier, *, X: Any = None, Y: Any = None, S: Any = None, ax: "Axes | None" = None
 ) -> "Axes":
@@ -38,6 +48,7 @@ def tradeoff(
 
     With held-out rows X, Y, S, their curve is drawn beside that of the training rows.
     """
+    _require("front", front, Frontier, "sa.frontier")
     curves = {"training rows": front.curve()}
     if not (X is None and Y is None and S is None):
         curves["held-out rows"] = front.curve(X=X, Y=Y, S=S)
@@ -48,14 +59,14 @@ def tradeoff(
         ax.plot(curve.adversary_mse, curve.target_mse, "o-", markevery=25, ms=5, label=label)
     for k in (0, 50, 100):
         point = curve.adversary_mse[k], curve.target_mse[k]
-        offset = (4, 8) if k == 0 else (-6, 5)
+        offset = (2, -14) if k == 0 else (-6, 5)
         side = "left" if k == 0 else "right"
         ax.annotate(f"lam = {curve.lam[k]:g}", point, offset, textcoords="offset points", ha=side)
     ax.set(
         xlabel="adversary's error (higher hides more)", ylabel="target's error (lower keeps more)"
     )
-    ax.margins(0.07)
-    ax.legend(loc="center left", frameon=False)
+    ax.margins(0.07, 0.1)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
 
 
@@ -102,7 +113,10 @@ def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
     labels = read_labels(S, "S", rows, rows_name="Z")
     (attribute, *others), values = labels.attributes, labels.columns[0]
     if others or attribute.width > _MOST_GROUPS:
-        raise ValueError(f"S must be one attribute, with at most {_MOST_GROUPS} classes, to plot.")
+        raise ValueError(
+            f"S must be one attribute, with at most {_MOST_GROUPS} classes, to plot. For the"
+            " quartiles of a number, pass sa.Numeric(S)."
+        )
     if attribute.classes is not None:
         return dict(enumerate(map(str, attribute.classes))), values
     codes = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
@@ -113,24 +127,35 @@ def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
 
 
 def weights(
-    encoder: Encoder, *, component: int = 0, top: int = 20, ax: "Axes | None" = None
+    encoder: Encoder, *, X: Any = None, component: int = 0, top: int = 20, ax: "Axes | None" = None
 ) -> "Axes":
-    """The `top` largest weights of a linear encoder, each per unit of its own column of X."""
+    """The `top` largest weights of a linear encoder, each per unit of its own column.
+
+    With rows X, each is per standard deviation on those rows, so that columns can be compared.
+    """
+    _require("encoder", encoder, Encoder, "sa.fit or an estimator's encoder_")
     if encoder.kernel != "linear":
         raise ValueError('Only an encoder with kernel="linear" has a weight for each feature.')
     values = _column(encoder.weights, component)
+    if X is not None:
+        rows = read_rows(X, layout=encoder._projection.layout)
+        rows.check_finite()
+        values = values * rows.host(np.sort(Dataset(rows).draw(_SPREAD_ROWS, 0))).std(axis=0)
     order = np.argsort(np.abs(values))[-_checks.integer("top", top) :]
     ax = _axes(ax)
     colours = np.where(values[order] > 0, "C0", "C1").tolist()
     ax.barh(range(len(order)), values[order], color=colours)
     ax.set_yticks(range(len(order)), [encoder.feature_names[j] for j in order], fontsize="small")
     ax.axvline(0, color="0.3", linewidth=0.8)
-    ax.set_xlabel(f"weight in Z[:, {component}]")
+    ax.set_xlabel(
+        f"weight in Z[:, {component}], per {'unit' if X is None else 'standard deviation'}"
+    )
     return ax
 
 
 def correlations(model: CCA, *, X: Any = None, Y: Any = None, ax: "Axes | None" = None) -> "Axes":
     """Each pair's correlation on the training rows and, if they are given, on the rows X, Y."""
+    _require("model", model, CCA, "sa.cca or an estimator's cca_")
     series = {"training rows": model.correlations}
     if not (X is None and Y is None):
         pairs = zip(*(to_host(Z).T for Z in model.transform(X, Y)), strict=True)

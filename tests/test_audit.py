@@ -5,12 +5,9 @@ import json
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import close
 
 import spectral_arl as sa
 from spectral_arl._audit import metrics
-from spectral_arl._nonlinear.dependence import Dependence, draw_frequencies
-from spectral_arl_backends import adapter_named
 
 
 def scores(findings, attribute):
@@ -28,7 +25,7 @@ def test_a_planted_nonlinear_leak_is_found():
     assert min(radius["boosted trees"], radius["neural network"]) > 0.7
     assert min(scores(report.utility, "Y").values()) > 0.97
     assert report.verdict.startswith("xor leaks")
-    assert report.verdict.endswith("So does radius.")
+    assert report.verdict.endswith("So does radius, radius (quartile).")
     assert str(report).splitlines()[-1] == report.verdict
     assert json.loads(json.dumps(report.to_dict()))["adversaries"][1]["significant"] is True
 
@@ -96,48 +93,16 @@ def test_refusals():
             call()
 
 
-def test_the_gradient_of_the_dependence():
-    rng = np.random.default_rng(0)
-    Z, step = rng.normal(size=(2, 300, 2)) @ [[1, 0.5], [0, 2]] + 1
-    dependence = Dependence(
-        Z**2 + rng.normal(size=(300, 2)), rng.random(300), adapter_named("numpy")
-    )
-    frequencies = draw_frequencies(2, 300, rng) / 4
-
-    def measure(Z):
-        return dependence.measure(Z.astype("float32"), frequencies)
-
-    slope = (measure(Z + 3e-3 * step).explained - measure(Z - 3e-3 * step).explained) / 6e-3
-    assert np.sum(measure(Z).gradient * step) == pytest.approx(slope, rel=0.01)
+def test_a_number_leaks_where_its_mean_is_the_same_for_every_z():
+    age = np.random.default_rng(0).uniform(20, 70, 1000)
+    report = sa.audit(np.abs(age - 45).tolist(), None, {"age": age})
+    assert report.verdict.startswith("age (quartile) leaks")
+    assert max(scores(report.adversaries, "age").values()) < 0.15
 
 
-@pytest.mark.parametrize("numeric", [False, True], ids=["classes", "number"])
-@pytest.mark.parametrize("solver", ["linear", "nystrom"])
-def test_refinement_hides_what_the_spectral_solution_leaks(solver, numeric, tmp_path):
-    rng = np.random.default_rng(0)
-    level, signal = rng.integers(0, 3, 3000), rng.normal(size=(3000, 2))
-    s = level + 0.1 * rng.normal(size=3000) if numeric else level
-    X = np.column_stack([signal * (0.2 + level[:, None]), signal + 2 * rng.normal(size=(3000, 2))])
-    y = np.argmax(np.column_stack([signal, np.zeros(3000)]), axis=1)
-    settings = (
-        {"kernel": "linear"}
-        if solver == "linear"
-        else {"kernel": sa.RBF(0.02), "solver": sa.Nystrom(40)}
-    )
-    train, test = [v[:2000] for v in (X, y, s)], [v[2000:] for v in (X, y, s)]
-    plain = sa.fit(*train, ridge=1e-3, **settings)
-    refined = sa.fit(*train, ridge=1e-3, adversary="nonlinear", **settings)
-
-    def recovered(encoder):
-        report = sa.audit(encoder.transform(test[0]), None, test[2])
-        return max((f.score - f.chance) / (1 - f.chance) for f in report.adversaries)
-
-    assert recovered(plain) > 0.2
-    assert recovered(refined) < recovered(plain) / 2
-    assert refined.evaluate(*test).target_mse < 0.95
-    assert refined.train.leakage < 1e-15
-    Z = refined.transform(train[0])
-    close(Z.T @ Z / 2000, np.eye(refined.n_components), 1e-8)
-    refined.save(tmp_path / "model.npz")
-    assert sa.load(tmp_path / "model.npz").adversary == refined.adversary != "linear"
-    assert "measured, not proven" in repr(refined)
+def test_rows_that_are_coded_the_other_way_round_still_leak():
+    s = np.arange(400) % 2
+    Z = np.random.default_rng(0).normal(size=(400, 1)) + 3 * s[:, None]
+    report = sa.audit(Z, None, s, test=(Z, None, 1 - s))
+    assert report.leaks
+    assert "coded the other way round" in report.verdict

@@ -98,3 +98,17 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_each_view_has_its_own_kernel(tmp_path):
+    with pytest.warns(UserWarning, match="mostly fits noise"):
+        sa.cca(X, Y, kernel=("linear", sa.RBF(2)), solver=sa.Nystrom(100)).save(tmp_path / "m")
+    model = sa.load(tmp_path / "m")
+    assert (model.kernel, model.solver) == (("linear", sa.RBF(2)), (sa.Exact(), sa.Nystrom(100)))
+    with pytest.raises(ValueError, match='its view has kernel="linear"'):
+        sa.cca(X, Y, solver=sa.RandomFeatures(64))
+
+
+def test_rows_with_no_weight_do_not_count():
+    with pytest.warns(UserWarning, match="on only 8 rows"):
+        sa.cca(X, Y, sample_weight=np.arange(400) < 8)

@@ -313,3 +313,77 @@ def test_no_private_row_changes_how_the_others_are_read(cli, tmp_path):
     assert read("x,y\n").tolist() == []
     with pytest.raises(ValueError, match="--decimal"):
         read("x;y\n1,734;0,5\n")
+    with pytest.raises(ValueError, match="line 2: a cell runs on to line 4"):
+        read('x,note\n1,"see chart\n2,ok\n3,5ft 11"\n')
+
+
+def test_a_longer_embedding_is_not_cut_to_fit(cli):
+    np.save("e.npy", X)
+    np.save("wide.npy", np.hstack([X, X]))
+    FRAME[["grade", "sex"]].to_csv("l.csv", index=False)
+    cli("fit", "e.npy", "--labels", "l.csv", *FIT, "-o", "m.npz")
+    assert "run to 'x5'" in cli("transform", "m.npz", "wide.npy", "-o", "z.csv", code=2)
+    assert "run to 'x5'" in cli("audit", "m.npz", "wide.npy", "--labels", "l.csv", code=2)
+    cli("transform", "m.npz", "wide.npy", "--ignore", "x3,x4,x5", "-o", "z.csv")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "csv"])
+def test_cca_transforms_its_own_second_file(cli, suffix):
+    views = {"a": X, "b": X[:, :2] ** 3}
+    for name, view in views.items():
+        np.save(name, view)
+        pd.DataFrame(view).add_prefix("c").to_csv(f"{name}.csv", index=False)
+    cli("cca", f"a.{suffix}", "--labels", f"b.{suffix}", "-o", "m.npz")
+    cli("transform", "m.npz", f"b.{suffix}", "--view", "y", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), sa.cca(*views.values()).transform_y(views["b"]), 1e-9)
+
+
+@pytest.mark.parametrize(("separator", "plain_rows"), [("\t", 0), (";", 1500)])
+def test_a_point_that_may_separate_thousands_is_never_guessed(cli, tmp_path, separator, plain_rows):
+    pay = ["951"] * plain_rows + ["1.675", "7.526", "820"] * 40
+    table = pd.DataFrame(
+        {"pay": pay, "grade": np.resize(y, len(pay)), "sex": np.resize(s, len(pay))}
+    )
+    table.to_csv("t.csv", sep=separator, index=False)
+    assert "--decimal . or --decimal ," in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    cli("fit", "t.csv", *FIT, "--lam", "0", "--decimal", ",", "-o", "m.npz")
+    assert abs(sa.load("m.npz").weights).max() < 0.01
+
+
+def test_indexes_and_identifiers_are_left_out_though_rows_repeat(cli):
+    table = FRAME.assign(PatientId=np.arange(120))
+    table = pd.concat([table, table[:5]])
+    table.to_csv("t.csv")
+    table.to_parquet("t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        cli("fit", name, *FIT, "-o", "m.npz")
+        assert sa.load("m.npz").feature_names == EXPECTED.feature_names
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_parquet_categories_stay_categories(cli, kind):
+    table = FRAME[["height", "grade", "sex"]].assign(ward=pd.Categorical((10 * y).astype(kind)))
+    table.to_parquet("t.parquet")
+    cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    assert sa.load("m.npz").feature_names == ["height", "ward=0", "ward=10", "ward=20"]
+    table.astype({"ward": float}).to_csv("floats.csv")
+    assert "read '10.0' as '10'" in cli("transform", "m.npz", "floats.csv", "-o", "z.csv")
+
+
+def test_headers_of_other_kinds(cli, tmp_path):
+    FRAME.rename(columns={"grade": "grade, final"}).to_csv("t.tsv", sep="\t", index_label=False)
+    named = ["--target", '"grade, final"', *FIT[2:], "-o", "m.npz"]
+    assert "as when R writes row names" in cli("fit", "t.tsv", *named)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-10)
+    FRAME[["city", "sex", "grade"]].to_csv("t.csv", index=False)
+    words = ["fit", "t.csv", "--names", "town,sex,grade", *FIT, "-o", "m.npz"]
+    assert "looks like a header" in cli(*words, code=2)
+    assert "Read 120 rows" in cli(*words, "--skip-rows", "1")
+
+
+def test_a_blank_line_in_a_table_of_one_column_is_noted(cli, tmp_path):
+    cli("fit", "clean.csv", "--features", "city", *FIT, "-o", "m.npz")
+    (tmp_path / "t.csv").write_text("city\nLyon\n\nLyon\n")
+    assert "skipped 1 rows of empty cells, from line 3" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv"
+    )

@@ -36,7 +36,8 @@ def spread():
 @pytest.mark.parametrize(
     "settings",
     [SOLVERS[name] for name in ("linear-pinv", "nystrom", "nystrom-redundant", "random-features")]
-    + [{"solver": sa.Nystrom(60), "standardize": True, "sample_weight": np.arange(3000) % 3}],
+    + [{"solver": sa.Nystrom(60), "standardize": True, "sample_weight": np.arange(3000) % 3}]
+    + [{"kernel": "linear", "criterion": sa.EqualOpportunity(positive=1), "lam": 0.5}],
 )
 def test_equals_the_fit_in_memory(client, settings):
     encoder, expected = sa.fit(*spread(), **settings), sa.fit(X, y, s, **settings)

@@ -4,6 +4,7 @@ from oracle import canonical_correlations, one_hot
 from support import close, make
 
 import spectral_arl as sa
+from spectral_arl_backends import to_host
 
 X, y, s = make(300, 8)
 
@@ -57,3 +58,14 @@ def test_an_eraser_that_leaves_nothing_says_so():
     with pytest.warns(UserWarning, match="Nothing of X is left"):
         clean = sa.erase(X, np.arange(300) % 12).transform(X)
     close(clean, np.tile(X.mean(axis=0), (300, 1)), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_least_squares_finds_nothing_in_the_rounding(xp, dtype):
+    rng = np.random.default_rng(2)
+    rows = rng.normal(size=(4000, 6))
+    S = (rows @ rng.normal(size=(6, 3)) + rng.normal(size=(4000, 3))).argmax(axis=1)
+    clean = to_host(sa.erase(xp(rows, dtype), S).transform(xp(rows, dtype))).astype(float)
+    design, T = np.column_stack([clean, np.ones(4000)]), one_hot(S)
+    residual = T - design @ np.linalg.lstsq(design, T)[0]
+    assert np.all(residual.var(axis=0) > 0.995 * T.var(axis=0))

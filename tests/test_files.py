@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import zipfile
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +21,13 @@ FIXTURES = sorted((Path(__file__).parent / "fixtures" / "models").glob("*.npz"))
 
 @every_solver
 def test_save_then_load_changes_nothing(settings, tmp_path):
-    encoder = sa.fit(X, np.array(["é", "b", "c"])[y], {"sex": s}, lam=0.4, **settings)
+    Y = np.array(["é", "b", "c"])[y]
+    encoder = sa.fit(X, Y, {"sex": s}, lam=0.4, **settings)
     encoder.save(tmp_path / "model")
     for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
         close(copy.transform(X), encoder.transform(X), 0)
         assert copy.predict(X).tolist() == encoder.predict(X).tolist()
-        assert copy.evaluate(X, y, s) == encoder.evaluate(X, y, s)
+        assert copy.evaluate(X, Y, s) == encoder.evaluate(X, Y, s)
         assert (repr(copy), copy.train, copy.ridge) == (repr(encoder), encoder.train, encoder.ridge)
         assert not copy.eigenvalues.flags.writeable
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
@@ -118,7 +119,7 @@ def test_files_of_every_released_format_load_whole(path):
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
     for name, value in expected.items():
         found = getattr(model, name)
-        assert (asdict(found) if is_dataclass(found) else found) == value
+        assert json.loads(json.dumps(found, default=asdict)) == value
 
 
 def entries(tree):

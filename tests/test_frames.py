@@ -84,3 +84,26 @@ def test_one_pandas_row_is_matched_by_name():
     table = pytest.importorskip("pandas").DataFrame(COLUMNS)
     encoder = sa.fit(table, y, s, **SOLVERS["nystrom"])
     close(encoder.transform(table.iloc[3].iloc[::-1]), encoder.transform(table)[3], 1e-12)
+
+
+def test_a_column_of_embeddings_is_one_feature_for_each_entry(frame):
+    encoder = sa.fit(frame({"e": X}), y, s, **SOLVERS["linear"])
+    assert encoder.feature_names == ["e0", "e1", "e2"]
+    expected = sa.fit(X, y, s, **SOLVERS["linear"]).transform(X)
+    close(encoder.transform(frame({"e": X})), expected, 1e-12)
+    with pytest.raises(ValueError, match="vectors that run to 'e5'"):
+        encoder.transform(frame({"e": np.hstack([X, X])}))
+
+
+def test_numbers_that_were_read_as_text_get_a_warning(frame):
+    power = np.where(np.arange(150) == 3, "?", (60 + np.arange(150) % 40).astype(str))
+    with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers \(except '\?'\)"):
+        sa.fit(frame({"a": X[:, 0], "hp": power}), y, s, **SOLVERS["linear"])
+
+
+@pytest.mark.parametrize("kind", [float, bool])
+def test_numbered_categories_are_matched_by_value(kind):
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "ward": (X[:, 2] > 0).astype(int)})
+    encoder = sa.fit(table.astype({"ward": "category"}), y, s, **SOLVERS["linear"])
+    close(encoder.transform(table.astype({"ward": kind})), encoder.transform(table), 0)

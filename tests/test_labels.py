@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from oracle import canonical_correlations, one_hot
 from sklearn.linear_model import LogisticRegression
-from support import close, dataset, make
+from support import SOLVERS, close, dataset, make
 
 import spectral_arl as sa
 
@@ -80,7 +80,8 @@ def test_a_class_that_is_new_on_held_out_rows_counts():
     Z = encoder.transform(X)
     new = np.where(Z[:, 0] > 1, 2, s)
     expected = canonical_correlations(Z, one_hot(new))[0] ** 2
-    assert encoder.evaluate(X, y, new).leakage == pytest.approx(expected)
+    with pytest.warns(UserWarning, match=r"S has classes that the fit never saw \(2\)"):
+        assert encoder.evaluate(X, y, new).leakage == pytest.approx(expected)
     assert expected > 0.3
 
 
@@ -151,3 +152,65 @@ def test_bins_are_classes():
 def test_numbers_cannot_stand_in_for_the_classes_of_the_fit():
     with pytest.raises(ValueError, match="S held classes in the fit, but now holds numbers"):
         sa.fit(X, y, s, **LINEAR).evaluate(X, y, age)
+
+
+def within_classes(Z, Y, S, classes):
+    return max(canonical_correlations(Z[c == Y], one_hot(S[c == Y]))[0] ** 2 for c in classes)
+
+
+@pytest.mark.parametrize("name", ["linear", "cholesky", "nystrom"])
+@pytest.mark.parametrize(
+    ("criterion", "classes"),
+    [("equalized_odds", [0, 1, 2]), (sa.EqualOpportunity(positive=1), [1])],
+)
+def test_leakage_and_its_budget_hold_within_each_class(xp, name, criterion, classes):
+    front = sa.frontier(xp(X), y, s, criterion=criterion, **SOLVERS[name])
+    for encoder in (front.encoder(lam=0), front.encoder(max_leakage=0.01)):
+        expected = within_classes(encoder.transform(X), y, s, classes)
+        assert encoder.train.leakage == pytest.approx(expected, abs=1e-8)
+    assert expected <= 0.01 + 1e-8
+    new, Y, S = make(300, seed=1)
+    expected = within_classes(encoder.transform(new), Y, S, classes)
+    assert encoder.evaluate(new, Y, S).leakage == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        (5000, {"kernel": "linear"}),
+        (1400, {"kernel": sa.RBF(0.01)}),
+        (2000, {"kernel": sa.RBF(0.01)}),
+    ],
+)
+def test_a_rare_class_does_not_dilute_its_leak_on_validation_rows(rows, settings):
+    rng = np.random.default_rng(0)
+    Y, S = rng.random(rows) < 0.05, rng.random(rows) < 0.5
+    X = (Y * (1 + 0.5 * S) + rng.normal(size=rows) * np.where(Y, 0.02, 0.5))[:, None]
+    encoder = sa.fit(X, Y, S, lam=0, criterion="equal_opportunity", **settings)
+    assert min(encoder.train.leakage, encoder.validation.leakage) > 0.9
+
+
+def test_a_z_that_is_constant_within_each_class_leaks_nothing_there():
+    rows = np.column_stack([(y == 0) + s, s])
+    encoder = sa.fit(rows, y == 0, s, criterion="equalized_odds", **LINEAR)
+    assert encoder.train.leakage < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("Y", "S", "message"),
+    [
+        (s, y / 3, "S holds floats with 3 distinct values.*read as numbers"),
+        (np.array(["no", "No", "yes"])[y], s, r"differ only in case.*\('No', 'no'\)"),
+        (pd.Series(y), sa.Classes(pd.Series(s)[::-1]), "Y and S have the same index in different"),
+    ],
+)
+def test_doubtful_labels_get_a_warning(Y, S, message):
+    with pytest.warns(UserWarning, match=message):
+        sa.fit(X, Y, S, **LINEAR)
+
+
+def test_extreme_labels_and_weights():
+    with pytest.raises(ValueError, match="S varies by so little"):
+        sa.fit(X, y, age * 1e-170, **LINEAR)
+    heavy = sa.fit(X, y, s, sample_weight=np.full(len(X), 1e307), **LINEAR)
+    close(heavy.transform(X), sa.fit(X, y, s, **LINEAR).transform(X), 1e-10)

@@ -123,3 +123,16 @@ def text(*values):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_ranks_are_judged_by_the_narrowest_batch():
+    rows = np.column_stack([X, X[:, 0] + X[:, 1]]) + 100
+    batches = (rows[:10], y[:10], s[:10]), (rows[10:].astype("float32"), y[10:], s[10:])
+    first, second = (sa.Moments().update(*batch) for batch in batches)
+    expected = sa.fit(rows, y, s, kernel="linear", ridge=0).transform(rows.round(2))
+    for moments in (first + second, first.update(*batches[1])):
+        close(moments.frontier(ridge=0).encoder().transform(rows.round(2)), expected, 1e-3)
+
+
+def test_no_repr_shows_a_landmark():
+    assert repr(sa.Nystrom(X[:40])) == "Nystrom(landmarks=<rows of shape (40, 5)>)"

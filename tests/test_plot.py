@@ -45,3 +45,16 @@ def test_correlations(ax):
     sa.plot.correlations(model, X=X, Y=-Y, ax=ax)
     close(ax.lines[0].get_ydata(), model.correlations, 0)
     close(ax.lines[1].get_ydata(), -model.correlations, 1e-10)
+
+
+def test_weights_per_standard_deviation_do_not_depend_on_units(ax):
+    for rows in (X, X * [1, 1000, 1, 1, 0.01]):
+        sa.plot.weights(sa.fit(rows, y, s, **SOLVERS["linear-pinv"]), X=rows, ax=ax)
+    first, second = ([bar.get_width() for bar in bars] for bars in ax.containers)
+    close(np.array(first), np.array(second), 1e-9)
+
+
+@pytest.mark.parametrize("name", ["tradeoff", "weights", "correlations"])
+def test_the_wrong_kind_of_model_is_named(name):
+    with pytest.raises(TypeError, match=r"must be a sa\..*; got Eraser"):
+        getattr(sa.plot, name)(sa.erase(X, s))

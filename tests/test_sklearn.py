@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import RBF, close, make
 
@@ -25,9 +26,7 @@ def exceptions(estimator):
     if type(estimator) is CCA:
         reason = "fit_transform gives Zx alone, not scikit-learn's pair, so that it fits a Pipeline"
         return {"check_transformer_general": reason, "check_transformer_data_not_an_array": reason}
-    if isinstance(estimator, CCA):
-        return {}
-    return {"check_sample_weights_not_overwritten": "its S is floats with 4 whole values"}
+    return {}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # the checks' tiny random data earns several
@@ -123,3 +122,30 @@ def test_masks_and_integer_names_find_the_right_column():
 
 def test_cca_keeps_a_categorical_series_as_classes():
     assert CCA().fit(X, pd.Series(y, dtype="category")).cca_.n_components == 2
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_classes_that_became_floats_are_still_hidden_as_classes(scaled):
+    table = np.column_stack([X, y])
+    steps = [StandardScaler()] * scaled + [Eraser(sensitive_columns=5)]
+    clean = make_pipeline(*steps).fit_transform(table)
+    for group in range(3):
+        close(clean[y == group].mean(axis=0), clean.mean(axis=0), 1e-10)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, list, pd.Series])
+def test_marked_labels_are_split_by_cross_validation(kind):
+    model = make_pipeline(SpectralARL(kernel="linear"), LinearRegression())
+    plain, marked = (
+        cross_val_score(model, X, X[:, 3], params={"spectralarl__sensitive_features": S})
+        for S in (y, sa.Classes(kind(y.astype(float))))
+    )
+    close(marked, plain, 1e-12)
+
+
+def test_batches_use_the_seed_of_a_fit():
+    model = SpectralARL(
+        kernel=RBF, solver=sa.RandomFeatures(20), ridge=1e-3, random_state=np.int64(5)
+    )
+    whole = sklearn.clone(model).fit_transform(X, y, sensitive_features=s)
+    close(model.partial_fit(X, y, sensitive_features=s).transform(X), whole, 1e-9)

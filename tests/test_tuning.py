@@ -70,3 +70,16 @@ def test_the_defaults_on_real_data(name, least):
     encoder = sa.fit(X, sa.Classes(y), s)
     model = LogisticRegression(max_iter=1000).fit(encoder.transform(X), y)
     assert model.score(encoder.transform(X_test), y_test) >= least
+
+
+def test_a_tiny_column_is_used_by_a_linear_kernel_and_named_for_a_distance_kernel():
+    X, _, s = make(1000, 6)
+    y, rows = X[:, 3] + 0.3 * np.random.default_rng(1).normal(size=1000), X * [1, 1, 1, 1e-6, 1, 1]
+    assert sa.fit(rows, y, s, kernel="linear").train.target_mse < 0.1
+    with pytest.warns(UserWarning, match="does not see 'x3'. Pass standardize=True"):
+        sa.fit(rows, y, s, kernel=sa.RBF(0.1), ridge=1e-3)
+
+
+def test_small_folds_are_called_pessimistic():
+    assert "pessimistic" in repr(sa.fit(*make(100), kernel="linear"))
+    assert "pessimistic" not in repr(sa.fit(*make(1000), kernel="linear"))

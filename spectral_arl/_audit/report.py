@@ -16,7 +16,8 @@ class Finding:
     chance : float
         The score of a model that ignores Z.
     significant : bool
-        Whether it beats chance, allowing for the number of models and classes that were tried.
+        Whether it beats chance, allowing for the number of models and classes that were tried. On
+        rows given as `test`, a score that is as far below chance counts too.
     accuracy : float or None
         For classes, the share that is predicted correctly.
     most_exposed : tuple of (class, AUC) or None
@@ -63,7 +64,8 @@ class Audit:
     Attributes
     ----------
     adversaries, utility : tuple of Finding
-        Each model's recovery of each attribute of S, and of Y.
+        Each model's recovery of each attribute of S, and of Y. A number in S is also tried as
+        classes, under the name "<name> (quartile)".
     gaps : tuple of Gaps
     train_rows, test_rows : int
     """
@@ -90,7 +92,7 @@ class Audit:
                 " adversaries."
             )
         found = [finding for finding in self.adversaries if finding.significant]
-        top = max(found, key=lambda f: _share(f.score, f))
+        top = max(found, key=lambda f: abs(_share(f.score, f)))
         others = sorted({f.attribute for f in found} - {top.attribute})
         verdict = (
             f"{top.attribute} leaks: the {top.model} adversary reaches {top.metric}"
@@ -98,6 +100,8 @@ class Audit:
         )
         if top.most_exposed:
             verdict += f", and {top.most_exposed[1]:.3f} for class {top.most_exposed[0]!r}"
+        if top.high < top.chance:
+            verdict += ", so the test rows' Z or S seems to be coded the other way round"
         return verdict + (f". So does {', '.join(others)}." if others else ".")
 
     def to_dict(self) -> dict[str, Any]:

@@ -55,12 +55,15 @@ def audit(
     (train_Z, test_Z), target, sensitive = read_split(Z, Y, S, test, seed)
     mean, scale = train_Z.mean(axis=0), inverse_spread(train_Z.var(axis=0))
     train_Z, test_Z = (train_Z - mean) * scale, (test_Z - mean) * scale
-    tests = len(FAMILIES) * sum(1 + c.count if c.count and c.count > 2 else 1 for c in sensitive)
-    threshold = NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests)
+    secrets = [view for column in sensitive for view in _views(column)]
+    tests = len(FAMILIES) * sum(1 + c.count if c.count and c.count > 2 else 1 for c in secrets)
+    # Only rows that come from elsewhere can be coded the other way round.
+    signs = (1,) if test is None else (1, -1)
+    threshold = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (tests * len(signs)))
 
     jobs = [
         (c, hide, f)
-        for hide, side in ((True, sensitive), (False, target))
+        for hide, side in ((True, secrets), (False, target))
         for c in side
         for f in FAMILIES
     ]
@@ -68,12 +71,20 @@ def audit(
     for column, hide, family in _progress.track(jobs, "audit", progress):
         predicted = predictions(family, train_Z, column.train, test_Z, column.count, seed)
         if hide:
-            adversaries.append(_recovery(column, family, predicted, threshold))
+            adversaries.append(_recovery(column, family, predicted, threshold, signs))
             continue
         utility.append(_utility(column, family, predicted))
         if family == "linear":
             gaps += [_gaps(column, attribute, predicted) for attribute in sensitive]
     return Audit(tuple(adversaries), tuple(utility), tuple(gaps), len(train_Z), len(test_Z))
+
+
+def _views(column: Split) -> list[Split]:
+    """Z can tell "middle-aged" from the rest while the mean age is the same for every Z."""
+    if column.classes is not None:
+        return [column]
+    binned = column.quartiles()
+    return [column, binned] if len(np.unique(binned.test)) > 2 else [column]
 
 
 def _finding(
@@ -85,16 +96,17 @@ def _finding(
     return Finding(column.name, model, metric, found.value, low, high, chance, **more)
 
 
-def _recovery(column: Split, model: str, predicted: Host, threshold: float) -> Finding:
+def _recovery(
+    column: Split, model: str, predicted: Host, threshold: float, signs: tuple[int, ...]
+) -> Finding:
+    def margin(found: metrics.Estimate, chance: float) -> float:
+        return float(max(s * (found.value - chance) for s in signs) - threshold * found.error)
+
     if column.classes is None:
         found = metrics.correlation(predicted, column.test)
-        significant = found.value > threshold * found.error
-        return _finding(column, model, "correlation", found, 0.0, significant=bool(significant))
+        return _finding(column, model, "correlation", found, 0.0, significant=margin(found, 0) > 0)
     each = metrics.aucs(predicted, column.test)
-    found, margins = (
-        metrics.mean_auc(each),
-        {c: e.value - threshold * e.error for c, (e, _) in each.items()},
-    )
+    found, margins = metrics.mean_auc(each), {c: margin(e, 0.5) for c, (e, _) in each.items()}
     # The mean hardly moves when one small group is wholly exposed, so each class is tested too.
     worst = max(margins, key=lambda c: margins[c])
     label = column.classes[worst]
@@ -105,7 +117,7 @@ def _recovery(column: Split, model: str, predicted: Host, threshold: float) -> F
         "auc",
         found,
         0.5,
-        significant=max(margins[worst], found.value - threshold * found.error) > 0.5,
+        significant=max(margins[worst], margin(found, 0.5)) > 0,
         accuracy=float(np.mean(predicted.argmax(axis=1) == column.test)),
         most_exposed=(label, each[worst][0].value) if len(column.classes) > 2 else None,
     )
@@ -120,12 +132,7 @@ def _utility(column: Split, model: str, predicted: Host) -> Finding:
 
 
 def _gaps(target: Split, attribute: Split, predicted: Host) -> Gaps:
-    groups = attribute.test
-    if attribute.classes is None:
-        values, groups = np.unique(groups, return_inverse=True)
-        if len(values) > 4:
-            edges = np.quantile(attribute.test, [0.25, 0.5, 0.75])
-            groups = np.searchsorted(edges, attribute.test)
+    groups = (attribute.quartiles() if attribute.classes is None else attribute).test
     if target.classes is None:
         gap = metrics.largest_gap(predicted[:, None] / target.test.std(), groups)
         return Gaps(target.name, attribute.name, gap, None)

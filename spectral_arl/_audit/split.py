@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_for
+from spectral_arl_backends import Host, to_host
 
+from .._input.alignment import check_aligned
 from .._input.attributes import Attribute
+from .._input.columns import frame_columns
 from .._input.labels import Labels, read_labels
 from .._input.layout import Layout
 from .._input.rows import read_rows
@@ -28,9 +30,24 @@ class Split:
     def count(self) -> int | None:
         return None if self.classes is None else len(self.classes)
 
+    def quartiles(self) -> "Split":
+        """A number as classes: its quartiles, or its values if it has at most four."""
+        values = np.r_[self.train, self.test]
+        edges = np.unique(values)
+        if len(edges) > 4:
+            edges = np.quantile(values, [0.25, 0.5, 0.75])
+        bins, codes = np.unique(np.searchsorted(edges, values), return_inverse=True)
+        ranges = [values[codes == k] for k in range(len(bins))]
+        names = np.array(
+            [f"{v.min():.4g}" + f" to {v.max():.4g}" * bool(np.ptp(v)) for v in ranges]
+        )
+        return Split(f"{self.name} (quartile)", names, *np.split(codes, [len(self.train)]))
+
 
 def _matrix(Z: Any, name: str, layout: Layout | None = None) -> tuple[Host, Layout]:
-    rows = read_rows(Z[:, None] if adapter_for(Z) and Z.ndim == 1 else Z, name, layout)
+    if np.ndim(Z) == 1 and not any(column.vector for column in frame_columns(Z) or ()):
+        Z = to_host(Z)[:, None]
+    rows = read_rows(Z, name, layout)
     rows.check_finite()
     return rows.host(slice(0, len(rows))).astype("float64"), rows.layout
 
@@ -57,14 +74,15 @@ def read_split(
         if given is None and name == "Y":
             continue
         labels = read_labels(given, name, count, rows_name="Z")
-        for attribute in labels.attributes:
-            attribute.check(count)
+        labels.check(sensitive=name == "S")
         if test is None:
             parts = labels.subset(first), labels.subset(second)
         else:
             like = labels.attributes
             parts = labels, read_labels(test[j], f"test {name}", len(matrices[1]), like, "test Z")
         sides[name] = _columns(name, *parts)
+    for rows in [(Z, Y, S)] if test is None else [(Z, Y, S), test]:
+        check_aligned(**dict(zip("ZYS", rows, strict=True)))
     return matrices, sides.get("Y", []), sides["S"]
 
 

@@ -11,7 +11,7 @@ from .._input.dataset import Dataset, read_views
 from .._origin import Origin
 from .._solvers.choice import admit_moments, feature_count
 from .._solvers.feature_sets import FeatureSet, kernel_set, linear_set
-from .._solvers.settings import Exact, Nystrom, Solver, as_solver
+from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver, as_solver
 from .model import CCA
 from .solve import make_cca
 
@@ -62,9 +62,7 @@ def cca(
     standardize = _checks.flag("standardize", standardize)
     most = None if n_components is None else _checks.integer("n_components", n_components)
     kernels = [as_kernel(k) for k in _pair("kernel", kernel)]
-    solvers = [
-        _solver(as_solver(s), k) for s, k in zip(_pair("solver", solver), kernels, strict=True)
-    ]
+    solvers = _solvers([as_solver(s) for s in _pair("solver", solver)], kernels)
     data = read_views(X, Y, sample_weight)
     views = [Dataset(rows, (), data.weights) for rows in data.views]
     work = open_workspace(backend, data.rows.ops, max(v.rows.precision for v in views), progress)
@@ -92,6 +90,17 @@ def _pair(name: str, value: Any) -> tuple[Any, Any]:
     if len(pair) != 2:
         raise ValueError(f"{name} must be one value, or a pair for X and Y; got {value!r}.")
     return pair[0], pair[1]
+
+
+def _solvers(given: list[Solver | None], kernels: list[Kernel]) -> list[Solver]:
+    chosen = [_solver(solver, kernel) for solver, kernel in zip(given, kernels, strict=True)]
+    for solver in given:
+        if isinstance(solver, Nystrom | RandomFeatures) and not any(solver is s for s in chosen):
+            raise ValueError(
+                f"solver=sa.{type(solver).__name__}(...) approximates a nonlinear kernel, but its"
+                ' view has kernel="linear". Pass kernel="rbf", or leave solver out.'
+            )
+    return chosen
 
 
 def _solver(solver: Solver | None, kernel: Kernel) -> Solver:

@@ -8,16 +8,19 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._backend import Backend, Workspace
+from .._features.bases import Columns, Sections, Stored
+from .._features.kernels import KernelArgument, as_argument
 from .._features.projection import Projection
 from .._features.stream import Features, covariances
 from .._input.dataset import read_views
-from .._origin import Fitted, Origin, Saved
+from .._origin import Made, Origin, Saved
 from .._precision import rank_cutoff
+from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver
 from .._values import Immutable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CCA(Fitted, Saved, Immutable):
+class CCA(Made, Saved, Immutable):
     """Pairs of maps of X and of Y whose outputs are most correlated. Made by `cca` and `load`.
 
     Attributes
@@ -36,6 +39,20 @@ class CCA(Fitted, Saved, Immutable):
     @property
     def n_components(self) -> int:
         return len(self.correlations)
+
+    @property
+    def kernel(self) -> tuple[KernelArgument, KernelArgument]:
+        """Those of X and of Y, each with the gamma that was used."""
+        return _kernel(self._x.basis), _kernel(self._y.basis)
+
+    @property
+    def solver(self) -> tuple[Solver, Solver]:
+        """Those of X and of Y."""
+        return _solver(self._x.basis), _solver(self._y.basis)
+
+    @property
+    def ridge(self) -> float:
+        return self._origin.ridge
 
     @property
     def x_weights(self) -> Host:
@@ -80,10 +97,21 @@ class CCA(Fitted, Saved, Immutable):
 
     def __repr__(self) -> str:
         values = np.array2string(self.correlations, precision=3, threshold=10, max_line_width=200)
+        settings = self._origin.describe(self.kernel, self.solver)
         return (
-            f"CCA(n_components={self.n_components}, {self._origin.describe()})\n"
+            f"CCA(n_components={self.n_components}, {settings})\n"
             f"  correlations on {self._origin.where}: {values}"
         ) + self._origin.footnotes(max(self._x.stored_rows, self._y.stored_rows))
+
+
+def _kernel(basis: Stored) -> KernelArgument:
+    return "linear" if isinstance(basis, Columns) else as_argument(basis.space.kernel)
+
+
+def _solver(basis: Stored) -> Solver:
+    if isinstance(basis, Columns):
+        return Exact()
+    return Nystrom(basis.width) if isinstance(basis, Sections) else RandomFeatures(basis.width)
 
 
 def _linear(projection: Projection, values: Host, name: str) -> Host:

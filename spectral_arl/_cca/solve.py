@@ -7,8 +7,8 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from .._errors import LostPrecision, warn
+from .._features.bases import Columns
 from .._features.covariances import Covariances
-from .._features.kernels import Linear
 from .._features.projection import Projection
 from .._features.survey import constant_rows
 from .._input.layout import Layout
@@ -71,7 +71,7 @@ def make_cca(
     x_weights, x_loadings, x_unit = x.outputs(U[:, :most])
     y_weights, y_loadings, y_unit = y.outputs(Vt[:most].T)
     keep = x_unit * y_unit > 0
-    _check_counts(most, int(keep.sum()), x.root.shape[1], y.root.shape[1], origin)
+    _check_counts(most, int(keep.sum()), x, y, origin)
     signs = _signs(x_loadings[:, keep])
     return CCA(
         np.minimum(1, values[:most] * x_unit * y_unit)[keep],
@@ -89,7 +89,7 @@ def _signs(loadings: Host) -> Host:
     return np.where(loadings[strong.argmax(axis=0), np.arange(loadings.shape[1])] < 0, -1, 1)
 
 
-def _check_counts(most: int | None, found: int, x_rank: int, y_rank: int, origin: Origin) -> None:
+def _check_counts(most: int | None, found: int, x: _Side, y: _Side, origin: Origin) -> None:
     if most and most > found:
         raise ValueError(
             f"n_components={most} is more than the rank of the smaller view, {found}."
@@ -97,10 +97,12 @@ def _check_counts(most: int | None, found: int, x_rank: int, y_rank: int, origin
         )
     if origin.ridge or not origin.rows:
         return
+    x_rank, y_rank = x.root.shape[1], y.root.shape[1]
+    linear = all(isinstance(side.features.basis, Columns) for side in (x, y))
     if x_rank + y_rank >= origin.rows:
         warn(
             f"X and Y have ranks {x_rank} and {y_rank} on only {origin.rows} rows, so correlations"
             " of 1 arise whatever the data, and mean nothing. Pass a ridge above 0."
         )
-    elif not isinstance(origin.kernel, Linear) and x_rank + y_rank > origin.rows / 10:
+    elif not linear and x_rank + y_rank > origin.rows / 10:
         warn("Kernel CCA with ridge=0 mostly fits noise. Pass a ridge, such as 1e-4.")

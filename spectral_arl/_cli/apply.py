@@ -12,10 +12,11 @@ from .._audit.run import audit
 from .._cca.model import CCA
 from .._encoder import Encoder
 from .._erase import Eraser
+from .._features.projection import Projection
 from .._files.models import load
 from .._tables.writer import as_text, csv_file
 from .options import Printer, add_columns, add_json, add_table_options, batches_from, check_output
-from .source import add_source, counting_unseen, read_for_model
+from .source import add_source, already_noted, counting_unseen, read_for_model
 
 
 def register(commands: Any) -> None:
@@ -25,7 +26,7 @@ def register(commands: Any) -> None:
     parser.add_argument("data", type=Path, help="the table; it is read in batches")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="CSV")
     add_columns(parser, "--id", "copy these columns to the output, before Z")
-    add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
+    add_columns(parser, "--ignore", "leave these out, where columns are found by position")
     parser.add_argument("--predict", action="store_true", help="add the predicted target")
     parser.add_argument("--view", choices=["x", "y"], help="of a CCA model (default: x)")
     add_table_options(parser)
@@ -51,17 +52,18 @@ def run_transform(args: argparse.Namespace) -> None:
         raise ValueError(f"--predict needs a model from fit; {args.model} has no target.")
     if args.view and not isinstance(model, CCA):
         raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
-    projection = getattr(model, f"_{args.view or 'x'}" if isinstance(model, CCA) else "_projection")
-    batches = batches_from(args.data, args)
-    from .._tables.roles import model_features
+    projection = _projection(model, args.view)
+    batches = batches_from(args.data, args, _stem(projection))
+    from .._tables.expected import model_features
 
     first, count = next(batches), 0
+    others = [*args.id, *args.ignore, *(name for name in _labels(model) if name in first.vectors)]
     header = [*args.id, *_output_names(model, projection, args.predict)]
     if len(set(header)) < len(header):
         raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
     with csv_file(args.output, header) as write, counting_unseen(first.notes) as unseen:
         for table in chain([first], batches):
-            X = model_features(table, projection.layout, [*args.id, *args.ignore], unseen)
+            X = model_features(table, projection.layout, others, unseen)
             columns: list[Any] = [map(as_text, table.cells(name).to_pylist()) for name in args.id]
             Z = projection.transform(X)
             columns += [column.astype(str).tolist() for column in Z.T]
@@ -76,9 +78,27 @@ def run_transform(args: argparse.Namespace) -> None:
     printer.finish()
 
 
-def _output_names(model: Any, projection: Any, predict: bool) -> list[str]:
+def _projection(model: Encoder | Eraser | CCA, view: str | None) -> Projection:
+    if isinstance(model, CCA):
+        return model._y if view == "y" else model._x
+    return model._projection
+
+
+def _stem(projection: Projection) -> str:
+    """An array that was the file of labels in the fit had the columns y0, y1 and so on."""
+    return "y" if projection.layout.names[0] == "y0" else "x"
+
+
+def _labels(model: Encoder | Eraser | CCA) -> list[str]:
+    attributes = (
+        model._schema.target + model._schema.sensitive if isinstance(model, Encoder) else ()
+    )
+    return [attribute.key for attribute in attributes if attribute.key]
+
+
+def _output_names(model: Any, projection: Projection, predict: bool) -> list[str]:
     if isinstance(model, Eraser):
-        return list(projection.layout.names)
+        return model.feature_names
     names = [f"z{j}" for j in range(projection.width)]
     targets = model._schema.target if predict else ()
     return names + [f"predicted_{a.key or f'y{j}'}" for j, a in enumerate(targets)]
@@ -91,7 +111,7 @@ def run_audit(args: argparse.Namespace) -> int:
     table, (X, Y, S) = read_for_model(args.data, args.labels, model, args)
     printer = Printer(args)
     printer.reading(table)
-    with counting_unseen([]):
+    with already_noted():
         Z = np.asarray(model.transform(X))
         if isinstance(model, Encoder) and Y and not (args.target or args.sensitive):
             scores = model.evaluate(X, Y, S)

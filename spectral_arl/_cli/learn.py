@@ -1,7 +1,9 @@
 """The commands that learn from a table: fit, frontier, erase and cca."""
 
 import argparse
+from collections import Counter
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +12,11 @@ import numpy as np
 from .._cca.fit import cca
 from .._erase import erase
 from .._fit import fit, frontier
+from .._input.columns import listing
 from .._tables.writer import csv_file
 from . import model_options
-from .options import Printer, add_backend, add_columns, add_json, aligned, check_output
-from .source import add_source, read_source
+from .options import Printer, add_columns, add_json, aligned, check_output
+from .source import add_source, already_noted, read_for_model, read_source
 
 if TYPE_CHECKING:
     from .._tables.roles import Reading
@@ -45,7 +48,7 @@ def register(commands: Any) -> None:
         commands, "erase", run_erase, "learn to remove a column's trace from the others"
     )
     _add_labels(parser, target=False)
-    add_backend(parser)
+    model_options.add_hardware(parser)
     _add_model_output(parser)
 
     parser = _command(
@@ -83,41 +86,45 @@ def _add_model_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
 
 
-def _read(args: argparse.Namespace, **roles: list[str]) -> tuple["Reading", Any, list[Any]]:
-    """The reading of the file, X, and the columns of each of `roles`."""
-    check_output(
-        args.output,
-        args.data,
-        args.labels,
-        *(getattr(args, k, None) for k in ("test", "test_labels")),
-    )
+def _reading(
+    args: argparse.Namespace, **roles: list[str]
+) -> tuple["Reading", dict[str, list[str]]]:
+    """The file, and the columns of each of `roles` and of "features"."""
+    tests = (getattr(args, name, None) for name in ("test", "test_labels"))
+    check_output(args.output, args.data, args.labels, *tests)
     table, extra = read_source(args.data, args.labels, args)
     from .._tables.roles import Reading
 
     roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
     ignored, chosen = ([table.find(n) for n in names] for names in (args.ignore, args.features))
-    taken = [name for names in roles.values() for name in names]
-    claimed = taken + ignored + chosen
-    if twice := [name for name in claimed if claimed.count(name) > 1]:
+    claimed = Counter(chain(*roles.values(), ignored, chosen))
+    if twice := [name for name, count in claimed.items() if count > 1]:
         raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
+    if extra and claimed.keys().isdisjoint(extra):
+        raise ValueError(f"No column of {args.labels} is used. Its columns are {listing(extra)}.")
     reading = Reading(table, args.categorical, args.numeric, args.keep_spelling)
-    unused = [name for name in table.names if name not in {*claimed}]
+    unused = [name for name in table.names if name not in claimed]
     features = chosen or reading.usable([name for name in unused if name not in extra])
     left = ignored + [name for name in unused if chosen or name in extra]
     reading.report += [(name, "left out", "not asked for") for name in left]
-    view = roles.pop("y", [])
     if args.drop_missing:
-        reading.drop_missing(features + view, [name for name in taken if name not in view])
-    others = [reading.labels(names, role) for role, names in roles.items()]
-    X = reading.features(features)
-    return reading, X, [*others, reading.features(view, "second view")] if view else others
+        labels = roles.get("target", []) + roles.get("sensitive", [])
+        reading.drop_missing(features + roles.get("view", []), labels)
+    return reading, roles | {"features": features}
+
+
+def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
+    printer = Printer(args)
+    printer.reading(reading.table, reading.report)
+    return printer
 
 
 def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, Any, list[Any]]:
-    reading, X, others = _read(args, **roles)
-    printer = Printer(args)
-    printer.reading(reading.table, reading.report)
-    return printer, X, others
+    """X, and the labels of each of `roles`."""
+    reading, columns = _reading(args, **roles)
+    labels = [reading.labels(columns[role], role) for role in roles]
+    X = reading.features(columns["features"])
+    return _report(args, reading), X, labels
 
 
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
@@ -153,12 +160,11 @@ def run_frontier(args: argparse.Namespace) -> None:
     lams = np.linspace(0, 1, args.points)
     curve = {name: values.tolist() for name, values in asdict(front.curve(lams)).items()}
     if args.test:
-        from .source import read_for_model
-
         table, (X, Y, S) = read_for_model(args.test, args.test_labels, front, args)
         notes = "\n".join(f"Note on {args.test}: {note}" for note in table.notes)
         printer.add(notes or None, test_notes=table.notes)
-        held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
+        with already_noted():
+            held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
         curve |= {
             f"test_{k}": held_out[k].tolist() for k in ("target_mse", "adversary_mse", "leakage")
         }
@@ -174,13 +180,17 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 def run_erase(args: argparse.Namespace) -> None:
     printer, X, (S,) = _start(args, sensitive=args.sensitive)
-    eraser = erase(X, S, backend=args.backend)
+    eraser = erase(X, S, backend=model_options.backend(args))
     _finish(printer, eraser, args.output, rank=eraser.rank)
 
 
 def run_cca(args: argparse.Namespace) -> None:
     if not (args.y or args.labels):
         raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
-    printer, X, (Y,) = _start(args, y=args.y)
+    reading, columns = _reading(args, view=args.y)
+    X, Y = reading.features(columns["features"]), reading.features(columns["view"], "second view")
+    if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
+        Y = Y.rename_columns([name.removeprefix(f"{args.labels.stem}.") for name in Y.column_names])
+    printer = _report(args, reading)
     model = cca(X, Y, n_components=args.n_components, **model_options.model(args))
     _finish(printer, model, args.output, correlations=model.correlations.tolist())

@@ -39,9 +39,17 @@ def add_model(parser: argparse.ArgumentParser, kernel: str = "rbf", ridge: str =
         "--no-standardize", action="store_true", help="leave numeric columns in their own units"
     )
     group.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    add_hardware(group)
+
+
+def add_hardware(group: Any) -> None:
     add_backend(group)
     group.add_argument("--dtype", choices=["float32", "float64"], help="(default: the data's)")
     group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GiB")
+
+
+def backend(args: argparse.Namespace) -> Backend:
+    return Backend(args.backend, dtype=args.dtype, memory_limit=args.memory_limit)
 
 
 def model(args: argparse.Namespace) -> dict[str, Any]:
@@ -60,7 +68,7 @@ def model(args: argparse.Namespace) -> dict[str, Any]:
         "ridge": args.ridge,
         "standardize": not args.no_standardize,
         "seed": args.seed,
-        "backend": Backend(args.backend, dtype=args.dtype, memory_limit=args.memory_limit),
+        "backend": backend(args),
     }
 
 
@@ -98,7 +106,7 @@ def add_trade_off(parser: argparse.ArgumentParser) -> None:
         "--adversary",
         choices=["linear", "nonlinear"],
         default="linear",
-        help="nonlinear is slower, and also hides S from trees and networks",
+        help="nonlinear is slower, and also works against trees and networks; audit it",
     )
     group.add_argument("--strength", type=float, help="against a nonlinear adversary")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import csv
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import NAMES
 
 from .._errors import require_extra
+from .._files.atomic import check_folder
 from .._tables.dialect import TableOptions
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ def add_columns(parser: Any, flag: str, description: str, **settings: Any) -> No
 
 
 def _split(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) or [""]]
 
 
 def _delimiter(text: str) -> str:
@@ -92,8 +94,8 @@ def table_from(path: str | Path, args: argparse.Namespace, **changes: Any) -> "T
     return read_table(Path(path), options)
 
 
-def batches_from(path: Path, args: argparse.Namespace) -> Iterator["Table"]:
-    options = _table_options(args)
+def batches_from(path: Path, args: argparse.Namespace, stem: str) -> Iterator["Table"]:
+    options = replace(_table_options(args), stem=stem)
     from .._tables.reader import read_batches
 
     return read_batches(path, options)
@@ -103,8 +105,7 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or would cost an input."""
     if output is None:
         return
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        raise ValueError(f"Cannot write {output}: name a file in a folder that exists.")
+    check_folder(output)
     for path in filter(None, inputs):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {output} would replace the input. Choose another name.")

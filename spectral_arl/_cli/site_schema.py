@@ -4,8 +4,6 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from spectral_arl_backends import Host
 
 from .. import _checks
@@ -68,19 +66,15 @@ def _names(view: View) -> tuple[str, ...]:
 def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
     """The schema's columns. The table's other columns are not read."""
 
+    from .._tables.table import strings
+
     def column(name: str, classes: tuple[Any, ...] | None) -> Host:
-        if classes and isinstance(classes[0], bool):
-            return _booleans(table.text(name))
-        return table.text(name) if classes and isinstance(classes[0], str) else table.numbers(name)
+        if not (classes and isinstance(classes[0], str)):
+            return table.numbers(name)  # classes are matched by value, so 1.0 is True
+        table.require_labels(name, classes)
+        return strings(table.cells(name))
 
     return tuple(
         {name: column(name, c) for name, c in zip(_names(view), view._class_lists, strict=True)}
         for view in schema._views.values()
     )
-
-
-def _booleans(text: Host) -> Host:
-    """Other words are left as they are, to be refused as undeclared classes."""
-    lower = np.char.lower(text)
-    true, false = np.isin(lower, ("true", "1")), np.isin(lower, ("false", "0"))
-    return true if np.all(true | false) else text

@@ -1,6 +1,7 @@
 """`spectral-arl privacy`: one command for each step of a round among sites."""
 
 import argparse
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,9 @@ def register(commands: Any) -> None:
         "--keys", type=Path, nargs="+", required=True, help="every site's round key, and your own"
     )
     _add_output(contribute, "message")
+    contribute.add_argument(
+        "--force", action="store_true", help="even with no rows, or most far beyond the bound"
+    )
     add_backend(contribute)
     add_table_options(contribute)
 
@@ -118,7 +122,6 @@ def _distrust(args: argparse.Namespace) -> None:
 
 
 def _manifest(args: argparse.Namespace) -> None:
-    check_output(args.output, args.schema, *args.identities)
     manifest = Manifest.create(
         args.identities,
         schema=read_schema(args.schema),
@@ -136,12 +139,15 @@ def _review(args: argparse.Namespace) -> None:
     print(manifest)
     if args.data:
         table = table_from(args.data, args, private=True)
-        rate = manifest.clipping_rate(views_from(table, manifest.schema))
-        print(f"It would clip {rate:.1%} of these {len(table):,} rows. Keep both numbers local.")
+        _print_clipping(manifest, views_from(table, manifest.schema), len(table))
+
+
+def _print_clipping(manifest: Manifest, views: tuple[Any, ...], rows: int) -> None:
+    rate = manifest.clipping_rate(views)
+    print(f"The bound clips {rate:.1%} of these {rows:,} rows. Keep both numbers local.")
 
 
 def _key(args: argparse.Namespace) -> None:
-    check_output(args.output, args.manifest)
     site, manifest = Site(args.folder), Manifest.load(args.manifest)
     site.publish_key(manifest, out=args.output)
     print(f"Site {site.name} agrees to {manifest.guarantee}.")
@@ -149,16 +155,21 @@ def _key(args: argparse.Namespace) -> None:
 
 
 def _contribute(args: argparse.Namespace) -> None:
-    check_output(args.output, args.manifest, args.data, *args.keys)
     site, manifest = Site(args.folder), Manifest.load(args.manifest)
     with naming(f"Site {site.name!r}"):
-        views = views_from(table_from(args.data, args, private=True), manifest.schema)
-    site.contribute(manifest, views, keys=args.keys, out=args.output, backend=args.backend)
+        table = table_from(args.data, args, private=True)
+        views = views_from(table, manifest.schema)
+        _print_clipping(manifest, views, len(table))
+    site.contribute(
+        manifest, views, keys=args.keys, out=args.output, backend=args.backend, force=args.force
+    )
     print(f"Wrote {args.output}. Send it to the aggregator.\n{site.budget}")
 
 
 def _aggregate(args: argparse.Namespace) -> None:
-    check_output(args.output, args.manifest, *args.messages)
+    if args.output.is_file() and not zipfile.is_zipfile(args.output):
+        raise ValueError(f"Writing to {args.output} would destroy a file that is no release.")
+    check_output(args.output)
     release = aggregate(args.manifest, args.messages)
     release.save(args.output)
     print(f"{release}\nWrote {args.output}")

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._errors import UnseenWarning
 from .._input.columns import listing
-from .._tables.notation import spelling_key
 from .options import add_columns, add_table_options, table_from
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def read_source(
     if labels is None:
         return table, []
     try:
-        more = table_from(labels, args, names=None, delimiter=None, skip_rows=None)
+        more = table_from(labels, args, names=None, delimiter=None, skip_rows=None, stem="y")
     except ValueError as error:
         only = "A file of labels needs a header: of the options, it takes --decimal and --encoding."
         raise ValueError(f"{error} ({only})") from None
@@ -48,11 +48,18 @@ def read_source(
 
 
 @contextmanager
+def already_noted() -> Iterator[None]:
+    """Silence a model's warnings of new categories and classes, which are in a table's notes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnseenWarning)
+        yield
+
+
+@contextmanager
 def counting_unseen(notes: list[str]) -> Iterator[dict[str, Counter[str]]]:
     """Counts of new categories, which become one note for each column in place of many warnings."""
     unseen: dict[str, Counter[str]] = {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* rows with new categories")
+    with already_noted():
         yield unseen
     for name, counts in unseen.items():
         notes.append(
@@ -66,36 +73,15 @@ def read_for_model(
 ) -> tuple["Table", tuple[Any, Any, Any]]:
     """(X, Y, S) for a saved model. Its own label columns are used, unless others are named."""
     table, extra = read_source(path, labels, args)
-    from .._tables.roles import Reading, model_features, model_label
+    from .._tables import expected
 
     schema, layout = getattr(model, "_schema", None), model._projection.layout
-    sides = {side: getattr(schema, side, ()) for side in ("target", "sensitive")}
-    known = {a.key: a for attributes in sides.values() for a in attributes if a.key}
-    names = {side: getattr(args, side) or [a.key for a in sides[side] if a.key] for side in sides}
-    present = set(map(spelling_key, table.names))
-    if not (args.target or present & set(map(spelling_key, names["target"]))) and names["target"]:
-        table.notes.append(f"it has no column {listing(names['target'])}, so only S is audited")
-        names["target"] = []
-    if not names["sensitive"]:
-        raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
-    known = {table.find(k): a for k, a in known.items() if any(k in n for n in names.values())}
-    names = {side: [table.find(name) for name in given] for side, given in names.items()}
-    both = names["target"] + names["sensitive"]
-    numeric = [table.find(f.name) for f in layout.fields or () if f.categories is None]
-    reading = Reading(table, numeric=[name for name in numeric if name not in both])
+    target, sensitive = expected.label_names(table, schema, args.target, args.sensitive)
+    others = [*extra, *args.ignore]
     if args.drop_missing:
-        unnamed = [
-            n for n in table.names if n not in (*both, *extra, *map(table.find, args.ignore))
-        ]
-        reading.drop_missing(numeric if layout.fields else unnamed, both)
-    table = reading.table
-    Y, S = (
-        {
-            n: model_label(table, n, known[n]) if n in known else reading.label(n, side)
-            for n in given
-        }
-        for side, given in names.items()
-    )
+        table = expected.without_missing(table, layout, target + sensitive, others)
+    Y = expected.model_labels(table, target, schema, "target")
+    S = expected.model_labels(table, sensitive, schema, "sensitive")
     with counting_unseen(table.notes) as unseen:
-        X = model_features(table, layout, [*both, *extra, *args.ignore], unseen)
+        X = expected.model_features(table, layout, target + sensitive + others, unseen)
     return table, (X, Y or None, S)

@@ -87,10 +87,10 @@ def _outline(data: Dataset, span: slice) -> Dataset:
     def empty(rows: Rows) -> Rows:
         return Rows(None, rows.name, rows.layout, None, rows.dtype, span.start)  # type: ignore[arg-type]
 
-    weights = None if data.weights is None else data.weights[span]
+    weights, folds = (None if v is None else v[span] for v in (data.weights, data.folds))
     if isinstance(data.others, Rows):
         return Dataset(empty(data.rows), empty(data.others), weights)
-    return Dataset(empty(data.rows), tuple(y.subset(span) for y in data.others), weights)
+    return Dataset(empty(data.rows), tuple(y.subset(span) for y in data.others), weights, folds)
 
 
 def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]]:
@@ -101,7 +101,7 @@ def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]
     backend: Backend
     (task, backend), data = shared.value, outline.value
     others = fill(data.others, blocks[1]) if isinstance(data.others, Rows) else data.others
-    data = Dataset(fill(data.rows, blocks[0]), others, data.weights)
+    data = replace(data, rows=fill(data.rows, blocks[0]), others=others)
     ops, fallback = connect(backend, data.rows.ops)
     with ops.job():
         summary = task(data, Workspace.open(backend, ops, backend.dtype))

@@ -80,32 +80,44 @@ def label_covariances(data: Dataset, work: Workspace) -> Covariances:
 
 def output_moments(projection: Projection, data: Dataset, runner: Adapter | None) -> Covariances:
     """The moments of a fitted map's outputs with the labels, on the host."""
+    return _output_folds(projection, data, runner, 1)[0]
+
+
+def class_moments(
+    projection: Projection, data: Dataset, runner: Adapter | None, among: Host | bool = True
+) -> list[Covariances]:
+    """The same in each class of Y within which S is hidden, on the rows `among`."""
+    groups = data.labels[1].groups
+    if groups is None:
+        return []
+    data = replace(data, folds=np.where(among, groups, -1))
+    return _output_folds(projection, data, runner, int(groups.max()) + 1)
+
+
+def _output_folds(
+    projection: Projection, data: Dataset, runner: Adapter | None, folds: int
+) -> list[Covariances]:
     ops = projection.device_for(data.rows, runner)
     work = Workspace.open(Backend(), connect(Backend(), ops)[0], "float64")
     padded = projection.then(np.eye(projection.width, max(1, projection.width)))  # never empty
     with work.ops.job():
-        moments = covariances(data, work, Features(padded))
-        return moments.map_features(np.eye(padded.width, projection.width))
+        parts = covariances_by_fold(data, work, Features(padded), folds=folds).present
+        return [part.map_features(np.eye(padded.width, projection.width)) for part in parts]
 
 
 def _stream(
     features: Features, second: Features | None, folds: int, data: Dataset, work: Workspace
 ) -> Folds:
-    sample = sample_rows(data)
-    if not len(sample):
+    sample, members = sample_rows(data), _members(data, folds)
+    counts = [len(data) if rows is None else len(rows) for rows in members]
+    if not (len(sample) and any(counts)):
         return Folds((None,) * folds)
     x = _feature_view(features, data.rows, sample, work)
     if isinstance(data.others, Rows) and second:
         t = _feature_view(second, data.others, sample, work)
     else:
         t = _label_view(data, sample, work)
-    fold = fold_of(data.rows.start + np.arange(len(data)), folds) if folds > 1 else None
-    most = work.block_rows(x.footprint + 2 * t.footprint)
-    members = [None if fold is None else np.flatnonzero(fold == k) for k in range(folds)]
-    counts = [len(data) if rows is None else len(rows) for rows in members]
-    length = next(row_blocks(max(counts), most)).stop
-    if work.ops.fixed_shapes:  # one of a few lengths, to which each fold's last block is padded
-        length += -length % 2 ** max(6, length.bit_length() - 5)
+    length = _block_length(max(counts), x.footprint + 2 * t.footprint, work)
     steps = [
         (k, slice(start, min(start + length, count)))
         for k, count in enumerate(counts)
@@ -118,10 +130,27 @@ def _stream(
         if work.ops.fixed_shapes:
             rows, weights = _padded(rows, weights, length)
         sums[k].add(x.block(rows), t.block(rows), weights)
+    if data.weights is not None:
+        counts = [int(np.sum(data.weights[... if m is None else m] > 0)) for m in members]
     parts = [s.finish(count) for s, count in zip(sums, counts, strict=True)]
     for part in filter(None, parts):
         _check_finite(part, data, work)
     return Folds(tuple(parts))
+
+
+def _members(data: Dataset, folds: int) -> list[Host | None]:
+    """The rows of each fold. None stands for all."""
+    fold = data.folds
+    if fold is None and folds > 1:
+        fold = fold_of(data.rows.start + np.arange(len(data)), folds)
+    return [None if fold is None else np.flatnonzero(fold == k) for k in range(folds)]
+
+
+def _block_length(rows: int, width: int, work: Workspace) -> int:
+    length = next(row_blocks(rows, work.block_rows(width))).stop
+    if work.ops.fixed_shapes:  # one of a few lengths, to which each fold's last block is padded
+        length += -length % 2 ** max(6, length.bit_length() - 5)
+    return int(length)
 
 
 def _padded(rows: Positions, weights: Host | None, length: int) -> tuple[Positions, Host | None]:

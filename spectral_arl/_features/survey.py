@@ -17,6 +17,7 @@ from .kernels import RBF, Custom, Kernel, Laplacian, Polynomial, Scaled
 from .partitions import summarize
 
 _SAMPLE = 256
+_TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
 
 
 @dataclass(frozen=True)
@@ -137,14 +138,21 @@ def _warn_of_unequal_scales(survey: Survey, data: Dataset) -> None:
     varying = np.count_nonzero(survey.variance)
     # Ranges, because a rare indicator has a small variance but is on the scale of a common one.
     ranges = np.ptp(survey.sample, axis=0)
-    ranges = np.sort(ranges[ranges > 0])
-    if 2 * seen <= varying and len(ranges) and ranges[-1] > 10 * ranges[(len(ranges) - 1) // 2]:
-        names, name = data.rows.layout.names, data.rows.name
-        warn(
-            f"The columns of {name} differ so much in scale that the kernel sees only {seen} of"
-            f" {varying} ({listing(names[j] for j in order[:seen])}). Pass standardize=True,"
-            f" or rescale {name}."
-        )
+    if not ranges.any():
+        return
+    usual = np.quantile(ranges[ranges > 0], 0.5, method="lower")
+    tiny = np.flatnonzero((survey.variance > 0) & (survey.reach < usual / 1000))
+    names, name = data.rows.layout.names, data.rows.name
+    if 2 * seen <= varying and ranges.max() > 10 * usual:
+        effect = f"sees only {seen} of {varying} ({listing(names[j] for j in order[:seen])})"
+    elif len(tiny) and varying <= _TABLE_COLUMNS:
+        effect = f"does not see {listing(names[j] for j in tiny)}"
+    else:
+        return
+    warn(
+        f"The columns of {name} differ so much in scale that the kernel {effect}. Pass"
+        f" standardize=True, or rescale {name}."
+    )
 
 
 def kernel_variance(space: Space, sample: Host, work: Workspace) -> float:

@@ -102,7 +102,7 @@ def read_archive(path: str | PathLike[str], readers: Mapping[str, Callable[[Node
         if (kind := root.get("kind", str)) not in readers:
             raise FileError(
                 f"{path} holds a {kind!r}, but this call reads one of: {', '.join(readers)}."
-                " If it is from a later release, upgrade spectral_arl."
+                " Models open with sa.load, and releases with sa.privacy.Release.load."
             )
         return readers[kind](root)
     except FileError:

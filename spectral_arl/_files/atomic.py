@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def check_folder(path: str | os.PathLike[str]) -> None:
+    """Refuse, before any work is done, a name that cannot become a file."""
+    if Path(path).is_dir() or not Path(path).resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {path}: name a file in a folder that exists.")
+
+
 @contextmanager
 def atomic_write(path: str | os.PathLike[str], *, secret: bool = False) -> Iterator[BinaryIO]:
     """A stream that becomes `path` once it is whole and on the disk.

@@ -44,7 +44,7 @@ def load(path: str | PathLike[str], *, kernel: Callable[[Any, Any], Any] | None 
 def _write_encoder(model: Encoder) -> parts.Tree:
     return {
         "projection": parts.write_projection(model._projection, model._origin),
-        "labels": parts.write_schema(model._schema),
+        "labels": parts.write_label_schema(model._schema),
         "units": model._units,
         "lam": model.lam,
         "eigenvalues": model.eigenvalues,
@@ -59,7 +59,7 @@ def _write_encoder(model: Encoder) -> parts.Tree:
 def _read_encoder(custom: Custom | None, node: Node) -> Encoder:
     origin = parts.read_origin(node.node("origin"), custom)
     projection = parts.read_projection(node.node("projection"), origin, custom)
-    schema = parts.read_schema(node.node("labels"))
+    schema = parts.read_label_schema(node.node("labels"))
     r, p = projection.width, schema.target_width
     return Encoder(
         node.get("lam", float),

@@ -13,7 +13,7 @@ from .._features.kernels import NAMED, Custom, Kernel, Polynomial, Scaled
 from .._features.projection import Projection
 from .._input.attributes import Attribute
 from .._input.criteria import Criterion, EqualOpportunity, as_criterion
-from .._input.dataset import Schema
+from .._input.dataset import LabelSchema
 from .._input.layout import Field, Layout
 from .._origin import Origin
 from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver
@@ -161,7 +161,7 @@ def _fingerprint(basis: Sections, origin: Origin) -> Host:
         return ops.to_host(basis.space.matrix(basis.anchors[:8], ops))
 
 
-def write_schema(schema: Schema) -> Tree:
+def write_label_schema(schema: LabelSchema) -> Tree:
     def attribute(a: Attribute) -> Tree:
         return {"label": a.label, "key": a.key, "classes": a.classes, "knots": a.knots}
 
@@ -179,7 +179,7 @@ def write_schema(schema: Schema) -> Tree:
     }
 
 
-def read_schema(node: Node) -> Schema:
+def read_label_schema(node: Node) -> LabelSchema:
     target, sensitive = (
         tuple(map(_read_attribute, node.nodes(k))) for k in ("target", "sensitive")
     )
@@ -191,7 +191,7 @@ def read_schema(node: Node) -> Schema:
     own, rest = widths[: len(target)], widths[len(target) :]
     if not (own and rest) or own != tuple(a.width for a in target) or len(rest) != len(sensitive):
         raise ValueError("the labels' widths do not match their attributes")
-    return Schema(target, sensitive, widths, node.get("flat_target", bool), criterion)
+    return LabelSchema(target, sensitive, widths, node.get("flat_target", bool), criterion)
 
 
 def _read_attribute(node: Node) -> Attribute:

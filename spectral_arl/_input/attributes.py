@@ -1,7 +1,8 @@
 """What one column of Y or S is: classes, or a number."""
 
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,16 +10,34 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._errors import warn
-from .._precision import EPS
+from .._precision import EPS, SMALLEST_SPREAD
 from .._values import Immutable
 from .columns import Column, listing, plain
+from .spelling import spelling_key
 
 FEW_CLASSES = 20
 _KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are straight
 
 
 @dataclass(frozen=True, eq=False)
-class Classes:
+class _Marked:
+    """`shape` and indexing let scikit-learn's cross-validation take rows of it."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self.values, "shape", None) or (len(self.values),))
+
+    def __getitem__(self, key: Any) -> Self:
+        from sklearn.utils import _safe_indexing  # documented, despite its name
+
+        rows = key[0] if isinstance(key, tuple) else key
+        return replace(self, values=_safe_indexing(self.values, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(_Marked):
     """Marks each column of `values` as class labels, whatever its type.
 
     Examples
@@ -26,11 +45,9 @@ class Classes:
     >>> S = Classes([0.0, 1.0, 2.0, 1.0])
     """
 
-    values: Any
-
 
 @dataclass(frozen=True, eq=False)
-class Numeric:
+class Numeric(_Marked):
     """Marks each column of `values` as a number, whatever its type.
 
     Parameters
@@ -45,7 +62,6 @@ class Numeric:
     >>> S = {"sex": ["f", "m", "f"], "age": Numeric([31, 58, 44], nonlinear=True)}
     """
 
-    values: Any
     _: KW_ONLY
     nonlinear: bool = False
 
@@ -81,27 +97,17 @@ class Attribute(Immutable):
             return np.column_stack([np.interp(values, self.knots, e) for e in np.eye(self.width)])
         return values[:, None]
 
-    def check(self, rows: int) -> None:
+    def check(self, rows: int, sensitive: bool) -> None:
         """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
-        count, label = 0 if self.doubt is None else len(self.doubt), self.label
-        settle = f"pass sa.Classes({label}) or sa.Numeric({label})"
+        if self.doubt is None:
+            return
+        settle = f"pass sa.Classes({self.label}) or sa.Numeric({self.label})"
         if self.classes is None:
-            if 3 <= count <= FEW_CLASSES:
-                raise ValueError(
-                    f"{label} holds floats with {count} distinct whole values"
-                    f" ({listing(np.asarray(self.doubt))}), which may be classes or numbers. Read"
-                    f" as numbers, classes can leak unseen. Say which they are: {settle}."
-                )
-        elif count > max(FEW_CLASSES, rows / 2):
-            raise ValueError(
-                f"{label} has {count} distinct values in {rows} rows, too many to read as classes"
-                f" unasked. Say what they are: {settle}."
+            _check_numbers(
+                self.label, self.doubt, sensitive and 2 * len(self.doubt) <= rows, settle
             )
-        elif count > FEW_CLASSES and self.classes.dtype.kind in "iu":
-            warn(
-                f"{label} holds {count} distinct integers, which were read as classes."
-                f" To confirm or change that, {settle}."
-            )
+        else:
+            _check_classes(self.label, self.doubt, rows, settle)
 
     def merge(self, other: "Attribute") -> "Attribute":
         """The attribute of two batches together."""
@@ -112,6 +118,44 @@ class Attribute(Immutable):
             )
         return replace(
             self, classes=_union(self.classes, other.classes), doubt=_union(self.doubt, other.doubt)
+        )
+
+
+def _check_numbers(label: str, values: Host, suspect: bool, settle: str) -> None:
+    """A few fractions are `suspect` too where they may be the codes of classes, rescaled."""
+    if not 3 <= len(values) <= FEW_CLASSES:
+        return
+    whole = np.array_equal(values, np.round(values))
+    message = (
+        f"{label} holds floats with {len(values)} distinct {'whole ' * whole}values"
+        f" ({listing(values)}), which may be classes or numbers. Read as numbers, classes can leak"
+        f" unseen. Say which they are: {settle}."
+    )
+    if whole:
+        raise ValueError(message)
+    if suspect:
+        warn(f"{message} They were read as numbers.")
+
+
+def _check_classes(label: str, classes: Host, rows: int, settle: str) -> None:
+    count = len(classes)
+    if count > max(FEW_CLASSES, rows / 2):
+        raise ValueError(
+            f"{label} has {count} distinct values in {rows} rows, too many to read as classes"
+            f" unasked. Say what they are: {settle}."
+        )
+    if count > FEW_CLASSES and classes.dtype.kind in "iu":
+        warn(
+            f"{label} holds {count} distinct integers, which were read as classes."
+            f" To confirm or change that, {settle}."
+        )
+    keys = list(map(spelling_key, classes.tolist())) if classes.dtype.kind == "U" else []
+    if len(set(keys)) < len(keys):
+        counts = Counter(keys)
+        warn(
+            f"{label} has classes that differ only in case, spacing or a full stop"
+            f" ({listing(classes[[counts[key] > 1 for key in keys]])}), and they were kept apart."
+            f" Spell them one way, or pass sa.Classes({label}) to confirm."
         )
 
 
@@ -156,12 +200,19 @@ def read_attribute(
     values = values.astype("float64")
     if np.ptp(values) <= 2 * eps * np.abs(values).max():  # scaling would make rounding a label
         values = np.full_like(values, values[0])
+    if 0 < np.ptp(values) < SMALLEST_SPREAD:
+        raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
     knots = declared.knots if isinstance(declared, Attribute) else None
     if isinstance(declared, Numeric) and declared.nonlinear:
-        knots = np.unique(_quantiles(values, weights))
-    whole = not settled and np.array_equal(values, np.round(values))
-    doubt = np.unique(values)[: FEW_CLASSES + 1] if whole else None
+        knots = quantile_knots(values, weights, _KNOTS)
+    doubt = None if settled else few_values(values)
     return Attribute(label, column.key, knots=knots, doubt=doubt), values
+
+
+def few_values(values: Host) -> Host:
+    """The distinct values, or enough of them to show that they are too many to be classes."""
+    first = np.unique(values[:1000])  # which saves sorting a long column of measurements
+    return np.asarray((first if len(first) > FEW_CLASSES else np.unique(values))[: FEW_CLASSES + 1])
 
 
 def _is_new_kind(values: Host, fitted: Attribute) -> bool:
@@ -169,11 +220,11 @@ def _is_new_kind(values: Host, fitted: Attribute) -> bool:
     return fractions and np.asarray(fitted.classes).dtype.kind != "f"
 
 
-def _quantiles(values: Host, weights: Host | None) -> Host:
+def quantile_knots(values: Host, weights: Host | None, count: int) -> Host:
     if weights is not None and weights.any():
         values, weights = values[weights > 0], weights[weights > 0]
     else:
         weights = None
-    # Just under each octile, so that rounding in the summed weights cannot change the row.
-    shares = np.maximum(np.linspace(0, 1, _KNOTS) - 1e-12, 0)
-    return np.asarray(np.quantile(values, shares, method="inverted_cdf", weights=weights))
+    # Just under each share, so that rounding in the summed weights cannot change the row.
+    shares = np.maximum(np.linspace(0, 1, count) - 1e-12, 0)
+    return np.unique(np.quantile(values, shares, method="inverted_cdf", weights=weights))

@@ -19,6 +19,7 @@ class Column:
     values: Host
     categorical: bool = False
     categories: tuple[str, ...] = ()  # those that its type lists, present or not
+    vector: str | None = None  # the name of the column of lists that this is one entry of
 
 
 def frame_columns(data: Any) -> list[Column] | None:
@@ -37,6 +38,9 @@ def frame_columns(data: Any) -> list[Column] | None:
     columns = []
     for series in [frame] if isinstance(frame, nw.Series) else frame.iter_columns():
         values = series.to_numpy()
+        if values.ndim > 1 or (len(values) and isinstance(values[0], list | np.ndarray)):
+            columns += _entries(str(series.name or "x"), values)
+            continue
         if series.null_count():  # each library has its own marks for a missing value
             values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
         key = None if series is frame and series.name in (None, "") else str(series.name)
@@ -47,6 +51,20 @@ def frame_columns(data: Any) -> list[Column] | None:
         values = _named(values) if categorical else values
         columns.append(Column(key, values, categorical, tuple(categories)))
     return columns
+
+
+def _entries(name: str, lists: Host) -> list[Column]:
+    """A column of embeddings, as one column for each entry."""
+    try:
+        matrix = np.stack(list(lists)) if lists.dtype == object else lists
+    except ValueError:
+        matrix = lists
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        raise ValueError(
+            f"The lists in column {name!r} differ in length, or some are missing or nested. Give"
+            " each row one flat list of the same length."
+        )
+    return [Column(f"{name}{j}", entry, vector=name) for j, entry in enumerate(matrix.T)]
 
 
 def _named(values: Host) -> Host:

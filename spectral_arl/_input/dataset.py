@@ -7,8 +7,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._errors import UnseenWarning, warn
+from .alignment import check_aligned
 from .attributes import Attribute
-from .columns import host_array, plain
+from .columns import host_array, listing, plain
 from .criteria import Criterion, condition, settle
 from .labels import Labels, read_labels
 from .layout import Layout
@@ -16,7 +18,7 @@ from .rows import Rows, read_rows
 
 
 @dataclass(frozen=True, eq=False)
-class Schema:
+class LabelSchema:
     """What the labels T = [Y S] are, without their values. `widths` counts columns of T."""
 
     target: tuple[Attribute, ...]
@@ -29,18 +31,18 @@ class Schema:
     def target_width(self) -> int:
         return sum(self.widths[: len(self.target)])
 
-    def check(self, rows: int) -> None:
-        for attribute in (*self.target, *self.sensitive):
-            attribute.check(rows)
-
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """X with its `others`: the labels Y and S, or for CCA a second view. Weights have mean 1."""
+    """X with its `others`: the labels Y and S, or for CCA a second view. Weights have mean 1.
+
+    `folds` has each row's fold, or -1 for none, where they are not simply dealt out.
+    """
 
     rows: Rows
     others: tuple[Labels, ...] | Rows = ()
     weights: Host | None = None
+    folds: Host | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -105,39 +107,60 @@ def relative_weights(sample_weight: Any, count: int) -> Host | None:
     weights = read_weights(sample_weight, count)
     if weights is not None and not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
-    return None if weights is None else weights / weights.mean()
+    if weights is None:
+        return None
+    weights = weights / weights.max()  # the sum of huge weights would overflow
+    return np.asarray(weights / weights.mean())
 
 
 def read_training_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, criterion: Criterion
-) -> tuple[Dataset, Schema]:
+) -> tuple[Dataset, LabelSchema]:
     rows = read_rows(X)
     weights = relative_weights(sample_weight, len(rows))
     target = read_labels(Y, "Y", len(rows))
     sensitive = read_labels(S, "S", len(rows), weights=weights)
     refuse_nonlinear_target(target)
-    for attribute in (*target.attributes, *sensitive.attributes):
-        attribute.check(len(rows))
+    target.check(sensitive=False)
+    sensitive.check(sensitive=True)
+    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
     return _assemble(rows, target, sensitive, weights, criterion)
 
 
 def read_held_out_set(
-    X: Any, Y: Any, S: Any, sample_weight: Any, layout: Layout, like: Schema
-) -> tuple[Dataset, Schema]:
+    X: Any, Y: Any, S: Any, sample_weight: Any, layout: Layout, like: LabelSchema
+) -> tuple[Dataset, LabelSchema]:
     """Other rows, read as the training rows were. They may have other classes."""
     rows = read_rows(X, layout=layout)
     target = read_labels(Y, "Y", len(rows), like.target)
     sensitive = read_labels(S, "S", len(rows), like.sensitive)
     weights = relative_weights(sample_weight, len(rows))
-    return _assemble(rows, target, sensitive, weights, like.criterion)
+    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
+    found = _assemble(rows, target, sensitive, weights, like.criterion)
+    pairs = zip(target.attributes + sensitive.attributes, like.target + like.sensitive, strict=True)
+    for attribute, fitted in pairs:
+        _warn_of_new_classes(attribute, fitted)
+    return found
+
+
+def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
+    if attribute.classes is not None and fitted.classes is not None:
+        known = set(fitted.classes.tolist())
+        if new := [value for value in attribute.classes.tolist() if value not in known]:
+            warn(
+                f"{attribute.label} has classes that the fit never saw ({listing(new)}), and each"
+                f" is scored as one more. If they are other spellings of {listing(fitted.classes)},"
+                " correct them.",
+                UnseenWarning,
+            )
 
 
 def read_sensitive_set(X: Any, S: Any, sample_weight: Any) -> Dataset:
     rows = read_rows(X)
     weights = relative_weights(sample_weight, len(rows))
     sensitive = read_labels(S, "S", len(rows), weights=weights)
-    for attribute in sensitive.attributes:
-        attribute.check(len(rows))
+    sensitive.check(sensitive=True)
+    check_aligned(X=X, S=S, sample_weight=sample_weight)
     data = Dataset(rows, (sensitive,), weights)
     refuse_constant(sensitive, "S", data)
     return data
@@ -149,6 +172,7 @@ def read_views(
     """Two views of the same samples, with the layouts `x` and `y` if they are given."""
     first, second = read_rows(X, "X", x), read_rows(Y, "Y", y)
     same_length(first, second)
+    check_aligned(X=X, Y=Y, sample_weight=sample_weight)
     if len(first) == 1:
         raise ValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
     return Dataset(first, second, relative_weights(sample_weight, len(first)))
@@ -164,13 +188,13 @@ def same_length(first: Rows, second: Rows) -> None:
 
 def _assemble(
     rows: Rows, Y: Labels, S: Labels, weights: Host | None, criterion: Criterion
-) -> tuple[Dataset, Schema]:
+) -> tuple[Dataset, LabelSchema]:
     data = Dataset(rows, weights=weights)
     refuse_constant(Y, "Y", data)
     refuse_constant(S, "S", data)
     criterion = settle(criterion, Y.attributes)
     S = condition(criterion, Y, S, data.weights)
-    schema = Schema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
+    schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
     return replace(data, others=(Y, S)), schema
 
 

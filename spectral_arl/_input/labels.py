@@ -48,6 +48,10 @@ class Labels:
         groups = None if self.groups is None else self.groups[rows]
         return replace(self, columns=tuple(c[rows] for c in self.columns), groups=groups)
 
+    def check(self, sensitive: bool) -> None:
+        for attribute in self.attributes:
+            attribute.check(len(self.columns[0]), sensitive)
+
     def varies(self, rows: slice | Host) -> bool:
         return any(np.ptp(column[rows]) > 0 for column in self.columns)
 
@@ -102,7 +106,7 @@ def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
 
 def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:
     if (columns := frame_columns(labels)) is not None:
-        if not hasattr(labels, "columns"):
+        if not (hasattr(labels, "columns") or columns[0].vector):
             return [(columns[0], name)]
         return [(column, f"{name}[{column.key!r}]") for column in columns]
     values = host_array(labels, name)

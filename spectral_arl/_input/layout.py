@@ -1,14 +1,17 @@
 """The columns of X that a model expects, and the numbers that a data frame turns into."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import warn
+from .._errors import UnseenWarning, warn
 from .columns import Column, listing, plain
+from .spelling import as_number, same_numbers
 
 _FEW_CATEGORIES = 50
 _MOST_CATEGORIES = 1000
@@ -75,7 +78,20 @@ def _learn_field(column: Column, name: str) -> Field:
             f" ({listing(categories, 3)}), like an identifier. Leave it out, convert it to numbers,"
             " or make it categorical to get one feature for each value."
         )
+    if not column.categorical:
+        _warn_of_numbers_as_text(categories.tolist(), label)
     return Field(str(column.key), tuple(categories.tolist()))
+
+
+def _warn_of_numbers_as_text(categories: list[str], label: str) -> None:
+    """One mark for a missing value turns a whole column into text when a file is read."""
+    words = [text for text in categories if as_number(text) is None]
+    if len(categories) - len(words) > max(2, len(words)):
+        warn(
+            f"{label} is text, so each of its {len(categories)} values is a category, but they look"
+            f" like numbers{f' (except {listing(words)})' * bool(words)}. Convert it to numbers, or"
+            " make it categorical to confirm."
+        )
 
 
 def encode_fields(
@@ -91,7 +107,23 @@ def encode_fields(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
             f" It has {listing(given, 20)}. Columns are matched by name."
         )
+    lists = [(column.key, column.vector) for column in columns if column.vector]
+    check_vectors(dict(lists), {field.name for field in fields}, name)
     return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
+
+
+def check_vectors(vectors: Mapping[Any, Any], known: Collection[str], name: str) -> None:
+    """Refuse longer vectors than the model knows. `vectors` maps each entry's name to its vector.
+
+    Columns are matched by name, and the first entries of any embedding have the same names.
+    """
+    used = {vector for entry, vector in vectors.items() if entry in known}
+    for vector, last in {vector: entry for entry, vector in vectors.items()}.items():
+        if vector in used and last not in known:
+            raise ValueError(
+                f"{name} has vectors that run to {last!r}, which the model was not fitted on. Give"
+                " vectors of the same length, from the same source."
+            )
 
 
 def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
@@ -103,7 +135,7 @@ def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
                 " numbers are needed. Convert the column to numbers."
             )
         return values if values.size else np.zeros(0)
-    values, known = values.astype(str), np.array(field.categories)
+    values, known = _as_text(values, field.categories), np.array(field.categories)
     codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
     unseen = known[codes] != values
     if unseen.any():
@@ -111,5 +143,16 @@ def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
         found = f"{label} has {unseen.sum()} rows with new categories ({listing(counts)})."
         if closed:
             raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
-        warn(f"{found} The model never saw them, so they count as none of the known ones.")
+        effect = "The model never saw them, so they count as none of the known ones."
+        warn(f"{found} {effect}", UnseenWarning)
     return np.where(unseen, -1, codes)
+
+
+def _as_text(values: Host, known: tuple[str, ...]) -> Host:
+    """Spelled as the `known` categories are, if the type has changed: 1.0 and True are both 1."""
+    if values.dtype.kind not in "biuf":
+        return values.astype(str)
+    distinct, positions = np.unique(values, return_inverse=True)
+    labels = distinct.astype(str).tolist()
+    same = same_numbers(set(labels) - set(known), known)
+    return np.array([same.get(label, label) for label in labels], dtype=str)[positions]

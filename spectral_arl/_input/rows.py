@@ -10,7 +10,7 @@ import numpy as np
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
 from .._backend import row_blocks
-from .columns import frame_columns, host_array, missing_value, refuse_masked
+from .columns import Column, frame_columns, host_array, missing_value, refuse_masked
 from .layout import Layout, encode_fields, learn_layout
 
 _NARROW = ("float32", "float16", "bfloat16")
@@ -131,7 +131,7 @@ def read_batches(
     elif dask and isinstance(X, dask.Array):
         kind, ops = DaskRows, host
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
-    elif (columns := frame_columns(X)) is not None and hasattr(X, "columns"):
+    elif (columns := frame_columns(X)) is not None and _holds_rows(X, columns, layout):
         rows = _frame_rows(columns, name, layout, closed)
         return rows, (len(rows),)
     elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
@@ -153,6 +153,13 @@ def read_batches(
         with ops.context():
             X = ops.xp.reshape(X, flat) if kind is Rows else X.reshape(flat)
     return kind(X, name, layout, ops, dtype), shape[:-1]
+
+
+def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
+    """A frame does, and so does a series of embeddings, or of a model's only column."""
+    if hasattr(X, "columns") or columns[0].vector:
+        return True
+    return bool(layout and [field.name for field in layout.fields or ()] == [columns[0].key])
 
 
 def _numbers(X: Any, name: str) -> Array:
@@ -192,7 +199,7 @@ def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layo
     return layout or Layout(shape[-1])
 
 
-def _frame_rows(columns: list[Any], name: str, layout: Layout | None, closed: bool) -> Rows:
+def _frame_rows(columns: list[Column], name: str, layout: Layout | None, closed: bool) -> Rows:
     if layout is None or layout.fields is None:
         _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
         learned = learn_layout(columns, name)

@@ -15,6 +15,8 @@ from .._solvers.normal import NormalEquations
 from .dependence import Dependence, Measurement
 
 _STEPS = 150  # of L-BFGS, for each strength
+_FEW_FEATURES = 100
+_MOST_LEAKAGE = 0.02
 
 
 class Sample:
@@ -37,11 +39,27 @@ class Sample:
         return self._dependence.neighbours(self.values)
 
 
+def _correlated(equations: NormalEquations, p: int) -> Host:
+    """The whitened combinations of S, which starts at label p, to hold uncorrelated with Z.
+
+    Each costs a dimension, and with few features that may leave none to search in. There, those
+    that the features follow no more than chance would are left to the penalty.
+    """
+    moments = equations.moments
+    white, count = whitener(moments.tt[p:, p:]), len(moments.xt)
+    if count > _FEW_FEATURES:
+        return white
+    cross = equations.whitener(0).T @ moments.xt[:, p:] @ white
+    _, correlations, combinations = np.linalg.svd(cross, full_matrices=False)
+    chance = (count**0.5 + white.shape[1] ** 0.5 + 2) ** 2 / moments.count
+    return np.asarray(white @ combinations[correlations**2 > min(chance, _MOST_LEAKAGE)].T)
+
+
 class Descent:
     """The problem in the features x `root`, whose regularised covariance is the identity.
 
     Weights W stay orthogonal to the features' covariance with S. So the encoder keeps the spectral
-    solution's guarantee: no linear leakage on these rows.
+    solution's guarantee, of no linear leakage on these rows, but for what `_correlated` leaves out.
     """
 
     def __init__(
@@ -55,11 +73,12 @@ class Descent:
     ) -> None:
         schema, units, ridge = spectral._schema, spectral._units, spectral.ridge
         p, unit = schema.target_width, np.repeat(units, schema.widths)
-        self.root = NormalEquations(moments, features.penalty, "float64").whitener(ridge)
+        equations = NormalEquations(moments, features.penalty, "float64")
+        self.root = equations.whitener(ridge)
         A = self.root.T @ moments.xt
         self._target = A[:, :p] * unit[:p] / np.sqrt(np.diagonal(moments.tt)[:p] @ unit[:p] ** 2)
         largest = float(np.linalg.norm(A @ whitener(moments.tt), 2))
-        self._exposed = column_space(A[:, p:] @ whitener(moments.tt[p:, p:]), largest)
+        self._exposed = column_space(A[:, p:] @ _correlated(equations, p), largest)
         white = features.projection(self.root, moments.x_mean, data.rows.layout, "float64")
         self._sample = Sample(white, data, rows, work)
 

@@ -13,7 +13,9 @@ from .._encoder import Encoder, Predictor
 from .._errors import warn
 from .._features.covariances import Covariances
 from .._features.projection import Projection
-from .._features.stream import covariances_by_fold, fold_of
+from .._features.stream import class_moments, covariances_by_fold, fold_of
+from .._input.attributes import quantile_knots
+from .._input.criteria import Criterion, condition
 from .._input.dataset import Dataset
 from .._solvers.feature_sets import FeatureSet
 from .._tradeoff.scores import Joint
@@ -24,6 +26,7 @@ MOST_ROWS = 50_000  # on which the dependence is measured; the rest count throug
 FEWEST_ROWS = 100
 FOLDS = 4  # one of which is held out
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+_KNOTS = 4  # for a number in S: its ends and its tertiles
 _NEGLIGIBLE = 5e-4  # of the variance of S
 _NOTICEABLE = 1e-2
 
@@ -51,6 +54,7 @@ class Refinement:
         self, spectral: Encoder, features: FeatureSet, data: Dataset, seed: int, work: Workspace
     ) -> None:
         self.spectral, self.features, self.data, self.work = spectral, features, data, work
+        self.secrets = _with_functions_of_numbers(data, spectral.criterion)
         self.rng = np.random.default_rng(seed)
         self.rows = np.sort(data.draw(MOST_ROWS, seed))
         self.is_held = fold_of(self.rows, FOLDS) == 0
@@ -62,11 +66,12 @@ class Refinement:
     def run(self, strength: float | None, may_narrow: bool) -> Encoder:
         """With no `strength`, choose one, and if `may_narrow` the number of columns too."""
         chosen = self._choose(strength, may_narrow)
-        if chosen.leak and not strength:
+        if chosen.leak:
+            failed = f"strength={strength:g} did not hide" if strength else "No strength hid"
             warn(
-                "No strength hid S from a nonlinear adversary: on validation rows one still"
-                f" explains {chosen.leak:.1%} of an attribute's variance. Run sa.audit, and try"
-                " more rows, a larger ridge or a smaller n_components."
+                f"{failed} S from a nonlinear adversary: on validation rows one still explains"
+                f" {chosen.leak:.1%} of an attribute's variance. Run sa.audit, and try more rows,"
+                " a larger ridge or a smaller n_components."
             )
         total = self.train + self.held
         descent = self._descent(total, self.rows)
@@ -97,7 +102,7 @@ class Refinement:
             W = descent.minimise(W, strength, frequencies)
             weights, remaining = descent.root @ W, descent.remaining(W, frequencies)
             encode = self._projection(weights, self.train)
-            sample = Sample(encode, self.data, self.rows[self.is_held], self.work)
+            sample = Sample(encode, self.secrets, self.rows[self.is_held], self.work)
             found = sample.measure(np.eye(W.shape[1]), judge)
             (chance, spread), (leak, doubt) = found.chance(), sample.neighbours()
             leak *= leak > max(_NOTICEABLE, 3 * doubt)
@@ -107,7 +112,7 @@ class Refinement:
         return steps
 
     def _descent(self, moments: Covariances, rows: Host) -> Descent:
-        return Descent(self.spectral, self.features, moments, self.data, rows, self.work)
+        return Descent(self.spectral, self.features, moments, self.secrets, rows, self.work)
 
     def _frequencies(self, rank: int) -> Host:
         """Fresh ones each time, so that Z cannot hide between a fixed few."""
@@ -122,15 +127,30 @@ class Refinement:
         joint = Joint.of(outputs, schema, units)
         G = joint.whitened(np.linalg.pinv(joint.root) @ np.linalg.svd(joint.y)[0])  # best first
         held_out = Joint.of(self.held.map_features(chosen.weights), schema, units)
+        tried, held = self._projection(chosen.weights, total), np.arange(len(self.data))
+        classes = class_moments(tried, self.data, self.work.ops, fold_of(held, FOLDS) == 0)
         return replace(
             self.spectral,
             eigenvalues=np.zeros(G.shape[1]),
             train=joint.scores(G),
-            validation=held_out.scores(np.eye(chosen.weights.shape[1])),
+            validation=held_out.within(classes).scores(np.eye(chosen.weights.shape[1])),
             _projection=self._projection(weights @ G, total),
             _predictor=Predictor(G.T @ outputs.xt[:, :p], total.t_mean[:p]),
             _strength=chosen.strength,
         )
+
+
+def _with_functions_of_numbers(data: Dataset, criterion: Criterion) -> Dataset:
+    """Each number in S as hat functions, or Z could reveal its distance from the middle."""
+    Y, S = data.labels
+    attributes = tuple(
+        replace(a, knots=quantile_knots(values, data.weights, _KNOTS))
+        if a.classes is None and a.knots is None
+        else a
+        for a, values in zip(S.attributes, S.columns, strict=True)
+    )
+    S = condition(criterion, Y, replace(S, attributes=attributes), data.weights)
+    return replace(data, others=(Y, S))
 
 
 def _weakest_that_hides(steps: list[Step]) -> Step:

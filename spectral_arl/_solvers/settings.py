@@ -4,6 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from .. import _checks
 
 
@@ -58,6 +60,12 @@ class Nystrom:
         given = self.landmarks
         if isinstance(given, Number | str | None) or getattr(given, "ndim", None) == 0:
             object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
+
+    def __repr__(self) -> str:
+        """Without the landmarks' values, which may be people's rows."""
+        given = self.landmarks
+        shown = given if isinstance(given, int) else f"<rows of shape {np.shape(given)}>"
+        return f"Nystrom(landmarks={shown})"
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,17 @@
 """Work out how a text table is written: encoding, separator, header and decimal mark."""
 
 import codecs
-import csv
-import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from .notation import COMMA, MISSING_NUMBERS, POINT, spelling_key
+from .._input.spelling import spelling_key
+from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK
+from .records import Record, Text
 
 MOST_COLUMNS = 20_000
-LONGEST_LINE = 2**24
 _SAMPLE_RECORDS = 1000
 _DELIMITERS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to be part of a value
 _MARKS = [
@@ -23,7 +21,6 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-Record = tuple[int, list[str]]  # a line number, and the cells that start on it
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,9 @@ class TableOptions:
     """What the user has said of a file. None is worked out from the file.
 
     In a `private` file only the first line is looked at for that. Otherwise one person's row could
-    change how all the others are read, which no noise would cover. Such a file may have no rows.
+    change how all the others are read, which no noise would cover. For the same reason a row is
+    one line: an open quotation mark would swallow others. Such a file may have no rows.
+    `stem` starts the names of an array's columns.
     """
 
     names: tuple[str, ...] | None = None
@@ -40,67 +39,49 @@ class TableOptions:
     encoding: str | None = None
     skip_rows: int | None = None
     private: bool = False
+    stem: str = "x"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`first_line` is where the data may start. `decimal` is None if the file does not show it."""
+    """`text` starts where the data may. `decimal` is None if the file does not show it."""
 
-    encoding: str
-    delimiter: str
+    text: Text
     decimal: str | None
     names: tuple[str, ...]
-    first_line: int
     notes: tuple[str, ...]
-
-
-def records(
-    path: Path, encoding: str, delimiter: str, first_line: int = 1, blank: list[int] | None = None
-) -> Iterator[Record]:
-    """The rows that hold anything, from `first_line` on. `blank` gets the lines of empty cells."""
-    padded = re.compile(f'" +(?={re.escape(delimiter)}|[\r\n]|$)')  # after a closing quote
-
-    def lines() -> Iterator[str]:
-        with path.open(encoding=encoding, newline="") as stream:
-            for line in iter(lambda: stream.readline(LONGEST_LINE), ""):
-                if len(line) == LONGEST_LINE:
-                    raise ValueError(f"{path} has a line of over 16 MiB. Is it a table?")
-                yield padded.sub('"', line) if '" ' in line else line
-
-    reader = csv.reader(
-        islice(lines(), first_line - 1, None),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
-    number = first_line
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield number, cells
-            elif blank is not None and (len(cells) > 1 or cells == [""]):
-                blank.append(number)
-            number = first_line + reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"{path}, line {number}: {error}. Look there for a quotation mark that is not closed."
-        ) from None
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text ({error}). Pass --encoding.") from None
 
 
 def sniff(path: Path, options: TableOptions) -> Dialect:
     notes: list[str] = []
-    encoding = options.encoding or _encoding(path, None if options.private else notes)
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    start, most = 1 + (options.skip_rows or 0), 1 if options.private else _SAMPLE_RECORDS
-    delimiter = options.delimiter or _delimiter(path, encoding, start, min(most, 50))
-    sample = [
-        (n, [c.strip() for c in cells])
-        for n, cells in _sample(path, encoding, delimiter, start, most)
-    ]
+    text = _text(path, options, notes)
+    sample = _sample(text, 1 if options.private else _SAMPLE_RECORDS)
     if not sample:
         raise ValueError(f"{path} is empty. Check that it was exported whole.")
+    names, body = _header(path, sample, options, notes)
+    if options.private:
+        text = replace(text, first_line=sample[0][0] + (not body))
+        return Dialect(text, options.decimal, names, ())
+    if not body:
+        raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
+    decimal = options.decimal or _decimal(path, body, text.delimiter)
+    if decimal == ",":
+        notes.append("read numbers with a decimal comma")
+    return Dialect(replace(text, first_line=body[0][0]), decimal, names, tuple(notes))
+
+
+def _text(path: Path, options: TableOptions, notes: list[str]) -> Text:
+    encoding = options.encoding or _encoding(path, None if options.private else notes)
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    text = Text(path, encoding, ",", 1 + (options.skip_rows or 0), options.private)
+    rows = 1 if options.private else 50
+    return replace(text, delimiter=options.delimiter or _delimiter(text, rows))
+
+
+def _header(
+    path: Path, sample: list[Record], options: TableOptions, notes: list[str]
+) -> tuple[tuple[str, ...], list[Record]]:
+    """The columns' names, and the part of `sample` that is data."""
     width = len(options.names) if options.names else _width(sample)
     if width > MOST_COLUMNS:
         raise ValueError(
@@ -113,19 +94,27 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
         for n, c in sample[:titles]
     ]
     (line, header), *body = sample[titles:]
-    names = options.names
-    if names is None:
-        names = _names(path, line, header[:width], body, guess)
-    elif list(map(spelling_key, header[:width])) != list(map(spelling_key, names)):
-        body = sample[titles:]
-    if options.private:
-        return Dialect(encoding, delimiter, options.decimal, names, line + (not body), ())
-    if not body:
-        raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
-    decimal = options.decimal or _decimal(path, body, delimiter)
-    if decimal == ",":
-        notes.append("read numbers with a decimal comma")
-    return Dialect(encoding, delimiter, decimal, names, body[0][0], tuple(notes))
+    if options.names is None:
+        if len(header) == width - 1 and len({cells[0] for _, cells in body}) == len(body):
+            notes.append("the header has no name for the first column, as when R writes row names")
+            header = ["", *header]
+        return _names(path, line, header[:width], body, guess), body
+    if list(map(spelling_key, header[:width])) == list(map(spelling_key, options.names)):
+        return options.names, body
+    if guess and _stands_apart(header, body):
+        raise ValueError(
+            f"{path}, line {line} ({', '.join(header[:4])}, ...) looks like a header. To replace it"
+            " with --names, pass --skip-rows 1. If it is data, pass --skip-rows 0."
+        )
+    return options.names, sample[titles:]
+
+
+def _stands_apart(first: list[str], body: list[Record]) -> bool:
+    """Whether a row is all words that no other has, though some column only repeats a few."""
+    columns = [set(column) for column in zip(*(cells for _, cells in body), strict=False)]
+    pairs = zip(first, columns, strict=False)
+    unique = not any(cell in column or _is_number(cell) for cell, column in pairs)
+    return unique and any(10 * len(column) <= len(body) for column in columns)
 
 
 def _encoding(path: Path, notes: list[str] | None) -> str:
@@ -149,22 +138,22 @@ def _encoding(path: Path, notes: list[str] | None) -> str:
     return "cp1252"
 
 
-def _sample(path: Path, encoding: str, delimiter: str, start: int, most: int) -> list[Record]:
-    sample, cells = [], 0
-    for record in islice(records(path, encoding, delimiter, start), most):
-        sample.append(record)
-        if (cells := cells + len(record[1])) > 200_000:
+def _sample(text: Text, most: int) -> list[Record]:
+    sample, count = [], 0
+    for line, cells in islice(text.records(), most):
+        sample.append((line, [cell.strip() for cell in cells]))
+        if (count := count + len(cells)) > 200_000:
             break
     return sample
 
 
-def _delimiter(path: Path, encoding: str, start: int, rows: int) -> str:
+def _delimiter(text: Text, rows: int) -> str:
     """The one that most often gives the same number of cells."""
 
     def regularity(delimiter: str) -> int:
         counts: Counter[int] = Counter()
         with suppress(ValueError):  # if this is the separator, the error comes up again
-            for _, cells in islice(records(path, encoding, delimiter, start), rows):
+            for _, cells in islice(replace(text, delimiter=delimiter).records(), rows):
                 counts[len(cells)] += 1
         return max((count for width, count in counts.items() if width > 1), default=0)
 
@@ -242,10 +231,8 @@ def _decimal(path: Path, body: list[Record], delimiter: str) -> str | None:
         for cell in marked if not clear else ():
             doubts.setdefault("," if "," in cell else ".", (body[column.index(cell)][0], cell))
     mark = votes.most_common(1)[0][0] if votes else None
-    doubts.pop(mark or ("" if delimiter == ";" else "."), None)
-    for line, cell in doubts.values():
-        raise ValueError(
-            f"{path}, line {line}: {cell!r} may hold a decimal mark or a separator of thousands."
-            " Say which the decimal mark is: --decimal . or --decimal ,"
-        )
+    doubts.pop(mark or ("." if delimiter == "," else ""), None)
+    if doubts:
+        line, cell = next(iter(doubts.values()))
+        raise ValueError(f"{path}, line {line}: {cell!r} {WHICH_MARK}")
     return mark

@@ -1,13 +1,10 @@
 """How numbers, missing values and labels are written in cells."""
 
 import re
-import unicodedata
 
-MISSING_LABELS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-MISSING_NUMBERS = MISSING_LABELS | {
-    *("none", "-", "--", ".", "missing"),
-    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
-}
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})
+MISSING_NUMBERS = MISSING_LABELS | {"none", "-", "--", ".", "missing"}
 
 _SPACES = " \u00a0\u202f'"
 
@@ -26,18 +23,17 @@ def thousands_marks(decimal: str) -> str:
 
 
 POINT, COMMA = re.compile(number_pattern(".")), re.compile(number_pattern(","))
+WHICH_MARK = (
+    "may hold a decimal mark or a separator of thousands. Say which the decimal mark is:"
+    " --decimal . or --decimal ,"
+)
 # Money, percentages, accountants' negatives and the like, but not ranges such as 18-25.
 NEARLY_A_NUMBER = re.compile(
     rf"(?:[-+(]? ?[$€£¥]? ?-?\d[\d.,{_SPACES}]* ?[$€£¥%]?[-)]?|[-+]?inf(?:inity)?)$", re.IGNORECASE
 )
-IDENTIFIER = re.compile(r"(?:.*[ _.-])?id|index|unnamed.*|row|__index_level_\d+__", re.IGNORECASE)
+FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data frames save theirs
+IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
 DATE = re.compile(
     r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
     r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T]\d\d?:\d\d.*)?$"
 )
-
-
-def spelling_key(text: str) -> str:
-    """What is left of a label without its case, spacing, Unicode form and final full stop."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return folded.removesuffix(".") or folded

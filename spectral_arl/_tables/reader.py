@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,10 @@ from spectral_arl_backends import adapter_named
 
 from .._backend import bytes_text
 from .._errors import InsufficientMemoryError
-from .dialect import MOST_COLUMNS, Record, TableOptions, records, sniff
-from .notation import spelling_key
-from .table import Table
+from .._input.spelling import spelling_key
+from .dialect import MOST_COLUMNS, TableOptions, sniff
+from .records import Record
+from .table import UNKNOWN_MARK, Table
 
 _BATCH_CELLS = 2**19
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
@@ -26,6 +27,14 @@ _NOT_TABLES = {
     b"\x1f\x8b": "compressed. Unpack it first",
     b"%PDF": "a PDF. Export the table as CSV",
 }
+
+
+class _Flat(NamedTuple):
+    """A column of numbers or text. `vector` names the embedding that it is one entry of."""
+
+    name: str
+    cells: Any
+    vector: str | None = None
 
 
 def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
@@ -62,13 +71,14 @@ def _require_memory(path: Path, size: int) -> None:
 def _text(path: Path, options: TableOptions) -> Iterator[Table]:
     dialect = sniff(path, options)
     names, notes = dialect.names, list(dialect.notes)
-    blank: list[int] = []
-    rows = records(path, dialect.encoding, dialect.delimiter, dialect.first_line, blank)
+    empty: list[Record] = []
+    rows = dialect.text.records(empty)
+    decimal = dialect.decimal or (None if dialect.text.delimiter == "," else UNKNOWN_MARK)
 
     def table(lines: Sequence[int], cells: Iterable[Sequence[str]]) -> Table:
         columns = zip(names, cells, strict=False)  # less any empty last ones
         trimmed = {name: _trimmed(pa.array(column, pa.string())) for name, column in columns}
-        return Table(str(path), trimmed, np.array(lines, int), "line", dialect.decimal, notes)
+        return Table(str(path), trimmed, np.array(lines, int), "line", decimal, notes)
 
     count = 0
     while batch := list(islice(rows, max(1, _BATCH_CELLS // len(names)))):
@@ -78,7 +88,8 @@ def _text(path: Path, options: TableOptions) -> Iterator[Table]:
         yield table(lines, zip(*cells, strict=False))
     if not count:
         yield table([], [[]] * len(names))
-    if blank:
+    # In a table of one column, a blank line is a row too.
+    if blank := [line for line, cells in empty if cells or len(names) == 1]:
         notes.append(f"skipped {len(blank):,} rows of empty cells, from line {blank[0]}")
 
 
@@ -112,11 +123,14 @@ def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             values = sum(g.column(j).num_values for g in groups for j in range(g.num_columns))
             _require_memory(path, 4 * values)
-        _check_shape(path, file.metadata.num_rows, len(file.schema_arrow))
-        useless, names = None, None
-        for batch in file.iter_batches(4096):
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        _check_shape(path, rows, len(schema), options)
+        useless, names, categorical = None, None, _categorical(schema)
+        for batch in file.iter_batches(4096) if rows else [pa.RecordBatch.from_pylist([], schema)]:
             flat, useless = _readable(path, batch, useless, notes)
             table = _typed(path, flat, start, options, notes)
+            pairs = zip(table.names, flat, strict=True)
+            table = replace(table, categorical={n for n, c in pairs if c.name in categorical})
             if (names := names or table.names) != table.names:
                 raise ValueError(f"{path}: a column's lists change their length at row {start}.")
             yield table
@@ -125,9 +139,16 @@ def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
 
 
+def _categorical(schema: Any) -> set[str]:
+    """Arrow keeps the type of categories that are text. pandas records that of the others."""
+    recorded = (schema.pandas_metadata or {}).get("columns", ())
+    names = {c.get("field_name") for c in recorded if c.get("pandas_type") == "categorical"}
+    return names | {field.name for field in schema if pa.types.is_dictionary(field.type)}
+
+
 def _readable(
     path: Path, batch: Any, useless: set[str] | None, notes: list[str]
-) -> tuple[list[tuple[str, Any]], set[str]]:
+) -> tuple[list[_Flat], set[str]]:
     """A batch's flat columns. One that is `useless`, as the first batch shows, has no values."""
     flat, found = [], set(useless or ())
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -138,24 +159,27 @@ def _readable(
                 raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
             found.add(name)
             notes.append(f"{name}: has no values that can be read, being of type {column.type}")
-        flat += [(name, pa.repeat("", len(batch)))] if name in found else []
+        flat += [_Flat(name, pa.repeat("", len(batch)))] if name in found else []
     return flat, found
 
 
-def _flat(path: Path, name: str, column: Any) -> list[tuple[str, Any]]:
+def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
     """A column of numbers or of text, or one for each entry of a column of embeddings."""
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return [(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
+        return [_Flat(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
     if not pa.types.is_nested(kind):
-        return [(name, _trimmed(pc.fill_null(column.cast(pa.string()), "")))]
+        return [_Flat(name, _trimmed(pc.fill_null(column.cast(pa.string()), "")))]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(lengths) != 1 or not lengths[0]:
         raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
     entries = column.flatten()
-    return [
-        p for j in range(lengths[0]) for p in _flat(path, f"{name}{j}", entries[j :: lengths[0]])
-    ]
+    return _vector(path, name, (entries[j :: lengths[0]] for j in range(lengths[0])))
+
+
+def _vector(path: Path, name: str, entries: Iterable[Any]) -> list[_Flat]:
+    parts = (_flat(path, f"{name}{j}", entry) for j, entry in enumerate(entries))
+    return [column._replace(vector=name) for part in parts for column in part]
 
 
 def _npy(path: Path, options: TableOptions) -> Iterator[Table]:
@@ -169,21 +193,17 @@ def _npy(path: Path, options: TableOptions) -> Iterator[Table]:
             " one row for each sample."
         )
     array = array[:, None] if array.ndim == 1 else array
-    _check_shape(path, *array.shape)
+    _check_shape(path, len(array), array.shape[1], options)
     notes: list[str] = []
     step = max(4096, _BATCH_CELLS // array.shape[1])
-    for start in range(0, len(array), step):
+    for start in range(0, max(1, len(array)), step):
         block = np.ascontiguousarray(array[start : start + step].T, array.dtype.newbyteorder("="))
-        flat = [
-            pair
-            for j, values in enumerate(block)
-            for pair in _flat(path, f"x{j}", pa.array(values))
-        ]
+        flat = _vector(path, options.stem, map(pa.array, block))
         yield _typed(path, flat, start + 1, options, notes)
 
 
-def _check_shape(path: Path, rows: int, columns: int) -> None:
-    if not rows or not 0 < columns <= MOST_COLUMNS:
+def _check_shape(path: Path, rows: int, columns: int, options: TableOptions) -> None:
+    if not (rows or options.private) or not 0 < columns <= MOST_COLUMNS:
         raise ValueError(
             f"{path} has {rows:,} rows and {columns:,} columns. A table needs some rows, and from 1"
             f" to {MOST_COLUMNS:,} columns."
@@ -191,13 +211,14 @@ def _check_shape(path: Path, rows: int, columns: int) -> None:
 
 
 def _typed(
-    path: Path, flat: list[tuple[str, Any]], start: int, options: TableOptions, notes: list[str]
+    path: Path, flat: list[_Flat], start: int, options: TableOptions, notes: list[str]
 ) -> Table:
-    names = options.names or [name for name, _ in flat]
+    names = options.names or [column.name for column in flat]
     if len(set(names)) != len(flat):
         raise ValueError(
             f"{path} has {len(flat)} columns, but {len(set(names))} distinct names. Check --names."
         )
-    columns = {name: column for name, (_, column) in zip(names, flat, strict=True)}
-    lines = start + np.arange(len(flat[0][1]))
-    return Table(str(path), columns, lines, "row", options.decimal, notes)
+    columns = {name: column.cells for name, column in zip(names, flat, strict=True)}
+    vectors = {} if options.names else {c.name: c.vector for c in flat if c.vector}
+    lines = start + np.arange(len(flat[0].cells))
+    return Table(str(path), columns, lines, "row", options.decimal, notes, vectors=vectors)

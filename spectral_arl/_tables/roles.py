@@ -1,6 +1,5 @@
-"""From a table's columns to X, Y and S: for a new fit, or as a saved model expects them."""
+"""From a table's columns to the X, Y and S of a new fit."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spectral_arl_backends import Host
-
-from .._input.attributes import FEW_CLASSES, Attribute, Classes, Numeric
+from .._input.attributes import FEW_CLASSES, Classes, Numeric
 from .._input.columns import listing
-from .._input.layout import Layout, like_an_identifier
-from .notation import IDENTIFIER, MISSING_LABELS
-from .table import Table
+from .._input.layout import like_an_identifier
+from .notation import FRAME_INDEX, IDENTIFIER, MISSING_LABELS
+from .table import Table, strings
 
 _MOST_CODES = 200  # distinct whole numbers that may still be the classes of a sensitive column
 
@@ -69,12 +66,12 @@ class Reading:
             return "has no values"
         if name in self.categorical or name in self.numeric:
             return ""
+        if FRAME_INDEX.fullmatch(name) and (name != "index" or name == table.names[0]):
+            return "a data frame's index"
         if not named and table.holds_numbers(name):
             return ""
         distinct = len(table.counts(name))
-        if (named and distinct == len(table)) or (
-            not table.holds_numbers(name) and like_an_identifier(distinct, len(table))
-        ):
+        if (named and distinct == len(table)) or like_an_identifier(distinct, len(table)):
             return f"{distinct:,} distinct values, like an identifier"
         return ""
 
@@ -83,7 +80,7 @@ class Reading:
         columns: dict[str, Any] = {}
         for name in names:
             if self.is_numeric(name):
-                columns[name], how = self.table.numbers(name, None), "numbers"
+                columns[name], how = self.table.numbers(name, None, choose=True), "numbers"
             else:
                 columns[name] = self._labels(name).dictionary_encode()
                 how = self._describe(name, columns[name].dictionary.to_pylist())
@@ -95,7 +92,7 @@ class Reading:
 
     def label(self, name: str, role: str) -> Classes | Numeric:
         if self.is_numeric(name):
-            values = self.table.numbers(name)
+            values = self.table.numbers(name, choose=True)
             count = len(np.unique(values))
             # Hiding each value as a class hides the number too. The reverse would leak unseen.
             most = min(_MOST_CODES, len(values) // 2) if role == "sensitive" else 0
@@ -108,8 +105,8 @@ class Reading:
             values, hint = values.astype("int64"), " (for numbers: --numeric)" * (count > 2)
         else:
             if name not in self.categorical or "" in self.table.counts(name):
-                self.table.text(name)  # refuses a missing label
-            values, hint = _strings(self._labels(name)), ""
+                self.table.require_labels(name)
+            values, hint = strings(self._labels(name)), ""
             if name not in self.categorical and like_an_identifier(len(set(values)), len(values)):
                 raise ValueError(
                     f"Column {name!r} has {len(set(values)):,} distinct texts, like an identifier."
@@ -126,58 +123,3 @@ class Reading:
         marks = {text: n for text, n in counts.items() if text.lower() in MISSING_LABELS}
         gaps = "".join(f"; {n:,} rows of {t!r} are a class of their own" for t, n in marks.items())
         return f"{len(classes)} classes: {listing(sorted(classes), 4)}{gaps}"
-
-
-def _strings(column: Any) -> Host:
-    return np.asarray(column.to_numpy(zero_copy_only=False), dtype=str)
-
-
-def model_features(
-    table: Table, layout: Layout, others: Sequence[str], unseen: dict[str, Counter[str]]
-) -> Any:
-    """X as a saved model expects it. `unseen` counts new categories; `others` are not features."""
-    if layout.fields is None:
-        skipped = set(map(table.find, others))
-        names = [name for name in table.names if name not in skipped]
-        if len(names) != layout.width:
-            raise ValueError(
-                f"The model was fitted on {layout.width} unnamed columns, but {table.source} has"
-                f" {len(names)}. Leave the others out with --ignore."
-            )
-        return np.column_stack([table.numbers(name, None) for name in names])
-    columns = {}
-    for wanted in layout.fields:
-        if wanted.categories is None:
-            columns[wanted.name] = table.numbers(wanted.name, None)
-            continue
-        columns[wanted.name] = table.respelled(wanted.name, wanted.categories)
-        labels = _strings(columns[wanted.name])
-        if new := labels[~np.isin(labels, wanted.categories)].tolist():
-            unseen.setdefault(wanted.name, Counter()).update(new)
-    return pa.table(columns)
-
-
-def model_label(table: Table, name: str, attribute: Attribute) -> Classes | Numeric:
-    """One column of Y or S, read and spelled as it was in the fit."""
-    classes = attribute.classes
-    if classes is None:
-        return Numeric(table.numbers(name))
-    if classes.dtype.kind in "iuf":
-        values = table.numbers(name)
-        whole = classes.dtype.kind != "f" and np.array_equal(values, np.round(values))
-        values = (
-            values.astype("int64") if whole else values.astype(np.result_type(classes, "float32"))
-        )
-    else:
-        known = classes.astype(str).tolist()
-        if not MISSING_LABELS & {label.lower() for label in known}:
-            table.text(name)
-        values, classes = _strings(table.respelled(name, known)), np.array(known)
-    new = ~np.isin(values, classes)
-    if new.all():
-        cause = f"but the model knows only {listing(classes)}. Spell the labels as in the fit."
-        raise table.problem(name, 0, cause)
-    if new.any():
-        found = listing(np.unique(values[new]))
-        table.notes.append(f"{name}: {new.sum():,} rows have classes that are new: {found}")
-    return Classes(values)

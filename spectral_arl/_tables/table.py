@@ -14,16 +14,20 @@ import pyarrow.compute as pc
 from spectral_arl_backends import Host
 
 from .._input.columns import listing
+from .._input.spelling import same_numbers, spelling_key
 from .notation import (
     DATE,
     IDENTIFIER,
     MISSING_LABELS,
     MISSING_NUMBERS,
     NEARLY_A_NUMBER,
+    WHICH_MARK,
     number_pattern,
-    spelling_key,
     thousands_marks,
 )
+
+UNKNOWN_MARK = ""
+"""A `decimal` that the first rows did not show, in a file that may well separate thousands."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class Table:
     """Arrow columns of text or of numbers. `lines` has each row's place in the file.
 
     `notes` collects, for the user, whatever was done to the file beyond reading it. `joined` maps
-    each column that came from a second file to that file's table, without its columns.
+    each column that came from a second file to that file's table, without its columns. `vectors`
+    maps each entry of an embedding to that embedding. `categorical` is as the file's types say.
     """
 
     source: str
@@ -41,6 +46,8 @@ class Table:
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
     joined: dict[str, "Table"] = field(default_factory=dict)
+    vectors: dict[str, str] = field(default_factory=dict)
+    categorical: set[str] = field(default_factory=set)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,6 +67,7 @@ class Table:
         raise ValueError(
             f"{self.source} has no column {name!r}. "
             + (f"Did you mean {close[0]!r}? " if close else "")
+            + (f"Quote a name with a comma: '\"{close[0]}\"'. " if "," in "".join(close) else "")
             + f"Its columns are {listing(self.names, 20)}."
         )
 
@@ -82,12 +90,14 @@ class Table:
                 row = int(differ.argmax())
                 cause = f"but {self.source} has {mine[row]!r}. Put both files in the same order."
                 raise other.problem(name, row, cause)
-        columns = {prefix * (n in self.columns) + n: c for n, c in other.columns.items()}
+        renamed = {name: prefix * (name in self.columns) + name for name in other.names}
+        columns = {renamed[name]: column for name, column in other.columns.items()}
         return replace(
             self,
             columns=self.columns | columns,
             notes=self.notes + [f"{other.source}: {note}" for note in other.notes],
             joined=dict.fromkeys(columns, replace(other, columns={})),
+            categorical=self.categorical | {renamed[name] for name in other.categorical},
         )
 
     def _home(self, name: str) -> "Table":
@@ -116,8 +126,8 @@ class Table:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether the column is meant as numbers, though some of its cells may be wrong."""
-        if not self.is_text(name):
-            return True
+        if name in self.categorical or not self.is_text(name):
+            return name not in self.categorical
         sample = replace(self, columns={name: self.cells(name)[:: max(1, len(self) // 2000)]})
         cells = sample.cells(name).filter(~sample.missing(name, True)).to_pylist()
         if cells and all(re.fullmatch(f"[0-9]{{{len(cells[0])}}}", cell) for cell in cells):
@@ -126,36 +136,44 @@ class Table:
         like = [bool(pattern.match(c) or NEARLY_A_NUMBER.match(c) or DATE.match(c)) for c in cells]
         return bool(like) and 2 * sum(like) >= len(like)
 
-    def numbers(self, name: str, dtype: str | None = "float64") -> Host:
-        """The column, all finite. With no `dtype`, a float32 column stays float32."""
+    def numbers(self, name: str, dtype: str | None = "float64", choose: bool = False) -> Host:
+        """The column, all finite. With no `dtype`, a float32 column stays float32.
+
+        `choose` says that the user can still choose to read it in another way.
+        """
         column = self.columns[self.find(name)]
         if (missing := self.missing(name, True)).any():
             cause = f"a missing value ({missing.sum():,} found). Fill it in, or remove such rows."
             raise self.problem(name, int(missing.argmax()), cause)
-        if self.is_text(name):
-            decimal, lower = self._home(name).decimal, pc.ascii_lower(column)
-            for word, digit in (("true", "1"), ("false", "0")):
-                column = pc.if_else(pc.equal(lower, word), digit, column)
-            parses = _host(pc.match_substring_regex(column, number_pattern(decimal)))
-            if not parses.all():
-                row = int(parses.argmin())
-                raise self.problem(name, row, _why_not_a_number(column[row].as_py()))
-            if decimal:
-                column = pc.replace_substring_regex(column, f"[{thousands_marks(decimal)}]", "")
-            column = pc.replace_substring(pc.replace_substring(column, ",", "."), "\u2212", "-")
-            column = pc.cast(column, pa.float64())
-        values = _host(column)
+        values = _host(self._parsed(name, choose) if self.is_text(name) else column)
         values = values.astype(dtype or ("float32" if values.dtype == "float32" else "float64"))
         if not (finite := np.isfinite(values)).all():
             raise self.problem(name, int(finite.argmin()), "which is not finite. Correct it.")
         return values
 
-    def text(self, name: str) -> Host:
-        """The column as labels, none of them missing."""
-        if (missing := self.missing(name, False)).any():
+    def _parsed(self, name: str, choose: bool) -> Any:
+        column, decimal = self.cells(name), self._home(name).decimal
+        lower = pc.ascii_lower(column)
+        for word, digit in (("true", "1"), ("false", "0")):
+            column = pc.if_else(pc.equal(lower, word), digit, column)
+        if not (parses := _matches(column, number_pattern(decimal))).all():
+            row = int(parses.argmin())
+            raise self.problem(name, row, _why_not_a_number(column[row].as_py(), choose))
+        if decimal == UNKNOWN_MARK:
+            marked = _matches(column, r"\.")
+            if marked.any() and _matches(column, number_pattern(","))[marked].all():
+                raise self.problem(name, int(marked.argmax()), f"which {WHICH_MARK}")
+        if decimal:
+            column = pc.replace_substring_regex(column, f"[{thousands_marks(decimal)}]", "")
+        column = pc.replace_substring(pc.replace_substring(column, ",", "."), "\u2212", "-")
+        return pc.cast(column, pa.float64())
+
+    def require_labels(self, name: str, known: Sequence[str] = ()) -> None:
+        """Refuse a missing label, unless its mark is among the `known` classes."""
+        declared = _host(pc.is_in(self.cells(name), pa.array(known, pa.string())))
+        if (missing := self.missing(name, False) & ~declared).any():
             cause = f"a missing label ({missing.sum():,} found). Fill it in, or remove such rows."
             raise self.problem(name, int(missing.argmax()), cause)
-        return np.asarray(_host(self.cells(name)), dtype=str)
 
     def counts(self, name: str) -> Counter[str]:
         values, counts = pc.value_counts(self.cells(name)).flatten()
@@ -168,6 +186,7 @@ class Table:
         spellings = {spelling_key(label): label for label in reversed([*(known or ()), *usual])}
         exact = set(known or ())
         new = {old: old if old in exact else spellings[spelling_key(old)] for old in counts}
+        new |= same_numbers((old for old in counts if new[old] not in exact), exact)
         for old in [old for old in usual if new[old] != old][:10]:
             if (note := f"{name}: read {old!r} as {new[old]!r}") not in self.notes:
                 self.notes.append(note)
@@ -179,10 +198,20 @@ def _host(column: Any) -> Host:
     return np.asarray(column.to_numpy(zero_copy_only=False))
 
 
-def _why_not_a_number(cell: str) -> str:
+def strings(column: Any) -> Host:
+    return np.asarray(_host(column), dtype=str)
+
+
+def _matches(column: Any, pattern: str) -> Host:
+    return _host(pc.match_substring_regex(column, pattern))
+
+
+def _why_not_a_number(cell: str, choose: bool) -> str:
     if DATE.match(cell):
-        return "which is a date. Turn dates into numbers, or leave the column out with --ignore."
+        other = ", or leave the column out with --ignore" * choose
+        return f"which is a date. Turn dates into numbers{other}."
+    other = ", or read the column as classes with --categorical" * choose
     return (
-        "where a plain number is needed. Correct it (no units, currency or brackets), check"
-        " --decimal, or read the column as classes with --categorical."
+        "where a plain number is needed. Correct it (no units, currency or brackets), or check"
+        f" --decimal{other}."
     )

@@ -16,7 +16,7 @@ import numpy as np
 from .scores import Joint, Scores
 from .spectrum import Directions, Spectrum
 
-_GRID = 33  # leakage need not fall steadily with lam, so the search starts from a scan
+_GRID = 101  # leakage need not fall steadily with lam, so the search starts from a scan
 _RESOLUTION = 1e-13
 
 

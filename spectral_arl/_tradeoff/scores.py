@@ -1,14 +1,18 @@
 """What the best linear predictors recover from an encoder's output."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Adapter, Host
 
 from .._features.covariances import Covariances
-from .._input.dataset import Schema
-from .._precision import column_space, inverse_spread, whitener
+from .._features.projection import Projection
+from .._features.stream import class_moments, output_moments
+from .._input.dataset import Dataset, LabelSchema
+from .._precision import CONSTANT_IN_CLASS, column_space, inverse_spread, whitener
 from .._values import Immutable
 
 
@@ -23,7 +27,8 @@ class Scores:
         ``scale_labels=True`` each attribute adds 1 if Z says nothing about it.
     leakage : float
         The largest squared canonical correlation between Z and S, from 0 to 1: the most that a
-        linear adversary explains of any class, or any combination of attributes.
+        linear adversary explains of any class, or any combination of attributes. Under equalized
+        odds or equal opportunity, it is the largest within any one class of Y.
     """
 
     target_mse: float
@@ -45,7 +50,7 @@ class Curve(Immutable):
     n_components: Host
 
 
-def label_units(tt: Host, schema: Schema, scale_labels: bool) -> Host:
+def label_units(tt: Host, schema: LabelSchema, scale_labels: bool) -> Host:
     """What each attribute is multiplied by in the objective: 0 if it is constant."""
     starts = np.cumsum((0, *schema.widths[:-1]))
     variance = np.add.reduceat(np.diagonal(tt), starts)
@@ -59,28 +64,53 @@ class Joint:
     H = Q `root` for uncorrelated Q of variance 1, and the covariances of Q with the labels.
     """
 
-    def __init__(self, hh: Host, ht: Host, tt: Host, schema: Schema, units: Host) -> None:
+    def __init__(self, hh: Host, ht: Host, tt: Host, schema: LabelSchema, units: Host) -> None:
         unit, p = np.repeat(units, schema.widths), schema.target_width
+        self._p, self._variance = p, np.diagonal(tt)[p:]
         ht, tt = ht * unit, unit[:, None] * tt * unit
         white = whitener(hh)
-        self.root = white.T @ hh
+        self.root, self._white = white.T @ hh, white
+        self._classes: list[tuple[Host, Host]] = []
         self.y, self.s = white.T @ ht[:, :p], white.T @ ht[:, p:]
         self.exposure = self.s @ whitener(tt[p:, p:])
         self.total_y, self.total_s = float(np.trace(tt[:p, :p])), float(np.trace(tt[p:, p:]))
 
     @classmethod
-    def of(cls, moments: Covariances, schema: Schema, units: Host) -> "Joint":
+    def of(cls, moments: Covariances, schema: LabelSchema, units: Host) -> "Joint":
         """From the moments of H, on the host."""
         return cls(moments.xx, moments.xt, moments.tt, schema, units)
+
+    def within(self, classes: Sequence[Covariances]) -> "Joint":
+        """With the leakage taken in each of these classes of Y, if there are any.
+
+        Over all rows, a rare class's leak would be diluted by the variance of Z in the others.
+        """
+        joint = copy.copy(self)
+        joint._classes = list(map(self._in_class, classes))
+        return joint
+
+    def _in_class(self, moments: Covariances) -> tuple[Host, Host]:
+        """The covariance of Q, and that of Q with the whitened columns of S that vary here."""
+        varies = np.diagonal(moments.tt)[self._p :] > CONSTANT_IN_CLASS * self._variance
+        s, white = self._p + np.flatnonzero(varies), self._white
+        exposure = white.T @ moments.xt[:, s] @ whitener(moments.tt[np.ix_(s, s)])
+        return white.T @ moments.xx @ white, exposure
+
+    def _leakage(self, basis: Host) -> float:
+        exposures = [] if self._classes else [basis @ self.exposure]
+        for covariance, exposure in self._classes:
+            values, vectors = np.linalg.eigh(basis @ covariance @ basis.T)
+            spreads = np.sqrt(np.maximum(values, CONSTANT_IN_CLASS))[:, None]
+            exposures.append(vectors.T @ basis @ exposure / spreads)
+        return max(float(np.linalg.svd(e, compute_uv=False).max(initial=0)) for e in exposures) ** 2
 
     def scores(self, G: Host) -> Scores:
         Z = self.root @ G
         basis = column_space(Z * inverse_spread(np.sum(Z**2, axis=0))).T
-        leakage = np.linalg.svd(basis @ self.exposure, compute_uv=False).max(initial=0) ** 2
         return Scores(
             max(0.0, self.total_y - float(np.sum((basis @ self.y) ** 2))),
             max(0.0, self.total_s - float(np.sum((basis @ self.s) ** 2))),
-            min(1.0, float(leakage)),
+            min(1.0, self._leakage(basis)),
         )
 
     def whitened(self, G: Host) -> Host:
@@ -96,3 +126,11 @@ class Joint:
         strong = np.abs(covariance) >= 0.9 * np.abs(covariance).max(axis=1, keepdims=True)
         leading = covariance[np.arange(len(covariance)), strong.argmax(axis=1)]
         return np.asarray(np.linalg.solve(triangle.T, G.T).T * np.where(leading < 0, -1, 1))
+
+
+def joint_on(
+    projection: Projection, data: Dataset, schema: LabelSchema, units: Host, runner: Adapter | None
+) -> Joint:
+    """That of a fitted map's outputs, on these rows."""
+    joint = Joint.of(output_moments(projection, data, runner), schema, units)
+    return joint.within(class_moments(projection, data, runner))

@@ -7,7 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._features.covariances import Covariances
-from .._input.dataset import Schema
+from .._input.dataset import LabelSchema
 from .._precision import column_space, rank_cutoff, whitener
 from .._solvers.regression import Regression
 from .scores import Joint
@@ -34,7 +34,7 @@ class Spectrum:
     """
 
     def __init__(
-        self, regression: Regression, labels: Covariances, schema: Schema, units: Host
+        self, regression: Regression, labels: Covariances, schema: LabelSchema, units: Host
     ) -> None:
         tt, p, U = labels.tt, schema.target_width, regression.outputs()
         white = U.T @ regression.ft

@@ -38,7 +38,7 @@ def aggregate(manifest: Manifest | File, messages: Iterable[File]) -> Release:
     words = np.sum([message.words for message in received.values()], axis=0, dtype="uint64")
     total = words.view("int64").astype("float64")
     _check_plausible(total, manifest)
-    return Release(total, manifest._terms, False, "numpy")
+    return Release(total, manifest._terms, "numpy", manifest.round_id)
 
 
 def _check_same_keys(received: dict[str, Message]) -> None:

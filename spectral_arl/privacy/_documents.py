@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._files.archive import Node
-from .._files.atomic import atomic_write
+from .._files.atomic import atomic_write, check_folder
 from .._files.parts import Tree
 
 T = TypeVar("T")
@@ -49,6 +49,19 @@ def digest(tree: Any) -> str:
 
 def encode(tree: Tree) -> bytes:
     return json.dumps(tree, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def check_output(path: File, kind: str) -> None:
+    """Refuse to write over anything but a file of the same `kind`."""
+    check_folder(path)
+    if Path(path).exists():
+        with Path(path).open("rb") as stream:
+            start = stream.read(SMALL)
+        if start and not re.search(rf'"kind":\s*"{kind}"'.encode(), start):
+            raise ValueError(
+                f"Writing to {path} would destroy a file that is no {kind}. Name another, or"
+                " remove it first."
+            )
 
 
 def write(path: File, content: bytes, *, secret: bool = False) -> None:

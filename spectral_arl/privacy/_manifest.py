@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from .._files.archive import Node
@@ -120,7 +121,14 @@ class Manifest:
         return _documents.document("manifest", content)
 
     def save(self, path: File) -> None:
-        """Write the manifest to `path`, atomically, as JSON."""
+        """Write the manifest to `path`, atomically, as JSON. It replaces no other round's."""
+        _documents.check_output(path, "manifest")
+        held = Path(path).read_bytes() if Path(path).exists() else b""
+        if held and self.round_id.encode() not in held:
+            raise ValueError(
+                f"{path} is the manifest of another round, whose messages are useless without it."
+                " Name another file, or remove it if that round is over."
+            )
         _documents.write(path, _documents.encode(self._tree()))
 
     @classmethod

@@ -9,6 +9,7 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from .._backend import row_blocks
+from .._input.alignment import check_aligned
 from .._input.attributes import Attribute, Classes, Numeric
 from .._input.columns import Column, frame_columns, host_array, listing, plain
 from .._input.dataset import same_length
@@ -31,6 +32,7 @@ class Records:
         self._rows = [_read(view, data, name) for (name, view), data in pairs]
         for rows in self._rows[1:]:
             same_length(self._rows[0], rows)
+        check_aligned(**dict(zip(self._views, views, strict=True)))
         self.ops, self.width = self._rows[0].ops, schema.width
 
     def __len__(self) -> int:
@@ -198,4 +200,4 @@ def _refuse_classes(parts: list[Any], name: str) -> None:
     for attributes in zip(*found, strict=False):
         if any(attribute.classes is not None for attribute in attributes):
             raise _undeclared(attributes[0].label)
-        reduce(Attribute.merge, attributes).check(total)
+        reduce(Attribute.merge, attributes).check(total, sensitive=name == "S")

@@ -10,6 +10,7 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._cca.model import CCA
 from .._cca.solve import make_cca
+from .._errors import warn
 from .._features.covariances import Folds
 from .._features.kernels import as_kernel
 from .._files.archive import Node, read_archive, write_archive
@@ -20,8 +21,9 @@ from .._solvers.settings import Solver, as_ridge
 from .._values import Immutable
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._records import layout_of
-from ._repair import features_of, in_label_units, label_schema, repaired, split
+from ._repair import repaired
 from ._schema import Schema
+from ._solver_input import features_of, in_label_units, label_schema, split
 from ._sums import CONSTANT, on_diagonal, step
 
 
@@ -32,16 +34,21 @@ class Release(Immutable):
     Any number of models can be made from one release: they all share its `guarantee`. They take
     raw rows, as the sites gave them. `mean`, `covariance` and a ridge are in the units of a
     record z: after the schema's transforms, and after clipping.
+
+    Attributes
+    ----------
+    round_id : str or None
+        That of its manifest. A simulation has none.
     """
 
     _total: Host
     _terms: Terms
-    _simulation: bool
     _backend: str
+    round_id: str | None
 
     @property
     def guarantee(self) -> Guarantee:
-        return self._terms.guarantee(self._simulation)
+        return self._terms.guarantee(simulation=self.round_id is None)
 
     @property
     def schema(self) -> Schema:
@@ -87,6 +94,11 @@ class Release(Immutable):
             raise ValueError(
                 "cca() maps a Y of classes only from a data frame, so its columns need names."
                 ' Declare it as in View(["ward"], classes=...).'
+            )
+        if not penalty:
+            warn(
+                "With ridge=0, noise alone can give a release correlations of 1, which mean"
+                ' nothing. Use ridge="auto".'
             )
         moments = split(self.mean, self._repaired(), X.width, Y.width)
         features, layouts = (features_of(X), features_of(Y)), (layout_of(X, "X"), layout_of(Y, "Y"))
@@ -135,7 +147,7 @@ class Release(Immutable):
         content = {
             "total": self._total,
             "terms": write_terms(self._terms),
-            "simulation": self._simulation,
+            "round": self.round_id,
             "backend": self._backend,
         }
         write_archive(path, "release", content)
@@ -149,7 +161,8 @@ class Release(Immutable):
         views = ", ".join(f"{name}: {view.width}" for name, view in self.schema._views.items())
         spread = self._terms.noise / CONSTANT**2
         return (
-            f"Release(columns={{{views}}}, bound={self._terms.bound:g})\n"
+            f"Release(round_id={self.round_id!r}, columns={{{views}}},"
+            f" bound={self._terms.bound:g})\n"
             f"  about {self.count:,.0f} rows, give or take {spread:,.0f}\n"
             f"  Privacy: {self.guarantee}"
         )
@@ -158,5 +171,5 @@ class Release(Immutable):
 def _read(node: Node) -> Release:
     terms = read_terms(node.node("terms"))
     total = node.array("total", len(on_diagonal(terms.schema.width)))
-    backend = node.get("backend", str)
-    return Release(total, terms, node.get("simulation", bool), backend)
+    round_id = node.get("round", str) if node.has("round") else None
+    return Release(total, terms, node.get("backend", str), round_id)

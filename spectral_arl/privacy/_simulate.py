@@ -1,7 +1,6 @@
 """Every party of a round in one process, with noise that is not secret."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,7 @@ from ._guarantee import Terms
 from ._records import Records, numeric_schema
 from ._release import Release
 from ._schema import Schema
-from ._sums import clip, exact_sum, on_diagonal, workspace_for
-
-_SAMPLE = 256  # rows of each site, by which heavy clipping is noticed
+from ._sums import exact_sum, mostly_distorted, on_diagonal, workspace_for
 
 
 def simulate(
@@ -72,23 +69,21 @@ def simulate(
     rng = np.random.default_rng(None if seed is None else _checks.integer("seed", seed, 0))
     schema = numeric_schema(sites) if schema is None else schema
     terms = Terms(schema, epsilon, delta, bound, protocol, len(sites), colluders)
-    work, sums, excess = None, [], 0.0
+    work, sums, records = None, [], []
     for j, views in enumerate(sites):
         with naming(f"sites[{j}]"):
-            records = Records(schema, views)
-        work = work or workspace_for(records, backend)
+            records.append(Records(schema, views))
+        work = work or workspace_for(records[j], backend)
         with naming(f"sites[{j}]"):
-            sums.append(exact_sum(records, terms.bound, work))
-        for z in islice(records.blocks(_SAMPLE), 1):
-            excess += len(records) * (clip(z, 2 * terms.bound)[1].mean() - 0.5)
-    if excess > 0:
+            sums.append(exact_sum(records[j], terms.bound, work))
+    if mostly_distorted(records, terms.bound):
         warn(
             f"Most records are over twice as long as bound={terms.bound:g}, so clipping distorts"
             " them, and a model will not suit raw rows. Raise bound, or give a schema whose shifts"
             " and scales bring a record near that length."
         )
     assert work is not None
-    return Release(noisy_total(sums, terms, rng), terms, True, work.ops.name)
+    return Release(noisy_total(sums, terms, rng), terms, work.ops.name, None)
 
 
 def _check_sites(sites: Any) -> None:

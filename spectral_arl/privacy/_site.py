@@ -21,9 +21,10 @@ from ._ledger import Ledger, Limits, Round, create_ledger, transaction
 from ._manifest import Manifest, as_manifest
 from ._records import Records
 from ._schema import ADJACENCIES
-from ._sums import exact_sum, workspace_for
+from ._sums import exact_sum, mostly_distorted, workspace_for
 
 _SECRET, _LEDGER, _IDENTITY = "secret.json", "ledger.sqlite", "identity.json"
+_LARGEST_USUAL_DELTA = 1e-3
 
 
 class Site:
@@ -73,11 +74,17 @@ class Site:
                 _checks.choice("adjacency", adjacency, ADJACENCIES),
                 _checks.integer("rows_per_person", rows_per_person),
             )
+        if limits.delta > _LARGEST_USUAL_DELTA:
+            warn(
+                f"delta={limits.delta:g} allows each person to be exposed with that probability."
+                " It is usually well below 1 / (the number of people), such as 1e-6."
+            )
         signer, home = Signer(name, _crypto.new_signing_key()), Path(folder)
         if taken := [file for file in (_SECRET, _LEDGER, _IDENTITY) if (home / file).exists()]:
             raise FileExistsError(
                 f"{folder} already has a site's {taken[0]}, and replacing it would forget what has"
-                " been spent. Use that site, or name another folder."
+                " been spent. Use that site, or name another folder. Delete this one only if it"
+                " has never contributed, as when its making was interrupted."
             )
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         create_ledger(home / _LEDGER, signer.identity, limits)
@@ -135,12 +142,12 @@ class Site:
         Nothing is charged yet. Running it again writes the same key.
         """
         with self._ledger() as ledger:
-            manifest, terms = (m := as_manifest(manifest)), m._terms
-            self._check_out(out)
+            manifest = as_manifest(manifest)
+            _documents.check_output(out, "round key")
             if (entry := self._entry(ledger, manifest)) is None:
                 self._check_manifest(ledger, manifest)
                 secret, public = _crypto.new_round_key()
-                cost = (terms.epsilon, terms.delta)
+                cost = (manifest._terms.epsilon, manifest._terms.delta)
                 entry = Round(manifest.round_id, manifest._digest, *cost, public, secret)
                 ledger.store(entry)
         _documents.write(out, _exchange.write_round_key(self._signer, manifest, entry.public))
@@ -153,6 +160,7 @@ class Site:
         keys: Iterable[File],
         out: File,
         backend: Backend | str | None = None,
+        force: bool = False,
     ) -> None:
         """Charge the round to the budget, then write this site's noisy, masked sums to `out`.
 
@@ -162,18 +170,22 @@ class Site:
         ----------
         manifest : Manifest or path
         views : tuple
-            (X, Y) or (X, Y, S), with the columns of the manifest's schema. They may have no rows.
+            (X, Y) or (X, Y, S), with the columns of the manifest's schema.
         keys : list of paths
             The round key of every site, this one's too.
         out : path
         backend : str or Backend, optional
             Where the products are added up.
+        force : bool
+            Contribute even if there are no rows, or most are over twice as long as the bound.
         """
         with naming(f"Site {self.name!r}"):
             manifest = as_manifest(manifest)
-            self._check_out(out)
+            force = _checks.flag("force", force)
+            _documents.check_output(out, "message")
             round_keys = _exchange.read_round_keys(manifest, keys)
-            sums = _sums(manifest, views, backend)
+            records = Records(manifest.schema, views)
+            sums = _sums(manifest, records, backend)
         data = hashlib.sha256(sums.astype("<i8").tobytes()).hexdigest()
         with self._ledger() as ledger:
             entry = self._entry(ledger, manifest)
@@ -184,6 +196,8 @@ class Site:
                 )
             if entry.message is None:
                 self._check_manifest(ledger, manifest)
+                if not force:
+                    _check_worth_a_charge(records, manifest._terms.bound)
                 entry = self._charged(entry, manifest, round_keys, sums)._replace(data=data)
                 ledger.store(entry)
             elif entry.keys != _exchange.keys_digest(round_keys):
@@ -237,29 +251,34 @@ class Site:
             "rows_per_person": offered.rows_per_person < limits.rows_per_person,
             "adjacency": limits.adjacency == "replace" and offered.adjacency != "replace",
         }
-        for name in filter(weaker.get, weaker):
+        if name := next(filter(weaker.get, weaker), None):
             raise ValueError(
                 f"The manifest has {name}={getattr(offered, name)!r}, but this site requires"
                 f" {getattr(limits, name)!r}. Ask for a manifest that protects as much."
             )
         check_affordable(ledger.costs(), (offered.epsilon, offered.delta), *limits[:2])
 
-    def _check_out(self, out: File) -> None:
-        target = Path(out).resolve()
-        if target in [self._folder / file for file in (_SECRET, _LEDGER, _IDENTITY)]:
-            raise ValueError(f"Writing to {out} would destroy its own {target.name}. Name another.")
-        if target.is_dir() or not target.parent.is_dir():
-            raise ValueError(f"Cannot write {out}. Name a file in a folder that exists.")
-
     def __repr__(self) -> str:
         return f"Site(name={self.name!r}, fingerprint={self.fingerprint!r})"
 
 
-def _sums(manifest: Manifest, views: Sequence[Any], backend: Backend | str | None) -> Host:
-    records = Records(manifest.schema, views)
+def _sums(manifest: Manifest, records: Records, backend: Backend | str | None) -> Host:
     if len(records) > manifest._most_rows:
         raise ValueError(
             f"With more than {manifest._most_rows:,} rows at a site, the 64-bit sum could wrap."
             " Contribute a sample."
         )
     return exact_sum(records, manifest._terms.bound, workspace_for(records, backend))
+
+
+def _check_worth_a_charge(records: Records, bound: float) -> None:
+    """A charge cannot be undone, and these rows look like a mistake."""
+    if not len(records):
+        fault = "It has no rows. Check the table"
+    elif mostly_distorted([records], bound):
+        fault = f"Most of its records are over twice as long as bound={bound:g}. Check their units"
+    else:
+        return
+    raise ValueError(
+        f"{fault}, or pass force=True (--force) if that is meant. Nothing was charged."
+    )

@@ -5,6 +5,7 @@ R^2 = 10 bound^2 / 9. Then q = trunc(2^16 w / R). A sum is kept as its upper tri
 """
 
 import math
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -78,3 +79,8 @@ def exact_sum(records: Records, bound: float, work: Workspace) -> Host:
 def clipping_rate(records: Records, bound: float) -> float:
     blocks = records.blocks(max(1, 2**21 // records.width))
     return sum(int(clip(z, bound)[1].sum()) for z in blocks) / max(1, len(records))
+
+
+def mostly_distorted(sites: Sequence[Records], bound: float) -> bool:
+    """Whether clipping shortens most of all these records to under half their length."""
+    return sum(len(records) * (clipping_rate(records, 2 * bound) - 0.5) for records in sites) > 0

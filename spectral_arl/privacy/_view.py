@@ -56,7 +56,7 @@ class View:
 
     columns: Any = 1
     _: KW_ONLY
-    classes: Any = None
+    classes: Any = field(default=None, hash=False)
     shift: Any = 0.0
     scale: Any = 1.0
     weight: float = 1.0

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spectral_arl_backends import adapter_for
+from spectral_arl_backends import adapter_for, to_host
 
 from .._errors import warn
+from .._input.attributes import FEW_CLASSES, Classes, few_values
 from .._moments import Moments
 
 
@@ -52,15 +53,19 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _is_first_batch(self) -> bool:
         return getattr(self, "_moments", None) is None
 
-    def _add(self, fresh: Moments, *batch: Any, sample_weight: Any) -> Self:
+    def _fresh(self, seed: int = 0) -> Moments:
+        """Empty sums for these settings. Raises the reason, if they cannot be fitted in batches."""
+        return Moments(backend=self.backend)
+
+    def _add(self, *batch: Any, sample_weight: Any) -> Self:
         if self._is_first_batch() and self.__sklearn_is_fitted__():
             warn("fit keeps no sums, so partial_fit starts afresh. Use it for every batch.")
-        moments = getattr(self, "_moments", None) or fresh
+        moments = getattr(self, "_moments", None) or self._fresh(self._seed())
         self._fitted, self._moments = None, moments.update(*batch, sample_weight=sample_weight)
         return self
 
     def _seed(self) -> int:
-        state = self.random_state
+        state = getattr(self, "random_state", 0)
         return int(
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         )
@@ -114,12 +119,18 @@ class Hiding(Transformer):
             self._hidden = self._positions(X)
         if not self._hidden:
             return X, sensitive_features
+        columns = self._sensitive_columns(X)
+        if reset:
+            self._coded = {name for name, values in columns.items() if _holds_codes(values)}
+        S = {name: Classes(v) if name in self._coded else v for name, v in columns.items()}
+        return self._without(X), S
+
+    def _sensitive_columns(self, X: Any) -> dict[Any, Any]:
         if (frame := _frame(X)) is not None:
-            return self._without(X), frame[
-                :, list(map(frame.columns.index, self._names(frame)))
-            ].to_native()
+            return {name: frame.get_column(name).to_native() for name in self._names(frame)}
         S = _columns(X, self._hidden)
-        return self._without(X), S.toarray() if hasattr(S, "toarray") else S
+        S = S.toarray() if hasattr(S, "toarray") else to_host(S)
+        return {f"x{j}": values for j, values in zip(self._hidden, S.T, strict=True)}
 
     def _positions(self, X: Any) -> list[int]:
         given, count, frame = self.sensitive_columns, self.n_features_in_, _frame(X)
@@ -158,6 +169,19 @@ class Hiding(Transformer):
 
 def _columns(X: Any, positions: list[int]) -> Any:
     return X[:, np.array(positions)]
+
+
+def _holds_codes(column: Any) -> bool:
+    """Whether floats repeat a few values. A matrix or a scaler makes floats of any classes.
+
+    Hiding each value as a class hides the number too. The reverse would leak unseen.
+    """
+    values = np.asarray(column)
+    if values.dtype.kind != "f":
+        return False
+    found = few_values(values)
+    repeats = 2 if np.array_equal(found, np.round(found)) else 10  # resampling repeats any value
+    return len(found) <= min(FEW_CLASSES, len(values) // repeats)
 
 
 def _position(column: Any, names: list[Any], count: int) -> int:

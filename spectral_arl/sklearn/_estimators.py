@@ -1,6 +1,5 @@
 """The estimators."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from ._base import Hiding, Supervised, Transformer
 
 
 def _streams(estimator: Any) -> bool:
-    """Raises the reason, if these settings cannot be fitted in batches."""
     estimator._fresh()
     return True
 
@@ -28,8 +26,8 @@ class SpectralARL(Supervised, Hiding):
     Parameters
     ----------
     sensitive_columns : name or position, a list of them, or a mask, optional
-        The columns of X that are S. They are not used as features. Otherwise, pass S to `fit` as
-        `sensitive_features`.
+        The columns of X that are S. They are not used as features. Floats that repeat at most 20
+        values are read as classes. Otherwise, pass S to `fit` as `sensitive_features`.
     random_state : int, RandomState or None
         The `seed` of `spectral_arl.fit`, whose other arguments the rest are.
 
@@ -99,9 +97,9 @@ class SpectralARL(Supervised, Hiding):
     ) -> Self:
         """Add a batch. It exists for the settings that `spectral_arl.Moments` takes."""
         X, S = self._separate(X, sensitive_features, self._is_first_batch())
-        return self._add(self._fresh(), X, self._required(y), S, sample_weight=sample_weight)
+        return self._add(X, self._required(y), S, sample_weight=sample_weight)
 
-    def _fresh(self) -> Moments:
+    def _fresh(self, seed: int = 0) -> Moments:
         if (self.adversary, self.criterion) != ("linear", "demographic_parity"):
             raise ValueError("Only the default adversary and criterion can be fitted in batches.")
         return Moments(
@@ -109,7 +107,7 @@ class SpectralARL(Supervised, Hiding):
             solver=self.solver,
             backend=self.backend,
             standardize=self.standardize,
-            seed=int(self.random_state) if isinstance(self.random_state, Integral) else 0,
+            seed=seed,
         )
 
     def _solve(self, moments: Moments) -> Any:
@@ -154,7 +152,7 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
         X, S = self._separate(X, sensitive_features, self._is_first_batch())
-        return self._add(Moments(backend=self.backend), X, None, S, sample_weight=sample_weight)
+        return self._add(X, None, S, sample_weight=sample_weight)
 
     def _solve(self, moments: Moments) -> Any:
         return moments.eraser()
@@ -222,9 +220,9 @@ class CCA(Supervised, Transformer):
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Add a batch. It exists for a linear kernel."""
         X = self._checked(X, self._is_first_batch())
-        return self._add(self._fresh(), X, self._view(y), None, sample_weight=sample_weight)
+        return self._add(X, self._view(y), None, sample_weight=sample_weight)
 
-    def _fresh(self) -> Moments:
+    def _fresh(self, seed: int = 0) -> Moments:
         if self.kernel != "linear":
             raise ValueError("Only a linear kernel can be fitted in batches.")
         return Moments(backend=self.backend, standardize=self.standardize)

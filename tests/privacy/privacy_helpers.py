@@ -73,9 +73,10 @@ class Round:
             site.publish_key(self.manifest, out=key)
         return self
 
-    def contribute(self, j, data=None):
+    def contribute(self, j, data=None, force=True):
         data = views(50, j) if data is None else data
-        self.sites[j].contribute(self.manifest, data, keys=self.keys, out=self.messages[j])
+        files = {"keys": self.keys, "out": self.messages[j]}
+        self.sites[j].contribute(self.manifest, data, force=force, **files)
 
     def run(self, parts=(None, None, None)):
         self.publish()

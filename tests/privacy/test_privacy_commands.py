@@ -47,9 +47,11 @@ def test_three_hospitals_and_an_aggregator_as_separate_processes(tmp_path, monke
 def test_a_table_is_checked_against_the_manifest(tmp_path, capsys):
     needs_extra()
     pytest.importorskip("pyarrow")
-    labels = View(["ill", "grade"], classes={"ill": [False, True], "grade": [1, 2]})
+    classes = {"ill": [False, True], "grade": [1, 2], "ward": ["a", "N/A"]}
+    labels = View(list(classes), classes=classes)
     begun = Round(make_sites(tmp_path), schema=Schema(View("age"), labels)).publish()
     table = pd.DataFrame({"age": [0.1, 0.2], "ill": [True, False], "grade": [2, 1], "id": [7, 8]})
+    table["ward"] = ["a", "N/A"]
 
     def contribute(rows):
         rows.to_csv(tmp_path / "rows.csv", index=False)
@@ -60,6 +62,8 @@ def test_a_table_is_checked_against_the_manifest(tmp_path, capsys):
     for rows, cause in [
         (table.drop(columns="age"), "no column 'age'"),
         (table.assign(grade=3), "holds 3"),
+        (table.assign(ward="?"), "a missing label"),
+        (table[:0], "no rows"),
     ]:
         code, error = contribute(rows)
         assert code == 2

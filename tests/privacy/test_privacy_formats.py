@@ -53,6 +53,7 @@ def test_the_release_and_the_manifest_open():
         Manifest.load(FIXTURES / "manifest.json"),
     )
     assert release.schema == manifest.schema == SCHEMA
+    assert release.round_id == manifest.round_id
     assert manifest.sites == ("north", "south")
     assert release.guarantee == manifest.guarantee
     assert str(release.guarantee) == (
@@ -82,6 +83,7 @@ def test_a_site_resends_what_its_ledger_holds(saved):
     }
     north.publish_key(manifest, out=out)
     assert out.read_text() == (saved / "north.key").read_text()
+    out.unlink()
     north.contribute(manifest, rows(), keys=saved.glob("*.key"), out=out)
     assert out.read_text() == (saved / "north.message").read_text()
 

@@ -174,5 +174,38 @@ def test_a_site_is_never_overwritten(sites):
     folder = sites[0].identity.parent
     with pytest.raises(FileExistsError, match="forget what has been spent"):
         Site.create(folder, name="north", epsilon=9, delta=0)
-    with pytest.raises(ValueError, match=r"destroy its own ledger\.sqlite"):
+    with pytest.raises(ValueError, match=r"ledger\.sqlite would destroy"):
         sites[0].publish_key(Round(sites).manifest, out=folder / "ledger.sqlite")
+
+
+def test_no_file_of_another_kind_or_round_is_replaced(sites):
+    begun = Round(sites).publish()
+    path, secret = begun.folder / "manifest.json", sites[1].identity.with_name("secret.json")
+    before = path.read_bytes(), secret.read_bytes()
+    with pytest.raises(ValueError, match="manifest of another round"):
+        Round(sites).manifest.save(path)
+    with pytest.raises(ValueError, match="no manifest"):
+        begun.manifest.save(secret)
+    with pytest.raises(ValueError, match="no message"):
+        sites[0].contribute(begun.manifest, views(9), keys=begun.keys, out=path)
+    begun.manifest.save(path)
+    assert (path.read_bytes(), secret.read_bytes()) == before
+    assert sites[0].budget.rounds == 0
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"), [(views(0), "no rows"), ([1000 * v for v in views(50)], "Check their units")]
+)
+def test_rows_that_look_like_a_mistake_are_charged_only_by_force(sites, data, fault):
+    begun = Round(sites).publish()
+    with pytest.raises(ValueError, match=f"Site 'north': .*{fault}.*Nothing was charged"):
+        begun.contribute(0, data, force=False)
+    assert sites[0].budget.rounds == 0
+    begun.contribute(0, data, force=True)
+    begun.contribute(0, data, force=False)  # a retry costs nothing
+    assert sites[0].budget.rounds == 1
+
+
+def test_a_delta_that_protects_little_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match=r"delta=0\.9 allows each person to be exposed"):
+        Site.create(tmp_path / "east", name="east", epsilon=1, delta=0.9)

@@ -255,3 +255,19 @@ def test_the_extra_is_needed_only_for_real_rounds(tmp_path):
     assert b"ImportError: A real round needs cryptography" in done.stderr
     assert b'pip install ".[privacy]"' in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_meaningless_models_get_a_warning():
+    X, Y = views(3000)
+    with pytest.warns(UserWarning, match="noise alone can give a release correlations of 1"):
+        simulate(split((X, Y)), seed=0).cca(ridge=0)
+    X[300:] *= 50  # as in a sorted table, the first rows do not show it
+    with pytest.warns(UserWarning, match="Most records are over twice as long"):
+        simulate([(X, Y), (X, Y)], seed=0)
+
+
+def test_a_model_takes_the_series_that_a_site_gave():
+    X, Y = views(3000)
+    y = pd.Series(Y[:, 0], name="dose")
+    model = simulate([(X, y), (X, y)], **QUIET).cca()
+    assert model.score(X, y) == model.score(X, y.to_frame()) > 0.7

@@ -1,0 +1,123 @@
+"""From a table's columns to X, Y and S, as a saved model expects them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._input.attributes import Attribute, Classes, Numeric
+from .._input.columns import listing
+from .._input.dataset import LabelSchema
+from .._input.layout import Layout, check_vectors
+from .._input.spelling import spelling_key
+from .roles import Reading
+from .table import Table, strings
+
+Labels = dict[str, Classes | Numeric]
+Unseen = dict[str, Counter[str]]
+
+
+def label_names(
+    table: Table, schema: LabelSchema | None, target: Sequence[str], sensitive: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The columns of Y and of S: those that are given, or else the model's own."""
+    if schema and not target:
+        target = [a.key for a in schema.target if a.key]
+        if target and set(map(spelling_key, target)).isdisjoint(map(spelling_key, table.names)):
+            table.notes.append(f"it has no column {listing(target)}, so only S is audited")
+            target = []
+    if schema and not sensitive:
+        sensitive = [a.key for a in schema.sensitive if a.key]
+    if not sensitive:
+        raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
+    return list(map(table.find, target)), list(map(table.find, sensitive))
+
+
+def without_missing(
+    table: Table, layout: Layout, labels: Sequence[str], others: Sequence[str]
+) -> Table:
+    """Less the rows that lack one of the model's numbers, or of `labels`."""
+    if layout.fields is None:
+        numeric = _unnamed(table, layout, [*labels, *others])
+    else:
+        numeric = [table.find(f.name) for f in layout.fields if f.categories is None]
+    reading = Reading(table, numeric=[name for name in numeric if name not in labels])
+    reading.drop_missing(numeric, labels)
+    return reading.table
+
+
+def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: Unseen) -> Any:
+    """X. `unseen` counts new categories. `others` are known to be no features."""
+    if layout.fields is None:
+        names = _unnamed(table, layout, others)
+        return np.column_stack([table.numbers(name, None) for name in names])
+    _check_vectors(table, layout, others)
+    columns = {}
+    for wanted in layout.fields:
+        if wanted.categories is None:
+            columns[wanted.name] = table.numbers(wanted.name, None)
+            continue
+        columns[wanted.name] = table.respelled(wanted.name, wanted.categories)
+        labels = strings(columns[wanted.name])
+        if new := labels[~np.isin(labels, wanted.categories)].tolist():
+            unseen.setdefault(wanted.name, Counter()).update(new)
+    return pa.table(columns)
+
+
+def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:
+    skipped = set(map(table.find, others))
+    names = [name for name in table.names if name not in skipped]
+    if len(names) != layout.width:
+        raise ValueError(
+            f"The model was fitted on {layout.width} unnamed columns, but {table.source} has"
+            f" {len(names)}. Leave the others out with --ignore."
+        )
+    return names
+
+
+def _check_vectors(table: Table, layout: Layout, others: Sequence[str]) -> None:
+    entries = {name: vector for name, vector in table.vectors.items() if name not in others}
+    try:
+        check_vectors(entries, {field.name for field in layout.fields or ()}, table.source)
+    except ValueError as error:
+        raise ValueError(f"{error} If the fit left those columns out, pass --ignore.") from None
+
+
+def model_labels(
+    table: Table, names: Sequence[str], schema: LabelSchema | None, role: str
+) -> Labels:
+    """Each column is read as it was in the fit, if it was there."""
+    attributes = schema.target + schema.sensitive if schema else ()
+    fitted = {spelling_key(a.key): a for a in attributes if a.key}
+    return {
+        name: _as_fitted(table, name, fitted[key])
+        if (key := spelling_key(name)) in fitted
+        else Reading(table).label(name, role)
+        for name in names
+    }
+
+
+def _as_fitted(table: Table, name: str, attribute: Attribute) -> Classes | Numeric:
+    classes = attribute.classes
+    if classes is None:
+        return Numeric(table.numbers(name))
+    if classes.dtype.kind in "iuf":
+        values = table.numbers(name)
+        whole = classes.dtype.kind != "f" and np.array_equal(values, np.round(values))
+        values = (
+            values.astype("int64") if whole else values.astype(np.result_type(classes, "float32"))
+        )
+    else:
+        known = classes.astype(str).tolist()
+        table.require_labels(name, known)
+        values, classes = strings(table.respelled(name, known)), np.array(known)
+    new = ~np.isin(values, classes)
+    if new.all():
+        cause = f"but the model knows only {listing(classes)}. Spell the labels as in the fit."
+        raise table.problem(name, 0, cause)
+    if new.any():
+        found = listing(np.unique(values[new]))
+        table.notes.append(f"{name}: {new.sum():,} rows have classes that are new: {found}")
+    return Classes(values)
