@@ -33,22 +33,21 @@ def watched(run):
 def measure(name: str, arguments: dict, budget: float) -> dict:
     """The best of as many runs as fit in `budget` seconds, after one that warms up and is watched.
 
-    A full run has at least three. A fit returns host arrays, so it is synchronised. On a CPU, where
-    there is little to warm up, a first run of over 20 seconds is the only one.
+    A full run has at least three, unless the first took over 20 seconds. A fit returns host arrays,
+    so it is synchronised.
     """
     job, gpu = getattr(jobs, name)(**arguments), arguments.get("gpu", False)
     sa.fit(*jobs.table("gaussian:3", 50), kernel=sa.RBF(1), ridge=1)  # imports are not the job's
     result, first, peak = watched(job.run)
-    warm = gpu or arguments.get("backend") == "jax" or first < 20
-    times, fewest = [], 3 if budget > 1 else 1
-    while warm and (len(times) < fewest or (sum(times) < budget and len(times) < 200)):
+    times, fewest = [], 3 if budget > 1 and first < 20 else 1
+    while len(times) < fewest or (sum(times) < budget and len(times) < 200):
         start = time.perf_counter()
         job.run()
         times.append(time.perf_counter() - start)
     return {
-        "seconds": min(times, default=first),
+        "seconds": min(times),
         "first": first,
-        "runs": len(times) or 1,
+        "runs": len(times),
         "bytes": floors.routines(arguments["backend"], gpu).peak() if gpu else peak,
         "solver": repr(getattr(result, "solver", "")) if isinstance(result, sa.Encoder) else "",
         "probe": job.probe(result) if job.probe else None,

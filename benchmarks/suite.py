@@ -86,6 +86,7 @@ def main() -> int:
     parser = command_line(__doc__, "small sizes, whose ratios mean little")
     parser.add_argument("--plan", choices=["cpu", "gpu", "rehearsal"], default="cpu")
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--rounds", type=int, default=1, help="keep each case's best of so many")
     parser.add_argument("--deadline", type=float, default=86_400, help="skip what is left after it")
     args, start = parser.parse_args(), time.monotonic()
 
@@ -101,11 +102,11 @@ def main() -> int:
     else:
         parser.error("no library has a GPU here: see `spectral-arl backends`")
     budget = 6.0 if args.plan == "cpu" and not args.quick else 0.05
-    for name, (job, arguments) in plan.cases.items():
-        if re.search(args.only, name):
-            left = args.deadline - (time.monotonic() - start)
-            results[name] = run_case(job, arguments, budget, left) | {"arguments": arguments}
-            print(name, _outcome(results[name]), file=sys.stderr, flush=True)
+    for name in [name for name in plan.cases if re.search(args.only, name)] * args.rounds:
+        (job, arguments), left = plan.cases[name], args.deadline - (time.monotonic() - start)
+        result = run_case(job, arguments, budget, left) | {"arguments": arguments}
+        print(name, _outcome(result), file=sys.stderr, flush=True)
+        results[name] = min(results.get(name, result), result, key=_rank)
 
     ratios = [found for ratio in plan.ratios if (found := evaluate(ratio, results))]
     for result in results.values():
@@ -120,6 +121,11 @@ def main() -> int:
         plot(results, stem.with_suffix(".png"))
     wrong = any(r["met"] is False and "difference" in r["ratio"] for r in ratios)
     return int(wrong or any("failed" in result for result in results.values()))
+
+
+def _rank(result: dict) -> float:
+    """A failure in any round is kept."""
+    return -1 if "failed" in result else result.get("seconds", np.inf)
 
 
 def _outcome(result: dict) -> str:

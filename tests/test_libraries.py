@@ -12,7 +12,7 @@ from pathlib import Path
 import cupy_double
 import numpy as np
 import pytest
-from support import RBF, SOLVERS, close, make
+from support import RBF, SOLVERS, close, every_solver, make
 
 import spectral_arl as sa
 import spectral_arl_backends
@@ -89,9 +89,16 @@ def test_jax_products_are_lowered_for_cuda_at_full_precision(jax):
     with spectral_arl_backends.adapter_for(rows).context():
         assert marks(lowered(_jax.exp_product, rows, rows)) == {True}
         assert marks(lowered(_jax.subtract_product, square, square, square)) == {True}
-        total = [jax.numpy.zeros((5, 5), "float64")]
+        total = jax.numpy.zeros((5, 5), "float64")
         assert "syrk" in lowered(_jax.add_triangle, total, rows)
-        close(_jax.add_triangle(total, rows)[0], X.T @ X, 1e-3)
+        close(_jax.add_triangle(total, rows), X.T @ X, 1e-3)
+
+
+@every_solver
+def test_jax_agrees_with_numpy_on_the_steps_that_only_a_gpu_takes(jax, settings, monkeypatch):
+    monkeypatch.setattr("spectral_arl_backends._jax.JaxAdapter.on_gpu", True)
+    encoder = sa.fit(X, y, s, backend="jax", **settings)
+    close(encoder.transform(X), sa.fit(X, y, s, **settings).transform(X), 1e-7)
 
 
 @pytest.mark.parametrize("name", ["linear", "nystrom"])

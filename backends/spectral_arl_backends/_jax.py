@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ._standard import Adapter, Array, Host, Unavailable, panel_columns
+from ._numpy import HOST
+from ._standard import Adapter, Array, Host, Unavailable
 
 _INSTALL = "pip install 'jax[cuda13]' (cuda12 for a CUDA 12 driver)"
 
@@ -42,17 +43,9 @@ def _subtract_square(c: Array, a: Array) -> Array:
     return c - jnp.block([[top @ top.T, corner.T], [corner, bottom @ bottom.T]])
 
 
-def _add_panels(total: list[Array], block: Array) -> list[Array]:
-    panels = [block[:, columns] for columns in panel_columns(block.shape[1])]
-    # XLA's CPU product is several times slower when the transpose is folded into it.
-    lefts = [lax.optimization_barrier(panel.T) for panel in panels]
-    products = [left @ right for i, left in enumerate(lefts) for right in panels[: i + 1]]
-    return [earlier + product for earlier, product in zip(total, products, strict=True)]
-
-
-def _add_triangle(total: list[Array], block: Array) -> list[Array]:
-    zeros = jnp.zeros(total[0].shape, block.dtype)
-    return [total[0] + lax.linalg.symmetric_product(block.T, zeros, symmetrize_output=True)]
+def _add_triangle(total: Array, block: Array) -> Array:
+    zeros = jnp.zeros(total.shape, block.dtype)
+    return total + lax.linalg.symmetric_product(block.T, zeros, symmetrize_output=True)
 
 
 def _solve_triangular(factor: Array, b: Array, transpose: bool) -> Array:
@@ -64,7 +57,6 @@ subtract_product = jax.jit(_subtract_product, donate_argnums=0)
 l1_distances = jax.jit(_l1_distances)
 side_by_side = jax.jit(_side_by_side, static_argnums=3)
 subtract_square = jax.jit(_subtract_square, donate_argnums=0)
-add_panels = jax.jit(_add_panels, donate_argnums=0)
 add_triangle = jax.jit(_add_triangle, donate_argnums=0)  # syrk on CUDA, a full product elsewhere
 solve_triangular = jax.jit(_solve_triangular, static_argnums=2)
 
@@ -172,14 +164,17 @@ class JaxAdapter(Adapter):
         return side_by_side(blocks, origins, scales, dtype)
 
     def add_gram(self, total: Any, block: Array) -> Any:
-        width = block.shape[1]
+        if not self.on_gpu:
+            # XLA has no syrk for a CPU. SciPy's BLAS, on which JAX also runs its factorisations,
+            # reads the block where it lies.
+            return HOST.add_gram(total, np.asarray(block))
         if total is None:
-            sizes = [width] if self.on_gpu else [c.stop - c.start for c in panel_columns(width)]
-            shapes = [(a, b) for i, a in enumerate(sizes) for b in sizes[: i + 1]]
-            total = [jnp.zeros(shape, jnp.float64, device=self.device) for shape in shapes]
+            total = jnp.zeros((block.shape[1],) * 2, jnp.float64, device=self.device)
         # Stay one block ahead of the device at most, or queued blocks would fill its memory.
-        jax.block_until_ready(total)
-        return (add_triangle if self.on_gpu else add_panels)(total, block)
+        return add_triangle(jax.block_until_ready(total), block)
+
+    def finish_gram(self, total: Any) -> Array:
+        return total if self.on_gpu else self.from_host(HOST.finish_gram(total))
 
     def solve_triangular(
         self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False

@@ -129,7 +129,9 @@ def _stream(
         weights = None if data.weights is None else data.weights[rows]
         if work.ops.fixed_shapes:
             rows, weights = _padded(rows, weights, length)
-        sums[k].add(x.block(rows), t.block(rows), weights)
+        # Held until the next exists, or the allocator may return its pages after every block.
+        block = x.block(rows)
+        sums[k].add(block, t.block(rows), weights)
     if data.weights is not None:
         counts = [int(np.sum(data.weights[... if m is None else m] > 0)) for m in members]
     parts = [s.finish(count) for s, count in zip(sums, counts, strict=True)]

@@ -24,22 +24,34 @@ def solve(K: KernelMatrix, T: Host, shift: float) -> tuple[Host, Host]:
 
 
 def _factor(K: KernelMatrix, shift: float) -> Factor:
-    ops = K.work.ops
+    """A column of tiles at a time: all of its products, then all of its solves.
+
+    A library may run those on two pools of threads, which slow each other whenever they take turns.
+    """
+    ops, count = K.work.ops, len(K.spans)
+    steps = [(i, j, solve) for j in range(count) for solve in (0, 1) for i in range(j, count)]
     L: Factor = {}
-    for i, j in K.work.track(K.pairs, "Cholesky"):
-        tile = K.tile(i, j)
-        for k in range(j):
-            if i == j:
-                tile = ops.subtract_square(tile, L[i, k])
-            else:
-                tile = ops.subtract_product(tile, L[i, k], L[j, k])
-        if i != j:
-            L[i, j] = ops.solve_triangular(L[j, j], tile.T, consume=True).T
-        elif (factor := ops.cholesky(ops.add_diagonal(tile, shift))) is not None:
-            L[i, i] = factor
+    for i, j, solve in K.work.track(steps, "Cholesky"):
+        if not solve:
+            L[i, j] = _remainder(K, L, i, j)
+        elif i != j:
+            L[i, j] = ops.solve_triangular(L[j, j], L.pop((i, j)).T, consume=True).T
+        elif (factor := ops.cholesky(ops.add_diagonal(L.pop((j, j)), shift))) is not None:
+            L[j, j] = factor
         else:
             raise indefinite(K, shift)
     return L
+
+
+def _remainder(K: KernelMatrix, L: Factor, i: int, j: int) -> Array:
+    """A tile of K, less what the columns to its left account for."""
+    ops, tile = K.work.ops, K.tile(i, j)
+    for k in range(j):
+        if i == j:
+            tile = ops.subtract_square(tile, L[i, k])
+        else:
+            tile = ops.subtract_product(tile, L[i, k], L[j, k])
+    return tile
 
 
 def _substitute(K: KernelMatrix, L: Factor, b: Host) -> Host:
