@@ -57,11 +57,10 @@ def tradeoff(
     ax.fill([left, right, right, left], [low, low, high, high], "0.93", label="training bounds")
     for label, curve in curves.items():
         ax.plot(curve.adversary_mse, curve.target_mse, "o-", markevery=25, ms=5, label=label)
-    for k in (0, 50, 100):
-        point = curve.adversary_mse[k], curve.target_mse[k]
-        offset = (2, -14) if k == 0 else (-6, 5)
-        side = "left" if k == 0 else "right"
-        ax.annotate(f"lam = {curve.lam[k]:g}", point, offset, textcoords="offset points", ha=side)
+    for k, offset, side in ((0, (2, -14), "left"), (50, (-6, 5), "right"), (100, (-6, 5), "right")):
+        points = [(c.adversary_mse[k], c.target_mse[k]) for c in curves.values()]
+        point = (min if k == 0 else max)(points, key=lambda point: point[1])  # clear of both curves
+        ax.annotate(f"lam = {k / 100:g}", point, offset, textcoords="offset points", ha=side)
     ax.set(
         xlabel="adversary's error (higher hides more)", ylabel="target's error (lower keeps more)"
     )

@@ -322,9 +322,10 @@ def test_a_longer_embedding_is_not_cut_to_fit(cli):
     np.save("wide.npy", np.hstack([X, X]))
     FRAME[["grade", "sex"]].to_csv("l.csv", index=False)
     cli("fit", "e.npy", "--labels", "l.csv", *FIT, "-o", "m.npz")
-    assert "run to 'x5'" in cli("transform", "m.npz", "wide.npy", "-o", "z.csv", code=2)
-    assert "run to 'x5'" in cli("audit", "m.npz", "wide.npy", "--labels", "l.csv", code=2)
-    cli("transform", "m.npz", "wide.npy", "--ignore", "x3,x4,x5", "-o", "z.csv")
+    assert "length 6" in cli("transform", "m.npz", "wide.npy", "-o", "z.csv", code=2)
+    assert "length 6" in cli("audit", "m.npz", "wide.npy", "--labels", "l.csv", code=2)
+    cli("fit", "e.npy", "--labels", "l.csv", "--ignore", "x2", *FIT, "-o", "m.npz")
+    assert "Wrote 120 rows" in cli("transform", "m.npz", "e.npy", "-o", "z.csv")
 
 
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
@@ -387,3 +388,13 @@ def test_a_blank_line_in_a_table_of_one_column_is_noted(cli, tmp_path):
     assert "skipped 1 rows of empty cells, from line 3" in cli(
         "transform", "m.npz", "t.csv", "-o", "z.csv"
     )
+
+
+def test_measurements_do_not_pass_for_an_index(cli, tmp_path):
+    table = pd.DataFrame({"index": X[:, 0].round(1), "b": X[:, 1], "grade": y, "sex": s})
+    table.to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    assert sa.load("m.npz").feature_names == ["index", "b"]
+    body = table[["b", "grade", "sex", "sex"]].to_csv(index=False, header=False)
+    (tmp_path / "t.csv").write_text(f"b,grade,sex\n{body}")
+    assert "line 2 has 4 cells" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)

@@ -91,7 +91,7 @@ def test_a_column_of_embeddings_is_one_feature_for_each_entry(frame):
     assert encoder.feature_names == ["e0", "e1", "e2"]
     expected = sa.fit(X, y, s, **SOLVERS["linear"]).transform(X)
     close(encoder.transform(frame({"e": X})), expected, 1e-12)
-    with pytest.raises(ValueError, match="vectors that run to 'e5'"):
+    with pytest.raises(ValueError, match="length 6, but the model was fitted on length 3"):
         encoder.transform(frame({"e": np.hstack([X, X])}))
 
 
@@ -107,3 +107,13 @@ def test_numbered_categories_are_matched_by_value(kind):
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "ward": (X[:, 2] > 0).astype(int)})
     encoder = sa.fit(table.astype({"ward": "category"}), y, s, **SOLVERS["linear"])
     close(encoder.transform(table.astype({"ward": kind})), encoder.transform(table), 0)
+
+
+def test_uneven_lists_matter_only_if_they_are_used():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame(COLUMNS)
+    encoder = sa.fit(table, y, s, **SOLVERS["linear"])
+    tagged = table.assign(tags=[[1] * (i % 3) for i in range(150)])
+    close(encoder.transform(tagged), encoder.transform(table), 0)
+    with pytest.raises(TypeError, match=r"X\['tags'\] holds values of type list"):
+        sa.fit(tagged, y, s, **SOLVERS["linear"])

@@ -184,7 +184,7 @@ def test_leakage_and_its_budget_hold_within_each_class(xp, name, criterion, clas
 )
 def test_a_rare_class_does_not_dilute_its_leak_on_validation_rows(rows, settings):
     rng = np.random.default_rng(0)
-    Y, S = rng.random(rows) < 0.05, rng.random(rows) < 0.5
+    Y, S = rng.random(rows) < 0.1, rng.random(rows) < 0.5
     X = (Y * (1 + 0.5 * S) + rng.normal(size=rows) * np.where(Y, 0.02, 0.5))[:, None]
     encoder = sa.fit(X, Y, S, lam=0, criterion="equal_opportunity", **settings)
     assert min(encoder.train.leakage, encoder.validation.leakage) > 0.9
@@ -214,3 +214,12 @@ def test_extreme_labels_and_weights():
         sa.fit(X, y, age * 1e-170, **LINEAR)
     heavy = sa.fit(X, y, s, sample_weight=np.full(len(X), 1e307), **LINEAR)
     close(heavy.transform(X), sa.fit(X, y, s, **LINEAR).transform(X), 1e-10)
+
+
+def test_a_class_too_small_to_measure_is_named_and_does_not_decide_the_leakage():
+    Y = np.where(np.arange(len(y)) < 3, 7, y)
+    S = np.where(np.arange(len(y)) < 3, np.arange(len(y)) % 2, s)
+    with pytest.warns(UserWarning, match="classes 7 of Y have under 30 rows"):
+        encoder = sa.fit(X, Y, S, lam=0, criterion="equalized_odds", **LINEAR)
+    expected = within_classes(encoder.transform(X), Y, S, [0, 1, 2])
+    assert encoder.train.leakage == pytest.approx(expected)

@@ -149,3 +149,10 @@ def test_batches_use_the_seed_of_a_fit():
     )
     whole = sklearn.clone(model).fit_transform(X, y, sensitive_features=s)
     close(model.partial_fit(X, y, sensitive_features=s).transform(X), whole, 1e-9)
+
+
+def test_a_number_that_first_looked_like_classes_is_refused_in_a_later_batch():
+    table = np.column_stack([X, np.where(np.arange(300) < 95, 0, X[:, 0])])
+    eraser = Eraser(sensitive_columns=5).partial_fit(table[:100])
+    with pytest.raises(ValueError, match="read as classes, but now has over 20"):
+        eraser.partial_fit(table[100:])

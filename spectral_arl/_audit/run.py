@@ -81,10 +81,10 @@ def audit(
 
 def _views(column: Split) -> list[Split]:
     """Z can tell "middle-aged" from the rest while the mean age is the same for every Z."""
-    if column.classes is not None:
+    if column.classes is not None or len(np.unique(column.test)) <= 2:
         return [column]
     binned = column.quartiles()
-    return [column, binned] if len(np.unique(binned.test)) > 2 else [column]
+    return [column, binned] if np.ptp(binned.test) else [column]
 
 
 def _finding(

@@ -45,7 +45,7 @@ class Split:
 
 
 def _matrix(Z: Any, name: str, layout: Layout | None = None) -> tuple[Host, Layout]:
-    if np.ndim(Z) == 1 and not any(column.vector for column in frame_columns(Z) or ()):
+    if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
         Z = to_host(Z)[:, None]
     rows = read_rows(Z, name, layout)
     rows.check_finite()

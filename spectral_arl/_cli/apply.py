@@ -26,7 +26,7 @@ def register(commands: Any) -> None:
     parser.add_argument("data", type=Path, help="the table; it is read in batches")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="CSV")
     add_columns(parser, "--id", "copy these columns to the output, before Z")
-    add_columns(parser, "--ignore", "leave these out, where columns are found by position")
+    add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
     parser.add_argument("--predict", action="store_true", help="add the predicted target")
     parser.add_argument("--view", choices=["x", "y"], help="of a CCA model (default: x)")
     add_table_options(parser)
@@ -57,13 +57,12 @@ def run_transform(args: argparse.Namespace) -> None:
     from .._tables.expected import model_features
 
     first, count = next(batches), 0
-    others = [*args.id, *args.ignore, *(name for name in _labels(model) if name in first.vectors)]
     header = [*args.id, *_output_names(model, projection, args.predict)]
     if len(set(header)) < len(header):
         raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
     with csv_file(args.output, header) as write, counting_unseen(first.notes) as unseen:
         for table in chain([first], batches):
-            X = model_features(table, projection.layout, others, unseen)
+            X = model_features(table, projection.layout, [*args.id, *args.ignore], unseen)
             columns: list[Any] = [map(as_text, table.cells(name).to_pylist()) for name in args.id]
             Z = projection.transform(X)
             columns += [column.astype(str).tolist() for column in Z.T]
@@ -87,13 +86,6 @@ def _projection(model: Encoder | Eraser | CCA, view: str | None) -> Projection:
 def _stem(projection: Projection) -> str:
     """An array that was the file of labels in the fit had the columns y0, y1 and so on."""
     return "y" if projection.layout.names[0] == "y0" else "x"
-
-
-def _labels(model: Encoder | Eraser | CCA) -> list[str]:
-    attributes = (
-        model._schema.target + model._schema.sensitive if isinstance(model, Encoder) else ()
-    )
-    return [attribute.key for attribute in attributes if attribute.key]
 
 
 def _output_names(model: Any, projection: Projection, predict: bool) -> list[str]:

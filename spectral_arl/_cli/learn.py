@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import numpy as np
 from .._cca.fit import cca
 from .._erase import erase
 from .._fit import fit, frontier
-from .._input.columns import listing
+from .._input.columns import Frame, listing
 from .._tables.writer import csv_file
 from . import model_options
 from .options import Printer, add_columns, add_json, aligned, check_output
@@ -190,7 +190,8 @@ def run_cca(args: argparse.Namespace) -> None:
     reading, columns = _reading(args, view=args.y)
     X, Y = reading.features(columns["features"]), reading.features(columns["view"], "second view")
     if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
-        Y = Y.rename_columns([name.removeprefix(f"{args.labels.stem}.") for name in Y.column_names])
+        prefix = f"{args.labels.stem}."
+        Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])
     printer = _report(args, reading)
     model = cca(X, Y, n_components=args.n_components, **model_options.model(args))
     _finish(printer, model, args.output, correlations=model.correlations.tolist())

@@ -89,7 +89,9 @@ def _read_solver(node: Node) -> Solver:
 
 def write_projection(projection: Projection, origin: Origin) -> Tree:
     layout = projection.layout
-    fields = layout.fields and [{"name": f.name, "categories": f.categories} for f in layout.fields]
+    fields = layout.fields and [
+        {"name": f.name, "categories": f.categories, "length": f.length} for f in layout.fields
+    ]
     return {
         "columns": layout.width,
         "fields": fields,
@@ -115,7 +117,7 @@ def _read_field(node: Node) -> Field:
     categories = node.items("categories", str) if node.has("categories") else None
     if categories is not None and (not categories or list(categories) != sorted(set(categories))):
         raise ValueError("categories are not distinct and sorted")
-    return Field(node.get("name", str), categories)
+    return Field(node.get("name", str), categories, node.get("length", int))
 
 
 def _write_basis(basis: Stored, origin: Origin) -> Tree:

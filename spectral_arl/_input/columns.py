@@ -1,6 +1,7 @@
 """Single columns of values, taken from arrays, lists and data frames."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
@@ -19,11 +20,20 @@ class Column:
     values: Host
     categorical: bool = False
     categories: tuple[str, ...] = ()  # those that its type lists, present or not
-    vector: str | None = None  # the name of the column of lists that this is one entry of
+    length: int = 0  # of the vector that this is one entry of, if any
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A data frame of our own, as the command line reads it."""
+
+    columns: list[Column]
 
 
 def frame_columns(data: Any) -> list[Column] | None:
     """The columns of a data frame or series, or None if `data` is neither."""
+    if isinstance(data, Frame):
+        return data.columns
     if isinstance(data, list | tuple | dict) or adapter_for(data):
         return None
     import narwhals.stable.v2 as nw
@@ -38,8 +48,8 @@ def frame_columns(data: Any) -> list[Column] | None:
     columns = []
     for series in [frame] if isinstance(frame, nw.Series) else frame.iter_columns():
         values = series.to_numpy()
-        if values.ndim > 1 or (len(values) and isinstance(values[0], list | np.ndarray)):
-            columns += _entries(str(series.name or "x"), values)
+        if entries := _entries(str(series.name or "x"), values):
+            columns += entries
             continue
         if series.null_count():  # each library has its own marks for a missing value
             values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
@@ -53,18 +63,14 @@ def frame_columns(data: Any) -> list[Column] | None:
     return columns
 
 
-def _entries(name: str, lists: Host) -> list[Column]:
-    """A column of embeddings, as one column for each entry."""
-    try:
-        matrix = np.stack(list(lists)) if lists.dtype == object else lists
-    except ValueError:
-        matrix = lists
-    if matrix.ndim != 2 or not matrix.shape[1]:
-        raise ValueError(
-            f"The lists in column {name!r} differ in length, or some are missing or nested. Give"
-            " each row one flat list of the same length."
-        )
-    return [Column(f"{name}{j}", entry, vector=name) for j, entry in enumerate(matrix.T)]
+def _entries(name: str, values: Host) -> list[Column]:
+    """One column for each entry, if `values` are vectors of one length."""
+    if values.ndim == 1 and len(values) and isinstance(values[0], list | np.ndarray):
+        with suppress(ValueError):
+            values = np.stack(list(values))
+    if values.ndim != 2:
+        return []
+    return [Column(f"{name}{j}", entry, length=values.shape[1]) for j, entry in enumerate(values.T)]
 
 
 def _named(values: Host) -> Host:
@@ -94,6 +100,8 @@ def refuse_masked(data: Any, name: str) -> None:
 
 def plain(values: Host, name: str) -> Host:
     """A column with one plain type (text, boolean, integer, float or time) and nothing missing."""
+    if values.ndim != 1:
+        raise TypeError(f"{name} holds nested lists. Give each row one flat list of numbers.")
     if values.dtype.kind in "OT":
         values = _unbox(values.astype(object, copy=False), name)
     if values.dtype.kind not in "biufUSMm":

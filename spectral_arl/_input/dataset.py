@@ -31,6 +31,11 @@ class LabelSchema:
     def target_width(self) -> int:
         return sum(self.widths[: len(self.target)])
 
+    @property
+    def fewest_rows(self) -> int:
+        """In a class of Y, below which any Z would show a large leakage there by chance."""
+        return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -195,7 +200,18 @@ def _assemble(
     criterion = settle(criterion, Y.attributes)
     S = condition(criterion, Y, S, data.weights)
     schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
+    if S.groups is not None:
+        _warn_of_small_classes(Y.columns[0][data.present()], S.groups[data.present()], schema)
     return replace(data, others=(Y, S)), schema
+
+
+def _warn_of_small_classes(codes: Host, groups: Host, schema: LabelSchema) -> None:
+    found, counts = np.unique(codes[groups >= 0], return_counts=True)
+    if len(small := np.asarray(schema.target[0].classes)[found[counts < schema.fewest_rows]]):
+        warn(
+            f"The classes {listing(small)} of Y have under {schema.fewest_rows} rows, too few to"
+            " measure leakage within. They count only by their share of all rows."
+        )
 
 
 def refuse_nonlinear_target(target: Labels) -> None:

@@ -106,7 +106,7 @@ def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
 
 def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:
     if (columns := frame_columns(labels)) is not None:
-        if not (hasattr(labels, "columns") or columns[0].vector):
+        if not (hasattr(labels, "columns") or columns[0].length):
             return [(columns[0], name)]
         return [(column, f"{name}[{column.key!r}]") for column in columns]
     values = host_array(labels, name)

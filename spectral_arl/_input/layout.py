@@ -1,9 +1,7 @@
 """The columns of X that a model expects, and the numbers that a data frame turns into."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +17,14 @@ _MOST_CATEGORIES = 1000
 
 @dataclass(frozen=True)
 class Field:
-    """A named column: one number, or one indicator for each of its sorted `categories`."""
+    """A named column: one number, or one indicator for each of its sorted `categories`.
+
+    `length` is that of the vector that it is one entry of, if any.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
+    length: int = 0
 
     @property
     def width(self) -> int:
@@ -69,7 +71,7 @@ def _learn_field(column: Column, name: str) -> Field:
     label = f"{name}[{column.key!r}]"
     values = plain(column.values, label)
     if not column.categorical and values.dtype.kind not in "US":
-        return Field(str(column.key))
+        return Field(str(column.key), None, column.length)
     categories = np.union1d(values.astype(str), np.array(column.categories, dtype=str))
     count = len(categories)
     if not column.categorical and like_an_identifier(count, len(values)):
@@ -80,7 +82,7 @@ def _learn_field(column: Column, name: str) -> Field:
         )
     if not column.categorical:
         _warn_of_numbers_as_text(categories.tolist(), label)
-    return Field(str(column.key), tuple(categories.tolist()))
+    return Field(str(column.key), tuple(categories.tolist()), column.length)
 
 
 def _warn_of_numbers_as_text(categories: list[str], label: str) -> None:
@@ -107,26 +109,15 @@ def encode_fields(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
             f" It has {listing(given, 20)}. Columns are matched by name."
         )
-    lists = [(column.key, column.vector) for column in columns if column.vector]
-    check_vectors(dict(lists), {field.name for field in fields}, name)
     return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
 
 
-def check_vectors(vectors: Mapping[Any, Any], known: Collection[str], name: str) -> None:
-    """Refuse longer vectors than the model knows. `vectors` maps each entry's name to its vector.
-
-    Columns are matched by name, and the first entries of any embedding have the same names.
-    """
-    used = {vector for entry, vector in vectors.items() if entry in known}
-    for vector, last in {vector: entry for entry, vector in vectors.items()}.items():
-        if vector in used and last not in known:
-            raise ValueError(
-                f"{name} has vectors that run to {last!r}, which the model was not fitted on. Give"
-                " vectors of the same length, from the same source."
-            )
-
-
 def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
+    if column.length and field.length and column.length != field.length:
+        raise ValueError(
+            f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
+            f" on length {field.length}. Give vectors from the same source."
+        )
     values = plain(column.values, label)
     if field.categories is None:
         if values.size and values.dtype.kind not in "biuf":

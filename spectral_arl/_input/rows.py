@@ -157,7 +157,7 @@ def read_batches(
 
 def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
     """A frame does, and so does a series of embeddings, or of a model's only column."""
-    if hasattr(X, "columns") or columns[0].vector:
+    if hasattr(X, "columns") or columns[0].length:
         return True
     return bool(layout and [field.name for field in layout.fields or ()] == [columns[0].key])
 

@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from .._input.spelling import spelling_key
-from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK
+from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction
 from .records import Record, Text
 
 MOST_COLUMNS = 20_000
@@ -95,7 +95,7 @@ def _header(
     ]
     (line, header), *body = sample[titles:]
     if options.names is None:
-        if len(header) == width - 1 and len({cells[0] for _, cells in body}) == len(body):
+        if len(header) == width - 1 and _are_row_names([cells[0] for _, cells in body]):
             notes.append("the header has no name for the first column, as when R writes row names")
             header = ["", *header]
         return _names(path, line, header[:width], body, guess), body
@@ -107,6 +107,10 @@ def _header(
             " with --names, pass --skip-rows 1. If it is data, pass --skip-rows 0."
         )
     return options.names, sample[titles:]
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) and not any(map(is_fraction, cells))
 
 
 def _stands_apart(first: list[str], body: list[Record]) -> bool:

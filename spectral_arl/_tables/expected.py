@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from .._input.attributes import Attribute, Classes, Numeric
 from .._input.columns import listing
 from .._input.dataset import LabelSchema
-from .._input.layout import Layout, check_vectors
+from .._input.layout import Layout
 from .._input.spelling import spelling_key
 from .roles import Reading
 from .table import Table, strings
@@ -53,7 +52,6 @@ def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: 
     if layout.fields is None:
         names = _unnamed(table, layout, others)
         return np.column_stack([table.numbers(name, None) for name in names])
-    _check_vectors(table, layout, others)
     columns = {}
     for wanted in layout.fields:
         if wanted.categories is None:
@@ -63,7 +61,7 @@ def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: 
         labels = strings(columns[wanted.name])
         if new := labels[~np.isin(labels, wanted.categories)].tolist():
             unseen.setdefault(wanted.name, Counter()).update(new)
-    return pa.table(columns)
+    return table.frame(columns)
 
 
 def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:
@@ -75,14 +73,6 @@ def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:
             f" {len(names)}. Leave the others out with --ignore."
         )
     return names
-
-
-def _check_vectors(table: Table, layout: Layout, others: Sequence[str]) -> None:
-    entries = {name: vector for name, vector in table.vectors.items() if name not in others}
-    try:
-        check_vectors(entries, {field.name for field in layout.fields or ()}, table.source)
-    except ValueError as error:
-        raise ValueError(f"{error} If the fit left those columns out, pass --ignore.") from None
 
 
 def model_labels(

@@ -37,3 +37,7 @@ DATE = re.compile(
     r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
     r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T]\d\d?:\d\d.*)?$"
 )
+
+
+def is_fraction(cell: str) -> bool:
+    return bool(POINT.match(cell) or COMMA.match(cell)) and ("." in cell or "," in cell)

@@ -30,11 +30,11 @@ _NOT_TABLES = {
 
 
 class _Flat(NamedTuple):
-    """A column of numbers or text. `vector` names the embedding that it is one entry of."""
+    """A column of numbers or text. `length` is that of the embedding that it is an entry of."""
 
     name: str
     cells: Any
-    vector: str | None = None
+    length: int = 0
 
 
 def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
@@ -178,8 +178,8 @@ def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
 
 
 def _vector(path: Path, name: str, entries: Iterable[Any]) -> list[_Flat]:
-    parts = (_flat(path, f"{name}{j}", entry) for j, entry in enumerate(entries))
-    return [column._replace(vector=name) for part in parts for column in part]
+    flat = [c for j, entry in enumerate(entries) for c in _flat(path, f"{name}{j}", entry)]
+    return [column._replace(length=len(flat)) for column in flat]
 
 
 def _npy(path: Path, options: TableOptions) -> Iterator[Table]:
@@ -219,6 +219,6 @@ def _typed(
             f"{path} has {len(flat)} columns, but {len(set(names))} distinct names. Check --names."
         )
     columns = {name: column.cells for name, column in zip(names, flat, strict=True)}
-    vectors = {} if options.names else {c.name: c.vector for c in flat if c.vector}
+    lengths = {} if options.names else {c.name: c.length for c in flat if c.length}
     lines = start + np.arange(len(flat[0].cells))
-    return Table(str(path), columns, lines, "row", options.decimal, notes, vectors=vectors)
+    return Table(str(path), columns, lines, "row", options.decimal, notes, lengths=lengths)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from .._input.attributes import FEW_CLASSES, Classes, Numeric
-from .._input.columns import listing
+from .._input.columns import Frame, listing
 from .._input.layout import like_an_identifier
-from .notation import FRAME_INDEX, IDENTIFIER, MISSING_LABELS
+from .notation import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, is_fraction
 from .table import Table, strings
 
 _MOST_CODES = 200  # distinct whole numbers that may still be the classes of a sensitive column
@@ -66,7 +65,7 @@ class Reading:
             return "has no values"
         if name in self.categorical or name in self.numeric:
             return ""
-        if FRAME_INDEX.fullmatch(name) and (name != "index" or name == table.names[0]):
+        if FRAME_INDEX.fullmatch(name) and not any(map(is_fraction, table.counts(name))):
             return "a data frame's index"
         if not named and table.holds_numbers(name):
             return ""
@@ -75,8 +74,7 @@ class Reading:
             return f"{distinct:,} distinct values, like an identifier"
         return ""
 
-    def features(self, names: Sequence[str], role: str = "feature") -> Any:
-        """An Arrow table, as `fit` takes it."""
+    def features(self, names: Sequence[str], role: str = "feature") -> Frame:
         columns: dict[str, Any] = {}
         for name in names:
             if self.is_numeric(name):
@@ -85,7 +83,7 @@ class Reading:
                 columns[name] = self._labels(name).dictionary_encode()
                 how = self._describe(name, columns[name].dictionary.to_pylist())
             self.report.append((name, role, how))
-        return pa.table(columns)
+        return self.table.frame(columns)
 
     def labels(self, names: Sequence[str], role: str) -> dict[str, Classes | Numeric]:
         return {name: self.label(name, role) for name in names}

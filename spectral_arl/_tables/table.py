@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import Host
 
-from .._input.columns import listing
+from .._input.columns import Frame, frame_columns, listing
 from .._input.spelling import same_numbers, spelling_key
 from .notation import (
     DATE,
@@ -35,8 +35,8 @@ class Table:
     """Arrow columns of text or of numbers. `lines` has each row's place in the file.
 
     `notes` collects, for the user, whatever was done to the file beyond reading it. `joined` maps
-    each column that came from a second file to that file's table, without its columns. `vectors`
-    maps each entry of an embedding to that embedding. `categorical` is as the file's types say.
+    each column that came from a second file to that file's table, without its columns. `lengths`
+    maps each entry of an embedding to that one's length. `categorical` is as the file's types say.
     """
 
     source: str
@@ -46,7 +46,7 @@ class Table:
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
     joined: dict[str, "Table"] = field(default_factory=dict)
-    vectors: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)
     categorical: set[str] = field(default_factory=set)
 
     @property
@@ -97,8 +97,14 @@ class Table:
             columns=self.columns | columns,
             notes=self.notes + [f"{other.source}: {note}" for note in other.notes],
             joined=dict.fromkeys(columns, replace(other, columns={})),
+            lengths=self.lengths | {renamed[name]: n for name, n in other.lengths.items()},
             categorical=self.categorical | {renamed[name] for name in other.categorical},
         )
+
+    def frame(self, values: dict[str, Any]) -> Frame:
+        """X, from the `values` that some of these columns were read as."""
+        columns = frame_columns(pa.table(values)) or []
+        return Frame([replace(c, length=self.lengths.get(str(c.key), 0)) for c in columns])
 
     def _home(self, name: str) -> "Table":
         return self.joined.get(self.find(name), self)

@@ -66,7 +66,7 @@ class Joint:
 
     def __init__(self, hh: Host, ht: Host, tt: Host, schema: LabelSchema, units: Host) -> None:
         unit, p = np.repeat(units, schema.widths), schema.target_width
-        self._p, self._variance = p, np.diagonal(tt)[p:]
+        self._p, self._variance, self._fewest = p, np.diagonal(tt)[p:], schema.fewest_rows
         ht, tt = ht * unit, unit[:, None] * tt * unit
         white = whitener(hh)
         self.root, self._white = white.T @ hh, white
@@ -81,12 +81,12 @@ class Joint:
         return cls(moments.xx, moments.xt, moments.tt, schema, units)
 
     def within(self, classes: Sequence[Covariances]) -> "Joint":
-        """With the leakage taken in each of these classes of Y, if there are any.
+        """With the leakage also taken in each of these classes of Y that has enough rows.
 
         Over all rows, a rare class's leak would be diluted by the variance of Z in the others.
         """
         joint = copy.copy(self)
-        joint._classes = list(map(self._in_class, classes))
+        joint._classes = [self._in_class(c) for c in classes if c.count >= self._fewest]
         return joint
 
     def _in_class(self, moments: Covariances) -> tuple[Host, Host]:
@@ -97,7 +97,7 @@ class Joint:
         return white.T @ moments.xx @ white, exposure
 
     def _leakage(self, basis: Host) -> float:
-        exposures = [] if self._classes else [basis @ self.exposure]
+        exposures = [basis @ self.exposure]
         for covariance, exposure in self._classes:
             values, vectors = np.linalg.eigh(basis @ covariance @ basis.T)
             spreads = np.sqrt(np.maximum(values, CONSTANT_IN_CLASS))[:, None]

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spectral_arl_backends import adapter_for, to_host
+from spectral_arl_backends import Host, adapter_for, to_host
 
 from .._errors import warn
 from .._input.attributes import FEW_CLASSES, Classes, few_values
@@ -121,8 +121,9 @@ class Hiding(Transformer):
             return X, sensitive_features
         columns = self._sensitive_columns(X)
         if reset:
-            self._coded = {name for name, values in columns.items() if _holds_codes(values)}
-        S = {name: Classes(v) if name in self._coded else v for name, v in columns.items()}
+            self._codes = {name: np.zeros(0) for name, v in columns.items() if _holds_codes(v)}
+        self._codes = {name: _more_codes(name, c, columns[name]) for name, c in self._codes.items()}
+        S = {name: Classes(v) if name in self._codes else v for name, v in columns.items()}
         return self._without(X), S
 
     def _sensitive_columns(self, X: Any) -> dict[Any, Any]:
@@ -181,7 +182,18 @@ def _holds_codes(column: Any) -> bool:
         return False
     found = few_values(values)
     repeats = 2 if np.array_equal(found, np.round(found)) else 10  # resampling repeats any value
-    return len(found) <= min(FEW_CLASSES, len(values) // repeats)
+    return 2 < len(found) <= min(FEW_CLASSES, len(values) // repeats)
+
+
+def _more_codes(name: Any, codes: Host, column: Any) -> Host:
+    codes = np.union1d(codes, few_values(np.asarray(column)))
+    if len(codes) > FEW_CLASSES:
+        raise ValueError(
+            f"Column {name!r} had so few values in the first batch that they were read as classes,"
+            f" but now has over {FEW_CLASSES}. Start again, with sensitive_features=sa.Numeric(S)"
+            " or sa.Classes(S) in place of sensitive_columns."
+        )
+    return codes
 
 
 def _position(column: Any, names: list[Any], count: int) -> int:
