@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ._audit.report import Audit
 from ._audit.run import audit
 from ._backend import Backend
+from ._batches.moments import Moments
 from ._cca.fit import cca
 from ._cca.model import CCA
 from ._encoder import Encoder
@@ -17,7 +18,6 @@ from ._fit import fit, frontier
 from ._frontier import Frontier
 from ._input.attributes import Classes, Numeric
 from ._input.criteria import EqualOpportunity
-from ._moments import Moments
 from ._nonlinear.settings import Nonlinear
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
 

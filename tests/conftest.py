@@ -1,4 +1,4 @@
-"""The one fixture that runs a test on every array library."""
+"""The fixtures: one that runs a test on every array library, and one that runs commands."""
 
 import os
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from spectral_arl._cli.main import main
 from spectral_arl_backends import Unavailable, adapter_for, adapter_named
 
 LIBRARIES = ["numpy", "jax", "torch", "strict", "cupy"]
@@ -54,3 +55,20 @@ def fake_cupy(monkeypatch):
     import cupy_double
 
     yield from cupy_double.install(monkeypatch)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds clean.csv, and returns all that it printed."""
+    pytest.importorskip("pyarrow")
+    from cli_support import CLEAN  # which needs pandas
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clean.csv").write_text(CLEAN, encoding="utf-8")
+
+    def run(*words, code=0):
+        assert main([str(word) for word in words]) == code
+        printed = capsys.readouterr()
+        return printed.out if "--json" in words else printed.out + printed.err
+
+    return run

@@ -7,11 +7,11 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._batches.moments import Moments
 from .._cca.fit import cca
 from .._erase import erase
 from .._fit import fit
 from .._frontier import Request
-from .._moments import Moments
 from ._base import Hiding, Supervised, Transformer
 
 

@@ -1,66 +1,35 @@
 """Second moments that grow batch by batch."""
 
 import copy
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import adapter_named
 
-from . import _checks
-from ._backend import Backend, Workspace, as_backend, connect, open_workspace
-from ._cca.model import CCA
-from ._cca.solve import make_cca
-from ._erase import Eraser, make_eraser
-from ._features.bases import Columns, Sections, Space
-from ._features.covariances import Covariances, Folds
-from ._features.kernels import KernelArgument, Linear, Scaled, as_argument, as_kernel
-from ._features.stream import covariances_by_fold
-from ._features.survey import kernel_variance, rough_mean
-from ._frontier import Frontier, make_frontier
-from ._input.alignment import check_aligned
-from ._input.dataset import Dataset, read_weights, same_length
-from ._input.labels import read_labels
-from ._input.layout import Layout
-from ._input.rows import Rows, read_rows
-from ._nonlinear.settings import refuse_nonlinear
-from ._origin import Origin
-from ._problem import solve_folds
-from ._solvers.choice import admit_moments, feature_count
-from ._solvers.feature_sets import FeatureSet, given_landmarks, linear_set, nystrom_set, random_set
-from ._solvers.settings import Exact, Nystrom, RandomFeatures, Solver, as_ridge, as_solver
-from ._tally import Tally, check_batch, given_covariances
-from ._tuning import fold_count
-
-
-@dataclass(frozen=True)
-class _Setup:
-    """What the first batch settles: the features of X, and of Y if it is a second view."""
-
-    features: tuple[FeatureSet, ...]
-    layouts: tuple[Layout, ...]
-
-    def matches(self, other: "_Setup") -> bool:
-        layouts = all(a == b for a, b in zip(self.layouts, other.layouts, strict=False))
-        return layouts and np.array_equal(self._points(), other._points())
-
-    def as_coarse_as(self, precisions: Iterable[str | None]) -> "_Setup":
-        """Ranks must be judged by the narrowest type that any batch of each view had."""
-        features = tuple(
-            replace(f, penalty=replace(f.penalty, columns="float32"))
-            if f.penalty.columns and precision == "float32"
-            else f
-            for f, precision in zip(self.features, precisions, strict=True)
-        )
-        return replace(self, features=features)
-
-    def _points(self) -> Host:
-        basis = self.features[0].basis
-        if isinstance(basis, Columns):
-            return basis.shift
-        return basis.anchors if isinstance(basis, Sections) else basis.frequencies
+from .. import _checks
+from .._backend import Backend, Workspace, as_backend, connect, open_workspace
+from .._cca.model import CCA
+from .._cca.solve import make_cca
+from .._erase import Eraser, make_eraser
+from .._features.covariances import Covariances, Folds
+from .._features.kernels import KernelArgument, Linear, Scaled, as_argument, as_kernel
+from .._features.stream import covariances_by_fold
+from .._frontier import Frontier, make_frontier
+from .._input.alignment import check_aligned
+from .._input.dataset import Dataset, read_weights, same_length
+from .._input.labels import read_labels
+from .._input.rows import read_rows
+from .._nonlinear.settings import refuse_nonlinear
+from .._origin import Origin
+from .._problem import solve_folds
+from .._solvers.choice import admit_moments, feature_count
+from .._solvers.feature_sets import linear_set
+from .._solvers.settings import Exact, Nystrom, Solver, as_ridge, as_solver
+from .._tuning import fold_count
+from .setup import Setup, set_up
+from .tally import Tally, check_batch, given_covariances
 
 
 class Moments:
@@ -105,7 +74,7 @@ class Moments:
         self._kernel, self._solver = as_kernel(kernel), as_solver(solver) or Exact()
         self._backend, self._seed = as_backend(backend), _checks.integer("seed", seed, 0)
         self._standardize = _checks.flag("standardize", standardize)
-        self._setup: _Setup | None = None
+        self._setup: Setup | None = None
         self._tally: Tally | None = None
         self._check_settings()
 
@@ -148,7 +117,7 @@ class Moments:
         """
         moments, tally = cls(), given_covariances(xx, xy, xs, yy, ss, x_mean, y_mean)
         rows = read_rows(tally.folds.total().x_mean[None])
-        moments._setup = _Setup((linear_set(rows, Exact(), False),), (rows.layout,))
+        moments._setup = Setup((linear_set(rows, Exact(), False),), (rows.layout,))
         moments._tally = tally
         return moments
 
@@ -173,7 +142,8 @@ class Moments:
         folds = fold_count(count) if names == "YS" else 1
         admit_moments(self._solver, count, data.rows.width, data.label_width, False, folds, work)
         with work.ops.job():
-            setup = self._setup or self._set_up(data, work)
+            settings = self._kernel, self._solver, self._standardize, self._seed
+            setup = self._setup or set_up(data, *settings, work)
             setup = setup.as_coarse_as(rows.precision for rows in data.views)
             first, *second = (features.features for features in setup.features)
             sums = covariances_by_fold(data, work, first, second[0] if second else None, folds)
@@ -199,24 +169,6 @@ class Moments:
         labels = (read_labels(v, name, len(rows)) for name, v in given if name in names)
         weights = read_weights(sample_weight, len(rows))
         return Dataset(rows, tuple(labels) if others is None else others, weights), names
-
-    def _set_up(self, data: Dataset, work: Workspace) -> _Setup:
-        second = [linear_set(rows, Exact(), self._standardize) for rows in data.views[1:]]
-        features = (self._features(data.rows, work), *second)
-        return _Setup(features, tuple(rows.layout for rows in data.views))
-
-    def _features(self, rows: Rows, work: Workspace) -> FeatureSet:
-        solver, zeros = self._solver, np.zeros(rows.width)
-        if isinstance(solver, Exact):
-            return linear_set(rows, solver, self._standardize)
-        if isinstance(solver, RandomFeatures):
-            return random_set(Space(self._kernel, zeros, zeros + 1), solver, self._seed)
-        landmarks = given_landmarks(solver, rows.layout).astype("float64")
-        shift = rough_mean(landmarks) if self._kernel._centred else zeros
-        space = Space(self._kernel, shift, zeros + 1)
-        kernel_variance(space, landmarks[:256], work)
-        features = nystrom_set(space, landmarks, 0.0, work)
-        return replace(features, factor=work.ops.to_host(features.factor))
 
     def __add__(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows. Neither operand changes."""
@@ -288,12 +240,12 @@ class Moments:
             if len(setup.features) == 1:
                 rows = read_rows(moments.t_mean[None], "Y")
                 second = linear_set(rows, Exact(), self._standardize)
-                setup = _Setup((*setup.features, second), (*setup.layouts, rows.layout))
+                setup = Setup((*setup.features, second), (*setup.layouts, rows.layout))
             (first, second), (x, y) = setup.features, setup.layouts
             origin = self._origin(first.solver, ridge, moments, work)
             return make_cca((first, second), (x, y), moments, most, origin, "float64")
 
-    def _ready(self, method: str, needs: str) -> tuple[_Setup, Tally, Workspace]:
+    def _ready(self, method: str, needs: str) -> tuple[Setup, Tally, Workspace]:
         if not (self._setup and self._tally and self._tally.folds.present):
             raise ValueError(f"{method}() needs rows with some weight. Call update first.")
         self._tally.check_ready(method, needs)

@@ -7,13 +7,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ._features.covariances import Covariances, Folds
-from ._input.attributes import Attribute
-from ._input.columns import host_array
-from ._input.dataset import Dataset, LabelSchema, constant_labels
-from ._input.labels import in_order
-from ._input.rows import Rows
-from ._precision import EPS, inverse_spread
+from .._features.covariances import Covariances, Folds
+from .._input.attributes import Attribute
+from .._input.columns import host_array
+from .._input.dataset import Dataset, LabelSchema, constant_labels
+from .._input.labels import in_order
+from .._input.rows import Rows
+from .._precision import EPS, inverse_spread
 
 _MOST_CLASSES = 2000  # that a batch may hold unasked; the usual check waits for all the rows
 Sides = dict[str, tuple[Attribute, ...]]

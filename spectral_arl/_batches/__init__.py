@@ -1,0 +1,1 @@
+"""Fitting from batches of rows."""

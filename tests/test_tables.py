@@ -1,0 +1,240 @@
+"""Files as people really save them."""
+
+import csv
+import json
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli_support import BODY, CLEAN, EXPECTED, FEATURES, FIT, FRAME, HEADER, X, s, y
+from support import close, shared
+
+import spectral_arl as sa
+
+
+def spaced(value):
+    return f"{value:,.2f}".replace(",", "\u00a0").replace(".", ",")
+
+
+SAME = {
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "windows": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16, no bom": CLEAN.encode("utf-16-be"),
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "thousands": FRAME.assign(balance=FRAME.balance.map("{:,.2f}".format)).to_csv(index=False),
+    "spaced thousands": FRAME.assign(balance=FRAME.balance.map(spaced)).to_csv(
+        index=False, sep=";", decimal=","
+    ),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaced quotes": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", " , "),
+    "title": "Survey, wave 2\n\n" + CLEAN,
+    "padded title": "Survey,,,,,\n,,,,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\np007", "\n\n  \n,,,,,\np007") + "\n\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "index column": FRAME.to_csv(),
+    "case": CLEAN.replace("Lyon", "LYON", 2).replace(",F,", ",f,", 3).replace("high", "High.", 1),
+    "decomposed accent": CLEAN.replace("Zürich", unicodedata.normalize("NFD", "Zürich"), 1),
+    "header case": HEADER.replace("sex", "SEX ") + "\n" + BODY,
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_messy_files_give_the_clean_result(cli, tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), EXPECTED.transform(FEATURES), 1e-12)
+
+
+def with_cell(column, value):
+    return FRAME.astype(object).assign(**{column: [value, *FRAME[column][1:]]}).to_csv(index=False)
+
+
+REFUSED = {
+    "no header": (BODY, "looks like data, not names. If the file has no header"),
+    "empty": ("", "is empty"),
+    "header only": (HEADER, "a header but no rows"),
+    "missing number": (
+        with_cell("height", "?"),
+        "line 2: column 'height' has '?', a missing value",
+    ),
+    "missing label": (
+        with_cell("sex", ""),
+        "line 2: column 'sex' has an empty cell, a missing label",
+    ),
+    "text among numbers": (with_cell("height", "tall"), "'tall', where a plain number is needed"),
+    "overflow": (with_cell("height", "1e999"), "not finite"),
+    "money": (FRAME.assign(balance="$" + FRAME.balance.astype(str)).to_csv(), "currency"),
+    "dates": (FRAME.assign(height="2024-01-31").to_csv(), "which is a date"),
+    "ambiguous mark": ("x;sex;grade\n1.250;F;a\n2.500;M;b\n", "--decimal"),
+    "short row": (CLEAN + "p999,1.7\n", "line 122 has 2 cells, but the table has 6"),
+    "long row": (CLEAN.replace("\np007", "\nx,p007"), "line 9 has 7 cells"),
+    "open quote": (CLEAN.replace(",mid\n", ',"mid\n', 1), "quotation mark"),
+    "totals": (CLEAN + "Total,1,x,2,F,mid\n", "a row of totals"),
+    "same name twice": (CLEAN.replace("height", "city", 1), "two columns are named 'city'"),
+    "unnamed column": (CLEAN.replace("height", "", 1), "column 2 has no name"),
+    "wrong name": (CLEAN.replace("grade", "grades", 1), "Did you mean 'grades'?"),
+    "workbook": ("PK\x03\x04", "Export it as CSV"),
+    "too wide": (",".join(f"c{j}" for j in range(20_001)), "the most that are read is 20,000"),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSED.values(), ids=REFUSED)
+def test_ambiguous_and_broken_files_are_refused_by_cause(cli, tmp_path, content, message):
+    (tmp_path / "t.csv").write_text(content, encoding="utf-8")
+    assert message in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    assert not (tmp_path / "m.npz").exists()
+
+
+def test_rows_are_dropped_only_on_request_and_are_counted(cli, tmp_path):
+    (tmp_path / "t.csv").write_text(with_cell("height", "NA"), encoding="utf-8")
+    assert "dropped 1 of 120 rows" in cli("fit", "t.csv", *FIT, "--drop-missing", "-o", "m.npz")
+    assert "119 training rows" in repr(sa.load("m.npz"))
+    assert "dropped 1 of 120 rows" in cli("audit", "m.npz", "t.csv", "--drop-missing")
+
+
+def test_parquet_and_npy(cli):
+    FRAME.assign(city=FRAME.city.astype("category")).to_parquet("t.parquet")
+    cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+    expected = sa.fit(X, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    np.save("X.npy", X)
+    FRAME[["sex", "grade"]].assign(x=list(X)).to_parquet("vectors.parquet")
+    for source in (["X.npy", "--labels", "clean.csv"], ["vectors.parquet"]):
+        cli("fit", *source, *FIT, "-o", "m.npz")
+        close(sa.load("m.npz").transform(X), expected.transform(X), 1e-12)
+    expected.save("unnamed.npz")
+    cli("transform", "unnamed.npz", "X.npy", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected.transform(X), 1e-12)
+
+
+def test_the_raw_adult_files(cli):
+    names = "age,workclass,fnlwgt,education,years,marital,occupation,relationship,race,sex,"
+    names += "gain,loss,hours,country,income"
+    train, test = shared("adult-train.csv"), shared("adult-test.csv")
+    labels = ["--target", "income", "--sensitive", "sex", "--landmarks", "300"]
+    assert "32,561 rows" in cli("fit", train, "--names", names, *labels, "-o", "m.npz")
+    report = json.loads(cli("audit", "m.npz", test, "--names", names, "--json"))
+    assert report["rows"] == 16_281
+    assert report["utility"][0]["score"] > 0.82
+    assert "income: read '>50K.' as '>50K'" in report["notes"]
+
+
+def test_another_column_never_turns_a_decimal_mark_into_thousands(cli, tmp_path):
+    sa.fit(pd.DataFrame({"a": X[:, 0]}), y, s, lam=0, kernel="linear").save("m.npz")
+    (tmp_path / "t.csv").write_text("a;code\n1,250;1.2\n2,125;1.3\n")
+    assert "'1,250' may hold a decimal mark" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv", code=2
+    )
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv", "--decimal", ",")
+    close(pd.read_csv("z.csv").to_numpy(), sa.load("m.npz").transform([[1.25], [2.125]]), 1e-12)
+
+
+def test_transform_loses_no_row_in_silence(cli, tmp_path):
+    sa.fit(np.column_stack([X, X[:, 0] > 0]), y, s, kernel="linear").save("m.npz")
+    for first in ("0,1,2,0.5", "0.3,NaN,2.5,0.5"):
+        (tmp_path / "t.csv").write_text(f"{first}\n1,2,3,4\n")
+        assert "looks like data" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
+    (tmp_path / "t.csv").write_text("a,b,c,d\n1,2,3,True\n,,,\n5,6,7,false\n")
+    assert "skipped 1 rows of empty cells, from line 3" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv"
+    )
+    close(
+        pd.read_csv("z.csv").to_numpy(),
+        sa.load("m.npz").transform([[1, 2, 3, 1], [5, 6, 7, 0]]),
+        1e-12,
+    )
+
+
+def test_parquet_columns_that_cannot_be_read_are_left_out_by_name(cli):
+    odd = {"record": [{"a": 1}] * 120, "blob": [b"\xff"] * 120, "ragged": [[1], [1, 2]] * 60}
+    FRAME.assign(**odd).to_parquet("t.parquet")
+    text = cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    assert all(f"{name}: has no values that can be read" in text for name in odd)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
+def test_no_private_row_changes_how_the_others_are_read(cli, tmp_path):
+    from spectral_arl._tables.reader import TableOptions, read_table
+
+    def read(text, **options):
+        (tmp_path / "t.csv").write_text(text)
+        return read_table(tmp_path / "t.csv", TableOptions(private=True, **options)).numbers("x")
+
+    assert read('x,y\n1.734,0\n2.000,"1,2"\n').tolist() == [1.734, 2.0]
+    assert read("x;y\n1,734;0\n", decimal=",").tolist() == [1.734]
+    assert read("1,0\n2,0\n", names=("x", "y")).tolist() == [1, 2]
+    assert read("x,y\n").tolist() == []
+    with pytest.raises(ValueError, match="--decimal"):
+        read("x;y\n1,734;0,5\n")
+    with pytest.raises(ValueError, match="line 2: a cell runs on to line 4"):
+        read('x,note\n1,"see chart\n2,ok\n3,5ft 11"\n')
+
+
+@pytest.mark.parametrize(("separator", "plain_rows"), [("\t", 0), (";", 1500)])
+def test_a_point_that_may_separate_thousands_is_never_guessed(cli, tmp_path, separator, plain_rows):
+    pay = ["951"] * plain_rows + ["1.675", "7.526", "820"] * 40
+    table = pd.DataFrame(
+        {"pay": pay, "grade": np.resize(y, len(pay)), "sex": np.resize(s, len(pay))}
+    )
+    table.to_csv("t.csv", sep=separator, index=False)
+    assert "--decimal . or --decimal ," in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    cli("fit", "t.csv", *FIT, "--lam", "0", "--decimal", ",", "-o", "m.npz")
+    assert abs(sa.load("m.npz").weights).max() < 0.01
+
+
+def test_indexes_and_identifiers_are_left_out_though_rows_repeat(cli):
+    table = FRAME.assign(PatientId=np.arange(120))
+    table = pd.concat([table, table[:5]])
+    table.to_csv("t.csv")
+    table.to_parquet("t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        cli("fit", name, *FIT, "-o", "m.npz")
+        assert sa.load("m.npz").feature_names == EXPECTED.feature_names
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_parquet_categories_stay_categories(cli, kind):
+    table = FRAME[["height", "grade", "sex"]].assign(ward=pd.Categorical((10 * y).astype(kind)))
+    table.to_parquet("t.parquet")
+    cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    assert sa.load("m.npz").feature_names == ["height", "ward=0", "ward=10", "ward=20"]
+    table.astype({"ward": float}).to_csv("floats.csv")
+    assert "read '10.0' as '10'" in cli("transform", "m.npz", "floats.csv", "-o", "z.csv")
+
+
+def test_headers_of_other_kinds(cli, tmp_path):
+    FRAME.rename(columns={"grade": "grade, final"}).to_csv("t.tsv", sep="\t", index_label=False)
+    named = ["--target", '"grade, final"', *FIT[2:], "-o", "m.npz"]
+    assert "as when R writes row names" in cli("fit", "t.tsv", *named)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-10)
+    FRAME[["city", "sex", "grade"]].to_csv("t.csv", index=False)
+    words = ["fit", "t.csv", "--names", "town,sex,grade", *FIT, "-o", "m.npz"]
+    assert "looks like a header" in cli(*words, code=2)
+    assert "Read 120 rows" in cli(*words, "--skip-rows", "1")
+
+
+def test_a_blank_line_in_a_table_of_one_column_is_noted(cli, tmp_path):
+    cli("fit", "clean.csv", "--features", "city", *FIT, "-o", "m.npz")
+    (tmp_path / "t.csv").write_text("city\nLyon\n\nLyon\n")
+    assert "skipped 1 rows of empty cells, from line 3" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv"
+    )
+
+
+def test_measurements_do_not_pass_for_an_index(cli, tmp_path):
+    table = pd.DataFrame({"index": X[:, 0].round(1), "b": X[:, 1], "grade": y, "sex": s})
+    table.to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    assert sa.load("m.npz").feature_names == ["index", "b"]
+    body = table[["b", "grade", "sex", "sex"]].to_csv(index=False, header=False)
+    (tmp_path / "t.csv").write_text(f"b,grade,sex\n{body}")
+    assert "line 2 has 4 cells" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
