@@ -60,14 +60,17 @@ def adversarial_classifier(X, y, s, quick: bool):
     held[np.random.default_rng(0).permutation(len(X))[: len(X) // 4]] = True
     held[np.unique(y, return_index=True)[1]] = held[np.unique(s, return_index=True)[1]] = False
 
-    def merit(setting) -> float:
-        model, encode = trained(~held, *setting)
+    def merit(fitted) -> float:
+        model, encode = fitted
         adversary = LogisticRegression(max_iter=200).fit(encode(X[~held]), s[~held])
         gain = adversary.score(encode(X[held]), s[held]) - np.bincount(s[held]).max() / held.sum()
         return np.mean(model.predict(X[held]) == y[held]) - max(0, gain)
 
     grid = [(1.0, 20)] if quick else [(a, n) for a in (0.1, 1.0, 10.0) for n in (200, 1500)]
-    return trained(np.ones(len(X), dtype=bool), *max(grid, key=merit))[1]
+    tried = {setting: trained(~held, *setting) for setting in grid}
+    best = max(grid, key=lambda setting: merit(tried[setting]))
+    # Adversarial training is unstable: the same setting can collapse when it gets all the rows.
+    return max(trained(np.ones(len(X), dtype=bool), *best), tried[best], key=merit)[1]
 
 
 def methods(name: str, X, y, s, quick: bool) -> dict:
