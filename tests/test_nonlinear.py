@@ -80,3 +80,11 @@ def test_the_distance_of_a_number_from_its_middle_is_hidden_too():
     for adversary, low, high in (("linear", 0.5, 1), ("nonlinear", 0, 0.1)):
         Z = sa.fit(X, y, age, kernel="linear", adversary=adversary).transform(X)[:, 0]
         assert low <= abs(np.corrcoef(Z, np.abs(age - 45))[0, 1]) < high
+
+
+def test_within_classes_even_chance_correlations_are_removed():
+    rng = np.random.default_rng(0)
+    X, s = rng.normal(size=(1000, 6)), rng.random(1000) < 0.5
+    y = X[:, 0] > 1
+    encoder = sa.fit(X, y, s, kernel="linear", adversary="nonlinear", criterion="equalized_odds")
+    assert encoder.evaluate(X, y, s).leakage < 1e-15

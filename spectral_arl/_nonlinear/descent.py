@@ -78,7 +78,10 @@ class Descent:
         A = self.root.T @ moments.xt
         self._target = A[:, :p] * unit[:p] / np.sqrt(np.diagonal(moments.tt)[:p] @ unit[:p] ** 2)
         largest = float(np.linalg.norm(A @ whitener(moments.tt), 2))
-        self._exposed = column_space(A[:, p:] @ _correlated(equations, p), largest)
+        # Within a rare class of Y, even a small correlation over all rows can be a large leak.
+        overall = data.labels[1].groups is None
+        secrets = _correlated(equations, p) if overall else whitener(moments.tt[p:, p:])
+        self._exposed = column_space(A[:, p:] @ secrets, largest)
         white = features.projection(self.root, moments.x_mean, data.rows.layout, "float64")
         self._sample = Sample(white, data, rows, work)
 
