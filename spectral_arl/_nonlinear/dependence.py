@@ -79,10 +79,9 @@ class Dependence:
         count = max(1, int(len(points) ** 0.5 / 2))
         near = KDTree(points).query(points, count + 1)[1]
         others = near != np.arange(len(points))[:, None]  # among equal rows, any can come first
-        total = sum(
-            float(np.sum(S * S[j] * o[:, None])) for j, o in zip(near.T, others.T, strict=True)
-        )
-        return total / count, float(np.sqrt(2 * S.shape[1] / (self._rows * count)))
+        pairs = np.array([np.sum(S * S[j], axis=1) for j in near.T]) * others.T
+        # The noise comes from the pairs themselves: within a class of Y, S varies on few rows.
+        return float(pairs.sum()) / count, float(np.sqrt(2 * np.sum(pairs**2))) / count
 
     def measure(self, Z: Array, frequencies: Host) -> Measurement:
         """The dependence, which no shift or scale of Z changes, and its gradient in Z."""
