@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ._backend import Backend, open_workspace
+from . import _checks
+from ._backend import Backend, Workspace, open_workspace
 from ._encoder import Encoder
 from ._features.kernels import KernelArgument, as_kernel
 from ._frontier import Frontier, Request
@@ -11,7 +12,8 @@ from ._input.dataset import read_training_set
 from ._nonlinear.settings import Nonlinear, as_adversary, refuse_nonlinear
 from ._nonlinear.start import fit_nonlinear, nonlinear_solver
 from ._problem import Problem
-from ._solvers.settings import Solver, as_solver
+from ._solvers.choice import choose_solver
+from ._solvers.settings import Solver, as_ridge, as_solver
 
 
 def fit(
@@ -92,19 +94,10 @@ def fit(
     """
     request = Request.of(lam, max_leakage, min_adversary_mse, n_components)
     nonlinear = as_adversary(adversary)
-    data, schema = read_training_set(X, Y, S, sample_weight, as_criterion(criterion))
-    work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
-    problem = Problem.of(
-        data,
-        schema,
-        work,
-        kernel=kernel,
-        solver=nonlinear_solver(as_kernel(kernel), as_solver(solver)) if nonlinear else solver,
-        ridge=ridge,
-        standardize=standardize,
-        scale_labels=scale_labels,
-        seed=seed,
-    )
+    problem, work = _pose(
+        X, Y, S, kernel, solver, ridge, criterion, backend, standardize, scale_labels,
+        sample_weight, seed, progress, nonlinear,
+    )  # fmt: skip
     if nonlinear:
         return fit_nonlinear(problem, request, nonlinear, work)
     return problem.solve(work)._useful_encoder(request)
@@ -142,17 +135,38 @@ def frontier(
     0.001
     """
     refuse_nonlinear(adversary, "frontier")
+    problem, work = _pose(
+        X, Y, S, kernel, solver, ridge, criterion, backend, standardize, scale_labels,
+        sample_weight, seed, progress, None,
+    )  # fmt: skip
+    return problem.solve(work)
+
+
+def _pose(
+    X: Any,
+    Y: Any,
+    S: Any,
+    kernel: Any,
+    solver: Any,
+    ridge: Any,
+    criterion: Any,
+    backend: Any,
+    standardize: Any,
+    scale_labels: Any,
+    sample_weight: Any,
+    seed: Any,
+    progress: Any,
+    nonlinear: Nonlinear | None,
+) -> tuple[Problem, Workspace]:
+    kernel, ridge, solver = as_kernel(kernel), as_ridge(ridge), as_solver(solver)
+    standardize = _checks.flag("standardize", standardize)
+    scale_labels, seed = (
+        _checks.flag("scale_labels", scale_labels),
+        _checks.integer("seed", seed, 0),
+    )
     data, schema = read_training_set(X, Y, S, sample_weight, as_criterion(criterion))
     work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
-    problem = Problem.of(
-        data,
-        schema,
-        work,
-        kernel=kernel,
-        solver=solver,
-        ridge=ridge,
-        standardize=standardize,
-        scale_labels=scale_labels,
-        seed=seed,
-    )
-    return problem.solve(work)
+    if nonlinear:
+        solver = nonlinear_solver(kernel, solver)
+    solver = solver or choose_solver(kernel, ridge, data, work)
+    return Problem(data, schema, kernel, solver, ridge, standardize, scale_labels, seed), work

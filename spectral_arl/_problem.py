@@ -1,15 +1,14 @@
 """One fit, from checked arguments to a frontier."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from . import _checks
 from ._backend import Workspace
 from ._features.bases import Space
 from ._features.covariances import Folds
-from ._features.kernels import Kernel, Scaled, as_kernel
+from ._features.kernels import Kernel, Scaled
 from ._features.stream import class_moments, covariances_by_fold, fold_of, output_moments
 from ._features.survey import Survey, kernel_variance, make_space, survey_rows
 from ._frontier import Frontier, make_frontier
@@ -19,7 +18,7 @@ from ._origin import Origin
 from ._solvers import choice
 from ._solvers.feature_sets import FeatureSet, kernel_set, linear_set
 from ._solvers.normal import NormalEquations
-from ._solvers.settings import Exact, Solver, as_ridge, as_solver
+from ._solvers.settings import Exact, Solver
 from ._solvers.solution import Solution, check_transform, solve_exact, solve_moments
 from ._tradeoff.scores import label_units
 from ._tradeoff.spectrum import Spectrum
@@ -57,33 +56,6 @@ class Problem:
     standardize: bool
     scale_labels: bool
     seed: int
-
-    @classmethod
-    def of(
-        cls,
-        data: Dataset,
-        schema: LabelSchema,
-        work: Workspace,
-        *,
-        kernel: Any,
-        solver: Any,
-        ridge: Any,
-        standardize: Any,
-        scale_labels: Any,
-        seed: Any,
-    ) -> "Problem":
-        """From the arguments as the user gave them."""
-        kernel, ridge = as_kernel(kernel), as_ridge(ridge)
-        return cls(
-            data,
-            schema,
-            kernel,
-            as_solver(solver) or choice.choose_solver(kernel, ridge, data, work),
-            ridge,
-            _checks.flag("standardize", standardize),
-            _checks.flag("scale_labels", scale_labels),
-            _checks.integer("seed", seed, 0),
-        )
 
     @property
     def tunes_width(self) -> bool:

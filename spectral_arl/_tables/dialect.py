@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from .._input.spelling import spelling_key
-from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction
+from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction, is_number
 from .records import Record, Text
 
 MOST_COLUMNS = 20_000
@@ -117,7 +117,7 @@ def _stands_apart(first: list[str], body: list[Record]) -> bool:
     """Whether a row is all words that no other has, though some column only repeats a few."""
     columns = [set(column) for column in zip(*(cells for _, cells in body), strict=False)]
     pairs = zip(first, columns, strict=False)
-    unique = not any(cell in column or _is_number(cell) for cell, column in pairs)
+    unique = not any(cell in column or is_number(cell) for cell, column in pairs)
     return unique and any(10 * len(column) <= len(body) for column in columns)
 
 
@@ -188,10 +188,6 @@ def _count_titles(sample: list[Record], width: int, options: TableOptions) -> in
     return next((k for k, (_, cells) in enumerate(sample[:50]) if not is_title(cells)), 0)
 
 
-def _is_number(cell: str) -> bool:
-    return bool(POINT.match(cell) or COMMA.match(cell))
-
-
 def _names(
     path: Path, line: int, header: list[str], body: list[Record], doubt: bool
 ) -> tuple[str, ...]:
@@ -203,9 +199,9 @@ def _names(
     if "" in names:
         raise ValueError(f"{path}, line {line}: column {names.index('') + 1} has no name. {fix}")
     columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(names))]
-    numeric = [n for n, c in zip(names, columns, strict=True) if c and _is_number(c[0])]
+    numeric = [n for n, c in zip(names, columns, strict=True) if c and is_number(c[0])]
     counted = any(numeric == [str(k + j) for j in range(len(numeric))] for k in (0, 1))
-    like_data = not counted and all(_is_number(n) or n.lower() in MISSING_NUMBERS for n in numeric)
+    like_data = not counted and all(is_number(n) or n.lower() in MISSING_NUMBERS for n in numeric)
     if not numeric:
         like_data = sum(n in c for n, c in zip(names, columns, strict=True)) > len(names) / 2
     if doubt and like_data:
@@ -226,8 +222,8 @@ def _decimal(path: Path, body: list[Record], delimiter: str) -> str | None:
     doubts: dict[str, tuple[int, str]] = {}
     for column in zip_longest(*(cells for _, cells in body), fillvalue=""):
         filled = [cell for cell in column if cell.lower() not in MISSING_NUMBERS]
-        numbers = [cell for cell in filled if _is_number(cell)]
-        marked = [cell for cell in numbers if "." in cell or "," in cell]
+        numbers = [cell for cell in filled if is_number(cell)]
+        marked = [cell for cell in numbers if is_fraction(cell)]
         if not marked or 2 * len(numbers) < len(filled):
             continue
         clear = [c for c in marked if bool(POINT.match(c)) != bool(COMMA.match(c))]

@@ -39,5 +39,9 @@ DATE = re.compile(
 )
 
 
+def is_number(cell: str) -> bool:
+    return bool(POINT.match(cell) or COMMA.match(cell))
+
+
 def is_fraction(cell: str) -> bool:
-    return bool(POINT.match(cell) or COMMA.match(cell)) and ("." in cell or "," in cell)
+    return is_number(cell) and ("." in cell or "," in cell)

@@ -82,11 +82,11 @@ def _dips(
     def over(lam: float) -> float:
         return excess(joint.scores(spectrum.directions(float(lam)).first(rank)))
 
-    lams = np.linspace(0, 1, 101)
+    lams = np.linspace(0, 1, _GRID)
     values = np.array([np.inf, *map(over, lams), np.inf])
     lowest = np.flatnonzero((values[1:-1] <= values[:-2]) & (values[1:-1] <= values[2:]))
     found = []
     for k in lowest[np.argsort(values[lowest + 1])[:3]].tolist():
-        bounds = lams[max(k - 1, 0)], lams[min(k + 1, 100)]
-        found += [lams[k], minimize_scalar(over, bounds=bounds, options={"xatol": 1e-12}).x]
+        bounds = lams[max(k - 1, 0)], lams[min(k + 1, _GRID - 1)]
+        found.append(minimize_scalar(over, bounds=bounds, options={"xatol": 1e-12}).x)
     return found

@@ -16,7 +16,7 @@ from ._guarantee import Terms
 from ._records import Records, numeric_schema
 from ._release import Release
 from ._schema import Schema
-from ._sums import exact_sum, mostly_distorted, on_diagonal, workspace_for
+from ._sums import exact_sum, excess_distorted, on_diagonal, workspace_for
 
 
 def simulate(
@@ -69,14 +69,15 @@ def simulate(
     rng = np.random.default_rng(None if seed is None else _checks.integer("seed", seed, 0))
     schema = numeric_schema(sites) if schema is None else schema
     terms = Terms(schema, epsilon, delta, bound, protocol, len(sites), colluders)
-    work, sums, records = None, [], []
+    work, sums, excess = None, [], 0.0
     for j, views in enumerate(sites):
         with naming(f"sites[{j}]"):
-            records.append(Records(schema, views))
-        work = work or workspace_for(records[j], backend)
+            records = Records(schema, views)
+        work = work or workspace_for(records, backend)
         with naming(f"sites[{j}]"):
-            sums.append(exact_sum(records[j], terms.bound, work))
-    if mostly_distorted(records, terms.bound):
+            sums.append(exact_sum(records, terms.bound, work))
+        excess += excess_distorted(records, terms.bound)
+    if excess > 0:
         warn(
             f"Most records are over twice as long as bound={terms.bound:g}, so clipping distorts"
             " them, and a model will not suit raw rows. Raise bound, or give a schema whose shifts"

@@ -21,7 +21,7 @@ from ._ledger import Ledger, Limits, Round, create_ledger, transaction
 from ._manifest import Manifest, as_manifest
 from ._records import Records
 from ._schema import ADJACENCIES
-from ._sums import exact_sum, mostly_distorted, workspace_for
+from ._sums import exact_sum, excess_distorted, workspace_for
 
 _SECRET, _LEDGER, _IDENTITY = "secret.json", "ledger.sqlite", "identity.json"
 _LARGEST_USUAL_DELTA = 1e-3
@@ -275,7 +275,7 @@ def _check_worth_a_charge(records: Records, bound: float) -> None:
     """A charge cannot be undone, and these rows look like a mistake."""
     if not len(records):
         fault = "It has no rows. Check the table"
-    elif mostly_distorted([records], bound):
+    elif excess_distorted(records, bound) > 0:
         fault = f"Most of its records are over twice as long as bound={bound:g}. Check their units"
     else:
         return

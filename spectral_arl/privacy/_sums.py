@@ -5,7 +5,6 @@ R^2 = 10 bound^2 / 9. Then q = trunc(2^16 w / R). A sum is kept as its upper tri
 """
 
 import math
-from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -81,6 +80,6 @@ def clipping_rate(records: Records, bound: float) -> float:
     return sum(int(clip(z, bound)[1].sum()) for z in blocks) / max(1, len(records))
 
 
-def mostly_distorted(sites: Sequence[Records], bound: float) -> bool:
-    """Whether clipping shortens most of all these records to under half their length."""
-    return sum(len(records) * (clipping_rate(records, 2 * bound) - 0.5) for records in sites) > 0
+def excess_distorted(records: Records, bound: float) -> float:
+    """How many records, beyond half of them, clipping shortens to under half their length."""
+    return len(records) * (clipping_rate(records, 2 * bound) - 0.5)
