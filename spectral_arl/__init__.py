@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from ._audit.report import Audit
 from ._audit.run import audit
-from ._backend import Backend
 from ._batches.moments import Moments
 from ._cca.fit import cca
 from ._cca.model import CCA
@@ -16,10 +15,11 @@ from ._features.kernels import RBF, Laplacian, Polynomial
 from ._files.models import load
 from ._fit import fit, frontier
 from ._frontier import Frontier
-from ._input.attributes import Classes, Numeric
-from ._input.criteria import EqualOpportunity
+from ._input.dataset import EqualOpportunity
+from ._input.labels import Classes, Numeric
 from ._nonlinear.settings import Nonlinear
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
+from ._workspace import Backend
 
 if TYPE_CHECKING:
     from . import plot as plot

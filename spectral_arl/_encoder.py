@@ -8,12 +8,11 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ._features.projection import Projection
-from ._input.criteria import Criterion
-from ._input.dataset import LabelSchema, read_held_out_set
+from ._immutable import Immutable
+from ._input.dataset import Criterion, LabelSchema, read_held_out_set
 from ._nonlinear.settings import Nonlinear
 from ._origin import Fitted, Origin, Saved
 from ._tradeoff.scores import Scores, joint_on
-from ._values import Immutable
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Backend, Workspace, open_workspace
 from ._errors import LostPrecision, warn
 from ._features.covariances import Covariances
 from ._features.kernels import Linear
 from ._features.projection import Residual
 from ._features.stream import covariances
+from ._immutable import Immutable
 from ._input.dataset import read_sensitive_set
-from ._input.layout import Layout
+from ._input.rows import Layout
 from ._origin import Made, Origin, Saved
 from ._precision import WHOLLY_ERASED, whitener
 from ._solvers.choice import admit_moments
@@ -20,7 +20,7 @@ from ._solvers.feature_sets import FeatureSet, linear_set
 from ._solvers.normal import NormalEquations
 from ._solvers.settings import Exact
 from ._solvers.solution import solve_moments
-from ._values import Immutable
+from ._workspace import Backend, Workspace, open_workspace
 
 _NEARLY_ALL = 1e-3  # of the variance of S that X leaves unexplained
 

@@ -3,17 +3,16 @@
 from typing import Any
 
 from . import _checks
-from ._backend import Backend, Workspace, open_workspace
 from ._encoder import Encoder
 from ._features.kernels import KernelArgument, as_kernel
 from ._frontier import Frontier, Request
-from ._input.criteria import Criterion, as_criterion
-from ._input.dataset import read_training_set
+from ._input.dataset import Criterion, as_criterion, read_training_set
 from ._nonlinear.settings import Nonlinear, as_adversary, refuse_nonlinear
 from ._nonlinear.start import fit_nonlinear, nonlinear_solver
 from ._problem import Problem
 from ._solvers.choice import choose_solver
 from ._solvers.settings import Solver, as_ridge, as_solver
+from ._workspace import Backend, Workspace, open_workspace
 
 
 def fit(

@@ -13,6 +13,7 @@ from ._encoder import Encoder, Predictor
 from ._errors import warn
 from ._features.projection import Projection
 from ._features.stream import class_moments
+from ._immutable import Immutable
 from ._input.dataset import Dataset, LabelSchema, read_held_out_set
 from ._origin import Fitted, Origin
 from ._solvers.solution import Solution
@@ -20,7 +21,6 @@ from ._tradeoff.budget import Choice, search
 from ._tradeoff.scores import Curve, Joint, Scores, joint_on, label_units
 from ._tradeoff.spectrum import Spectrum
 from ._tradeoff.validation import Validation
-from ._values import Immutable
 
 _ROUNDING = 1e-12  # by which a budget may pass its bound
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from spectral_arl_backends import Adapter
 
-from ._backend import Workspace
 from ._features.covariances import Covariances
 from ._features.kernels import Kernel, KernelArgument, as_argument
 from ._solvers.settings import Solver
+from ._workspace import Workspace
 
 
 @dataclass(frozen=True)

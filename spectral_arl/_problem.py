@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._backend import Workspace
 from ._features.bases import Space
 from ._features.covariances import Folds
 from ._features.kernels import Kernel, Scaled
@@ -13,7 +12,7 @@ from ._features.stream import class_moments, covariances_by_fold, fold_of, outpu
 from ._features.survey import Survey, kernel_variance, make_space, survey_rows
 from ._frontier import Frontier, make_frontier
 from ._input.dataset import Dataset, LabelSchema
-from ._input.layout import Layout
+from ._input.rows import Layout
 from ._origin import Origin
 from ._solvers import choice
 from ._solvers.feature_sets import FeatureSet, kernel_set, linear_set
@@ -32,6 +31,7 @@ from ._tuning import (
     rule_of_thumb,
     typical_variances,
 )
+from ._workspace import Workspace
 
 Solved = tuple[Solution, Validation | None]
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ._backend import Workspace
 from ._features.bases import Space
 from ._features.covariances import Covariances, Folds
 from ._features.kernels import Custom, Scaled
@@ -27,6 +26,7 @@ from ._solvers.normal import NormalEquations, Penalty
 from ._tradeoff.scores import label_units
 from ._tradeoff.spectrum import Spectrum
 from ._tradeoff.validation import Fold, Validation
+from ._workspace import Workspace
 
 FEWEST_ROWS = 30
 _RIDGE_STEPS = range(-5, 7)  # powers of 10, times the rule
@@ -120,7 +120,7 @@ class CrossValidation:
 
     def on_rows(self, ridge: float, data: Dataset, work: Workspace) -> Validation:
         """`at`, with the moments within classes, which take another pass over `data`."""
-        if data.labels[1].groups is None:
+        if data.sensitive.strata is None:
             return self.at(ridge)
         number, folds = fold_of(np.arange(len(data)), len(self._folds.parts)), []
         present = [k for k, part in enumerate(self._folds.parts) if part]

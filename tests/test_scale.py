@@ -12,7 +12,7 @@ from support import RBF, SOLVERS, close, make
 
 import spectral_arl as sa
 from spectral_arl._solvers import exact
-from spectral_arl_backends._host_memory import free_host_memory
+from spectral_arl_backends._host import free_host_memory
 
 
 def peak_bytes(call):
@@ -129,7 +129,7 @@ def test_progress_is_silent_unless_asked_for_or_watched(capsys, monkeypatch):
     sa.fit(*make(), progress=True, **SOLVERS["nystrom"])
     assert "second moments" in capsys.readouterr().err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr("spectral_arl._progress._PATIENCE", 0)
+    monkeypatch.setattr("spectral_arl._workspace._PATIENCE", 0)
     sa.fit(*make(), progress=False, **SOLVERS["cholesky"])
     assert capsys.readouterr().err == ""
     sa.fit(*make(), **SOLVERS["cholesky"])

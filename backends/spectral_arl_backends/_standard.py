@@ -10,8 +10,7 @@ import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from ._host_memory import free_host_memory
-from ._threads import one_thread_pool
+from ._host import free_host_memory, one_thread_pool
 
 Array: TypeAlias = Any
 """An array of any library."""

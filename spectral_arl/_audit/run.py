@@ -7,8 +7,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks, _progress
+from .. import _checks
 from .._precision import inverse_spread
+from .._workspace import track
 from . import metrics
 from .adversaries import FAMILIES, predictions
 from .report import Audit, Finding, Gaps
@@ -68,7 +69,7 @@ def audit(
         for f in FAMILIES
     ]
     adversaries, utility, gaps = [], [], []
-    for column, hide, family in _progress.track(jobs, "audit", progress):
+    for column, hide, family in track(jobs, "audit", progress):
         predicted = predictions(family, train_Z, column.train, test_Z, column.count, seed)
         if hide:
             adversaries.append(_recovery(column, family, predicted, threshold, signs))

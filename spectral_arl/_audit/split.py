@@ -7,12 +7,10 @@ import numpy as np
 
 from spectral_arl_backends import Host, to_host
 
-from .._input.alignment import check_aligned
-from .._input.attributes import Attribute
 from .._input.columns import frame_columns
-from .._input.labels import Labels, read_labels
-from .._input.layout import Layout
-from .._input.rows import read_rows
+from .._input.dataset import check_aligned
+from .._input.labels import Attribute, Labels, read_labels
+from .._input.rows import Layout, read_rows
 
 _FEWEST_ROWS = 20
 

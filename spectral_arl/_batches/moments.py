@@ -9,7 +9,6 @@ import numpy as np
 from spectral_arl_backends import adapter_named
 
 from .. import _checks
-from .._backend import Backend, Workspace, as_backend, connect, open_workspace
 from .._cca.model import CCA
 from .._cca.solve import make_cca
 from .._erase import Eraser, make_eraser
@@ -17,9 +16,8 @@ from .._features.covariances import Covariances, Folds
 from .._features.kernels import KernelArgument, Linear, Scaled, as_argument, as_kernel
 from .._features.stream import covariances_by_fold
 from .._frontier import Frontier, make_frontier
-from .._input.alignment import check_aligned
-from .._input.dataset import Dataset, read_weights, same_length
-from .._input.labels import read_labels
+from .._input.dataset import Dataset, check_aligned, read_weights, same_length
+from .._input.labels import NO_LABELS, read_labels
 from .._input.rows import read_rows
 from .._nonlinear.settings import refuse_nonlinear
 from .._origin import Origin
@@ -28,6 +26,7 @@ from .._solvers.choice import admit_moments, feature_count
 from .._solvers.feature_sets import linear_set
 from .._solvers.settings import Exact, Nystrom, Solver, as_ridge, as_solver
 from .._tuning import fold_count
+from .._workspace import Backend, Workspace, as_backend, connect, open_workspace
 from .setup import Setup, set_up
 from .tally import Tally, check_batch, given_covariances
 
@@ -159,16 +158,15 @@ class Moments:
             self._tally.check_addable(names)
         layouts = self._setup.layouts if self._setup else (None, None)
         rows = read_rows(X, "X", layouts[0], batch=True)
-        rows, others = replace(rows, start=self.n_samples), None
+        data = Dataset(replace(rows, start=self.n_samples))
         if names == "Y":
-            others = read_rows(Y, "Y", layouts[1], batch=True)
-            same_length(rows, others)
-        elif not len(rows):
-            return Dataset(rows), names
-        given = (("Y", Y), ("S", S))
-        labels = (read_labels(v, name, len(rows)) for name, v in given if name in names)
-        weights = read_weights(sample_weight, len(rows))
-        return Dataset(rows, tuple(labels) if others is None else others, weights), names
+            second = read_rows(Y, "Y", layouts[1], batch=True)
+            same_length(rows, second)
+            data = replace(data, second_view=second)
+        elif len(rows):
+            target = NO_LABELS if Y is None else read_labels(Y, "Y", len(rows))
+            data = replace(data, target=target, sensitive=read_labels(S, "S", len(rows)))
+        return replace(data, weights=read_weights(sample_weight, len(rows))), names
 
     def __add__(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows. Neither operand changes."""

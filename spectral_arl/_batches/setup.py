@@ -7,15 +7,14 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Workspace
 from .._features.bases import Columns, Sections, Space
 from .._features.kernels import Kernel
 from .._features.survey import kernel_variance, rough_mean
 from .._input.dataset import Dataset
-from .._input.layout import Layout
-from .._input.rows import Rows
+from .._input.rows import Layout, Rows
 from .._solvers.feature_sets import FeatureSet, given_landmarks, linear_set, nystrom_set, random_set
 from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver
+from .._workspace import Workspace
 
 
 @dataclass(frozen=True)

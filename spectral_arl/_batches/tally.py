@@ -8,11 +8,9 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._features.covariances import Covariances, Folds
-from .._input.attributes import Attribute
 from .._input.columns import host_array
 from .._input.dataset import Dataset, LabelSchema, constant_labels
-from .._input.labels import in_order
-from .._input.rows import Rows
+from .._input.labels import Attribute, in_order
 from .._precision import EPS, inverse_spread
 
 _MOST_CLASSES = 2000  # that a batch may hold unasked; the usual check waits for all the rows
@@ -33,10 +31,10 @@ class Tally:
 
     @classmethod
     def of(cls, data: Dataset, names: str, folds: Folds) -> "Tally":
-        if isinstance(data.others, Rows):
+        if data.second_view is not None:
             return cls(folds, {"Y": ()}, len(data))
         sides = {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
-        return cls(folds, sides, len(data), data.labels[0].flat)
+        return cls(folds, sides, len(data), data.target.flat)
 
     def check_addable(self, names: str) -> None:
         if not self.count:
@@ -109,7 +107,7 @@ class Tally:
 
 def check_batch(data: Dataset) -> None:
     """Refuse labels that cannot be added up over batches, before any work is done."""
-    for labels in () if isinstance(data.others, Rows) else data.labels:
+    for labels in data.labels:
         for attribute in labels.attributes:
             if attribute.knots is not None:
                 raise ValueError(

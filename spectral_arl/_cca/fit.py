@@ -3,7 +3,6 @@
 from typing import Any
 
 from .. import _checks
-from .._backend import Backend, Workspace, open_workspace
 from .._features.kernels import Kernel, KernelArgument, Linear, as_kernel
 from .._features.stream import covariances
 from .._features.survey import kernel_variance, make_space, survey_rows
@@ -12,6 +11,7 @@ from .._origin import Origin
 from .._solvers.choice import admit_moments, feature_count
 from .._solvers.feature_sets import FeatureSet, kernel_set, linear_set
 from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver, as_solver
+from .._workspace import Backend, Workspace, open_workspace
 from .model import CCA
 from .solve import make_cca
 
@@ -64,7 +64,7 @@ def cca(
     kernels = [as_kernel(k) for k in _pair("kernel", kernel)]
     solvers = _solvers([as_solver(s) for s in _pair("solver", solver)], kernels)
     data = read_views(X, Y, sample_weight)
-    views = [Dataset(rows, (), data.weights) for rows in data.views]
+    views = [Dataset(rows, weights=data.weights) for rows in data.views]
     work = open_workspace(backend, data.rows.ops, max(v.rows.precision for v in views), progress)
     counts = [
         feature_count(s, len(data), v.rows.width) for s, v in zip(solvers, views, strict=True)

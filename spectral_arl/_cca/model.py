@@ -7,16 +7,16 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Backend, Workspace
 from .._features.bases import Columns, Sections, Stored
 from .._features.kernels import KernelArgument, as_argument
 from .._features.projection import Projection
 from .._features.stream import Features, covariances
+from .._immutable import Immutable
 from .._input.dataset import read_views
 from .._origin import Made, Origin, Saved
 from .._precision import rank_cutoff
 from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver
-from .._values import Immutable
+from .._workspace import Backend, Workspace
 
 
 @dataclass(frozen=True, eq=False, repr=False)

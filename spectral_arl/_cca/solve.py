@@ -11,7 +11,7 @@ from .._features.bases import Columns
 from .._features.covariances import Covariances
 from .._features.projection import Projection
 from .._features.survey import constant_rows
-from .._input.layout import Layout
+from .._input.rows import Layout
 from .._origin import Origin
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, rank_cutoff
 from .._solvers.feature_sets import FeatureSet

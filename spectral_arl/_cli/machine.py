@@ -8,8 +8,8 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Unavailable, adapter_named
 
-from .._backend import bytes_text
 from .._fit import frontier
+from .._workspace import bytes_text
 from .options import Printer, add_backend, add_json, aligned
 
 _REPEATS = 20

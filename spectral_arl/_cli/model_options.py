@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend
 from .._features.kernels import NAMED
-from .._input.attributes import Classes
-from .._input.criteria import EqualOpportunity
+from .._input.dataset import EqualOpportunity
+from .._input.labels import Classes
 from .._nonlinear.settings import Nonlinear
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
+from .._workspace import Backend
 from .options import add_backend
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_named
 
-from .._values import Immutable
+from .._immutable import Immutable
 from .kernels import Kernel
 
 BlockMap = Callable[[Array], Array]

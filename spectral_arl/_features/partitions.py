@@ -8,10 +8,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 from spectral_arl_backends import Adapter, adapter_named
 
-from .._backend import Backend, Workspace, connect
 from .._errors import BackendFallbackWarning, warn
 from .._input.dataset import Dataset
 from .._input.rows import DaskRows, Rows, read_rows
+from .._workspace import Backend, Workspace, connect
 
 _PARTITION_ROWS = 2**16  # each partition returns whole matrices, so small chunks are joined
 _FEWEST_PARTITIONS = 8
@@ -88,9 +88,14 @@ def _outline(data: Dataset, span: slice) -> Dataset:
         return Rows(None, rows.name, rows.layout, None, rows.dtype, span.start)  # type: ignore[arg-type]
 
     weights, folds = (None if v is None else v[span] for v in (data.weights, data.folds))
-    if isinstance(data.others, Rows):
-        return Dataset(empty(data.rows), empty(data.others), weights)
-    return Dataset(empty(data.rows), tuple(y.subset(span) for y in data.others), weights, folds)
+    return Dataset(
+        empty(data.rows),
+        target=data.target.subset(span),
+        sensitive=data.sensitive.subset(span),
+        second_view=None if data.second_view is None else empty(data.second_view),
+        weights=weights,
+        folds=folds,
+    )
 
 
 def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]]:
@@ -100,8 +105,8 @@ def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]
     task: Task[Summary]
     backend: Backend
     (task, backend), data = shared.value, outline.value
-    others = fill(data.others, blocks[1]) if isinstance(data.others, Rows) else data.others
-    data = replace(data, rows=fill(data.rows, blocks[0]), others=others)
+    second = None if data.second_view is None else fill(data.second_view, blocks[1])
+    data = replace(data, rows=fill(data.rows, blocks[0]), second_view=second)
     ops, fallback = connect(backend, data.rows.ops)
     with ops.job():
         summary = task(data, Workspace.open(backend, ops, backend.dtype))

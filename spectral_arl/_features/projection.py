@@ -8,10 +8,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._backend import block_rows, row_blocks
-from .._input.layout import Layout
-from .._input.rows import DaskRows, Rows, read_batches
-from .._values import Immutable
+from .._immutable import Immutable
+from .._input.rows import DaskRows, Layout, Rows, read_batches
+from .._workspace import block_rows, row_blocks
 from .bases import BlockMap, Columns, Sections, Stored
 
 

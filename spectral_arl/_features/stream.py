@@ -8,11 +8,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_named
 
-from .._backend import Backend, Workspace, connect, row_blocks
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._input.rows import Rows, read_rows
 from .._precision import FLOAT32_RANGE
+from .._workspace import Backend, Workspace, connect, row_blocks
 from .bases import Basis, Columns
 from .covariances import Accumulator, Covariances, Folds, moved
 from .partitions import is_distributed, summarize
@@ -87,11 +87,11 @@ def class_moments(
     projection: Projection, data: Dataset, runner: Adapter | None, among: Host | bool = True
 ) -> list[Covariances]:
     """The same in each class of Y within which S is hidden, on the rows `among`."""
-    groups = data.labels[1].groups
-    if groups is None:
+    strata = data.sensitive.strata
+    if strata is None:
         return []
-    data = replace(data, folds=np.where(among, groups, -1))
-    return _output_folds(projection, data, runner, int(groups.max()) + 1)
+    data = replace(data, folds=np.where(among, strata, -1))
+    return _output_folds(projection, data, runner, int(strata.max()) + 1)
 
 
 def _output_folds(
@@ -113,8 +113,8 @@ def _stream(
     if not (len(sample) and any(counts)):
         return Folds((None,) * folds)
     x = _feature_view(features, data.rows, sample, work)
-    if isinstance(data.others, Rows) and second:
-        t = _feature_view(second, data.others, sample, work)
+    if data.second_view is not None and second:
+        t = _feature_view(second, data.second_view, sample, work)
     else:
         t = _label_view(data, sample, work)
     length = _block_length(max(counts), x.footprint + 2 * t.footprint, work)

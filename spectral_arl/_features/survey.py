@@ -7,11 +7,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._backend import Workspace, row_blocks
 from .._errors import LostPrecision, warn
 from .._input.columns import listing
 from .._input.dataset import Dataset
 from .._precision import FLOAT32_REACH, NOT_PSD, inverse_spread, is_constant
+from .._workspace import Workspace, row_blocks
 from .bases import Space
 from .kernels import RBF, Custom, Kernel, Laplacian, Polynomial, Scaled
 from .partitions import summarize
@@ -83,7 +83,7 @@ def survey_rows(data: Dataset, work: Workspace) -> Survey:
     rows = data.rows
     sample = rows.host(sample_rows(data))
     centre = np.nan_to_num(rough_mean(sample), posinf=0, neginf=0)
-    powers = summarize(Dataset(rows, (), data.weights), work, partial(_sum_powers, centre))
+    powers = summarize(Dataset(rows, weights=data.weights), work, partial(_sum_powers, centre))
     first, second = powers.sums / len(rows)
     mean, variance = centre + first, second - first**2
     variance = np.where(is_constant(variance, mean, rows.precision), 0, variance)

@@ -11,10 +11,9 @@ from .. import _checks
 from .._features.bases import Columns, Sections, Space, Stored, Waves
 from .._features.kernels import NAMED, Custom, Kernel, Polynomial, Scaled
 from .._features.projection import Projection
-from .._input.attributes import Attribute
-from .._input.criteria import Criterion, EqualOpportunity, as_criterion
-from .._input.dataset import LabelSchema
-from .._input.layout import Field, Layout
+from .._input.dataset import Criterion, EqualOpportunity, LabelSchema, as_criterion
+from .._input.labels import Attribute
+from .._input.rows import Field, Layout
 from .._origin import Origin
 from .._solvers.settings import Exact, Nystrom, RandomFeatures, Solver
 from .._tradeoff.scores import Scores

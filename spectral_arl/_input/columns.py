@@ -1,5 +1,6 @@
-"""Single columns of values, taken from arrays, lists and data frames."""
+"""Single columns of values from arrays, lists and data frames, and the spelling of their labels."""
 
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -144,3 +145,27 @@ def listing(values: Iterable[Any], most: int = 5) -> str:
     """A few of `values`, for a message."""
     shown = [repr(v.item() if isinstance(v, np.generic) else v) for v in values]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+
+
+def spelling_key(text: str) -> str:
+    """What is left of a label without its case, spacing, Unicode form and final full stop."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return folded.removesuffix(".") or folded
+
+
+def as_number(text: str) -> float | None:
+    """The value of a label such as "1", "1.0" or "True"."""
+    try:
+        return float({"false": 0.0, "true": 1.0}.get(text.lower(), text))
+    except ValueError:
+        return None
+
+
+def same_numbers(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """For those of `labels` whose value is that of exactly one `known` label, that label."""
+    by_value: dict[float | None, list[str]] = {}
+    for label in known:
+        by_value.setdefault(as_number(label), []).append(label)
+    by_value.pop(None, None)
+    matches = {label: by_value.get(as_number(label), []) for label in labels}
+    return {label: found[0] for label, found in matches.items() if len(found) == 1}

@@ -1,20 +1,99 @@
-"""Rows with their labels and weights."""
+"""Rows with their labels and weights, and the fairness criteria, which only change what S is."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
+from .. import _checks
 from .._errors import UnseenWarning, warn
-from .alignment import check_aligned
-from .attributes import Attribute
 from .columns import host_array, listing, plain
-from .criteria import Criterion, condition, settle
-from .labels import Labels, read_labels
-from .layout import Layout
-from .rows import Rows, read_rows
+from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
+from .rows import Layout, Rows, read_rows
+
+
+@dataclass(frozen=True)
+class EqualOpportunity:
+    """Hide S only among the rows whose target is the class `positive`.
+
+    Parameters
+    ----------
+    positive : class label, optional
+        Needed unless the classes are 0 and 1, -1 and 1, or False and True.
+
+    Examples
+    --------
+    >>> EqualOpportunity(positive=">50K")
+    EqualOpportunity(positive='>50K')
+    """
+
+    _: KW_ONLY
+    positive: Any = None
+
+
+Criterion = str | EqualOpportunity
+
+
+def as_criterion(criterion: Any) -> Criterion:
+    if isinstance(criterion, EqualOpportunity):
+        return criterion
+    names = ("demographic_parity", "equalized_odds", "equal_opportunity")
+    name = _checks.choice("criterion", criterion, names, "sa.EqualOpportunity(positive=...)")
+    return EqualOpportunity() if name == "equal_opportunity" else name
+
+
+def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Criterion:
+    """`criterion`, checked against the target, and with its positive class named."""
+    if criterion == "demographic_parity":
+        return criterion
+    classes = target[0].classes
+    if len(target) > 1 or classes is None:
+        raise ValueError(
+            f"criterion={criterion!r} compares rows within each class of Y, so Y must be one column"
+            ' of classes. Wrap it in sa.Classes, or use criterion="demographic_parity".'
+        )
+    if not isinstance(criterion, EqualOpportunity):
+        return criterion
+    known, positive = classes.tolist(), criterion.positive
+    if positive is None and known in ([0, 1], [-1, 1]):
+        positive = known[1]
+    if positive not in known:
+        raise ValueError(
+            f"Equal opportunity needs the positive class of Y, one of {listing(known)}; got"
+            f" positive={positive!r}. Pass criterion=sa.EqualOpportunity(positive=...)."
+        )
+    return EqualOpportunity(positive=known[known.index(positive)])
+
+
+def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Host | None) -> Labels:
+    """S, centred within each class of Y that the settled `criterion` looks at."""
+    if criterion == "demographic_parity":
+        return S
+    strata, classes = Y.columns[0], np.asarray(Y.attributes[0].classes).tolist()
+    if isinstance(criterion, EqualOpportunity):
+        strata = np.where(strata == classes.index(criterion.positive), 0, -1)
+    weights = np.ones(len(strata)) if weights is None else weights
+    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(strata.max() + 1)]
+    if not any(len(rows) and S.varies(rows) for rows in members):
+        raise ValueError(
+            f"S is constant within the classes of Y that criterion={criterion!r} looks at, so there"
+            ' is nothing to hide. Use criterion="demographic_parity".'
+        )
+    means = tuple(
+        np.array([_mean(attribute.encode(column[rows]), weights[rows]) for rows in members])
+        for attribute, column in zip(S.attributes, S.columns, strict=True)
+    )
+    return replace(S, strata=strata, means=means)
+
+
+def _mean(block: Host, weights: Host) -> Host:
+    """The weighted mean, exact for a constant column."""
+    if not len(block):
+        return np.zeros(block.shape[1])
+    return np.asarray(block[0] + np.average(block - block[0], axis=0, weights=weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +118,17 @@ class LabelSchema:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """X with its `others`: the labels Y and S, or for CCA a second view. Weights have mean 1.
+    """The rows of X, with the labels Y and S or, for CCA, with a second view of the same samples.
 
-    `folds` has each row's fold, or -1 for none, where they are not simply dealt out.
+    `weights` have mean 1. `folds` has each row's fold, or -1 for none, if that is not to be
+    derived from the row's position.
     """
 
     rows: Rows
-    others: tuple[Labels, ...] | Rows = ()
+    _: KW_ONLY
+    target: Labels = NO_LABELS
+    sensitive: Labels = NO_LABELS
+    second_view: Rows | None = None
     weights: Host | None = None
     folds: Host | None = None
 
@@ -53,19 +136,20 @@ class Dataset:
         return len(self.rows)
 
     @property
-    def labels(self) -> tuple[Labels, ...]:
-        assert not isinstance(self.others, Rows)
-        return self.others
+    def labels(self) -> list[Labels]:
+        """Those of Y and S that are there."""
+        return [labels for labels in (self.target, self.sensitive) if labels.attributes]
 
     @property
     def views(self) -> list[Rows]:
-        return [self.rows, self.others] if isinstance(self.others, Rows) else [self.rows]
+        return [self.rows] if self.second_view is None else [self.rows, self.second_view]
 
     @property
     def label_width(self) -> int:
-        return 0 if isinstance(self.others, Rows) else sum(sum(y.widths) for y in self.others)
+        return sum(self.target.widths + self.sensitive.widths)
 
     def label_block(self, rows: slice | Host) -> Host:
+        """Some rows of T = [Y S]."""
         return np.concatenate([labels.block(rows) for labels in self.labels], axis=1)
 
     def present(self) -> Host:
@@ -81,13 +165,10 @@ class Dataset:
         return rng.choice(present, min(count, len(present)), replace=False)
 
     def subset(self, rows: Host) -> "Dataset":
-        """Some rows, in host memory."""
-        if isinstance(self.others, Rows):
-            others: tuple[Labels, ...] | Rows = self.others.subset(rows)
-        else:
-            others = tuple(labels.subset(rows) for labels in self.others)
+        """Some rows of X with their labels, in host memory."""
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
-        return Dataset(self.rows.subset(rows), others, weights)
+        target, sensitive = self.target.subset(rows), self.sensitive.subset(rows)
+        return Dataset(self.rows.subset(rows), target=target, sensitive=sensitive, weights=weights)
 
 
 def read_weights(sample_weight: Any, count: int) -> Host | None:
@@ -166,7 +247,7 @@ def read_sensitive_set(X: Any, S: Any, sample_weight: Any) -> Dataset:
     sensitive = read_labels(S, "S", len(rows), weights=weights)
     sensitive.check(sensitive=True)
     check_aligned(X=X, S=S, sample_weight=sample_weight)
-    data = Dataset(rows, (sensitive,), weights)
+    data = Dataset(rows, sensitive=sensitive, weights=weights)
     refuse_constant(sensitive, "S", data)
     return data
 
@@ -180,7 +261,7 @@ def read_views(
     check_aligned(X=X, Y=Y, sample_weight=sample_weight)
     if len(first) == 1:
         raise ValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
-    return Dataset(first, second, relative_weights(sample_weight, len(first)))
+    return Dataset(first, second_view=second, weights=relative_weights(sample_weight, len(first)))
 
 
 def same_length(first: Rows, second: Rows) -> None:
@@ -197,16 +278,16 @@ def _assemble(
     data = Dataset(rows, weights=weights)
     refuse_constant(Y, "Y", data)
     refuse_constant(S, "S", data)
-    criterion = settle(criterion, Y.attributes)
-    S = condition(criterion, Y, S, data.weights)
+    criterion = resolve_criterion(criterion, Y.attributes)
+    S = condition_on_target(criterion, Y, S, data.weights)
     schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
-    if S.groups is not None:
-        _warn_of_small_classes(Y.columns[0][data.present()], S.groups[data.present()], schema)
-    return replace(data, others=(Y, S)), schema
+    if S.strata is not None:
+        _warn_of_small_classes(Y.columns[0][data.present()], S.strata[data.present()], schema)
+    return replace(data, target=Y, sensitive=S), schema
 
 
-def _warn_of_small_classes(codes: Host, groups: Host, schema: LabelSchema) -> None:
-    found, counts = np.unique(codes[groups >= 0], return_counts=True)
+def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> None:
+    found, counts = np.unique(codes[strata >= 0], return_counts=True)
     if len(small := np.asarray(schema.target[0].classes)[found[counts < schema.fewest_rows]]):
         warn(
             f"The classes {listing(small)} of Y have under {schema.fewest_rows} rows, too few to"
@@ -230,3 +311,26 @@ def constant_labels(name: str, rows: int) -> ValueError:
         f"{name} is constant: it has one value in {counted}, so there is nothing to"
         f" {'keep' if name == 'Y' else 'hide'}. Give rows on which {name} varies."
     )
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Rows are paired by position: warn if pandas indexes show the same rows in other orders."""
+    found = [(name, index) for name, value in arguments.items() for index in _indexes(value)]
+    for name, index in found[1:]:
+        other, first = found[0]
+        if len(index) == len(first) and not index.equals(first) and set(index) == set(first):
+            warn(
+                f"{other} and {name} have the same index in different orders, but rows are paired"
+                " by position. Put them in one order or, if they already are, reset the indexes."
+            )
+            return
+
+
+def _indexes(value: Any) -> Iterator[Any]:
+    if isinstance(value, Classes | Numeric):
+        yield from _indexes(value.values)
+    elif isinstance(value, Mapping) and not hasattr(value, "tocsr"):
+        for column in value.values():
+            yield from _indexes(column)
+    elif hasattr(value, "iloc") and hasattr(value.index, "equals"):
+        yield value.index

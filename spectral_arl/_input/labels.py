@@ -1,15 +1,236 @@
-"""Y or S: attributes with their values, expanded to numbers one block at a time."""
+"""Y or S: attributes, which are classes or numbers, and their values, encoded a block at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
-from .attributes import Attribute, Classes, Numeric, read_attribute
-from .columns import Column, frame_columns, host_array, listing
+from .. import _checks
+from .._errors import warn
+from .._immutable import Immutable
+from .._precision import EPS, SMALLEST_SPREAD
+from .columns import Column, frame_columns, host_array, listing, plain, spelling_key
+
+FEW_CLASSES = 20
+_KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are straight
+
+
+@dataclass(frozen=True, eq=False)
+class _Marked:
+    """`shape` and indexing let scikit-learn's cross-validation take rows of it."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self.values, "shape", None) or (len(self.values),))
+
+    def __getitem__(self, key: Any) -> Self:
+        from sklearn.utils import _safe_indexing  # documented, despite its name
+
+        rows = key[0] if isinstance(key, tuple) else key
+        return replace(self, values=_safe_indexing(self.values, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(_Marked):
+    """Marks each column of `values` as class labels, whatever its type.
+
+    Examples
+    --------
+    >>> S = Classes([0.0, 1.0, 2.0, 1.0])
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric(_Marked):
+    """Marks each column of `values` as a number, whatever its type.
+
+    Parameters
+    ----------
+    values : array, list or data frame
+    nonlinear : bool
+        For S only. Hide not just the number, but every function of it that is straight between
+        its octiles: "middle-aged" as well as "old".
+
+    Examples
+    --------
+    >>> S = {"sex": ["f", "m", "f"], "age": Numeric([31, 58, 44], nonlinear=True)}
+    """
+
+    _: KW_ONLY
+    nonlinear: bool = False
+
+    def __post_init__(self) -> None:
+        _checks.flag("nonlinear", self.nonlinear)
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute(Immutable):
+    """One column of labels, without its values.
+
+    Classes become one indicator each. A number stays one column, or with `knots` becomes one hat
+    function for each knot. If the user did not say which of the two it is, `undeclared` holds the
+    distinct values, so that `check` can tell whether the column's type may mislead.
+    """
+
+    label: str
+    key: str | None = None
+    classes: Host | None = None
+    knots: Host | None = None
+    undeclared: Host | None = None
+
+    @property
+    def width(self) -> int:
+        points = self.knots if self.classes is None else self.classes
+        return 1 if points is None else len(points)
+
+    def encode(self, values: Host) -> Host:
+        """Columns for `values`, which are positions in `classes`, or numbers."""
+        if self.classes is not None:
+            return np.asarray(values[:, None] == np.arange(self.width), dtype=float)
+        if self.knots is not None:
+            return np.column_stack([np.interp(values, self.knots, e) for e in np.eye(self.width)])
+        return values[:, None]
+
+    def check(self, rows: int, sensitive: bool) -> None:
+        """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
+        if self.undeclared is None:
+            return
+        advice = f"pass sa.Classes({self.label}) or sa.Numeric({self.label})"
+        if self.classes is None:
+            _check_numbers(
+                self.label, self.undeclared, sensitive and 2 * len(self.undeclared) <= rows, advice
+            )
+        else:
+            _check_classes(self.label, self.undeclared, rows, advice)
+
+    def merge(self, other: "Attribute") -> "Attribute":
+        """The attribute of two batches together."""
+        if _kind(self) != _kind(other):
+            raise ValueError(
+                f"{self.label} holds {_kind(self)} in one batch and {_kind(other)} in another."
+                " Give it one type throughout, or wrap it in sa.Classes or sa.Numeric."
+            )
+        return replace(
+            self,
+            classes=_union(self.classes, other.classes),
+            undeclared=_union(self.undeclared, other.undeclared),
+        )
+
+
+def _check_numbers(label: str, values: Host, suspect: bool, advice: str) -> None:
+    """A few fractions are `suspect` too where they may be the codes of classes, rescaled."""
+    if not 3 <= len(values) <= FEW_CLASSES:
+        return
+    whole = np.array_equal(values, np.round(values))
+    message = (
+        f"{label} holds floats with {len(values)} distinct {'whole ' * whole}values"
+        f" ({listing(values)}), which may be classes or numbers. Read as numbers, classes can leak"
+        f" unseen. Say which they are: {advice}."
+    )
+    if whole:
+        raise ValueError(message)
+    if suspect:
+        warn(f"{message} They were read as numbers.")
+
+
+def _check_classes(label: str, classes: Host, rows: int, advice: str) -> None:
+    count = len(classes)
+    if count > max(FEW_CLASSES, rows / 2):
+        raise ValueError(
+            f"{label} has {count} distinct values in {rows} rows, too many to read as classes"
+            f" unasked. Say what they are: {advice}."
+        )
+    if count > FEW_CLASSES and classes.dtype.kind in "iu":
+        warn(
+            f"{label} holds {count} distinct integers, which were read as classes."
+            f" To confirm or change that, {advice}."
+        )
+    keys = list(map(spelling_key, classes.tolist())) if classes.dtype.kind == "U" else []
+    if len(set(keys)) < len(keys):
+        counts = Counter(keys)
+        warn(
+            f"{label} has classes that differ only in case, spacing or a full stop"
+            f" ({listing(classes[[counts[key] > 1 for key in keys]])}), and they were kept apart."
+            f" Spell them one way, or pass sa.Classes({label}) to confirm."
+        )
+
+
+def _kind(attribute: Attribute) -> str:
+    if attribute.classes is None:
+        return "numbers"
+    return "text classes" if attribute.classes.dtype.kind in "US" else "numbered classes"
+
+
+def _union(a: Host | None, b: Host | None) -> Host | None:
+    return None if a is None or b is None else np.union1d(a, b)
+
+
+def read_attribute(
+    column: Column, label: str, declared: Classes | Numeric | Attribute | None, weights: Host | None
+) -> tuple[Attribute, Host]:
+    """A column's attribute, and its values as `Attribute.encode` takes them.
+
+    `declared` is the wrapper that the column came in, or the attribute that it was in the fit.
+    """
+    values = plain(column.values, label)
+    kind = values.dtype.kind
+    settled = declared is not None or column.categorical
+    if isinstance(declared, Attribute):
+        numeric = declared.classes is None
+    else:
+        numeric = isinstance(declared, Numeric) if settled else kind == "f"
+    if not numeric:
+        if isinstance(declared, Attribute) and _is_new_kind(values, declared):
+            raise ValueError(
+                f"{label} held classes in the fit, but now holds numbers such as"
+                f" {listing(values[:3])}. Pass labels of the same kind."
+            )
+        classes, codes = np.unique(values, return_inverse=True)
+        return Attribute(label, column.key, classes, undeclared=None if settled else classes), codes
+    if kind not in "biuf":
+        raise TypeError(
+            f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
+            " Convert it to numbers, or fit with it as classes."
+        )
+    eps = EPS.get(values.dtype.name, 0.0)
+    values = values.astype("float64")
+    if np.ptp(values) <= 2 * eps * np.abs(values).max():  # scaling would make rounding a label
+        values = np.full_like(values, values[0])
+    if 0 < np.ptp(values) < SMALLEST_SPREAD:
+        raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
+    knots = declared.knots if isinstance(declared, Attribute) else None
+    if isinstance(declared, Numeric) and declared.nonlinear:
+        knots = quantile_knots(values, weights, _KNOTS)
+    undeclared = None if settled else few_values(values)
+    return Attribute(label, column.key, knots=knots, undeclared=undeclared), values
+
+
+def few_values(values: Host) -> Host:
+    """The distinct values, or enough of them to show that they are too many to be classes."""
+    first = np.unique(values[:1000])  # which saves sorting a long column of measurements
+    return np.asarray((first if len(first) > FEW_CLASSES else np.unique(values))[: FEW_CLASSES + 1])
+
+
+def _is_new_kind(values: Host, fitted: Attribute) -> bool:
+    fractions = values.dtype.kind == "f" and not np.array_equal(values, np.round(values))
+    return fractions and np.asarray(fitted.classes).dtype.kind != "f"
+
+
+def quantile_knots(values: Host, weights: Host | None, count: int) -> Host:
+    if weights is not None and weights.any():
+        values, weights = values[weights > 0], weights[weights > 0]
+    else:
+        weights = None
+    # Just under each share, so that rounding in the summed weights cannot change the row.
+    shares = np.maximum(np.linspace(0, 1, count) - 1e-12, 0)
+    return np.unique(np.quantile(values, shares, method="inverted_cdf", weights=weights))
+
 
 Wrapper = Classes | Numeric
 
@@ -18,26 +239,27 @@ Wrapper = Classes | Numeric
 class Labels:
     """Attributes, and for each its column of class positions or numbers.
 
-    With `groups` (a number for each row, -1 for none), every attribute is repeated for each group:
-    centred by its `means` on the group's rows, and zero on all others.
+    Under equalized odds and equal opportunity, `strata` numbers the class of Y within which each
+    row is compared, or is -1 for a row that is not. Every attribute is then repeated for each
+    stratum: centred by its `means` on the stratum's rows, and zero on all others.
     """
 
     attributes: tuple[Attribute, ...]
     columns: tuple[Host, ...]
     flat: bool = False  # given as a single vector, not as a matrix
-    groups: Host | None = None
+    strata: Host | None = None
     means: tuple[Host, ...] = ()
 
     @property
     def widths(self) -> tuple[int, ...]:
-        if self.groups is None:
+        if self.strata is None:
             return tuple(attribute.width for attribute in self.attributes)
         return tuple(mean.size for mean in self.means)
 
     def block(self, rows: slice | Host) -> Host:
         parts = [a.encode(c[rows]) for a, c in zip(self.attributes, self.columns, strict=True)]
-        if self.groups is not None:
-            member = (self.groups[rows][:, None] == np.arange(len(self.means[0])))[:, :, None]
+        if self.strata is not None:
+            member = (self.strata[rows][:, None] == np.arange(len(self.means[0])))[:, :, None]
             parts = [
                 (member * (part[:, None, :] - mean)).reshape(len(part), mean.size)
                 for part, mean in zip(parts, self.means, strict=True)
@@ -45,8 +267,8 @@ class Labels:
         return np.concatenate(parts, axis=1)
 
     def subset(self, rows: slice | Host) -> "Labels":
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(self, columns=tuple(c[rows] for c in self.columns), groups=groups)
+        strata = None if self.strata is None else self.strata[rows]
+        return replace(self, columns=tuple(c[rows] for c in self.columns), strata=strata)
 
     def check(self, sensitive: bool) -> None:
         for attribute in self.attributes:
@@ -54,6 +276,9 @@ class Labels:
 
     def varies(self, rows: slice | Host) -> bool:
         return any(np.ptp(column[rows]) > 0 for column in self.columns)
+
+
+NO_LABELS = Labels((), ())
 
 
 def read_labels(

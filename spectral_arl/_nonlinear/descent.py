@@ -4,7 +4,6 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .._backend import Workspace, row_blocks
 from .._encoder import Encoder
 from .._features.covariances import Covariances
 from .._features.projection import Projection
@@ -12,6 +11,7 @@ from .._input.dataset import Dataset
 from .._precision import column_space, whitener
 from .._solvers.feature_sets import FeatureSet
 from .._solvers.normal import NormalEquations
+from .._workspace import Workspace, row_blocks
 from .dependence import Dependence, Measurement
 
 _STEPS = 150  # of L-BFGS, for each strength
@@ -29,7 +29,7 @@ class Sample:
         blocks = (function(data.rows.block(rows[span], ops, "float64")) for span in spans)
         self.values: Array = ops.xp.concat([ops.astype(b, "float32") for b in blocks], axis=0)
         weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-        self._dependence = Dependence(data.labels[1].block(rows), weights, ops)
+        self._dependence = Dependence(data.sensitive.block(rows), weights, ops)
 
     def measure(self, W: Host, frequencies: Host) -> Measurement:
         Z = self.ops.matmul(self.values, self.ops.from_host(W, "float32"))
@@ -79,7 +79,7 @@ class Descent:
         self._target = A[:, :p] * unit[:p] / np.sqrt(np.diagonal(moments.tt)[:p] @ unit[:p] ** 2)
         largest = float(np.linalg.norm(A @ whitener(moments.tt), 2))
         # Within a rare class of Y, even a small correlation over all rows can be a large leak.
-        overall = data.labels[1].groups is None
+        overall = data.sensitive.strata is None
         secrets = _correlated(equations, p) if overall else whitener(moments.tt[p:, p:])
         self._exposed = column_space(A[:, p:] @ secrets, largest)
         white = features.projection(self.root, moments.x_mean, data.rows.layout, "float64")

@@ -8,17 +8,16 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Workspace
 from .._encoder import Encoder, Predictor
 from .._errors import warn
 from .._features.covariances import Covariances
 from .._features.projection import Projection
 from .._features.stream import class_moments, covariances_by_fold, fold_of
-from .._input.attributes import quantile_knots
-from .._input.criteria import Criterion, condition
-from .._input.dataset import Dataset
+from .._input.dataset import Criterion, Dataset, condition_on_target
+from .._input.labels import quantile_knots
 from .._solvers.feature_sets import FeatureSet
 from .._tradeoff.scores import Joint
+from .._workspace import Workspace
 from .dependence import draw_frequencies
 from .descent import Descent, Sample
 
@@ -142,15 +141,15 @@ class Refinement:
 
 def _with_functions_of_numbers(data: Dataset, criterion: Criterion) -> Dataset:
     """Each number in S as hat functions, or Z could reveal its distance from the middle."""
-    Y, S = data.labels
+    Y, S = data.target, data.sensitive
     attributes = tuple(
         replace(a, knots=quantile_knots(values, data.weights, _KNOTS))
         if a.classes is None and a.knots is None
         else a
         for a, values in zip(S.attributes, S.columns, strict=True)
     )
-    S = condition(criterion, Y, replace(S, attributes=attributes), data.weights)
-    return replace(data, others=(Y, S))
+    S = condition_on_target(criterion, Y, replace(S, attributes=attributes), data.weights)
+    return replace(data, sensitive=S)
 
 
 def _weakest_that_hides(steps: list[Step]) -> Step:

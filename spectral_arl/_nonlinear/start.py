@@ -1,6 +1,5 @@
 """A fit against a nonlinear adversary: the spectral solution, then its refinement."""
 
-from .._backend import Workspace
 from .._encoder import Encoder
 from .._features.kernels import Kernel, Linear
 from .._features.partitions import is_distributed
@@ -9,6 +8,7 @@ from .._problem import Problem
 from .._solvers.choice import admit_moments, feature_count
 from .._solvers.feature_sets import kernel_set, linear_set
 from .._solvers.settings import Exact, Nystrom, Solver
+from .._workspace import Workspace
 from .refine import FEWEST_ROWS, FOLDS, MOST_ROWS, Refinement
 from .settings import Nonlinear, refuse_nonlinear
 

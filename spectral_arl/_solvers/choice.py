@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._backend import Workspace
 from .._features.kernels import Kernel, Linear
 from .._features.partitions import is_distributed
 from .._input.dataset import Dataset
 from .._input.rows import SparseRows
+from .._workspace import Workspace
 from . import exact
 from .settings import Exact, Nystrom, RandomFeatures, Solver
 

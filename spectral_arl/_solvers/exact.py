@@ -6,12 +6,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Workspace, row_blocks
 from .._features.bases import Columns, Sections, Space
 from .._features.kernels import Linear
 from .._features.projection import Projection
 from .._features.survey import sample_rows
 from .._input.dataset import Dataset
+from .._workspace import Workspace, row_blocks
 from . import cg, cholesky, eigh
 from .regression import Regression
 from .settings import Exact, needs_eigh

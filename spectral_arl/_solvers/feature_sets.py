@@ -6,7 +6,6 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host, adapter_for
 
-from .._backend import Workspace
 from .._errors import LostPrecision
 from .._features.bases import Columns, Space, Stored, Waves
 from .._features.kernels import RBF, Laplacian
@@ -14,9 +13,9 @@ from .._features.landmarks import distinct, draw_landmarks, factor_landmarks
 from .._features.projection import Projection
 from .._features.stream import Features
 from .._input.dataset import Dataset
-from .._input.layout import Layout
-from .._input.rows import Rows, read_rows
+from .._input.rows import Layout, Rows, read_rows
 from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
+from .._workspace import Workspace
 from .normal import Penalty
 from .settings import Exact, Nystrom, RandomFeatures, Solver
 

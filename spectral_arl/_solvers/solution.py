@@ -6,7 +6,6 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Workspace, row_blocks
 from .._errors import LostPrecision
 from .._features.bases import Space
 from .._features.covariances import Covariances
@@ -15,8 +14,9 @@ from .._features.projection import Projection
 from .._features.stream import label_covariances
 from .._features.survey import constant_rows
 from .._input.dataset import Dataset
-from .._input.layout import Layout
+from .._input.rows import Layout
 from .._precision import FLOAT32_LABELS, inverse_spread, limit_spread, whitener
+from .._workspace import Workspace, row_blocks
 from . import exact
 from .feature_sets import FeatureSet
 from .normal import NormalEquations

@@ -11,9 +11,9 @@ import numpy as np
 
 from spectral_arl_backends import Array
 
-from .._backend import Workspace, row_blocks
 from .._features.bases import Space
 from .._input.dataset import Dataset
+from .._workspace import Workspace, row_blocks
 
 
 def tile_size(work: Workspace, width: int) -> int:

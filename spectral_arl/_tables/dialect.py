@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from .._input.spelling import spelling_key
+from .._input.columns import spelling_key
 from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction, is_number
 from .records import Record, Text
 

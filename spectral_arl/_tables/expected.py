@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._input.attributes import Attribute, Classes, Numeric
-from .._input.columns import listing
+from .._input.columns import listing, spelling_key
 from .._input.dataset import LabelSchema
-from .._input.layout import Layout
-from .._input.spelling import spelling_key
+from .._input.labels import Attribute, Classes, Numeric
+from .._input.rows import Layout
 from .roles import Reading
 from .table import Table, strings
 

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import adapter_named
 
-from .._backend import bytes_text
 from .._errors import InsufficientMemoryError
-from .._input.spelling import spelling_key
+from .._input.columns import spelling_key
+from .._workspace import bytes_text
 from .dialect import MOST_COLUMNS, TableOptions, sniff
 from .records import Record
 from .table import UNKNOWN_MARK, Table

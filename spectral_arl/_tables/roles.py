@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._input.attributes import FEW_CLASSES, Classes, Numeric
 from .._input.columns import Frame, listing
-from .._input.layout import like_an_identifier
+from .._input.labels import FEW_CLASSES, Classes, Numeric
+from .._input.rows import like_an_identifier
 from .notation import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, is_fraction
 from .table import Table, strings
 

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import Host
 
-from .._input.columns import Frame, frame_columns, listing
-from .._input.spelling import same_numbers, spelling_key
+from .._input.columns import Frame, frame_columns, listing, same_numbers, spelling_key
 from .notation import (
     DATE,
     IDENTIFIER,

@@ -11,9 +11,9 @@ from spectral_arl_backends import Adapter, Host
 from .._features.covariances import Covariances
 from .._features.projection import Projection
 from .._features.stream import class_moments, output_moments
+from .._immutable import Immutable
 from .._input.dataset import Dataset, LabelSchema
 from .._precision import CONSTANT_IN_CLASS, column_space, inverse_spread, whitener
-from .._values import Immutable
 
 
 @dataclass(frozen=True)

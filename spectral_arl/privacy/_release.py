@@ -15,10 +15,10 @@ from .._features.covariances import Folds
 from .._features.kernels import as_kernel
 from .._files.archive import Node, read_archive, write_archive
 from .._frontier import Frontier, make_frontier
+from .._immutable import Immutable
 from .._origin import Origin
 from .._problem import solve_folds
 from .._solvers.settings import Solver, as_ridge
-from .._values import Immutable
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._records import layout_of
 from ._repair import repaired

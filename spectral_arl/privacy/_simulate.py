@@ -8,8 +8,8 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._backend import Backend
 from .._errors import warn
+from .._workspace import Backend
 from . import _cape
 from ._errors import naming
 from ._guarantee import Terms

@@ -9,8 +9,8 @@ from typing import Any
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._backend import Backend
 from .._errors import warn
+from .._workspace import Backend
 from . import _crypto, _documents, _exchange, _noise
 from ._budget import Budget, budget_after, check_affordable
 from ._calibration import check_privacy

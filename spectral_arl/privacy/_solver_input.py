@@ -8,9 +8,9 @@ from spectral_arl_backends import Host
 
 from .._features.covariances import Covariances
 from .._features.projection import Projection
-from .._input.attributes import Attribute
 from .._input.dataset import LabelSchema
-from .._input.layout import Layout
+from .._input.labels import Attribute
+from .._input.rows import Layout
 from .._solvers.feature_sets import FeatureSet
 from .._solvers.normal import Penalty
 from .._solvers.settings import Exact, as_solver

@@ -11,7 +11,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._backend import Backend, Workspace, as_backend, open_workspace
+from .._workspace import Backend, Workspace, as_backend, open_workspace
 from ._records import Records
 
 RADIUS = 2**16

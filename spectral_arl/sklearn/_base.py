@@ -13,7 +13,7 @@ from spectral_arl_backends import Host, adapter_for, to_host
 
 from .._batches.moments import Moments
 from .._errors import warn
-from .._input.attributes import FEW_CLASSES, Classes, few_values
+from .._input.labels import FEW_CLASSES, Classes, few_values
 
 
 def _frame(X: Any) -> Any:

@@ -1,7 +1,11 @@
-"""Free host memory, within the limits of a container."""
+"""The resources of the host: its free memory, and the threads of NumPy's BLAS."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -38,3 +42,41 @@ def _headroom(folder: Path, limit: str, usage: str, cache: str) -> Iterator[int]
     except (OSError, ValueError):  # no such group, or its limit is "max"
         return
     yield max(0, free + int(statistics.get(cache, 0)))
+
+
+_lock = threading.Lock()
+_limits = ExitStack()
+_jobs = 0
+
+
+@cache
+def _numpy_blas() -> Any:
+    """The BLAS that NumPy's wheel bundles. One that is shared with SciPy is left alone."""
+    from threadpoolctl import ThreadpoolController
+
+    pools = ThreadpoolController()
+    paths = [Path(pool["filepath"]) for pool in pools.info()]
+    own = [str(p) for p in paths if p.parent.name == "numpy.libs" or p.parents[1].name == "numpy"]
+    return pools.select(filepath=own)
+
+
+@contextmanager
+def one_thread_pool() -> Iterator[None]:
+    """Keep NumPy's private BLAS threads asleep during a job.
+
+    A job alternates large products, on SciPy's BLAS or another library's, with small host algebra
+    in NumPy. Idle BLAS threads spin, so two pools that take turns can make a small fit 9 times
+    slower. The setting is process-wide, so the last of any concurrent jobs restores it.
+    """
+    global _jobs
+    with _lock:
+        if not _jobs:
+            _limits.enter_context(_numpy_blas().limit(limits=1))
+        _jobs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _jobs -= 1
+            if not _jobs:
+                _limits.close()

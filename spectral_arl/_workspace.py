@@ -1,6 +1,7 @@
-"""Where a job runs, in which precision, and within how much memory."""
+"""Where a job runs: its device, precision, memory, blocks of rows and progress bars."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeVar
@@ -9,11 +10,12 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Adapter, Unavailable, adapter_named, best_adapter
 
-from . import _checks, _progress
+from . import _checks
 from ._errors import BackendFallbackWarning, InsufficientMemoryError, LostPrecision, warn
 
 T = TypeVar("T")
 
+_PATIENCE = 1.0  # seconds before a progress bar that nobody asked for appears
 _USABLE = 0.85  # of the free memory; allocators and libraries need the rest
 _BYTES = {"": 1, **{p: 1000 ** (i + 1) for i, p in enumerate("kmgt")}}
 _BYTES |= {p + "i": 1024 ** (i + 1) for i, p in enumerate("kmgt")}
@@ -143,7 +145,7 @@ class Workspace:
         return max(1, min(block_rows(self.ops, width, self.dtype), self.memory // (128 * width)))
 
     def track(self, steps: Sequence[T], label: str) -> Iterable[T]:
-        return _progress.track(steps, label, self.progress)
+        return track(steps, label, self.progress)
 
     def run(self, job: Callable[["Workspace"], T]) -> T:
         """``job(self)``, done again in float64 if float32 is not accurate enough."""
@@ -185,3 +187,24 @@ def row_blocks(count: int, most: int) -> Iterator[slice]:
     """Consecutive slices of at most `most` rows, all of one length but the last."""
     size = -(-count // -(-count // most)) if count else 1
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def track(steps: Sequence[T], label: str, progress: bool | None) -> Iterable[T]:
+    """`steps`, under a bar if `progress` is True, or is None and a person is watching."""
+    if not (_watched() if progress is None else progress):
+        return steps
+    from tqdm import tqdm
+
+    if _in_notebook() and "ipywidgets" in sys.modules:
+        from tqdm.notebook import tqdm
+    bar: Iterable[T] = tqdm(steps, label, leave=False, delay=0 if progress else _PATIENCE)
+    return bar
+
+
+def _watched() -> bool:
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
