@@ -5,19 +5,18 @@ from typing import TYPE_CHECKING
 
 from ._audit.report import Audit
 from ._audit.run import audit
-from ._batches.moments import Moments
-from ._cca.fit import cca
-from ._cca.model import CCA
-from ._encoder import Encoder
-from ._erase import Eraser, erase
 from ._errors import BackendFallbackWarning
-from ._features.kernels import RBF, Laplacian, Polynomial
-from ._files.models import load
-from ._fit import fit, frontier
-from ._frontier import Frontier
 from ._input.dataset import EqualOpportunity
 from ._input.labels import Classes, Numeric
-from ._nonlinear.settings import Nonlinear
+from ._kernels import RBF, Laplacian, Polynomial
+from ._models.adversaries import Nonlinear
+from ._models.base import load
+from ._models.batches import Moments
+from ._models.cca import CCA, cca
+from ._models.encoder import Encoder
+from ._models.erase import Eraser, erase
+from ._models.fit import fit, frontier
+from ._models.frontier import Frontier
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
 from ._workspace import Backend
 

@@ -1,7 +1,11 @@
-"""Checks of settings. Each returns a plain Python value, which cannot widen a float32 array."""
+"""Guards on values: checks of settings, and read-only arrays in fitted objects.
+
+Each check returns a plain Python value, which cannot widen a float32 array.
+"""
 
 import math
 from collections.abc import Collection
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -53,3 +57,23 @@ def choice(name: str, value: Any, options: Collection[str], otherwise: str = "")
 def _scalar(value: Any) -> Any:
     """A zero-dimensional array of any library as a Python scalar; anything else unchanged."""
     return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
+class Immutable:
+    """Base of a frozen dataclass that owns its arrays: they are copied, and read-only."""
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            if isinstance(value, np.ndarray):
+                owned = np.array(value, order="C")
+                owned.setflags(write=False)
+                object.__setattr__(self, name, owned)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the fields alone, not caches, and freeze the arrays again on loading."""
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.init}  # type: ignore[arg-type]
+        return _rebuild, (type(self), values)
+
+
+def _rebuild(kind: type, values: dict[str, Any]) -> Any:
+    return kind(**values)

@@ -90,3 +90,9 @@ def column_space(a: Host, largest: float | None = None) -> Host:
     vectors, values, _ = np.linalg.svd(a, full_matrices=False)
     largest = values.max(initial=0) if largest is None else largest
     return np.asarray(vectors[:, values**2 > rank_cutoff(max(a.shape)) * largest**2])
+
+
+def leading_signs(a: Host) -> Host:
+    """The sign of each column's first entry that is nearly its largest: rounding cannot flip it."""
+    strong = np.abs(a) >= 0.9 * np.abs(a).max(axis=0)
+    return np.where(a[strong.argmax(axis=0), np.arange(a.shape[1])] < 0, -1, 1)

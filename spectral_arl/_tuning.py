@@ -1,224 +1,219 @@
-"""Choose the ridge and the kernel's width, by validation inside the training rows.
+"""Cross-validation, and the choice by it of the ridge and of the kernel's gamma.
 
-Each starts from a scale-free rule, climbs a coarse grid, and moves only if the folds agree that it
-should. Validation on few rows is noisy, and misleads where the rows follow a design.
+Each search starts from a scale-free rule, climbs a coarse grid, and moves only if the folds agree
+that it should. Validation on few rows is noisy, and misleads where the rows follow a design.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import add
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
-from ._features.bases import Space
-from ._features.covariances import Covariances, Folds
-from ._features.kernels import Custom, Scaled
-from ._features.landmarks import draw_landmarks
-from ._features.stream import class_moments, covariances_by_fold, fold_of
-from ._features.survey import kernel_variance, sample_rows
 from ._input.dataset import Dataset, LabelSchema
-from ._precision import whitener
-from ._solvers.feature_sets import FeatureSet, nystrom_set
-from ._solvers.normal import NormalEquations, Penalty
-from ._tradeoff.scores import label_units
-from ._tradeoff.spectrum import Spectrum
-from ._tradeoff.validation import Fold, Validation
+from ._kernels import ScaledKernel
+from ._moments.covariances import Covariances, class_covariances
+from ._projection import host_outputs
+from ._solvers.approximate import TuningSubsample
+from ._solvers.base import RidgeRegression, Solution, Solver
+from ._spectral import Objective, Scores, Spectrum
 from ._workspace import Workspace
 
-FEWEST_ROWS = 30
 _RIDGE_STEPS = range(-5, 7)  # powers of 10, times the rule
-_WIDTH_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma
-_WIDTH_SAMPLE = (4000, 400)  # rows and landmarks
-_STAND_IN_ROWS = 1500
-_FAR_SMALLER = 1e-4  # a column's variance, over the median one
+_GAMMA_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma
+_GAMMA_SAMPLE = (4000, 400)  # rows and landmarks
 _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
 
 
-def fold_count(features: int) -> int:
-    """Each fold costs an m x m factorisation for every ridge that is tried."""
-    return 5 if features <= 1000 else 3
+@dataclass(frozen=True)
+class Fold:
+    """The fit without one fold, and the moments of its outputs H with the labels on that fold.
 
-
-def rule_of_thumb(variance: float, rows: int) -> float:
-    """The ridge at which one row's noise weighs as much as the features' `variance`."""
-    return variance / rows
-
-
-def typical_variances(equations: NormalEquations, penalty: Penalty) -> list[float]:
-    """The variance in the rule: of all whitened features, or of the median raw column.
-
-    A far smaller column follows. The ridge would shut it out, and no single step would show that.
+    `classes` has those moments within each class of Y, where S is hidden within classes.
     """
-    if not penalty.columns:
-        return [float(equations.variance.sum())]
-    variances = 1 / equations.diagonal[equations.diagonal > 0]
-    if not len(variances):
-        return [1.0]
-    median, least = float(np.median(variances)), float(variances.min())
-    return [median, least] if least < _FAR_SMALLER * median else [median]
 
+    spectrum: Spectrum
+    target_mean: Host
+    held_out: Covariances
+    classes: Sequence[Covariances] = ()
 
-def climb(merit: Callable[[int], Host], steps: range) -> int:
-    """The step of locally greatest merit if it clearly beats step 0, and 0 otherwise."""
-    best = 0
-    for direction in (1, -1):
-        while best + direction in steps and (
-            merit(best + direction).mean() > merit(best).mean() + _SMALLEST_GAIN
-        ):
-            best += direction
-    return best if clearly_beats(merit(best), merit(0)) else 0
-
-
-def clearly_beats(merit: Host, other: Host) -> bool:
-    """Whether the mean gain over the folds exceeds its standard error."""
-    gain = merit - other
-    return bool(gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)))
-
-
-class CrossValidation:
-    """Fits on all folds but one, for any ridge."""
-
-    def __init__(
-        self,
-        folds: Folds,
-        features: FeatureSet,
-        dtype: str,
-        schema: LabelSchema,
-        scale_labels: bool,
-    ) -> None:
-        self._folds, self._features, self._schema = folds, features, schema
-        parts = folds.present
-        others = (reduce(add, parts[:k] + parts[k + 1 :]) for k in range(len(parts)))
-        self._equations = [NormalEquations(rest, features.penalty, dtype) for rest in others]
-        self.total: Covariances = self._equations[0].moments + parts[0]
-        self._units = label_units(self.total.tt, schema, scale_labels)
-        self._done: dict[float, list[tuple[Fold, Host]]] = {}
-
-    def _fits(self, ridge: float) -> list[tuple[Fold, Host]]:
-        """Each fold, with the weights that give its outputs."""
-        if ridge not in self._done:
-            pairs = zip(self._equations, self._folds.present, strict=True)
-            self._done[ridge] = [self._fit(*pair, ridge) for pair in pairs]
-        return self._done[ridge]
-
-    def _fit(
-        self, equations: NormalEquations, held_out: Covariances, ridge: float
-    ) -> tuple[Fold, Host]:
-        train = equations.moments
-        # The best ridge falls as 1 / n, so fewer rows get a larger one.
-        inverse, _ = equations.inverse(ridge * self.total.weight / train.weight)
-        regression = equations.regress(inverse, whitener(train.tt))
-        spectrum = Spectrum(regression, train, self._schema, self._units)
-        weights = regression.weights @ spectrum.outputs
-        return Fold(spectrum, held_out.map_features(weights, -train.x_mean @ weights)), weights
-
-    def at(self, ridge: float) -> Validation:
-        return Validation(tuple(fold for fold, _ in self._fits(ridge)), self._schema, self._units)
-
-    def on_rows(self, ridge: float, data: Dataset, work: Workspace) -> Validation:
-        """`at`, with the moments within classes, which take another pass over `data`."""
-        if data.sensitive.strata is None:
-            return self.at(ridge)
-        number, folds = fold_of(np.arange(len(data)), len(self._folds.parts)), []
-        present = [k for k, part in enumerate(self._folds.parts) if part]
-        for k, (fold, weights) in zip(present, self._fits(ridge), strict=True):
-            outputs = self._features.projection(
-                weights, self.total.x_mean, data.rows.layout, "float64"
-            )
-            folds.append(replace(fold, classes=class_moments(outputs, data, work.ops, number == k)))
-        return Validation(tuple(folds), self._schema, self._units)
-
-    def best_ridge(self, rule: float, *others: float) -> float:
-        """The best near `rule`, unless the best near one of the `others` clearly beats it."""
-        merit = cache(lambda ridge: self.at(ridge).merit())
-
-        def near(start: float) -> float:
-            return start * 10.0 ** climb(lambda step: merit(start * 10.0**step), _RIDGE_STEPS)
-
-        best = near(rule)
-        for ridge in map(near, others):
-            best = ridge if clearly_beats(merit(ridge) - _SMALLEST_GAIN, merit(best)) else best
-        return best
-
-
-def can_validate(folds: Folds) -> bool:
-    return len(folds.present) > 1 and sum(part.count for part in folds.present) >= FEWEST_ROWS
+    def predictor(self, lam: float, rank: int | None) -> Host:
+        """The matrix that maps H to the predicted target, less `target_mean`."""
+        spectrum, found = self.spectrum, self.spectrum.at(lam)
+        if rank is not None:
+            found = found.first(min(rank, found.rank if lam == 1 else spectrum.rank))
+        G = spectrum.train.whitened(found.G)
+        return np.asarray(G @ spectrum.coefficients(G))
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A small copy of a problem, solved with Nystrom features in float64."""
+class Validation:
+    """Scores on held-out folds at one ridge, for any trade-off, from second moments alone.
 
-    data: Dataset
-    landmarks: Host
-    schema: LabelSchema
-    scale_labels: bool
-    work: Workspace
-    shrink: float  # its rows, over those of the whole problem
+    Each fold's encoder has its own axes, so folds are compared by their predictions of Y.
+    """
 
-    def merit(self, space: Space, ridge: float | None) -> Host:
-        ridge, fits = self._cross_validate(space, ridge)
-        return fits.at(ridge).merit()
+    folds: tuple[Fold, ...]
+    objective: Objective
 
-    def validate(self, space: Space, ridge: float | None) -> tuple[float, Validation]:
-        """The ridge for the whole problem, chosen if it is None, and the folds at that ridge."""
-        ridge, fits = self._cross_validate(space, ridge)
-        return ridge * self.shrink, fits.on_rows(ridge, self.data, self.work)
+    def scores(self, lam: float, rank: int) -> Scores:
+        """The means over folds of the predictions' own J_y, and of what they reveal of S.
 
-    def _cross_validate(self, space: Space, ridge: float | None) -> tuple[float, CrossValidation]:
-        data, work = self.data, self.work
-        features = nystrom_set(space, self.landmarks, 0.0, work)
-        count = fold_count(len(self.landmarks))
-        folds = covariances_by_fold(data, work, features.features, folds=count)
-        fits = CrossValidation(folds, features, "float64", self.schema, self.scale_labels)
-        if ridge is not None:
-            return ridge / self.shrink, fits
-        variance = kernel_variance(space, data.rows.host(sample_rows(data)), work)
-        return fits.best_ridge(rule_of_thumb(variance, len(data))), fits
+        Pooling the folds would hide leakage: their covariances with S cancel by construction.
+        """
+        unit, rows = self.objective.units[: self.objective.p], []
+        for fold in self.folds:
+            predictor, p = fold.predictor(lam, rank), len(unit)
+            fit, *classes = (m.map_features(predictor) for m in (fold.held_out, *fold.classes))
+            bias = fit.x_mean + fold.target_mean - fit.t_mean[:p]
+            errors = np.diagonal(fit.xx - 2 * fit.xt[:, :p] + fit.tt[:p, :p]) + bias**2
+            scores = fit.scored(self.objective, classes).scores(np.eye(p))
+            rows.append([errors @ unit**2, scores.adversary_mse, scores.leakage])
+        weights = [fold.held_out.weight for fold in self.folds]
+        return Scores(*np.average(rows, axis=0, weights=weights).tolist())
 
+    def explained(self) -> Host:
+        """For each fold, the share of Y's variance explained, averaged over lam = 0 and lam = 1.
 
-def make_trial(
-    data: Dataset,
-    space: Space,
-    schema: LabelSchema,
-    scale_labels: bool,
-    seed: int,
-    work: Workspace,
-    size: tuple[int, int] = (_STAND_IN_ROWS, _STAND_IN_ROWS),
-) -> Trial | None:
-    """At most `size` rows and landmarks, or None if validation would mean nothing."""
-    affordable = min(int((work.memory / 200) ** 0.5), work.memory // (64 * data.rows.width))
-    rows, landmarks = min(size[0], 10 * affordable), min(size[1], affordable)
-    rows = landmarks if size[0] == size[1] else rows
-    small = data.subset(np.sort(data.draw(rows, seed)))
-    if len(small) < FEWEST_ROWS or not all(y.varies(slice(None)) for y in small.labels):
-        return None
-    # On the host, small problems are quick, and every backend makes the same choice.
-    ops = work.ops if isinstance(space.kernel, Custom) else adapter_named("numpy")
-    work = replace(work.in_float64(), ops=ops, progress=False)
-    anchors = draw_landmarks(small, landmarks, seed)
-    return Trial(small, anchors, schema, scale_labels, work, len(small) / len(data.present()))
+        The predictions get one common factor first. It is Z that users train on, so its scale is
+        of no interest, and the plain error would favour settings that merely predict less.
+        """
+        unit, parts = (
+            self.objective.units[: self.objective.p] ** 2,
+            [fold.held_out for fold in self.folds],
+        )
+        p, weights = len(unit), np.array([part.weight for part in parts])
+        labels = reduce(add, (part.map_features(np.zeros((len(part.xx), 1))) for part in parts))
+        explained = np.zeros(len(parts))
+        for lam in (0, 1):
+            fits = [f.held_out.map_features(f.predictor(lam, None)) for f in self.folds]
+            offsets = [(f.t_mean - labels.t_mean)[:p] for f in fits]
+            cross = [np.diagonal(f.xt) + f.x_mean * o for f, o in zip(fits, offsets, strict=True)]
+            gain, size = np.array(cross) @ unit, np.array([_mean_square(f) for f in fits]) @ unit
+            if weights @ size > 0:
+                factor = max(0, weights @ gain) / (weights @ size)
+                explained += (2 * factor * gain - factor**2 * size) / 2
+        return np.asarray(explained / (np.diagonal(labels.tt)[:p] @ unit))
 
 
-def best_width(
-    data: Dataset,
-    space: Space,
-    ridge: float | None,
-    schema: LabelSchema,
-    scale_labels: bool,
-    seed: int,
-    work: Workspace,
-) -> Space:
-    """`space` with the gamma that validates best on a subsample, each at its own best ridge."""
-    trial = make_trial(data, space, schema, scale_labels, seed, work, _WIDTH_SAMPLE)
-    kernel = space.kernel
-    if trial is None or len(trial.landmarks) < 2 or not isinstance(kernel, Scaled):
-        return space
+def _mean_square(moments: Covariances) -> Host:
+    return np.asarray(np.diagonal(moments.xx) + moments.x_mean**2)
 
-    def widened(step: int) -> Space:
-        return replace(space, kernel=replace(kernel, gamma=(kernel.gamma or 1) * 4.0**step))
 
-    return widened(climb(cache(lambda k: trial.merit(widened(k), ridge)), _WIDTH_STEPS))
+class CrossValidation:
+    """Fits of one regression without each of its folds, whichever solver made it."""
+
+    def __init__(self, regression: RidgeRegression, schema: LabelSchema) -> None:
+        self.regression = regression
+        self._objective = schema.with_units(regression.labels.tt).objective
+        self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
+
+    def _fit(self, ridge: float, k: int) -> tuple[Solution, Fold]:
+        if (ridge, k) not in self._fits:
+            solution, held_out = self.regression.solve_without(k, ridge)
+            spectrum = Spectrum(solution.regression, solution.labels.tt, self._objective)
+            mean = solution.labels.t_mean[: self._objective.p]
+            self._fits[ridge, k] = solution, Fold(spectrum, mean, held_out.map_features(spectrum.U))
+        return self._fits[ridge, k]
+
+    def explained(self, ridge: float) -> Host:
+        """`Validation.explained`, by which settings are compared."""
+        folds = tuple(self._fit(ridge, k)[1] for k in self.regression.scored_folds)
+        return Validation(folds, self._objective).explained()
+
+    def at(self, ridge: float) -> Validation | None:
+        """The folds at `ridge`. Moments within classes of Y take another pass over the rows."""
+        data, work, folds = self.regression.data, self.regression.work, []
+        for k in self.regression.scored_folds:
+            solution, fold = self._fit(ridge, k)
+            if data is not None and data.sensitive.strata is not None:
+                outputs = solution.projection.times(fold.spectrum.U).map
+                among = self.regression.fold_numbers() == k
+                fold = replace(fold, classes=class_covariances(outputs, data, work, among))
+            folds.append(fold)
+        return Validation(tuple(folds), self._objective) if folds else None
+
+    def predictions(self, ridge: float, rows: Host) -> Host:
+        """For each of `rows`, T = [Y S] as it is predicted by the fit without that row's fold."""
+        regression, data = self.regression, self.regression.data
+        assert data is not None
+        numbers, found = regression.fold_numbers()[rows], np.empty((len(rows), data.label_width))
+        for k in np.unique(numbers).tolist():
+            predictor = self._fit(ridge, k)[0].predictor()
+            found[numbers == k] = host_outputs(
+                predictor, data.rows, rows[numbers == k], regression.work
+            )
+        return found
+
+    def best_ridge(self) -> float:
+        """The best near the first of the starting ridges, unless another start clearly beats it."""
+        starts = self.regression.starting_ridges()
+        tried: dict[float, Host] = {}
+
+        def explained(ridge: float) -> Host:
+            if ridge not in tried:
+                tried[ridge] = self.explained(ridge)
+                likely = (starts[0], max(tried, key=lambda r: tried[r].mean()))  # to be chosen
+                self._fits = {key: fit for key, fit in self._fits.items() if key[0] in likely}
+            return tried[ridge]
+
+        def near(start: float) -> float:
+            return start * 10.0 ** _climb(lambda step: explained(start * 10.0**step), _RIDGE_STEPS)
+
+        best = near(starts[0])
+        for ridge in map(near, starts[1:]):
+            if _clearly_beats(explained(ridge) - _SMALLEST_GAIN, explained(best)):
+                best = ridge
+        return best
+
+
+def choose_ridge(
+    regression: RidgeRegression, schema: LabelSchema, ridge: float | None
+) -> tuple[float, CrossValidation | None]:
+    """`ridge`, or the one that validates best if that is None, and the cross-validation."""
+    search = regression.for_search()
+    if search is None:
+        return regression.starting_ridges()[0] if ridge is None else ridge, None
+    folds, share = CrossValidation(search, schema), search.labels.count / regression.labels.count
+    ridge = folds.best_ridge() * share if ridge is None else ridge  # the best falls as 1 / n
+    return ridge, folds if share == 1 else CrossValidation(regression, schema)
+
+
+def choose_gamma(
+    solver: Solver, data: Dataset, schema: LabelSchema, ridge: float | None, work: Workspace
+) -> Solver:
+    """`solver` with the gamma that validates best on a subsample, each at its own best ridge."""
+    small = TuningSubsample.draw(solver, data, *_GAMMA_SAMPLE, work)
+    if small is None:
+        return solver
+
+    def narrowed(step: int) -> ScaledKernel:
+        return replace(solver.scaled, kernel=solver.scaled.kernel._with_gamma(4.0**step))
+
+    @cache
+    def explained(step: int) -> Host:
+        folds = CrossValidation(small.regression(narrowed(step)), schema)
+        share = len(small.data) / len(data.present())
+        return folds.explained(folds.best_ridge() if ridge is None else ridge / share)
+
+    return replace(solver, scaled=narrowed(_climb(explained, _GAMMA_STEPS)))
+
+
+def _climb(score: Callable[[int], Host], steps: range) -> int:
+    """The step with the locally best mean score if it clearly beats step 0, and 0 otherwise."""
+    best = 0
+    for direction in (1, -1):
+        while best + direction in steps and (
+            score(best + direction).mean() > score(best).mean() + _SMALLEST_GAIN
+        ):
+            best += direction
+    return best if _clearly_beats(score(best), score(0)) else 0
+
+
+def _clearly_beats(score: Host, other: Host) -> bool:
+    """Whether the mean gain over the folds exceeds its standard error."""
+    gain = score - other
+    return bool(gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)))

@@ -128,11 +128,20 @@ class Workspace:
         memory = int(backend.memory_limit or _USABLE * ops.free_memory())
         return cls(backend, ops, backend.dtype or dtype, memory, progress)
 
+    @classmethod
+    def on(cls, ops: Adapter) -> "Workspace":
+        """For work in float64 on `ops`, or on NumPy if that has no float64."""
+        return cls.open(Backend(), connect(Backend(), ops)[0], "float64")
+
+    @property
+    def gpu(self) -> Adapter | None:
+        return self.ops if self.ops.on_gpu else None
+
     @property
     def itemsize(self) -> int:
         return np.dtype(self.dtype).itemsize
 
-    def require(self, size: float, job: str, fix: str) -> None:
+    def check_memory(self, size: float, job: str, fix: str) -> None:
         """Refuse `job` if it needs more than the available bytes."""
         if size > self.memory:
             have = "memory_limit allows" if self.backend.memory_limit else "the free memory is"
@@ -157,6 +166,10 @@ class Workspace:
             if self.backend.dtype == "float32":
                 warn(f'dtype="float32" is not accurate enough here ({reason}), so float64 ran.')
             return job(self.in_float64())
+
+    def on_host(self) -> "Workspace":
+        """For small work in float64 in NumPy, within the same memory and with no progress bar."""
+        return replace(self.in_float64(), ops=adapter_named("numpy"), progress=False)
 
     def in_float64(self) -> "Workspace":
         return replace(self, dtype="float64", backend=replace(self.backend, dtype="float64"))

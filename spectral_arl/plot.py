@@ -7,13 +7,13 @@ import numpy as np
 from spectral_arl_backends import Host, to_host
 
 from . import _checks
-from ._cca.model import CCA
-from ._encoder import Encoder
 from ._errors import require_extra
-from ._frontier import Frontier
 from ._input.dataset import Dataset
 from ._input.labels import read_labels
 from ._input.rows import read_rows
+from ._models.cca import CCA
+from ._models.encoder import Encoder
+from ._models.frontier import Frontier
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -93,7 +93,10 @@ def test_refusals():
         (lambda: sa.cca(X, Y[:9]), "Y has 9 rows, but X has 400"),
         (lambda: sa.cca(X, Y * np.nan), r"Y\[:, 0\] contains NaN"),
         (lambda: sa.cca(X, 0 * Y), "Y is constant"),
-        (lambda: sa.cca(X, Y, kernel="rbf", solver=sa.Exact()), "no solver=sa.Exact"),
+        (
+            lambda: sa.cca(X, Y, kernel="rbf", solver=sa.Exact()),
+            r"solver=sa.Exact\(\) does not have",
+        ),
         (lambda: sa.cca(X, Y).transform(X, X), "Y has 6 columns"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -11,7 +11,7 @@ import pytest
 from support import RBF, SOLVERS, close, make
 
 import spectral_arl as sa
-from spectral_arl._solvers import exact
+from spectral_arl._solvers import dual
 from spectral_arl_backends._host import free_host_memory
 
 
@@ -84,8 +84,8 @@ def test_conjugate_gradients_recompute_what_does_not_fit():
 def test_conjugate_gradients_that_stall_fall_back_or_raise(monkeypatch):
     X, y, s = make(600)
     settings = {"kernel": sa.RBF(0.5), "ridge": 1e-9}
-    monkeypatch.setattr(exact, "_CG_USUAL_STEPS", 1)
-    monkeypatch.setattr(exact, "_CG_STEPS", 3)
+    monkeypatch.setattr(dual, "_CG_USUAL_STEPS", 1)
+    monkeypatch.setattr(dual, "_CG_STEPS", 3)
     assert sa.fit(X, y, s, solver=sa.Exact(), kernel=RBF, ridge=10.0).solver.method == "cg"
     fallen = sa.fit(X, y, s, solver=sa.Exact(), **settings)
     assert fallen.solver.method == "cholesky"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .._audit.run import audit
-from .._cca.model import CCA
-from .._encoder import Encoder
-from .._erase import Eraser
-from .._features.projection import Projection
-from .._files.models import load
+from .._models.base import load
+from .._models.cca import CCA
+from .._models.encoder import Encoder
+from .._models.erase import Eraser
+from .._projection import Projection
 from .._tables.writer import as_text, csv_file
 from .options import Printer, add_columns, add_json, add_table_options, batches_from, check_output
 from .source import add_source, already_noted, counting_unseen, read_for_model

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._cca.fit import cca
-from .._erase import erase
-from .._fit import fit, frontier
 from .._input.columns import Frame, listing
+from .._models.cca import cca
+from .._models.erase import erase
+from .._models.fit import fit, frontier
 from .._tables.writer import csv_file
 from . import model_options
 from .options import Printer, add_columns, add_json, aligned, check_output

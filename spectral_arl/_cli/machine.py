@@ -8,7 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Unavailable, adapter_named
 
-from .._fit import frontier
+from .._models.fit import frontier
 from .._workspace import bytes_text
 from .options import Printer, add_backend, add_json, aligned
 

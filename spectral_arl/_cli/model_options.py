@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._features.kernels import NAMED
 from .._input.dataset import EqualOpportunity
 from .._input.labels import Classes
-from .._nonlinear.settings import Nonlinear
+from .._kernels import NAMED
+from .._models.adversaries import Nonlinear
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend
 from .options import add_backend

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._features.kernels import RBF, Laplacian
 from .._input.columns import listing
+from .._kernels import RBF, Laplacian
 from .._solvers.settings import RandomFeatures
 from ..privacy import Schema, View
 from ..privacy._errors import naming

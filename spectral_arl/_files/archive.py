@@ -16,8 +16,11 @@ from spectral_arl_backends import Host
 from .atomic import atomic_write
 
 T = TypeVar("T")
+Tree = dict[str, Any]
+"""JSON values and arrays, as they are written. Every key is part of the format."""
+
 FORMAT = "spectral_arl"
-VERSION = 1
+VERSION = 2  # the newest that is read
 
 
 class FileError(ValueError):
@@ -29,6 +32,10 @@ class Node:
 
     def __init__(self, values: Any, arrays: Mapping[str, Host]) -> None:
         self._values, self._arrays = _typed(values, dict, "an entry"), arrays
+
+    def rewritten(self, change: Callable[[Tree], Tree]) -> "Node":
+        """A node with the same arrays, whose values are `change` of these."""
+        return Node(change(self._values), self._arrays)
 
     def has(self, key: str) -> bool:
         return self._values[key] is not None
@@ -70,14 +77,14 @@ def _typed(value: Any, kind: type[T], key: str) -> T:
     return value
 
 
-def write_archive(path: str | PathLike[str], kind: str, content: dict[str, Any]) -> None:
+def write_archive(path: str | PathLike[str], kind: str, version: int, content: Tree) -> None:
     arrays: dict[str, Any] = {}
 
     def store(array: Host) -> dict[str, str]:
         arrays[name := f"array{len(arrays)}"] = array
         return {"array": name}
 
-    tree = {"format": FORMAT, "version": VERSION, "kind": kind, **content}
+    tree = {"format": FORMAT, "version": version, "kind": kind, **content}
     header = json.dumps(tree, default=store, allow_nan=False).encode()
     with atomic_write(path) as stream:
         np.savez(stream, header=np.frombuffer(header, np.uint8), **arrays)

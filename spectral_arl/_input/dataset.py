@@ -10,9 +10,14 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._errors import UnseenWarning, warn
+from .._files.archive import Node, Tree
+from .._precision import inverse_spread
+from .._spectral import Objective
 from .columns import host_array, listing, plain
 from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
-from .rows import Layout, Rows, read_rows
+from .rows import DaskRows, Layout, Rows, read_rows
+
+_SAMPLE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -98,13 +103,19 @@ def _mean(block: Host, weights: Host) -> Host:
 
 @dataclass(frozen=True, eq=False)
 class LabelSchema:
-    """What the labels T = [Y S] are, without their values. `widths` counts columns of T."""
+    """What the labels T = [Y S] are, without their values.
+
+    `widths` counts each attribute's columns of T. `units` is what each attribute is multiplied by
+    in the objective, and is known once `with_units` has seen the labels' covariance.
+    """
 
     target: tuple[Attribute, ...]
     sensitive: tuple[Attribute, ...]
     widths: tuple[int, ...]
     flat_target: bool = True
     criterion: Criterion = "demographic_parity"
+    scale_labels: bool = True
+    units: Host | None = None
 
     @property
     def target_width(self) -> int:
@@ -114,6 +125,65 @@ class LabelSchema:
     def fewest_rows(self) -> int:
         """In a class of Y, below which any Z would show a large leakage there by chance."""
         return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
+
+    def with_units(self, tt: Host) -> "LabelSchema":
+        """With the units that suit labels of covariance `tt`: 0 for a constant attribute."""
+        variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
+        return replace(
+            self, units=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
+        )
+
+    @property
+    def objective(self) -> Objective:
+        assert self.units is not None
+        return Objective(self.target_width, np.repeat(self.units, self.widths), self.fewest_rows)
+
+    def write(self) -> Tree:
+        def attribute(a: Attribute) -> Tree:
+            return {"label": a.label, "key": a.key, "classes": a.classes, "knots": a.knots}
+
+        criterion, positive = self.criterion, None
+        if isinstance(criterion, EqualOpportunity):
+            positive = np.asarray(self.target[0].classes).tolist().index(criterion.positive)
+            criterion = "equal_opportunity"
+        return {
+            "target": list(map(attribute, self.target)),
+            "sensitive": list(map(attribute, self.sensitive)),
+            "widths": [int(width) for width in self.widths],
+            "flat_target": self.flat_target,
+            "criterion": criterion,
+            "positive": positive,
+            "units": self.units,
+        }
+
+    @classmethod
+    def read(cls, node: Node) -> "LabelSchema":
+        target, sensitive = (
+            tuple(map(_read_attribute, node.nodes(k))) for k in ("target", "sensitive")
+        )
+        criterion: Criterion = as_criterion(node.get("criterion", str))
+        if isinstance(criterion, EqualOpportunity):
+            classes = np.asarray(target[0].classes).tolist()
+            criterion = EqualOpportunity(positive=classes[node.get("positive", int)])
+        widths = node.items("widths", int)
+        own, rest = widths[: len(target)], widths[len(target) :]
+        if (
+            not (own and rest)
+            or own != tuple(a.width for a in target)
+            or len(rest) != len(sensitive)
+        ):
+            raise ValueError("the labels' widths do not match their attributes")
+        flat, units = node.get("flat_target", bool), node.array("units", len(widths))
+        return cls(target, sensitive, widths, flat, criterion, units=units)
+
+
+def _read_attribute(node: Node) -> Attribute:
+    return Attribute(
+        node.get("label", str),
+        node.get("key", str) if node.has("key") else None,
+        node.array("classes", None, kinds="biufUSMm") if node.has("classes") else None,
+        node.array("knots", None) if node.has("knots") else None,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +215,10 @@ class Dataset:
         return [self.rows] if self.second_view is None else [self.rows, self.second_view]
 
     @property
+    def is_distributed(self) -> bool:
+        return any(isinstance(view, DaskRows) for view in self.views)
+
+    @property
     def label_width(self) -> int:
         return sum(self.target.widths + self.sensitive.widths)
 
@@ -163,6 +237,22 @@ class Dataset:
             return rng.choice(len(self), min(count, len(self)), replace=False)
         present = self.present()
         return rng.choice(present, min(count, len(present)), replace=False)
+
+    def sample(self) -> Host:
+        """The positions of a few rows that count, in order."""
+        return np.sort(self.draw(_SAMPLE_ROWS, 0))
+
+    def fold_numbers(self, count: int) -> Host:
+        """Each row's fold, out of `count`.
+
+        Each run of `count` rows is dealt out in turn, from a start that follows no period.
+        """
+        if self.folds is not None:
+            return self.folds
+        positions = self.rows.start + np.arange(len(self))
+        mixed = (positions // count + 1).astype("uint64") * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        return np.asarray((positions + (mixed >> np.uint64(40)).astype("int64")) % count)
 
     def subset(self, rows: Host) -> "Dataset":
         """Some rows of X with their labels, in host memory."""
@@ -191,10 +281,10 @@ def read_weights(sample_weight: Any, count: int) -> Host | None:
 def relative_weights(sample_weight: Any, count: int) -> Host | None:
     """The weights, scaled to mean 1."""
     weights = read_weights(sample_weight, count)
-    if weights is not None and not weights.any():
-        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
     if weights is None:
         return None
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
     weights = weights / weights.max()  # the sum of huge weights would overflow
     return np.asarray(weights / weights.mean())
 
@@ -222,11 +312,11 @@ def read_held_out_set(
     sensitive = read_labels(S, "S", len(rows), like.sensitive)
     weights = relative_weights(sample_weight, len(rows))
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
-    found = _assemble(rows, target, sensitive, weights, like.criterion)
+    data, schema = _assemble(rows, target, sensitive, weights, like.criterion)
     pairs = zip(target.attributes + sensitive.attributes, like.target + like.sensitive, strict=True)
     for attribute, fitted in pairs:
         _warn_of_new_classes(attribute, fitted)
-    return found
+    return data, replace(schema, units=like.units)
 
 
 def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:

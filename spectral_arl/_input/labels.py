@@ -10,8 +10,8 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._checks import Immutable
 from .._errors import warn
-from .._immutable import Immutable
 from .._precision import EPS, SMALLEST_SPREAD
 from .columns import Column, frame_columns, host_array, listing, plain, spelling_key
 

@@ -3,14 +3,16 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
+from .. import _checks
 from .._errors import UnseenWarning, warn
+from .._files.archive import Node, Tree
 from .._workspace import row_blocks
 from .columns import (
     Column,
@@ -69,6 +71,24 @@ class Layout:
         if self.fields is None:
             return np.zeros(self.width, dtype=bool)
         return np.repeat([bool(f.categories) for f in self.fields], [f.width for f in self.fields])
+
+    def write(self) -> Tree:
+        return {"columns": self.width, "fields": self.fields and list(map(asdict, self.fields))}
+
+    @classmethod
+    def read(cls, node: Node) -> "Layout":
+        named = tuple(map(_read_field, node.nodes("fields"))) if node.has("fields") else None
+        width = _checks.integer("columns", node.get("columns", int))
+        if named is not None and sum(field.width for field in named) != width:
+            raise ValueError("the fields do not add up to the columns")
+        return cls(width, named)
+
+
+def _read_field(node: Node) -> Field:
+    categories = node.items("categories", str) if node.has("categories") else None
+    if categories is not None and (not categories or list(categories) != sorted(set(categories))):
+        raise ValueError("categories are not distinct and sorted")
+    return Field(node.get("name", str), categories, node.get("length", int))
 
 
 def like_an_identifier(distinct: int, rows: int) -> bool:

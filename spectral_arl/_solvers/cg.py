@@ -6,9 +6,8 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .._features.landmarks import draw_landmarks, factor_landmarks
-from .cholesky import indefinite
-from .tiles import KernelMatrix
+from .landmarks import draw_landmarks, factor_landmarks
+from .tiles import KernelMatrix, indefinite
 
 
 class NotConverged(ValueError):
@@ -21,15 +20,15 @@ def preconditioner_rank(count: int, memory: float) -> int:
     return max(1, int(min(12 * count**0.5, count / 4, affordable)))
 
 
-def solve(
+def solve_cg(
     K: KernelMatrix, T: Host, shift: float, tol: float, steps: int, memory: float
 ) -> tuple[Host, Host]:
-    """V = (H K H + shift I)^-1 T and K V, where H projects out the unit vector e along `K.root`.
+    """V = (H K H + shift I)^-1 T and K V, where H projects out the direction `K.sqrt_weights`.
 
     The columns of T are solved side by side, within `steps` passes and `memory` bytes.
     """
     ops, xp = K.work.ops, K.work.ops.xp
-    e = ops.from_host(K.root[:, None] / np.linalg.norm(K.root))
+    e = ops.from_host(K.sqrt_weights[:, None] / np.linalg.norm(K.sqrt_weights))
 
     def centred(x: Array) -> Array:
         return x - e * xp.sum(e * x, axis=0)
@@ -72,17 +71,17 @@ def _preconditioner(K: KernelMatrix, shift: float, rank: int) -> Callable[[Array
     It subtracts nearly equal terms, so it is always in float64.
     """
     data, ops, xp = K.data, K.work.ops, K.work.ops.xp
-    landmarks = factor_landmarks(K.space, draw_landmarks(data, rank, 0), ops)
-    sections = landmarks.basis.place(ops, "float64", "float64")
-    roots = [ops.from_host(K.root[span, None]) for span in K.spans]
+    landmarks = factor_landmarks(K.scaled, draw_landmarks(data, rank, 0), ops)
+    features = landmarks.features.place(ops)
+    scales = [ops.from_host(K.sqrt_weights[span, None]) for span in K.spans]
     blocks, total = [], None
     mean: Array = 0.0
-    for span, root in zip(K.work.track(K.spans, "preconditioner"), roots, strict=True):
-        block = sections(data.rows.block(span, ops, "float64"))
+    for span, scale in zip(K.work.track(K.spans, "preconditioner"), scales, strict=True):
+        block = features(data.rows.block(span, ops, "float64"))
         block = ops.solve_triangular(landmarks.factor, block.T, consume=True).T
-        block *= root
+        block *= scale
         blocks.append(block)
-        total, mean = ops.add_gram(total, block), mean + ops.matmul(root.T, block) / len(K)
+        total, mean = ops.add_gram(total, block), mean + ops.matmul(scale.T, block) / len(K)
     scatter = ops.subtract_product(ops.finish_gram(total), len(K) * mean.T, mean.T)
     factor = ops.cholesky(ops.add_diagonal(scatter, shift))
     if factor is None:

@@ -1,16 +1,51 @@
-"""The solvers, as users choose them."""
+"""The solvers as users choose them, and the one place where a choice becomes a `Solver`."""
 
-from dataclasses import KW_ONLY, dataclass
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
+from .._files.archive import Node, Tree
+from .._input.dataset import Dataset
+from .._input.rows import SparseRows, read_rows
+from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
+from .._moments.covariances import rough_mean
+from .._workspace import Workspace
+from .approximate import FourierSolver, NystromSolver
+from .base import Solver
+from .dual import DualSolver, LinearDualSolver
+from .landmarks import distinct
+from .primal import LinearSolver, PrimalSolver
+
+_EXACT_ROWS = 10_000  # the most rows that solver="auto" solves exactly
+_EIGH_ROWS = 4_000  # the same, at ridge=0
+_FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than guess
+
+
+class SolverSettings(ABC):
+    """The methods are private because users pass these objects, but never call them."""
+
+    @abstractmethod
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
+        """The solver that works from second moments, or None if the features are not finite."""
+
+    def _resolve(self, scaled: ScaledKernel, data: Dataset) -> Solver:
+        """The solver that suits these rows best."""
+        return self._primal(scaled, data) or DualSolver(scaled=scaled)
+
+    def _as_run(self, method: str, features: int) -> "SolverSettings":
+        """These settings, with the method and the number of features that were used."""
+        return self
+
+    @abstractmethod
+    def _write(self) -> Tree: ...
 
 
 @dataclass(frozen=True)
-class Exact:
+class Exact(SolverSettings):
     """No approximation of the kernel. The encoder stores every training row, unless it is linear.
 
     Parameters
@@ -37,9 +72,27 @@ class Exact:
         _checks.choice("method", self.method, ("auto", "cholesky", "eigh", "cg"))
         object.__setattr__(self, "tol", _checks.number("tol", self.tol, 0, 0.1, open_low=True))
 
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
+        linear = scaled.kernel == LINEAR
+        return LinearSolver.of(data.rows.width, method=self.method) if linear else None
+
+    def _resolve(self, scaled: ScaledKernel, data: Dataset) -> Solver:
+        primal = self._primal(scaled, data)
+        narrow = data.rows.width <= len(data) or data.is_distributed
+        if primal and narrow and self.method != "cg":
+            return replace(primal, advice="Use solver=sa.Nystrom().")
+        dual = LinearDualSolver if primal else DualSolver
+        return dual(scaled=scaled, method=self.method, tol=self.tol)
+
+    def _as_run(self, method: str, features: int) -> SolverSettings:
+        return replace(self, method=method)
+
+    def _write(self) -> Tree:
+        return {"name": "exact", "method": self.method, "tol": self.tol}
+
 
 @dataclass(frozen=True)
-class Nystrom:
+class Nystrom(SolverSettings):
     """The best encoder made of the kernel at m landmarks: n m^2 operations, a few m x m arrays.
 
     Parameters
@@ -67,9 +120,25 @@ class Nystrom:
         shown = given if isinstance(given, int) else f"<rows of shape {np.shape(given)}>"
         return f"Nystrom(landmarks={shown})"
 
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver:
+        if isinstance(self.landmarks, int):
+            return NystromSolver(scaled=scaled, count=min(self.landmarks, len(data)))
+        given = read_rows(self.landmarks, "landmarks", data.rows.layout)
+        given.check_finite()
+        rows = distinct(given.host(slice(0, len(given))))
+        if scaled.kernel._shift_invariant:  # batches have no other mean to centre on
+            scaled = replace(scaled, shift=rough_mean(rows.astype("float64")))
+        return NystromSolver(scaled=scaled, count=len(given), landmarks=rows)
+
+    def _as_run(self, method: str, features: int) -> SolverSettings:
+        return Nystrom(features)
+
+    def _write(self) -> Tree:
+        return {"name": "nystrom", "count": self.landmarks}
+
 
 @dataclass(frozen=True)
-class RandomFeatures:
+class RandomFeatures(SolverSettings):
     """Random Fourier features of an RBF or Laplacian kernel. The encoder stores no training row.
 
     Parameters
@@ -90,13 +159,23 @@ class RandomFeatures:
         count = _checks.integer("n_features", self.n_features)
         object.__setattr__(self, "n_features", count + count % 2)
 
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver:
+        return FourierSolver(scaled=scaled, count=self.n_features)
 
-Solver = Exact | Nystrom | RandomFeatures
+    def _write(self) -> Tree:
+        return {"name": "random_features", "count": self.n_features}
 
 
-def as_solver(solver: Any) -> Solver | None:
+def read_solver(node: Node) -> SolverSettings:
+    name = node.get("name", str)
+    if name == "exact":
+        return Exact(node.get("method", str), tol=node.get("tol", float))
+    return {"nystrom": Nystrom, "random_features": RandomFeatures}[name](node.get("count", int))
+
+
+def as_solver(solver: Any) -> SolverSettings | None:
     """None stands for "auto"."""
-    if isinstance(solver, Solver):
+    if isinstance(solver, SolverSettings):
         return solver
     _checks.choice("solver", solver, ["auto"], "sa.Exact(), sa.Nystrom(), sa.RandomFeatures()")
     return None
@@ -110,8 +189,57 @@ def as_ridge(ridge: Any) -> float | None:
     return _checks.number("ridge", ridge)
 
 
-def needs_eigh(method: str) -> ValueError:
-    return ValueError(
-        f"ridge=0 needs an eigendecomposition, not method={method!r}."
-        ' Use sa.Exact(method="eigh"), or a ridge above 0.'
-    )
+@dataclass(frozen=True)
+class FeatureSettings:
+    """The checked arguments that say which features of X to use. `solver` is None for "auto"."""
+
+    kernel: Kernel
+    solver: SolverSettings | None
+    standardize: bool
+    seed: int
+
+    @classmethod
+    def of(cls, kernel: Any, solver: Any, standardize: Any, seed: Any) -> "FeatureSettings":
+        standardize, seed = (
+            _checks.flag("standardize", standardize),
+            _checks.integer("seed", seed, 0),
+        )
+        return cls(as_kernel(kernel), as_solver(solver), standardize, seed)
+
+    def by_default(self, approximate: SolverSettings) -> "FeatureSettings":
+        """With "auto" as `Exact` for a linear kernel, and as `approximate` for the others."""
+        return replace(
+            self, solver=self.solver or (Exact() if self.kernel == LINEAR else approximate)
+        )
+
+    def chosen_for(self, data: Dataset, ridge: float | None, work: Workspace) -> "FeatureSettings":
+        """With "auto" as `fit` takes it. It depends on the machine only if memory is short."""
+        if self.solver or self.kernel == LINEAR:
+            return self.by_default(Exact())
+        landmarks = Nystrom().landmarks
+        most, method = (_EIGH_ROWS, "eigh") if ridge == 0 else (_EXACT_ROWS, "cholesky")
+        if isinstance(data.rows, SparseRows):  # an exact encoder would store all of it, dense
+            most = landmarks
+        exact = DualSolver(scaled=self._scaled(data, work))
+        need = exact.memory_needed(method, data, work.in_float64())
+        if len(data) <= most and need <= work.memory and not data.is_distributed:
+            return self.by_default(Exact())
+        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * data.rows.width))
+        return self.by_default(Nystrom(min(landmarks, max(_FEWEST_LANDMARKS, affordable))))
+
+    def resolve(self, data: Dataset, work: Workspace) -> Solver:
+        solver = (self.solver or Exact())._resolve(self._scaled(data, work), data)
+        return replace(solver, standardize=self.standardize, seed=self.seed)
+
+    def primal(self, data: Dataset, work: Workspace, purpose: str) -> PrimalSolver:
+        """`resolve`, for a `purpose` that needs the features themselves."""
+        solver = (self.solver or Exact())._primal(self._scaled(data, work), data)
+        if solver is None:
+            raise ValueError(
+                f"{purpose} works from a finite set of features, which solver=sa.Exact() does not"
+                " have. Use sa.Nystrom(), which is exact when every row is a landmark."
+            )
+        return replace(solver, standardize=self.standardize, seed=self.seed)
+
+    def _scaled(self, data: Dataset, work: Workspace) -> ScaledKernel:
+        return ScaledKernel.unscaled(self.kernel._for_library(work.ops.name), data.rows.width)

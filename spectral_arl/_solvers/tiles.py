@@ -1,4 +1,4 @@
-"""The n x n kernel matrix, as square tiles of its lower triangle.
+"""The n x n kernel matrix as square tiles of its lower triangle, and its factorisations.
 
 Tiles halve the memory, are updated in place on every backend, keep each call far below the 32-bit
 limits of cuSOLVER, and return to Python often enough for a progress bar and Ctrl-C.
@@ -9,11 +9,16 @@ from functools import cache
 
 import numpy as np
 
-from spectral_arl_backends import Array
+from spectral_arl_backends import Array, Host
 
-from .._features.bases import Space
+from .._errors import LostPrecision
 from .._input.dataset import Dataset
+from .._kernels import ScaledKernel, not_psd
+from .._maps import scaled_rows
+from .._precision import KERNEL_RANK, NOT_PSD
 from .._workspace import Workspace, row_blocks
+
+Tiles = dict[tuple[int, int], Array]
 
 
 def tile_size(work: Workspace, width: int) -> int:
@@ -23,16 +28,16 @@ def tile_size(work: Workspace, width: int) -> int:
 
 
 class KernelMatrix:
-    """D K D, where the diagonal of D is `root`: the square roots of the rows' weights."""
+    """D K D, where the diagonal of D is `sqrt_weights`, from the rows' weights."""
 
-    def __init__(self, data: Dataset, space: Space, work: Workspace) -> None:
-        self.data, self.space, self.work = data, space, work
-        self.root = np.ones(len(data)) if data.weights is None else np.sqrt(data.weights)
+    def __init__(self, data: Dataset, scaled: ScaledKernel, work: Workspace) -> None:
+        self.data, self.scaled, self.work = data, scaled, work
+        self.sqrt_weights = np.ones(len(data)) if data.weights is None else np.sqrt(data.weights)
         self.spans = list(row_blocks(len(data), tile_size(work, data.rows.width)))
         self.pairs = [(i, j) for i in range(len(self.spans)) for j in range(i + 1)]
-        self._kept: dict[tuple[int, int], Array] = {}
-        self._left = self._operands(space.kernel._left)
-        self._right = self._operands(space.kernel._right)
+        self._kept: Tiles = {}
+        self._left = self._operands(scaled.kernel._left)
+        self._right = self._operands(scaled.kernel._right)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -43,11 +48,13 @@ class KernelMatrix:
 
     def _operands(self, side: Callable[[object, Array], Array]) -> Callable[[int], Array]:
         rows, work, spans = self.data.rows, self.work, self.spans
-        wide = max(work.dtype, rows.precision)
-        points = self.space.points(work.ops, work.dtype, wide)
+        ops, input_dtype = work.ops, max(work.dtype, rows.precision)
+        arrays = {"shift": self.scaled.shift, "scale": self.scaled.multiplier}
+        arrays = {name: ops.from_host(array, input_dtype) for name, array in arrays.items()}
 
         def operand(i: int) -> Array:
-            return side(work.ops.xp, points(rows.block(spans[i], work.ops, wide)))
+            block = rows.block(spans[i], ops, input_dtype)
+            return side(ops.xp, scaled_rows(ops, arrays, block, work.dtype))
 
         small = len(rows) * rows.width * work.itemsize < min(work.memory / 32, 2**28)
         return cache(operand) if small else operand
@@ -55,10 +62,10 @@ class KernelMatrix:
     def tile(self, i: int, j: int) -> Array:
         """A new array with the tile in row i and column j."""
         ops = self.work.ops
-        tile = self.space.kernel._between(ops, self._left(i), self._right(j))
+        tile = self.scaled.kernel._between(ops, self._left(i), self._right(j))
         if self.data.weights is not None:
-            tile *= ops.from_host(self.root[self.spans[i], None], self.work.dtype)
-            tile *= ops.from_host(self.root[self.spans[j]], self.work.dtype)
+            tile *= ops.from_host(self.sqrt_weights[self.spans[i], None], self.work.dtype)
+            tile *= ops.from_host(self.sqrt_weights[self.spans[j]], self.work.dtype)
         return tile
 
     def split(self, columns: Array) -> list[Array]:
@@ -87,3 +94,96 @@ class KernelMatrix:
         count = range(len(self.spans))
         strips = [[tiles[i, j] if j <= i else tiles[j, i].T for j in count] for i in count]
         return xp.concat([xp.concat(strip, axis=1) for strip in strips], axis=0)
+
+
+def solve_cholesky(K: KernelMatrix, T: Host, shift: float) -> tuple[Host, Host]:
+    """V and K V, where (K + shift I) V + d b' = T and d'V = 0, with d = `K.sqrt_weights`.
+
+    That is the regression on the centred kernel, at the cost of one more right-hand side.
+    """
+    d = K.sqrt_weights[:, None]
+    solved = _substitute(K, _factor(K, shift), np.hstack([T, d]))
+    U, u = solved[:, :-1], solved[:, -1:]
+    b = (d.T @ U) / (d.T @ u)
+    V = U - u @ b
+    return V, T - shift * V - d @ b
+
+
+def _factor(K: KernelMatrix, shift: float) -> Tiles:
+    """A column of tiles at a time: all of its products, then all of its solves.
+
+    A library may run those on two pools of threads, which slow each other whenever they take turns.
+    """
+    ops, count = K.work.ops, len(K.spans)
+    steps = [(i, j, solve) for j in range(count) for solve in (0, 1) for i in range(j, count)]
+    L: Tiles = {}
+    for i, j, solve in K.work.track(steps, "Cholesky"):
+        if not solve:
+            L[i, j] = _remainder(K, L, i, j)
+        elif i != j:
+            L[i, j] = ops.solve_triangular(L[j, j], L.pop((i, j)).T, consume=True).T
+        elif (factor := ops.cholesky(ops.add_diagonal(L.pop((j, j)), shift))) is not None:
+            L[j, j] = factor
+        else:
+            raise indefinite(K, shift)
+    return L
+
+
+def _remainder(K: KernelMatrix, L: Tiles, i: int, j: int) -> Array:
+    """A tile of K, less what the columns to its left account for."""
+    ops, tile = K.work.ops, K.tile(i, j)
+    for k in range(j):
+        if i == j:
+            tile = ops.subtract_square(tile, L[i, k])
+        else:
+            tile = ops.subtract_product(tile, L[i, k], L[j, k])
+    return tile
+
+
+def _substitute(K: KernelMatrix, L: Tiles, b: Host) -> Host:
+    """(L L')^-1 b."""
+    ops = K.work.ops
+    x = K.split(ops.from_host(b))
+    for i, j in K.pairs:
+        x[i] = ops.solve_triangular(L[i, i], x[i]) if i == j else x[i] - ops.matmul(L[i, j], x[j])
+    for i, j in reversed(K.pairs):
+        if i == j:
+            x[i] = ops.solve_triangular(L[i, i], x[i], transpose=True)
+        else:
+            x[j] = x[j] - ops.matmul(L[i, j].T, x[i])
+    return ops.to_host(ops.xp.concat(x, axis=0)).astype("float64")
+
+
+def indefinite(K: KernelMatrix, shift: float) -> Exception:
+    if K.work.dtype == "float32":
+        return LostPrecision("the ridge is lost in the rounding of the kernel matrix")
+    return ValueError(
+        f"The kernel matrix is not positive definite with ridge={shift / len(K):g}. Either the"
+        " kernel is not positive semi-definite, or this ridge is lost in rounding: raise it, or"
+        " pass ridge=0 for the pseudo-inverse."
+    )
+
+
+def solve_eigh(K: KernelMatrix, T: Host, shift: float) -> tuple[Host, Host]:
+    """V = (H K H + shift I)^+ T and K V, where H projects out the direction `K.sqrt_weights`."""
+    ops, xp, dtype = K.work.ops, K.work.ops.xp, K.work.dtype
+    if dtype == "float32" and not shift:
+        raise LostPrecision("ridge=0 needs the rank of the kernel matrix")
+    e = K.sqrt_weights[:, None] / np.linalg.norm(K.sqrt_weights)
+    matrix = K.dense()
+    trace = float(ops.to_host(xp.linalg.diagonal(matrix)).sum())
+    Ke = ops.to_host(ops.matmul(matrix, ops.from_host(e, dtype)))
+    a = Ke - e * (e.T @ Ke) / 2  # H K H = K - a e' - e a'
+    pair = (ops.from_host(np.hstack(columns), dtype) for columns in ([a, e], [e, a]))
+    values, vectors = ops.eigh(ops.subtract_product(matrix, *pair))
+    values = ops.to_host(values).astype("float64")[:, None]
+    if values[0] < -NOT_PSD[dtype] * trace:
+        raise not_psd(f"its eigenvalues on X run from {values[0, 0]:.3g} to {values[-1, 0]:.3g}")
+    # The most negative eigenvalue shows how much rounding the matrix really holds.
+    resolved = values + shift > max(KERNEL_RANK * trace, -4 * values[0, 0])
+    inverse = np.where(resolved, 1 / np.where(resolved, values + shift, 1), 0)
+    parts = inverse * ops.to_host(ops.matmul(vectors.T, ops.from_host(T, dtype)))
+    both = ops.matmul(vectors, ops.from_host(np.hstack([parts, values * parts]), dtype))
+    V, fitted = np.hsplit(ops.to_host(both).astype("float64"), 2)
+    V = V - e @ (e.T @ V)
+    return V, fitted + e @ (Ke.T @ V)

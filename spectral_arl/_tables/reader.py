@@ -15,8 +15,7 @@ from spectral_arl_backends import adapter_named
 from .._errors import InsufficientMemoryError
 from .._input.columns import spelling_key
 from .._workspace import bytes_text
-from .dialect import MOST_COLUMNS, TableOptions, sniff
-from .records import Record
+from .dialect import MOST_COLUMNS, Record, TableOptions, sniff
 from .table import UNKNOWN_MARK, Table
 
 _BATCH_CELLS = 2**19

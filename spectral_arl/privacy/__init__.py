@@ -4,8 +4,8 @@
 each place, one `Manifest`, and `aggregate`. Either way the result is a `Release`.
 """
 
-from ._aggregate import aggregate
 from ._budget import Budget
+from ._exchange import aggregate
 from ._guarantee import Guarantee
 from ._manifest import Manifest
 from ._release import Release

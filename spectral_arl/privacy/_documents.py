@@ -8,9 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._files.archive import Node
+from .._files.archive import Node, Tree
 from .._files.atomic import atomic_write, check_folder
-from .._files.parts import Tree
 
 T = TypeVar("T")
 File = str | PathLike[str]

@@ -8,9 +8,8 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._files.archive import Node
-from .._files.parts import Tree
-from ._calibration import check_privacy, gaussian_mu
+from .._files.archive import Node, Tree
+from ._budget import check_privacy, gaussian_mu
 from ._schema import Schema, check_schema, read_schema, write_schema
 from ._sums import RADIUS, on_diagonal, step
 

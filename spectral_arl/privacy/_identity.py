@@ -6,8 +6,7 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._files.archive import Node
-from .._files.parts import Tree
+from .._files.archive import Node, Tree
 from . import _crypto, _documents
 from ._documents import File, check_name, raw_key
 

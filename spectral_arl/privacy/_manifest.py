@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .._files.archive import Node
-from .._files.parts import Tree
+from .._files.archive import Node, Tree
 from .._input.columns import listing
 from . import _documents
 from ._documents import File

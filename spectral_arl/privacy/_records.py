@@ -38,7 +38,7 @@ class Records:
     def blocks(self, most: int) -> Iterator[Host]:
         """Made on the host, so that a record is the same whatever backend adds it up."""
         host, views = adapter_named("numpy"), self._views.values()
-        maps = [(view._basis.place(host, "float64", "float64"), view._gain) for view in views]
+        maps = [(view._basis.place(host), view._gain) for view in views]
         for span in row_blocks(len(self), most):
             parts = []
             for rows, (basis, gain) in zip(self._rows, maps, strict=True):

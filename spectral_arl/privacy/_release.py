@@ -1,6 +1,6 @@
-"""A noisy sum, and the models that follow from it at no further cost in privacy."""
+"""A noisy sum, its repair, and the models that follow from it at no further cost in privacy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os import PathLike
 
 import numpy as np
@@ -8,23 +8,25 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._cca.model import CCA
-from .._cca.solve import make_cca
+from .._checks import Immutable
 from .._errors import warn
-from .._features.covariances import Folds
-from .._features.kernels import as_kernel
 from .._files.archive import Node, read_archive, write_archive
-from .._frontier import Frontier, make_frontier
-from .._immutable import Immutable
-from .._origin import Origin
-from .._problem import solve_folds
-from .._solvers.settings import Solver, as_ridge
+from .._input.dataset import LabelSchema
+from .._input.labels import Attribute
+from .._models.base import Origin
+from .._models.cca import CCA, make_cca
+from .._models.frontier import Frontier, make_frontier
+from .._moments.covariances import Covariances, Folds
+from .._precision import rank_cutoff
+from .._projection import Projection
+from .._solvers.primal import FeatureSet, PrimalRegression
+from .._solvers.settings import Exact, as_ridge, as_solver
+from .._workspace import Workspace
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._records import layout_of
-from ._repair import repaired
 from ._schema import Schema
-from ._solver_input import features_of, in_label_units, label_schema, split
 from ._sums import CONSTANT, on_diagonal, step
+from ._view import View
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,10 +102,10 @@ class Release(Immutable):
                 "With ridge=0, noise alone can give a release correlations of 1, which mean"
                 ' nothing. Use ridge="auto".'
             )
-        moments = split(self.mean, self._repaired(), X.width, Y.width)
-        features, layouts = (features_of(X), features_of(Y)), (layout_of(X, "X"), layout_of(Y, "Y"))
-        origin = self._origin(features[0].solver, penalty)
-        return make_cca(features, layouts, moments, most, origin, "float64")
+        moments = _split(self.mean, self._repaired(), X.width, Y.width)
+        features, work = (_features(X, "X"), _features(Y, "Y")), Workspace.on(moments.ops)
+        origin = replace(self._origin, ridge=penalty)
+        return make_cca(features, moments, work, origin, as_solver(Y.solver), most)
 
     def frontier(self, *, ridge: float | str = "auto", scale_labels: bool = True) -> Frontier:
         """The encoders that keep Y and hide S, as `spectral_arl.frontier`. `ridge` is as in `cca`.
@@ -114,14 +116,12 @@ class Release(Immutable):
         scale_labels = _checks.flag("scale_labels", scale_labels)
         if schema.S is None:
             raise ValueError("frontier() needs a release of (X, Y, S); this one has no S.")
-        X, labels = schema.X, label_schema(schema.Y, schema.S)
-        joint = split(self.mean, self._repaired(), X.width, sum(labels.widths))
-        folds = Folds((in_label_units(joint, schema.Y, schema.S),))
-        solution, _ = solve_folds(
-            features_of(X), folds, penalty, None, labels, scale_labels, layout_of(X, "X"), "float64"
-        )
-        origin = self._origin(solution.solver, penalty)
-        return make_frontier(solution, None, labels, scale_labels, origin)
+        X, labels = schema.X, _label_schema(schema.Y, schema.S)
+        joint = _split(self.mean, self._repaired(), X.width, sum(labels.widths))
+        folds = Folds((_in_label_units(joint, schema.Y, schema.S),))
+        regression = PrimalRegression(_features(X, "X"), folds, Workspace.on(joint.ops))
+        labels = replace(labels, scale_labels=scale_labels)
+        return make_frontier(regression, labels, penalty, self._origin)
 
     def _ridge(self, ridge: float | str) -> float:
         given = as_ridge(ridge)
@@ -138,9 +138,10 @@ class Release(Immutable):
             self.covariance, self.schema, self._noise_norm * (1 + self.schema.width ** (-2 / 3))
         )
 
-    def _origin(self, solver: Solver, ridge: float) -> Origin:
-        kernel = as_kernel(self.schema.X.kernel)
-        return Origin(kernel, solver, ridge, self._backend, 0, privacy=str(self.guarantee))
+    @property
+    def _origin(self) -> Origin:
+        solver = as_solver(self.schema.X.solver) or Exact()
+        return Origin(solver=solver, backend=self._backend, privacy=str(self.guarantee))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the release to `path`, atomically, as an .npz file for `Release.load`."""
@@ -150,7 +151,7 @@ class Release(Immutable):
             "round": self.round_id,
             "backend": self._backend,
         }
-        write_archive(path, "release", content)
+        write_archive(path, "release", 1, content)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Release":
@@ -173,3 +174,87 @@ def _read(node: Node) -> Release:
     total = node.array("total", len(on_diagonal(terms.schema.width)))
     round_id = node.get("round", str) if node.has("round") else None
     return Release(total, terms, node.get("backend", str), round_id)
+
+
+@dataclass(frozen=True)
+class _WeightedFeatures(FeatureSet):
+    """The features `gain` * map(x). Solvers see a record's units, and models take raw rows."""
+
+    gain: Host = field(kw_only=True)
+
+    def projection(self, weights: Host, mean: Host, work: Workspace) -> Projection:
+        return super().projection(self.gain[:, None] * weights, mean / self.gain, work)
+
+
+def _features(view: View, name: str) -> FeatureSet:
+    return _WeightedFeatures(view._basis, layout=layout_of(view, name), gain=view._gain)
+
+
+def _split(mean: Host, covariance: Host, first: int, second: int) -> Covariances:
+    """The `first` columns as features, and the `second` that follow as labels. No row count."""
+    x, t = slice(first), slice(first, first + second)
+    xx, xt, tt = (covariance[a, b].copy() for a, b in ((x, x), (x, t), (t, t)))
+    return Covariances(0, 1.0, mean[x], mean[t], xx, xt, tt)
+
+
+def _label_schema(Y: View, S: View) -> LabelSchema:
+    widths = (*Y._widths, *S._widths)
+    return LabelSchema(_attributes(Y, "Y"), _attributes(S, "S"), widths, len(Y._widths) == 1)
+
+
+def _attributes(view: View, name: str) -> tuple[Attribute, ...]:
+    attributes, lists = [], view._class_lists
+    for j, classes in enumerate(lists):
+        key = view._names[j] if view._names else None
+        label = f"{name}[{key!r}]" if key else f"{name}[:, {j}]" if len(lists) > 1 else name
+        attributes.append(Attribute(label, key, np.sort(classes) if classes else None))
+    return tuple(attributes)
+
+
+def _in_label_units(moments: Covariances, Y: View, S: View) -> Covariances:
+    """With the labels as the sites gave them, and each column's classes in ascending order."""
+    order: list[int] = []
+    shift: list[float] = []
+    for classes, offset in zip(Y._class_lists + S._class_lists, Y.shift + S.shift, strict=True):
+        order += (len(order) + np.argsort(classes or [0])).tolist()
+        shift += [1 / len(classes)] * len(classes) if classes else [offset]
+    raw = moments.map_labels(np.diag(1 / np.r_[Y._gain, S._gain])[:, order])
+    return replace(raw, t_mean=raw.t_mean + shift)
+
+
+def repaired(covariance: Host, schema: Schema, noise: float) -> Host:
+    """The nearest positive semi-definite matrix in which each column's indicators sum to zero.
+
+    Noise along such a sum would pass for one more dimension of the labels. `noise` is the largest
+    eigenvalue that noise alone explains.
+    """
+    blocks = _indicator_blocks(schema)
+    values, vectors = np.linalg.eigh(_centred(_centred(covariance, blocks).T, blocks))
+    keep = values > rank_cutoff(len(values)) * np.abs(values).max()
+    if values[-1] <= noise:
+        message = (
+            "The release cannot be told from pure noise, so a model of it means nothing, whatever"
+            " its own scores say. It takes more rows, a larger epsilon, fewer columns, or a bound"
+            " nearer to the length of a record."
+        )
+        if not keep.any():
+            raise ValueError(message)
+        warn(message)
+    root = _centred(vectors[:, keep] * np.sqrt(values[keep]), blocks)
+    return np.asarray(root @ root.T)
+
+
+def _indicator_blocks(schema: Schema) -> list[slice]:
+    blocks, start = [], 0
+    for view in schema._views.values():
+        for width in view._widths if view.kernel == "linear" else [1] * view.width:
+            blocks += [slice(start, start + width)] if width > 1 else []
+            start += width
+    return blocks
+
+
+def _centred(matrix: Host, blocks: list[slice]) -> Host:
+    result = matrix.copy()
+    for rows in blocks:
+        result[rows] -= result[rows].mean(axis=0)
+    return result

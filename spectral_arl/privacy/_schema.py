@@ -4,8 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from .. import _checks
-from .._files.archive import Node
-from .._files.parts import Tree
+from .._files.archive import Node, Tree
 from ._view import View, read_view, write_view
 
 ADJACENCIES = ("add_remove", "replace")

@@ -12,8 +12,7 @@ from .. import _checks
 from .._errors import warn
 from .._workspace import Backend
 from . import _crypto, _documents, _exchange, _noise
-from ._budget import Budget, budget_after, check_affordable
-from ._calibration import check_privacy
+from ._budget import Budget, budget_after, check_affordable, check_privacy
 from ._documents import File
 from ._errors import naming
 from ._identity import Identity, Signer

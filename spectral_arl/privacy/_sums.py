@@ -57,7 +57,7 @@ def workspace_for(records: Records, backend: Backend | str | None) -> Workspace:
         raise ValueError('The sums must be exact, which dtype="float32" is not. Leave dtype out.')
     work = open_workspace(backend, records.ops, "float64")
     job = f"A release with {records.width:,} columns"
-    work.require(48 * (records.width + 1) ** 2, job, "Use fewer columns or random features.")
+    work.check_memory(48 * (records.width + 1) ** 2, job, "Use fewer columns or random features.")
     return work
 
 

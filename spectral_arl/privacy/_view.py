@@ -10,11 +10,10 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._features.bases import Columns, Space, Waves
-from .._features.kernels import RBF, Laplacian, Linear, as_argument, as_kernel
-from .._files.archive import Node
-from .._files.parts import Tree, read_kernel, write_kernel
+from .._files.archive import Node, Tree
 from .._input.columns import host_array, listing, plain
+from .._kernels import LINEAR, ScaledKernel, as_kernel, read_kernel
+from .._maps import CentredColumns, FourierFeatures, Map
 from .._solvers.settings import Exact, RandomFeatures, as_solver
 
 ClassList = tuple[Any, ...]
@@ -66,32 +65,35 @@ class View:
     _frequencies: Host | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
-        def settle(name: str, value: Any) -> None:
+        def store(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        settle("columns", _columns(self.columns))
-        settle("classes", _classes(self.classes, self._names))
-        settle("shift", self._for_each_column("shift", self.shift, 0.0, -math.inf))
-        settle("scale", self._for_each_column("scale", self.scale, 1.0, 0.0))
-        settle("weight", _checks.number("weight", self.weight, open_low=True))
-        settle("seed", _checks.integer("seed", self.seed, 0))
+        store("columns", _columns(self.columns))
+        store("classes", _classes(self.classes, self._names))
+        store("shift", self._for_each_column("shift", self.shift, 0.0, -math.inf))
+        store("scale", self._for_each_column("scale", self.scale, 1.0, 0.0))
+        store("weight", _checks.number("weight", self.weight, open_low=True))
+        store("seed", _checks.integer("seed", self.seed, 0))
         kernel, solver = as_kernel(self.kernel), as_solver(self.solver) or Exact()
-        settle("kernel", as_argument(kernel))
-        if isinstance(kernel, Linear) and isinstance(solver, Exact):
-            settle("solver", "auto")
+        store("kernel", kernel._argument)
+        if kernel == LINEAR and isinstance(solver, Exact):
+            store("solver", "auto")
         elif not isinstance(solver, RandomFeatures):
             raise ValueError(
                 "An exact kernel and Nystrom landmarks are made of records, which a release must"
                 " not expose. Pass solver=sa.RandomFeatures(...), with kernel=sa.RBF(gamma=...)."
             )
-        elif not isinstance(kernel, RBF | Laplacian) or kernel.gamma is None:
+        elif not (kernel._on_distances and kernel._is_built_in) or kernel._needs_gamma:
             raise ValueError(
                 "Random features need an RBF or Laplacian kernel whose gamma is public, as in"
                 f" kernel=sa.RBF(gamma=0.1); got kernel={self.kernel!r}."
             )
         else:
-            shape = (sum(self._widths), solver.n_features // 2)
-            settle("_frequencies", kernel._frequencies(np.random.default_rng(self.seed), shape))
+            scaled = ScaledKernel.unscaled(kernel, sum(self._widths))
+            store(
+                "_frequencies",
+                FourierFeatures.draw(scaled, solver.n_features, self.seed).frequencies,
+            )
 
     def _for_each_column(self, name: str, given: Any, plain: float, low: float) -> tuple[Any, ...]:
         lists = self._class_lists
@@ -130,14 +132,16 @@ class View:
         return [len(classes) if classes else 1 for classes in self._class_lists]
 
     @property
-    def _basis(self) -> Columns | Waves:
+    def _basis(self) -> Map:
         """The view's part of a record is `_gain` times this function of its encoded columns."""
         pairs = zip(self._class_lists, self.shift, strict=True)
         shift = np.repeat([1 / len(c) if c else shift for c, shift in pairs], self._widths)
         if self._frequencies is None:
-            return Columns(shift)
+            return CentredColumns(shift)
         scale = 1 / np.repeat(self.scale, self._widths)
-        return Waves(Space(as_kernel(self.kernel), shift, scale), self._frequencies)
+        return FourierFeatures(
+            ScaledKernel(as_kernel(self.kernel), shift, scale), self._frequencies
+        )
 
     @property
     def _gain(self) -> Host:
@@ -203,14 +207,16 @@ def write_view(view: View) -> Tree:
         "shift": view.shift,
         "scale": view.scale,
         "weight": view.weight,
-        "kernel": write_kernel(as_kernel(view.kernel)),
+        "kernel": as_kernel(view.kernel)._write(),
         "seed": view.seed,
         "frequencies": None if frequencies is None else frequencies.tolist(),
     }
 
 
 def read_view(node: Node) -> View:
-    waves = np.array(node.get("frequencies", list), float) if node.has("frequencies") else None
+    frequencies = (
+        np.array(node.get("frequencies", list), float) if node.has("frequencies") else None
+    )
     columns, shift = node.raw("columns"), node.items("shift", float)
     if isinstance(columns, int) and columns != len(shift):
         raise ValueError("the shifts do not match the columns")
@@ -220,12 +226,12 @@ def read_view(node: Node) -> View:
         shift=shift,
         scale=node.items("scale", float),
         weight=node.get("weight", float),
-        kernel=read_kernel(node.node("kernel"), None),
-        solver="auto" if waves is None else RandomFeatures(2 * waves.shape[1]),
+        kernel=read_kernel(node.node("kernel")),
+        solver="auto" if frequencies is None else RandomFeatures(2 * frequencies.shape[1]),
         seed=node.get("seed", int),
     )
-    if waves is not None:
-        if waves.shape[:-1] != (sum(view._widths),) or not np.isfinite(waves).all():
+    if frequencies is not None:
+        if frequencies.shape[:-1] != (sum(view._widths),) or not np.isfinite(frequencies).all():
             raise ValueError("the frequencies do not match the columns")
-        object.__setattr__(view, "_frequencies", waves)
+        object.__setattr__(view, "_frequencies", frequencies)
     return view

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spectral_arl_backends import Host, adapter_for, to_host
 
-from .._batches.moments import Moments
 from .._errors import warn
 from .._input.labels import FEW_CLASSES, Classes, few_values
+from .._models.batches import Moments
 
 
 def _frame(X: Any) -> Any:

@@ -7,11 +7,11 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._batches.moments import Moments
-from .._cca.fit import cca
-from .._erase import erase
-from .._fit import fit
-from .._frontier import Request
+from .._models.batches import Moments
+from .._models.cca import cca
+from .._models.erase import erase
+from .._models.fit import fit
+from .._models.frontier import TradeOff
 from ._base import Hiding, Supervised, Transformer
 
 
@@ -111,9 +111,9 @@ class SpectralARL(Supervised, Hiding):
         )
 
     def _solve(self, moments: Moments) -> Any:
-        request = Request.of(self.lam, self.max_leakage, self.min_adversary_mse, self.n_components)
+        wanted = TradeOff.of(self.lam, self.max_leakage, self.min_adversary_mse, self.n_components)
         front = moments.frontier(ridge=self.ridge, scale_labels=self.scale_labels)
-        return front._useful_encoder(request)
+        return front._useful_encoder(wanted)
 
     def predict(self, X: Any) -> Any:
         features = self._features(X)

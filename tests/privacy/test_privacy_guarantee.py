@@ -6,7 +6,7 @@ from privacy_helpers import needs_extra, sum_of_records, terms
 from scipy import stats
 
 from spectral_arl.privacy import _cape, _guarantee, _noise, _simulate, _sums, simulate
-from spectral_arl.privacy._calibration import gaussian_epsilon, gaussian_mu
+from spectral_arl.privacy._budget import gaussian_epsilon, gaussian_mu
 from spectral_arl.privacy._guarantee import Terms
 from spectral_arl.privacy._sums import RADIUS, on_diagonal
 

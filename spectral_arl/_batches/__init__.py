@@ -1,1 +1,0 @@
-"""Fitting from batches of rows."""

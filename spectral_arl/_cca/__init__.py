@@ -1,1 +1,0 @@
-"""Canonical correlation analysis, from the same second moments."""

@@ -1,1 +1,0 @@
-"""From rows to features, and from features to second moments."""

@@ -1,0 +1,342 @@
+"""Kernels. Their parameters mean what they mean in scikit-learn.
+
+A kernel is evaluated in three steps, so that the work on each row is done once. Rows are multiplied
+by `_unit`, which absorbs gamma. `_left` and `_right` turn them into the operands of one matrix
+product, and `_between` combines two sets of operands. The methods are private because users pass
+kernels, but never call them.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host, adapter_for
+
+from . import _checks
+from ._checks import Immutable
+from ._files.archive import FileError, Node, Tree
+from ._precision import FLOAT32_REACH
+
+
+class Kernel(ABC):
+    """A positive semi-definite function k(x, y) of two rows."""
+
+    _name: ClassVar[str] = "custom"
+    _shift_invariant: ClassVar[bool] = False  # whether shifting X leaves the encoder unchanged
+    _on_distances: ClassVar[bool] = False  # whether it is a function of x - y alone
+    _float32_limit: ClassVar[float] = math.inf  # on the squared length of a row, times `_unit`
+
+    def _unit(self) -> float:
+        return 1.0
+
+    def _left(self, xp: Any, points: Array) -> Array:
+        return points
+
+    def _right(self, xp: Any, points: Array) -> Array:
+        return points
+
+    @abstractmethod
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        """A new array with the kernel's value for each pair of a left and a right operand."""
+
+    @property
+    def _needs_gamma(self) -> bool:
+        """Whether gamma is still to be chosen from the data."""
+        return False
+
+    def _with_gamma(self, factor: float) -> "Kernel":
+        """This kernel with its gamma, or 1 if it has none yet, multiplied by `factor`."""
+        raise NotImplementedError
+
+    def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
+        """1 / the mean of what gamma multiplies, from the columns' moments and a few rows."""
+        raise NotImplementedError
+
+    def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
+        """Draws from the kernel's Fourier transform, for random features."""
+        raise ValueError(
+            f"sa.RandomFeatures needs an RBF or Laplacian kernel; got a {self._name} one."
+            " Use solver=sa.Nystrom()."
+        )
+
+    def _for_library(self, name: str) -> "Kernel":
+        """This kernel, in a fit that runs on the array library `name`."""
+        return self
+
+    @property
+    def _library(self) -> str:
+        """An array library in which the kernel is known to work."""
+        return "numpy"
+
+    @property
+    def _argument(self) -> Any:
+        """The kernel in the form that a user would pass it."""
+        return self
+
+    @property
+    def _is_built_in(self) -> bool:
+        """Whether its name and parameters say all about it, which a subclass's may not."""
+        steps = ("_unit", "_left", "_right", "_between")
+        kind = NAMED.get(self._name)
+        return bool(kind) and all(getattr(type(self), s) is getattr(kind, s) for s in steps)
+
+    def _write(self) -> Tree:
+        if not self._is_built_in:
+            return {"name": "custom", "library": self._library}
+        parameters = fields(NAMED[self._name])
+        return {"name": self._name} | {f.name: getattr(self, f.name) for f in parameters}
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """k(x, y) = x'y."""
+
+    _name: ClassVar[str] = "linear"
+    _shift_invariant: ClassVar[bool] = True
+
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        return ops.matmul(left, right.T)
+
+    @property
+    def _argument(self) -> Any:
+        return "linear" if self._is_built_in else self
+
+
+class _WithGamma(Kernel):
+    gamma: float | None
+
+    def __post_init__(self) -> None:
+        if self.gamma is not None:
+            object.__setattr__(self, "gamma", _checks.number("gamma", self.gamma, open_low=True))
+
+    @property
+    def _needs_gamma(self) -> bool:
+        return self.gamma is None
+
+    def _with_gamma(self: Any, factor: float) -> Kernel:
+        kernel: Kernel = replace(self, gamma=(self.gamma or 1) * factor)
+        return kernel
+
+
+@dataclass(frozen=True)
+class RBF(_WithGamma):
+    """k(x, y) = exp(-gamma |x - y|^2).
+
+    Parameters
+    ----------
+    gamma : float, optional
+        By default 1 / (the mean squared distance between rows), unless validation finds better.
+
+    Examples
+    --------
+    >>> RBF(gamma=1 / 16)
+    RBF(gamma=0.0625)
+    """
+
+    gamma: float | None = None
+    _name: ClassVar[str] = "rbf"
+    _shift_invariant: ClassVar[bool] = True
+    _on_distances: ClassVar[bool] = True
+    _float32_limit: ClassVar[float] = FLOAT32_REACH
+
+    def _unit(self) -> float:
+        return math.sqrt(2 * (self.gamma or 1))
+
+    # With two more columns on each operand, one product gives u'v - |u|^2 / 2 - |v|^2 / 2.
+    def _left(self, xp: Any, points: Array) -> Array:
+        half = -0.5 * xp.sum(points * points, axis=1, keepdims=True)
+        return xp.concat([points, half, xp.ones_like(half)], axis=1)
+
+    def _right(self, xp: Any, points: Array) -> Array:
+        half = -0.5 * xp.sum(points * points, axis=1, keepdims=True)
+        return xp.concat([points, xp.ones_like(half), half], axis=1)
+
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        return ops.exp_product(left, right)
+
+    def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
+        return rng.standard_normal(shape)
+
+    def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
+        return float(0.5 / variance.sum())
+
+
+@dataclass(frozen=True)
+class Laplacian(_WithGamma):
+    """k(x, y) = exp(-gamma |x - y|_1).
+
+    Parameters
+    ----------
+    gamma : float, optional
+        By default 1 / (the mean city-block distance between rows), unless validation finds better.
+
+    Examples
+    --------
+    >>> Laplacian(gamma=0.1)
+    Laplacian(gamma=0.1)
+    """
+
+    gamma: float | None = None
+    _name: ClassVar[str] = "laplacian"
+    _shift_invariant: ClassVar[bool] = True
+    _on_distances: ClassVar[bool] = True
+
+    def _unit(self) -> float:
+        return self.gamma or 1
+
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        return ops.xp.exp(-ops.l1_distances(left, right))
+
+    def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
+        return rng.standard_cauchy(shape)
+
+    def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
+        count = len(sample)
+        below = np.arange(1, count)  # the k-th gap of a sorted column lies between k (n - k) pairs
+        gaps = np.diff(np.sort(sample, axis=0), axis=0).sum(axis=1)
+        distance = 2 * (below * (count - below)) @ gaps / count**2
+        return 1 / float(distance or np.sqrt(variance).sum())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polynomial(_WithGamma):
+    """k(x, y) = (gamma x'y + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : int
+    gamma : float, optional
+        By default 1 / (the mean squared length of a row), unless validation finds better.
+    coef0 : float
+        Not negative, or the kernel would not be positive semi-definite.
+
+    Examples
+    --------
+    >>> Polynomial(degree=2)
+    Polynomial(degree=2, gamma=None, coef0=1.0)
+    """
+
+    degree: int = 3
+    gamma: float | None = None
+    coef0: float = 1.0
+    _name: ClassVar[str] = "polynomial"
+    _float32_limit: ClassVar[float] = FLOAT32_REACH
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "degree", _checks.integer("degree", self.degree))
+        object.__setattr__(self, "coef0", _checks.number("coef0", self.coef0, -math.inf))
+        if self.coef0 < 0:
+            raise ValueError(
+                f"A polynomial kernel with coef0={self.coef0} is not positive semi-definite."
+                " Use a coef0 of at least 0."
+            )
+
+    def _unit(self) -> float:
+        return math.sqrt(self.gamma or 1)
+
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        base = power = ops.matmul(left, right.T) + self.coef0
+        for _ in range(self.degree - 1):  # several times faster than pow
+            power = power * base
+        return power
+
+    def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
+        return 1 / float(np.sum(variance + mean**2))
+
+
+@dataclass(frozen=True)
+class KernelFunction(Kernel):
+    """The user's function of two matrices of rows, which is written for the arrays of `library`."""
+
+    function: Callable[[Array, Array], Array]
+    library: str = field(default="numpy", compare=False)
+
+    def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
+        values = self.function(left, right)
+        owner, shape = adapter_for(values), (left.shape[0], right.shape[0])
+        if owner is None or tuple(values.shape) != shape:
+            raise ValueError(
+                f"kernel(A, B) must return an array of shape (len(A), len(B)), here {shape}; got"
+                f" {tuple(getattr(values, 'shape', ()))}. It is called with matrices of rows."
+            )
+        dtype = ops.dtype_name(left)
+        if owner.name != ops.name:
+            values = ops.from_host(owner.to_host(values), dtype)
+        return ops.astype(values, dtype) * 1  # a copy: the solvers overwrite it
+
+    def _for_library(self, name: str) -> Kernel:
+        return replace(self, library=name)
+
+    @property
+    def _library(self) -> str:
+        return self.library
+
+    @property
+    def _argument(self) -> Any:
+        return self.function
+
+
+LINEAR = Linear()
+KernelArgument = str | Kernel | Callable[[Array, Array], Array]
+NAMED: dict[str, Any] = {kind._name: kind for kind in (Linear, RBF, Polynomial, Laplacian)}
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    if callable(kernel) and not isinstance(kernel, type):
+        return KernelFunction(kernel)
+    others = "sa.RBF(...), sa.Polynomial(...), sa.Laplacian(...), or a function kernel(A, B)"
+    if isinstance(kernel, Kernel):
+        return kernel
+    return as_kernel(NAMED[_checks.choice("kernel", kernel, NAMED, others)]())
+
+
+def read_kernel(node: Node, supplied: Kernel | None = None) -> Kernel:
+    """The saved kernel. A file holds no code, so one that the user wrote must be `supplied`."""
+    name = node.get("name", str)
+    if name != "custom":
+        types = {f.name: int if f.type is int else float for f in fields(NAMED[name])}
+        return as_kernel(NAMED[name](**{key: node.get(key, kind) for key, kind in types.items()}))
+    if supplied is None:
+        raise FileError(
+            "This model was fitted with a kernel of your own, and a file holds no code. Pass the"
+            " same one: sa.load(path, kernel=function), or for CCA the same pair."
+        )
+    return supplied._for_library(node.get("library", str))
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledKernel(Immutable):
+    """A kernel on the columns (x - shift) * scale."""
+
+    kernel: Kernel
+    shift: Host
+    scale: Host
+
+    @classmethod
+    def unscaled(cls, kernel: Kernel, columns: int) -> "ScaledKernel":
+        return cls(kernel, np.zeros(columns), np.ones(columns))
+
+    @property
+    def multiplier(self) -> Host:
+        """What x - shift is multiplied by before the kernel's own steps: the scale and gamma."""
+        return self.scale * self.kernel._unit()
+
+    def write(self) -> Tree:
+        return {"kernel": self.kernel._write(), "shift": self.shift, "scale": self.scale}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> "ScaledKernel":
+        kernel = read_kernel(node.node("kernel"), supplied)
+        return cls(kernel, node.array("shift", columns), node.array("scale", columns))
+
+
+def not_psd(evidence: str) -> ValueError:
+    return ValueError(
+        f"kernel is not positive semi-definite: {evidence}. A kernel must be an inner product of"
+        ' features: a similarity, not a distance. Try kernel="rbf".'
+    )

@@ -1,0 +1,397 @@
+"""Fitted functions of a row: features, affine maps, residuals, and chains of them.
+
+A map is named arrays on the host, one pure function of those arrays and a block of rows, and a
+saved form. Whatever else is done with a map, such as reading data frames, working in blocks or
+running on Dask, is written once for all of them, in `Projection`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from spectral_arl_backends import NAMES, Adapter, Array, Host, Unavailable, adapter_named
+
+from ._checks import Immutable
+from ._files.archive import FileError, Node, Tree
+from ._kernels import LINEAR, Kernel, ScaledKernel
+
+Arrays = Mapping[str, Array]
+
+_BEFORE_ROUNDING = ("shift", "scale")  # the arrays that meet the rows in their own precision
+
+
+class Map(Immutable, ABC):
+    """A function from rows to `width` numbers each. A subclass's `kind` names it in files."""
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Map"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Map.kinds[cls.kind] = cls
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of outputs."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Host]:
+        """All the arrays that `apply` uses, by name."""
+
+    @abstractmethod
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        """A new array of `dtype` with the outputs for `rows`, given `arrays` on the same device."""
+
+    def write(self) -> Tree:
+        """What `read` needs. By default that is the arrays."""
+        return {"kind": self.kind, **self.arrays()}
+
+    @classmethod
+    @abstractmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> "Map":
+        """The map of rows of `columns` numbers. `supplied` is the user's own kernel, if any."""
+
+    @property
+    def steps(self) -> tuple["Map", ...]:
+        return (self,)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel whose features the map starts from."""
+        return LINEAR
+
+    @property
+    def stored_rows(self) -> int:
+        """How many rows of the data the map holds."""
+        return 0
+
+    @property
+    def footprint(self) -> int:
+        """The most numbers for each row in any array that `apply` makes."""
+        return self.width
+
+    def then(self, after: "Map") -> "Map":
+        """This map, followed by `after`."""
+        return Chain(self.steps + after.steps)
+
+    def combined(self, weights: Host, mean: Host, dtype: str) -> "Map":
+        """The map x -> (self(x) - mean) weights, to be evaluated in `dtype` or wider."""
+        return self.then(Affine(weights, -mean @ weights))
+
+    def place(self, ops: Adapter, dtype: str = "float64", input_dtype: str = "") -> "PlacedMap":
+        """The map on a device, for blocks of `input_dtype`, which is `dtype` by default.
+
+        A wider `input_dtype` lets a large common offset be subtracted before rows are rounded.
+        """
+        arrays = {}
+        for name, array in self.arrays().items():
+            early = name.rpartition(".")[2] in _BEFORE_ROUNDING
+            arrays[name] = ops.constant(array, input_dtype if early and input_dtype else dtype)
+        return PlacedMap(self, ops, arrays, dtype)
+
+
+def read_map(node: Node, columns: int, supplied: Kernel | None) -> Map:
+    return Map.kinds[node.get("kind", str)].read(node, columns, supplied)
+
+
+@dataclass(frozen=True)
+class PlacedMap:
+    """A map with its arrays on a device, as a function of a block of rows."""
+
+    map: Map
+    ops: Adapter
+    arrays: Arrays
+    dtype: str
+
+    def __call__(self, rows: Array) -> Array:
+        return self.map.apply(self.ops, self.arrays, rows, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class CentredColumns(Map):
+    """x - shift: the features of a linear model."""
+
+    shift: Host
+    kind = "columns"
+
+    @property
+    def width(self) -> int:
+        return len(self.shift)
+
+    def arrays(self) -> dict[str, Host]:
+        return {"shift": self.shift}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        return ops.astype(rows - arrays["shift"], dtype)
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        return cls(node.array("shift", columns))
+
+    def combined(self, weights: Host, mean: Host, dtype: str) -> Map:
+        # Subtracting before multiplying keeps the digits of data far from the origin.
+        shift = (self.shift + mean).astype(dtype).astype("float64")
+        return CentredColumns(shift).then(Affine(weights, (shift - self.shift - mean) @ weights))
+
+
+def scaled_rows(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+    """(rows - shift) * scale, rounded to `dtype`."""
+    return ops.astype((rows - arrays["shift"]) * arrays["scale"], dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFeatures(Map):
+    """k(x, a) for each row a of `landmarks`, which for the exact solver are all training rows."""
+
+    scaled: ScaledKernel
+    landmarks: Host
+    kind = "kernel"
+
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.scaled.kernel
+
+    @property
+    def stored_rows(self) -> int:
+        return self.width
+
+    @property
+    def footprint(self) -> int:
+        return int(max(self.landmarks.shape))
+
+    def arrays(self) -> dict[str, Host]:
+        shift, scale = self.scaled.shift, self.scaled.multiplier
+        operands = self.kernel._right(np, (self.landmarks - shift) * scale)
+        return {"shift": shift, "scale": scale, "landmarks": operands}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        left = self.kernel._left(ops.xp, scaled_rows(ops, arrays, rows, dtype))
+        return self.kernel._between(ops, left, arrays["landmarks"])
+
+    def matrix(self, ops: Adapter) -> Array:
+        """The landmarks' own kernel matrix, in float64."""
+        return self.place(ops)(ops.from_host(self.landmarks))
+
+    def write(self) -> Tree:
+        check = None if self.kernel._is_built_in else self._fingerprint()
+        own = {"landmarks": self.landmarks, "check": check}
+        return {"kind": self.kind, **self.scaled.write(), **own}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        scaled = ScaledKernel.read(node, columns, supplied)
+        features = cls(scaled, node.array("landmarks", None, columns))
+        if node.node("kernel").get("name", str) == "custom":
+            features._check_fingerprint(node.array("check", None, None))
+        return features
+
+    def _fingerprint(self) -> Host:
+        """The user's kernel on a few rows, in the library that it was written for if possible."""
+        ops, library = adapter_named("numpy"), self.kernel._library
+        with suppress(Unavailable):
+            ops = adapter_named(library) if library in NAMES else ops
+        with ops.context():
+            return ops.to_host(replace(self, landmarks=self.landmarks[:8]).matrix(ops))
+
+    def _check_fingerprint(self, saved: Host) -> None:
+        try:
+            same = np.allclose(self._fingerprint(), saved, 1e-4, 1e-6 * np.abs(saved).max())
+        except Exception as error:
+            raise FileError(f"kernel fails on the model's rows: {error!r}") from error
+        if not same:
+            raise FileError(
+                "kernel is not the function that this model was fitted with: it gives other values"
+                " on the stored rows. Pass the same function, with the same parameters, or for CCA"
+                " the same pair."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class FourierFeatures(Map):
+    """[cos(u F), sin(u F)] / sqrt(columns of F), for a scaled row u and the `frequencies` F.
+
+    Unlike cosines with random phases, such pairs give an encoder that does not depend on the shift.
+    """
+
+    scaled: ScaledKernel
+    frequencies: Host
+    kind = "fourier"
+
+    @classmethod
+    def draw(cls, scaled: ScaledKernel, count: int, seed: int) -> "FourierFeatures":
+        """`count` random features, whose inner products approximate the kernel."""
+        shape = (len(scaled.shift), count // 2)
+        return cls(scaled, scaled.kernel._frequencies(np.random.default_rng(seed), shape))
+
+    @property
+    def width(self) -> int:
+        return 2 * int(self.frequencies.shape[1])
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.scaled.kernel
+
+    @property
+    def footprint(self) -> int:
+        return max(self.width, len(self.frequencies))
+
+    def arrays(self) -> dict[str, Host]:
+        scaled = self.scaled
+        return {"shift": scaled.shift, "scale": scaled.multiplier, "frequencies": self.frequencies}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        xp, phases = (
+            ops.xp,
+            ops.matmul(scaled_rows(ops, arrays, rows, dtype), arrays["frequencies"]),
+        )
+        return xp.concat([xp.cos(phases), xp.sin(phases)], axis=1) * (2 / self.width) ** 0.5
+
+    def write(self) -> Tree:
+        return {"kind": self.kind, **self.scaled.write(), "frequencies": self.frequencies}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        scaled = ScaledKernel.read(node, columns, supplied)
+        return cls(scaled, node.array("frequencies", columns, None))
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Map):
+    """x weights + offset."""
+
+    weights: Host
+    offset: Host
+    kind = "affine"
+
+    @classmethod
+    def linear(cls, weights: Host) -> "Affine":
+        return cls(weights, np.zeros(weights.shape[1]))
+
+    @property
+    def width(self) -> int:
+        return len(self.offset)
+
+    def arrays(self) -> dict[str, Host]:
+        return {"weights": self.weights, "offset": self.offset}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        return ops.matmul(rows, arrays["weights"]) + arrays["offset"]
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        weights = node.array("weights", columns, None)
+        return cls(weights, node.array("offset", weights.shape[1]))
+
+    def then(self, after: Map) -> Map:
+        if isinstance(after, Affine):  # one product in place of two
+            return Affine(self.weights @ after.weights, self.offset @ after.weights + after.offset)
+        return super().then(after)
+
+
+@dataclass(frozen=True, eq=False)
+class Residual(Map):
+    """x -> (x - scores(x) `loadings`) `kept` + `fill`.
+
+    `kept` is 0 for a column that is removed whole, and `fill` is then its mean. The subtraction
+    would leave rounding errors there that still follow the column, and any scaler would restore it.
+    """
+
+    scores: Map
+    loadings: Host
+    kept: Host
+    fill: Host
+    kind = "residual"
+
+    @property
+    def width(self) -> int:
+        return len(self.kept)
+
+    @property
+    def footprint(self) -> int:
+        return max(self.width, self.scores.footprint)
+
+    def arrays(self) -> dict[str, Host]:
+        own = {"loadings": self.loadings, "kept": self.kept, "fill": self.fill}
+        return own | _prefixed("scores", self.scores.arrays())
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        scores = self.scores.apply(ops, _under("scores", arrays), rows, dtype)
+        residual = ops.astype(rows - ops.matmul(scores, arrays["loadings"]), dtype)
+        return residual * arrays["kept"] + arrays["fill"]
+
+    def write(self) -> Tree:
+        return {"kind": self.kind, **vars(self), "scores": self.scores.write()}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        scores = read_map(node.node("scores"), columns, supplied)
+        loadings = node.array("loadings", scores.width, columns)
+        return cls(scores, loadings, node.array("kept", columns), node.array("fill", columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Map):
+    """Maps that are applied in turn."""
+
+    maps: tuple[Map, ...]
+    kind = "chain"
+
+    @property
+    def steps(self) -> tuple[Map, ...]:
+        return self.maps
+
+    @property
+    def width(self) -> int:
+        return self.maps[-1].width
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.maps[0].kernel
+
+    @property
+    def stored_rows(self) -> int:
+        return sum(step.stored_rows for step in self.maps)
+
+    @property
+    def footprint(self) -> int:
+        return max(step.footprint for step in self.maps)
+
+    def arrays(self) -> dict[str, Host]:
+        named = (_prefixed(str(j), step.arrays()) for j, step in enumerate(self.maps))
+        return {name: array for arrays in named for name, array in arrays.items()}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        for j, step in enumerate(self.maps):
+            rows = step.apply(ops, _under(str(j), arrays), rows, dtype)
+        return rows
+
+    def write(self) -> Tree:
+        return {"kind": self.kind, "steps": [step.write() for step in self.maps]}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        maps: list[Map] = []
+        for step in node.nodes("steps"):
+            maps.append(read_map(step, maps[-1].width if maps else columns, supplied))
+        return maps[0].then(cls(tuple(maps[1:])))
+
+    def then(self, after: Map) -> Map:
+        return Chain(self.maps[:-1] + self.maps[-1].then(after).steps)
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    """The inverse of `_prefixed`."""
+    start = f"{prefix}."
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

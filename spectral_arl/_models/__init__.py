@@ -1,0 +1,1 @@
+"""The public models. Each reads as its steps, in order."""

@@ -1,0 +1,185 @@
+"""Covariances together with the labels that they are of, so that batches can differ in classes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.columns import host_array
+from .._input.dataset import Dataset, LabelSchema, constant_labels
+from .._input.labels import Attribute, in_order
+from .._moments.covariances import Covariances, Folds
+from .._precision import EPS, inverse_spread
+
+_MOST_CLASSES = 2000  # that a batch may hold unasked; the usual check waits for all the rows
+Attributes = dict[str, tuple[Attribute, ...]]
+
+
+@dataclass(frozen=True)
+class BatchSums:
+    """`attributes` has those of "Y", of "S" or of both, in the order of the labels' columns.
+
+    A second view is a Y with no attributes. `count` is 0 for covariances that were given.
+    """
+
+    folds: Folds
+    attributes: Attributes
+    count: int
+    flat_target: bool = False
+
+    @classmethod
+    def of(cls, data: Dataset, names: str, folds: Folds) -> "BatchSums":
+        if data.second_view is not None:
+            return cls(folds, {"Y": ()}, len(data))
+        attributes = {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
+        return cls(folds, attributes, len(data), data.target.flat)
+
+    def check_addable(self, names: str) -> None:
+        if not self.count:
+            raise ValueError("Given covariances have no rows to add to. Start a new Moments().")
+        if names != "".join(self.attributes):
+            raise ValueError(
+                f"Earlier batches had X and {' and '.join(self.attributes)}, but this one has X and"
+                f" {' and '.join(names)}. Give the same arguments each time."
+            )
+
+    def __add__(self, other: "BatchSums") -> "BatchSums":
+        self.check_addable("".join(other.attributes))
+        other.check_addable("".join(self.attributes))
+        attributes, orders = {}, {}
+        for name, mine in self.attributes.items():
+            theirs = other.attributes[name]
+            orders[name] = in_order([a.key for a in theirs], mine, name)
+            attributes[name] = tuple(
+                a.merge(theirs[j]) for a, j in zip(mine, orders[name], strict=True)
+            )
+        unmoved = {name: list(range(len(side))) for name, side in attributes.items()}
+        folds = self._relabelled(attributes, unmoved) + other._relabelled(attributes, orders)
+        return replace(self, folds=folds, attributes=attributes, count=self.count + other.count)
+
+    def _relabelled(self, attributes: Attributes, orders: dict[str, list[int]]) -> Folds:
+        """The folds, in the label columns of `attributes`. An absent class is a column of zeros."""
+        places: list[Host] = []
+        start = 0
+        for name, merged in attributes.items():
+            found = {}
+            for attribute, j in zip(merged, orders[name], strict=True):
+                own, union = self.attributes[name][j].classes, attribute.classes
+                inner = [0] if own is None or union is None else np.searchsorted(union, own)
+                found[j], start = start + np.asarray(inner), start + attribute.width
+            places += [found[j] for j in sorted(found)]
+        if not places:
+            return self.folds
+        matrix = np.eye(start)[np.concatenate(places)]
+        return Folds(tuple(part and part.map_labels(matrix) for part in self.folds.parts))
+
+    def _columns(self, name: str) -> slice:
+        split = sum(attribute.width for attribute in self.attributes.get("Y", ()))
+        return slice(split, None) if name == "S" else slice(split or None)
+
+    def only(self, name: str) -> Covariances:
+        """The total, with the labels of Y alone, or of S alone."""
+        total = self.folds.total()
+        return total.map_labels(np.eye(len(total.tt))[:, self._columns(name)])
+
+    def check_ready(self, method: str, needs: str) -> None:
+        """The checks that `fit` makes of whole labels."""
+        if missing := [name for name in needs if name not in self.attributes]:
+            raise ValueError(f"{method}() needs {missing[0]}. Pass it to every call of update.")
+        for name in needs:
+            if method == "cca" and any(a.classes is not None for a in self.attributes[name]):
+                raise ValueError("cca() needs a Y of numbers. Call update(X, Y), without S.")
+            for attribute in self.attributes[name] if method != "cca" else ():
+                attribute.check(self.count, sensitive=name == "S")
+            columns = self._columns(name)
+            parts = self.folds.present
+            means = np.array([part.t_mean[columns] for part in parts])
+            if not (
+                np.ptp(means, axis=0).any() or any(p.tt[columns, columns].any() for p in parts)
+            ):
+                raise constant_labels(name, self.count)
+
+    def schema(self) -> LabelSchema:
+        target, sensitive = self.attributes["Y"], self.attributes["S"]
+        widths = tuple(attribute.width for attribute in target + sensitive)
+        return LabelSchema(target, sensitive, widths, self.flat_target)
+
+
+def check_batch(data: Dataset) -> None:
+    """Refuse labels that cannot be added up over batches, before any work is done."""
+    for labels in data.labels:
+        for attribute in labels.attributes:
+            if attribute.knots is not None:
+                raise ValueError(
+                    "sa.Numeric(..., nonlinear=True) takes its knots from all the rows, so Moments"
+                    " cannot use it. Bin the values into classes, or call fit."
+                )
+            if attribute.width > _MOST_CLASSES:
+                attribute.check(len(data), sensitive=False)
+
+
+def given_covariances(
+    xx: Any, xy: Any, xs: Any, yy: Any, ss: Any, x_mean: Any, y_mean: Any
+) -> BatchSums:
+    given = {"xx": xx, "xy": xy, "xs": xs, "yy": yy, "ss": ss}
+    arrays = {name: _finite(value, name) for name, value in given.items()}
+    narrow = any(a.dtype.itemsize < 8 and a.dtype.kind == "f" for a in arrays.values())
+    eps = EPS["float32" if narrow else "float64"]
+    C = {name: np.atleast_2d(a.T).T.astype("float64") for name, a in arrays.items()}
+    size = {side: len(C[side * 2]) for side in "xys"}
+    for name, matrix in C.items():
+        if matrix.shape != (shape := (size[name[0]], size[name[1]])) or not matrix.size:
+            raise ValueError(f"{name} must have shape {shape}, not empty; got {matrix.shape}.")
+    for side in "ys":
+        joint = np.block([[C["xx"], C["x" + side]], [C["x" + side].T, C[side * 2]]])
+        _check_covariance(joint, f"xx, x{side} and {side * 2}", eps)
+    xx, yy, ss = (_denoised(C[side * 2], eps) for side in "xys")
+    # The covariance of Y with S never enters the solution.
+    tt = np.block([[yy, np.zeros((len(yy), len(ss)))], [np.zeros((len(ss), len(yy))), ss]])
+    t_mean = np.r_[_mean(y_mean, "y_mean", len(yy)), np.zeros(len(ss))]
+    cross = np.hstack([C["xy"], C["xs"]])
+    moments = Covariances(0, 1.0, _mean(x_mean, "x_mean", len(xx)), t_mean, xx, cross, tt)
+    attributes = {
+        s.upper(): tuple(Attribute(f"{s.upper()}[:, {j}]") for j in range(size[s])) for s in "ys"
+    }
+    return BatchSums(Folds((moments,)), attributes, 0, flat_target=arrays["xy"].ndim == 1)
+
+
+def _finite(value: Any, name: str) -> Host:
+    array = host_array(value, name)
+    array = array.astype("float64") if array.dtype == object else array
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold finite real numbers; it has NaN, infinity or others.")
+    return array
+
+
+def _mean(value: Any, name: str, size: int) -> Host:
+    mean = np.zeros(size) if value is None else np.atleast_1d(_finite(value, name))
+    if mean.shape != (size,):
+        raise ValueError(f"{name} must have shape {(size,)}; got {mean.shape}.")
+    return mean.astype("float64")
+
+
+def _check_covariance(joint: Host, names: str, eps: float) -> None:
+    diagonal = np.abs(np.diagonal(joint))
+    scale = inverse_spread(np.where(diagonal > 0, diagonal, 1))
+    unit = scale[:, None] * joint * scale
+    lowest = np.linalg.eigvalsh(unit)[0]
+    if np.abs(unit - unit.T).max() > eps**0.5 or lowest < -(eps**0.5):
+        raise ValueError(
+            f"{names} are not the blocks of one symmetric, positive semi-definite covariance (its"
+            f" correlations have the eigenvalue {lowest:.3g}). Check their order, and that all"
+            " have the same divisor."
+        )
+
+
+def _denoised(covariance: Host, eps: float) -> Host:
+    """Without the eigenvalues that the rounding of its own type explains."""
+    spread = np.sqrt(np.diagonal(covariance))
+    scale = inverse_spread(spread**2)
+    values, vectors = np.linalg.eigh(scale[:, None] * (covariance + covariance.T) / 2 * scale)
+    keep = values > 4 * eps * len(values) ** 0.5 * values[-1]
+    root = spread[:, None] * vectors[:, keep] * np.sqrt(values[keep])
+    return np.asarray(root @ root.T)

@@ -1,0 +1,169 @@
+"""The fitted encoder."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._files.archive import Node, Tree
+from .._input.dataset import Criterion, LabelSchema, read_held_out_set
+from .._kernels import Kernel
+from .._maps import Affine
+from .._moments.covariances import held_out_moments
+from .._projection import Projection
+from .._spectral import Scores
+from .adversaries import Nonlinear
+from .base import FittedOnX, Model, Origin
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Encoder(FittedOnX, Model):
+    """A map from X to Z that keeps Y and hides S. Made by `fit`, `Frontier.encoder` and `load`.
+
+    On the training rows Z has mean 0 and identity covariance.
+
+    Attributes
+    ----------
+    lam : float
+        The trade-off, as given or as found for a budget.
+    eigenvalues : array of shape (n_components,)
+        Those of B / n that belong to the columns of Z. All are 0 at lam = 1.
+    train : Scores
+        On the training rows.
+    validation : Scores or None
+        On training rows that were held out in turn. None if nothing was chosen by validation.
+    """
+
+    lam: float
+    eigenvalues: Host
+    train: Scores
+    validation: Scores | None
+    _projection: Projection
+    _predictor: Affine  # by least squares, from Z to the columns of Y
+    _schema: LabelSchema
+    _origin: Origin
+    _strength: float | None = None  # of the penalty against a nonlinear adversary
+    _kind = "encoder"
+
+    @property
+    def n_components(self) -> int:
+        """The number of columns of Z: at most the rank of Y."""
+        return self._projection.width
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each feature of X. A text column has one for each category."""
+        return self._projection.layout.names
+
+    @property
+    def weights(self) -> Host:
+        """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
+        return self._projection.linear_weights("weights")
+
+    @property
+    def criterion(self) -> Criterion:
+        return self._schema.criterion
+
+    @property
+    def adversary(self) -> Nonlinear | str:
+        """Either "linear", or `Nonlinear` with the strength that was used."""
+        return "linear" if self._strength is None else Nonlinear(strength=self._strength)
+
+    def transform(self, X: Any) -> Any:
+        """Z, of shape (..., n_components), for X of shape (..., d).
+
+        Z has the library, device and float type of X, and is differentiable in PyTorch and JAX.
+        Lists, data frames and sparse matrices give NumPy arrays.
+        """
+        return self._projection.transform(X)
+
+    def predict(self, X: Any) -> Host:
+        """Y as least squares predicts it from Z, in NumPy. Class labels come back as given."""
+        return self._decode(self._projection.on_host(X))
+
+    def _decode(self, Z: Host) -> Host:
+        columns = Z @ self._predictor.weights + self._predictor.offset
+        target, answers = self._schema.target, []
+        edges = np.cumsum([attribute.width for attribute in target])[:-1]
+        for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
+            classes = attribute.classes
+            answers.append(part[..., 0] if classes is None else classes[part.argmax(axis=-1)])
+        if self._schema.flat_target:
+            return np.asarray(answers[0])
+        mixed = len({answer.dtype.kind for answer in answers}) > 1
+        return np.stack([np.asarray(a, dtype=object if mixed else None) for a in answers], axis=-1)
+
+    def evaluate(self, X: Any, Y: Any, S: Any, *, sample_weight: Any = None) -> Scores:
+        """The scores on other rows, in the units of `train`.
+
+        Both predictors are fitted afresh to these rows, so on n rows even pure noise shows a
+        leakage near (sqrt(n_components) + sqrt(columns of S))^2 / n.
+        """
+        data, schema = read_held_out_set(
+            X, Y, S, sample_weight, self._projection.layout, self._schema
+        )
+        moments = held_out_moments(self._projection, data, schema.objective)
+        return moments.scores(np.eye(self.n_components))
+
+    def _has_small_folds(self) -> bool:
+        """Whether pure noise would show a leakage of over a tenth, on a fifth of the rows."""
+        columns = sum(self._schema.widths) - self._schema.target_width
+        return bool((self.n_components**0.5 + columns**0.5) ** 2 > 0.1 * self._origin.rows / 5)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Encoder(n_components={self.n_components}, lam={self.lam:.6g},"
+            f" {self._origin.describe(self.kernel, self.solver)})",
+            f"  on {self._origin.where}: {self.train}",
+        ]
+        if self.validation:
+            lines.append(f"  on validation rows: {self.validation}")
+            if self._has_small_folds():
+                lines.append("  The folds are so small that these are pessimistic: use evaluate.")
+        if self.criterion != "demographic_parity":
+            lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
+        lines.append("  Leakage bounds a linear adversary, on those rows only.")
+        lines.append(
+            "  A nonlinear one may recover much more: run sa.audit."
+            if self._strength is None
+            else f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
+            " measured, not proven. Run sa.audit."
+        )
+        return "\n".join(lines) + self._origin.footnotes(self._projection.map.stored_rows)
+
+    def _write(self) -> Tree:
+        return {
+            "projection": self._projection.write(),
+            "labels": self._schema.write(),
+            "lam": self.lam,
+            "eigenvalues": self.eigenvalues,
+            "train": asdict(self.train),
+            "validation": self.validation and asdict(self.validation),
+            "coefficients": self._predictor.weights,
+            "target_mean": self._predictor.offset,
+            "strength": self._strength,
+        }
+
+    @classmethod
+    def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
+        projection = Projection.read(node.node("projection"), kernels[0])
+        schema = LabelSchema.read(node.node("labels"))
+        r, p = projection.width, schema.target_width
+        return cls(
+            lam=node.get("lam", float),
+            eigenvalues=node.array("eigenvalues", r),
+            train=_read_scores(node.node("train")),
+            validation=_read_scores(node.node("validation")) if node.has("validation") else None,
+            _projection=projection,
+            _predictor=Affine(node.array("coefficients", r, p), node.array("target_mean", p)),
+            _schema=schema,
+            _origin=origin,
+            _strength=node.get("strength", float) if node.has("strength") else None,
+        )
+
+
+def _read_scores(node: Node) -> Scores:
+    return Scores(*(node.get(key, float) for key in ("target_mse", "adversary_mse", "leakage")))

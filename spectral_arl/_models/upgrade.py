@@ -1,0 +1,46 @@
+"""Model files of earlier formats, rewritten in memory as the current one."""
+
+from functools import partial
+
+from .._files.archive import Node, Tree
+
+
+def upgraded(node: Node) -> Node:
+    return node.rewritten(partial(_from_version_1, node)) if node.raw("version") == 1 else node
+
+
+def _from_version_1(node: Node, tree: Tree) -> Tree:
+    """Version 1 had one fixed form of map, basis(x) weights + offset, in place of a chain."""
+    backend = tree["origin"]["backend"]
+    tree = tree | {
+        key: _projection(tree[key], backend) for key in ("projection", "x", "y") if key in tree
+    }
+    if tree["kind"] == "encoder":
+        return tree | {"labels": tree["labels"] | {"units": tree["units"]}}
+    if tree["kind"] == "eraser":
+        residual = {key: tree[key] for key in ("loadings", "kept", "fill")}
+        residual |= {"kind": "residual", "scores": tree["projection"]["map"]}
+        return tree | {"projection": tree["projection"] | {"map": residual}}
+    solvers = {}
+    for view in "xy":
+        count = len(node.node(view).array("weights", None, None))
+        solvers[f"{view}_solver"] = {
+            "columns": {"name": "exact", "method": "auto", "tol": 1e-5},
+            "sections": {"name": "nystrom", "count": count},
+            "waves": {"name": "random_features", "count": count},
+        }[tree[view]["basis"]["name"]]
+    origin = tree["origin"] | {"solver": solvers["x_solver"]}
+    return tree | {"origin": origin, "y_solver": solvers["y_solver"]}
+
+
+def _projection(tree: Tree, backend: str) -> Tree:
+    basis = tree["basis"]
+    kind = {"columns": "columns", "sections": "kernel", "waves": "fourier"}[basis["name"]]
+    features = basis | {"kind": kind}
+    if kind == "kernel":
+        features |= {
+            "landmarks": basis["anchors"],
+            "kernel": basis["kernel"] | {"library": backend},
+        }
+    affine = {"kind": "affine", "weights": tree["weights"], "offset": tree["offset"]}
+    return tree | {"map": {"kind": "chain", "steps": [features, affine]}}

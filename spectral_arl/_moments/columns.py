@@ -1,0 +1,144 @@
+"""One cheap pass over X, which sets a kernel's shift, scale and default gamma."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Host
+
+from .._errors import LostPrecision, warn
+from .._input.columns import listing
+from .._input.dataset import Dataset
+from .._input.rows import Rows
+from .._kernels import Kernel, ScaledKernel, not_psd
+from .._maps import KernelFeatures
+from .._precision import NOT_PSD, inverse_spread, is_constant
+from .._workspace import Workspace, row_blocks
+from .covariances import constant_rows, rough_mean, too_large
+from .partitions import summarize
+
+_TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """Each column's weighted mean and variance, and the largest distance, `reach`, from that mean.
+
+    `sample` has a few of the rows.
+    """
+
+    mean: Host
+    variance: Host
+    reach: Host
+    sample: Host
+
+    def check_float32(self, scaled: ScaledKernel) -> None:
+        """Estimates of error come from samples, so they miss a few rows that lie far out."""
+        far = (self.reach + np.abs(self.mean - scaled.shift)) * scaled.multiplier
+        if far @ far > scaled.kernel._float32_limit:
+            raise LostPrecision("some rows lie too far out for this gamma")
+
+
+@dataclass(frozen=True)
+class _PowerSums:
+    """The weighted sums of (x - centre) and of its square, and its largest size."""
+
+    sums: Host
+    reach: Host
+
+    def __add__(self, other: "_PowerSums") -> "_PowerSums":
+        return _PowerSums(self.sums + other.sums, np.maximum(self.reach, other.reach))
+
+    def on(self, ops: Adapter) -> "_PowerSums":
+        return self
+
+
+def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
+    ops, xp, rows = work.ops, work.ops.xp, data.rows
+    origin, first, second = ops.from_host(centre), 0.0, 0.0
+    reach = xp.zeros_like(origin)
+    for span in row_blocks(len(rows), work.in_float64().block_rows(rows.width)):
+        weighted = block = rows.block(span, ops, "float64") - origin
+        if data.weights is not None:
+            weighted = block * ops.from_host(data.weights[span, None])
+        first, second = first + xp.sum(weighted, axis=0), second + xp.sum(weighted * block, axis=0)
+        reach = xp.maximum(reach, xp.max(xp.abs(block), axis=0))
+    sums = ops.to_host(xp.stack([first, second]))
+    if not np.isfinite(sums).all():
+        rows.check_finite()
+        raise too_large(rows.name)
+    return _PowerSums(sums, ops.to_host(reach))
+
+
+def column_statistics(data: Dataset, work: Workspace) -> ColumnStatistics:
+    rows = data.rows
+    sample = rows.host(data.sample())
+    centre = np.nan_to_num(rough_mean(sample), posinf=0, neginf=0)
+    powers = summarize(Dataset(rows, weights=data.weights), work, partial(_sum_powers, centre))
+    first, second = powers.sums / len(rows)
+    mean, variance = centre + first, second - first**2
+    variance = np.where(is_constant(variance, mean, rows.precision), 0, variance)
+    if not variance.any():
+        raise constant_rows(rows.name)
+    return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample)
+
+
+def scale_kernel(
+    kernel: Kernel, columns: ColumnStatistics, rows: Rows, standardize: bool
+) -> ScaledKernel:
+    """`kernel` on the centred, and perhaps standardised, columns, with a default for its gamma."""
+    scale, shift = np.ones_like(columns.mean), columns.mean
+    numeric = ~rows.layout.indicators  # scaling would let one rare category dominate
+    if standardize:
+        scale = np.where(numeric, inverse_spread(columns.variance), 1)
+    if not kernel._shift_invariant:
+        shift = np.where(numeric & standardize, shift, 0)
+    shift = shift.astype(rows.precision).astype("float64")
+    if kernel._on_distances and not standardize:
+        _warn_of_unequal_scales(columns, rows)
+    if kernel._needs_gamma:
+        mean, sample = ((values - shift) * scale for values in (columns.mean, columns.sample))
+        kernel = kernel._with_gamma(
+            kernel._default_gamma(mean, columns.variance * scale**2, sample)
+        )
+    return ScaledKernel(kernel, shift, scale)
+
+
+def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
+    order = np.argsort(-columns.variance)
+    seen = 1 + np.searchsorted(np.cumsum(columns.variance[order]), 0.95 * columns.variance.sum())
+    varying = np.count_nonzero(columns.variance)
+    # Ranges, because a rare indicator has a small variance but is on the scale of a common one.
+    ranges = np.ptp(columns.sample, axis=0)
+    if not ranges.any():
+        return
+    usual = np.quantile(ranges[ranges > 0], 0.5, method="lower")
+    tiny = np.flatnonzero((columns.variance > 0) & (columns.reach < usual / 1000))
+    names, name = rows.layout.names, rows.name
+    if 2 * seen <= varying and ranges.max() > 10 * usual:
+        effect = f"sees only {seen} of {varying} ({listing(names[j] for j in order[:seen])})"
+    elif len(tiny) and varying <= _TABLE_COLUMNS:
+        effect = f"does not see {listing(names[j] for j in tiny)}"
+    else:
+        return
+    warn(
+        f"The columns of {name} differ so much in scale that the kernel {effect}. Pass"
+        f" standardize=True, or rescale {name}."
+    )
+
+
+def kernel_variance(scaled: ScaledKernel, sample: Host, work: Workspace) -> float:
+    """The total variance of the kernel's features. Also checks a kernel that the user wrote."""
+    K = work.ops.to_host(KernelFeatures(scaled, sample).matrix(work.ops))
+    if not np.isfinite(K).all():
+        raise ValueError("kernel gives NaN or infinity on rows of X. Rescale X, or lower gamma.")
+    if not scaled.kernel._is_built_in:
+        values = np.linalg.eigvalsh(K)
+        # The function may well compute in float32, whatever it is given.
+        tolerance = NOT_PSD["float32"] * np.abs(values).max()
+        if np.abs(K - K.T).max() > NOT_PSD["float32"] * np.abs(K).max():
+            raise not_psd("kernel(A, A) is not symmetric")
+        if values[0] < -tolerance:
+            raise not_psd(f"its eigenvalues on X run from {values[0]:.3g} to {values[-1]:.3g}")
+    return float(np.diagonal(K).mean() - K.mean()) or float(np.diagonal(K).mean()) or 1.0

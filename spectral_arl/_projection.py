@@ -1,0 +1,128 @@
+"""Apply a fitted map to whatever the user passes: any array library, data frames, batches, Dask."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host
+
+from . import _checks
+from ._files.archive import Node, Tree
+from ._input.rows import DaskRows, Layout, Rows, read_batches
+from ._kernels import Kernel
+from ._maps import Affine, CentredColumns, Map, PlacedMap, read_map
+from ._workspace import Workspace, block_rows, row_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A `map` of rows that have the columns `layout`.
+
+    `dtype` is the narrowest type in which the map is known to be accurate. `gpu` is the device
+    that ran the fit, which NumPy rows are sent to for as long as this process lives.
+    """
+
+    map: Map
+    layout: Layout
+    dtype: str
+    gpu: Adapter | None = None
+    _placed: dict[tuple[Adapter, str], PlacedMap] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Projection, (self.map, self.layout, self.dtype)
+
+    @property
+    def width(self) -> int:
+        return self.map.width
+
+    def then(self, after: Map) -> "Projection":
+        return replace(self, map=self.map.then(after))
+
+    def times(self, matrix: Host) -> "Projection":
+        """This map, with its outputs multiplied by `matrix`."""
+        return self.then(Affine.linear(matrix))
+
+    def linear_weights(self, name: str) -> Host:
+        """W, if the map is (x - mean) W. Otherwise the user's attribute `name` does not exist."""
+        match self.map.steps:
+            case CentredColumns(), Affine(weights):
+                return weights
+        raise AttributeError(f'{name} exist only with kernel="linear". Use transform.')
+
+    def write(self) -> Tree:
+        return {**self.layout.write(), "dtype": self.dtype, "map": self.map.write()}
+
+    @classmethod
+    def read(cls, node: Node, supplied: Kernel | None) -> "Projection":
+        layout = Layout.read(node)
+        dtype = _checks.choice("dtype", node.raw("dtype"), ("float32", "float64"))
+        return cls(read_map(node.node("map"), layout.width, supplied), layout, dtype)
+
+    def device_for(self, rows: Rows) -> Adapter:
+        """Rows are transformed where they are, except that NumPy rows go to `gpu`."""
+        return self.gpu if self.gpu and rows.ops.name == "numpy" else rows.ops
+
+    def on_host(self, X: Any, name: str = "X") -> Host:
+        """`transform`, as a NumPy array in float64."""
+        rows, batch = read_batches(X, name, self.layout)
+        ops = self.device_for(rows)
+        with rows.ops.context():
+            Z = self._apply(rows, ops, "float64" if ops.has_float64 else "float32")
+        return np.asarray(rows.ops.to_host(Z), dtype="float64").reshape(*batch, self.width)
+
+    def transform(self, X: Any, name: str = "X") -> Any:
+        """The map of X, in X's library, device, float type and leading axes."""
+        rows, batch = read_batches(X, name, self.layout)
+        out = rows.dtype if "float" in rows.dtype else rows.ops.default_float()
+        if isinstance(rows, DaskRows):
+            blocks = rows.data.rechunk({1: -1})
+            chunks, meta = (blocks.chunks[0], (self.width,)), np.empty((0, 0), out)
+            task = partial(self.transform, name=name)
+            return blocks.map_blocks(task, chunks=chunks, meta=meta).reshape(*batch, self.width)
+        ops = self.device_for(rows)
+        needs_float64 = "float64" in (self.dtype, rows.precision if "float" in rows.dtype else out)
+
+        def run(data: Array, dtype: str) -> Array:
+            Z = self._apply(replace(rows, data=data), ops, dtype)
+            return rows.ops.xp.reshape(rows.ops.astype(Z, out), (*batch, self.width))
+
+        dtype = "float64" if needs_float64 and ops.has_float64 else "float32"
+        return rows.ops.differentiable(run, rows.data, dtype)
+
+    def _apply(self, rows: Rows, ops: Adapter, dtype: str) -> Array:
+        xp, count = ops.xp, len(rows)
+        if not count:
+            return rows.ops.from_host(np.zeros((0, self.width)), dtype)
+        with ops.context():
+            if (ops, dtype) not in self._placed:
+                self._placed[ops, dtype] = self.map.place(ops, dtype)
+            function, parts, total = self._placed[ops, dtype], [], 0.0
+            for span in row_blocks(count, block_rows(ops, self.map.footprint, dtype)):
+                block = rows.block(span, ops, dtype)
+                parts.append(function(block))
+                total = total + xp.sum(block)  # a kernel can turn an infinite row into a finite one
+            Z = parts[0] if len(parts) == 1 else xp.concat(parts, axis=0)
+            if not ops.all_finite(total + xp.sum(Z)):
+                rows.check_finite()
+                if not ops.all_finite(Z):
+                    raise ValueError(
+                        f"{rows.name} holds values too large to transform in {dtype}. Check that"
+                        " it has the units of the training rows."
+                    )
+            return Z if ops is rows.ops else ops.to_host(Z)
+
+
+def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
+    """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
+    function = map.place(work.ops)
+    for span in row_blocks(len(positions), work.in_float64().block_rows(map.footprint)):
+        yield function(rows.block(positions[span], work.ops, "float64"))
+
+
+def host_outputs(map: Map, rows: Rows, positions: Host, work: Workspace) -> Host:
+    """`outputs_on`, as one NumPy array."""
+    blocks = [work.ops.to_host(block) for block in outputs_on(map, rows, positions, work)]
+    return np.concatenate(blocks or [np.zeros((0, map.width))])

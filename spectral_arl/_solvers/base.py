@@ -1,0 +1,149 @@
+"""What every solver is, and what it returns.
+
+A `Solver` is the user's settings, resolved for one problem. Given rows, it sets up a
+`RidgeRegression`, which gives a `Solution` for any ridge, on all rows or without one fold.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._errors import LostPrecision
+from .._input.dataset import Dataset
+from .._kernels import ScaledKernel
+from .._maps import Affine, Map
+from .._moments.columns import ColumnStatistics, column_statistics, kernel_variance, scale_kernel
+from .._moments.covariances import Covariances
+from .._precision import FLOAT32_ERROR, inverse_spread, whitener
+from .._projection import Projection
+from .._spectral import Regression
+from .._workspace import Workspace
+
+FEWEST_ROWS = 30
+"""The fewest rows on which anything is validated."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`projection` gives the fitted values of the labels, as whitened by `whitener(labels.tt)`.
+
+    `labels` has the moments of the rows that were fitted, and `method` names the factorisation.
+    """
+
+    projection: Projection
+    regression: Regression
+    labels: Covariances
+    method: str
+
+    @property
+    def feature_count(self) -> int:
+        return self.projection.map.steps[0].width
+
+    def predictor(self) -> Map:
+        """The map from a row to its fitted values of T = [Y S], in the labels' own units."""
+        tt = self.labels.tt
+        return self.projection.map.then(Affine(whitener(tt).T @ tt, self.labels.t_mean))
+
+
+class RidgeRegression(ABC):
+    """The regression of the labels on the features of some rows, for any ridge.
+
+    Attributes
+    ----------
+    data : Dataset or None
+        The rows, or None if only their moments were given.
+    labels : Covariances
+        The moments of all the rows, of which only those of the labels are needed.
+    folds : sequence of int
+        The numbers of the folds that can be left out. Empty if there is to be no validation.
+    """
+
+    data: Dataset | None
+    work: Workspace
+    labels: Covariances
+    folds: Sequence[int]
+
+    @property
+    def scored_folds(self) -> Sequence[int]:
+        """The folds on which validation scores are worth their cost."""
+        return self.folds
+
+    def for_search(self) -> "RidgeRegression | None":
+        """The regression on which to try many ridges: this one, or one on a subsample."""
+        return self if self.folds else None
+
+    @abstractmethod
+    def fold_numbers(self) -> Host:
+        """The fold of each row of `data`."""
+
+    @abstractmethod
+    def starting_ridges(self) -> list[float]:
+        """The rule of thumb for the ridge, and any other value that a search should start from."""
+
+    @abstractmethod
+    def solve(self, ridge: float) -> Solution:
+        """The fit to all the rows."""
+
+    @abstractmethod
+    def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
+        """The fit to the other folds, and the moments of its fitted values on this one.
+
+        `ridge` is that for all the rows. The best ridge falls as 1 / n, so the fit takes more.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(ABC):
+    """A way to solve one problem. `columns` is None until `adapted` has read the rows."""
+
+    scaled: ScaledKernel
+    standardize: bool = False
+    seed: int = 0
+    columns: ColumnStatistics | None = None
+
+    def adapted(self, data: Dataset, work: Workspace) -> Self:
+        """With the kernel centred and scaled for these rows, and a default for its gamma."""
+        columns = column_statistics(data, work)
+        scaled = scale_kernel(self.scaled.kernel, columns, data.rows, self.standardize)
+        kernel_variance(scaled, columns.sample, work)  # which refuses what is no kernel
+        return replace(self, scaled=scaled, columns=columns)
+
+    def rule_of_thumb(self, data: Dataset, work: Workspace) -> float:
+        """The ridge at which one row's noise weighs as much as the features' total variance."""
+        sample = self.columns.sample if self.columns else data.rows.host(data.sample())
+        return kernel_variance(self.scaled, sample, work) / len(data.present())
+
+    @abstractmethod
+    def check_memory(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> None:
+        """Refuse a `regression` that cannot run, before it allocates."""
+
+    @abstractmethod
+    def regression(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> RidgeRegression:
+        """Read the rows. `ridge` is the one that will be used, if that is known."""
+
+
+def check_float32(regression: Regression, rank: int) -> None:
+    """Demand that rounding is small beside each of the `rank` strongest directions of F."""
+    if not (np.isfinite(regression.ff).all() and np.isfinite(regression.error).all()):
+        raise LostPrecision("the solution overflows")
+    values, vectors = np.linalg.eigh(regression.ff)
+    unit = vectors[:, -rank:] * inverse_spread(values[-rank:])
+    error = np.linalg.eigvalsh(unit.T @ regression.error @ unit)[-1] ** 0.5
+    if values[-rank:][0] <= 0 or not error <= FLOAT32_ERROR:
+        raise LostPrecision("the problem is too ill-conditioned")
+
+
+def needs_eigh(method: str) -> ValueError:
+    return ValueError(
+        f"ridge=0 needs an eigendecomposition, not method={method!r}."
+        ' Use sa.Exact(method="eigh"), or a ridge above 0.'
+    )

@@ -1,0 +1,215 @@
+"""Ridge regression on the exact n x n kernel matrix: choose a method, run it, check its answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from numpy.linalg import norm
+
+from spectral_arl_backends import Host
+
+from .._input.dataset import Dataset
+from .._kernels import ScaledKernel
+from .._maps import Affine, CentredColumns, KernelFeatures, Map
+from .._moments.covariances import Covariances, label_covariances, output_covariances
+from .._precision import inverse_spread, limit_spread, whitener
+from .._projection import Projection, host_outputs
+from .._spectral import Regression
+from .._workspace import Workspace, row_blocks
+from .approximate import TuningSubsample
+from .base import RidgeRegression, Solution, Solver, check_float32, needs_eigh
+from .cg import NotConverged, solve_cg
+from .tiles import KernelMatrix, indefinite, solve_cholesky, solve_eigh, tile_size
+
+_CG_STEPS = 1000  # when there is nothing to fall back on
+_CG_USUAL_STEPS = 30  # a Cholesky factorisation must cost more than this for CG to be tried
+_CG_MOST_ROWS = 100_000  # beyond which recomputing the kernel takes hours, and must be asked for
+_RECOMPUTE = 1e-10  # the error of a method's own K V, above which the product is formed outright
+_UNSOLVED = 1e-2  # the residual, relative to the labels, above which a factorisation has failed
+_SEARCH_ROWS = 1500  # on which the ridge is chosen
+_FOLDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DualSolver(Solver):
+    """V = (K + n ridge I)^+ T, for the centred kernel matrix K. The model stores the rows."""
+
+    method: str = "auto"
+    tol: float = 1e-5
+    copies_of_x: ClassVar[int] = 4  # made on the way to a model that stores it
+
+    def memory_needed(self, method: str, data: Dataset, work: Workspace) -> float:
+        """The bytes that `method` needs."""
+        n, d, tile = len(data), data.rows.width, min(len(data), tile_size(work, data.rows.width))
+        matrices = {
+            "cholesky": n * (n + tile) / 2,
+            "eigh": (7 if work.ops.on_gpu else 5) * n**2,
+            "cg": 0,
+        }[method]
+        vectors = 12 * (data.label_width + 1) + self.copies_of_x * d
+        return work.itemsize * (matrices + 4 * tile * (tile + d)) + 8 * n * vectors
+
+    def choose_method(
+        self, data: Dataset, ridge: float, rank: int, work: Workspace
+    ) -> tuple[str, int]:
+        """The method for labels of this `rank`, or a refusal if there is not the memory for it.
+
+        For conjugate gradients, also the steps after which Cholesky takes over, or 0 if it cannot.
+        """
+        if not ridge and self.method in ("cholesky", "cg"):
+            raise needs_eigh(self.method)
+        # A pass is bound by memory: it costs as much as 60 operations an entry, or 4 a column.
+        steps = len(data) // (3 * max(60, 4 * rank))
+        if self.method != "auto" or not ridge:
+            method, steps = self.method if ridge else "eigh", 0
+        elif self.memory_needed("cholesky", data, work) > work.memory:
+            method, steps = "cg" if len(data) <= _CG_MOST_ROWS else "cholesky", 0
+        else:
+            method = "cg" if steps >= _CG_USUAL_STEPS else "cholesky"
+        also = ', or sa.Exact(method="cg"), which recomputes the kernel' if method != "cg" else ""
+        job = f"The exact solver ({method}) on {len(data):,} rows"
+        advice = f"Use solver=sa.Nystrom(){also if ridge else ''}."
+        work.check_memory(self.memory_needed(method, data, work), job, advice)
+        return method, steps
+
+    def check_memory(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> None:
+        if data.is_distributed:
+            raise ValueError(
+                f"solver=sa.Exact({self.method!r}) needs all of X in one place, but X is a Dask"
+                " array. Use sa.Nystrom() or sa.RandomFeatures(), or pass X.compute()."
+            )
+        self.choose_method(data, 1.0 if ridge is None else ridge, data.label_width, work)
+
+    def regression(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> RidgeRegression:
+        if self.columns and work.dtype == "float32":
+            self.columns.check_float32(self.scaled)
+        return DualRegression(self, data, validate, work)
+
+    def kernel_at(self, ridge: float) -> ScaledKernel:
+        return self.scaled
+
+    def expansion(self, scaled: ScaledKernel, data: Dataset, weights: Host, work: Workspace) -> Map:
+        """The map x -> the sum over the rows a of k(x, a) times their `weights`."""
+        present = data.present()
+        return KernelFeatures(scaled, data.rows.host(present)).then(Affine.linear(weights[present]))
+
+    def solve(self, data: Dataset, labels: Covariances, ridge: float, work: Workspace) -> Solution:
+        """The fit to all of `data`, whose labels have the moments `labels`."""
+        n, scaled, white = len(data), self.kernel_at(ridge), whitener(labels.tt)
+        K = KernelMatrix(data, scaled, work)
+        d, shift = K.sqrt_weights[:, None], n * ridge
+        spans = row_blocks(n, work.block_rows(len(white)))
+        T = d * np.concatenate([(data.label_block(span) - labels.t_mean) @ white for span in spans])
+        V, KV, method = self._solve_system(K, T, ridge)
+
+        fitted = self.expansion(scaled, data, d * V, work)
+        error = _error(fitted, K, KV)
+        if work.dtype == "float64" and not np.trace(error) <= _RECOMPUTE**2 * _spread(KV, d):
+            KV = work.ops.to_host(K.multiply(work.ops.from_host(V)))
+            error = _error(fitted, K, KV)
+        mean = d.T @ KV / n
+        F = KV - d @ mean
+        regression = Regression(F.T @ T / n, F.T @ F / n, error)
+        if work.dtype == "float32":
+            check_float32(regression, fitted.steps[0].width)
+        elif method == "cholesky" and not norm(T - F - shift * V) <= _UNSOLVED * norm(T):
+            raise indefinite(K, shift)
+        centred = fitted.then(Affine(np.eye(fitted.width), -mean[0]))
+        projection = Projection(centred, data.rows.layout, work.dtype, work.gpu)
+        return Solution(projection, regression, labels, method)
+
+    def _solve_system(self, K: KernelMatrix, T: Host, ridge: float) -> tuple[Host, Host, str]:
+        """V, K V, and the method that found them."""
+        method, patience = self.choose_method(K.data, ridge, T.shape[1], K.work)
+        if method == "cg":
+            spare = K.work.memory - self.memory_needed(method, K.data, K.work)
+            try:
+                return *solve_cg(
+                    K, T, len(K) * ridge, self.tol, patience or _CG_STEPS, spare
+                ), method
+            except NotConverged:
+                if not patience:
+                    raise
+                method = "cholesky"
+            finally:
+                K.release()
+        return *(solve_eigh if method == "eigh" else solve_cholesky)(K, T, len(K) * ridge), method
+
+
+class LinearDualSolver(DualSolver):
+    """For a linear kernel with more columns than rows. The model has a weight for each column."""
+
+    copies_of_x = 0
+
+    def kernel_at(self, ridge: float) -> ScaledKernel:
+        """With no ridge, the columns' scales are brought close enough to judge the rank."""
+        if ridge or not self.columns:
+            return self.scaled
+        scale = self.scaled.scale
+        spread = np.sqrt(self.columns.variance) * scale
+        return replace(self.scaled, scale=scale * limit_spread(spread) * inverse_spread(spread**2))
+
+    def expansion(self, scaled: ScaledKernel, data: Dataset, weights: Host, work: Workspace) -> Map:
+        spans = row_blocks(len(data), work.block_rows(data.rows.width))
+        primal = sum((data.rows.host(span) - scaled.shift).T @ weights[span] for span in spans)
+        return CentredColumns(scaled.shift).then(Affine.linear(scaled.scale[:, None] ** 2 * primal))
+
+
+class DualRegression(RidgeRegression):
+    """Each fold costs most of another fit, so ridges are compared on a subsample."""
+
+    data: Dataset
+
+    def __init__(self, solver: DualSolver, data: Dataset, validate: bool, work: Workspace) -> None:
+        self._solver, self.data, self.work = solver, data, work
+        self._rule, self.labels = solver.rule_of_thumb(data, work), label_covariances(data, work)
+        self.folds = range(_FOLDS * validate)
+
+    @property
+    def scored_folds(self) -> Sequence[int]:
+        train = self.fold_numbers() > 0
+        return self.folds[:1] if all(y.varies(train) for y in self.data.labels) else []
+
+    def for_search(self) -> RidgeRegression | None:
+        """In the subsample every row is a landmark, so that Nystrom's method is exact."""
+        if not self.folds:
+            return None
+        small = TuningSubsample.draw(self._solver, self.data, _SEARCH_ROWS, _SEARCH_ROWS, self.work)
+        return small.regression(self._solver.scaled) if small else None
+
+    def fold_numbers(self) -> Host:
+        """Rows of no weight are in none."""
+        present, numbers = self.data.present(), np.full(len(self.data), -1)
+        numbers[present] = self.data.fold_numbers(_FOLDS)[: len(present)]
+        return numbers
+
+    def starting_ridges(self) -> list[float]:
+        return [self._rule]
+
+    def solve(self, ridge: float) -> Solution:
+        return self._solver.solve(self.data, self.labels, ridge, self.work)
+
+    def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
+        numbers, work = self.fold_numbers(), self.work
+        train = self.data.subset(np.flatnonzero((numbers != fold) & (numbers >= 0)))
+        larger = ridge * self.labels.count / len(train)
+        solution = self._solver.solve(train, label_covariances(train, work), larger, work)
+        held_out = replace(self.data, folds=np.where(numbers == fold, 0, -1))
+        return solution, output_covariances(solution.projection.map, held_out, work)[0]
+
+
+def _error(fitted: Map, K: KernelMatrix, KV: Host) -> Host:
+    """The covariance of the difference between KV and what the encoder gives, on a few rows."""
+    sample = K.data.sample()
+    outputs = host_outputs(fitted, K.data.rows, sample, K.work)
+    difference = K.sqrt_weights[sample, None] * outputs - KV[sample]
+    return np.asarray(difference.T @ difference / len(sample))
+
+
+def _spread(KV: Host, d: Host) -> float:
+    return float(np.sum((KV - d @ (d.T @ KV) / len(d)) ** 2) / len(d))

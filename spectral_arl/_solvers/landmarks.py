@@ -1,0 +1,109 @@
+"""Nystrom's landmarks: drawn from the rows, and thinned until none is redundant."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host
+
+from .._input.dataset import Dataset
+from .._kernels import ScaledKernel, not_psd
+from .._maps import KernelFeatures
+from .._precision import NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
+
+_PANEL = 128  # candidates in each round of the pivoted Cholesky factorisation
+_PIVOT_SHARE = 0.1  # of the largest residual, which a pivot must reach for stability
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """The kernel at some rows, with their kernel matrix K = L L' in float64.
+
+    `amplification` estimates mean(diag K) trace(K^-1): how much L^-1 magnifies squared errors.
+    """
+
+    features: KernelFeatures
+    matrix: Array
+    factor: Array
+    amplification: float
+
+
+def draw_landmarks(data: Dataset, count: int, seed: int) -> Host:
+    """`count` distinct rows, or as many as a draw of twice that number holds."""
+    drawn = data.draw(2 * count, seed)
+    order = np.argsort(drawn)  # a file on disk is read from front to back
+    return distinct(data.rows.host(drawn[order])[np.argsort(order)])[:count]
+
+
+def distinct(rows: Host) -> Host:
+    """The first of each set of equal rows, in their order."""
+    rows = np.ascontiguousarray(rows + 0)  # -0.0 has other bytes than 0.0
+    keys = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1])))[:, 0]
+    return rows[np.sort(np.unique(keys, return_index=True)[1])]
+
+
+def factor_landmarks(scaled: ScaledKernel, rows: Host, ops: Adapter) -> Landmarks:
+    """Factor the landmarks' kernel matrix, without those that the others already span."""
+    K = KernelFeatures(scaled, rows).matrix(ops)
+    landmarks = _factor(scaled, rows, K, ops)
+    if landmarks and landmarks.amplification * REDUNDANT_LANDMARK < 1:
+        return landmarks
+    for tolerance in REDUNDANT_LANDMARK * np.array([1, 1e2, 1e4]):
+        kept = _independent(K, float(tolerance), ops)
+        if not len(kept):
+            raise ValueError("kernel is zero on every landmark. Choose other landmarks.")
+        if landmarks := _factor(
+            scaled, rows[kept], KernelFeatures(scaled, rows[kept]).matrix(ops), ops
+        ):
+            return landmarks
+    raise not_psd("the landmarks' kernel matrix has no Cholesky factor")
+
+
+def _factor(scaled: ScaledKernel, rows: Host, K: Array, ops: Adapter) -> Landmarks | None:
+    factor = ops.cholesky(K)
+    if factor is None:
+        return None
+    probes = np.random.default_rng(0).standard_normal((len(rows), 8))
+    solved = ops.to_host(ops.solve_triangular(factor, ops.from_host(probes)))
+    size = ops.to_host(ops.xp.linalg.diagonal(K)).mean()
+    return Landmarks(KernelFeatures(scaled, rows), K, factor, float(size * np.sum(solved**2) / 8))
+
+
+def _independent(K: Array, tolerance: float, ops: Adapter) -> Host:
+    """Pivots of a Cholesky factorisation of K, until the rest is under `tolerance` of its diagonal.
+
+    Each round takes the first rows whose residual is large enough, not the largest. Near-ties would
+    let rounding choose, and backends would then keep different landmarks. Panels are padded to one
+    shape, which JAX compiles once.
+    """
+    xp, diagonal = ops.xp, ops.to_host(ops.xp.linalg.diagonal(K))
+    scale = inverse_spread(diagonal)
+    residual = (scale > 0).astype(float)
+    panels: list[Array] = []
+    kept: list[int] = []
+    while (largest := residual.max()) > tolerance:
+        floor = max(tolerance, _PIVOT_SHARE * largest)
+        candidates = np.resize(np.flatnonzero(residual > floor)[:_PANEL], _PANEL)
+        columns = ops.take_rows(K, candidates).T * ops.from_host(np.outer(scale, scale[candidates]))
+        for panel in panels:
+            columns = ops.subtract_product(columns, panel, ops.take_rows(panel, candidates))
+        chosen, factor = _accept(ops.to_host(ops.take_rows(columns, candidates)), floor)
+        panel = ops.solve_triangular(ops.from_host(factor), (columns * ops.from_host(chosen)).T).T
+        residual -= ops.to_host(xp.sum(panel * panel, axis=1))
+        if residual.min() < -NOT_PSD["float32"]:
+            raise not_psd("the landmarks' kernel matrix has a negative pivot")
+        residual[candidates] = np.minimum(residual[candidates], floor)
+        residual[candidates[chosen]] = 0
+        panels.append(panel)
+        kept.extend(candidates[chosen])
+    return np.array(kept, dtype=int)
+
+
+def _accept(block: Host, floor: float) -> tuple[Host, Host]:
+    """Which pivots of `block` exceed `floor`, in turn, and their factor within an identity."""
+    factor, chosen = np.zeros_like(block), np.zeros(len(block), dtype=bool)
+    for j in range(len(block)):
+        column = block[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if column[0] > floor:
+            chosen[j], factor[j:, j] = True, column / np.sqrt(column[0])
+    return chosen, np.where(chosen[:, None], factor, np.eye(len(block)))

@@ -1,1 +1,0 @@
-"""From one regression to every trade-off between keeping Y and hiding S. All on the host."""
