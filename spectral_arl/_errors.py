@@ -1,5 +1,6 @@
 """The library's warnings and exceptions."""
 
+import dis
 import sys
 import warnings
 from importlib.util import find_spec
@@ -38,3 +39,18 @@ def require_extra(package: str, extra: str, purpose: str) -> None:
             f"{purpose} needs {package}. In the clone of spectral_arl, run:"
             f' pip install ".[{extra}]"'
         )
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether this package raised `error` on purpose, to refuse its input.
+
+    A fault in the code gives the same types of error, but not from a raise statement of ours.
+    """
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or not isinstance(error, ValueError | TypeError):
+        return False
+    frame = trace.tb_frame
+    ours = frame.f_globals.get("__name__", "").startswith("spectral_arl.")
+    return bool(ours and dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS")

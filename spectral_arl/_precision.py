@@ -10,6 +10,15 @@ from spectral_arl_backends import Host
 
 EPS = {name: float(np.finfo(name).eps) for name in ("float32", "float64")}
 
+ROUNDING = {"float32": 2 * EPS["float32"], "float64": 256 * EPS["float64"]}
+"""The spread, as a share of their size, that a few steps of arithmetic give to equal values."""
+
+EXTREME = 1e4
+"""A column's standard deviation, over that of its usual rows, at which a few rows dominate it."""
+
+SWAMPING = 3e5
+"""The same, at which a covariance has almost no digits left for the usual rows."""
+
 FLOAT32_ERROR = 1.5e-4
 """The largest estimated error in Z, which has variance 1, at which a float32 result is kept."""
 
@@ -55,9 +64,41 @@ def rank_cutoff(size: int) -> float:
     return max(size, 64) * 4 * EPS["float64"]
 
 
-def is_constant(variance: Host, mean: Host, dtype: str) -> Host:
-    """Which columns vary by no more than the rounding of their own values."""
-    return np.asarray(np.sqrt(np.maximum(variance, 0)) <= EPS[dtype] * np.abs(mean))
+def is_constant(variance: Host, mean: Host, dtype: str, floor: Host | float = 0.0) -> Host:
+    """Which columns vary by no more than the rounding of their own values, or than `floor`."""
+    limit = np.maximum(ROUNDING[dtype] * np.abs(mean), floor)
+    return np.asarray(np.sqrt(np.maximum(variance, 0)) <= limit)
+
+
+def cancellation_floor(sample: Host) -> Host:
+    """For `is_constant`: a bound on each column that is zero but for rounding, and 0 for the rest.
+
+    Such a column, like a + b - total, is tiny beside the others, and its values have few bits. One
+    that is merely in small units has all of them.
+    """
+    size = np.abs(sample).max(axis=0, initial=0)
+    bound = 1e-9 * min(1.0, size.max())
+    tiny = (size > 0) & (size < bound)
+    tiny[tiny] = np.all(np.frexp(sample[:, tiny])[0] * 2**6 % 1 == 0, axis=0)
+    return np.asarray(tiny * bound)
+
+
+def usual_spread(sample: Host) -> tuple[Host, Host]:
+    """Each column's median, and its root mean square distance from that, less any extreme rows."""
+    columns = np.array(sample.T, "float64", order="C")
+    centre = np.sort(columns, axis=1)[:, len(sample) // 2]
+    distance = np.abs(columns - centre[:, None])
+    middle = (np.sum(distance == 0, axis=1, keepdims=True) + len(sample) - 1) // 2  # of the others
+    typical = np.take_along_axis(np.sort(distance, axis=1), middle, axis=1)
+    extreme = np.any(distance > EXTREME * typical, axis=0)
+    usual = distance[:, ~extreme] if extreme.mean() < 0.25 else distance
+    peak = np.maximum(usual.max(axis=1, keepdims=True), np.finfo(float).tiny)  # against overflow
+    return centre, peak[:, 0] * np.sqrt(np.mean((usual / peak) ** 2, axis=1))
+
+
+def dominated(variance: Host, spread: Host, ratio: float = EXTREME) -> Host:
+    """The columns whose `variance` is far beyond the `spread` of their usual rows."""
+    return np.flatnonzero((spread > 0) & (np.sqrt(np.maximum(variance, 0)) > ratio * spread))
 
 
 def inverse_spread(variance: Host) -> Host:
@@ -76,12 +117,12 @@ def limit_spread(scale: Host) -> Host:
     return np.where(scale > 0, np.clip(scale, middle / reach, middle * reach), 0)
 
 
-def whitener(covariance: Host) -> Host:
+def whitener(covariance: Host, cutoff: float = 0.0) -> Host:
     """P with P' C P = I, and as many columns as C has rank, whatever its columns' scales."""
     scale = inverse_spread(np.diagonal(covariance))
     values, vectors = np.linalg.eigh(scale[:, None] * covariance * scale)
     # Sums over many rows carry more rounding than one factorisation does.
-    keep = values > 16 * rank_cutoff(len(values)) * values.max(initial=0)
+    keep = values > max(cutoff, 16 * rank_cutoff(len(values))) * values.max(initial=0)
     return np.asarray(scale[:, None] * vectors[:, keep] / np.sqrt(values[keep]))
 
 

@@ -135,15 +135,16 @@ class Spectrum:
 
     def __init__(self, regression: Regression, tt: Host, objective: Objective) -> None:
         p, U = objective.p, fitted_basis(regression)
-        white = U.T @ regression.ft
-        A = white @ whitener(tt).T @ tt
+        white, labels, sensitive = U.T @ regression.ft, whitener(tt), whitener(tt[p:, p:])
+        A = white @ labels.T @ tt
+        self.label_rank, self.sensitive_rank = labels.shape[1], sensitive.shape[1]
         self.U, self._target = U, A[:, :p]
         self.train = OutputMoments(U.T @ regression.ff @ U, A, tt, objective)
         self._A_y, self._A_s = np.hsplit(A * objective.units, [p])
         # Ranks are judged on whitened labels, so that a small attribute or a rare class counts.
         largest = np.linalg.svd(white, compute_uv=False).max(initial=0)
         self.rank = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest).shape[1]
-        self._exposed = column_space(A[:, p:] @ whitener(tt[p:, p:]), largest)
+        self._exposed = column_space(A[:, p:] @ sensitive, largest)
 
     def at(self, lam: float) -> Eigenpairs:
         """The optimum of (1 - lam) J_y - lam J_s."""
@@ -269,9 +270,10 @@ def meet_budget(
     def consider(left: Eigenpairs, right: Eigenpairs) -> None:
         """Queue an interval in which more columns come to fit, by the least error it can hold."""
         if right.rank > left.rank and right.lam - left.lam > _RESOLUTION:
-            heapq.heappush(queue, (error(left.first(right.rank)), left.lam, left, right))
+            least_there = error(left.first(right.rank))
+            heapq.heappush(queue, (least_there, left.lam, left.rank, right.lam, right.rank))
 
-    queue: list[tuple[float, float, Eigenpairs, Eigenpairs]] = []
+    queue: list[tuple[float, float, int, float, int]] = []  # which holds no matrices
     grid = SCAN
     for rank in () if moments is spectrum.train else {1, most}:
         grid = np.union1d(grid, _deepest_minima(spectrum, partial(over, rank=rank)))
@@ -283,12 +285,13 @@ def meet_budget(
         consider(left, right)
         left = right
     while queue and queue[0][0] < least:
-        _, _, left, right = heapq.heappop(queue)
-        middle = widest((left.lam + right.lam) / 2)
+        _, low, low_rank, high, high_rank = heapq.heappop(queue)
+        middle = widest((low + high) / 2)
         if (found := error(middle)) < least:
             best, least = middle, found
-        consider(left, middle)
-        consider(middle, right)
+        if middle.rank > low_rank:
+            consider(spectrum.at(low).first(low_rank), middle)
+        consider(middle, replace(middle, lam=high, rank=high_rank))
     return best
 
 

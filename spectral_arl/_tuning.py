@@ -18,7 +18,7 @@ from ._kernels import ScaledKernel
 from ._moments.covariances import Covariances, class_covariances
 from ._projection import host_outputs
 from ._solvers.approximate import TuningSubsample
-from ._solvers.base import RidgeRegression, Solution, Solver
+from ._solvers.base import RidgeRegression, Solution, Solver, label_bytes
 from ._spectral import Objective, Scores, Spectrum
 from ._workspace import Workspace
 
@@ -74,6 +74,30 @@ class Validation:
             rows.append([errors @ unit**2, scores.adversary_mse, scores.leakage])
         weights = [fold.held_out.weight for fold in self.folds]
         return Scores(*np.average(rows, axis=0, weights=weights).tolist())
+
+    @property
+    def constant_mse(self) -> float:
+        """The `target_mse` of predicting the training rows' mean."""
+        return self.scores(0, 0).target_mse
+
+    def beats_chance(self, lam: float, rank: int) -> bool:
+        """Whether the predictions covary with Y by more than twice the standard error of chance.
+
+        That does not depend on their scale, which misleads where the rows follow a design.
+        """
+        unit, p, covariance, variance = (
+            self.objective.units[: self.objective.p],
+            self.objective.p,
+            0.0,
+            0.0,
+        )
+        for fold in self.folds:
+            fit = fold.held_out.map_features(fold.predictor(lam, rank) * unit)
+            target = unit[:, None] * fit.tt[:p, :p] * unit
+            covariance += fit.weight * float(np.diagonal(fit.xt[:, :p]) @ unit)
+            variance += fit.weight**2 * float(np.sum(fit.xx * target)) / fit.count
+        # Each pair of rows in different folds counts twice, which doubles the variance.
+        return bool(covariance > 2 * (min(2, len(self.folds)) * max(variance, 0)) ** 0.5)
 
     def explained(self) -> Host:
         """For each fold, the share of Y's variance explained, averaged over lam = 0 and lam = 1.
@@ -152,11 +176,15 @@ class CrossValidation:
         """The best near the first of the starting ridges, unless another start clearly beats it."""
         starts = self.regression.starting_ridges()
         tried: dict[float, Host] = {}
+        features, labels = self.regression.labels.xt.shape
+        size = label_bytes(labels, features, len(self.regression.folds))
+        roomy = 8 * size < self.regression.work.memory
 
         def explained(ridge: float) -> Host:
             if ridge not in tried:
                 tried[ridge] = self.explained(ridge)
-                likely = (starts[0], max(tried, key=lambda r: tried[r].mean()))  # to be chosen
+                # The fits at the ridges that are likely to be chosen are kept, if there is room.
+                likely = (starts[0], max(tried, key=lambda r: tried[r].mean())) if roomy else ()
                 self._fits = {key: fit for key, fit in self._fits.items() if key[0] in likely}
             return tried[ridge]
 

@@ -118,6 +118,7 @@ def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
         )
     if attribute.classes is not None:
         return dict(enumerate(map(str, attribute.classes))), values
+    values = values.astype("float64")
     codes = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
     ranges = {
         int(g): (values[codes == g].min(), values[codes == g].max()) for g in np.unique(codes)

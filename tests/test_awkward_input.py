@@ -218,9 +218,11 @@ def test_the_smallest_problems():
     X, y, s = make()
     rare = np.arange(150) == 7  # absent from the training rows of one fold
     for kernel in ("linear", "rbf"):
-        assert sa.fit(X, rare, s, kernel=kernel).n_components == 1
+        with pytest.warns(UserWarning, match="no better than a constant"):
+            assert sa.fit(X, rare, s, kernel=kernel).n_components == 1
         assert sa.fit(X, y, rare, kernel=kernel).train.leakage < 1e-15
-        assert sa.fit(rare[:, None], y, s, kernel=kernel, lam=0).n_components == 1
+        with pytest.warns(UserWarning, match="no better than a constant"):
+            assert sa.fit(rare[:, None], y, s, kernel=kernel, lam=0).n_components == 1
 
 
 def test_fitted_objects_are_immutable_and_own_their_arrays():

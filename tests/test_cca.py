@@ -65,7 +65,8 @@ def test_wide_views_warn_without_a_ridge():
     wide = make(30, 40)[0]
     with pytest.warns(UserWarning, match="mean nothing.*ridge"):
         close(sa.cca(wide, Y[:30]).correlations, np.ones(4), 1e-8)
-    assert sa.cca(wide, Y[:30], ridge=10).correlations.max() < 0.95
+    with pytest.warns(UserWarning, match="may mean nothing"):
+        assert sa.cca(wide, Y[:30], ridge=10).correlations.max() < 0.95
 
 
 def test_the_score_is_signed_and_counts_nothing_twice():

@@ -1,12 +1,15 @@
 """The commands."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from cli_support import BODY, EXPECTED, FEATURES, FIT, FRAME, HEADER, X, s
-from support import close
+from support import close, make
 
 import spectral_arl as sa
 from spectral_arl._cli.main import main
@@ -138,3 +141,45 @@ def test_cca_transforms_its_own_second_file(cli, suffix):
     cli("cca", f"a.{suffix}", "--labels", f"b.{suffix}", "-o", "m.npz")
     cli("transform", "m.npz", f"b.{suffix}", "--view", "y", "-o", "z.csv")
     close(pd.read_csv("z.csv").to_numpy(), sa.cca(*views.values()).transform_y(views["b"]), 1e-9)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes")
+def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(cli, tmp_path):
+    def unread(*words):
+        reader, writer = os.pipe()
+        os.close(reader)
+        command = [sys.executable, "-m", "spectral_arl", *words]
+        code = subprocess.run(command, stdout=writer, stderr=writer).returncode
+        os.close(writer)
+        return code
+
+    (tmp_path / "m.npz").write_bytes(b"old")
+    assert unread("fit", "clean.csv", *FIT, "-o", "m.npz") == 0
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+    assert unread("audit", "m.npz", "clean.csv", "--sensitive", "city", "--fail-on-leak") == 3
+    assert unread("fit", "absent.csv", *FIT, "-o", "m.npz") == 2
+
+
+def test_an_internal_error_is_not_called_the_users_mistake(cli, monkeypatch):
+    monkeypatch.setattr("spectral_arl._spectral.fitted_basis", lambda regression: np.ones((99, 2)))
+    text = cli("fit", "clean.csv", *FIT, "-o", "m.npz", code=1)
+    assert "Traceback" in text
+    assert "_spectral.py" in text
+    assert "internal error" in text
+
+
+def test_advice_names_flags(cli):
+    words = ["--target", "grade", "--sensitive", "sex", "--exact", "--memory-limit", "10kB"]
+    text = cli("fit", "clean.csv", *words, "-o", "m.npz", code=2)
+    assert text.endswith("Use --landmarks M.\n")
+
+
+def test_parquet_vectors_whose_entries_would_share_names(cli):
+    W = make(120, 24)[0]
+    vectors = pd.DataFrame({"emb": list(W[:, :12]), "emb1": list(W[:, 12:])})
+    vectors.join(FRAME[["grade", "sex"]]).to_parquet("v.parquet")
+    cli("fit", "v.parquet", *FIT, "-o", "m.npz")
+    expected = sa.fit(W, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True).transform(W)
+    close(sa.load("m.npz").transform(vectors), expected, 1e-10)
+    cli("transform", "m.npz", "v.parquet", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-10)

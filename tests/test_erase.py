@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from oracle import canonical_correlations, one_hot
-from support import close, make
+from sklearn.neighbors import NearestNeighbors
+from support import close, make, shared
 
 import spectral_arl as sa
 from spectral_arl_backends import to_host
@@ -18,7 +19,7 @@ def test_equals_concept_erasure(rows):
     theirs = leace.LeaceEraser.fit(
         torch.tensor(rows), S, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-10
     )
-    ours = sa.erase(rows, {"y": y, "v": X[:, 3] ** 2})
+    ours = sa.erase(rows, {"y": y, "v": X[:, 3] ** 2}, ridge=0)
     assert ours.rank == 3
     close(ours.transform(rows), theirs(torch.tensor(rows)), 1e-8)
 
@@ -69,3 +70,45 @@ def test_least_squares_finds_nothing_in_the_rounding(xp, dtype):
     design, T = np.column_stack([clean, np.ones(4000)]), one_hot(S)
     residual = T - design @ np.linalg.lstsq(design, T)[0]
     assert np.all(residual.var(axis=0) > 0.995 * T.var(axis=0))
+
+
+def neighbours_kept(before, after):
+    found = (NearestNeighbors(n_neighbors=10).fit(v).kneighbors()[1] for v in (before, after))
+    return np.mean([len(set(a) & set(b)) for a, b in zip(*found, strict=True)]) / 10
+
+
+@pytest.mark.parametrize("rows", [300, 384, 400])
+def test_new_sentence_embeddings_keep_their_neighbours(rows):
+    with np.load(shared("reviews.npz")) as data:
+        embeddings, domain = data["X"] * data["scale"], data["s"]
+    new = embeddings[-5000:]
+    assert neighbours_kept(new, sa.erase(embeddings[:rows], domain[:rows]).transform(new)) >= 0.7
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("rows", [60, 100, 110, 300])
+def test_about_as_many_rows_as_columns(rows, dtype):
+    W, _, S = make(3000, 100)
+    units = np.geomspace(1e-3, 1e3, 100)
+    train, new = (W[:rows] * units).astype(dtype), W[1000:] * units
+
+    def change(eraser):
+        return np.mean(((eraser.transform(new) - new) / units) ** 2)
+
+    eraser = sa.erase(train, S[:rows])
+    assert change(eraser) < 0.015  # one direction in a hundred is removed
+    assert rows != 100 or change(sa.erase(train, S[:rows], ridge=0)) > 0.05
+    clean = eraser.transform(train.astype(float)) / units
+    close(
+        clean[S[:rows] == 1].mean(axis=0), clean.mean(axis=0), 1e-12 if dtype == "float64" else 1e-6
+    )
+    close(sa.erase(train, S[:rows], ridge=eraser.ridge).transform(new), eraser.transform(new), 0)
+    batches = sa.Moments().update(train[:9], S=S[:9]).update(train[9:], S=S[9:rows])
+    close(batches.eraser().transform(new) / units, eraser.transform(new) / units, 1e-3)
+
+
+def test_there_is_no_ridge_above_20_rows_a_column():
+    assert sa.erase(X[:160], s[:160]).ridge > 0
+    eraser = sa.erase(X[:161], s[:161])
+    assert eraser.ridge == 0
+    close(eraser.transform(X), sa.erase(X[:161], s[:161], ridge=0).transform(X), 0)

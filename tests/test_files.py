@@ -2,8 +2,12 @@
 
 import io
 import json
+import os
 import pickle
-import zipfile
+import signal
+import subprocess
+import sys
+import tracemalloc
 from dataclasses import asdict
 from pathlib import Path
 
@@ -162,7 +166,82 @@ def test_a_mutated_file_gives_our_error_or_a_working_model(tmp_path_factory, dat
         assert str(target) in str(error)
         return
     assert repr(model)
+    original = sa.load(path)
     if how == "bytes":  # only the zip's own bookkeeping is outside its checksums
-        close(outputs(model), outputs(sa.load(path)), 0)
+        close(outputs(model), outputs(original), 0)
+    elif getattr(model, "feature_names", 0) != getattr(original, "feature_names", 0):
+        return  # a renamed column or category is a working model of other rows
+    found = outputs(model)
+    assert found.shape == outputs(original).shape
+    assert np.isfinite(found).all()
     model.save(target)
-    assert zipfile.is_zipfile(target)
+    close(outputs(sa.load(target)), found, 0)
+
+
+def test_version_1_files_that_could_not_be_used_whole_still_open():
+    import pandas as pd
+
+    folder = FIXTURES[0].parents[1] / "special"
+    expected = json.loads((folder / "outputs.json").read_text())
+    pair = (lambda A, B: (A @ B.T + 1) ** 2), (lambda A, B: (A @ B.T + 2) ** 3)
+    model = sa.load(folder / "v1-cca-two-functions.npz", kernel=pair)
+    close(np.hstack(model.transform(X[:3], X[:3, :2] ** 2)), np.array(expected["cca"]), 1e-10)
+    with pytest.warns(UserWarning, match="several features named 'emb10', 'emb11'.*Fit it again"):
+        model = sa.load(folder / "v1-encoder-equal-names.npz")
+    W = make(150, 24)[0][:3]
+    rows = pd.DataFrame({"emb": list(W[:, :12]), "emb1": list(W[:, 12:])})
+    close(model.transform(rows), np.array(expected["encoder"]), 1e-10)
+
+
+def peak_of_load(path):
+    tracemalloc.start()
+    try:
+        return sa.load(path), tracemalloc.get_traced_memory()[1]
+    except ValueError as error:
+        return str(error), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_foreign_file_is_refused_unread(tmp_path):
+    zeros, path = np.zeros(2**27 + 1, "uint8"), tmp_path / "large.npz"
+    for write in (
+        lambda: path.write_bytes(bytes(2**25)),
+        lambda: np.savez(path, X=zeros[: 2**25]),
+        lambda: np.savez_compressed(path, header=zeros),
+    ):
+        write()
+        message, peak = peak_of_load(path)
+        assert "is not a file of spectral_arl" in message
+        assert peak < 1e6
+
+
+def test_a_compressed_member_is_inflated_only_if_it_is_used_and_small(tmp_path):
+    with np.load(FIXTURES[0]) as archive:
+        arrays, path = dict(archive), tmp_path / "model.npz"
+    np.savez_compressed(path, **arrays, unused=np.zeros(2**23))
+    model, peak = peak_of_load(path)
+    close(outputs(model), outputs(sa.load(FIXTURES[0])), 0)
+    assert peak < 2e6
+    np.savez_compressed(path, **arrays | {"array0": np.zeros(2**23)})
+    message, peak = peak_of_load(path)
+    assert "The limit is 100 times the size of the file" in message
+    assert peak < 2e6
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize(
+    ("name", "unnamed"), [("SIGTERM", False), ("SIGHUP", False), ("SIGTERM", True)]
+)
+def test_a_process_that_is_ended_while_it_saves_leaves_no_draft(tmp_path, name, unnamed):
+    script = (
+        "import os, signal, sys, numpy as np, spectral_arl as sa\n"
+        f"signal.signal(signal.{name}, signal.SIG_DFL)\n"
+        f"{unnamed} or vars(os).pop('O_TMPFILE', 0)\n"
+        f"np.savez = lambda f, **_: (f.write(b'rows'), signal.raise_signal(signal.{name}))\n"
+        "sa.load(sys.argv[1]).save('model.npz')\n"
+    )
+    (tmp_path / "model.npz").write_bytes(b"old")
+    done = subprocess.run([sys.executable, "-c", script, FIXTURES[0]], cwd=tmp_path)
+    assert done.returncode == -getattr(signal, name)
+    assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("model.npz", b"old")]

@@ -117,3 +117,45 @@ def test_uneven_lists_matter_only_if_they_are_used():
     close(encoder.transform(tagged), encoder.transform(table), 0)
     with pytest.raises(TypeError, match=r"X\['tags'\] holds values of type list"):
         sa.fit(tagged, y, s, **SOLVERS["linear"])
+
+
+def test_vectors_whose_entries_would_share_names_keep_every_feature(frame, tmp_path):
+    W, Y, S = make(400, 65)
+    columns = {"emb": W[:, :32], "emb2": W[:, 32:64], "emb7": W[:, 64]}
+    sa.fit(frame(columns), Y, S, **SOLVERS["linear"]).save(tmp_path / "model")
+    encoder, expected = sa.load(tmp_path / "model"), sa.fit(W, Y, S, **SOLVERS["linear"])
+    close(encoder.weights, expected.weights, 1e-12)
+    assert len(set(encoder.feature_names)) == 65
+    close(encoder.transform(frame(dict(reversed(columns.items())))), expected.transform(W), 1e-12)
+    for name in columns:  # the others are there only for new rows
+        alone = sa.fit(
+            frame({name: columns[name], "x": W[:, 0] + W[:, 1] ** 2}),
+            Y,
+            S,
+            lam=0,
+            **SOLVERS["linear"],
+        )
+        rows = columns | {"x": W[:, 5]}
+        close(
+            alone.transform(frame(rows)),
+            alone.transform(frame({k: rows[k] for k in (name, "x")})),
+            0,
+        )
+
+
+def test_labels_whose_entries_would_share_names_are_still_matched_by_name():
+    S = {"a": X[:, :2] ** 2, "a1": s}
+    encoder = sa.fit(X, y, S, lam=0.5, **SOLVERS["linear"])
+    close(encoder.evaluate(X, y, dict(reversed(S.items()))), encoder.train, 1e-10)
+
+
+def test_names_that_are_equal_as_text_are_refused():
+    table = pytest.importorskip("pandas").DataFrame(X, columns=[1, "1", "b"])
+    with pytest.raises(ValueError, match="several columns named '1'"):
+        sa.fit(table, y, s)
+
+
+def test_a_gap_inside_a_vector_is_named(frame):
+    W = np.where((np.arange(150) == 140)[:, None] & [False, True, False], np.nan, X)
+    with pytest.raises(ValueError, match=r"X\['e1'\] contains NaN at row 140"):
+        sa.fit(frame({"e": W}), y, s)

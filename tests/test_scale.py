@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tracemalloc
 
-import numpy as np
 import pytest
 from support import RBF, SOLVERS, close, make
 
@@ -156,12 +155,19 @@ def test_ctrl_c_stops_a_factorisation_part_way():
 
 
 def test_a_job_leaves_numpys_threads_and_random_state_as_they_were():
-    from threadpoolctl import threadpool_info
-
-    sa.fit(*make())
-    before = threadpool_info(), np.random.get_state()[1].tolist()  # noqa: NPY002
-    sa.fit(*make())
-    assert (threadpool_info(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
+    """In a fresh process with two threads, or an earlier fit could already have changed them."""
+    script = (
+        "import numpy as np, scipy.linalg, threadpoolctl as pools, spectral_arl as sa\n"
+        "pools.threadpool_limits(2)\n"
+        "def state():\n"
+        "    threads = [pool['num_threads'] for pool in pools.threadpool_info()]\n"
+        "    return threads, np.random.get_state()[1].tolist(), np.random.get_state()[2]\n"
+        "X, before = np.random.default_rng(0).normal(size=(100, 3)), state()\n"
+        "assert set(before[0]) == {2}\n"
+        "sa.fit(X, X[:, 0], X[:, 1])\n"
+        "assert state() == before\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_importing_loads_no_heavy_library():

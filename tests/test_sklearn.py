@@ -156,3 +156,43 @@ def test_a_number_that_first_looked_like_classes_is_refused_in_a_later_batch():
     eraser = Eraser(sensitive_columns=5).partial_fit(table[:100])
     with pytest.raises(ValueError, match="read as classes, but now has over 20"):
         eraser.partial_fit(table[100:])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "change"),
+    [
+        (SpectralARL(kernel="linear", sensitive_columns=0), {"lam": 0}),
+        (Eraser(sensitive_columns=0), {"ridge": 10}),
+        (CCA(), {"ridge": 10}),
+    ],
+)
+def test_set_params_changes_nothing_until_the_next_fit(estimator, change):
+    Y = X[:, :2] + X[:, 1:3] ** 3
+    expected = sklearn.clone(estimator).partial_fit(X, Y).transform(X)
+    changed = sklearn.clone(estimator).partial_fit(X, Y).set_params(**change)
+    close(changed.transform(X), expected, 0)
+    refitted = sklearn.clone(changed).fit(X, Y).transform(X)
+    assert np.abs(refitted - expected).max() > 1e-3
+    close(
+        changed.partial_fit(X, Y).transform(X), refitted, 0.05 * np.abs(refitted - expected).max()
+    )
+
+
+def test_the_features_cannot_change_between_batches():
+    model = SpectralARL(kernel=RBF, solver=sa.Nystrom(X[:20])).partial_fit(
+        X, y, sensitive_features=s
+    )
+    model.set_params(solver=sa.Nystrom(X[:20].copy())).partial_fit(X, y, sensitive_features=s)
+    with pytest.raises(ValueError, match=r"kernel was RBF\(gamma=0.15\) for the earlier batches"):
+        model.set_params(kernel=sa.RBF(1)).partial_fit(X, y, sensitive_features=s)
+
+
+def test_landmarks_are_compared_by_value():
+    for rows in (X, FRAME, X.tolist()):
+        assert sa.Nystrom(rows[:9]) == sa.Nystrom(rows[:9].copy())
+        assert hash(sa.Nystrom(rows[:9])) == hash(sa.Nystrom(rows[:9].copy()))
+        assert sa.Nystrom(rows[:9]) not in (
+            sa.Nystrom(rows[1:10]),
+            sa.Nystrom(rows[:8]),
+            sa.Nystrom(9),
+        )

@@ -1,5 +1,6 @@
 """What the array API standard lacks, for each array library. Internal to spectral_arl."""
 
+from ._host import ForkSafeLock
 from ._select import NAMES, adapter_for, adapter_named, best_adapter, to_host
 from ._standard import Adapter, Array, Host, Unavailable
 
@@ -7,6 +8,7 @@ __all__ = [
     "NAMES",
     "Adapter",
     "Array",
+    "ForkSafeLock",
     "Host",
     "Unavailable",
     "adapter_for",

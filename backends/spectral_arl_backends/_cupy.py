@@ -109,6 +109,20 @@ def owning(x: Array) -> Adapter:
     return CuPyAdapter(xp, x.device.id)
 
 
+def _device_count() -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER:
+            raise Unavailable(
+                "the NVIDIA driver is missing, or older than CuPy's CUDA version. Install a current"
+                " driver, or the CuPy build (cuda12x or cuda13x) that nvidia-smi's version allows."
+            ) from error
+        raise Unavailable(
+            f"no CUDA device is visible ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        ) from error
+
+
 def connect(device: int | str | None) -> Adapter:
     if int(cupy.__version__.split(".")[0]) < 14:
         raise Unavailable(f"the CuPy package is version {cupy.__version__}, not 14: {_INSTALL}.")
@@ -126,17 +140,3 @@ def connect(device: int | str | None) -> Adapter:
         message = f"CuPy cannot run its CUDA libraries ({error}). To add them: {_INSTALL}."
         raise Unavailable(message) from error
     return adapter
-
-
-def _device_count() -> int:
-    try:
-        return int(cupy.cuda.runtime.getDeviceCount())
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        if error.status == _INSUFFICIENT_DRIVER:
-            raise Unavailable(
-                "the NVIDIA driver is missing, or older than CuPy's CUDA version. Install a current"
-                " driver, or the CuPy build (cuda12x or cuda13x) that nvidia-smi's version allows."
-            ) from error
-        raise Unavailable(
-            f"no CUDA device is visible ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
-        ) from error

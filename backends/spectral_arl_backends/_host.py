@@ -1,5 +1,6 @@
 """The resources of the host: its free memory, and the threads of NumPy's BLAS."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,11 +13,23 @@ import psutil
 # Per cgroup version: the limit's file, the usage's file, and the reclaimable cache's statistic.
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 _V2 = ("memory.max", "memory.current", "inactive_file")
+_BLAS_BUFFERS = 2**27  # of address space, which BLAS maps at its first call and cannot do without
 
 
 def free_host_memory(root: Path = Path("/")) -> int:
     """Bytes that this process can allocate without swapping or being killed."""
-    return min([int(psutil.virtual_memory().available), *_cgroup_headrooms(root)])
+    return min(
+        [int(psutil.virtual_memory().available), *_cgroup_headrooms(root), *_rlimit_headrooms()]
+    )
+
+
+def _rlimit_headrooms() -> Iterator[int]:
+    """Under `ulimit -v` and `ulimit -d`, where the system has them."""
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        for name, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            if (limit := process.rlimit(name)[0]) != psutil.RLIM_INFINITY:
+                yield max(0, limit - getattr(process.memory_info(), used) - _BLAS_BUFFERS)
 
 
 def _cgroup_headrooms(root: Path) -> Iterator[int]:
@@ -44,9 +57,27 @@ def _headroom(folder: Path, limit: str, usage: str, cache: str) -> Iterator[int]
     yield max(0, free + int(statistics.get(cache, 0)))
 
 
-_lock = threading.Lock()
+class ForkSafeLock:
+    """A reentrant lock for a module, which a forked child never inherits from another thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+_lock = ForkSafeLock()
 _limits = ExitStack()
-_jobs = 0
+_jobs: list[int] = []  # the thread of each
 
 
 @cache
@@ -68,15 +99,25 @@ def one_thread_pool() -> Iterator[None]:
     in NumPy. Idle BLAS threads spin, so two pools that take turns can make a small fit 9 times
     slower. The setting is process-wide, so the last of any concurrent jobs restores it.
     """
-    global _jobs
     with _lock:
         if not _jobs:
             _limits.enter_context(_numpy_blas().limit(limits=1))
-        _jobs += 1
+        _jobs.append(threading.get_ident())
     try:
         yield
     finally:
         with _lock:
-            _jobs -= 1
+            _jobs.remove(threading.get_ident())
             if not _jobs:
                 _limits.close()
+
+
+def _forget_other_jobs() -> None:
+    """A forked child has none of the other threads, which would have ended their jobs."""
+    _jobs[:] = [thread for thread in _jobs if thread == threading.get_ident()]
+    if not _jobs:
+        _limits.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_jobs)

@@ -65,5 +65,7 @@ def best_adapter(device: int | str | None = None) -> Adapter:
 
 
 def _module(name: str) -> ModuleType:
+    """`connect` is each module's last name. Without it, another thread is still importing it."""
     path = f"{__package__}._{name}"
-    return sys.modules.get(path) or import_module(path)
+    module = sys.modules.get(path)
+    return module if module and hasattr(module, "connect") else import_module(path)

@@ -8,7 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._precision import inverse_spread
+from .._precision import inverse_spread, is_constant
 from .._workspace import track
 from . import metrics
 from .adversaries import FAMILIES, predictions
@@ -54,7 +54,8 @@ def audit(
     seed = _checks.integer("seed", seed, 0)
     progress = None if progress is None else _checks.flag("progress", progress)
     (train_Z, test_Z), target, sensitive = read_split(Z, Y, S, test, seed)
-    mean, scale = train_Z.mean(axis=0), inverse_spread(train_Z.var(axis=0))
+    mean, variance = train_Z.mean(axis=0), train_Z.var(axis=0)
+    scale = inverse_spread(np.where(is_constant(variance, mean, "float64"), 0, variance))
     train_Z, test_Z = (train_Z - mean) * scale, (test_Z - mean) * scale
     secrets = [view for column in sensitive for view in _views(column)]
     tests = len(FAMILIES) * sum(1 + c.count if c.count and c.count > 2 else 1 for c in secrets)

@@ -99,7 +99,7 @@ def _columns(name: str, train: Labels, test: Labels) -> list[Split]:
 def _column(attribute: Attribute, train: Host, other: Attribute, test: Host) -> Split:
     name = attribute.key or attribute.label
     if attribute.classes is None or other.classes is None:
-        return Split(name, None, train, test)
+        return Split(name, None, train.astype("float64"), test.astype("float64"))
     classes = np.asarray(attribute.merge(other).classes)
     if len(np.intersect1d(attribute.classes, other.classes)) < min(
         2, len(other.classes), len(attribute.classes)

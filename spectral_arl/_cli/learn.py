@@ -15,7 +15,7 @@ from .._models.erase import erase
 from .._models.fit import fit, frontier
 from .._tables.writer import csv_file
 from . import model_options
-from .options import Printer, add_columns, add_json, aligned, check_output
+from .options import Printer, add_columns, add_json, aligned, check_output, in_flags
 from .source import add_source, already_noted, read_for_model, read_source
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def register(commands: Any) -> None:
         commands, "erase", run_erase, "learn to remove a column's trace from the others"
     )
     _add_labels(parser, target=False)
+    model_options.add_ridge(parser)
     model_options.add_hardware(parser)
     _add_model_output(parser)
 
@@ -128,7 +129,7 @@ def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, Any, 
 
 
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
-    text = repr(model).replace("sa.audit", "spectral-arl audit")
+    text = in_flags(repr(model))
     printer.add(text, summary=text, backend=model.backend, **fields)
     if output:
         model.save(output)
@@ -180,8 +181,8 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 def run_erase(args: argparse.Namespace) -> None:
     printer, X, (S,) = _start(args, sensitive=args.sensitive)
-    eraser = erase(X, S, backend=model_options.backend(args))
-    _finish(printer, eraser, args.output, rank=eraser.rank)
+    eraser = erase(X, S, ridge=args.ridge, backend=model_options.backend(args))
+    _finish(printer, eraser, args.output, rank=eraser.rank, ridge=eraser.ridge)
 
 
 def run_cca(args: argparse.Namespace) -> None:

@@ -4,16 +4,21 @@ import argparse
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 from .. import __version__
+from .._errors import is_refusal
 from . import apply, learn, machine, sites
+from .options import in_flags
 
 _EXIT_CODES = """\
 exit codes:
   0    done
+  1    an internal error, with its traceback
   2    the arguments or the files are wrong, and the message says how
   3    audit --fail-on-leak found a leak
   130  interrupted"""
@@ -47,27 +52,56 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    args = build_parser().parse_args(argv)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = _show_warning
-            code = args.run(args)
-            sys.stdout.flush()
-            return int(code or 0)
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-        print(f"spectral-arl: error: {_message(error)}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("spectral-arl: interrupted", file=sys.stderr)
-        return 130
+    with redirect_stdout(_Output(sys.stdout)), redirect_stderr(_Output(sys.stderr)):
+        try:
+            return _run(build_parser().parse_args(argv))
+        except KeyboardInterrupt:
+            print("spectral-arl: interrupted", file=sys.stderr)
+            return 130
+        except Exception as error:
+            return _report(error)
+
+
+def _run(args: argparse.Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = _show_warning
+        return int(args.run(args) or 0)
+
+
+class _Output:
+    """A stream whose reader, such as head, may leave. The command still does all its work."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
+def _report(error: Exception) -> int:
+    """Print the error, and return the exit code."""
+    of_the_machine = isinstance(error, OSError | MemoryError | ImportError)
+    mistake = of_the_machine or is_refusal(error)
+    if sys.flags.dev_mode or not mistake:
+        traceback.print_exception(error)
+    if not mistake:
+        print("spectral-arl: internal error. Please report the lines above.", file=sys.stderr)
+        return 1
+    print(f"spectral-arl: error: {in_flags(_message(error))}", file=sys.stderr)
+    return 2
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"spectral-arl: warning: {message}", file=sys.stderr)
+    print(f"spectral-arl: warning: {in_flags(str(message))}", file=sys.stderr)
 
 
 def _message(error: Exception) -> str:

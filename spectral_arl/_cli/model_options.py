@@ -21,6 +21,10 @@ def _ridge(text: str) -> float | str:
         raise argparse.ArgumentTypeError(f"give a number, or auto, not {text!r}") from None
 
 
+def add_ridge(group: Any, default: str = "auto") -> None:
+    group.add_argument("--ridge", type=_ridge, default=default, help="(default: %(default)s)")
+
+
 def add_model(parser: argparse.ArgumentParser, kernel: str = "rbf", ridge: str = "auto") -> None:
     group = parser.add_argument_group("the model")
     group.add_argument(
@@ -28,7 +32,7 @@ def add_model(parser: argparse.ArgumentParser, kernel: str = "rbf", ridge: str =
     )
     group.add_argument("--gamma", type=float, help="the kernel's gamma (default: from the data)")
     group.add_argument("--degree", type=int, help="of a polynomial kernel (default: 3)")
-    group.add_argument("--ridge", type=_ridge, default=ridge, help="(default: %(default)s)")
+    add_ridge(group, ridge)
     solver = group.add_mutually_exclusive_group()
     solver.add_argument("--exact", action="store_true", help="use the exact kernel, at any size")
     solver.add_argument("--landmarks", type=int, metavar="M", help="use Nystrom with M landmarks")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import NAMES
 
 from .._errors import require_extra
-from .._files.atomic import check_folder
+from .._files.atomic import check_writable
 from .._tables.dialect import TableOptions
 
 if TYPE_CHECKING:
@@ -105,10 +105,35 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or would cost an input."""
     if output is None:
         return
-    check_folder(output)
+    check_writable(output)
     for path in filter(None, inputs):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {output} would replace the input. Choose another name.")
+
+
+_FLAGS = {
+    "run sa.audit": "run spectral-arl audit",
+    "Run sa.audit": "Run spectral-arl audit",
+    "frontier(...).curve()": "spectral-arl frontier",
+    "frontier(...).bounds": "spectral-arl frontier",
+    "Use solver=sa.Nystrom()": "Use --landmarks M",
+    "Use sa.Nystrom with fewer landmarks": "Give --landmarks a smaller number",
+    "Use sa.RandomFeatures with fewer features": "Give --random-features a smaller number",
+    "Use sa.Nystrom()": "Use --landmarks M",
+    ', or sa.Exact(method="cg"), which recomputes the kernel': "",
+    "Pass standardize=True": "Leave out --no-standardize",
+    "Pass criterion=sa.EqualOpportunity(positive=...)": "Pass --positive CLASS",
+    "Wrap it in sa.Classes": "Name it with --categorical",
+    "adversary=sa.Nonlinear(strength=...)": "--strength",
+    "or sa.fit with": "or spectral-arl fit with",
+}
+
+
+def in_flags(text: str) -> str:
+    """`text`, with its advice for Python turned into advice for the command line."""
+    for python, flag in _FLAGS.items():
+        text = text.replace(python, flag)
+    return text
 
 
 class Printer:

@@ -23,7 +23,7 @@ _KERNELS = {"rbf": RBF, "laplacian": Laplacian}
 
 
 def read_schema(path: Path) -> Schema:
-    with naming(str(path)):
+    with naming(str(path), tomllib.TOMLDecodeError, UnicodeError):
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         _check_keys(settings, _SCHEMA_KEYS, ("X", "Y"))
         for name in "XYS":

@@ -1,7 +1,6 @@
 """`spectral-arl privacy`: one command for each step of a round among sites."""
 
 import argparse
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from ..privacy import Manifest, Site, aggregate
 from ..privacy._errors import naming
 from ..privacy._schema import ADJACENCIES
-from .options import add_backend, add_table_options, check_output, table_from
+from .options import add_backend, add_table_options, table_from
 from .site_schema import read_schema, views_from
 
 _DEFAULT = "(default: %(default)s)"
@@ -167,9 +166,6 @@ def _contribute(args: argparse.Namespace) -> None:
 
 
 def _aggregate(args: argparse.Namespace) -> None:
-    if args.output.is_file() and not zipfile.is_zipfile(args.output):
-        raise ValueError(f"Writing to {args.output} would destroy a file that is no release.")
-    check_output(args.output)
     release = aggregate(args.manifest, args.messages)
     release.save(args.output)
     print(f"{release}\nWrote {args.output}")

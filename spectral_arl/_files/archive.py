@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Host, adapter_named
 
-from .atomic import atomic_write
+from .._workspace import bytes_text
+from .atomic import Content, atomic_write
 
 T = TypeVar("T")
 Tree = dict[str, Any]
@@ -21,6 +22,8 @@ Tree = dict[str, Any]
 
 FORMAT = "spectral_arl"
 VERSION = 2  # the newest that is read
+_LARGEST_HEADER = 2**27  # bytes
+_MOST_INFLATION = 100  # times the file's size. `save` does not compress, but users may.
 
 
 class FileError(ValueError):
@@ -30,7 +33,7 @@ class FileError(ValueError):
 class Node:
     """A JSON object from a file. Each accessor checks the type of what it returns."""
 
-    def __init__(self, values: Any, arrays: Mapping[str, Host]) -> None:
+    def __init__(self, values: Any, arrays: Callable[[str], Host] | None = None) -> None:
         self._values, self._arrays = _typed(values, dict, "an entry"), arrays
 
     def rewritten(self, change: Callable[[Tree], Tree]) -> "Node":
@@ -60,7 +63,8 @@ class Node:
 
     def array(self, key: str, *shape: int | None, kinds: str = "f") -> Host:
         """None in `shape` stands for any length."""
-        array = self._arrays[self.node(key).get("array", str)]
+        assert self._arrays, "a JSON file has no arrays"
+        array = self._arrays(self.node(key).get("array", str))
         sizes = zip(array.shape, shape, strict=False)
         if array.ndim != len(shape) or any(want not in (None, size) for size, want in sizes):
             raise ValueError(f"{key} has shape {array.shape}, not {shape}")
@@ -86,44 +90,65 @@ def write_archive(path: str | PathLike[str], kind: str, version: int, content: T
 
     tree = {"format": FORMAT, "version": version, "kind": kind, **content}
     header = json.dumps(tree, default=store, allow_nan=False).encode()
-    with atomic_write(path) as stream:
+    with atomic_write(path, Content(kind) if kind == "release" else None) as stream:
         np.savez(stream, header=np.frombuffer(header, np.uint8), **arrays)
 
 
 def read_archive(path: str | PathLike[str], readers: Mapping[str, Callable[[Node], T]]) -> T:
-    """What the reader for the file's kind makes of it."""
-    content = Path(path).read_bytes()
+    """What the reader for the file's kind makes of it. Arrays are read only if it asks."""
     foreign = FileError(f"{path} is not a file of spectral_arl. Pass one that save() wrote.")
-    if not b"PK\x03\x04".startswith(content[:4]):
-        raise foreign
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            names = archive.namelist()
-            if "header.npy" not in names:
-                raise foreign
-            header = json.loads(_member(archive, "header.npy").tobytes())
-            if not isinstance(header, dict) or header.get("format") != FORMAT:
-                raise foreign
-            _check_version(path, _typed(header["version"], int, "version"))
-            root = Node(header, {n.removesuffix(".npy"): _member(archive, n) for n in names})
-        if (kind := root.get("kind", str)) not in readers:
+    with Path(path).open("rb") as stream:
+        if not b"PK\x03\x04".startswith(start := stream.read(4)):
+            raise foreign
+        try:
+            source = stream if stream.seekable() else io.BytesIO(start + stream.read())
+            size = source.seek(0, io.SEEK_END)
+            with zipfile.ZipFile(source) as archive:
+                sizes = {member.filename: member.file_size for member in archive.infolist()}
+                if not 0 < sizes.get("header.npy", 0) <= _LARGEST_HEADER:
+                    raise foreign
+                members = _Members(path, archive, size)
+                header = json.loads(members.read("header").tobytes())
+                if not isinstance(header, dict) or header.get("format") != FORMAT:
+                    raise foreign
+                _check_version(path, _typed(header["version"], int, "version"))
+                root = Node(header, members.read)
+                if (kind := root.get("kind", str)) not in readers:
+                    raise FileError(
+                        f"{path} holds a {kind!r}, but this call reads one of:"
+                        f" {', '.join(readers)}. Models open with sa.load, and releases with"
+                        " sa.privacy.Release.load."
+                    )
+                return readers[kind](root)
+        except (FileError, Warning):
+            raise
+        except Exception as error:  # zipfile, NumPy and json raise a dozen types for damaged bytes
             raise FileError(
-                f"{path} holds a {kind!r}, but this call reads one of: {', '.join(readers)}."
-                " Models open with sa.load, and releases with sa.privacy.Release.load."
+                f"{path} is truncated or damaged ({type(error).__name__}: {error})."
+                " Copy it again, or save the model afresh."
+            ) from error
+
+
+class _Members:
+    """The arrays of an open archive of `size` bytes. Too large a total is refused."""
+
+    def __init__(self, path: str | PathLike[str], archive: zipfile.ZipFile, size: int) -> None:
+        self._path, self._archive, self._bytes = path, archive, 0
+        self._limit = min(_MOST_INFLATION * size, adapter_named("numpy").free_memory() // 2)
+
+    def read(self, name: str) -> Host:
+        member = self._archive.getinfo(f"{name}.npy")
+        self._bytes += member.file_size
+        if self._bytes > self._limit:
+            raise FileError(
+                f"{self._path} unpacks to over {bytes_text(self._limit)}. The limit is"
+                f" {_MOST_INFLATION} times the size of the file, and half of the free memory. If it"
+                " was compressed after it was saved, use the original."
             )
-        return readers[kind](root)
-    except FileError:
-        raise
-    except Exception as error:  # zipfile, NumPy and json raise a dozen types for damaged bytes
-        raise FileError(
-            f"{path} is truncated or damaged ({type(error).__name__}: {error})."
-            " Copy it again, or save the model afresh."
-        ) from error
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> Host:
-    """Read whole, so that its checksum is tested."""
-    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+        with self._archive.open(member) as stream:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+            stream.read()  # to the end, where the checksum is tested
+        return array
 
 
 def _check_version(path: str | PathLike[str], version: int) -> None:

@@ -1,10 +1,13 @@
 """Single columns of values from arrays, lists and data frames, and the spelling of their labels."""
 
+import sys
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,13 +15,17 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_for, to_host
 
+from .._workspace import row_blocks
+
+_BLOCK = 2**15  # numbers of a column of vectors that are checked at once
+
 
 @dataclass(frozen=True)
 class Column:
     """Values as they were given. `key` is the column's name, if it had one."""
 
     key: str | None
-    values: Host
+    values: Any  # a NumPy vector, or a VectorEntry
     categorical: bool = False
     categories: tuple[str, ...] = ()  # those that its type lists, present or not
     length: int = 0  # of the vector that this is one entry of, if any
@@ -31,8 +38,26 @@ class Frame:
     columns: list[Column]
 
 
-def frame_columns(data: Any) -> list[Column] | None:
-    """The columns of a data frame or series, or None if `data` is neither."""
+@dataclass(frozen=True, eq=False)
+class VectorEntry:
+    """One `position` in a series of vectors of finite numbers, which is never copied whole."""
+
+    series: Any
+    position: int
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+
+def frame_columns(
+    data: Any, expected: Mapping[str, int] | None = None, lazy: bool = False
+) -> list[Column] | None:
+    """The columns of a data frame or series, or None if `data` is neither.
+
+    A column of vectors gives one for each entry, which is a `VectorEntry` if `lazy` allows it.
+    `expected` is as in `entry_names`.
+    """
     if isinstance(data, Frame):
         return data.columns
     if isinstance(data, list | tuple | dict) or adapter_for(data):
@@ -46,15 +71,22 @@ def frame_columns(data: Any) -> list[Column] | None:
         frame = frame.collect()
     if not isinstance(frame, nw.Series | nw.DataFrame):
         return None
+    every = [frame] if isinstance(frame, nw.Series) else list(frame.iter_columns())
+    vectors = [_entries(series, lazy) for series in every]
+    stems = [
+        str(series.name or "x") if v else str(series.name)
+        for series, v in zip(every, vectors, strict=True)
+    ]
+    names = entry_names(list(zip(stems, map(len, vectors), strict=True)), expected)
     columns = []
-    for series in [frame] if isinstance(frame, nw.Series) else frame.iter_columns():
-        values = series.to_numpy()
-        if entries := _entries(str(series.name or "x"), values):
-            columns += entries
+    for series, entries, keys in zip(every, vectors, names, strict=True):
+        if entries:
+            columns += [Column(*pair, length=len(keys)) for pair in zip(keys, entries, strict=True)]
             continue
+        values = _values(series)
         if series.null_count():  # each library has its own marks for a missing value
             values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
-        key = None if series is frame and series.name in (None, "") else str(series.name)
+        key = None if series is frame and series.name in (None, "") else keys[0]
         categorical = series.dtype in (nw.Categorical, nw.Enum)
         # Polars shares the list of one Categorical with all others; an Enum has its own.
         listed = series.dtype == nw.Enum or (categorical and series.implementation.is_pandas())
@@ -64,14 +96,58 @@ def frame_columns(data: Any) -> list[Column] | None:
     return columns
 
 
-def _entries(name: str, values: Host) -> list[Column]:
-    """One column for each entry, if `values` are vectors of one length."""
+def entry_names(
+    columns: Sequence[tuple[str, int]], expected: Mapping[str, int] | None = None
+) -> list[list[str]]:
+    """The names for each column, given its own and the length of its vectors, or 0.
+
+    The entries of `emb` are emb0, emb1 and so on. If another column would get one of those names,
+    as `emb2` would, they are emb[0], emb[1]. `expected` has a fitted model's names, with their
+    vectors' lengths, and these are kept whichever other columns are there now.
+    """
+    short = [[f"{name}{j}" for j in range(length)] or [name] for name, length in columns]
+    counts, known = Counter(chain(*short)), expected or {}
+
+    def named(name: str, length: int, usual: list[str]) -> list[str]:
+        clashes = any(counts[n] > 1 for n in usual) and any(known.get(n) != length for n in usual)
+        bracketed = length and (clashes or f"{name}[0]" in known)
+        return [f"{name}[{j}]" for j in range(length)] if bracketed else usual
+
+    return [named(*column, usual) for column, usual in zip(columns, short, strict=True)]
+
+
+def stacked(series: Any) -> Host:
+    """A series as an array, which is a matrix if its values are vectors of one length."""
+    values: Host = series.to_numpy()
     if values.ndim == 1 and len(values) and isinstance(values[0], list | np.ndarray):
         with suppress(ValueError):
-            values = np.stack(list(values))
-    if values.ndim != 2:
+            return np.stack(list(values))
+    return values
+
+
+def _entries(series: Any, lazy: bool) -> list[Any]:
+    """The values of each entry, if `series` holds vectors of one length."""
+    first = stacked(series[:1])
+    if first.ndim != 2 or not first.shape[1]:
         return []
-    return [Column(f"{name}{j}", entry, length=values.shape[1]) for j, entry in enumerate(values.T)]
+    length, types = first.shape[1], set()
+    for span in row_blocks(len(series) * lazy, max(1, _BLOCK // length)):
+        block = stacked(series[span])
+        sound = block.shape[1:] == (length,) and block.dtype.kind in "biuf"
+        types.add(block.dtype if sound and np.isfinite(block).all() else np.dtype(object))
+    if types and (dtype := np.result_type(*types)).kind != "O":
+        return [VectorEntry(series, j, dtype) for j in range(length)]
+    whole = stacked(series)  # whose entries are checked one by one, so that an error can name them
+    return list(whole.T) if whole.ndim == 2 else []
+
+
+def _values(series: Any) -> Host:
+    """A series as an array. Equal texts share one object, where a library would make one a row."""
+    if not (len(series) and isinstance(series[:1].to_numpy()[0], str)):
+        return np.asarray(series.to_numpy())
+    blocks = (series[span].to_numpy().tolist() for span in row_blocks(len(series), 4096))
+    texts = (sys.intern(v) if type(v) is str else v for v in chain.from_iterable(blocks))
+    return np.fromiter(texts, object, len(series))
 
 
 def _named(values: Host) -> Host:
@@ -110,6 +186,18 @@ def plain(values: Host, name: str) -> Host:
     if values.dtype.kind in "fMm" and not (finite := np.isfinite(values)).all():
         raise missing_value(name, values[~finite][0], int(np.argmin(finite)))
     return values
+
+
+def factorized(values: Host, name: str) -> tuple[Host, Host | None]:
+    """`plain` and None or, for text, the distinct values and each row's position among them.
+
+    An array of text has the width of its longest value in every row, so none is made.
+    """
+    if values.ndim != 1 or values.dtype != object or set(map(type, values)) != {str}:
+        return plain(values, name), None
+    found: dict[str, int] = {}
+    positions = np.fromiter((found.setdefault(v, len(found)) for v in values), "int32", len(values))
+    return np.array(list(found)), positions
 
 
 def missing_value(name: str, value: Any, row: int) -> ValueError:

@@ -13,11 +13,13 @@ from .._errors import UnseenWarning, warn
 from .._files.archive import Node, Tree
 from .._precision import inverse_spread
 from .._spectral import Objective
+from .._workspace import Workspace, row_blocks
 from .columns import host_array, listing, plain
 from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
 from .rows import DaskRows, Layout, Rows, read_rows
 
 _SAMPLE_ROWS = 256
+_FEW_EFFECTIVE_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Hos
     """S, centred within each class of Y that the settled `criterion` looks at."""
     if criterion == "demographic_parity":
         return S
-    strata, classes = Y.columns[0], np.asarray(Y.attributes[0].classes).tolist()
+    strata, classes = Y.columns[0].astype("int64"), np.asarray(Y.attributes[0].classes).tolist()
     if isinstance(criterion, EqualOpportunity):
         strata = np.where(strata == classes.index(criterion.positive), 0, -1)
     weights = np.ones(len(strata)) if weights is None else weights
@@ -88,17 +90,22 @@ def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Hos
             ' is nothing to hide. Use criterion="demographic_parity".'
         )
     means = tuple(
-        np.array([_mean(attribute.encode(column[rows]), weights[rows]) for rows in members])
+        np.array([_mean(attribute, column[rows], weights[rows]) for rows in members])
         for attribute, column in zip(S.attributes, S.columns, strict=True)
     )
     return replace(S, strata=strata, means=means)
 
 
-def _mean(block: Host, weights: Host) -> Host:
-    """The weighted mean, exact for a constant column."""
-    if not len(block):
-        return np.zeros(block.shape[1])
-    return np.asarray(block[0] + np.average(block - block[0], axis=0, weights=weights))
+def _mean(attribute: Attribute, values: Host, weights: Host) -> Host:
+    """The weighted mean of the attribute's columns, which is exact for a constant one."""
+    if not len(values):
+        return np.zeros(attribute.width)
+    first, spans = (
+        attribute.encode(values[:1])[0],
+        row_blocks(len(values), max(1, 2**15 // attribute.width)),
+    )
+    total = sum(weights[span] @ (attribute.encode(values[span]) - first) for span in spans)
+    return np.asarray(first + total / weights.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,9 +245,11 @@ class Dataset:
         present = self.present()
         return rng.choice(present, min(count, len(present)), replace=False)
 
-    def sample(self) -> Host:
-        """The positions of a few rows that count, in order."""
-        return np.sort(self.draw(_SAMPLE_ROWS, 0))
+    def sample(self, work: Workspace) -> Host:
+        """The positions of a few rows that count, in order. They are fewer if memory is short."""
+        width = sum(view.width for view in self.views) + self.label_width
+        affordable = min(work.memory // (128 * width), int((work.memory / 64) ** 0.5))
+        return np.sort(self.draw(min(_SAMPLE_ROWS, max(16, affordable)), 0))
 
     def fold_numbers(self, count: int) -> Host:
         """Each row's fold, out of `count`.
@@ -286,7 +295,17 @@ def relative_weights(sample_weight: Any, count: int) -> Host | None:
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
     weights = weights / weights.max()  # the sum of huge weights would overflow
+    warn_of_few_effective_rows(weights.sum() ** 2 / (weights @ weights), np.count_nonzero(weights))
     return np.asarray(weights / weights.mean())
+
+
+def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
+    """`effective` is Kish's sample size: (the sum of the weights)^2 / the sum of their squares."""
+    if effective < min(_FEW_EFFECTIVE_ROWS, rows / 4):
+        warn(
+            f"sample_weight is so uneven that the {rows:,} rows count as only {effective:.3g}, so"
+            " the result describes those few. Check for a wrong weight, or cap the largest."
+        )
 
 
 def read_training_set(

@@ -12,8 +12,16 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._checks import Immutable
 from .._errors import warn
-from .._precision import EPS, SMALLEST_SPREAD
-from .columns import Column, frame_columns, host_array, listing, plain, spelling_key
+from .._precision import ROUNDING, SMALLEST_SPREAD, SWAMPING, usual_spread
+from .columns import (
+    Column,
+    entry_names,
+    factorized,
+    frame_columns,
+    host_array,
+    listing,
+    spelling_key,
+)
 
 FEW_CLASSES = 20
 _KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are straight
@@ -95,7 +103,7 @@ class Attribute(Immutable):
             return np.asarray(values[:, None] == np.arange(self.width), dtype=float)
         if self.knots is not None:
             return np.column_stack([np.interp(values, self.knots, e) for e in np.eye(self.width)])
-        return values[:, None]
+        return values[:, None].astype("float64")
 
     def check(self, rows: int, sensitive: bool) -> None:
         """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
@@ -178,7 +186,7 @@ def read_attribute(
 
     `declared` is the wrapper that the column came in, or the attribute that it was in the fit.
     """
-    values = plain(column.values, label)
+    values, positions = factorized(column.values, label)
     kind = values.dtype.kind
     settled = declared is not None or column.categorical
     if isinstance(declared, Attribute):
@@ -192,22 +200,24 @@ def read_attribute(
                 f" {listing(values[:3])}. Pass labels of the same kind."
             )
         classes, codes = np.unique(values, return_inverse=True)
+        codes = codes.astype(np.min_scalar_type(-len(classes) - 1))
+        codes = codes if positions is None else codes[positions]
         return Attribute(label, column.key, classes, undeclared=None if settled else classes), codes
     if kind not in "biuf":
         raise TypeError(
             f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
             " Convert it to numbers, or fit with it as classes."
         )
-    eps = EPS.get(values.dtype.name, 0.0)
-    values = values.astype("float64")
-    if np.ptp(values) <= 2 * eps * np.abs(values).max():  # scaling would make rounding a label
-        values = np.full_like(values, values[0])
-    if 0 < np.ptp(values) < SMALLEST_SPREAD:
+    low, high = float(values.min()), float(values.max())
+    rounding = 2 * ROUNDING.get(values.dtype.name, 0.0) * max(high, -low)
+    if high - low <= rounding:  # scaling would make the rounding a label
+        values = np.broadcast_to(values[0], values.shape)
+    elif high - low < SMALLEST_SPREAD:
         raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
     knots = declared.knots if isinstance(declared, Attribute) else None
     if isinstance(declared, Numeric) and declared.nonlinear:
         knots = quantile_knots(values, weights, _KNOTS)
-    undeclared = None if settled else few_values(values)
+    undeclared = None if settled else few_values(values).astype("float64")
     return Attribute(label, column.key, knots=knots, undeclared=undeclared), values
 
 
@@ -223,6 +233,7 @@ def _is_new_kind(values: Host, fitted: Attribute) -> bool:
 
 
 def quantile_knots(values: Host, weights: Host | None, count: int) -> Host:
+    values = values.astype("float64")
     if weights is not None and weights.any():
         values, weights = values[weights > 0], weights[weights > 0]
     else:
@@ -274,8 +285,35 @@ class Labels:
         for attribute in self.attributes:
             attribute.check(len(self.columns[0]), sensitive)
 
+    def check_extremes(self) -> None:
+        """Refuse a row so far out in several numbers that their covariance would lose its rank."""
+        far: dict[int, list[str]] = {}
+        numbers = [
+            (a, c)
+            for a, c in zip(self.attributes, self.columns, strict=True)
+            if a.classes is None and a.knots is None
+        ]
+        if len(numbers) > 1:
+            step = max(1, len(self.columns[0]) // 256)
+            centres, spreads = usual_spread(np.column_stack([c[::step] for _, c in numbers]))
+            for (attribute, values), centre, spread in zip(numbers, centres, spreads, strict=True):
+                row = int(
+                    values.argmax()
+                    if values.max() - centre > centre - values.min()
+                    else values.argmin()
+                )
+                if 0 < SWAMPING * spread * len(values) ** 0.5 < abs(values[row] - centre):
+                    far.setdefault(row, []).append(f"{attribute.label} is {values[row]:g}")
+        for row, found in far.items():
+            if len(found) > 1:
+                raise ValueError(
+                    f"At row {row}, {found[0]} and {found[1]}. That is so far from the other rows"
+                    " that the columns could not be told apart. If it is a code for a missing"
+                    " value, drop such rows."
+                )
+
     def varies(self, rows: slice | Host) -> bool:
-        return any(np.ptp(column[rows]) > 0 for column in self.columns)
+        return any((values != values[0]).any() for values in (c[rows] for c in self.columns))
 
 
 NO_LABELS = Labels((), ())
@@ -307,7 +345,9 @@ def read_labels(
         for j, (column, label, wrapper) in enumerate(found)
     ]
     attributes, columns = zip(*read, strict=True)
-    return Labels(attributes, columns, flat=found[0][1] == name)
+    checked = Labels(attributes, columns, flat=found[0][1] == name)
+    checked.check_extremes()
+    return checked
 
 
 Found = tuple[Column, str, Wrapper | None]  # a column, how the user would write it, its wrapper
@@ -317,10 +357,11 @@ def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
     if isinstance(labels, Wrapper):
         yield from _split(labels.values, name, labels)
     elif isinstance(labels, Mapping):
-        for key, values in labels.items():
-            parts = list(_split(values, f"{name}[{key!r}]", wrapper))
-            for j, (column, label, inner) in enumerate(parts):
-                yield replace(column, key=f"{key}{j if len(parts) > 1 else ''}"), label, inner
+        parts = {k: list(_split(v, f"{name}[{k!r}]", wrapper)) for k, v in labels.items()}
+        names = entry_names([(str(k), len(part) * (len(part) > 1)) for k, part in parts.items()])
+        for part, keys in zip(parts.values(), names, strict=True):
+            for (column, label, inner), key in zip(part, keys, strict=False):
+                yield replace(column, key=key), label, inner
     elif isinstance(labels, list | tuple) and any(isinstance(v, Wrapper) for v in labels[:100]):
         for j, values in enumerate(labels):
             yield from _split(values, f"{name}[{j}]", wrapper)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -16,14 +16,16 @@ from .._files.archive import Node, Tree
 from .._workspace import row_blocks
 from .columns import (
     Column,
+    VectorEntry,
     as_number,
+    factorized,
     frame_columns,
     host_array,
     listing,
     missing_value,
-    plain,
     refuse_masked,
     same_numbers,
+    stacked,
 )
 
 _NARROW = ("float32", "float16", "bfloat16")
@@ -81,6 +83,11 @@ class Layout:
         width = _checks.integer("columns", node.get("columns", int))
         if named is not None and sum(field.width for field in named) != width:
             raise ValueError("the fields do not add up to the columns")
+        if repeated := _repeated(named or ()):
+            warn(
+                f"This model has several features named {repeated}, and was fitted on only one of"
+                " each. It gives the results that it always did. Fit it again to use them all."
+            )
         return cls(width, named)
 
 
@@ -98,19 +105,27 @@ def like_an_identifier(distinct: int, rows: int) -> bool:
 
 def learn_layout(columns: list[Column], name: str) -> Layout:
     fields = tuple(_learn_field(column, name) for column in columns)
+    if repeated := _repeated(fields):
+        raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
     return Layout(sum(field.width for field in fields), fields)
 
 
+def _repeated(fields: Iterable[Field]) -> str:
+    return listing(name for name, count in Counter(f.name for f in fields).items() if count > 1)
+
+
 def _learn_field(column: Column, name: str) -> Field:
-    label = f"{name}[{column.key!r}]"
-    values = plain(column.values, label)
+    label, values = f"{name}[{column.key!r}]", column.values
+    if isinstance(values, VectorEntry):
+        return Field(str(column.key), None, column.length)
+    values, _ = factorized(values, label)
     if not column.categorical and values.dtype.kind not in "US":
         return Field(str(column.key), None, column.length)
     categories = np.union1d(values.astype(str), np.array(column.categories, dtype=str))
-    count = len(categories)
-    if not column.categorical and like_an_identifier(count, len(values)):
+    count, rows = len(categories), len(column.values)
+    if not column.categorical and like_an_identifier(count, rows):
         raise ValueError(
-            f"{label} is text with {count} distinct values in {len(values)} rows"
+            f"{label} is text with {count} distinct values in {rows} rows"
             f" ({listing(categories, 3)}), like an identifier. Leave it out, convert it to numbers,"
             " or make it categorical to get one feature for each value."
         )
@@ -132,12 +147,14 @@ def _warn_of_numbers_as_text(categories: list[str], label: str) -> None:
 
 def encode_fields(
     columns: list[Column], fields: tuple[Field, ...], name: str, closed: bool
-) -> list[Host]:
+) -> list[Any]:
     """For each field, its numbers or its categories' positions.
 
     A category that was never seen is -1, or an error if the categories are `closed`.
     """
-    given = {column.key: column for column in columns}
+    lengths = {field.name: field.length for field in fields}
+    # Of two columns with one name, the one whose vector has the fitted length is meant.
+    given = {c.key: c for c in sorted(columns, key=lambda c: c.length == lengths.get(str(c.key)))}
     if missing := [field.name for field in fields if field.name not in given]:
         raise ValueError(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
@@ -146,13 +163,18 @@ def encode_fields(
     return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
 
 
-def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
+def _encode(column: Column, field: Field, label: str, closed: bool) -> Any:
     if column.length and field.length and column.length != field.length:
         raise ValueError(
             f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
             f" on length {field.length}. Give vectors from the same source."
         )
-    values = plain(column.values, label)
+    values = column.values
+    if isinstance(values, VectorEntry):
+        if field.categories is None:
+            return values
+        values = stacked(values.series)[:, values.position]
+    values, positions = factorized(values, label)
     if field.categories is None:
         if values.size and values.dtype.kind not in "biuf":
             raise TypeError(
@@ -160,27 +182,28 @@ def _encode(column: Column, field: Field, label: str, closed: bool) -> Host:
                 " numbers are needed. Convert the column to numbers."
             )
         return values if values.size else np.zeros(0)
+    if positions is None:
+        values, positions = np.unique(values, return_inverse=True)
     values, known = _as_text(values, field.categories), np.array(field.categories)
     codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
     unseen = known[codes] != values
     if unseen.any():
-        counts = Counter(values[unseen].tolist())
-        found = f"{label} has {unseen.sum()} rows with new categories ({listing(counts)})."
+        count = np.count_nonzero(unseen[positions])
+        found = f"{label} has {count} rows with new categories ({listing(values[unseen])})."
         if closed:
             raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
         effect = "The model never saw them, so they count as none of the known ones."
         warn(f"{found} {effect}", UnseenWarning)
-    return np.where(unseen, -1, codes)
+    return np.where(unseen, -1, codes).astype(np.min_scalar_type(-len(known)))[positions]
 
 
 def _as_text(values: Host, known: tuple[str, ...]) -> Host:
     """Spelled as the `known` categories are, if the type has changed: 1.0 and True are both 1."""
     if values.dtype.kind not in "biuf":
         return values.astype(str)
-    distinct, positions = np.unique(values, return_inverse=True)
-    labels = distinct.astype(str).tolist()
+    labels = values.astype(str).tolist()
     same = same_numbers(set(labels) - set(known), known)
-    return np.array([same.get(label, label) for label in labels], dtype=str)[positions]
+    return np.array([same.get(label, label) for label in labels], dtype=str)
 
 
 @dataclass(frozen=True)
@@ -252,10 +275,22 @@ class FrameRows(Rows):
         return len(self.data[0])
 
     def take(self, rows: slice | Host) -> Array:
-        parts = [values[rows] for values in self.data]
-        block, start = np.empty((len(parts[0]), self.width), self.precision), 0
-        for field, part in zip(self.layout.fields or (), parts, strict=True):
-            wide = part[:, None] == np.arange(field.width) if field.categories else part[:, None]
+        vectors: dict[int, Host] = {}
+
+        def part(values: Any) -> Any:
+            if not isinstance(values, VectorEntry):
+                return values[rows]
+            if (key := id(values.series)) not in vectors:
+                vectors[key] = stacked(values.series[rows]).reshape(count, -1)
+            return vectors[key][:, values.position]
+
+        count = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
+        block, start = np.empty((count, self.width), self.precision), 0
+        for field, values in zip(
+            self.layout.fields or (), self.data if count else (), strict=False
+        ):
+            column = part(values)[:, None]
+            wide = column == np.arange(field.width) if field.categories else column
             block[:, start : start + field.width] = wide
             start += field.width
         return block
@@ -267,6 +302,23 @@ class DaskRows(Rows):
     def take(self, rows: slice | Host) -> Array:
         block = self.data[rows].compute()
         return host_array(block, self.name)
+
+
+class ShuffledRows(Rows):
+    """Other `Rows`, in another order. `data` is those, and the position of each row in them."""
+
+    @classmethod
+    def of(cls, rows: Rows, among: Host, seed: int) -> Rows:
+        """With the positions `among` in random order."""
+        order = np.arange(len(rows))
+        order[among] = np.random.default_rng(seed).permutation(among)
+        return cls((rows, order), rows.name, rows.layout, rows.ops, rows.dtype)
+
+    def __len__(self) -> int:
+        return len(self.data[1])
+
+    def take(self, rows: slice | Host) -> Array:
+        return self.data[0].take(self.data[1][rows])
 
 
 def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool = False) -> Rows:
@@ -290,20 +342,24 @@ def read_batches(
     X: Any, name: str, layout: Layout | None, closed: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
     """X as rows, and the leading axes that they were folded from."""
+    # A module that another thread is still importing has no names yet, and so no instances.
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
     kind: type[Rows] = Rows
-    if sparse and sparse.issparse(X):
+    lengths = {field.name: field.length for field in layout.fields or ()} if layout else None
+    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
         kind, ops, X = SparseRows, host, X.tocsr()
-    elif dask and isinstance(X, dask.Array):
+    elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
         kind, ops = DaskRows, host
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
-    elif (columns := frame_columns(X)) is not None and _holds_rows(X, columns, layout):
+    elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
+        X, columns, layout
+    ):
         rows = _frame_rows(columns, name, layout, closed)
         return rows, (len(rows),)
     elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
         # One row of a pandas frame, whose index holds the columns' names.
-        return _frame_rows(frame_columns(X.to_frame().T) or [], name, layout, closed), ()
+        return _frame_rows(frame_columns(X.to_frame().T, lengths) or [], name, layout, closed), ()
     else:
         X = _numbers(X, name)
         ops = adapter_for(X) or host

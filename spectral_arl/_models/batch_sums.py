@@ -1,20 +1,23 @@
 """Covariances together with the labels that they are of, so that batches can differ in classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._errors import warn
 from .._input.columns import host_array
-from .._input.dataset import Dataset, LabelSchema, constant_labels
+from .._input.dataset import Dataset, LabelSchema, constant_labels, warn_of_few_effective_rows
 from .._input.labels import Attribute, in_order
 from .._moments.covariances import Covariances, Folds
-from .._precision import EPS, inverse_spread
+from .._precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
+from .._workspace import Workspace
 
 _MOST_CLASSES = 2000  # that a batch may hold unasked; the usual check waits for all the rows
 Attributes = dict[str, tuple[Attribute, ...]]
+Spreads = tuple[int, tuple[Host, ...]]  # a number of rows, and each view's usual spread on them
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,23 @@ class BatchSums:
     attributes: Attributes
     count: int
     flat_target: bool = False
+    squared_weights: float = 0.0
+    spreads: Spreads = (0, ())
 
     @classmethod
-    def of(cls, data: Dataset, names: str, folds: Folds) -> "BatchSums":
-        if data.second_view is not None:
-            return cls(folds, {"Y": ()}, len(data))
-        attributes = {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
-        return cls(folds, attributes, len(data), data.target.flat)
+    def of(
+        cls, data: Dataset, names: str, folds: Folds, earlier: "BatchSums | None", work: Workspace
+    ) -> "BatchSums":
+        """The sums of one batch, whose labels are `names`."""
+        attributes: Attributes = {"Y": ()}
+        if data.second_view is None:
+            attributes = {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
+        sample = data.sample(work)
+        spreads: Spreads = (0, ())
+        if len(sample) > (earlier.spreads[0] if earlier else 0):
+            spreads = len(sample), tuple(usual_spread(v.host(sample))[1] for v in data.views)
+        squares = len(data) if data.weights is None else data.weights @ data.weights
+        return cls(folds, attributes, len(data), data.target.flat, float(squares), spreads)
 
     def check_addable(self, names: str) -> None:
         if not self.count:
@@ -57,7 +70,9 @@ class BatchSums:
             )
         unmoved = {name: list(range(len(side))) for name, side in attributes.items()}
         folds = self._relabelled(attributes, unmoved) + other._relabelled(attributes, orders)
-        return replace(self, folds=folds, attributes=attributes, count=self.count + other.count)
+        count, squares = self.count + other.count, self.squared_weights + other.squared_weights
+        spreads = max(self.spreads, other.spreads, key=lambda found: found[0])
+        return BatchSums(folds, attributes, count, self.flat_target, squares, spreads)
 
     def _relabelled(self, attributes: Attributes, orders: dict[str, list[int]]) -> Folds:
         """The folds, in the label columns of `attributes`. An absent class is a column of zeros."""
@@ -100,6 +115,26 @@ class BatchSums:
                 np.ptp(means, axis=0).any() or any(p.tt[columns, columns].any() for p in parts)
             ):
                 raise constant_labels(name, self.count)
+
+        if self.squared_weights:
+            weight, rows = (
+                sum(getattr(p, key) for p in self.folds.present) for key in ("weight", "count")
+            )
+            warn_of_few_effective_rows(weight**2 / self.squared_weights, rows)
+
+    def check_extremes(self) -> None:
+        """For linear features. Unlike `fit`, batches cannot be read again in a better basis."""
+        total = self.folds.total()
+        for name, C, spread in zip("XY", (total.xx, total.tt), self.spreads[1], strict=False):
+            found = (
+                f"A few extreme values make up nearly all the variance of some columns of {name}"
+            )
+            advice = "If they are codes for a missing value, drop such rows or fill them in."
+            far = dominated(np.diagonal(C), spread, SWAMPING)
+            if len(far) > 1 and whitener(C[np.ix_(far, far)], SWAMPING**-2).shape[1] < len(far):
+                raise ValueError(f"{found}, so that their sums lose the other rows. {advice}")
+            if len(dominated(np.diagonal(C), spread)):
+                warn(f"{found}, and so decide the result. {advice}")
 
     def schema(self) -> LabelSchema:
         target, sensitive = self.attributes["Y"], self.attributes["S"]

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from spectral_arl_backends import adapter_named
+from spectral_arl_backends import ForkSafeLock, adapter_named
 
 from .. import _checks
 from .._input.dataset import Dataset, check_aligned, read_weights, same_length
@@ -24,6 +24,8 @@ from .batch_sums import BatchSums, check_batch, given_covariances
 from .cca import CCA, make_cca
 from .erase import Eraser, make_eraser
 from .frontier import Frontier, make_frontier
+
+_lock = ForkSafeLock()
 
 
 class Moments:
@@ -124,6 +126,12 @@ class Moments:
         Give Y and S for `frontier`, S alone for `eraser`, or Y alone, as a second view, for `cca`.
         A class may be absent from any batch.
         """
+        with _lock:
+            if not self._features:  # the first batch fixes them, so the others must wait for it
+                return self._add(X, Y, S, sample_weight)
+        return self._add(X, Y, S, sample_weight)
+
+    def _add(self, X: Any, Y: Any, S: Any, sample_weight: Any) -> Self:
         data, names = self._read(X, Y, S, sample_weight)
         if not len(data):
             return self
@@ -137,9 +145,11 @@ class Moments:
             folds = covariances(
                 data, work, *features, folds=solver.fold_count if names == "YS" else 1
             )
-            sums = BatchSums.of(data, names, folds.on(adapter_named("numpy")))
-            self._sums = self._sums + sums if self._sums else sums
-            self._features = _as_coarse_as(features, (rows.precision for rows in data.views))
+            sums = BatchSums.of(data, names, folds.on(adapter_named("numpy")), self._sums, work)
+            precisions = [rows.precision for rows in data.views]
+            with _lock:
+                self._sums = self._sums + sums if self._sums else sums
+                self._features = _as_coarse_as(self._features or features, precisions)
         return self
 
     def _first_features(
@@ -181,11 +191,12 @@ class Moments:
                 f"Only moments of the same features can be added; got {self!r} and {other!r}."
                 " Make both with the same kernel, solver, landmarks, seed and order of columns."
             )
-        total = copy.copy(self if self._sums else other)
-        if self._sums and other._sums:
-            total._sums = self._sums + other._sums
-            precisions = (features.penalty.columns for features in other._features)
-            total._features = _as_coarse_as(self._features, precisions)
+        with _lock:
+            total = copy.copy(self if self._sums else other)
+            if self._sums and other._sums:
+                total._sums = self._sums + other._sums
+                precisions = (features.penalty.columns for features in other._features)
+                total._features = _as_coarse_as(self._features, precisions)
         return total
 
     def _same_features(self, other: "Moments") -> bool:
@@ -216,7 +227,7 @@ class Moments:
             regression = PrimalRegression(self._features[0], folds, work, method=method)
             return make_frontier(regression, schema, given, Origin.of(self._settings, work))
 
-    def eraser(self) -> Eraser:
+    def eraser(self, *, ridge: float | str = "auto") -> Eraser:
         """As `erase`, on all the rows so far."""
         sums, work = self._ready("eraser", "S")
         features = self._features[0]
@@ -224,9 +235,8 @@ class Moments:
             raise ValueError('An eraser is linear. Gather the moments with kernel="linear".')
         features = replace(features, penalty=replace(features.penalty, standardized=False))
         with work.ops.job():
-            return make_eraser(
-                PrimalRegression(features, Folds((sums.only("S"),)).on(work.ops), work)
-            )
+            moments = Folds((sums.only("S"),)).on(work.ops)
+            return make_eraser(PrimalRegression(features, moments, work), as_ridge(ridge))
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:
         """As `spectral_arl.cca`, on all the rows so far. The kernel of Y is linear."""
@@ -239,11 +249,13 @@ class Moments:
             return make_cca((x, y), moments, work, origin, None, most)
 
     def _ready(self, method: str, needs: str) -> tuple[BatchSums, Workspace]:
-        if not (self._sums and self._sums.folds.present):
+        if not ((sums := self._sums) and sums.folds.present):
             raise ValueError(f"{method}() needs rows with some weight. Call update first.")
-        self._sums.check_ready(method, needs)
+        sums.check_ready(method, needs)
+        if self._features[0].penalty.columns:
+            sums.check_extremes()
         ops, _ = connect(self._backend, adapter_named("numpy"))  # update has warned of a fallback
-        return self._sums, Workspace.open(self._backend, ops, "float64")
+        return sums, Workspace.open(self._backend, ops, "float64")
 
     def __repr__(self) -> str:
         kernel, solver = self._settings.kernel._argument, self._settings.solver

@@ -1,6 +1,6 @@
 """Canonical correlation analysis, from the same second moments as an encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +12,20 @@ from .. import _checks
 from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset, read_views
+from .._input.rows import ShuffledRows
 from .._kernels import LINEAR, Kernel, KernelArgument
 from .._moments.covariances import Covariances, Features, constant_rows, covariances
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
 from .._projection import Projection
+from .._solvers.base import FEWEST_ROWS
 from .._solvers.primal import FeatureSet, NormalEquations
 from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, read_solver
 from .._workspace import Backend, Workspace, open_workspace
 from .base import Model, Origin, as_pair
 
 _LANDMARKS = 1000  # for each view, by default
+_PROBES = 16  # random vectors, for an estimate of a trace
+_NOTICEABLE = 0.5  # a correlation that would be taken for a finding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -188,7 +192,7 @@ def cca(
     data = read_views(X, Y, sample_weight)
     views = [Dataset(rows, weights=data.weights) for rows in data.views]
     work = open_workspace(backend, data.rows.ops, max(v.rows.precision for v in views), progress)
-    if any(view.kernel != LINEAR for view in settings):
+    if not (is_linear := all(view.kernel == LINEAR for view in settings)):
         work = work.in_float64()  # no error estimate covers two nonlinear views in float32
     solvers = [s.primal(view, work, "Kernel CCA") for s, view in zip(settings, views, strict=True)]
     larger = max(solvers, key=lambda solver: solver.count)
@@ -201,9 +205,19 @@ def cca(
             for solver, view in zip(solvers, views, strict=True)
         )
         moments, origin = covariances(data, work, x, y).total(), Origin.of(settings[0], work)
-        return make_cca(
-            (x, y), moments, work, replace(origin, ridge=ridge), settings[1].solver, most
-        )
+        first = x, y
+        x = solvers[0].refined(x, moments, views[0], work)
+        y = solvers[1].refined(y, moments.swapped(), views[1], work)
+        if x is not first[0] or y is not first[1]:
+            moments = covariances(data, work, x, y).total()
+
+        def shuffled() -> Host:
+            second = ShuffledRows.of(views[1].rows, data.present(), seed)
+            return covariances(replace(data, second_view=second), work, x, y).total().xt
+
+        origin, y_solver = replace(origin, ridge=ridge), settings[1].solver
+        null = None if is_linear or data.is_distributed else shuffled
+        return make_cca((x, y), moments, work, origin, y_solver, most, shuffled=null)
 
     return work.run(job)
 
@@ -243,7 +257,19 @@ class _WhitenedView:
         cross = ops.to_host(ops.matmul(self.moments.xx, ops.from_host(weights)))
         variance = np.sum(weights * cross, axis=0)
         unit = inverse_spread(variance) * (variance > rank_cutoff(len(weights)) * variance.max())
-        return weights * unit, inverse_spread(self.variance)[:, None] * cross * unit, unit
+        spreads = inverse_spread(self.variance)
+        if back := self.features.to_columns:
+            cross = back.weights.T @ cross
+            spreads = inverse_spread(self.features.of_columns(self.moments).variance)
+        return weights * unit, spreads[:, None] * cross * unit, unit
+
+    def effective_rank(self) -> float:
+        """(tr M)^2 / tr M^2 for the whitened covariance M: the rank that the ridge leaves."""
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (self.whitener.shape[1], _PROBES))
+        ops, weights = self.moments.ops, _multiply(self.whitener, probes)
+        cross = ops.to_host(ops.matmul(self.moments.xx, ops.from_host(weights)))
+        image = _multiply(self.whitener.T, cross)
+        return float(np.sum(probes * image) ** 2 / np.sum(image**2) / _PROBES)
 
     def projection(self, weights: Host) -> Projection:
         # Rounding the covariances moves an output's variance by about eps |sd * weights|^2.
@@ -264,48 +290,82 @@ def make_cca(
     origin: Origin,
     y_solver: SolverSettings | None,
     most: int | None,
+    *,
+    shuffled: Callable[[], Host] | None = None,
 ) -> CCA:
-    """Up to `most` pairs, from the `moments` of two views' `features`, at `origin.ridge`."""
+    """Up to `most` pairs, from the `moments` of two views' `features`, at `origin.ridge`.
+
+    `shuffled` gives the views' covariance with the rows paired at random, if the rows are at hand.
+    """
+    x = _WhitenedView("X", features[0], moments, origin.ridge, work)
+    y = _WhitenedView("Y", features[1], moments.swapped(), origin.ridge, work)
+    correlations, (x_weights, x_loadings), (y_weights, y_loadings) = _pairs(x, y, moments.xt, most)
+    if most and most > len(correlations):
+        raise ValueError(
+            f"n_components={most} is more than the rank of the smaller view, {len(correlations)}."
+            f" Ask for at most {len(correlations)}, or leave n_components out."
+        )
+    origin = origin.completed(moments, origin.ridge, "auto", features[0].map.width)
+    signs = leading_signs(x_loadings)
+    projections = x.projection(x_weights * signs), y.projection(y_weights * signs)
+    if origin.rows and len(correlations):
+        _warn_of_chance(float(correlations[0]), x, y, origin, shuffled)
+    y_solver = (y_solver or Exact())._as_run("auto", features[1].map.width)
+    return CCA(correlations, *projections, x_loadings * signs, y_loadings * signs, y_solver, origin)
+
+
+def _pairs(
+    x: _WhitenedView, y: _WhitenedView, cross: Host, most: int | None
+) -> tuple[Host, tuple[Host, Host], tuple[Host, Host]]:
+    """The correlations, and each view's weights and loadings, for the covariance `cross`."""
     from scipy.linalg import svd
 
-    swapped = replace(moments, x_mean=moments.t_mean, xx=moments.ops.from_host(moments.tt))
-    x = _WhitenedView("X", features[0], moments, origin.ridge, work)
-    y = _WhitenedView("Y", features[1], swapped, origin.ridge, work)
-    whitened = _multiply(_multiply(x.whitener.T, moments.xt), y.whitener)
-    U, values, Vt = svd(whitened, full_matrices=False)
+    U, values, Vt = svd(_multiply(_multiply(x.whitener.T, cross), y.whitener), full_matrices=False)
     x_weights, x_loadings, x_unit = x.outputs(U[:, :most])
     y_weights, y_loadings, y_unit = y.outputs(Vt[:most].T)
     keep = x_unit * y_unit > 0
-    origin = origin.completed(moments, origin.ridge, "auto", features[0].map.width)
-    _check_counts(most, int(keep.sum()), x, y, origin)
-    signs = leading_signs(x_loadings[:, keep])
-    return CCA(
+    return (
         np.minimum(1, values[:most] * x_unit * y_unit)[keep],
-        x.projection(x_weights[:, keep] * signs),
-        y.projection(y_weights[:, keep] * signs),
-        x_loadings[:, keep] * signs,
-        y_loadings[:, keep] * signs,
-        (y_solver or Exact())._as_run("auto", features[1].map.width),
-        origin,
+        (x_weights[:, keep], x_loadings[:, keep]),
+        (y_weights[:, keep], y_loadings[:, keep]),
     )
 
 
-def _check_counts(
-    most: int | None, found: int, x: _WhitenedView, y: _WhitenedView, origin: Origin
+def _warn_of_chance(
+    first: float,
+    x: _WhitenedView,
+    y: _WhitenedView,
+    origin: Origin,
+    shuffled: Callable[[], Host] | None,
 ) -> None:
-    if most and most > found:
-        raise ValueError(
-            f"n_components={most} is more than the rank of the smaller view, {found}."
-            f" Ask for at most {found}, or leave n_components out."
-        )
-    if origin.ridge or not origin.rows:
-        return
-    x_rank, y_rank = x.whitener.shape[1], y.whitener.shape[1]
+    """Warn if unrelated views would give about the same `first` correlation."""
+    x_rank, y_rank, rows = x.whitener.shape[1], y.whitener.shape[1], origin.rows
     linear = all(view.features.map.kernel == LINEAR for view in (x, y))
-    if x_rank + y_rank >= origin.rows:
+    if not origin.ridge and x_rank + y_rank >= rows:
         warn(
-            f"X and Y have ranks {x_rank} and {y_rank} on only {origin.rows} rows, so correlations"
+            f"X and Y have ranks {x_rank} and {y_rank} on only {rows} rows, so correlations"
             " of 1 arise whatever the data, and mean nothing. Pass a ridge above 0."
         )
-    elif not linear and x_rank + y_rank > origin.rows / 10:
+    elif not (origin.ridge or linear) and x_rank + y_rank > rows / 10:
         warn("Kernel CCA with ridge=0 mostly fits noise. Pass a ridge, such as 1e-4.")
+    elif (
+        first > _NOTICEABLE
+        and rows >= FEWEST_ROWS
+        and _chance(x_rank, y_rank, rows) > _NOTICEABLE / 2
+    ):
+        if shuffled:  # a kernel's features are far from Gaussian: one odd row can have its own
+            chance = float(_pairs(x, y, shuffled(), 3)[0].max(initial=0))
+        else:
+            chance = _chance(x.effective_rank(), y.effective_rank(), rows)
+        if np.arctanh(min(first, 1 - 1e-9)) < 1.5 * np.arctanh(min(chance, 1 - 1e-9)):
+            warn(
+                f"The first correlation, {first:.2f}, may mean nothing: on {rows:,} rows and with"
+                f" ridge={origin.ridge:g}, unrelated views would reach about {chance:.2f}. Raise"
+                " the ridge or use more rows, and check the model's score on other rows."
+            )
+
+
+def _chance(x_rank: float, y_rank: float, rows: int) -> float:
+    """The largest canonical correlation of independent Gaussians: the edge of Wachter's law."""
+    a, b = x_rank / rows, y_rank / rows
+    return 1.0 if a + b >= 1 else float((a * (1 - b)) ** 0.5 + (b * (1 - a)) ** 0.5)

@@ -128,6 +128,8 @@ class Frontier(FittedOnX):
             if X is not None:
                 raise ValueError(self._why_empty(wanted, moments))
             warn(self._why_empty(wanted, moments))
+        else:
+            self._warn_if_useless(encoder)
         return encoder
 
     def curve(
@@ -205,6 +207,7 @@ class Frontier(FittedOnX):
         encoder = self._encoder(wanted, self._spectrum.train)
         if not encoder.n_components:
             raise ValueError(self._why_empty(wanted, self._spectrum.train))
+        self._warn_if_useless(encoder)
         return encoder
 
     def _encoder(self, wanted: TradeOff, moments: OutputMoments) -> Encoder:
@@ -237,10 +240,40 @@ class Frontier(FittedOnX):
                 f" is {least:.3g}. Loosen it, or fit on more rows."
             )
         return (
-            f"{start} all that X says about Y also says too much about S, as when Y is a function"
-            f" of S. Accept some leakage, with lam={useful:g} or less, or with a max_leakage above"
+            f"{start} all that X says about Y also says too much about S{self._cause_of_overlap()}."
+            f" Accept some leakage, with lam={useful:g} or less, or with a max_leakage above"
             f" {least:.3g}. frontier(...).curve() shows the trade-off."
         )
+
+    def _cause_of_overlap(self) -> str:
+        spectrum = self._spectrum
+        if spectrum.label_rank == spectrum.sensitive_rank:
+            return ", because Y is a function of S"
+        if spectrum.at(1).rank:
+            return ""
+        return (
+            f". Hiding S takes up to {spectrum.sensitive_rank} dimensions, and the features of X"
+            f" have only {spectrum.U.shape[1]} that predict Y or S. Add columns, use a nonlinear"
+            " kernel or more landmarks, or give S fewer classes"
+        )
+
+    def _warn_if_useless(self, encoder: Encoder) -> None:
+        """Warn unless the encoder's predictions beat a constant on validation rows."""
+        folds, scores = self._validation, encoder.validation
+        if not (folds and scores):
+            return
+        if folds.beats_chance(encoder.lam, encoder.n_components):
+            if scores.target_mse < folds.constant_mse or encoder._has_small_folds():
+                return
+            cause = "It overfits: raise the ridge, or use more rows"
+        elif folds.beats_chance(0, self._spectrum.rank):
+            cause = "Nearly all that X says about Y also reveals S: accept some leakage"
+        else:
+            cause = (
+                "X may say nothing about Y, the rows of X and Y may be in different orders, or the"
+                " rows may be too few. Check those, the columns' scales and the kernel"
+            )
+        warn(f"On validation rows, this encoder predicts Y no better than a constant. {cause}.")
 
 
 def make_frontier(

@@ -13,7 +13,14 @@ from .._input.dataset import Dataset
 from .._input.rows import Rows
 from .._kernels import Kernel, ScaledKernel, not_psd
 from .._maps import KernelFeatures
-from .._precision import NOT_PSD, inverse_spread, is_constant
+from .._precision import (
+    NOT_PSD,
+    cancellation_floor,
+    dominated,
+    inverse_spread,
+    is_constant,
+    usual_spread,
+)
 from .._workspace import Workspace, row_blocks
 from .covariances import constant_rows, rough_mean, too_large
 from .partitions import summarize
@@ -73,15 +80,36 @@ def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
 
 def column_statistics(data: Dataset, work: Workspace) -> ColumnStatistics:
     rows = data.rows
-    sample = rows.host(data.sample())
+    sample = rows.host(data.sample(work))
     centre = np.nan_to_num(rough_mean(sample), posinf=0, neginf=0)
     powers = summarize(Dataset(rows, weights=data.weights), work, partial(_sum_powers, centre))
     first, second = powers.sums / len(rows)
     mean, variance = centre + first, second - first**2
-    variance = np.where(is_constant(variance, mean, rows.precision), 0, variance)
+    variance = np.where(
+        is_constant(variance, mean, rows.precision, cancellation_floor(sample)), 0, variance
+    )
     if not variance.any():
         raise constant_rows(rows.name)
+    warn_of_extremes(rows, variance, *usual_spread(sample))
     return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample)
+
+
+def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> None:
+    """Name the farthest value, if a few rows dominate columns of this usual centre and spread."""
+    if not len(columns := dominated(variance, spread)):
+        return
+    j, found = columns[0], []
+    for span in row_blocks(len(rows), max(1, 2**16 // rows.width)):
+        values = rows.host(span)[:, j]
+        row = int(np.abs(values - centre[j]).argmax())
+        found.append((abs(values[row] - centre[j]), -span.start - row, values[row]))
+    _, row, value = max(found)
+    warn(
+        f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
+        f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is {value:.10g} at row"
+        f" {-row}, where most rows are near {centre[j]:.3g}. If that is a code for a missing"
+        " value, drop such rows or fill them in."
+    )
 
 
 def scale_kernel(

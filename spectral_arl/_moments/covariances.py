@@ -43,6 +43,15 @@ class Covariances:
     def ops(self) -> Adapter:
         return adapter_for(self.xx) or adapter_named("numpy")
 
+    @property
+    def variance(self) -> Host:
+        """Of each column of x."""
+        return self.ops.to_host(self.ops.xp.linalg.diagonal(self.xx))
+
+    def swapped(self) -> "Covariances":
+        """With t in the place of x, for work on t alone."""
+        return replace(self, x_mean=self.t_mean, xx=self.ops.from_host(self.tt), xt=self.tt)
+
     def on(self, ops: Adapter) -> "Covariances":
         return replace(self, xx=moved(self.xx, ops))
 
@@ -227,7 +236,7 @@ class _Blocks:
 
 
 def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Workspace) -> Folds:
-    sample = data.sample()
+    sample = data.sample(work)
     if data.folds is None and folds == 1:
         members, counts = None, [len(data)]
     else:
@@ -296,7 +305,8 @@ def _feature_blocks(features: Features, rows: Rows, sample: Host, work: Workspac
         block = function(rows.block(at, ops, input_dtype))
         return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
 
-    return _Blocks(evaluate, rough_mean(ops.to_host(evaluate(sample))), basis.footprint)
+    few = sample[:: -(-len(sample) // work.block_rows(basis.footprint))]
+    return _Blocks(evaluate, rough_mean(ops.to_host(evaluate(few))), basis.footprint)
 
 
 def _label_blocks(data: Dataset, sample: Host, work: Workspace) -> _Blocks:
@@ -315,8 +325,7 @@ def _check_range(sample: Host, name: str, work: Workspace) -> None:
 
 def _check_finite(part: Covariances, data: Dataset, work: Workspace) -> None:
     """A NaN or infinity anywhere in the rows reaches the moments, so X needs no pass of its own."""
-    variances = work.ops.to_host(work.ops.xp.linalg.diagonal(part.xx))
-    if np.isfinite(variances).all() and np.isfinite(part.tt).all():
+    if np.isfinite(part.variance).all() and np.isfinite(part.tt).all():
         return
     for rows in data.views:
         rows.check_finite()

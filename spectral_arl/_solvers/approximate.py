@@ -13,7 +13,7 @@ from .._maps import FourierFeatures
 from .._moments.covariances import covariances
 from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
 from .._workspace import Workspace
-from .base import FEWEST_ROWS, Solution, Solver, check_float32
+from .base import FEWEST_ROWS, Solution, Solver, check_float32, label_bytes
 from .landmarks import draw_landmarks, factor_landmarks
 from .primal import FeatureSet, Penalty, PrimalRegression, PrimalSolver
 
@@ -53,7 +53,7 @@ class _ApproximateRegression(PrimalRegression):
         solution = super().solve(ridge)
         if self.work.dtype == "float32":  # the map itself must be accurate too, not just the fit
             ops, fitted = self.work.ops, solution.projection.map
-            block = ops.from_host(self.data.rows.host(self.data.sample()))
+            block = ops.from_host(self.data.rows.host(self.data.sample(self.work)))
             narrow, wide = (ops.to_host(fitted.place(ops, t, "float64")(block)) for t in EPS)
             error = (narrow - wide).T @ (narrow - wide) / len(wide)
             check_float32(replace(solution.regression, error=error), solution.feature_count)
@@ -114,8 +114,12 @@ class TuningSubsample:
         cls, solver: Solver, data: Dataset, rows: int, landmarks: int, work: Workspace
     ) -> "TuningSubsample | None":
         """With at most so many rows and landmarks, or None if validation would mean nothing."""
-        affordable = min(int((work.memory / 200) ** 0.5), work.memory // (64 * data.rows.width))
-        rows = min(rows, affordable * (1 if rows == landmarks else 10))
+        labels, width = data.label_width, data.rows.width + data.label_width
+        memory = max(0, work.memory - label_bytes(labels, 0, 5))
+        affordable = min(int((memory / 200) ** 0.5), memory // (128 * width + 500 * labels))
+        rows = min(
+            rows, affordable if rows == landmarks else min(10 * affordable, memory // (32 * width))
+        )
         small = data.subset(np.sort(data.draw(rows, solver.seed)))
         if len(small) < FEWEST_ROWS or not all(y.varies(slice(None)) for y in small.labels):
             return None

@@ -115,7 +115,7 @@ class Solver(ABC):
 
     def rule_of_thumb(self, data: Dataset, work: Workspace) -> float:
         """The ridge at which one row's noise weighs as much as the features' total variance."""
-        sample = self.columns.sample if self.columns else data.rows.host(data.sample())
+        sample = self.columns.sample if self.columns else data.rows.host(data.sample(work))
         return kernel_variance(self.scaled, sample, work) / len(data.present())
 
     @abstractmethod
@@ -129,6 +129,11 @@ class Solver(ABC):
         self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
     ) -> RidgeRegression:
         """Read the rows. `ridge` is the one that will be used, if that is known."""
+
+
+def label_bytes(labels: int, features: int, folds: int) -> int:
+    """The memory of the small problem for so many label columns, and of its copy for each fold."""
+    return 8 * (2 + folds) * labels * (18 * labels + 4 * features)
 
 
 def check_float32(regression: Regression, rank: int) -> None:

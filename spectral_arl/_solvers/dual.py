@@ -18,7 +18,7 @@ from .._projection import Projection, host_outputs
 from .._spectral import Regression
 from .._workspace import Workspace, row_blocks
 from .approximate import TuningSubsample
-from .base import RidgeRegression, Solution, Solver, check_float32, needs_eigh
+from .base import RidgeRegression, Solution, Solver, check_float32, label_bytes, needs_eigh
 from .cg import NotConverged, solve_cg
 from .tiles import KernelMatrix, indefinite, solve_cholesky, solve_eigh, tile_size
 
@@ -48,7 +48,8 @@ class DualSolver(Solver):
             "cg": 0,
         }[method]
         vectors = 12 * (data.label_width + 1) + self.copies_of_x * d
-        return work.itemsize * (matrices + 4 * tile * (tile + d)) + 8 * n * vectors
+        small = label_bytes(data.label_width, d, _FOLDS) + 8 * 128 * d
+        return work.itemsize * (matrices + 4 * tile * (tile + d)) + 8 * n * vectors + small
 
     def choose_method(
         self, data: Dataset, ridge: float, rank: int, work: Workspace
@@ -127,7 +128,7 @@ class DualSolver(Solver):
         """V, K V, and the method that found them."""
         method, patience = self.choose_method(K.data, ridge, T.shape[1], K.work)
         if method == "cg":
-            spare = K.work.memory - self.memory_needed(method, K.data, K.work)
+            spare = 0.85 * (K.work.memory - self.memory_needed(method, K.data, K.work))
             try:
                 return *solve_cg(
                     K, T, len(K) * ridge, self.tol, patience or _CG_STEPS, spare
@@ -205,7 +206,7 @@ class DualRegression(RidgeRegression):
 
 def _error(fitted: Map, K: KernelMatrix, KV: Host) -> Host:
     """The covariance of the difference between KV and what the encoder gives, on a few rows."""
-    sample = K.data.sample()
+    sample = K.data.sample(K.work)
     outputs = host_outputs(fitted, K.data.rows, sample, K.work)
     difference = K.sqrt_weights[sample, None] * outputs - KV[sample]
     return np.asarray(difference.T @ difference / len(sample))

@@ -1,5 +1,7 @@
 """Nystrom's landmarks: drawn from the rows, and thinned until none is redundant."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,14 +34,15 @@ def draw_landmarks(data: Dataset, count: int, seed: int) -> Host:
     """`count` distinct rows, or as many as a draw of twice that number holds."""
     drawn = data.draw(2 * count, seed)
     order = np.argsort(drawn)  # a file on disk is read from front to back
-    return distinct(data.rows.host(drawn[order])[np.argsort(order)])[:count]
+    return distinct(data.rows.host(drawn[order]), np.argsort(order).tolist(), count)
 
 
-def distinct(rows: Host) -> Host:
-    """The first of each set of equal rows, in their order."""
-    rows = np.ascontiguousarray(rows + 0)  # -0.0 has other bytes than 0.0
-    keys = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1])))[:, 0]
-    return rows[np.sort(np.unique(keys, return_index=True)[1])]
+def distinct(rows: Host, order: Iterable[int], most: int) -> Host:
+    """The first of each set of equal rows, taken in this `order`, up to `most` of them."""
+    first: dict[bytes, int] = {}
+    for j in order:  # -0.0 has other bytes than 0.0
+        first.setdefault(hashlib.blake2b((rows[j] + 0).tobytes()).digest(), j)
+    return rows[list(first.values())[:most]]
 
 
 def factor_landmarks(scaled: ScaledKernel, rows: Host, ops: Adapter) -> Landmarks:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import Any, ClassVar, Self
@@ -16,37 +16,54 @@ from .._input.dataset import Dataset
 from .._input.rows import Layout
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns
+from .._moments.columns import warn_of_extremes
 from .._moments.covariances import Covariances, Features, Folds, constant_rows, covariances, moved
 from .._precision import (
     EPS,
     FLOAT32_LABELS,
+    cancellation_floor,
+    dominated,
     inverse_spread,
     is_constant,
     limit_spread,
     rank_cutoff,
+    usual_spread,
     whitener,
 )
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
-from .base import FEWEST_ROWS, RidgeRegression, Solution, Solver, check_float32, needs_eigh
+from .base import (
+    FEWEST_ROWS,
+    RidgeRegression,
+    Solution,
+    Solver,
+    check_float32,
+    label_bytes,
+    needs_eigh,
+)
 
 _MATRICES = 7  # m x m arrays in float64, at the peak of a solve
 _EIGH_MATRICES = 5  # more, for an eigendecomposition
+_MOST_EXTREME = 1e12  # standard deviations of the usual rows
 _FAR_SMALLER = 1e-4  # a column's variance, over the median one
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """The matrix P of the ridge: `matrix` if there is one, otherwise a multiple of the identity.
+    """The matrix P of the ridge: `matrix` if there is one, and otherwise a diagonal.
 
+    That diagonal is a feature's variance where `standardized` is True, and `diagonal` elsewhere.
     `columns` names the precision of X when the features are its raw columns. Those have units of
-    their own, which must not decide their rank. P is their variance where `standardized` is True.
+    their own, which must not decide their rank, and one that varies by less than `floor`
+    is constant.
     """
 
     matrix: Array = None
     columns: str | None = None
     standardized: Host | bool = False
+    diagonal: Host | float = 1.0
+    floor: Host | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -65,10 +82,11 @@ class NormalEquations:
     def __init__(self, moments: Covariances, penalty: Penalty, dtype: str) -> None:
         ops = self.ops = moments.ops
         self.moments, self.dtype = moments, dtype
-        variance = ops.to_host(ops.xp.linalg.diagonal(moments.xx))
+        variance = moments.variance
         self.penalty = None if penalty.matrix is None else moved(penalty.matrix, ops)
         if penalty.columns:
-            variance = np.where(is_constant(variance, moments.x_mean, penalty.columns), 0, variance)
+            constant = is_constant(variance, moments.x_mean, penalty.columns, penalty.floor)
+            variance = np.where(constant, 0, variance)
             self.scale = inverse_spread(variance)
             self.matrix = _scaled(moments.xx, self.scale, ops)
         else:
@@ -76,7 +94,7 @@ class NormalEquations:
         self.variance = variance
         eps = EPS[penalty.columns] if penalty.columns else 0.0
         self._rounding = np.minimum((eps * moments.x_mean * self.scale) ** 2 + eps**2, 1e-2)
-        self.diagonal = np.where(penalty.standardized, variance, 1) * self.scale**2
+        self.diagonal = np.where(penalty.standardized, variance, penalty.diagonal) * self.scale**2
 
     def solve(self, ridge: float, method: str = "auto") -> tuple[Host, Regression, str]:
         """The weights for the whitened labels, their fitted values' moments, and the method."""
@@ -171,12 +189,19 @@ def _by_cholesky(matrix: Array, ops: Adapter) -> InverseFactor | None:
 class FeatureSet(Features):
     """Features of rows with the columns `layout`, and the penalty that a ridge puts on them.
 
-    Their moments are accurate enough for any ridge from `least_ridge` up.
+    Their moments are accurate enough for any ridge from `least_ridge` up. If they are the columns
+    of X in another basis, `to_columns` maps them back.
     """
 
     layout: Layout
     penalty: Penalty = field(default_factory=Penalty)
     least_ridge: float = 0.0
+    to_columns: Affine | None = None
+
+    def of_columns(self, moments: Covariances) -> Covariances:
+        """The `moments` of these features, in the basis that the user knows."""
+        back = self.to_columns
+        return moments.map_features(back.weights, back.offset) if back else moments
 
     def projection(self, weights: Host, mean: Host, work: Workspace) -> Projection:
         """The map (features(x) - mean) weights."""
@@ -233,6 +258,9 @@ class PrimalRegression(RidgeRegression):
         if self._rule:
             return [self._rule]
         equations, rows = self.equations, self.labels.count
+        if self.features.to_columns:  # these features have variance 1 on the usual rows
+            penalties = equations.ops.to_host(equations.ops.xp.linalg.diagonal(equations.penalty))
+            return [1 / float(np.median(penalties[penalties > 0])) / rows]
         if not self.features.penalty.columns:
             return [float(equations.variance.sum()) / rows]
         variances = 1 / equations.diagonal[equations.diagonal > 0]
@@ -277,11 +305,18 @@ class PrimalSolver(Solver):
 
     count: int
     noun: ClassVar[str]
+    copies: ClassVar[int] = 6  # of an array with a row of X for each feature
     advice: str
 
     @abstractmethod
     def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
         """The features, in a form whose moments are accurate enough for `ridge` and any larger."""
+
+    def refined(
+        self, features: FeatureSet, moments: Covariances, data: Dataset, work: Workspace
+    ) -> FeatureSet:
+        """`features`, or better ones if their `moments` show that the rows must be read again."""
+        return features
 
     @property
     def fold_count(self) -> int:
@@ -293,7 +328,8 @@ class PrimalSolver(Solver):
     ) -> None:
         count, labels = self.count, data.label_width
         matrices = _MATRICES + 2 * (self.fold_count - 1) * validate + _EIGH_MATRICES * (ridge == 0)
-        need = 8 * (matrices * (count + labels) ** 2 + 4 * count * data.rows.width)
+        need = 8 * (matrices * count**2 + (self.copies * count + 128) * data.rows.width)
+        need += label_bytes(labels, count, self.fold_count * validate)
         job = f"A fit with {count:,} {self.noun}" + f" and {labels:,} label columns" * (labels > 0)
         work.check_memory(need, job, self.advice)
 
@@ -304,6 +340,7 @@ class LinearSolver(PrimalSolver):
 
     method: str = "auto"
     noun = "columns"
+    copies = 4
     advice: str = "Use fewer columns, or allow more memory."
 
     @classmethod
@@ -317,12 +354,56 @@ class LinearSolver(PrimalSolver):
 
     def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
         layout = data.rows.layout
-        penalty = Penalty(None, data.rows.precision, ~layout.indicators & self.standardize)
+        floor = cancellation_floor(data.rows.host(data.sample(work)))
+        penalty = Penalty(
+            None, data.rows.precision, ~layout.indicators & self.standardize, floor=floor
+        )
         return FeatureSet(CentredColumns(np.zeros(self.count)), layout=layout, penalty=penalty)
+
+    def refined(
+        self, features: FeatureSet, moments: Covariances, data: Dataset, work: Workspace
+    ) -> FeatureSet:
+        """A row that is extreme in several columns leaves their covariance no digits for the rest.
+
+        The few directions of such rows are still accurate. With those shrunk to the scale of the
+        usual rows, a second pass is as accurate as a QR factorisation.
+        """
+        penalty, ops, variance = features.penalty, moments.ops, moments.variance
+        centre, spread = usual_spread(data.rows.host(data.sample(work)))
+        if len(far := dominated(variance, spread)) and work.dtype == "float32":
+            raise LostPrecision("a few rows lie far from the rest")
+        warn_of_extremes(data.rows, variance, centre, spread)
+        if len(far) < 2:
+            return features
+        fallback = np.minimum(np.sqrt(np.maximum(variance, 0)), np.median(spread[spread > 0]))
+        spread = np.where(spread > 0, spread, fallback)
+        spread *= ~is_constant(variance, moments.x_mean, data.rows.precision, penalty.floor)
+        scale = inverse_spread(spread**2)
+        values, vectors = np.linalg.eigh(scale[:, None] * ops.to_host(moments.xx) * scale)
+        if values[-1] > _MOST_EXTREME**2:
+            raise ValueError(
+                f"{data.rows.name} has values over {_MOST_EXTREME:g} times as far out as the rest,"
+                " which leaves float64 no digits for the other rows. Drop or correct them."
+            )
+        extreme = values > max(1e6, rank_cutoff(len(values)) * values[-1])
+        V, size, identity = vectors[:, extreme], np.sqrt(values[extreme]), np.eye(len(values))
+        forth = scale[:, None] * (identity + V * (1 / size - 1) @ V.T)
+        back = Affine((identity + V * (size - 1) @ V.T) * spread, centre)
+        diagonal = np.where(penalty.standardized, spread**2, 1)
+        matrix = ops.from_host(forth.T * diagonal @ forth)
+        mixed = CentredColumns(centre).then(Affine.linear(forth))
+        return replace(features, map=mixed, penalty=Penalty(matrix), to_columns=back)
 
     def regression(
         self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
     ) -> PrimalRegression:
-        features = self.features(data, 0.0, work)
-        moments = covariances(data, work, features, folds=self.fold_count if validate else 1)
-        return PrimalRegression(features, moments, work, data=data, method=self.method)
+        def on(features: FeatureSet) -> PrimalRegression:
+            moments = covariances(data, work, features, folds=self.fold_count if validate else 1)
+            return PrimalRegression(features, moments, work, data=data, method=self.method)
+
+        first = on(self.features(data, 0.0, work))
+        features = self.refined(first.features, first.labels, data, work)
+        if features is first.features:
+            return first
+        del first  # whose matrices would otherwise count twice
+        return on(features)

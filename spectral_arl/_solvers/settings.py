@@ -91,7 +91,7 @@ class Exact(SolverSettings):
         return {"name": "exact", "method": self.method, "tol": self.tol}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nystrom(SolverSettings):
     """The best encoder made of the kernel at m landmarks: n m^2 operations, a few m x m arrays.
 
@@ -114,6 +114,19 @@ class Nystrom(SolverSettings):
         if isinstance(given, Number | str | None) or getattr(given, "ndim", None) == 0:
             object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
 
+    def __eq__(self, other: object) -> bool:
+        """Landmark rows are compared by value, in whatever form they were given."""
+        if not isinstance(other, Nystrom):
+            return NotImplemented
+        pair = self.landmarks, other.landmarks
+        if pair[0] is pair[1] or any(isinstance(given, int) for given in pair):
+            return pair[0] is pair[1] or (type(pair[0]) is type(pair[1]) and pair[0] == pair[1])
+        a, b = (read_rows(given, "landmarks") for given in pair)
+        return a.layout == b.layout and np.array_equal(a.host(slice(None)), b.host(slice(None)))
+
+    def __hash__(self) -> int:
+        return hash(self.landmarks if isinstance(self.landmarks, int) else None)
+
     def __repr__(self) -> str:
         """Without the landmarks' values, which may be people's rows."""
         given = self.landmarks
@@ -125,7 +138,7 @@ class Nystrom(SolverSettings):
             return NystromSolver(scaled=scaled, count=min(self.landmarks, len(data)))
         given = read_rows(self.landmarks, "landmarks", data.rows.layout)
         given.check_finite()
-        rows = distinct(given.host(slice(0, len(given))))
+        rows = distinct(given.host(slice(0, len(given))), range(len(given)), len(given))
         if scaled.kernel._shift_invariant:  # batches have no other mean to centre on
             scaled = replace(scaled, shift=rough_mean(rows.astype("float64")))
         return NystromSolver(scaled=scaled, count=len(given), landmarks=rows)

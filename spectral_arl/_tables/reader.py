@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from spectral_arl_backends import adapter_named
 
 from .._errors import InsufficientMemoryError
-from .._input.columns import spelling_key
+from .._input.columns import entry_names, spelling_key
 from .._workspace import bytes_text
 from .dialect import MOST_COLUMNS, Record, TableOptions, sniff
 from .table import UNKNOWN_MARK, Table
@@ -149,17 +149,20 @@ def _readable(
     path: Path, batch: Any, useless: set[str] | None, notes: list[str]
 ) -> tuple[list[_Flat], set[str]]:
     """A batch's flat columns. One that is `useless`, as the first batch shows, has no values."""
-    flat, found = [], set(useless or ())
+    parts: list[list[_Flat]] = []
+    found = set(useless or ())
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         try:
-            flat += [] if name in found else _flat(path, name, column)
+            parts += [] if name in found else [_flat(path, name, column)]
         except (ValueError, pa.ArrowException) as error:
             if useless is not None:
                 raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
             found.add(name)
             notes.append(f"{name}: has no values that can be read, being of type {column.type}")
-        flat += [_Flat(name, pa.repeat("", len(batch)))] if name in found else []
-    return flat, found
+        parts += [[_Flat(name, pa.repeat("", len(batch)))]] if name in found else []
+    lengths = [(n, part[0].length) for n, part in zip(batch.schema.names, parts, strict=True)]
+    pairs = zip(chain(*parts), chain(*entry_names(lengths)), strict=True)
+    return [c._replace(name=name) if name.endswith("]") else c for c, name in pairs], found
 
 
 def _flat(path: Path, name: str, column: Any) -> list[_Flat]:

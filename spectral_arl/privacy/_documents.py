@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._files.archive import Node, Tree
-from .._files.atomic import atomic_write, check_folder
+from .._files.atomic import Content, File, atomic_write
 
 T = TypeVar("T")
-File = str | PathLike[str]
 
 FORMAT = "spectral_arl.privacy"
 VERSION = 1
@@ -50,22 +49,9 @@ def encode(tree: Tree) -> bytes:
     return json.dumps(tree, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def check_output(path: File, kind: str) -> None:
-    """Refuse to write over anything but a file of the same `kind`."""
-    check_folder(path)
-    if Path(path).exists():
-        with Path(path).open("rb") as stream:
-            start = stream.read(SMALL)
-        if start and not re.search(rf'"kind":\s*"{kind}"'.encode(), start):
-            raise ValueError(
-                f"Writing to {path} would destroy a file that is no {kind}. Name another, or"
-                " remove it first."
-            )
-
-
-def write(path: File, content: bytes, *, secret: bool = False) -> None:
-    with atomic_write(path, secret=secret) as stream:
-        stream.write(content)
+def write(path: File, content: Content, encoded: bytes, *, secret: bool = False) -> None:
+    with atomic_write(path, content, secret=secret) as stream:
+        stream.write(encoded)
 
 
 def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = SMALL) -> T:
@@ -82,7 +68,7 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
     damaged = f"{subject} is truncated or damaged, or is no {kind} at all"
     try:
         tree = json.loads(content)
-        root = Node(tree, {})
+        root = Node(tree)
         found = root.get("format", str), root.get("version", int), root.get("kind", str)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(f"{damaged}. Copy it again.") from error

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._errors import is_refusal
+
 
 @contextmanager
-def naming(subject: str) -> Iterator[None]:
-    """Start the message of any error about bad input with `subject`."""
+def naming(subject: str, *expected: type[Exception]) -> Iterator[None]:
+    """Start the message of any refusal, or of a library's `expected` errors, with `subject`."""
     try:
         yield
     except MemoryError:
         raise
     except (ValueError, TypeError) as error:
+        if not (is_refusal(error) or isinstance(error, expected)):
+            raise
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"{subject}: {error}") from error
 

@@ -10,9 +10,9 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._files.archive import Node, Tree
+from .._files.atomic import File
 from .._input.columns import listing
 from . import _crypto, _documents
-from ._documents import File
 from ._errors import naming
 from ._identity import Signer
 from ._manifest import TAIL, Manifest, as_manifest
@@ -69,7 +69,7 @@ def masked(values: Host, name: str, secret: bytes, manifest: Manifest, keys: Key
         if other != name:
             pair = sorted((name, other), key=order)
             context = _documents.canonical([_documents.FORMAT, manifest._digest, digest, *pair])
-            with naming(f"The round key of site {other!r} is unusable"):
+            with naming(f"The round key of site {other!r} is unusable", ValueError):
                 mask = _crypto.pair_mask(secret, keys[other], context, len(words))
             words = words + mask if pair[0] == name else words - mask
     return Message(digest, words)

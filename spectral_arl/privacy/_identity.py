@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._files.archive import Node, Tree
+from .._files.atomic import Content, File
 from . import _crypto, _documents
-from ._documents import File, check_name, raw_key
+from ._documents import check_name, raw_key
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Identity:
         return cls(check_name(node.raw("site")), raw_key(node, "key"))
 
     def save(self, path: File) -> None:
-        _documents.write(path, _documents.encode(_documents.document("identity", self.tree())))
+        tree = _documents.document("identity", self.tree())
+        _documents.write(path, Content("identity", self.name), _documents.encode(tree))
 
     @classmethod
     def load(cls, path: File) -> "Identity":
@@ -58,7 +60,9 @@ class Signer:
 
     def save(self, path: Path) -> None:
         tree = _documents.document("secret key", {"site": self.name, "secret": self.secret.hex()})
-        _documents.write(path, _documents.encode(tree), secret=True)
+        _documents.write(
+            path, Content("secret key", self.name), _documents.encode(tree), secret=True
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Signer":

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from .._files.archive import Node, Tree
+from .._files.atomic import Content, File
 from .._input.columns import listing
 from . import _documents
-from ._documents import File
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._identity import Identity
 from ._records import Records
@@ -121,14 +120,8 @@ class Manifest:
 
     def save(self, path: File) -> None:
         """Write the manifest to `path`, atomically, as JSON. It replaces no other round's."""
-        _documents.check_output(path, "manifest")
-        held = Path(path).read_bytes() if Path(path).exists() else b""
-        if held and self.round_id.encode() not in held:
-            raise ValueError(
-                f"{path} is the manifest of another round, whose messages are useless without it."
-                " Name another file, or remove it if that round is over."
-            )
-        _documents.write(path, _documents.encode(self._tree()))
+        content = Content("manifest", round=self.round_id)
+        _documents.write(path, content, _documents.encode(self._tree()))
 
     @classmethod
     def load(cls, path: File) -> "Manifest":

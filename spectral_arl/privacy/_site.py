@@ -10,10 +10,10 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._errors import warn
+from .._files.atomic import Content, File, check_writable
 from .._workspace import Backend
 from . import _crypto, _documents, _exchange, _noise
 from ._budget import Budget, budget_after, check_affordable, check_privacy
-from ._documents import File
 from ._errors import naming
 from ._identity import Identity, Signer
 from ._ledger import Ledger, Limits, Round, create_ledger, transaction
@@ -142,14 +142,16 @@ class Site:
         """
         with self._ledger() as ledger:
             manifest = as_manifest(manifest)
-            _documents.check_output(out, "round key")
+            check_writable(out, content := Content("round key", self.name))
             if (entry := self._entry(ledger, manifest)) is None:
                 self._check_manifest(ledger, manifest)
                 secret, public = _crypto.new_round_key()
                 cost = (manifest._terms.epsilon, manifest._terms.delta)
                 entry = Round(manifest.round_id, manifest._digest, *cost, public, secret)
                 ledger.store(entry)
-        _documents.write(out, _exchange.write_round_key(self._signer, manifest, entry.public))
+        _documents.write(
+            out, content, _exchange.write_round_key(self._signer, manifest, entry.public)
+        )
 
     def contribute(
         self,
@@ -181,7 +183,7 @@ class Site:
         with naming(f"Site {self.name!r}"):
             manifest = as_manifest(manifest)
             force = _checks.flag("force", force)
-            _documents.check_output(out, "message")
+            check_writable(out, content := Content("message", self.name))
             round_keys = _exchange.read_round_keys(manifest, keys)
             records = Records(manifest.schema, views)
             sums = _sums(manifest, records, backend)
@@ -205,7 +207,7 @@ class Site:
                     " message could expose its sums. Give the first keys, or start a new round."
                 )
         assert entry.message is not None
-        _documents.write(out, entry.message)
+        _documents.write(out, content, entry.message)
         if entry.data != data:
             warn(
                 f"Site {self.name!r} has already contributed other rows to this round, and that"

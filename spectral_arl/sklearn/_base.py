@@ -1,5 +1,6 @@
 """What the estimators share: scikit-learn's conventions for input, and fitting in batches."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,11 +10,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spectral_arl_backends import Host, adapter_for, to_host
+from spectral_arl_backends import ForkSafeLock, Host, adapter_for, to_host
 
 from .._errors import warn
 from .._input.labels import FEW_CLASSES, Classes, few_values
 from .._models.batches import Moments
+
+_FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
+_lock = ForkSafeLock()
 
 
 def _frame(X: Any) -> Any:
@@ -26,6 +30,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     _fitted: Any
     _moments: Moments | None
+    _batch_settings: dict[str, Any]  # the parameters at the last call of partial_fit
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -36,32 +41,40 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
-    def _solve(self, moments: Moments) -> Any:
+    def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     @property
     def _model(self) -> Any:
         check_is_fitted(self)
         if self._fitted is None and self._moments is not None:
-            self._fitted = self._solve(self._moments)
+            self._fitted = self._solve(self._moments, self._batch_settings)
         return self._fitted
 
     def _keep(self, model: Any) -> Self:
         self._fitted, self._moments = model, None
         return self
 
-    def _is_first_batch(self) -> bool:
-        return getattr(self, "_moments", None) is None
-
     def _fresh(self, seed: int = 0) -> Moments:
         """Empty sums for these settings. Raises the reason, if they cannot be fitted in batches."""
         return Moments(backend=self.backend)
 
-    def _add(self, *batch: Any, sample_weight: Any) -> Self:
-        if self._is_first_batch() and self.__sklearn_is_fitted__():
-            warn("fit keeps no sums, so partial_fit starts afresh. Use it for every batch.")
-        moments = getattr(self, "_moments", None) or self._fresh(self._seed())
-        self._fitted, self._moments = None, moments.update(*batch, sample_weight=sample_weight)
+    def _add(self, read: Callable[[bool], tuple[Any, Any, Any]], sample_weight: Any) -> Self:
+        """Add the batch (X, Y, S) that ``read(is_first_batch)`` gives."""
+        with _lock:  # several threads' first batches would each start their own sums
+            settings, moments = self.get_params(deep=False), getattr(self, "_moments", None)
+            if moments is None and self.__sklearn_is_fitted__():
+                warn("fit keeps no sums, so partial_fit starts afresh. Use it for every batch.")
+            for name in _FIXED_BY_FIRST_BATCH if moments else ():
+                before, now = self._batch_settings.get(name, ""), settings.get(name, "")
+                if not np.array_equal(before, now):
+                    raise ValueError(
+                        f"{name} was {before!r} for the earlier batches, and cannot become {now!r}."
+                        " Set it back, or start again with sklearn.clone."
+                    )
+            batch, moments = read(moments is None), moments or self._fresh(self._seed())
+            moments.update(*batch, sample_weight=sample_weight)
+            self._fitted, self._moments, self._batch_settings = None, moments, settings
         return self
 
     def _seed(self) -> int:

@@ -96,8 +96,12 @@ class SpectralARL(Supervised, Hiding):
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
         """Add a batch. It exists for the settings that `spectral_arl.Moments` takes."""
-        X, S = self._separate(X, sensitive_features, self._is_first_batch())
-        return self._add(X, self._required(y), S, sample_weight=sample_weight)
+
+        def read(first: bool) -> tuple[Any, Any, Any]:
+            features, S = self._separate(X, sensitive_features, first)
+            return features, self._required(y), S
+
+        return self._add(read, sample_weight)
 
     def _fresh(self, seed: int = 0) -> Moments:
         if (self.adversary, self.criterion) != ("linear", "demographic_parity"):
@@ -110,9 +114,11 @@ class SpectralARL(Supervised, Hiding):
             seed=seed,
         )
 
-    def _solve(self, moments: Moments) -> Any:
-        wanted = TradeOff.of(self.lam, self.max_leakage, self.min_adversary_mse, self.n_components)
-        front = moments.frontier(ridge=self.ridge, scale_labels=self.scale_labels)
+    def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
+        wanted = TradeOff.of(
+            *map(settings.get, ("lam", "max_leakage", "min_adversary_mse", "n_components"))
+        )
+        front = moments.frontier(ridge=settings["ridge"], scale_labels=settings["scale_labels"])
         return front._useful_encoder(wanted)
 
     def predict(self, X: Any) -> Any:
@@ -134,8 +140,11 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
     (442, 9)
     """
 
-    def __init__(self, *, sensitive_columns: Any = None, backend: Any = None) -> None:
+    def __init__(
+        self, *, sensitive_columns: Any = None, ridge: float | str = "auto", backend: Any = None
+    ) -> None:
         self.sensitive_columns = sensitive_columns
+        self.ridge = ridge
         self.backend = backend
 
     @property
@@ -146,16 +155,21 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
         X, S = self._separate(X, sensitive_features)
-        return self._keep(erase(X, S, backend=self.backend, sample_weight=sample_weight))
+        return self._keep(
+            erase(X, S, ridge=self.ridge, backend=self.backend, sample_weight=sample_weight)
+        )
 
     def partial_fit(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
-        X, S = self._separate(X, sensitive_features, self._is_first_batch())
-        return self._add(X, None, S, sample_weight=sample_weight)
+        def read(first: bool) -> tuple[Any, Any, Any]:
+            features, S = self._separate(X, sensitive_features, first)
+            return features, None, S
 
-    def _solve(self, moments: Moments) -> Any:
-        return moments.eraser()
+        return self._add(read, sample_weight)
+
+    def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
+        return moments.eraser(ridge=settings["ridge"])
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Those of X, less the sensitive ones. A text column gives one for each category."""
@@ -219,16 +233,17 @@ class CCA(Supervised, Transformer):
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Add a batch. It exists for a linear kernel."""
-        X = self._checked(X, self._is_first_batch())
-        return self._add(X, self._view(y), None, sample_weight=sample_weight)
+        return self._add(
+            lambda first: (self._checked(X, first), self._view(y), None), sample_weight
+        )
 
     def _fresh(self, seed: int = 0) -> Moments:
         if self.kernel != "linear":
             raise ValueError("Only a linear kernel can be fitted in batches.")
         return Moments(backend=self.backend, standardize=self.standardize)
 
-    def _solve(self, moments: Moments) -> Any:
-        return moments.cca(n_components=self.n_components, ridge=self.ridge)
+    def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
+        return moments.cca(n_components=settings["n_components"], ridge=settings["ridge"])
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """Zx, or (Zx, Zy) if y is given."""

@@ -209,3 +209,34 @@ def test_rows_that_look_like_a_mistake_are_charged_only_by_force(sites, data, fa
 def test_a_delta_that_protects_little_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match=r"delta=0\.9 allows each person to be exposed"):
         Site.create(tmp_path / "east", name="east", epsilon=1, delta=0.9)
+
+
+def test_no_writer_replaces_a_file_of_a_site_or_a_round(sites, cli, tmp_path):
+    done = Round(sites)
+    release, saved = done.run(), done.folder / "release.npz"
+    release.save(saved)
+    home = sites[0].identity.parent
+    files = [*home.iterdir(), *done.folder.iterdir()]
+    (link := tmp_path / "link").symlink_to(home / "secret.json")
+    before = [path.read_bytes() for path in files]
+    model = release.cca()
+    model.save("model.npz")
+    np.save("rows.npy", views(5)[0])
+    for path in (*files, link):
+        with pytest.raises(ValueError, match="would destroy the"):
+            model.save(path)
+        assert "would destroy" in cli("transform", "model.npz", "rows.npy", "-o", path, code=2)
+        assert "would destroy" in cli(
+            "erase", "clean.csv", "--sensitive", "sex", "-o", path, code=2
+        )
+    with pytest.raises(ValueError, match=r"the message of another site \(south\)"):
+        sites[0].contribute(done.manifest, views(9), keys=done.keys, out=done.messages[1])
+    with pytest.raises(ValueError, match="the round key of another site"):
+        sites[0].publish_key(done.manifest, out=done.keys[1])
+    np.savez("other.npz", X=np.ones(3))
+    for path in ("model.npz", "other.npz", done.messages[0]):
+        command = ["aggregate", done.folder / "manifest.json", *done.messages, "-o", path]
+        assert "no release" in cli("privacy", *command, code=2)
+    release.save(saved)
+    done.contribute(0)
+    assert [path.read_bytes() for path in files] == before
