@@ -26,6 +26,12 @@ def splits(name: str) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
     return train, test
 
 
+def embeddings(name: str) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """(X, y, s) of a set whose rows are shuffled, and stored in 8 bits. y may be None."""
+    data = load(name)
+    return (data["X"] * data["scale"]).astype(float), data.get("y"), data["s"]
+
+
 def census_like(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Adult's shape: 123 indicators of 14 skewed categories, with two related binary labels."""
     rng = np.random.default_rng(seed)

@@ -85,7 +85,7 @@ def methods(name: str, X, y, s, quick: bool) -> dict:
     lam = LAM.get(name, 1)
     found = {
         "no protection (X)": lambda: lambda X, s: X,
-        "LEACE (`sa.erase`)": lambda: ours(sa.erase(X, sa.Classes(s))),
+        "LEACE (`sa.erase`, `ridge=0`)": lambda: ours(sa.erase(X, sa.Classes(s), ridge=0)),
         f"linear, lam = {lam}": encoder(kernel="linear", lam=lam),
         f"RBF, lam = {lam}": encoder(lam=lam),
         "RBF, nonlinear adversary": encoder(adversary="nonlinear"),

@@ -26,7 +26,7 @@ FLOAT32_RANGE = (1e-12, 1e12)
 """Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
 
 SMALLEST_SPREAD = 1e-140
-"""Of a label, below which its variance may underflow, and it would pass for a constant."""
+"""The range of a label below which its variance may underflow, and pass for zero."""
 
 REDUNDANT_LANDMARK = 1e-10
 """The share of a landmark's variance, unexplained by the others, below which it is dropped."""

@@ -92,7 +92,7 @@ class Eigenpairs:
         return self.vectors[:, : self.rank]
 
     def first(self, rank: int) -> "Eigenpairs":
-        """With `rank` columns in G, whatever the signs of their eigenvalues."""
+        """The same eigenpairs with `rank` columns in G, whatever the signs of their values."""
         return replace(self, rank=rank)
 
     def at_most(self, rank: int | None) -> "Eigenpairs":

@@ -130,7 +130,7 @@ class Workspace:
 
     @classmethod
     def on(cls, ops: Adapter) -> "Workspace":
-        """For work in float64 on `ops`, or on NumPy if that has no float64."""
+        """A workspace in float64 on `ops`, or on NumPy if that device has no float64."""
         return cls.open(Backend(), connect(Backend(), ops)[0], "float64")
 
     @property
@@ -168,7 +168,7 @@ class Workspace:
             return job(self.in_float64())
 
     def on_host(self) -> "Workspace":
-        """For small work in float64 in NumPy, within the same memory and with no progress bar."""
+        """This workspace in NumPy and float64, with no progress bar, for small side problems."""
         return replace(self.in_float64(), ops=adapter_named("numpy"), progress=False)
 
     def in_float64(self) -> "Workspace":

@@ -44,9 +44,20 @@ def _require(name: str, value: Any, kind: type, source: str) -> None:
 def tradeoff(
     front: Frontier, *, X: Any = None, Y: Any = None, S: Any = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The target's error against the adversary's as lam goes from 0 to 1, within their bounds.
+    """Plot the target's error against the adversary's as lam goes from 0 to 1, with their bounds.
 
-    With held-out rows X, Y, S, their curve is drawn beside that of the training rows.
+    Parameters
+    ----------
+    front : Frontier
+    X, Y, S : optional
+        Held-out rows, of shape (n, d), and their labels. Their curve is drawn beside that of the
+        training rows.
+    ax : matplotlib Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     _require("front", front, Frontier, "sa.frontier")
     curves = {"training rows": front.curve()}
@@ -72,10 +83,25 @@ def tradeoff(
 def groups(
     Z: Any, S: Any, *, before: Any = None, component: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
-    """The distribution of one column of Z in each group of S, or each of its quartiles.
+    """Plot the distribution of one column of Z in each group of S, or in each of its quartiles.
 
-    `before` is another representation of the same rows, such as that at lam = 0, to draw above it.
     Equal means defeat a linear adversary. Only equal shapes defeat them all.
+
+    Parameters
+    ----------
+    Z : shape (n,) or (n, r)
+    S : shape (n,)
+        One attribute, with at most 10 classes.
+    before : shape (n,) or (n, r), optional
+        Another representation of the same rows, such as that at lam = 0, to draw above Z.
+    component : int
+        The column to draw.
+    ax : matplotlib Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     panels = {"": Z} if before is None else {"after": Z, "before": before}
     columns = {name: _column(values, component) for name, values in panels.items()}
@@ -129,9 +155,23 @@ def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
 def weights(
     encoder: Encoder, *, X: Any = None, component: int = 0, top: int = 20, ax: "Axes | None" = None
 ) -> "Axes":
-    """The `top` largest weights of a linear encoder, each per unit of its own column.
+    """Plot the largest weights of a linear encoder, each per unit of its own column.
 
-    With rows X, each is per standard deviation on those rows, so that columns can be compared.
+    Parameters
+    ----------
+    encoder : Encoder
+    X : shape (n, d), optional
+        With these rows, each weight is per standard deviation, so that columns can be compared.
+    component : int
+        The column of Z.
+    top : int
+        How many weights to draw.
+    ax : matplotlib Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     _require("encoder", encoder, Encoder, "sa.fit or an estimator's encoder_")
     if encoder.kernel != "linear":
@@ -154,7 +194,20 @@ def weights(
 
 
 def correlations(model: CCA, *, X: Any = None, Y: Any = None, ax: "Axes | None" = None) -> "Axes":
-    """Each pair's correlation on the training rows and, if they are given, on the rows X, Y."""
+    """Plot the correlation of each canonical pair on the training rows.
+
+    Parameters
+    ----------
+    model : CCA
+    X, Y : shapes (n, d_x) and (n, d_y), optional
+        Held-out rows, whose correlations are drawn too.
+    ax : matplotlib Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
     _require("model", model, CCA, "sa.cca or an estimator's cca_")
     series = {"training rows": model.correlations}
     if not (X is None and Y is None):

@@ -1,13 +1,16 @@
 """The examples of the README and the manual run, and their links lead somewhere."""
 
+import inspect
 import os
 import re
 import shlex
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import pytest
+import released
 
 import spectral_arl as sa
 
@@ -48,3 +51,54 @@ def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     names = [name for module in (sa, sa.plot, sa.privacy, sa.sklearn) for name in module.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def public_members():
+    """(name, function or property, whether it is called) for all that users can reach."""
+    for module in (sa, sa.plot, sa.privacy, sa.sklearn):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not inspect.isclass(value):
+                yield f"{module.__name__}.{name}", value, True
+                continue
+            for member in released.members(value):
+                found = getattr(value, member, None)
+                if callable(found) or isinstance(found, property | cached_property):
+                    yield f"{module.__name__}.{name}.{member}", found, callable(found)
+
+
+def documented(text):
+    section = re.search(r"Parameters\n-+\n(.*?)(\n\n\w+\n-+|$)", text, re.DOTALL)
+    entries = re.findall(r"^(\w[\w, ]*)", section[1] if section else "", re.MULTILINE)
+    return set(re.findall(r"\w+", " ".join(entries)))
+
+
+def test_every_public_function_documents_its_parameters_and_its_result():
+    lacking = []
+    for name, member, called in public_members():
+        text = inspect.getdoc(member) or ""
+        wanted = set(inspect.signature(member).parameters) - {"self"} if called else set()
+        if not text or wanted - documented(text) or (called and "\nReturns\n" not in text):
+            lacking.append(name)
+    assert lacking == []
+
+
+def test_every_public_class_that_users_make_documents_its_parameters():
+    lacking = []
+    for name, parameters in released.interface().items():
+        module, _, last = name.rpartition(".")
+        kind = getattr(sys.modules.get(module), last, None)
+        made = inspect.isclass(kind) and last not in ("Budget", "Guarantee")
+        if made and {p[0] for p in parameters or ()} - documented(inspect.getdoc(kind)):
+            lacking.append(name)
+    assert lacking == []
+
+
+@every_page
+def test_links_to_code_name_what_is_there(page):
+    for name, path in re.findall(
+        r"\[`([\w.]+)`\]\(([^)]+\.py)\)", page.read_text(encoding="utf-8")
+    ):
+        source = (page.parent / path).read_text(encoding="utf-8")
+        parts = [] if name.endswith(".py") else name.split(".")
+        assert all(re.search(rf"(def|class) {part}\b", source) for part in parts), name

@@ -105,7 +105,13 @@ class Audit:
         return verdict + (f". So does {', '.join(others)}." if others else ".")
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as plain values that `json.dumps` accepts."""
+        """The whole report as plain values.
+
+        Returns
+        -------
+        dict
+            With `verdict`, `leaks` and the attributes, in a form that `json.dumps` accepts.
+        """
         tables = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
         return {"verdict": self.verdict, "leaks": self.leaks, **tables}
 

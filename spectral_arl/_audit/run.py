@@ -43,6 +43,11 @@ def audit(
     seed : int
     progress : bool, optional
 
+    Returns
+    -------
+    Audit
+        A score for each adversary and attribute, the fairness gaps, and a verdict.
+
     Examples
     --------
     >>> import numpy as np

@@ -250,7 +250,7 @@ def as_number(text: str) -> float | None:
 
 
 def same_numbers(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """For those of `labels` whose value is that of exactly one `known` label, that label."""
+    """Map each of `labels` to the `known` label that has the same value, if just one has."""
     by_value: dict[float | None, list[str]] = {}
     for label in known:
         by_value.setdefault(as_number(label), []).append(label)

@@ -134,7 +134,7 @@ class LabelSchema:
         return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
 
     def with_units(self, tt: Host) -> "LabelSchema":
-        """With the units that suit labels of covariance `tt`: 0 for a constant attribute."""
+        """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
         variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
         return replace(
             self, units=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
@@ -214,7 +214,7 @@ class Dataset:
 
     @property
     def labels(self) -> list[Labels]:
-        """Those of Y and S that are there."""
+        """Y and S, or whichever of them this dataset has."""
         return [labels for labels in (self.target, self.sensitive) if labels.attributes]
 
     @property

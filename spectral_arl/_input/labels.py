@@ -28,13 +28,14 @@ _KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are str
 
 
 @dataclass(frozen=True, eq=False)
-class _Marked:
-    """`shape` and indexing let scikit-learn's cross-validation take rows of it."""
+class _DeclaredLabels:
+    """Labels whose kind the user has stated. Cross-validation can take rows of them."""
 
     values: Any
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of `values`."""
         return tuple(getattr(self.values, "shape", None) or (len(self.values),))
 
     def __getitem__(self, key: Any) -> Self:
@@ -45,8 +46,12 @@ class _Marked:
 
 
 @dataclass(frozen=True, eq=False)
-class Classes(_Marked):
+class Classes(_DeclaredLabels):
     """Marks each column of `values` as class labels, whatever its type.
+
+    Parameters
+    ----------
+    values : array, list or data frame of shape (n,) or (n, attributes)
 
     Examples
     --------
@@ -55,7 +60,7 @@ class Classes(_Marked):
 
 
 @dataclass(frozen=True, eq=False)
-class Numeric(_Marked):
+class Numeric(_DeclaredLabels):
     """Marks each column of `values` as a number, whatever its type.
 
     Parameters

@@ -309,7 +309,7 @@ class ShuffledRows(Rows):
 
     @classmethod
     def of(cls, rows: Rows, among: Host, seed: int) -> Rows:
-        """With the positions `among` in random order."""
+        """`rows`, with those at the positions `among` shuffled."""
         order = np.arange(len(rows))
         order[among] = np.random.default_rng(seed).permutation(among)
         return cls((rows, order), rows.name, rows.layout, rows.ops, rows.dtype)

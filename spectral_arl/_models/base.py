@@ -39,7 +39,7 @@ class Origin:
         return cls(solver=solver, backend=work.ops.name, standardize=settings.standardize)
 
     def completed(self, moments: Covariances, ridge: float, method: str, features: int) -> "Origin":
-        """With what is known once the fit has run. Dask workers can differ in their backend."""
+        """This record with what the fit found. Dask workers can differ in their backend."""
         backend = "+".join(sorted(moments.ran_on)) or self.backend
         solver = self.solver._as_run(method, features)
         return replace(self, solver=solver, backend=backend, ridge=ridge, rows=moments.count)

@@ -123,7 +123,7 @@ class BatchSums:
             warn_of_few_effective_rows(weight**2 / self.squared_weights, rows)
 
     def check_extremes(self) -> None:
-        """For linear features. Unlike `fit`, batches cannot be read again in a better basis."""
+        """Warn of extreme values in linear features, or refuse: batches cannot be read again."""
         total = self.folds.total()
         for name, C, spread in zip("XY", (total.xx, total.tt), self.spreads[1], strict=False):
             found = (
@@ -211,7 +211,7 @@ def _check_covariance(joint: Host, names: str, eps: float) -> None:
 
 
 def _denoised(covariance: Host, eps: float) -> Host:
-    """Without the eigenvalues that the rounding of its own type explains."""
+    """`covariance` without the eigenvalues that rounding to its own type explains."""
     spread = np.sqrt(np.diagonal(covariance))
     scale = inverse_spread(spread**2)
     values, vectors = np.linalg.eigh(scale[:, None] * (covariance + covariance.T) / 2 * scale)

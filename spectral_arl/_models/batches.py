@@ -109,6 +109,11 @@ class Moments:
             The covariances of X, of X with Y, of X with S, of Y, and of S.
         x_mean, y_mean : arrays of shapes (d,) and (p,), optional
             Zero by default.
+
+        Returns
+        -------
+        Moments
+            Ready for `frontier`, `eraser` or `cca`. No rows can be added to it.
         """
         moments, sums = cls(), given_covariances(xx, xy, xs, yy, ss, x_mean, y_mean)
         moments._features = (moments._linear_features(read_rows(sums.folds.total().x_mean[None])),)
@@ -121,10 +126,24 @@ class Moments:
         return self._sums.count if self._sums else 0
 
     def update(self, X: Any, Y: Any = None, S: Any = None, *, sample_weight: Any = None) -> Self:
-        """Add a batch, and return this object. After an error, it is unchanged.
+        """Add a batch of rows. After an error, nothing has changed.
 
-        Give Y and S for `frontier`, S alone for `eraser`, or Y alone, as a second view, for `cca`.
-        A class may be absent from any batch.
+        A class may be absent from any batch. Several threads may call this at once.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+            In any form that `fit` takes.
+        Y, S : shape (n,) or (n, attributes), optional
+            Give both for `frontier`, S alone for `eraser`, or Y alone, as a second view of shape
+            (n, d_y), for `cca`.
+        sample_weight : shape (n,), optional
+            On one scale for all batches.
+
+        Returns
+        -------
+        Moments
+            This object.
         """
         with _lock:
             if not self._features:  # the first batch fixes them, so the others must wait for it
@@ -215,7 +234,18 @@ class Moments:
     def frontier(
         self, *, ridge: float | str = "auto", scale_labels: bool = True, adversary: str = "linear"
     ) -> Frontier:
-        """As `spectral_arl.frontier`, on all the rows so far."""
+        """The optimal encoders for all the rows so far.
+
+        Parameters
+        ----------
+        ridge, scale_labels, adversary
+            As in `spectral_arl.frontier`.
+
+        Returns
+        -------
+        Frontier
+            Its `encoder` gives one trade-off, and its `curve` scores many.
+        """
         refuse_nonlinear(adversary, "second moments alone")
         sums, work = self._ready("frontier", "YS")
         given, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
@@ -228,7 +258,18 @@ class Moments:
             return make_frontier(regression, schema, given, Origin.of(self._settings, work))
 
     def eraser(self, *, ridge: float | str = "auto") -> Eraser:
-        """As `erase`, on all the rows so far."""
+        """The map that removes S from all the rows so far.
+
+        Parameters
+        ----------
+        ridge : "auto" or float
+            As in `erase`.
+
+        Returns
+        -------
+        Eraser
+            Its `transform` maps rows of shape (..., d) to rows of the same shape.
+        """
         sums, work = self._ready("eraser", "S")
         features = self._features[0]
         if not features.penalty.columns:
@@ -239,7 +280,19 @@ class Moments:
             return make_eraser(PrimalRegression(features, moments, work), as_ridge(ridge))
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:
-        """As `spectral_arl.cca`, on all the rows so far. The kernel of Y is linear."""
+        """CCA of all the rows so far. The kernel of Y is linear.
+
+        Parameters
+        ----------
+        n_components, ridge
+            As in `spectral_arl.cca`.
+
+        Returns
+        -------
+        CCA
+            It has `correlations` of shape (n_components,), and maps each view to (...,
+            n_components).
+        """
         sums, work = self._ready("cca", "Y")
         origin = replace(Origin.of(self._settings, work), ridge=_checks.number("ridge", ridge))
         most = None if n_components is None else _checks.integer("n_components", n_components)

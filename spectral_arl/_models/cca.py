@@ -49,53 +49,98 @@ class CCA(Model):
 
     @property
     def n_components(self) -> int:
+        """The number of pairs."""
         return len(self.correlations)
 
     @property
     def kernel(self) -> tuple[KernelArgument, KernelArgument]:
-        """Those of X and of Y, each with the gamma that was used."""
+        """The kernels of X and of Y, each with the gamma that was used."""
         return self._x.map.kernel._argument, self._y.map.kernel._argument
 
     @property
     def solver(self) -> tuple[SolverSettings, SolverSettings]:
-        """Those of X and of Y."""
+        """The solvers of X and of Y, each with its number of features."""
         return self._origin.solver, self._y_solver
 
     @property
     def x_weights(self) -> Host:
-        """Shape (d, n_components): Zx = (X - mean) x_weights. For a linear kernel only."""
+        """Shape (d_x, n_components): Zx = (X - mean) x_weights. For a linear kernel only."""
         return self._x.linear_weights("x_weights")
 
     @property
     def y_weights(self) -> Host:
+        """Shape (d_y, n_components): Zy = (Y - mean) y_weights. For a linear kernel only."""
         return self._y.linear_weights("y_weights")
 
     @property
     def x_loadings(self) -> Host:
-        """The correlation of each column of X with each of Zx. For a linear kernel only."""
+        """Shape (d_x, n_components): the correlations of X with Zx. For a linear kernel only."""
         self._x.linear_weights("x_loadings")
         return self._x_loadings
 
     @property
     def y_loadings(self) -> Host:
+        """Shape (d_y, n_components): the correlations of Y with Zy. For a linear kernel only."""
         self._y.linear_weights("y_loadings")
         return self._y_loadings
 
     def transform(self, X: Any, Y: Any) -> tuple[Any, Any]:
-        """(Zx, Zy), each of mean 0 and variance 1 on the training rows."""
+        """Map both views to their canonical variates.
+
+        Parameters
+        ----------
+        X, Y : shapes (..., d_x) and (..., d_y)
+            Rows of the two views.
+
+        Returns
+        -------
+        Zx, Zy : arrays of shape (..., n_components)
+            Each column has mean 0 and variance 1 on the training rows.
+        """
         return self.transform_x(X), self.transform_y(Y)
 
     def transform_x(self, X: Any) -> Any:
-        """Zx alone. Types and devices are as in `Encoder.transform`."""
+        """Map rows of X alone to their canonical variates.
+
+        Parameters
+        ----------
+        X : shape (..., d_x)
+
+        Returns
+        -------
+        Zx : array of shape (..., n_components)
+            Types and devices are as in `Encoder.transform`.
+        """
         return self._x.transform(X)
 
     def transform_y(self, Y: Any) -> Any:
+        """Map rows of Y alone to their canonical variates.
+
+        Parameters
+        ----------
+        Y : shape (..., d_y)
+
+        Returns
+        -------
+        Zy : array of shape (..., n_components)
+            Types and devices are as in `Encoder.transform`.
+        """
         return self._y.transform(Y, "Y")
 
     def score(self, X: Any, Y: Any) -> float:
-        """The sum of the pairs' signed correlations on these rows. Chance is 0.
+        """The sum of the pairs' signed correlations on these rows.
 
         Each view's outputs are first orthogonalised in order, so that nothing counts twice.
+
+        Parameters
+        ----------
+        X, Y : shapes (n, d_x) and (n, d_y)
+            The two views of the same samples.
+
+        Returns
+        -------
+        float
+            At most `n_components`. Chance is 0.
         """
         data = read_views(X, Y, None, self._x.layout, self._y.layout)
         work = Workspace.on(data.rows.ops)
@@ -177,6 +222,11 @@ def cca(
         default with 1,000 landmarks) or `RandomFeatures`.
     backend, standardize, sample_weight, seed, progress
         As in `fit`.
+
+    Returns
+    -------
+    CCA
+        It has `correlations` of shape (n_components,), and maps each view to (..., n_components).
 
     Examples
     --------

@@ -65,6 +65,7 @@ class Encoder(FittedOnX, Model):
 
     @property
     def criterion(self) -> Criterion:
+        """The fairness criterion under which S is hidden."""
         return self._schema.criterion
 
     @property
@@ -73,15 +74,35 @@ class Encoder(FittedOnX, Model):
         return "linear" if self._strength is None else Nonlinear(strength=self._strength)
 
     def transform(self, X: Any) -> Any:
-        """Z, of shape (..., n_components), for X of shape (..., d).
+        """Encode rows. S is not needed.
 
-        Z has the library, device and float type of X, and is differentiable in PyTorch and JAX.
-        Lists, data frames and sparse matrices give NumPy arrays.
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        Z : array of shape (..., n_components)
+            In the library, device and float type of X, and differentiable in PyTorch and JAX.
+            Lists, data frames and sparse matrices give NumPy arrays.
         """
         return self._projection.transform(X)
 
     def predict(self, X: Any) -> Host:
-        """Y as least squares predicts it from Z, in NumPy. Class labels come back as given."""
+        """Predict Y from Z by least squares.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        Y : NumPy array of shape (...) or (..., attributes)
+            With a column for each attribute, unless Y was one vector. Class labels come back as
+            they were given.
+        """
         return self._decode(self._projection.on_host(X))
 
     def _decode(self, Z: Host) -> Host:
@@ -101,6 +122,19 @@ class Encoder(FittedOnX, Model):
 
         Both predictors are fitted afresh to these rows, so on n rows even pure noise shows a
         leakage near (sqrt(n_components) + sqrt(columns of S))^2 / n.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+            Rows with the columns of the fit.
+        Y, S : shape (n,) or (n, attributes), or a dict of columns
+            Their labels, which are read as they were in the fit.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        Scores
+            The floats `target_mse`, `adversary_mse` and `leakage`.
         """
         data, schema = read_held_out_set(
             X, Y, S, sample_weight, self._projection.layout, self._schema

@@ -45,7 +45,18 @@ class Eraser(Model):
         return self._projection.layout.names
 
     def transform(self, X: Any) -> Any:
-        """X without S, of the same shape. Types and devices are as in `Encoder.transform`."""
+        """Remove S from rows. S itself is not needed.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        array of shape (..., d)
+            With the columns `feature_names`. Types and devices are as in `Encoder.transform`.
+        """
         return self._projection.transform(X)
 
     def __repr__(self) -> str:

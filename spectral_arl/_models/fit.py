@@ -83,6 +83,11 @@ def fit(
     progress : bool, optional
         By default, long steps show a bar at a terminal or in a notebook.
 
+    Returns
+    -------
+    Encoder
+        Its `transform` maps rows of shape (..., d) to Z of shape (..., n_components).
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -128,7 +133,22 @@ def frontier(
 ) -> Frontier:
     """The optimal encoders for every lam, at the cost of one.
 
-    The arguments are those of `fit`, less the trade-off. The adversary is always linear.
+    Parameters
+    ----------
+    X : shape (n, d)
+    Y, S : shape (n,) or (n, attributes), or a dict of columns
+        The rows, their target and what to hide, as in `fit`.
+    kernel, solver, ridge, criterion, backend
+        As in `fit`.
+    standardize, scale_labels, sample_weight, seed, progress
+        As in `fit`.
+    adversary : "linear"
+        The only one that has a closed form for every trade-off.
+
+    Returns
+    -------
+    Frontier
+        Its `encoder` gives one trade-off, and its `curve` scores many.
 
     Examples
     --------

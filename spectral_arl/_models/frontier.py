@@ -111,10 +111,24 @@ class Frontier(FittedOnX):
         S: Any = None,
         sample_weight: Any = None,
     ) -> Encoder:
-        """The encoder for one trade-off. The arguments are those of `fit`.
+        """The encoder for one trade-off.
 
         A budget is met on the training rows or, if they are given, on the rows X, Y, S. Where only
         an empty Z meets it, that is an error on given rows, and a warning on the training rows.
+
+        Parameters
+        ----------
+        lam, max_leakage, min_adversary_mse : float, optional
+            At most one of them, as in `fit`. By default lam is 1.
+        n_components : int, optional
+            The most columns that Z may have.
+        X, Y, S, sample_weight : optional
+            Other rows, of shape (n, d), with their labels and weights, as in `Encoder.evaluate`.
+
+        Returns
+        -------
+        Encoder
+            Its `transform` maps rows of shape (..., d) to Z of shape (..., n_components).
         """
         wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
         if wanted.name == "lam" and X is not None:
@@ -142,9 +156,24 @@ class Frontier(FittedOnX):
         S: Any = None,
         sample_weight: Any = None,
     ) -> Curve:
-        """The scores at each of `lams` (by default 101, from 0 to 1).
+        """Score the optimal encoder at each of several trade-offs.
 
-        They are those of the training rows or, if they are given, of the rows X, Y, S.
+        The scores are those of the training rows or, if they are given, of the rows X, Y, S.
+
+        Parameters
+        ----------
+        lams : shape (k,), optional
+            Values of lam. By default 101, from 0 to 1.
+        n_components : int, optional
+            The most columns that Z may have.
+        X, Y, S, sample_weight : optional
+            Other rows, of shape (n, d), with their labels and weights, as in `Encoder.evaluate`.
+
+        Returns
+        -------
+        Curve
+            The arrays `lam`, `target_mse`, `adversary_mse`, `leakage` and `n_components`, each of
+            shape (k,).
         """
         lams = SCAN if lams is None else np.atleast_1d(to_host(lams))
         if lams.ndim != 1 or not lams.size:

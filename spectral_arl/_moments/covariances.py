@@ -45,11 +45,11 @@ class Covariances:
 
     @property
     def variance(self) -> Host:
-        """Of each column of x."""
+        """The variance of each column of x, on the host."""
         return self.ops.to_host(self.ops.xp.linalg.diagonal(self.xx))
 
     def swapped(self) -> "Covariances":
-        """With t in the place of x, for work on t alone."""
+        """The moments with t in the place of x, for work on t alone."""
         return replace(self, x_mean=self.t_mean, xx=self.ops.from_host(self.tt), xt=self.tt)
 
     def on(self, ops: Adapter) -> "Covariances":
@@ -82,7 +82,7 @@ class Covariances:
         return replace(self, x_mean=mean, xx=(xx + xx.T) / 2, xt=weights.T @ self.xt)
 
     def scored(self, objective: Objective, classes: Iterable["Covariances"] = ()) -> OutputMoments:
-        """For x that are an encoder's outputs. `classes` has the moments within classes of Y."""
+        """Prepare to score x as an encoder's outputs. `classes` has the moments in classes of Y."""
         moments = OutputMoments(self.xx, self.xt, self.tt, objective)
         for part in classes:
             moments.add_class(part.xx, part.xt, part.tt, part.count)

@@ -113,7 +113,7 @@ class TuningSubsample:
     def draw(
         cls, solver: Solver, data: Dataset, rows: int, landmarks: int, work: Workspace
     ) -> "TuningSubsample | None":
-        """With at most so many rows and landmarks, or None if validation would mean nothing."""
+        """Draw at most so many rows and landmarks. None if they are too few to validate on."""
         labels, width = data.label_width, data.rows.width + data.label_width
         memory = max(0, work.memory - label_bytes(labels, 0, 5))
         affordable = min(int((memory / 200) ** 0.5), memory // (128 * width + 500 * labels))

@@ -107,7 +107,7 @@ class Solver(ABC):
     columns: ColumnStatistics | None = None
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
-        """With the kernel centred and scaled for these rows, and a default for its gamma."""
+        """Centre and scale the kernel for these rows, and give its gamma a default."""
         columns = column_statistics(data, work)
         scaled = scale_kernel(self.scaled.kernel, columns, data.rows, self.standardize)
         kernel_variance(scaled, columns.sample, work)  # which refuses what is no kernel

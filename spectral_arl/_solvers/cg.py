@@ -88,7 +88,7 @@ def _preconditioner(K: KernelMatrix, shift: float, rank: int) -> Callable[[Array
         raise indefinite(K, shift)
 
     def apply(x: Array) -> Array:
-        """For a centred x. The caller centres the result, so the blocks need not be."""
+        """x is centred, and the caller centres the result, so the blocks need not be."""
         pairs = zip(blocks, K.spans, strict=True)
         y: Array = sum(ops.matmul(ops.take_rows(x, span).T, block) for block, span in pairs)
         y = ops.solve_triangular(factor, ops.solve_triangular(factor, y.T), transpose=True)

@@ -143,12 +143,12 @@ class DualSolver(Solver):
 
 
 class LinearDualSolver(DualSolver):
-    """For a linear kernel with more columns than rows. The model has a weight for each column."""
+    """The dual solve for a linear kernel on many columns. The model has a weight for each."""
 
     copies_of_x = 0
 
     def kernel_at(self, ridge: float) -> ScaledKernel:
-        """With no ridge, the columns' scales are brought close enough to judge the rank."""
+        """With no ridge, bring the columns' scales close enough together to judge the rank."""
         if ridge or not self.columns:
             return self.scaled
         scale = self.scaled.scale

@@ -128,7 +128,7 @@ class Nystrom(SolverSettings):
         return hash(self.landmarks if isinstance(self.landmarks, int) else None)
 
     def __repr__(self) -> str:
-        """Without the landmarks' values, which may be people's rows."""
+        """Show no landmark's values, which may be a person's row."""
         given = self.landmarks
         shown = given if isinstance(given, int) else f"<rows of shape {np.shape(given)}>"
         return f"Nystrom(landmarks={shown})"
@@ -220,13 +220,13 @@ class FeatureSettings:
         return cls(as_kernel(kernel), as_solver(solver), standardize, seed)
 
     def by_default(self, approximate: SolverSettings) -> "FeatureSettings":
-        """With "auto" as `Exact` for a linear kernel, and as `approximate` for the others."""
+        """Replace "auto" by `Exact` for a linear kernel, and by `approximate` for the others."""
         return replace(
             self, solver=self.solver or (Exact() if self.kernel == LINEAR else approximate)
         )
 
     def chosen_for(self, data: Dataset, ridge: float | None, work: Workspace) -> "FeatureSettings":
-        """With "auto" as `fit` takes it. It depends on the machine only if memory is short."""
+        """Replace "auto" as `fit` does. The choice depends on the machine only if memory is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
         landmarks = Nystrom().landmarks

@@ -36,7 +36,7 @@ def label_names(
 def without_missing(
     table: Table, layout: Layout, labels: Sequence[str], others: Sequence[str]
 ) -> Table:
-    """Less the rows that lack one of the model's numbers, or of `labels`."""
+    """`table` without the rows that lack one of the model's numbers, or one of `labels`."""
     if layout.fields is None:
         numeric = _unnamed(table, layout, [*labels, *others])
     else:

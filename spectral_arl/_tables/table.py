@@ -76,7 +76,7 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows], joined=joined)
 
     def join(self, other: "Table", prefix: str) -> "Table":
-        """With the columns of `other`, row for row. A name that both have gets the `prefix`."""
+        """Add the columns of `other`, row for row. A name that both have gets the `prefix`."""
         if len(other) != len(self):
             raise ValueError(
                 f"{other.source} has {len(other):,} rows, but {self.source} has {len(self):,}."

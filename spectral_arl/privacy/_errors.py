@@ -22,7 +22,7 @@ def naming(subject: str, *expected: type[Exception]) -> Iterator[None]:
 
 @contextmanager
 def needing(package: str) -> Iterator[None]:
-    """For the imports from one package of the privacy extra."""
+    """Turn a failure to import `package` into advice to install the privacy extra."""
     try:
         yield
     except ImportError as error:

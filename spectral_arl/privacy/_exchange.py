@@ -133,6 +133,11 @@ def aggregate(manifest: Manifest | File, messages: Iterable[File]) -> Release:
     messages : list of paths
         The files that `Site.contribute` wrote, in any order.
 
+    Returns
+    -------
+    Release
+        The noisy mean, of shape (D,), and covariance, of shape (D, D), of all sites' records.
+
     Raises
     ------
     ValueError

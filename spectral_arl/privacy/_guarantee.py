@@ -96,7 +96,7 @@ class Terms:
 
     @property
     def sensitivity(self) -> float:
-        """Of the sum in the Frobenius norm or, if delta = 0, of its triangle in the 1-norm."""
+        """How far one person moves the sum: Frobenius norm, or 1-norm if delta = 0."""
         replace = self.schema.adjacency == "replace"
         if self.delta:
             factor = math.sqrt(2) if replace else 1

@@ -73,9 +73,19 @@ class Manifest:
         bound: float = 1.0,
         colluders: int = 1,
     ) -> "Manifest":
-        """A new round among the sites whose public identity files are `identities`.
+        """Write the terms of a new round.
 
-        The settings are those of `simulate`.
+        Parameters
+        ----------
+        identities : list of paths
+            The public identity file of each site.
+        schema, epsilon, delta, bound, colluders
+            As in `simulate`.
+
+        Returns
+        -------
+        Manifest
+            With a new, random `round_id`.
         """
         found = map(Identity.load, _documents.paths(identities, "identities"))
         roster = tuple(sorted(found, key=lambda identity: identity.name))
@@ -86,19 +96,33 @@ class Manifest:
 
     @property
     def sites(self) -> tuple[str, ...]:
+        """The sites' names, in order."""
         return tuple(identity.name for identity in self._roster)
 
     @property
     def schema(self) -> Schema:
+        """The views that every site contributes."""
         return self._terms.schema
 
     @property
     def guarantee(self) -> Guarantee:
-        """That of the release, if the round completes."""
+        """The privacy that the release will have, if the round completes."""
         return self._terms.guarantee(simulation=False)
 
     def clipping_rate(self, views: Sequence[Any]) -> float:
-        """The share of these rows that is longer than the bound. It is exact: keep it local."""
+        """Measure how much of a site's data the bound would clip. The result is exact: keep it
+        local.
+
+        Parameters
+        ----------
+        views : tuple
+            (X, Y) or (X, Y, S), each with n rows and the columns of the schema.
+
+        Returns
+        -------
+        float
+            The share of the records that are longer than the bound.
+        """
         return clipping_rate(Records(self.schema, views), self._terms.bound)
 
     @property
@@ -119,12 +143,32 @@ class Manifest:
         return _documents.document("manifest", content)
 
     def save(self, path: File) -> None:
-        """Write the manifest to `path`, atomically, as JSON. It replaces no other round's."""
+        """Write the manifest as JSON, atomically. It replaces no file but its own.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        None
+        """
         content = Content("manifest", round=self.round_id)
         _documents.write(path, content, _documents.encode(self._tree()))
 
     @classmethod
     def load(cls, path: File) -> "Manifest":
+        """Read a manifest that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Manifest
+        """
+
         def parse(node: Node, _: Tree) -> "Manifest":
             roster = tuple(
                 Identity(_documents.check_name(n.raw("name")), _documents.raw_key(n, "key"))

@@ -50,10 +50,12 @@ class Release(Immutable):
 
     @property
     def guarantee(self) -> Guarantee:
+        """The privacy of the release, and of every model that is made from it."""
         return self._terms.guarantee(simulation=self.round_id is None)
 
     @property
     def schema(self) -> Schema:
+        """The views that the sites contributed."""
         return self._terms.schema
 
     @property
@@ -63,13 +65,13 @@ class Release(Immutable):
 
     @property
     def mean(self) -> Host:
-        """Of shape (D,)."""
+        """The noisy mean of a record, of shape (D,)."""
         first_row = self._total[1 : self.schema.width + 1]
         return np.asarray(first_row * (step(self._terms.bound) / CONSTANT / self.count))
 
     @property
     def covariance(self) -> Host:
-        """Of shape (D, D), centred, and before any repair: it can have negative eigenvalues."""
+        """The noisy covariance of a record, of shape (D, D). It can have negative eigenvalues."""
         size, mean = self.schema.width + 1, self.mean
         matrix, upper = np.empty((size, size)), np.triu_indices(size)
         matrix[upper] = matrix.T[upper] = self._total
@@ -89,6 +91,12 @@ class Release(Immutable):
         n_components : int, optional
         ridge : "auto" or float
             "auto" is 2 s sqrt(D), the spectral norm of noise of size s in each covariance.
+
+        Returns
+        -------
+        CCA
+            It has `correlations` of shape (n_components,), and maps each view to (...,
+            n_components).
         """
         most = None if n_components is None else _checks.integer("n_components", n_components)
         X, Y, penalty = self.schema.X, self.schema.Y, self._ridge(ridge)
@@ -108,9 +116,21 @@ class Release(Immutable):
         return make_cca(features, moments, work, origin, as_solver(Y.solver), most)
 
     def frontier(self, *, ridge: float | str = "auto", scale_labels: bool = True) -> Frontier:
-        """The encoders that keep Y and hide S, as `spectral_arl.frontier`. `ridge` is as in `cca`.
+        """The encoders that keep Y and hide S, for every trade-off.
 
         Their training scores are those of the noisy moments. Measure the leakage on other rows.
+
+        Parameters
+        ----------
+        ridge : "auto" or float
+            As in `Release.cca`.
+        scale_labels : bool
+            As in `spectral_arl.fit`.
+
+        Returns
+        -------
+        Frontier
+            Its `encoder` gives one trade-off, and its `curve` scores many.
         """
         schema, penalty = self.schema, self._ridge(ridge)
         scale_labels = _checks.flag("scale_labels", scale_labels)
@@ -144,7 +164,16 @@ class Release(Immutable):
         return Origin(solver=solver, backend=self._backend, privacy=str(self.guarantee))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the release to `path`, atomically, as an .npz file for `Release.load`."""
+        """Write the release as an .npz file, atomically. It replaces no file but another release.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        None
+        """
         content = {
             "total": self._total,
             "terms": write_terms(self._terms),
@@ -155,7 +184,16 @@ class Release(Immutable):
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Release":
-        """The release that was saved at `path`. It needs no extra, and runs no code."""
+        """Read a release that `save` wrote. That needs no extra, and runs no code.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Release
+        """
         return read_archive(path, {"release": _read})
 
     def __repr__(self) -> str:
@@ -212,7 +250,7 @@ def _attributes(view: View, name: str) -> tuple[Attribute, ...]:
 
 
 def _in_label_units(moments: Covariances, Y: View, S: View) -> Covariances:
-    """With the labels as the sites gave them, and each column's classes in ascending order."""
+    """The moments with labels as the sites gave them, and each column's classes ascending."""
     order: list[int] = []
     shift: list[float] = []
     for classes, offset in zip(Y._class_lists + S._class_lists, Y.shift + S.shift, strict=True):

@@ -56,6 +56,11 @@ def simulate(
     backend : str or Backend, optional
         Where the products are added up. The result is the same, to the bit.
 
+    Returns
+    -------
+    Release
+        The noisy mean, of shape (D,), and covariance, of shape (D, D), of all sites' records.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

@@ -31,6 +31,10 @@ class Site:
 
     Any number of processes may use one folder at once. Keep it on a local disk, and never run a
     copy of it: each copy would spend the whole budget.
+
+    Parameters
+    ----------
+    folder : str or path
     """
 
     def __init__(self, folder: File) -> None:
@@ -65,6 +69,10 @@ class Site:
             The budget for all rounds together.
         colluders, adjacency, rows_per_person
             As in `simulate` and `Schema`. The site refuses a manifest that protects less.
+
+        Returns
+        -------
+        Site
         """
         with naming(f"Site {_documents.check_name(name)!r}"):
             limits = Limits(
@@ -93,6 +101,7 @@ class Site:
 
     @property
     def name(self) -> str:
+        """What the other parties call this site."""
         return self._signer.name
 
     @property
@@ -102,19 +111,30 @@ class Site:
 
     @property
     def fingerprint(self) -> str:
-        """Of the identity. Other sites confirm it with you, by a route that they trust."""
+        """A short hash of the identity, which other sites confirm by a route that they trust."""
         return self._signer.identity.fingerprint
 
     @property
     def budget(self) -> Budget:
+        """How much privacy this site has spent, and how much is left."""
         with self._ledger() as ledger:
             return budget_after(ledger.costs(), *ledger.limits()[:2])
 
     def trust(self, identities: Iterable[File]) -> dict[str, str]:
-        """Accept these sites as partners in a round, and return their fingerprints by name.
+        """Accept other sites as partners in a round.
 
         Confirm each fingerprint with its owner. Whoever gets invented sites trusted holds their
         masks and their noise, and so can read this site's sums.
+
+        Parameters
+        ----------
+        identities : list of paths
+            Their public identity files.
+
+        Returns
+        -------
+        dict
+            Each site's fingerprint, by its name.
         """
         with self._ledger() as ledger:
             found = [Identity.load(path) for path in _documents.paths(identities, "identities")]
@@ -128,7 +148,17 @@ class Site:
         return {identity.name: identity.fingerprint for identity in found}
 
     def distrust(self, name: str) -> None:
-        """Stop accepting the site `name`, also in rounds that are not yet charged."""
+        """Stop accepting a site as a partner, also in rounds that are not yet charged.
+
+        Parameters
+        ----------
+        name : str
+            That site's name.
+
+        Returns
+        -------
+        None
+        """
         with self._ledger() as ledger:
             if name == self.name or name not in ledger.trusted():
                 others = sorted(ledger.trusted().keys() - {self.name})
@@ -136,9 +166,19 @@ class Site:
             ledger.distrust(name)
 
     def publish_key(self, manifest: Manifest | File, *, out: File) -> None:
-        """Agree to a round, and write the public key that the other sites need to `out`.
+        """Agree to a round, and write the public key that the other sites need.
 
         Nothing is charged yet. Running it again writes the same key.
+
+        Parameters
+        ----------
+        manifest : Manifest or path
+        out : str or path
+            Where the round key is written.
+
+        Returns
+        -------
+        None
         """
         with self._ledger() as ledger:
             manifest = as_manifest(manifest)
@@ -179,6 +219,10 @@ class Site:
             Where the products are added up.
         force : bool
             Contribute even if there are no rows, or most are over twice as long as the bound.
+
+        Returns
+        -------
+        None
         """
         with naming(f"Site {self.name!r}"):
             manifest = as_manifest(manifest)
@@ -215,7 +259,7 @@ class Site:
             )
 
     def _charged(self, entry: Round, manifest: Manifest, keys: _exchange.Keys, sums: Host) -> Round:
-        """With the message, and without the secret key, which could unmask it."""
+        """The round's entry with its message, and without the secret key that could unmask it."""
         assert entry.secret is not None
         noisy = sums + _noise.noise_share(manifest._terms)
         message = _exchange.masked(noisy, self.name, entry.secret, manifest, keys)

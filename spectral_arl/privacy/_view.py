@@ -199,7 +199,7 @@ def _check_names(setting: str, given: Mapping[Any, Any], names: tuple[str, ...] 
 
 
 def write_view(view: View) -> Tree:
-    """With the frequencies themselves: NumPy does not promise one stream in all its releases."""
+    """The view with its frequencies, since NumPy's random stream may change between releases."""
     frequencies = view._frequencies
     return {
         "columns": view.columns,

@@ -113,7 +113,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin):  # type: ignore[misc]
         return y
 
 
-class Hiding(Transformer):
+class SensitiveTransformer(Transformer):
     """Takes S from `sensitive_features`, or out of the `sensitive_columns` of X."""
 
     # With routing on, S is passed in without a call of set_fit_request.
@@ -177,6 +177,16 @@ class Hiding(Transformer):
         return self._without(self._checked(X, reset=False))
 
     def transform(self, X: Any) -> Any:
+        """Apply the fitted model. S is not needed.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, output columns)
+        """
         features = self._features(X)
         return self._model.transform(features)
 
@@ -188,7 +198,7 @@ def _columns(X: Any, positions: list[int]) -> Any:
 def _holds_codes(column: Any) -> bool:
     """Whether floats repeat a few values. A matrix or a scaler makes floats of any classes.
 
-    Hiding each value as a class hides the number too. The reverse would leak unseen.
+    SensitiveTransformer each value as a class hides the number too. The reverse would leak unseen.
     """
     values = np.asarray(column)
     if values.dtype.kind != "f":

@@ -12,7 +12,7 @@ from .._models.cca import cca
 from .._models.erase import erase
 from .._models.fit import fit
 from .._models.frontier import TradeOff
-from ._base import Hiding, Supervised, Transformer
+from ._base import SensitiveTransformer, Supervised, Transformer
 
 
 def _streams(estimator: Any) -> bool:
@@ -20,7 +20,7 @@ def _streams(estimator: Any) -> bool:
     return True
 
 
-class SpectralARL(Supervised, Hiding):
+class SpectralARL(Supervised, SensitiveTransformer):
     """`spectral_arl.fit` as a transformer.
 
     Parameters
@@ -28,8 +28,12 @@ class SpectralARL(Supervised, Hiding):
     sensitive_columns : name or position, a list of them, or a mask, optional
         The columns of X that are S. They are not used as features. Floats that repeat at most 20
         values are read as classes. Otherwise, pass S to `fit` as `sensitive_features`.
+    kernel, solver, ridge, lam, max_leakage, min_adversary_mse, n_components
+        As in `spectral_arl.fit`.
+    adversary, criterion, backend, standardize, scale_labels
+        As in `spectral_arl.fit`.
     random_state : int, RandomState or None
-        The `seed` of `spectral_arl.fit`, whose other arguments the rest are.
+        The `seed` of that function.
 
     Attributes
     ----------
@@ -81,11 +85,27 @@ class SpectralARL(Supervised, Hiding):
 
     @property
     def encoder_(self) -> Any:
+        """The fitted `Encoder`."""
         return self._model
 
     def fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
+        """Learn the encoder.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, attributes)
+            The target.
+        sensitive_features : shape (n,) or (n, attributes), optional
+            S, unless it is among the columns of X.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
         y, settings = self._required(y), self.get_params(deep=False)
         X, S = self._separate(X, sensitive_features)
         del settings["sensitive_columns"], settings["random_state"]
@@ -95,7 +115,21 @@ class SpectralARL(Supervised, Hiding):
     def partial_fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Add a batch. It exists for the settings that `spectral_arl.Moments` takes."""
+        """Add a batch of rows. This exists for the settings that `spectral_arl.Moments` takes.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, attributes)
+            The target.
+        sensitive_features : shape (n,) or (n, attributes), optional
+            S, unless it is among the columns of X.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
 
         def read(first: bool) -> tuple[Any, Any, Any]:
             features, S = self._separate(X, sensitive_features, first)
@@ -122,12 +156,29 @@ class SpectralARL(Supervised, Hiding):
         return front._useful_encoder(wanted)
 
     def predict(self, X: Any) -> Any:
+        """Predict the target from Z, as `Encoder.predict` does.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,) or (n, attributes)
+        """
         features = self._features(X)
         return self._model.predict(features)
 
 
-class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
-    """`spectral_arl.erase` as a transformer. `sensitive_columns` is as in `SpectralARL`.
+class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
+    """`spectral_arl.erase` as a transformer.
+
+    Parameters
+    ----------
+    sensitive_columns : optional
+        As in `SpectralARL`.
+    ridge, backend
+        As in `spectral_arl.erase`.
 
     Attributes
     ----------
@@ -149,11 +200,26 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
 
     @property
     def eraser_(self) -> Any:
+        """The fitted `spectral_arl.Eraser`."""
         return self._model
 
     def fit(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
+        """Learn the eraser.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : ignored
+        sensitive_features : shape (n,) or (n, attributes), optional
+            S, unless it is among the columns of X.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
         X, S = self._separate(X, sensitive_features)
         return self._keep(
             erase(X, S, ridge=self.ridge, backend=self.backend, sample_weight=sample_weight)
@@ -162,6 +228,21 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
     def partial_fit(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
+        """Add a batch of rows.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : ignored
+        sensitive_features : shape (n,) or (n, attributes), optional
+            S, unless it is among the columns of X.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
+
         def read(first: bool) -> tuple[Any, Any, Any]:
             features, S = self._separate(X, sensitive_features, first)
             return features, None, S
@@ -172,7 +253,18 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
         return moments.eraser(ridge=settings["ridge"])
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
-        """Those of X, less the sensitive ones. A text column gives one for each category."""
+        """Name the columns of the output: those of X, less the sensitive ones.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            The names of the columns of X.
+
+        Returns
+        -------
+        array of str, of shape (output columns,)
+            A text column gives one name for each category.
+        """
         check_is_fitted(self)
         names = np.delete(super().get_feature_names_out(input_features), self._hidden)
         layout = self._model._projection.layout
@@ -181,6 +273,13 @@ class Eraser(OneToOneFeatureMixin, Hiding):  # type: ignore[misc]
 
 class CCA(Supervised, Transformer):
     """`spectral_arl.cca` as a transformer, with y as the second view.
+
+    Parameters
+    ----------
+    n_components, ridge, kernel, solver, backend, standardize
+        As in `spectral_arl.cca`.
+    random_state : int, RandomState or None
+        The `seed` of that function.
 
     Attributes
     ----------
@@ -215,6 +314,7 @@ class CCA(Supervised, Transformer):
 
     @property
     def cca_(self) -> Any:
+        """The fitted `spectral_arl.CCA`."""
         return self._model
 
     def _view(self, y: Any) -> Any:
@@ -225,6 +325,19 @@ class CCA(Supervised, Transformer):
         return np.asarray(y)[:, None] if len(y.shape) == 1 else y
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Learn the canonical pairs.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, d_y)
+            The second view.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
         Y, settings = self._view(y), self.get_params(deep=False)
         del settings["random_state"]
         X = self._checked(X, reset=True)
@@ -232,7 +345,19 @@ class CCA(Supervised, Transformer):
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
-        """Add a batch. It exists for a linear kernel."""
+        """Add a batch of rows. This exists for a linear kernel.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, d_y)
+            The second view.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
         return self._add(
             lambda first: (self._checked(X, first), self._view(y), None), sample_weight
         )
@@ -246,12 +371,35 @@ class CCA(Supervised, Transformer):
         return moments.cca(n_components=settings["n_components"], ridge=settings["ridge"])
 
     def transform(self, X: Any, y: Any = None) -> Any:
-        """Zx, or (Zx, Zy) if y is given."""
+        """Map rows to their canonical variates.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, d_y), optional
+            The second view.
+
+        Returns
+        -------
+        Zx : array of shape (n, n_components)
+            Or the pair (Zx, Zy), if y is given.
+        """
         model = self._model
         X = self._checked(X, reset=False)
         return model.transform_x(X) if y is None else model.transform(X, self._view(y))
 
     def score(self, X: Any, y: Any) -> float:
-        """The sum of the pairs' correlations on these rows."""
+        """The sum of the pairs' correlations on these rows, as in `spectral_arl.CCA.score`.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+        y : shape (n,) or (n, d_y)
+            The second view.
+
+        Returns
+        -------
+        float
+        """
         model = self._model
         return float(model.score(self._checked(X, reset=False), self._view(y)))

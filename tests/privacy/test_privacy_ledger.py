@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from privacy_helpers import Round, make_sites, needs_extra, views
 
+import spectral_arl as sa
 from spectral_arl.privacy import Site
 from spectral_arl.privacy._budget import budget_after, check_affordable
 
@@ -219,7 +220,7 @@ def test_no_writer_replaces_a_file_of_a_site_or_a_round(sites, cli, tmp_path):
     files = [*home.iterdir(), *done.folder.iterdir()]
     (link := tmp_path / "link").symlink_to(home / "secret.json")
     before = [path.read_bytes() for path in files]
-    model = release.cca()
+    model = sa.cca(*views(200))
     model.save("model.npz")
     np.save("rows.npy", views(5)[0])
     for path in (*files, link):

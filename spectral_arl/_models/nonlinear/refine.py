@@ -78,7 +78,7 @@ class Refinement:
         self.held, self.train = held, reduce(add, filter(None, rest))
 
     def run(self, strength: float | None, may_narrow: bool) -> Encoder:
-        """With no `strength`, choose one, and if `may_narrow` the number of columns too."""
+        """Refine the encoder. With no `strength` choose one, and if `may_narrow` Z's width too."""
         chosen = self._choose(strength, may_narrow)
         if chosen.leak:
             failed = f"strength={strength:g} did not hide" if strength else "No strength hid"
