@@ -287,6 +287,18 @@ def read_weights(sample_weight: Any, count: int) -> Host | None:
     return weights.astype("float64")
 
 
+def read_groups(groups: Any, count: int, rows_name: str = "X") -> Host | None:
+    """For each row, the number from 0 of the person, or other unit, that it belongs to."""
+    if groups is None:
+        return None
+    labels = read_labels(Classes(groups), "groups", count, rows_name=rows_name)
+    if len(labels.columns) > 1:
+        raise ValueError(
+            f"groups must be one column; got {len(labels.columns)}. Join them into one."
+        )
+    return labels.columns[0].astype("int64")
+
+
 def relative_weights(sample_weight: Any, count: int) -> Host | None:
     """The weights, scaled to mean 1."""
     weights = read_weights(sample_weight, count)
