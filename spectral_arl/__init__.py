@@ -7,12 +7,13 @@ from ._audit.report import Audit
 from ._audit.run import audit
 from ._errors import BackendFallbackWarning
 from ._input.dataset import EqualOpportunity
-from ._input.labels import Classes, Numeric
+from ._input.labels import Classes, Crossed, Numeric
 from ._kernels import RBF, Laplacian, Polynomial
-from ._models.adversaries import Nonlinear
+from ._models.adversaries import Certified, Nonlinear
 from ._models.base import load
 from ._models.batches import Moments
 from ._models.cca import CCA, cca
+from ._models.certified.certificate import Certificate, certify
 from ._models.encoder import Encoder
 from ._models.erase import Eraser, erase
 from ._models.fit import fit, frontier
@@ -41,7 +42,10 @@ __all__ = [
     "Audit",
     "Backend",
     "BackendFallbackWarning",
+    "Certificate",
+    "Certified",
     "Classes",
+    "Crossed",
     "Encoder",
     "EqualOpportunity",
     "Eraser",
@@ -56,6 +60,7 @@ __all__ = [
     "RandomFeatures",
     "audit",
     "cca",
+    "certify",
     "erase",
     "fit",
     "frontier",

@@ -28,6 +28,14 @@ def number(
     return result
 
 
+def share(name: str, value: Any) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    result = number(name, value, -math.inf)
+    if not 0 < result < 1:
+        raise ValueError(f"{name} must be above 0 and below 1; got {name}={value!r}.")
+    return result
+
+
 def integer(name: str, value: Any, low: int = 1) -> int:
     """`value` as an int of at least `low`."""
     value = _scalar(value)

@@ -4,6 +4,7 @@ import dis
 import sys
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 
 class BackendFallbackWarning(UserWarning):
@@ -16,6 +17,12 @@ class UnseenWarning(UserWarning):
 
 class InsufficientMemoryError(MemoryError, ValueError):
     """A job was refused, before it allocated, because it would not fit."""
+
+
+class EmptyEncoderError(ValueError):
+    """Nothing of Y can be kept. `encoder` has no columns, and predicts a constant."""
+
+    encoder: Any = None
 
 
 class LostPrecision(Exception):

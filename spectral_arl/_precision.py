@@ -10,8 +10,11 @@ from spectral_arl_backends import Host
 
 EPS = {name: float(np.finfo(name).eps) for name in ("float32", "float64")}
 
-ROUNDING = {"float32": 2 * EPS["float32"], "float64": 256 * EPS["float64"]}
+ROUNDING = {"float32": EPS["float32"], "float64": 256 * EPS["float64"]}
 """The spread, as a share of their size, that a few steps of arithmetic give to equal values."""
+
+STANDARDIZED_ROUNDING = 2
+"""Times `ROUNDING`, for a column that is standardised, which would magnify it."""
 
 EXTREME = 1e4
 """A column's standard deviation, over that of its usual rows, at which a few rows dominate it."""

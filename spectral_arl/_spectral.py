@@ -152,6 +152,14 @@ class Spectrum:
             return limit_eigenvectors(self._A_y, self._A_s, self._exposed).at_most(self.rank)
         return eigenvectors(self._A_y, self._A_s, float(lam)).at_most(self.rank)
 
+    def predictor(self, lam: float, rank: int | None) -> Host:
+        """The matrix from H to the centred prediction of Y, by an encoder of `rank` columns."""
+        found = self.at(lam)
+        if rank is not None:
+            found = found.first(min(rank, found.rank if lam == 1 else self.rank))
+        G = self.train.whitened(found.G)
+        return np.asarray(G @ self.coefficients(G))
+
     def coefficients(self, G: Host) -> Host:
         """The least-squares coefficients of Y, in its own units, on Z = H G for a whitened G."""
         return np.asarray(G.T @ self._target)

@@ -40,14 +40,6 @@ class Fold:
     held_out: Covariances
     classes: Sequence[Covariances] = ()
 
-    def predictor(self, lam: float, rank: int | None) -> Host:
-        """The matrix that maps H to the predicted target, less `target_mean`."""
-        spectrum, found = self.spectrum, self.spectrum.at(lam)
-        if rank is not None:
-            found = found.first(min(rank, found.rank if lam == 1 else spectrum.rank))
-        G = spectrum.train.whitened(found.G)
-        return np.asarray(G @ spectrum.coefficients(G))
-
 
 @dataclass(frozen=True)
 class Validation:
@@ -66,7 +58,7 @@ class Validation:
         """
         unit, rows = self.objective.units[: self.objective.p], []
         for fold in self.folds:
-            predictor, p = fold.predictor(lam, rank), len(unit)
+            predictor, p = fold.spectrum.predictor(lam, rank), len(unit)
             fit, *classes = (m.map_features(predictor) for m in (fold.held_out, *fold.classes))
             bias = fit.x_mean + fold.target_mean - fit.t_mean[:p]
             errors = np.diagonal(fit.xx - 2 * fit.xt[:, :p] + fit.tt[:p, :p]) + bias**2
@@ -92,7 +84,7 @@ class Validation:
             0.0,
         )
         for fold in self.folds:
-            fit = fold.held_out.map_features(fold.predictor(lam, rank) * unit)
+            fit = fold.held_out.map_features(fold.spectrum.predictor(lam, rank) * unit)
             target = unit[:, None] * fit.tt[:p, :p] * unit
             covariance += fit.weight * float(np.diagonal(fit.xt[:, :p]) @ unit)
             variance += fit.weight**2 * float(np.sum(fit.xx * target)) / fit.count
@@ -113,7 +105,7 @@ class Validation:
         labels = reduce(add, (part.map_features(np.zeros((len(part.xx), 1))) for part in parts))
         explained = np.zeros(len(parts))
         for lam in (0, 1):
-            fits = [f.held_out.map_features(f.predictor(lam, None)) for f in self.folds]
+            fits = [f.held_out.map_features(f.spectrum.predictor(lam, None)) for f in self.folds]
             offsets = [(f.t_mean - labels.t_mean)[:p] for f in fits]
             cross = [np.diagonal(f.xt) + f.x_mean * o for f, o in zip(fits, offsets, strict=True)]
             gain, size = np.array(cross) @ unit, np.array([_mean_square(f) for f in fits]) @ unit
@@ -135,7 +127,8 @@ class CrossValidation:
         self._objective = schema.with_units(regression.labels.tt).objective
         self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
 
-    def _fit(self, ridge: float, k: int) -> tuple[Solution, Fold]:
+    def fit_without(self, ridge: float, k: int) -> tuple[Solution, Fold]:
+        """The fit to all but fold `k`, at the `ridge` that suits all the rows."""
         if (ridge, k) not in self._fits:
             solution, held_out = self.regression.solve_without(k, ridge)
             spectrum = Spectrum(solution.regression, solution.labels.tt, self._objective)
@@ -143,16 +136,19 @@ class CrossValidation:
             self._fits[ridge, k] = solution, Fold(spectrum, mean, held_out.map_features(spectrum.U))
         return self._fits[ridge, k]
 
+    def has_fit(self, ridge: float, k: int) -> bool:
+        return (ridge, k) in self._fits
+
     def explained(self, ridge: float) -> Host:
         """`Validation.explained`, by which settings are compared."""
-        folds = tuple(self._fit(ridge, k)[1] for k in self.regression.scored_folds)
+        folds = tuple(self.fit_without(ridge, k)[1] for k in self.regression.scored_folds)
         return Validation(folds, self._objective).explained()
 
     def at(self, ridge: float) -> Validation | None:
         """The folds at `ridge`. Moments within classes of Y take another pass over the rows."""
         data, work, folds = self.regression.data, self.regression.work, []
         for k in self.regression.scored_folds:
-            solution, fold = self._fit(ridge, k)
+            solution, fold = self.fit_without(ridge, k)
             if data is not None and data.sensitive.strata is not None:
                 outputs = solution.projection.times(fold.spectrum.U).map
                 among = self.regression.fold_numbers() == k
@@ -166,7 +162,7 @@ class CrossValidation:
         assert data is not None
         numbers, found = regression.fold_numbers()[rows], np.empty((len(rows), data.label_width))
         for k in np.unique(numbers).tolist():
-            predictor = self._fit(ridge, k)[0].predictor()
+            predictor = self.fit_without(ridge, k)[0].predictor()
             found[numbers == k] = host_outputs(
                 predictor, data.rows, rows[numbers == k], regression.work
             )
@@ -200,11 +196,12 @@ class CrossValidation:
 
 def choose_ridge(
     regression: RidgeRegression, schema: LabelSchema, ridge: float | None
-) -> tuple[float, CrossValidation | None]:
+) -> tuple[float, CrossValidation]:
     """`ridge`, or the one that validates best if that is None, and the cross-validation."""
     search = regression.for_search()
     if search is None:
-        return regression.starting_ridges()[0] if ridge is None else ridge, None
+        ridge = regression.starting_ridges()[0] if ridge is None else ridge
+        return ridge, CrossValidation(regression, schema)
     folds, share = CrossValidation(search, schema), search.labels.count / regression.labels.count
     ridge = folds.best_ridge() * share if ridge is None else ridge  # the best falls as 1 / n
     return ridge, folds if share == 1 else CrossValidation(regression, schema)

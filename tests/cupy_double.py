@@ -181,7 +181,7 @@ def modules():
         free_bytes=lambda: 2**20, used_bytes=lambda: 2**10, get_limit=lambda: state.pool_limit
     )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
-    standard += " zeros_like"
+    standard += " argmin minimum zeros_like"
     own = "arange ascontiguousarray exp eye tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}

@@ -18,7 +18,16 @@ from spectral_arl._cli.main import build_parser
 
 X, y, s = make(400)
 NEW = make(4, seed=1)[0]
-MADE_BY_FUNCTIONS = {"Audit", "CCA", "Encoder", "Eraser", "Frontier", "Manifest", "Release"}
+MADE_BY_FUNCTIONS = {
+    "Audit",
+    "Certificate",
+    "CCA",
+    "Encoder",
+    "Eraser",
+    "Frontier",
+    "Manifest",
+    "Release",
+}
 
 
 def parameters(function):

@@ -183,3 +183,38 @@ def test_parquet_vectors_whose_entries_would_share_names(cli):
     close(sa.load("m.npz").transform(vectors), expected, 1e-10)
     cli("transform", "m.npz", "v.parquet", "-o", "z.csv")
     close(pd.read_csv("z.csv").to_numpy(), expected, 1e-10)
+
+
+def test_a_certified_model_with_crossed_attributes_groups_and_probabilities(cli):
+    W, y, group = make(4000)
+    table = pd.DataFrame(W).add_prefix("x")
+    S = {"sex": np.where(group, "M", "F"), "site": np.where(W[:, 4] > 0, "north", "south")}
+    labels, person = np.where(y == 1, "=yes", "no"), np.arange(4000) // 2
+    table.assign(**S, good=labels, person=person).to_csv("t.csv", index=False)
+    words = ["fit", "t.csv", "--target", "good", "--sensitive", "sex,site", "--kernel", "linear"]
+    words += ["--crossed", "--groups", "person", "--adversary", "any", "--levels", 2, "-o", "m.npz"]
+    settings = {"kernel": "linear", "standardize": True, "groups": person}
+    expected = sa.fit(table, labels, sa.Crossed(S), adversary=sa.Certified(levels=2), **settings)
+    assert "no decision has a parity gap above" in cli(*words)
+    assert json.loads(cli(*words, "--json"))["certificate"] == expected.certificate.to_dict()
+    assert "'F & north'" in repr(sa.load("m.npz"))
+
+    cli("transform", "m.npz", "t.csv", "--probabilities", "-o", "z.csv")
+    out = pd.read_csv("z.csv")
+    assert list(out) == ["z0", "probability_=yes", "probability_no"]
+    close(out.to_numpy()[:, 1:], expected.predict_proba(table), 1e-9)
+    assert "--levels applies only to --adversary any" in cli(
+        *words, "--adversary", "linear", code=2
+    )
+    cli(
+        "erase",
+        "t.csv",
+        "--sensitive",
+        "sex,site",
+        "--crossed",
+        "--features",
+        "x0,x1,x2,x3,x4",
+        "-o",
+        "e.npz",
+    )
+    assert sa.load("e.npz").rank == 3

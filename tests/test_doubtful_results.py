@@ -85,7 +85,7 @@ def test_cca_with_rows_of_a_code_for_missing(xp, dtype, code, at):
     rows = with_code(X, code, at).astype(dtype)
     expected = by_qr(rows.astype(float), VIEW)
     assert expected[2] > 0.4
-    with pytest.warns(UserWarning, match=r"6 columns of X.*'x0' is -?\d{7,10} at row 17"):
+    with pytest.warns(UserWarning, match=r"6 columns of X.*'x\d' is -?\d{7,10} at row 17"):
         model = sa.cca(xp(rows, dtype), xp(VIEW))
     close(model.correlations, expected, 1e-6)
     Z = model.transform_x(rows.astype(float))
@@ -111,7 +111,7 @@ def test_fit_and_erase_with_such_a_row():
 
 @extreme
 def test_extremes_that_cannot_be_solved_around_are_named():
-    with pytest.warns(UserWarning, match="'x0' is 999999999 at row 17"):
+    with pytest.warns(UserWarning, match=r"'x\d' is 999999999 at row 17"):
         sa.fit(with_code(X), y, s, solver=sa.Nystrom(20), lam=0, ridge=1e-3)
     with pytest.raises(ValueError, match=r"At row 17, S\[:, 0\] is 1e\+09 and S\[:, 1\]"):
         sa.fit(X, y, with_code(VIEW), **SOLVERS["linear"])
@@ -159,3 +159,19 @@ def test_an_empty_encoder_names_its_own_cause():
     assert "function of S" not in str(caught.value)
     with pytest.raises(ValueError, match="because Y is a function of S"):
         sa.fit(X, y > 0, y, **SOLVERS["linear"])
+
+
+def test_a_date_in_float32_is_not_taken_for_rounding():
+    day = np.arange(1200) % 12
+    rows = np.column_stack([20240101 + day, X]).astype("float32")
+    assert sa.fit(rows, day > 5, s, lam=0, **SOLVERS["linear"]).train.target_mse < 0.3
+
+
+def test_a_probability_that_is_rarely_large_is_no_extreme_value():
+    rows = 1 / (1 + np.exp([25, 0, 0] - X[:, :3] * [12, 1, 1]))
+    assert rows[:, 0].std() > 1e6 * np.median(rows[:, 0])
+    close(
+        sa.erase(rows, s).transform(rows),
+        sa.Moments().update(rows, S=s).eraser().transform(rows),
+        1e-9,
+    )

@@ -112,3 +112,18 @@ def test_there_is_no_ridge_above_20_rows_a_column():
     eraser = sa.erase(X[:161], s[:161])
     assert eraser.ridge == 0
     close(eraser.transform(X), sa.erase(X[:161], s[:161], ridge=0).transform(X), 0)
+
+
+def test_a_column_that_follows_s_within_its_rounding_harms_no_other():
+    rows = np.column_stack([X, 2.0**25 + 4 * s]).astype("float32")
+    clean = sa.erase(rows, s).transform(rows)
+    assert np.ptp(clean[:, -1]) == 0
+    close(clean[:, :-1], sa.erase(X, s).transform(X), 1e-4)
+
+
+def test_rows_of_next_to_no_weight_do_not_count_as_enough():
+    W, _, S = make(3000, 100)
+    weights = np.where(np.arange(3000) < 100, 1, 1e-9)
+    few = sa.erase(W[:100], S[:100]).transform(W)
+    close(sa.erase(W, S, sample_weight=weights).transform(W), few, 0.05)
+    close(sa.Moments().update(W, S=S, sample_weight=weights).eraser().transform(W), few, 0.05)

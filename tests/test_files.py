@@ -121,6 +121,8 @@ def test_files_of_every_released_format_load_whole(path):
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     model = sa.load(path)
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
+    if "probabilities" in expected:
+        close(model.predict_proba(X[:6]), np.array(expected.pop("probabilities")), 1e-10)
     for name, value in expected.items():
         found = getattr(model, name)
         assert json.loads(json.dumps(found, default=asdict)) == value
@@ -191,6 +193,10 @@ def test_version_1_files_that_could_not_be_used_whole_still_open():
     W = make(150, 24)[0][:3]
     rows = pd.DataFrame({"emb": list(W[:, :12]), "emb1": list(W[:, 12:])})
     close(model.transform(rows), np.array(expected["encoder"]), 1e-10)
+    with pytest.warns(UserWarning, match="several features named 'emb1'"):
+        model = sa.load(folder / "v1-encoder-vector-and-number.npz")
+    rows = pd.DataFrame({"emb": list(X[:3, :4]), "emb1": X[:3, 4]})
+    close(model.transform(rows), np.array(expected["vector and number"]), 1e-10)
 
 
 def peak_of_load(path):

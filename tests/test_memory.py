@@ -133,6 +133,15 @@ MODES = {
         20,
         lambda X: LINEAR | {"S": sa.Numeric(X[:, 1], nonlinear=True)},
     ),
+    "any adversary": (20_000, 8, lambda X: LINEAR | {"adversary": "any"}),
+    "any adversary, many classes": (
+        6000,
+        8,
+        lambda X: (
+            NYSTROM | {"adversary": sa.Certified(levels=12), "Y": classes(X, 12), "S": X[:, 0]}
+        ),
+    ),
+    "settings given": (20_000, 300, lambda X: LINEAR | {"ridge": 1e-3}),
     "nonlinear adversary": (2000, 8, lambda X: LINEAR | {"adversary": sa.Nonlinear(strength=1)}),
 }
 
@@ -202,3 +211,13 @@ def test_ulimit_is_respected():
     )
     assert done.stdout.startswith("Nystrom")
     assert "The exact solver (cholesky) on 9,000 rows needs" in done.stderr
+
+
+def test_many_classes_are_charged_for_what_they_take():
+    X, y, _ = make(3000, 20)
+    S = sa.Classes(np.arange(3000) % 300)
+    assert check(lambda backend: sa.erase(X, S, backend=backend), 12, 3000)
+    assert check(lambda backend: sa.Moments(backend=backend).update(X, y, S), 24, 3000)
+    assert check(lambda backend: sa.fit(X, S, y, lam=0, backend=backend, **LINEAR), 64, 3000)
+    with pytest.raises(MemoryError, match="Use fewer classes"):
+        sa.fit(X, S, y, backend=sa.Backend(memory_limit="12MB"), **LINEAR)

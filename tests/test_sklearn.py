@@ -12,7 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import RBF, close, make
 
 import spectral_arl as sa
-from spectral_arl.sklearn import CCA, Eraser, SpectralARL
+from spectral_arl.sklearn import (
+    CCA,
+    Eraser,
+    SpectralARL,
+    SpectralARLClassifier,
+    SpectralARLRegressor,
+)
 
 X, y, s = make(300)
 FRAME = pd.DataFrame(X, columns=list("abcde")).assign(sex=np.where(s, "m", "f"))
@@ -34,6 +40,10 @@ def exceptions(estimator):
     [
         SpectralARL(sensitive_columns=0, lam=0.1, kernel=RBF, ridge=1e-3),
         SpectralARL(sensitive_columns=0, lam=0.1, kernel="linear", ridge=1e-3),
+        SpectralARLClassifier(sensitive_columns=0, lam=0.1, kernel=RBF, ridge=1e-3),
+        SpectralARLRegressor(sensitive_columns=0, lam=0.1, kernel=RBF, ridge=1e-3),
+        SpectralARLClassifier(sensitive_columns=0, kernel="linear", ridge=1e-3),
+        SpectralARLRegressor(sensitive_columns=0, kernel="linear", ridge=1e-3),
         Eraser(sensitive_columns=0),
         CCA(ridge=1e-3),
         Renamed(ridge=1e-3),

@@ -13,6 +13,7 @@ import spectral_arl as sa
 from spectral_arl._files.archive import read_archive, write_archive
 from spectral_arl._kernels import Kernel
 from spectral_arl._maps import Affine, Map, read_map
+from spectral_arl._models.certified.maps import Levels, Monomials, Softmax
 from spectral_arl._models.fit import Problem
 from spectral_arl._solvers.settings import FeatureSettings
 from spectral_arl._tuning import CrossValidation
@@ -67,6 +68,7 @@ def fitted_maps():
         yield from (whole, whole.steps[0])
     yield Affine(X[:5, :2], X[6, :2])
     yield sa.erase(X, s)._projection.map
+    yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
 
 
 MAPS = list(fitted_maps())
@@ -127,7 +129,7 @@ def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
         settings = settings | {"solver": (solver := sa.Nystrom(X[:40]))}
     ridge = settings["ridge"]
     problem = Problem.read(
-        (X, y, s, None),
+        (X, y, s, None, None),
         FeatureSettings.of(settings["kernel"], solver, False, 0),
         ridge=ridge,
         criterion="demographic_parity",

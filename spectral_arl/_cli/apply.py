@@ -28,6 +28,7 @@ def register(commands: Any) -> None:
     add_columns(parser, "--id", "copy these columns to the output, before Z")
     add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
     parser.add_argument("--predict", action="store_true", help="add the predicted target")
+    parser.add_argument("--probabilities", action="store_true", help="add that of each class")
     parser.add_argument("--view", choices=["x", "y"], help="of a CCA model (default: x)")
     add_table_options(parser)
     add_json(parser)
@@ -48,8 +49,11 @@ def register(commands: Any) -> None:
 def run_transform(args: argparse.Namespace) -> None:
     check_output(args.output, args.data, args.model)
     model = load(args.model)
-    if args.predict and not isinstance(model, Encoder):
-        raise ValueError(f"--predict needs a model from fit; {args.model} has no target.")
+    for flag in ("predict", "probabilities"):
+        if getattr(args, flag) and not isinstance(model, Encoder):
+            raise ValueError(f"--{flag} needs a model from fit; {args.model} has no target.")
+    if args.probabilities:
+        model._require_probabilities()
     if args.view and not isinstance(model, CCA):
         raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
     projection = _projection(model, args.view)
@@ -58,6 +62,7 @@ def run_transform(args: argparse.Namespace) -> None:
 
     first, count = next(batches), 0
     header = [*args.id, *_output_names(model, projection, args.predict)]
+    header += [f"probability_{name}" for name in (model.classes if args.probabilities else ())]
     if len(set(header)) < len(header):
         raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
     with csv_file(args.output, header) as write, counting_unseen(first.notes) as unseen:
@@ -69,6 +74,8 @@ def run_transform(args: argparse.Namespace) -> None:
             if args.predict:
                 predicted = model._decode(Z).reshape(len(table), -1).astype(str)
                 columns += [map(as_text, column) for column in predicted.T.tolist()]
+            if args.probabilities:
+                columns += model._probabilities(Z).T.astype(str).tolist()
             write(zip(*columns, strict=True))
             count += len(table)
     printer = Printer(args)

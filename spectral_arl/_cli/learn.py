@@ -10,12 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._input.columns import Frame, listing
+from .._input.labels import Crossed
 from .._models.cca import cca
 from .._models.erase import erase
 from .._models.fit import fit, frontier
 from .._tables.writer import csv_file
 from . import model_options
-from .options import Printer, add_columns, add_json, aligned, check_output, in_flags
+from .options import (
+    Printer,
+    add_columns,
+    add_crossed,
+    add_groups,
+    add_json,
+    aligned,
+    check_output,
+    in_flags,
+)
 from .source import add_source, already_noted, read_for_model, read_source
 
 if TYPE_CHECKING:
@@ -80,7 +90,9 @@ def _command(commands: Any, name: str, run: Any, about: str) -> argparse.Argumen
 def _add_labels(parser: argparse.ArgumentParser, target: bool = True) -> None:
     if target:
         add_columns(parser, "--target", "what Z must keep", required=True)
+        add_groups(parser)
     add_columns(parser, "--sensitive", "what Z must hide", required=True)
+    add_crossed(parser)
 
 
 def _add_model_output(parser: argparse.ArgumentParser) -> None:
@@ -109,7 +121,9 @@ def _reading(
     left = ignored + [name for name in unused if chosen or name in extra]
     reading.report += [(name, "left out", "not asked for") for name in left]
     if args.drop_missing:
-        labels = roles.get("target", []) + roles.get("sensitive", [])
+        labels = [
+            name for role in ("target", "sensitive", "groups") for name in roles.get(role, [])
+        ]
         reading.drop_missing(features + roles.get("view", []), labels)
     return reading, roles | {"features": features}
 
@@ -120,12 +134,19 @@ def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
     return printer
 
 
-def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, Any, list[Any]]:
-    """X, and the labels of each of `roles`."""
+def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[str, Any]]:
+    """The printer, and the arguments X and S, with Y and groups if the command has those."""
+    roles |= {"groups": [args.groups]} if getattr(args, "groups", None) else {}
     reading, columns = _reading(args, **roles)
-    labels = [reading.labels(columns[role], role) for role in roles]
-    X = reading.features(columns["features"])
-    return _report(args, reading), X, labels
+    given: dict[str, Any] = {}
+    if "target" in roles:
+        given["Y"] = reading.labels(columns["target"], "target")
+    given["S"] = reading.labels(columns["sensitive"], "sensitive")
+    given["S"] = Crossed(given["S"]) if args.crossed else given["S"]
+    if "groups" in roles:
+        given["groups"] = reading.groups(columns["groups"][0])
+    given["X"] = reading.features(columns["features"])
+    return _report(args, reading), given
 
 
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
@@ -138,9 +159,9 @@ def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) ->
 
 
 def run_fit(args: argparse.Namespace) -> None:
-    printer, X, (Y, S) = _start(args, target=args.target, sensitive=args.sensitive)
-    settings = model_options.model(args) | model_options.objective(args, Y)
-    encoder = fit(X, Y, S, **settings, **model_options.trade_off(args))
+    settings = model_options.model(args) | model_options.trade_off(args)
+    printer, given = _start(args, target=args.target, sensitive=args.sensitive)
+    encoder = fit(**given, **settings, **model_options.objective(args, given["Y"]))
     _finish(
         printer,
         encoder,
@@ -150,14 +171,16 @@ def run_fit(args: argparse.Namespace) -> None:
         n_components=encoder.n_components,
         train=asdict(encoder.train),
         validation=asdict(encoder.validation) if encoder.validation else None,
+        certificate=encoder.certificate.to_dict() if encoder.certificate else None,
     )
 
 
 def run_frontier(args: argparse.Namespace) -> None:
     if not 2 <= args.points <= 10_001:
         raise ValueError(f"--points must be from 2 to 10001; got {args.points}.")
-    printer, X, (Y, S) = _start(args, target=args.target, sensitive=args.sensitive)
-    front = frontier(X, Y, S, **model_options.model(args), **model_options.objective(args, Y))
+    printer, given = _start(args, target=args.target, sensitive=args.sensitive)
+    settings = model_options.model(args) | model_options.objective(args, given["Y"])
+    front = frontier(**given, **settings)
     lams = np.linspace(0, 1, args.points)
     curve = {name: values.tolist() for name, values in asdict(front.curve(lams)).items()}
     if args.test:
@@ -180,8 +203,8 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 
 def run_erase(args: argparse.Namespace) -> None:
-    printer, X, (S,) = _start(args, sensitive=args.sensitive)
-    eraser = erase(X, S, ridge=args.ridge, backend=model_options.backend(args))
+    printer, given = _start(args, sensitive=args.sensitive)
+    eraser = erase(**given, ridge=args.ridge, backend=model_options.backend(args))
     _finish(printer, eraser, args.output, rank=eraser.rank, ridge=eraser.ridge)
 
 

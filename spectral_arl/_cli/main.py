@@ -78,10 +78,17 @@ class _Output:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
+    def flush(self) -> None:
+        """Each write has done that."""
+
+    def isatty(self) -> bool:
+        return bool(self._stream and self._stream.isatty())
+
     def write(self, text: str) -> int:
         try:
-            self._stream.write(text)
-            self._stream.flush()
+            if self._stream is not None:  # as it is when the descriptor was closed
+                self._stream.write(text)
+                self._stream.flush()
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
         return len(text)

@@ -1,6 +1,7 @@
 """The flags that stand for the arguments of `fit`."""
 
 import argparse
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .._input.dataset import EqualOpportunity
 from .._input.labels import Classes
 from .._kernels import NAMED
-from .._models.adversaries import Nonlinear
+from .._models.adversaries import Certified, Nonlinear
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend
 from .options import add_backend
@@ -108,16 +109,28 @@ def add_trade_off(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--n-components", type=int, metavar="N", help="the most columns of Z")
     group.add_argument(
         "--adversary",
-        choices=["linear", "nonlinear"],
+        choices=["linear", "nonlinear", "any"],
         default="linear",
-        help="nonlinear is slower, and also works against trees and networks; audit it",
+        help="any gives a Z with a few values and a certificate that holds against everyone;"
+        " nonlinear keeps Z continuous, with no proof (default: linear)",
     )
     group.add_argument("--strength", type=float, help="against a nonlinear adversary")
+    group = parser.add_argument_group("the certificate", "For --adversary any.")
+    group.add_argument("--levels", type=int, metavar="N", help="the most values of Z")
+    group.add_argument("--max-advantage", type=float, metavar="A", help="the bound to meet")
+    group.add_argument("--confidence", type=float, metavar="P", help="(default: 0.95)")
+    group.add_argument("--holdout", type=float, metavar="SHARE", help="(default: 0.25)")
 
 
 def trade_off(args: argparse.Namespace) -> dict[str, Any]:
     if args.strength is not None and args.adversary != "nonlinear":
         raise ValueError("--strength applies only to --adversary nonlinear.")
+    given = {f.name: v for f in fields(Certified) if (v := getattr(args, f.name)) is not None}
+    if given and args.adversary != "any":
+        raise ValueError(
+            f"--{next(iter(given)).replace('_', '-')} applies only to --adversary any."
+        )
     names = ("lam", "max_leakage", "min_adversary_mse", "n_components")
-    adversary = Nonlinear(strength=args.strength) if args.adversary == "nonlinear" else "linear"
+    kinds = {"nonlinear": Nonlinear(strength=args.strength), "any": Certified(**given)}
+    adversary = kinds.get(args.adversary, "linear")
     return {name: getattr(args, name) for name in names} | {"adversary": adversary}

@@ -75,6 +75,16 @@ def add_backend(parser: Any) -> None:
     )
 
 
+def add_groups(parser: Any) -> None:
+    about = "says which person each row is from, so that a person's rows count as one"
+    parser.add_argument("--groups", metavar="COLUMN", help=about)
+
+
+def add_crossed(parser: Any) -> None:
+    about = "make one class of every combination of the sensitive columns"
+    parser.add_argument("--crossed", action="store_true", help=about)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object instead")
 
@@ -125,6 +135,11 @@ _FLAGS = {
     "Pass criterion=sa.EqualOpportunity(positive=...)": "Pass --positive CLASS",
     "Wrap it in sa.Classes": "Name it with --categorical",
     "adversary=sa.Nonlinear(strength=...)": "--strength",
+    'fit with adversary="any"': "fit with --adversary any",
+    "adversary=sa.Certified(max_advantage=...)": "--max-advantage",
+    'with criterion="equalized_odds"': "with --criterion equalized_odds",
+    "sa.Crossed combines": "--crossed combines",
+    "as pandas.qcut does": "or name it with --categorical",
     "or sa.fit with": "or spectral-arl fit with",
 }
 

@@ -29,6 +29,7 @@ class Column:
     categorical: bool = False
     categories: tuple[str, ...] = ()  # those that its type lists, present or not
     length: int = 0  # of the vector that this is one entry of, if any
+    parts: tuple[str, ...] | None = None  # the names of the columns that were crossed, if any
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def entry_names(
     counts, known = Counter(chain(*short)), expected or {}
 
     def named(name: str, length: int, usual: list[str]) -> list[str]:
-        clashes = any(counts[n] > 1 for n in usual) and any(known.get(n) != length for n in usual)
+        own = [n for n in usual if counts[n] == 1]
+        clashes = own != usual and any(known.get(n) != length for n in own or usual)
         bracketed = length and (clashes or f"{name}[0]" in known)
         return [f"{name}[{j}]" for j in range(length)] if bracketed else usual
 

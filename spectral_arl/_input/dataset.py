@@ -133,6 +133,14 @@ class LabelSchema:
         """In a class of Y, below which any Z would show a large leakage there by chance."""
         return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
 
+    @property
+    def strata(self) -> list[str]:
+        """The classes of Y within which S is hidden, as text. Empty if it is hidden overall."""
+        if isinstance(self.criterion, EqualOpportunity):
+            return [repr(self.criterion.positive)]
+        within = self.target[0].classes if self.criterion == "equalized_odds" else None
+        return [] if within is None else list(map(repr, within.tolist()))
+
     def with_units(self, tt: Host) -> "LabelSchema":
         """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
         variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
@@ -147,7 +155,8 @@ class LabelSchema:
 
     def write(self) -> Tree:
         def attribute(a: Attribute) -> Tree:
-            return {"label": a.label, "key": a.key, "classes": a.classes, "knots": a.knots}
+            keys = ("label", "key", "classes", "knots", "edges", "parts")
+            return {key: getattr(a, key) for key in keys}
 
         criterion, positive = self.criterion, None
         if isinstance(criterion, EqualOpportunity):
@@ -190,6 +199,8 @@ def _read_attribute(node: Node) -> Attribute:
         node.get("key", str) if node.has("key") else None,
         node.array("classes", None, kinds="biufUSMm") if node.has("classes") else None,
         node.array("knots", None) if node.has("knots") else None,
+        edges=node.array("edges", None) if node.has("edges") else None,
+        parts=node.items("parts", str) if node.has("parts") else None,
     )
 
 
@@ -197,8 +208,8 @@ def _read_attribute(node: Node) -> Attribute:
 class Dataset:
     """The rows of X, with the labels Y and S or, for CCA, with a second view of the same samples.
 
-    `weights` have mean 1. `folds` has each row's fold, or -1 for none, if that is not to be
-    derived from the row's position.
+    `weights` have mean 1. Rows with the same number in `groups` belong together, as one person's
+    visits do. `folds` has each row's fold, or -1 for none, if folds are not simply dealt out.
     """
 
     rows: Rows
@@ -207,6 +218,7 @@ class Dataset:
     sensitive: Labels = NO_LABELS
     second_view: Rows | None = None
     weights: Host | None = None
+    groups: Host | None = None
     folds: Host | None = None
 
     def __len__(self) -> int:
@@ -254,20 +266,29 @@ class Dataset:
     def fold_numbers(self, count: int) -> Host:
         """Each row's fold, out of `count`.
 
-        Each run of `count` rows is dealt out in turn, from a start that follows no period.
+        Each run of `count` rows or groups is dealt out in turn, from a start with no period.
         """
         if self.folds is not None:
             return self.folds
-        positions = self.rows.start + np.arange(len(self))
+        positions = self.rows.start + np.arange(len(self)) if self.groups is None else self.groups
         mixed = (positions // count + 1).astype("uint64") * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
         return np.asarray((positions + (mixed >> np.uint64(40)).astype("int64")) % count)
 
-    def subset(self, rows: Host) -> "Dataset":
-        """Some rows of X with their labels, in host memory."""
+    def select(self, rows: Host) -> "Dataset":
+        """Some rows of X, left where they are, with their labels."""
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
-        target, sensitive = self.target.subset(rows), self.sensitive.subset(rows)
-        return Dataset(self.rows.subset(rows), target=target, sensitive=sensitive, weights=weights)
+        groups = (
+            None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        )
+        Y, S = self.target.subset(rows), self.sensitive.subset(rows)
+        return Dataset(
+            self.rows.select(rows), target=Y, sensitive=S, weights=weights, groups=groups
+        )
+
+    def subset(self, rows: Host) -> "Dataset":
+        """`select`, with the rows copied to the host."""
+        return replace(self.select(rows), rows=self.rows.subset(rows))
 
 
 def read_weights(sample_weight: Any, count: int) -> Host | None:
@@ -321,7 +342,7 @@ def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
 
 
 def read_training_set(
-    X: Any, Y: Any, S: Any, sample_weight: Any, criterion: Criterion
+    X: Any, Y: Any, S: Any, sample_weight: Any, groups: Any, criterion: Criterion
 ) -> tuple[Dataset, LabelSchema]:
     rows = read_rows(X)
     weights = relative_weights(sample_weight, len(rows))
@@ -330,8 +351,9 @@ def read_training_set(
     refuse_nonlinear_target(target)
     target.check(sensitive=False)
     sensitive.check(sensitive=True)
-    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
-    return _assemble(rows, target, sensitive, weights, criterion)
+    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
+    data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
+    return with_criterion(replace(data, groups=read_groups(groups, len(rows))), criterion)
 
 
 def read_held_out_set(
@@ -343,7 +365,8 @@ def read_held_out_set(
     sensitive = read_labels(S, "S", len(rows), like.sensitive)
     weights = relative_weights(sample_weight, len(rows))
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
-    data, schema = _assemble(rows, target, sensitive, weights, like.criterion)
+    data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
+    data, schema = with_criterion(data, like.criterion)
     pairs = zip(target.attributes + sensitive.attributes, like.target + like.sensitive, strict=True)
     for attribute, fitted in pairs:
         _warn_of_new_classes(attribute, fitted)
@@ -393,10 +416,9 @@ def same_length(first: Rows, second: Rows) -> None:
         )
 
 
-def _assemble(
-    rows: Rows, Y: Labels, S: Labels, weights: Host | None, criterion: Criterion
-) -> tuple[Dataset, LabelSchema]:
-    data = Dataset(rows, weights=weights)
+def with_criterion(data: Dataset, criterion: Criterion) -> tuple[Dataset, LabelSchema]:
+    """`data` with S as the criterion has it, and the schema of its labels."""
+    Y, S = data.target, data.sensitive
     refuse_constant(Y, "Y", data)
     refuse_constant(S, "S", data)
     criterion = resolve_criterion(criterion, Y.attributes)
@@ -404,7 +426,7 @@ def _assemble(
     schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
     if S.strata is not None:
         _warn_of_small_classes(Y.columns[0][data.present()], S.strata[data.present()], schema)
-    return replace(data, target=Y, sensitive=S), schema
+    return replace(data, sensitive=S), schema
 
 
 def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> None:
@@ -423,13 +445,14 @@ def refuse_nonlinear_target(target: Labels) -> None:
 
 def refuse_constant(labels: Labels, name: str, data: Dataset) -> None:
     if not labels.varies(slice(None) if data.weights is None else data.present()):
-        raise constant_labels(name, len(data.present()))
+        classes = labels.attributes[0].classes is not None
+        raise constant_labels(name, len(data.present()), "class" if classes else "value")
 
 
-def constant_labels(name: str, rows: int) -> ValueError:
+def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
     counted = "1 sample" if rows == 1 else f"{rows} samples"
     return ValueError(
-        f"{name} is constant: it has one value in {counted}, so there is nothing to"
+        f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"
         f" {'keep' if name == 'Y' else 'hide'}. Give rows on which {name} varies."
     )
 

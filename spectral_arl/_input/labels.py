@@ -36,12 +36,18 @@ class _DeclaredLabels:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of `values`."""
+        if isinstance(self.values, Mapping):
+            return replace(self, values=next(iter(self.values.values()))).shape[0], len(self.values)
         return tuple(getattr(self.values, "shape", None) or (len(self.values),))
 
     def __getitem__(self, key: Any) -> Self:
         from sklearn.utils import _safe_indexing  # documented, despite its name
 
         rows = key[0] if isinstance(key, tuple) else key
+        if isinstance(self.values, Mapping):
+            return replace(
+                self, values={k: _safe_indexing(v, rows) for k, v in self.values.items()}
+            )
         return replace(self, values=_safe_indexing(self.values, rows))
 
 
@@ -56,6 +62,24 @@ class Classes(_DeclaredLabels):
     Examples
     --------
     >>> S = Classes([0.0, 1.0, 2.0, 1.0])
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Crossed(Classes):
+    """Makes one class of every combination of several attributes that occurs.
+
+    Hiding sex and race each can leave their combinations plain to see. Crossing them hides those,
+    and with them each attribute alone.
+
+    Parameters
+    ----------
+    values : dict of columns, data frame, or array of shape (n, attributes)
+        Attributes of classes. Cut a number into bins first.
+
+    Examples
+    --------
+    >>> S = Crossed({"sex": ["f", "m", "f"], "site": [1, 1, 2]})
     """
 
 
@@ -89,6 +113,9 @@ class Attribute(Immutable):
     Classes become one indicator each. A number stays one column, or with `knots` becomes one hat
     function for each knot. If the user did not say which of the two it is, `undeclared` holds the
     distinct values, so that `check` can tell whether the column's type may mislead.
+
+    Classes that are the bins of a number have their upper `edges`, but for the last. Classes that
+    are combinations have the names of the attributes that were crossed, in `parts`.
     """
 
     label: str
@@ -96,6 +123,8 @@ class Attribute(Immutable):
     classes: Host | None = None
     knots: Host | None = None
     undeclared: Host | None = None
+    edges: Host | None = None
+    parts: tuple[str, ...] | None = None
 
     @property
     def width(self) -> int:
@@ -109,6 +138,19 @@ class Attribute(Immutable):
         if self.knots is not None:
             return np.column_stack([np.interp(values, self.knots, e) for e in np.eye(self.width)])
         return values[:, None].astype("float64")
+
+    def binned(self, values: Host) -> "Attribute":
+        """A number as classes: the quartiles of `values` or, if it has knots, their octiles."""
+        edges = quantile_knots(values, None, 5 if self.knots is None else _KNOTS)[1:-1]
+        if len(distinct := few_values(values)) <= 4 or not len(edges):
+            lowest = values[values < values.max()]
+            edges = distinct[:-1] if len(distinct) <= 4 else np.unique([values.min(), lowest.max()])
+        digits = next(d for d in range(4, 18) if len({f"{e:.{d}g}" for e in edges}) == len(edges))
+        above, up_to = ([f"{word} {e:.{digits}g}" for e in edges] for word in ("above", "up to"))
+        names = [
+            ", ".join(filter(None, pair)) for pair in zip(["", *above], [*up_to, ""], strict=True)
+        ]
+        return Attribute(self.label, self.key, np.array(names), edges=edges.astype("float64"))
 
     def check(self, rows: int, sensitive: bool) -> None:
         """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
@@ -195,7 +237,7 @@ def read_attribute(
     kind = values.dtype.kind
     settled = declared is not None or column.categorical
     if isinstance(declared, Attribute):
-        numeric = declared.classes is None
+        numeric = declared.classes is None or declared.edges is not None
     else:
         numeric = isinstance(declared, Numeric) if settled else kind == "f"
     if not numeric:
@@ -207,12 +249,17 @@ def read_attribute(
         classes, codes = np.unique(values, return_inverse=True)
         codes = codes.astype(np.min_scalar_type(-len(classes) - 1))
         codes = codes if positions is None else codes[positions]
-        return Attribute(label, column.key, classes, undeclared=None if settled else classes), codes
+        undeclared = None if settled else classes
+        return Attribute(
+            label, column.key, classes, undeclared=undeclared, parts=column.parts
+        ), codes
     if kind not in "biuf":
         raise TypeError(
             f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
             " Convert it to numbers, or fit with it as classes."
         )
+    if isinstance(declared, Attribute) and declared.edges is not None:
+        return declared, np.searchsorted(declared.edges, values)
     low, high = float(values.min()), float(values.max())
     rounding = 2 * ROUNDING.get(values.dtype.name, 0.0) * max(high, -low)
     if high - low <= rounding:  # scaling would make the rounding a label
@@ -334,6 +381,8 @@ def read_labels(
 ) -> Labels:
     """`count` rows of labels. With `like`, each column is read as it was in the fit."""
     found = list(_split(labels, name, None))
+    if like and len(like) == 1 < len(found) and like[0].parts is not None:
+        found = [_crossed(found, name)]
     for column, label, _ in found:
         if len(column.values) != count:
             raise ValueError(
@@ -359,7 +408,9 @@ Found = tuple[Column, str, Wrapper | None]  # a column, how the user would write
 
 
 def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
-    if isinstance(labels, Wrapper):
+    if isinstance(labels, Crossed):
+        yield _crossed(list(_split(labels.values, name, None)), name)
+    elif isinstance(labels, Wrapper):
         yield from _split(labels.values, name, labels)
     elif isinstance(labels, Mapping):
         parts = {k: list(_split(v, f"{name}[{k!r}]", wrapper)) for k, v in labels.items()}
@@ -373,6 +424,37 @@ def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
     else:
         for column, label in _columns(labels, name):
             yield column, label, wrapper
+
+
+def _crossed(found: list[Found], name: str) -> Found:
+    """One column whose classes are the combinations, written as in "f & white"."""
+    if not found or len({len(column.values) for column, _, _ in found}) > 1:
+        raise ValueError(f"sa.Crossed needs columns of one length, and {name} has none such.")
+    named = all(column.key is not None for column, _, _ in found)
+    found = sorted(found, key=lambda entry: str(entry[0].key)) if named else found
+    names, codes = [""], np.zeros(len(found[0][0].values), "int64")
+    for column, label, wrapper in found:
+        attribute, own = read_attribute(column, label, wrapper or Classes(None), None)
+        classes = np.asarray(attribute.classes)
+        fractions = classes.dtype.kind == "f" and not np.array_equal(classes, np.round(classes))
+        most = FEW_CLASSES if fractions else max(FEW_CLASSES, len(own) / 2)
+        if attribute.classes is None or (not wrapper and len(classes) > most):
+            raise ValueError(
+                f"sa.Crossed combines classes, but {label} is a number, or has too many values. Cut"
+                " it into bins first, as pandas.qcut does."
+            )
+        classes = (
+            classes.astype("int64") if classes.dtype.kind == "f" and not fractions else classes
+        )
+        texts = [
+            repr(text) if "&" in text or "'" in text[:1] else text
+            for text in classes.astype(str).tolist()
+        ]
+        used, codes = np.unique(codes * len(texts) + own, return_inverse=True)
+        names = [f"{names[k // len(texts)]} & {texts[k % len(texts)]}" for k in used.tolist()]
+    parts = tuple(str(column.key) for column, _, _ in found if named)
+    values = np.array([text.removeprefix(" & ") for text in names], dtype=object)[codes]
+    return Column(" & ".join(parts) or None, values, parts=parts), name, Classes(None)
 
 
 def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:

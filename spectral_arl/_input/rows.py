@@ -233,6 +233,14 @@ class Rows:
         """The float type that holds these values."""
         return "float32" if self.dtype in _NARROW or "float8" in self.dtype else "float64"
 
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    def position(self, row: int) -> int:
+        """Where a row is in the argument that the user passed."""
+        return self.start + row
+
     def take(self, rows: slice | Host) -> Array:
         return self.ops.take_rows(self.data, rows)
 
@@ -246,7 +254,12 @@ class Rows:
             return ops.astype(self.take(rows), dtype)
         return ops.from_host(self.ops.to_host(self.take(rows)), dtype)
 
+    def select(self, rows: Host) -> "Rows":
+        """Some rows, left where they are."""
+        return SelectedRows((self, rows), self.name, self.layout, self.ops, self.dtype)
+
     def subset(self, rows: Host) -> "Rows":
+        """Some rows, copied to the host."""
         return Rows(self.host(rows), self.name, self.layout, adapter_named("numpy"), self.precision)
 
     def check_finite(self) -> None:
@@ -255,11 +268,15 @@ class Rows:
             block = self.host(rows)
             for row, column in np.argwhere(~np.isfinite(block))[:1]:
                 where = f"{self.name}[:, {column}]"
-                raise missing_value(where, block[row, column], self.start + rows.start + row)
+                raise missing_value(where, block[row, column], self.position(rows.start + row))
 
 
 class SparseRows(Rows):
     """A SciPy CSR matrix."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
 
     def take(self, rows: slice | Host) -> Array:
         return self.data[rows].toarray()
@@ -303,22 +320,29 @@ class DaskRows(Rows):
         block = self.data[rows].compute()
         return host_array(block, self.name)
 
+    def select(self, rows: Host) -> Rows:
+        return replace(self, data=self.data[rows])
 
-class ShuffledRows(Rows):
-    """Other `Rows`, in another order. `data` is those, and the position of each row in them."""
 
-    @classmethod
-    def of(cls, rows: Rows, among: Host, seed: int) -> Rows:
-        """`rows`, with those at the positions `among` shuffled."""
-        order = np.arange(len(rows))
-        order[among] = np.random.default_rng(seed).permutation(among)
-        return cls((rows, order), rows.name, rows.layout, rows.ops, rows.dtype)
+class SelectedRows(Rows):
+    """Some other `Rows`, in any order. `data` is those, and the position of each row in them."""
 
     def __len__(self) -> int:
         return len(self.data[1])
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.data[0].is_sparse)
+
     def take(self, rows: slice | Host) -> Array:
         return self.data[0].take(self.data[1][rows])
+
+    def subset(self, rows: Host) -> Rows:
+        subset: Rows = self.data[0].subset(self.data[1][rows])
+        return subset
+
+    def position(self, row: int) -> int:
+        return int(self.data[0].position(self.data[1][row]))
 
 
 def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool = False) -> Rows:

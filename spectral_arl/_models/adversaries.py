@@ -34,18 +34,67 @@ class Nonlinear:
             object.__setattr__(self, "strength", strength)
 
 
-def as_adversary(adversary: Any) -> Nonlinear | None:
-    """None stands for "linear"."""
-    if isinstance(adversary, Nonlinear):
+@dataclass(frozen=True, kw_only=True)
+class Certified:
+    """Hide S from every adversary, and prove it on rows that are held out.
+
+    Z takes a few values, which every group fills in the same proportions. The encoder's
+    `certificate` bounds what anyone can learn of S from one row's Z.
+
+    Parameters
+    ----------
+    levels : int, optional
+        The most values that Z may take. More keep more of Y, and weaken the certificate. By default
+        the number is chosen on the fitting rows.
+    max_advantage : float, optional
+        Give the most useful encoder found whose certificate is at most this, or an error that says
+        how many rows that would take. By default the groups are made as alike as they can be.
+    confidence : float
+        The probability, over the draw of the rows, that the certificate holds.
+    holdout : float
+        The share of the rows, or of `groups`, that is kept for the certificate and shapes nothing.
+
+    Examples
+    --------
+    >>> Certified(max_advantage=0.1)
+    Certified(levels=None, max_advantage=0.1, confidence=0.95, holdout=0.25)
+    """
+
+    levels: int | None = None
+    max_advantage: float | None = None
+    confidence: float = 0.95
+    holdout: float = 0.25
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            n: _checks.share(n, getattr(self, n)) for n in ("confidence", "holdout")
+        }
+        if self.levels is not None:
+            checked["levels"] = _checks.integer("levels", self.levels, 2)
+        if self.max_advantage is not None:
+            checked["max_advantage"] = _checks.share("max_advantage", self.max_advantage)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+Adversary = Nonlinear | Certified | str
+
+
+def as_adversary(adversary: Any) -> Adversary:
+    """The adversary's settings, or "linear", which has none."""
+    if isinstance(adversary, Nonlinear | Certified):
         return adversary
-    name = _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear(...)")
-    return Nonlinear() if name == "nonlinear" else None
+    named: dict[str, Adversary] = {"linear": "linear", "nonlinear": Nonlinear(), "any": Certified()}
+    return named[
+        _checks.choice("adversary", adversary, named, "sa.Nonlinear(...), sa.Certified(...)")
+    ]
 
 
-def refuse_nonlinear(adversary: Any, where: str) -> None:
-    if as_adversary(adversary):
+def require_linear(adversary: Any, where: str) -> None:
+    if (checked := as_adversary(adversary)) != "linear":
+        name = "any" if isinstance(checked, Certified) else "nonlinear"
         raise ValueError(
-            f'adversary="nonlinear" cannot be used with {where}: it refines one encoder by many'
-            ' passes over the rows themselves. Call sa.fit(X, Y, S, adversary="nonlinear") on'
-            " rows in memory."
+            f'adversary="{name}" cannot be used with {where}: it makes one encoder, by several'
+            f' passes over the rows themselves. Call sa.fit(X, Y, S, adversary="{name}") on rows in'
+            " memory."
         )

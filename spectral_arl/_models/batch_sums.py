@@ -116,11 +116,13 @@ class BatchSums:
             ):
                 raise constant_labels(name, self.count)
 
-        if self.squared_weights:
-            weight, rows = (
-                sum(getattr(p, key) for p in self.folds.present) for key in ("weight", "count")
-            )
-            warn_of_few_effective_rows(weight**2 / self.squared_weights, rows)
+        warn_of_few_effective_rows(self.effective_rows, sum(p.count for p in self.folds.present))
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's sample size, or 0 for covariances that were given."""
+        weight = sum(part.weight for part in self.folds.present)
+        return weight * (weight / self.squared_weights) if self.squared_weights else 0.0
 
     def check_extremes(self) -> None:
         """Warn of extreme values in linear features, or refuse: batches cannot be read again."""
@@ -133,7 +135,7 @@ class BatchSums:
             far = dominated(np.diagonal(C), spread, SWAMPING)
             if len(far) > 1 and whitener(C[np.ix_(far, far)], SWAMPING**-2).shape[1] < len(far):
                 raise ValueError(f"{found}, so that their sums lose the other rows. {advice}")
-            if len(dominated(np.diagonal(C), spread)):
+            if np.any(np.diagonal(C)[dominated(np.diagonal(C), spread)] > 0.25):  # no probability
                 warn(f"{found}, and so decide the result. {advice}")
 
     def schema(self) -> LabelSchema:

@@ -15,10 +15,11 @@ from .._input.labels import NO_LABELS, read_labels
 from .._input.rows import Rows, read_rows
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import Folds, covariances
+from .._solvers.base import FEWER_LABELS, label_bytes
 from .._solvers.primal import FeatureSet, LinearSolver, PrimalRegression, PrimalSolver
 from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, as_ridge
 from .._workspace import Backend, Workspace, as_backend, connect, open_workspace
-from .adversaries import refuse_nonlinear
+from .adversaries import require_linear
 from .base import Origin
 from .batch_sums import BatchSums, check_batch, given_covariances
 from .cca import CCA, make_cca
@@ -158,7 +159,7 @@ class Moments:
         check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
         work = open_workspace(self._backend, data.rows.ops, "float64")
         solver = self._settings.primal(data, work, "Moments")
-        solver.check_memory(data, None, names == "YS", work)
+        solver.check_memory(data, None, names == "YS", work, solves=False)
         with work.ops.job():
             features = self._features or self._first_features(solver, data, work)
             folds = covariances(
@@ -246,15 +247,18 @@ class Moments:
         Frontier
             Its `encoder` gives one trade-off, and its `curve` scores many.
         """
-        refuse_nonlinear(adversary, "second moments alone")
+        require_linear(adversary, "second moments alone")
         sums, work = self._ready("frontier", "YS")
         given, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
         given = 0.0 if given is None and not sums.count else given
         schema = replace(sums.schema(), scale_labels=scale_labels)
+        labels, folds = sum(schema.widths), len(sums.folds.parts) * (given is None)
+        need = label_bytes(labels, self._features[0].map.width, folds)
+        work.check_memory(need, f"A frontier with {labels:,} label columns", FEWER_LABELS)
         with work.ops.job():
-            folds = (sums.folds if given is None else Folds((sums.folds.total(),))).on(work.ops)
+            parts = (sums.folds if given is None else Folds((sums.folds.total(),))).on(work.ops)
             method = getattr(self._settings.solver, "method", "auto")
-            regression = PrimalRegression(self._features[0], folds, work, method=method)
+            regression = PrimalRegression(self._features[0], parts, work, method=method)
             return make_frontier(regression, schema, given, Origin.of(self._settings, work))
 
     def eraser(self, *, ridge: float | str = "auto") -> Eraser:
@@ -277,7 +281,8 @@ class Moments:
         features = replace(features, penalty=replace(features.penalty, standardized=False))
         with work.ops.job():
             moments = Folds((sums.only("S"),)).on(work.ops)
-            return make_eraser(PrimalRegression(features, moments, work), as_ridge(ridge))
+            regression = PrimalRegression(features, moments, work)
+            return make_eraser(regression, as_ridge(ridge), sums.effective_rows)
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:
         """CCA of all the rows so far. The kernel of Y is linear.

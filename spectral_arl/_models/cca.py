@@ -12,7 +12,6 @@ from .. import _checks
 from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset, read_views
-from .._input.rows import ShuffledRows
 from .._kernels import LINEAR, Kernel, KernelArgument
 from .._moments.covariances import Covariances, Features, constant_rows, covariances
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
@@ -262,7 +261,9 @@ def cca(
             moments = covariances(data, work, x, y).total()
 
         def shuffled() -> Host:
-            second = ShuffledRows.of(views[1].rows, data.present(), seed)
+            order, present = np.arange(len(data)), data.present()
+            order[present] = np.random.default_rng(seed).permutation(present)
+            second = views[1].rows.select(order)
             return covariances(replace(data, second_view=second), work, x, y).total().xt
 
         origin, y_solver = replace(origin, ridge=ridge), settings[1].solver

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Host, adapter_named
 
 from .._files.archive import Node, Tree
 from .._input.dataset import Criterion, LabelSchema, read_held_out_set
 from .._kernels import Kernel
-from .._maps import Affine
+from .._maps import Affine, read_map
 from .._moments.covariances import held_out_moments
 from .._projection import Projection
 from .._spectral import Scores
-from .adversaries import Nonlinear
+from .adversaries import Adversary, Certified, Nonlinear
 from .base import FittedOnX, Model, Origin
+from .calibration import Calibration
+from .certified.certificate import Certificate
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,17 +37,21 @@ class Encoder(FittedOnX, Model):
         On the training rows.
     validation : Scores or None
         On training rows that were held out in turn. None if nothing was chosen by validation.
+    certificate : Certificate or None
+        With ``adversary="any"``, a bound on what anyone can learn of S, from held-out rows.
     """
 
     lam: float
     eigenvalues: Host
     train: Scores
     validation: Scores | None
+    certificate: Certificate | None = None
     _projection: Projection
     _predictor: Affine  # by least squares, from Z to the columns of Y
     _schema: LabelSchema
     _origin: Origin
-    _strength: float | None = None  # of the penalty against a nonlinear adversary
+    _calibration: Calibration | None = None
+    _adversary: Adversary = "linear"
     _kind = "encoder"
 
     @property
@@ -61,7 +67,17 @@ class Encoder(FittedOnX, Model):
     @property
     def weights(self) -> Host:
         """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
+        if self.certificate:
+            raise AttributeError('weights do not exist with adversary="any". Use transform.')
         return self._projection.linear_weights("weights")
+
+    @property
+    def classes(self) -> Host:
+        """The classes of Y, in the order of `predict_proba`, if it is one attribute of classes."""
+        first, *others = self._schema.target
+        if others or first.classes is None:
+            raise AttributeError("classes exist only if Y is one attribute of classes.")
+        return first.classes
 
     @property
     def criterion(self) -> Criterion:
@@ -69,9 +85,9 @@ class Encoder(FittedOnX, Model):
         return self._schema.criterion
 
     @property
-    def adversary(self) -> Nonlinear | str:
-        """Either "linear", or `Nonlinear` with the strength that was used."""
-        return "linear" if self._strength is None else Nonlinear(strength=self._strength)
+    def adversary(self) -> Adversary:
+        """Either "linear", or `Nonlinear` or `Certified` with the strength or levels used."""
+        return self._adversary
 
     def transform(self, X: Any) -> Any:
         """Encode rows. S is not needed.
@@ -104,6 +120,43 @@ class Encoder(FittedOnX, Model):
             they were given.
         """
         return self._decode(self._projection.on_host(X))
+
+    def predict_proba(self, X: Any) -> Host:
+        """The probability of each class of Y, given Z alone, as calibrated on held-out rows.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        NumPy array of shape (..., classes)
+            In the order of `classes`. Each row adds up to 1.
+        """
+        self._require_probabilities()
+        return self._probabilities(self._projection.on_host(X))
+
+    def _require_probabilities(self) -> Calibration:
+        if self._calibration:
+            return self._calibration
+        if not hasattr(self, "classes"):
+            raise ValueError(
+                "Probabilities need a Y that is one attribute of classes. Fit with such a Y, as"
+                " sa.Classes or sa.Crossed makes it, or use predict."
+            )
+        raise ValueError(
+            "This encoder must be refitted for probabilities: they are calibrated on held-out rows,"
+            " and it comes from an older release's file, from batches or from a private release."
+            " Fit it again on the rows themselves."
+        )
+
+    def _probabilities(self, Z: Host) -> Host:
+        from scipy.special import softmax
+
+        logits = self._require_probabilities().logits.place(adapter_named("numpy"))
+        rows = Z.reshape(int(np.prod(Z.shape[:-1])), Z.shape[-1]).astype("float64")
+        return np.asarray(softmax(logits(rows), axis=1).reshape(*Z.shape[:-1], len(self.classes)))
 
     def _decode(self, Z: Host) -> Host:
         columns = Z @ self._predictor.weights + self._predictor.offset
@@ -159,10 +212,13 @@ class Encoder(FittedOnX, Model):
                 lines.append("  The folds are so small that these are pessimistic: use evaluate.")
         if self.criterion != "demographic_parity":
             lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
+        if self.certificate:
+            lines += [f"  {line}" for line in repr(self.certificate).splitlines()]
+            return "\n".join(lines) + self._origin.footnotes(self._projection.map.stored_rows)
         lines.append("  Leakage bounds a linear adversary, on those rows only.")
         lines.append(
-            "  A nonlinear one may recover much more: run sa.audit."
-            if self._strength is None
+            '  A nonlinear one may recover much more: run sa.audit, or fit with adversary="any".'
+            if self._adversary == "linear"
             else f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
             " measured, not proven. Run sa.audit."
         )
@@ -178,7 +234,9 @@ class Encoder(FittedOnX, Model):
             "validation": self.validation and asdict(self.validation),
             "coefficients": self._predictor.weights,
             "target_mean": self._predictor.offset,
-            "strength": self._strength,
+            "adversary": None if isinstance(self._adversary, str) else asdict(self._adversary),
+            "certificate": self.certificate and asdict(self.certificate),
+            "logits": self._calibration and self._calibration.logits.write(),
         }
 
     @classmethod
@@ -186,6 +244,13 @@ class Encoder(FittedOnX, Model):
         projection = Projection.read(node.node("projection"), kernels[0])
         schema = LabelSchema.read(node.node("labels"))
         r, p = projection.width, schema.target_width
+        certificate = (
+            Certificate._read(node.node("certificate")) if node.has("certificate") else None
+        )
+        kind = Certified if certificate else Nonlinear
+        logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
+        if logits and logits.width != p:
+            raise ValueError("the logits do not match the classes")
         return cls(
             lam=node.get("lam", float),
             eigenvalues=node.array("eigenvalues", r),
@@ -195,7 +260,9 @@ class Encoder(FittedOnX, Model):
             _predictor=Affine(node.array("coefficients", r, p), node.array("target_mean", p)),
             _schema=schema,
             _origin=origin,
-            _strength=node.get("strength", float) if node.has("strength") else None,
+            certificate=certificate,
+            _calibration=Calibration.fitted(logits) if logits else None,
+            _adversary=kind(**node.get("adversary", dict)) if node.has("adversary") else "linear",
         )
 
 

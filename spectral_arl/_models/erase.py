@@ -120,18 +120,21 @@ def erase(
     """
     given, data = as_ridge(ridge), read_sensitive_set(X, S, sample_weight)
     work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
-    solver = LinearSolver.of(data.rows.width)
+    solver, weights = LinearSolver.of(data.rows.width), data.weights
+    effective = len(data) if weights is None else len(data) ** 2 / (weights @ weights)
     solver.check_memory(data, 0.0, False, work)
-    return work.run(lambda work: make_eraser(solver.regression(data, 0.0, False, work), given))
+    return work.run(
+        lambda work: make_eraser(solver.regression(data, 0.0, False, work), given, effective)
+    )
 
 
-def make_eraser(regression: PrimalRegression, ridge: float | None) -> Eraser:
+def make_eraser(regression: PrimalRegression, ridge: float | None, effective_rows: float) -> Eraser:
     """From the regression of S alone on the columns of X. A `ridge` of None is chosen."""
     features, work = regression.features, regression.work
     moments = features.of_columns(regression.labels)
     variance = moments.variance if features.to_columns else regression.equations.variance
-    cross = moments.xt @ whitener(moments.tt)
-    ridge = _default_ridge(regression.equations) if ridge is None else ridge
+    cross = (variance > 0)[:, None] * moments.xt @ whitener(moments.tt)
+    ridge = _default_ridge(regression.equations, effective_rows) if ridge is None else ridge
     if ridge:  # a column that is S itself gets no penalty, and so is still removed whole
         unexplained = np.maximum(variance - np.sum(cross**2, axis=1), 0)
         penalty = (
@@ -151,7 +154,8 @@ def make_eraser(regression: PrimalRegression, ridge: float | None) -> Eraser:
         _variance_left(moments, scores.linear_weights("weights"), loadings)
         >= WHOLLY_ERASED * variance
     )
-    kept |= variance == 0
+    # A column that varies only by rounding is made constant, in case that rounding follows S.
+    kept = np.where(variance > 0, kept, moments.variance == 0)
     if not np.any(kept & (variance > 0)):
         warn(
             "Nothing of X is left: every direction of it is correlated with S, as when S has more"
@@ -163,18 +167,16 @@ def make_eraser(regression: PrimalRegression, ridge: float | None) -> Eraser:
     return Eraser(replace(scores, map=residual, dtype="float64"), origin)
 
 
-def _default_ridge(equations: NormalEquations) -> float:
+def _default_ridge(equations: NormalEquations, effective_rows: float) -> float:
     """Twice the median eigenvalue of the columns' correlations, and less above 2 rows a column.
 
     Sampling drives the smallest eigenvalues toward 0 as the rows approach the columns in number,
     and new rows then vary far more along them than the training rows did. The median is the scale
     of the eigenvalues that can be trusted, and a few strong factors do not move it.
     """
-    ops, rows, columns = (
-        equations.ops,
-        equations.moments.count,
-        np.count_nonzero(equations.variance),
-    )
+    ops, columns = equations.ops, np.count_nonzero(equations.variance)
+    rows: float = equations.moments.count
+    rows = rows if effective_rows > rows / 4 else effective_rows  # only under very uneven weights
     if not 0 < rows <= _ENOUGH_ROWS * columns:
         return 0.0
     values = ops.to_host(ops.eigh(equations.matrix)[0])

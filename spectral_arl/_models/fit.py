@@ -10,8 +10,9 @@ from .._solvers.base import Solver
 from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings, as_ridge
 from .._tuning import choose_gamma
 from .._workspace import Backend, Workspace, open_workspace
-from .adversaries import Nonlinear, as_adversary, refuse_nonlinear
+from .adversaries import Adversary, Certified, Nonlinear, as_adversary, require_linear
 from .base import Origin
+from .certified.build import HoldOut, certified_encoder
 from .encoder import Encoder
 from .frontier import Frontier, TradeOff, make_frontier
 from .nonlinear.refine import Refinement, check_refinement
@@ -29,12 +30,13 @@ def fit(
     max_leakage: float | None = None,
     min_adversary_mse: float | None = None,
     n_components: int | None = None,
-    adversary: Nonlinear | str = "linear",
+    adversary: Adversary = "linear",
     criterion: Criterion = "demographic_parity",
     backend: Backend | str | None = None,
     standardize: bool = False,
     scale_labels: bool = True,
     sample_weight: Any = None,
+    groups: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Encoder:
@@ -50,7 +52,7 @@ def fit(
         An array of any backend, a list, a data frame, a SciPy sparse matrix or a Dask array.
     Y, S : shape (n,) or (n, attributes), or a dict of columns
         The target, and what to hide. Text, booleans, categoricals and integers are classes. Floats
-        are numbers. `Classes` and `Numeric` say otherwise.
+        are numbers. `Classes` and `Numeric` say otherwise, and `Crossed` combines attributes.
     kernel : {"rbf", "linear", "polynomial", "laplacian"}, RBF, Polynomial, Laplacian or function
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
     solver : "auto", Exact, Nystrom or RandomFeatures
@@ -65,7 +67,9 @@ def fit(
         rows. `Frontier.encoder` meets one on other rows.
     n_components : int, optional
         The most columns that Z may have.
-    adversary : {"linear", "nonlinear"} or Nonlinear
+    adversary : {"linear", "nonlinear", "any"}, Nonlinear or Certified
+        Whom S is hidden from. "linear" is the closed form. "nonlinear" refines it, with no proof.
+        "any" gives a Z with a few values, and a `certificate` that holds against everyone.
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"} or EqualOpportunity
         Hide S overall, within each class of Y, or within its positive class.
     backend : {"numpy", "cupy", "jax", "torch", "auto"} or Backend, optional
@@ -78,6 +82,9 @@ def fit(
         the paper's objective.
     sample_weight : shape (n,), optional
         A weight of 2 counts a row twice, except where rows are drawn: for folds and landmarks.
+    groups : shape (n,), optional
+        Which person, or other unit, each row is from. A unit's rows stay together in validation
+        and in the rows that are held out for a certificate, which counts them as one.
     seed : int
         For landmarks, random features and subsamples.
     progress : bool, optional
@@ -99,9 +106,19 @@ def fit(
     True
     """
     wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
-    nonlinear = as_adversary(adversary)
+    adversary = as_adversary(adversary)
+    if adversary != "linear" and (wanted.name, wanted.value) != ("lam", 1):
+        name, own = (
+            ("any", "Certified(max_advantage")
+            if isinstance(adversary, Certified)
+            else ("nonlinear", "Nonlinear(strength")
+        )
+        raise ValueError(
+            f'adversary="{name}" cannot be used with {wanted}, which is a trade-off with a linear'
+            f" adversary. Set its own with adversary=sa.{own}=...)."
+        )
     problem = Problem.read(
-        (X, Y, S, sample_weight),
+        (X, Y, S, sample_weight, groups),
         FeatureSettings.of(kernel, solver, standardize, seed),
         ridge=ridge,
         criterion=criterion,
@@ -109,8 +126,10 @@ def fit(
         backend=backend,
         progress=progress,
     )
-    if nonlinear:
-        return _fit_nonlinear(problem, wanted, nonlinear)
+    if isinstance(adversary, Certified):
+        return _fit_certified(problem, adversary, wanted.n_components)
+    if isinstance(adversary, Nonlinear):
+        return _fit_nonlinear(problem, wanted, adversary)
     return problem.solve(*problem.tuned_solver())._useful_encoder(wanted)
 
 
@@ -128,6 +147,7 @@ def frontier(
     standardize: bool = False,
     scale_labels: bool = True,
     sample_weight: Any = None,
+    groups: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Frontier:
@@ -140,7 +160,7 @@ def frontier(
         The rows, their target and what to hide, as in `fit`.
     kernel, solver, ridge, criterion, backend
         As in `fit`.
-    standardize, scale_labels, sample_weight, seed, progress
+    standardize, scale_labels, sample_weight, groups, seed, progress
         As in `fit`.
     adversary : "linear"
         The only one that has a closed form for every trade-off.
@@ -160,9 +180,9 @@ def frontier(
     >>> round(front.encoder(max_leakage=0.001).train.leakage, 6)
     0.001
     """
-    refuse_nonlinear(adversary, "frontier")
+    require_linear(adversary, "frontier")
     problem = Problem.read(
-        (X, Y, S, sample_weight),
+        (X, Y, S, sample_weight, groups),
         FeatureSettings.of(kernel, solver, standardize, seed),
         ridge=ridge,
         criterion=criterion,
@@ -182,11 +202,12 @@ class Problem:
     settings: FeatureSettings
     ridge: float | None
     work: Workspace
+    needs_folds: bool = False
 
     @classmethod
     def read(
         cls,
-        given: tuple[Any, Any, Any, Any],
+        given: tuple[Any, Any, Any, Any, Any],
         settings: FeatureSettings,
         *,
         ridge: Any,
@@ -195,7 +216,7 @@ class Problem:
         backend: Any,
         progress: Any,
     ) -> "Problem":
-        """`given` is X, Y, S and the weights."""
+        """`given` is X, Y, S, the weights and the groups."""
         ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
         data, schema = read_training_set(*given, as_criterion(criterion))
         work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
@@ -208,7 +229,7 @@ class Problem:
 
     @property
     def validates(self) -> bool:
-        return self.ridge is None or self.tunes_gamma
+        return self.ridge is None or self.tunes_gamma or self.needs_folds
 
     def tuned_solver(self) -> tuple[Solver, Origin]:
         """The solver, with its kernel scaled for the rows, and the record of its settings."""
@@ -232,11 +253,6 @@ class Problem:
 
 def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
     """The spectral solution, then its refinement over the same features."""
-    if (wanted.name, wanted.value) != ("lam", 1):
-        raise ValueError(
-            f'adversary="nonlinear" cannot be used with {wanted}, which is a trade-off with a'
-            " linear adversary. Set its own with adversary=sa.Nonlinear(strength=...)."
-        )
     data, work = problem.data, problem.work.in_float64()
     problem = replace(problem, settings=problem.settings.by_default(Nystrom()), work=work)
     primal = problem.settings.primal(data, work, 'adversary="nonlinear"')
@@ -247,3 +263,18 @@ def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> 
         features = replace(primal, scaled=solver.scaled).features(data, spectral.ridge, work)
         refinement = Refinement(spectral, features, data, solver.seed, work)
         return refinement.run(adversary.strength, may_narrow=wanted.n_components is None)
+
+
+def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
+    """The same regression, without the rows that are held out, and then levels in its place."""
+    split = HoldOut.draw(problem.data, problem.schema, adversary, problem.settings.seed)
+    split.check_attainable()
+    split.balancing_rows(problem.work)  # which refuses a job that is too large
+    problem = replace(problem, data=split.fitting, schema=split.schema, needs_folds=True)
+    solver, origin = problem.tuned_solver()
+
+    def job(work: Workspace) -> Encoder:
+        regression = solver.regression(split.fitting, problem.ridge, True, work)
+        return certified_encoder(split, regression, problem.ridge, origin, most)
+
+    return problem.work.run(job)

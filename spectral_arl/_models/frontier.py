@@ -10,7 +10,7 @@ from spectral_arl_backends import Host, to_host
 
 from .. import _checks
 from .._checks import Immutable
-from .._errors import warn
+from .._errors import EmptyEncoderError, warn
 from .._input.dataset import LabelSchema, read_held_out_set
 from .._maps import Affine
 from .._moments.covariances import class_covariances, held_out_moments
@@ -19,6 +19,7 @@ from .._solvers.base import RidgeRegression
 from .._spectral import SCAN, Eigenpairs, OutputMoments, Scores, Spectrum, meet_budget
 from .._tuning import Validation, choose_ridge
 from .base import FittedOnX, Origin
+from .calibration import HeldOutRows
 from .encoder import Encoder
 
 _ROUNDING = 1e-12  # by which a budget may pass its bound
@@ -88,6 +89,7 @@ class Frontier(FittedOnX):
     _projection: Projection
     _spectrum: Spectrum
     _validation: Validation | None
+    _held_out: HeldOutRows | None
     _schema: LabelSchema
     _target_mean: Host
     _origin: Origin
@@ -235,20 +237,24 @@ class Frontier(FittedOnX):
     def _useful_encoder(self, wanted: TradeOff) -> Encoder:
         encoder = self._encoder(wanted, self._spectrum.train)
         if not encoder.n_components:
-            raise ValueError(self._why_empty(wanted, self._spectrum.train))
+            error = EmptyEncoderError(self._why_empty(wanted, self._spectrum.train))
+            error.encoder = encoder
+            raise error
         self._warn_if_useless(encoder)
         return encoder
 
     def _encoder(self, wanted: TradeOff, moments: OutputMoments) -> Encoder:
         found, spectrum = self._choose(wanted, moments), self._spectrum
-        G = spectrum.train.whitened(found.G)
+        G, rows = spectrum.train.whitened(found.G), self._held_out
+        predictor = Affine(spectrum.coefficients(G), self._target_mean)
         return Encoder(
             lam=found.lam,
             eigenvalues=found.values[: found.rank],
             train=spectrum.train.scores(G),
             validation=self._validation.scores(found.lam, found.rank) if self._validation else None,
             _projection=self._projection.times(G),
-            _predictor=Affine(spectrum.coefficients(G), self._target_mean),
+            _predictor=predictor,
+            _calibration=rows.calibration(found.lam, found.rank, predictor) if rows else None,
             _schema=self._schema,
             _origin=self._origin,
         )
@@ -320,7 +326,8 @@ def make_frontier(
     return Frontier(
         outputs,
         spectrum,
-        folds.at(ridge) if folds else None,
+        folds.at(ridge),
+        HeldOutRows.of(folds, ridge, outputs.map, spectrum),
         schema,
         labels.t_mean[: schema.target_width],
         origin.completed(labels, ridge, solution.method, solution.feature_count),

@@ -16,7 +16,18 @@ def _from_version_1(node: Node, tree: Tree) -> Tree:
         key: _projection(tree[key], backend) for key in ("projection", "x", "y") if key in tree
     }
     if tree["kind"] == "encoder":
-        return tree | {"labels": tree["labels"] | {"units": tree["units"]}}
+        labels = tree["labels"] | {"units": tree["units"]}
+        for side in ("target", "sensitive"):
+            labels[side] = [
+                attribute | {"edges": None, "parts": None} for attribute in labels[side]
+            ]
+        adversary = None if tree["strength"] is None else {"strength": tree["strength"]}
+        return tree | {
+            "labels": labels,
+            "adversary": adversary,
+            "certificate": None,
+            "logits": None,
+        }
     if tree["kind"] == "eraser":
         residual = {key: tree[key] for key in ("loadings", "kept", "fill")}
         residual |= {"kind": "residual", "scores": tree["projection"]["map"]}

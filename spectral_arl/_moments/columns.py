@@ -15,6 +15,7 @@ from .._kernels import Kernel, ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import (
     NOT_PSD,
+    STANDARDIZED_ROUNDING,
     cancellation_floor,
     dominated,
     inverse_spread,
@@ -98,17 +99,19 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
     """Name the farthest value, if a few rows dominate columns of this usual centre and spread."""
     if not len(columns := dominated(variance, spread)):
         return
-    j, found = columns[0], []
+    j, found = columns[variance[columns].argmax()], []
     for span in row_blocks(len(rows), max(1, 2**16 // rows.width)):
         values = rows.host(span)[:, j]
         row = int(np.abs(values - centre[j]).argmax())
         found.append((abs(values[row] - centre[j]), -span.start - row, values[row]))
     _, row, value = max(found)
+    if abs(value) <= 1:  # a probability that is rarely large, rather than a code or a slip
+        return
     warn(
         f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
         f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is {value:.10g} at row"
-        f" {-row}, where most rows are near {centre[j]:.3g}. If that is a code for a missing"
-        " value, drop such rows or fill them in."
+        f" {rows.position(-row)}, where most rows are near {centre[j]:.3g}. If that is a code for"
+        " a missing value, drop such rows or fill them in."
     )
 
 
@@ -119,7 +122,10 @@ def scale_kernel(
     scale, shift = np.ones_like(columns.mean), columns.mean
     numeric = ~rows.layout.indicators  # scaling would let one rare category dominate
     if standardize:
-        scale = np.where(numeric, inverse_spread(columns.variance), 1)
+        constant = is_constant(columns.variance, STANDARDIZED_ROUNDING * shift, rows.precision)
+        scale = np.where(numeric, inverse_spread(columns.variance) * ~constant, 1)
+        if not (scale * columns.variance).any():
+            raise constant_rows(rows.name)
     if not kernel._shift_invariant:
         shift = np.where(numeric & standardize, shift, 0)
     shift = shift.astype(rows.precision).astype("float64")

@@ -83,13 +83,15 @@ def _outline(data: Dataset, span: slice) -> Dataset:
     def empty(rows: Rows) -> Rows:
         return Rows(None, rows.name, rows.layout, None, rows.dtype, span.start)  # type: ignore[arg-type]
 
-    weights, folds = (None if v is None else v[span] for v in (data.weights, data.folds))
+    per_row = (data.weights, data.groups, data.folds)
+    weights, groups, folds = (None if values is None else values[span] for values in per_row)
     return Dataset(
         empty(data.rows),
         target=data.target.subset(span),
         sensitive=data.sensitive.subset(span),
         second_view=None if data.second_view is None else empty(data.second_view),
         weights=weights,
+        groups=groups,
         folds=folds,
     )
 

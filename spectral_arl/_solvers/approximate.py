@@ -123,6 +123,8 @@ class TuningSubsample:
         small = data.subset(np.sort(data.draw(rows, solver.seed)))
         if len(small) < FEWEST_ROWS or not all(y.varies(slice(None)) for y in small.labels):
             return None
+        if small.groups is not None and not small.groups.any():  # one group makes only one fold
+            return None
         chosen = draw_landmarks(small, min(landmarks, affordable), solver.seed)
         # On the host, small problems are quick, and every backend makes the same choice.
         host = work.on_host()

@@ -24,6 +24,8 @@ from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
 
+FEWER_LABELS = "Use fewer classes or columns in Y and S, or allow more memory."
+
 FEWEST_ROWS = 30
 """The fewest rows on which anything is validated."""
 
@@ -60,7 +62,8 @@ class RidgeRegression(ABC):
     labels : Covariances
         The moments of all the rows, of which only those of the labels are needed.
     folds : sequence of int
-        The numbers of the folds that can be left out. Empty if there is to be no validation.
+        The numbers of the folds to validate on. If it is empty and the rows are at hand, folds
+        can still be left out, one at a time and more cheaply, to calibrate probabilities.
     """
 
     data: Dataset | None
@@ -133,7 +136,7 @@ class Solver(ABC):
 
 def label_bytes(labels: int, features: int, folds: int) -> int:
     """The memory of the small problem for so many label columns, and of its copy for each fold."""
-    return 8 * (2 + folds) * labels * (18 * labels + 4 * features)
+    return 8 * (2 + folds) * labels * (10 * labels + 4 * features)
 
 
 def check_float32(regression: Regression, rank: int) -> None:

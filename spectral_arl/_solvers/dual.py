@@ -169,11 +169,12 @@ class DualRegression(RidgeRegression):
     def __init__(self, solver: DualSolver, data: Dataset, validate: bool, work: Workspace) -> None:
         self._solver, self.data, self.work = solver, data, work
         self._rule, self.labels = solver.rule_of_thumb(data, work), label_covariances(data, work)
-        self.folds = range(_FOLDS * validate)
+        self.folds = np.unique(self.fold_numbers()[data.present()]).tolist() if validate else []
+        self.folds = self.folds if len(self.folds) > 1 else []
 
     @property
     def scored_folds(self) -> Sequence[int]:
-        train = self.fold_numbers() > 0
+        train = self.fold_numbers() > min(self.folds, default=0)
         return self.folds[:1] if all(y.varies(train) for y in self.data.labels) else []
 
     def for_search(self) -> RidgeRegression | None:
@@ -186,7 +187,7 @@ class DualRegression(RidgeRegression):
     def fold_numbers(self) -> Host:
         """Rows of no weight are in none."""
         present, numbers = self.data.present(), np.full(len(self.data), -1)
-        numbers[present] = self.data.fold_numbers(_FOLDS)[: len(present)]
+        numbers[present] = self.data.select(present).fold_numbers(_FOLDS)
         return numbers
 
     def starting_ridges(self) -> list[float]:
@@ -197,7 +198,14 @@ class DualRegression(RidgeRegression):
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
         numbers, work = self.fold_numbers(), self.work
-        train = self.data.subset(np.flatnonzero((numbers != fold) & (numbers >= 0)))
+        rest = np.flatnonzero((numbers != fold) & (numbers >= 0))
+        if not self.folds:  # a fit to a third of the rows costs a tenth as much, or less
+            rest = np.sort(
+                np.random.default_rng(fold).permutation(rest)[
+                    : max(_SEARCH_ROWS, len(numbers) // 3)
+                ]
+            )
+        train = self.data.select(rest)
         larger = ridge * self.labels.count / len(train)
         solution = self._solver.solve(train, label_covariances(train, work), larger, work)
         held_out = replace(self.data, folds=np.where(numbers == fold, 0, -1))

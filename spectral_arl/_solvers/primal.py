@@ -21,6 +21,7 @@ from .._moments.covariances import Covariances, Features, Folds, constant_rows, 
 from .._precision import (
     EPS,
     FLOAT32_LABELS,
+    STANDARDIZED_ROUNDING,
     cancellation_floor,
     dominated,
     inverse_spread,
@@ -34,6 +35,7 @@ from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
 from .base import (
+    FEWER_LABELS,
     FEWEST_ROWS,
     RidgeRegression,
     Solution,
@@ -85,7 +87,8 @@ class NormalEquations:
         variance = moments.variance
         self.penalty = None if penalty.matrix is None else moved(penalty.matrix, ops)
         if penalty.columns:
-            constant = is_constant(variance, moments.x_mean, penalty.columns, penalty.floor)
+            mean = moments.x_mean * np.where(penalty.standardized, STANDARDIZED_ROUNDING, 1)
+            constant = is_constant(variance, mean, penalty.columns, penalty.floor)
             variance = np.where(constant, 0, variance)
             self.scale = inverse_spread(variance)
             self.matrix = _scaled(moments.xx, self.scale, ops)
@@ -247,7 +250,8 @@ class PrimalRegression(RidgeRegression):
 
     def fold_numbers(self) -> Host:
         assert self.data is not None
-        return self.data.fold_numbers(len(self._moments.parts))
+        small = int(np.clip(len(self.data) // 1000, 5, 30))
+        return self.data.fold_numbers(len(self._moments.parts) if self.folds else small)
 
     def starting_ridges(self) -> list[float]:
         """By default (the variance of all whitened features, or of the median raw column) / n.
@@ -282,11 +286,33 @@ class PrimalRegression(RidgeRegression):
         return solution
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
-        train, held_out = self._without[fold].moments, self._moments.parts[fold]
-        assert held_out is not None
-        larger = ridge * self.labels.weight / train.weight
-        solution, weights = self._solve(self._without[fold], larger, "auto")
+        equations, held_out = self._without.get(fold), self._moments.parts[fold * bool(self.folds)]
+        if equations is None or held_out is None:
+            equations, held_out = self._split_off(fold)
+        train = equations.moments
+        solution, weights = self._solve(
+            equations, ridge * self.labels.weight / train.weight, "auto"
+        )
         return solution, held_out.map_features(weights, -train.x_mean @ weights)
+
+    def _split_off(self, fold: int) -> tuple[NormalEquations, Covariances]:
+        """Read one fold again, and take its moments away from those of all the rows."""
+        assert self.data is not None
+        data = replace(self.data, folds=np.where(self.fold_numbers() == fold, 0, -1))
+        part = covariances(data, replace(self.work, progress=False), self.features).total()
+        rest = self.labels + replace(part, count=-part.count, weight=-part.weight)
+        # Whatever varies only in that fold is left with rounding errors, which must count as zero.
+        noise = (100 * EPS[self.work.dtype]) ** 0.5
+        varies = np.diagonal(rest.tt) > 100 * EPS["float64"] * np.diagonal(self.labels.tt)
+        floor = np.maximum(
+            self.features.penalty.floor, noise * np.sqrt(abs(self.equations.variance))
+        )
+        penalty = replace(self.features.penalty, floor=floor)
+        return NormalEquations(
+            replace(rest, xt=rest.xt * varies, tt=rest.tt * np.outer(varies, varies)),
+            penalty,
+            self.work.dtype,
+        ), part
 
     def _solve(
         self, equations: NormalEquations, ridge: float, method: str
@@ -324,14 +350,24 @@ class PrimalSolver(Solver):
         return 5 if self.count <= 1000 else 3
 
     def check_memory(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+        self,
+        data: Dataset,
+        ridge: float | None,
+        validate: bool,
+        work: Workspace,
+        solves: bool = True,
     ) -> None:
-        count, labels = self.count, data.label_width
-        matrices = _MATRICES + 2 * (self.fold_count - 1) * validate + _EIGH_MATRICES * (ridge == 0)
+        """Unless it `solves` for an encoder, the labels need no more than their own moments."""
+        count, labels, folds = self.count, data.label_width, self.fold_count * validate
+        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (ridge == 0)
         need = 8 * (matrices * count**2 + (self.copies * count + 128) * data.rows.width)
-        need += label_bytes(labels, count, self.fold_count * validate)
+        for_labels = 8 * (8 + 3 * folds) * labels * (labels + 2 * count)
+        if solves and data.target.attributes:
+            for_labels = label_bytes(labels, count, folds or 2)
         job = f"A fit with {count:,} {self.noun}" + f" and {labels:,} label columns" * (labels > 0)
-        work.check_memory(need, job, self.advice)
+        work.check_memory(
+            need + for_labels, job, self.advice if need > for_labels else FEWER_LABELS
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _checks
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset
-from .._input.rows import SparseRows, read_rows
+from .._input.rows import read_rows
 from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
 from .._moments.covariances import rough_mean
 from .._workspace import Workspace
@@ -231,7 +231,7 @@ class FeatureSettings:
             return self.by_default(Exact())
         landmarks = Nystrom().landmarks
         most, method = (_EIGH_ROWS, "eigh") if ridge == 0 else (_EXACT_ROWS, "cholesky")
-        if isinstance(data.rows, SparseRows):  # an exact encoder would store all of it, dense
+        if data.rows.is_sparse:  # an exact encoder would store all of it, dense
             most = landmarks
         exact = DualSolver(scaled=self._scaled(data, work))
         need = exact.memory_needed(method, data, work.in_float64())

@@ -27,7 +27,7 @@ def label_names(
             table.notes.append(f"it has no column {listing(target)}, so only S is audited")
             target = []
     if schema and not sensitive:
-        sensitive = [a.key for a in schema.sensitive if a.key]
+        sensitive = [name for a in schema.sensitive for name in a.parts or [a.key] if name]
     if not sensitive:
         raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
     return list(map(table.find, target)), list(map(table.find, sensitive))
@@ -90,7 +90,7 @@ def model_labels(
 
 def _as_fitted(table: Table, name: str, attribute: Attribute) -> Classes | Numeric:
     classes = attribute.classes
-    if classes is None:
+    if classes is None or attribute.edges is not None:
         return Numeric(table.numbers(name))
     if classes.dtype.kind in "iuf":
         values = table.numbers(name)

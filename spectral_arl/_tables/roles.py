@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from spectral_arl_backends import Host
+
 from .._input.columns import Frame, listing
 from .._input.labels import FEW_CLASSES, Classes, Numeric
 from .._input.rows import like_an_identifier
@@ -112,6 +114,13 @@ class Reading:
                 )
         self.report.append((name, role, self._describe(name, np.unique(values).tolist()) + hint))
         return Classes(values)
+
+    def groups(self, name: str) -> Host:
+        """Identifiers, which are compared exactly as they are written."""
+        self.table.require_labels(name)
+        codes = self.table.cells(name).dictionary_encode()
+        self.report.append((name, "groups", f"{len(codes.dictionary):,} distinct values"))
+        return np.asarray(codes.indices)
 
     def _labels(self, name: str) -> Any:
         return self.table.cells(name) if self.keep_spelling else self.table.respelled(name)

@@ -10,7 +10,7 @@ from spectral_arl_backends import Host, adapter_named
 
 from .._input.columns import Column, frame_columns, host_array, listing, plain
 from .._input.dataset import check_aligned, same_length
-from .._input.labels import Attribute, Classes, Numeric, read_labels
+from .._input.labels import Attribute, Classes, Crossed, Numeric, read_labels
 from .._input.rows import Field, FrameRows, Layout, Rows, read_rows
 from .._workspace import row_blocks
 from ._schema import Schema
@@ -91,6 +91,11 @@ def _undeclared(label: str) -> ValueError:
 
 
 def _unwrapped(data: Any) -> Any:
+    if isinstance(data, Crossed):
+        raise ValueError(
+            "sa.Crossed takes its classes from the rows, which are private. Give one column of the"
+            " combinations, and declare them all as its classes."
+        )
     if isinstance(data, Numeric) and data.nonlinear:
         raise ValueError(
             "sa.Numeric(..., nonlinear=True) takes its knots from the rows, which are private."

@@ -1,5 +1,5 @@
 """scikit-learn estimators: thin layers over `fit`, `erase` and `cca`."""
 
-from ._estimators import CCA, Eraser, SpectralARL
+from ._estimators import CCA, Eraser, SpectralARL, SpectralARLClassifier, SpectralARLRegressor
 
-__all__ = ["CCA", "Eraser", "SpectralARL"]
+__all__ = ["CCA", "Eraser", "SpectralARL", "SpectralARLClassifier", "SpectralARLRegressor"]

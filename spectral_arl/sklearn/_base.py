@@ -198,7 +198,7 @@ def _columns(X: Any, positions: list[int]) -> Any:
 def _holds_codes(column: Any) -> bool:
     """Whether floats repeat a few values. A matrix or a scaler makes floats of any classes.
 
-    SensitiveTransformer each value as a class hides the number too. The reverse would leak unseen.
+    Hiding each value as a class hides the number too. The reverse would leak unseen.
     """
     values = np.asarray(column)
     if values.dtype.kind != "f":

@@ -3,10 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin
+from sklearn.base import ClassifierMixin, OneToOneFeatureMixin, RegressorMixin
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from .._errors import EmptyEncoderError, warn
+from .._input.labels import Classes, Numeric
 from .._models.batches import Moments
 from .._models.cca import cca
 from .._models.erase import erase
@@ -20,35 +24,11 @@ def _streams(estimator: Any) -> bool:
     return True
 
 
-class SpectralARL(Supervised, SensitiveTransformer):
-    """`spectral_arl.fit` as a transformer.
+class _Encoding(Supervised, SensitiveTransformer):
+    """The parameters and the fit that the three estimators of an encoder share."""
 
-    Parameters
-    ----------
-    sensitive_columns : name or position, a list of them, or a mask, optional
-        The columns of X that are S. They are not used as features. Floats that repeat at most 20
-        values are read as classes. Otherwise, pass S to `fit` as `sensitive_features`.
-    kernel, solver, ridge, lam, max_leakage, min_adversary_mse, n_components
-        As in `spectral_arl.fit`.
-    adversary, criterion, backend, standardize, scale_labels
-        As in `spectral_arl.fit`.
-    random_state : int, RandomState or None
-        The `seed` of that function.
-
-    Attributes
-    ----------
-    encoder_ : Encoder
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import LinearRegression
-    >>> from sklearn.pipeline import make_pipeline
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = make_pipeline(SpectralARL(kernel="linear", sensitive_columns=1), LinearRegression())
-    >>> round(model.fit(X, y).score(X, y), 1)
-    0.4
-    """
+    # A splitter's groups must not become an error for those who route metadata.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     def __init__(
         self,
@@ -89,7 +69,13 @@ class SpectralARL(Supervised, SensitiveTransformer):
         return self._model
 
     def fit(
-        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Learn the encoder.
 
@@ -100,16 +86,58 @@ class SpectralARL(Supervised, SensitiveTransformer):
             The target.
         sensitive_features : shape (n,) or (n, attributes), optional
             S, unless it is among the columns of X.
-        sample_weight : shape (n,), optional
+        sample_weight, groups : shape (n,), optional
+            As in `spectral_arl.fit`. With metadata routing, ask for `groups` by `set_fit_request`.
 
         Returns
         -------
         self
         """
-        y, settings = self._required(y), self.get_params(deep=False)
+        y, settings = self._target(self._required(y)), self.get_params(deep=False)
         X, S = self._separate(X, sensitive_features)
         del settings["sensitive_columns"], settings["random_state"]
-        return self._keep(fit(X, y, S, sample_weight=sample_weight, seed=self._seed(), **settings))
+        per_row = {"sample_weight": sample_weight, "groups": groups}
+        try:
+            return self._keep(fit(X, y, S, seed=self._seed(), **per_row, **settings))
+        except EmptyEncoderError as error:
+            if not isinstance(self, ClassifierMixin | RegressorMixin):
+                raise
+            warn(f"This model predicts a constant. {error}")  # which lets a search go on
+            return self._keep(error.encoder)
+
+    def _target(self, y: Any) -> Any:
+        return y
+
+
+class SpectralARL(_Encoding):
+    """`spectral_arl.fit` as a transformer.
+
+    Parameters
+    ----------
+    sensitive_columns : name or position, a list of them, or a mask, optional
+        The columns of X that are S. They are not used as features. Floats that repeat at most 20
+        values are read as classes. Otherwise, pass S to `fit` as `sensitive_features`.
+    kernel, solver, ridge, lam, max_leakage, min_adversary_mse, n_components
+        As in `spectral_arl.fit`.
+    adversary, criterion, backend, standardize, scale_labels
+        As in `spectral_arl.fit`.
+    random_state : int, RandomState or None
+        The `seed` of that function.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = make_pipeline(SpectralARL(kernel="linear", sensitive_columns=1), LinearRegression())
+    >>> round(model.fit(X, y).score(X, y), 1)
+    0.4
+    """
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -133,7 +161,7 @@ class SpectralARL(Supervised, SensitiveTransformer):
 
         def read(first: bool) -> tuple[Any, Any, Any]:
             features, S = self._separate(X, sensitive_features, first)
-            return features, self._required(y), S
+            return features, self._target(self._required(y)), S
 
         return self._add(read, sample_weight)
 
@@ -168,6 +196,114 @@ class SpectralARL(Supervised, SensitiveTransformer):
         """
         features = self._features(X)
         return self._model.predict(features)
+
+
+class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
+    """An encoder with calibrated probabilities, as a classifier whose decisions use Z alone.
+
+    Parameters
+    ----------
+    sensitive_columns, random_state
+        As in `SpectralARL`.
+    kernel, solver, ridge, lam, max_leakage, min_adversary_mse, n_components
+        As in `spectral_arl.fit`.
+    adversary, criterion, backend, standardize, scale_labels
+        As in `spectral_arl.fit`.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+    classes_ : array of shape (classes,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = SpectralARLClassifier(kernel="linear", sensitive_columns=1).fit(X, y > 140)
+    >>> model.predict_proba(X).shape
+    (442, 2)
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        tags.classifier_tags.poor_score = True  # hiding S is meant to cost accuracy
+        return tags
+
+    @property
+    def classes_(self) -> Any:
+        """The classes, in the order of `predict_proba`."""
+        return self._model.classes
+
+    def _target(self, y: Any) -> Any:
+        values = column_or_1d(y.values if isinstance(y, Classes) else y, warn=True)
+        if not isinstance(y, Classes):
+            assert_all_finite(values, input_name="y")
+            check_classification_targets(values)
+        return Classes(y if hasattr(y, "iloc") and y.ndim == 1 else values)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, as `Encoder.predict_proba` gives it.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, classes)
+        """
+        features = self._features(X)
+        return self._model.predict_proba(features)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest class of each row.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class SpectralARLRegressor(RegressorMixin, SpectralARL):  # type: ignore[misc]
+    """An encoder with least squares on Z, as a regressor. Integer targets are numbers here.
+
+    Parameters
+    ----------
+    sensitive_columns, random_state
+        As in `SpectralARL`.
+    kernel, solver, ridge, lam, max_leakage, min_adversary_mse, n_components
+        As in `spectral_arl.fit`.
+    adversary, criterion, backend, standardize, scale_labels
+        As in `spectral_arl.fit`.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> round(SpectralARLRegressor(kernel="linear", sensitive_columns=1).fit(X, y).score(X, y), 1)
+    0.4
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # hiding S is meant to cost accuracy
+        return tags
+
+    def _target(self, y: Any) -> Any:
+        if isinstance(y, Numeric):
+            return y
+        return Numeric(y if hasattr(y, "iloc") else check_array(y, ensure_2d=False, input_name="y"))
 
 
 class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]

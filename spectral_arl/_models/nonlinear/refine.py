@@ -13,10 +13,11 @@ from ..._input.dataset import Criterion, Dataset, condition_on_target
 from ..._input.labels import quantile_knots
 from ..._maps import Affine
 from ..._moments.covariances import Covariances, class_covariances, covariances
-from ..._projection import Projection
+from ..._projection import Projection, host_outputs
 from ..._solvers.primal import FeatureSet, PrimalSolver
 from ..._workspace import Workspace
-from ..adversaries import refuse_nonlinear
+from ..adversaries import Nonlinear, require_linear
+from ..calibration import Calibration, calibration_rows, has_classes
 from ..encoder import Encoder
 from .dependence import draw_frequencies
 from .descent import Descent, MeasuredRows
@@ -49,7 +50,7 @@ class Step:
 def check_refinement(solver: PrimalSolver, data: Dataset, work: Workspace) -> None:
     """Refuse a refinement that cannot run, before any work is done."""
     if data.is_distributed:
-        refuse_nonlinear("nonlinear", "a Dask array")
+        require_linear("nonlinear", "a Dask array")
     if (rows := len(data.present())) < _FEWEST_ROWS:
         raise ValueError(
             f'adversary="nonlinear" needs at least {_FEWEST_ROWS} rows to measure what leaks; got'
@@ -135,6 +136,19 @@ class Refinement:
     def _projection(self, weights: Host, moments: Covariances) -> Projection:
         return self.features.projection(weights, moments.x_mean, self.work)
 
+    def _calibration(self, weights: Host, held: Host, coefficients: Host) -> Calibration | None:
+        """From the predictions, on the rows `held` out, of the encoder that has these `weights`."""
+        if not has_classes(self.data):
+            return None
+        moments, rows = (
+            self.train.map_features(weights),
+            calibration_rows(self.data, held, self.work),
+        )
+        fitted = np.linalg.lstsq(moments.xx, moments.xt[:, : rows.count])[0]
+        predictor = self._projection(weights @ fitted, self.train).map
+        inputs = host_outputs(predictor, self.data.rows, rows.inputs, self.work)
+        return Calibration(replace(rows, inputs=inputs), Affine.linear(coefficients))
+
     def _encoder(self, weights: Host, total: Covariances, chosen: Step) -> Encoder:
         objective, outputs = self.spectral._schema.objective, total.map_features(weights)
         train, p = outputs.scored(objective), objective.p
@@ -149,7 +163,8 @@ class Refinement:
             validation=held_out.scores(np.eye(chosen.weights.shape[1])),
             _projection=self._projection(weights @ G, total),
             _predictor=Affine(G.T @ outputs.xt[:, :p], total.t_mean[:p]),
-            _strength=chosen.strength,
+            _calibration=self._calibration(chosen.weights, held, G.T @ outputs.xt[:, :p]),
+            _adversary=Nonlinear(strength=chosen.strength),
         )
 
 

@@ -1,0 +1,92 @@
+"""How often a certificate fails, in seeded simulations whose true total variation is known."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+import spectral_arl as sa
+
+from .report import command_line, markdown
+
+
+def known_levels(seed, sizes, levels=4, repeats=1, declared=True) -> tuple[float, float]:
+    """(bound, truth) for groups of these sizes, in people, who each have `repeats` equal rows."""
+    rng = np.random.default_rng(seed)
+    tilts = np.linspace(-0.6, 0.6, len(sizes))
+    shares = (1 + np.outer(tilts, np.resize([1, -1], levels))) / levels
+    Z = np.concatenate([rng.choice(levels, n, p=p) for n, p in zip(sizes, shares, strict=True)])
+    S, person = np.repeat(np.arange(len(sizes)), sizes), np.arange(len(Z)).repeat(repeats)
+    certificate = sa.certify(Z[person], sa.Classes(S[person]), groups=person if declared else None)
+    return certificate.advantage, np.abs(shares[0] - shares[-1]).sum() / 2
+
+
+def population(shares) -> tuple[np.ndarray, np.ndarray]:
+    """3,000 kinds of row, and the probability of each kind with each group."""
+    kinds = np.random.default_rng(0).normal(size=(3000, 3))
+    odds = np.exp(np.outer(kinds[:, 0] + kinds[:, 1], np.linspace(-1, 1, len(shares))))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return kinds, odds / odds.sum(axis=0) * shares
+
+
+def fitted(seed, people, shares, repeats=1, on_fitting_rows=False, **settings):
+    """(bound, truth) for an encoder that is fitted to a sample of the `population`."""
+    (kinds, joint), rng = population(np.array(shares)), np.random.default_rng(seed)
+    kind, S = np.divmod(rng.choice(joint.size, people, p=joint.ravel()), len(shares))
+    y = kinds[kind, 0] + kinds[kind, 2] + 0.5 * rng.normal(size=people)
+    person = np.arange(people).repeat(repeats)
+    X, y, S, adversary = kinds[kind][person], y[person], S[person], sa.Certified(**settings)
+    try:
+        encoder = sa.fit(X, y, S, kernel="linear", adversary=adversary, groups=person, seed=seed)
+    except ValueError as error:
+        if "cannot be certified" not in str(error):
+            raise
+        return np.nan, np.nan
+    certificate = sa.certify(encoder.transform(X), S) if on_fitting_rows else encoder.certificate
+    level = np.unique(encoder.transform(kinds), return_inverse=True)[1].ravel()
+    histograms = np.array([np.bincount(level, column) / column.sum() for column in joint.T])
+    return certificate.advantage, np.abs(histograms[:, None] - histograms).sum(axis=2).max() / 2
+
+
+CASES = {
+    "`certify`, equal groups": partial(known_levels, sizes=[500, 500]),
+    "`certify`, groups of 40 and 4,000": partial(known_levels, sizes=[40, 4000]),
+    "`certify`, 30 groups": partial(known_levels, sizes=[150] * 30, levels=2),
+    "`certify`, 20 rows a person": partial(known_levels, sizes=[100, 100], repeats=20),
+    "`fit`, equal groups": partial(fitted, people=1200, shares=[0.5, 0.5]),
+    "`fit`, a group of 4%": partial(fitted, people=2000, shares=[0.04, 0.96]),
+    "`fit`, 8 groups": partial(fitted, people=2400, shares=[1 / 8] * 8),
+    "`fit`, 5 rows a person": partial(fitted, people=500, shares=[0.5, 0.5], repeats=5),
+    "`fit`, `max_advantage=0.3`": partial(
+        fitted, people=1200, shares=[0.5, 0.5], max_advantage=0.3
+    ),
+}
+CONTROLS = {
+    "wrongly: 20 rows a person, without `groups=`": partial(
+        known_levels, sizes=[100, 100], repeats=20, declared=False
+    ),
+    "wrongly: `certify` on the rows of the fit": partial(
+        fitted, people=2000, shares=[0.5, 0.5], levels=24, holdout=0.01, on_fitting_rows=True
+    ),
+}
+
+
+def simulate(case, runs: int) -> np.ndarray:
+    """A (bound, truth) for each run that gave a certificate."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The certificate is too weak|On the held-out rows")
+        found = np.array([case(seed) for seed in range(runs)])
+    return found[~np.isnan(found[:, 0])]
+
+
+def main() -> None:
+    runs, table = 5 if command_line(__doc__, "5 runs of each").parse_args().quick else 400, []
+    for name, case in (CASES | CONTROLS).items():
+        bound, truth = simulate(case, runs).T
+        means = (f"{values.mean():.3f}" for values in (truth, bound))
+        table.append([name, len(bound), *means, f"{np.mean(truth > bound):.1%}"])
+    print(markdown(["case", "runs", "mean truth", "mean bound", "failures"], table))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,309 @@
+"""adversary="any": every group fills the levels alike, and Y is still predicted."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from support import SOLVERS, close, dataset, every_solver, make, shared
+
+import spectral_arl as sa
+from spectral_arl_backends import to_host
+
+LINEAR = {"kernel": "linear", "adversary": "any"}
+few_rows = pytest.mark.filterwarnings("ignore:The certificate is too weak")
+
+
+def people(n, seed=0, groups=2):
+    """S shows in the spread of a useful column, which no linear adversary sees, and in a proxy."""
+    rng = np.random.default_rng(seed)
+    s, skill, other = rng.integers(groups, size=n), *rng.normal(size=(2, n))
+    score = skill * (1 + s / groups) + s / groups + other
+    proxies = np.eye(groups)[s] + 0.3 * rng.normal(size=(n, groups))
+    X = np.column_stack([score - other, other, proxies])
+    return X, score + 0.5 * rng.normal(size=n), s
+
+
+def distance(Z, S):
+    """The largest total variation between two groups, by plain counting."""
+    table = pd.crosstab(
+        np.asarray(S), np.unique(Z, axis=0, return_inverse=True)[1], normalize="index"
+    )
+    return np.abs(table.to_numpy()[:, None] - table.to_numpy()).sum(axis=2).max() / 2
+
+
+X, score, s = people(8000)
+NEW, new_score, new_s = people(60_000, 1)
+TARGETS = {
+    "binary": lambda v: v > 0.5,
+    "five classes": lambda v: np.digitize(v, [-1.5, -0.3, 0.7, 2]),
+    "a number": lambda v: v,
+    "a class and a number": lambda v: {"good": v > 0, "size": np.abs(v)},
+}
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_every_kind_of_target(target):
+    encoder = sa.fit(X, target(score), s, **LINEAR)
+    Z = encoder.transform(NEW)
+    assert len(np.unique(Z, axis=0)) == encoder.adversary.levels == encoder.certificate.levels
+    assert distance(Z, new_s) < min(0.07, encoder.certificate.advantage)
+    free = sa.fit(X, target(score), s, kernel="linear", lam=0)
+    assert distance(np.round(free.transform(NEW)[:, :1]), new_s) > 0.15
+    ours, best = (e.evaluate(NEW, target(new_score), new_s) for e in (encoder, free))
+    total = 2 if isinstance(target(score), dict) else 1
+    assert total - ours.target_mse > 0.8 * (total - best.target_mse)
+    assert encoder.validation.target_mse == pytest.approx(ours.target_mse, abs=0.08)
+
+
+def test_z_is_white_on_the_fitting_rows_and_rises_with_y():
+    encoder = sa.fit(X, score > 0.5, s, **LINEAR)
+    Z = encoder.transform(X)
+    assert (Z.mean(), Z.std()) == pytest.approx((0, 1), abs=0.03)
+    assert roc_auc_score(score > 0.5, Z[:, 0]) > 0.9
+    probabilities = encoder.predict_proba(NEW)
+    assert (encoder.classes[probabilities.argmax(axis=1)] == encoder.predict(NEW)).all()
+    rates = pd.Series(new_score > 0.5).groupby(probabilities[:, 1]).mean()
+    close(rates.to_numpy(), rates.index.to_numpy(), 0.04)
+
+
+def test_several_groups_and_several_attributes():
+    (rows, value, site), (new, _, new_site) = people(12_000, 2, 5), people(100_000, 3, 5)
+    S = {"site": site, "tall": rows[:, 1] + rows[:, 2] > 1.5}
+    encoder = sa.fit(rows, value > 0.5, S, **LINEAR)
+    assert list(encoder.certificate.counts) == ["site", "tall"]
+    assert sum(encoder.certificate.counts["site"].values()) == 3000
+    for values in (new_site, new[:, 1] + new[:, 2] > 1.5):
+        assert distance(encoder.transform(new), values) < 0.07
+
+
+@pytest.mark.parametrize("criterion", ["equalized_odds", "equal_opportunity"])
+def test_within_the_classes_of_y(criterion):
+    encoder = sa.fit(X, score > 0.5, s, criterion=criterion, **LINEAR)
+    Z, y = encoder.transform(NEW), new_score > 0.5
+    classes = [False, True] if criterion == "equalized_odds" else [True]
+    assert list(encoder.certificate.counts) == [f"S, where Y is {c}" for c in classes]
+    for c in classes:
+        assert distance(Z[y == c], new_s[y == c]) < min(0.07, encoder.certificate.advantage)
+    assert distance(Z, new_s) > 0.08  # the base rates differ, and Z shows that
+    assert np.mean(encoder.predict(NEW) == y) > 0.82
+
+
+@pytest.mark.parametrize(("nonlinear", "bins"), [(False, 4), (True, 8)])
+def test_a_number_is_hidden_by_the_bins_that_the_certificate_states(nonlinear, bins, tmp_path):
+    age, new_age = (40 + 10 * rows[:, 1] + 5 * rows[:, 2] for rows in (X, NEW))
+    sa.fit(X, score > 0.5, {"age": sa.Numeric(age, nonlinear=nonlinear)}, **LINEAR).save(
+        tmp_path / "m"
+    )
+    encoder = sa.load(tmp_path / "m")
+    names = list(encoder.certificate.counts["age"])
+    edges = [float(name.rpartition(" ")[2]) for name in names[:-1]]
+    assert (len(names), names[0], names[-1]) == (
+        bins,
+        f"up to {edges[0]:g}",
+        f"above {edges[-1]:g}",
+    )
+    close(np.array(edges), np.quantile(age, np.arange(1, bins) / bins), 0.5)
+    assert distance(encoder.transform(NEW), np.searchsorted(edges, new_age)) < 0.1
+    assert encoder.evaluate(NEW, new_score > 0.5, {"age": new_age}).leakage < 0.01
+
+
+@few_rows
+@every_solver
+def test_every_solver_on_every_library(xp, settings):
+    rows, value, group = people(500)
+    expected = sa.fit(rows, value > 0.5, group, adversary="any", **settings)
+    encoder = sa.fit(xp(rows), value > 0.5, group, adversary="any", **settings)
+    Z = encoder.transform(xp(NEW[:4000]))
+    assert (encoder.backend, xp.owns(Z)) == (xp.name, True)
+    assert np.mean(np.abs(to_host(Z) - expected.transform(NEW[:4000])) < 0.05) > 0.97
+    assert distance(to_host(Z), new_s[:4000]) < encoder.certificate.advantage
+    assert np.mean(encoder.predict(xp(NEW[:4000])) == (new_score[:4000] > 0.5)) > 0.7
+
+
+def test_float32_sparse_frames_and_dask_give_the_same_levels():
+    import dask.array as da
+    import scipy.sparse
+
+    expected = sa.fit(X, score > 0.5, s, **LINEAR).transform(X)
+    for form in (
+        np.float32,
+        scipy.sparse.csr_array,
+        pd.DataFrame,
+        lambda v: da.from_array(v, 3000),
+    ):
+        Z = np.asarray(sa.fit(form(X), score > 0.5, s, **LINEAR).transform(form(X)))
+        assert np.mean(np.abs(Z - expected) < 0.02) > 0.99
+
+
+def test_the_held_out_rows_shape_nothing():
+    encoder = sa.fit(X, score, X[:, 2], **LINEAR)
+    held = np.random.default_rng(0).permutation(8000) < 2000
+    rows, value = X.copy(), score.copy()
+    rows[held], value[held] = NEW[:2000] * 1.5, new_score[:2000] * 1.5
+    changed = sa.fit(rows, value, rows[:, 2], **LINEAR)
+    close(changed.transform(NEW), encoder.transform(NEW), 0)
+    assert changed.certificate.advantage != encoder.certificate.advantage
+    bins = np.searchsorted(encoder._schema.sensitive[0].edges, X[held, 2])
+    again = sa.certify(encoder.transform(X[held]), bins)
+    assert again.advantage == pytest.approx(encoder.certificate.advantage, abs=1e-12)
+
+
+def test_a_looser_max_advantage_buys_accuracy():
+    errors = []
+    for limit in (0.1, 0.17, 0.29):
+        encoder = sa.fit(X, score, s, kernel="linear", adversary=sa.Certified(max_advantage=limit))
+        assert distance(encoder.transform(NEW), new_s) < encoder.certificate.advantage <= limit
+        errors.append(encoder.evaluate(NEW, new_score, new_s).target_mse)
+    assert errors[0] > errors[1] + 0.01 > errors[2] + 0.02
+
+
+@pytest.mark.parametrize("limit", [0.04, 0.057])
+def test_an_unattainable_max_advantage_says_how_many_rows_it_takes(limit):
+    settings = {"kernel": "linear", "adversary": sa.Certified(max_advantage=limit)}
+    with pytest.raises(ValueError, match=r"It would take about ([\d,]+) rows in all") as caught:
+        sa.fit(X, score, s, **settings)
+    needed = int(str(caught.value).split("take about ")[1].split()[0].replace(",", ""))
+    assert 8000 < needed < 8000 * 4 * (0.055 / limit) ** 2
+    assert sa.fit(*people(needed, 5), **settings).certificate.advantage <= limit
+
+
+def test_the_settings_are_used_and_saved(tmp_path):
+    adversary = sa.Certified(levels=3, confidence=0.99, holdout=0.4)
+    encoder = sa.fit(
+        X,
+        TARGETS["five classes"](score),
+        {"sex": s},
+        kernel="linear",
+        adversary=adversary,
+        n_components=1,
+    )
+    assert (encoder.n_components, encoder.certificate.levels) == (1, 3)
+    assert sum(encoder.certificate.counts["sex"].values()) == 3200
+    assert "confidence=0.99, levels=3" in repr(encoder)
+    encoder.save(tmp_path / "model")
+    for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
+        assert (copy.certificate, copy.adversary, repr(copy)) == (
+            encoder.certificate,
+            adversary,
+            repr(encoder),
+        )
+        close(copy.transform(NEW), encoder.transform(NEW), 0)
+        close(copy.predict_proba(NEW), encoder.predict_proba(NEW), 0)
+    assert json.loads(json.dumps(encoder.certificate.to_dict()))["auc"] == encoder.certificate.auc
+    assert sa.fit(X, score, s, kernel="linear").certificate is None
+
+
+def test_a_persons_rows_stay_together():
+    person = np.arange(8000).repeat(3)[:6000]
+    encoder = sa.fit(X[person], score[person], s[person], groups=person, **LINEAR)
+    alone = sa.fit(X[:2000], score[:2000], s[:2000], **LINEAR)
+    assert encoder.certificate.counts["S"] == {
+        k: 3 * n for k, n in alone.certificate.counts["S"].items()
+    }
+    assert encoder.certificate.advantage > np.sqrt(np.log(20) * 2 / 250 / 2)
+
+
+def test_an_s_that_x_does_not_show_costs_nothing():
+    coin = np.random.default_rng(9).integers(3, size=8000)
+    ours, free = (
+        sa.fit(X, score > 0.5, coin, kernel="linear", **more)
+        for more in ({"adversary": "any"}, {"lam": 0})
+    )
+    assert (
+        np.mean(ours.predict(NEW) == (new_score > 0.5))
+        > np.mean(free.predict(NEW) == (new_score > 0.5)) - 0.005
+    )
+
+
+def test_weak_certificates_name_their_cause():
+    with pytest.warns(UserWarning, match=r"too weak.*the group 'rare' has only \d held-out rows"):
+        encoder = sa.fit(X, score, np.where(np.arange(8000) < 12, "rare", s), **LINEAR)
+    assert "rare" in encoder.certificate.weakest
+
+
+def test_refusals():
+    for change, message in [
+        ({"sample_weight": np.ones(8000)}, 'adversary="any" takes no sample_weight'),
+        ({"lam": 0.5}, r"cannot be used with lam=0.5.*sa.Certified\(max_advantage"),
+        ({"X": X[:99], "Y": score[:99], "S": s[:99]}, "needs at least 100 rows"),
+        ({"groups": np.arange(8000) % 3}, "in at least 5 groups"),
+        ({"groups": np.arange(9)}, "groups has 9 rows, but X has 8000"),
+        ({"Y": s, "X": np.eye(2)[s]}, "is empty.*also reveals S"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sa.fit(**{"X": X, "Y": score, "S": s} | LINEAR | change)
+    for call, message in [
+        (lambda: sa.frontier(X, score, s, adversary="any"), "cannot be used with frontier"),
+        (lambda: sa.Certified(levels=1), "got levels=1"),
+        (lambda: sa.Certified(confidence=95), "below 1; got confidence=95"),
+        (lambda: sa.Certified(holdout=0), "got holdout=0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_adult():
+    train, (rows, y, sex) = dataset("adult")
+    encoder = sa.fit(*train, adversary="any")
+    assert np.mean(encoder.predict(rows) == y) >= 0.818
+    assert roc_auc_score(y, encoder.predict_proba(rows)[:, 1]) >= 0.835
+    assert sa.certify(encoder.transform(rows), sex).advantage <= 0.045
+
+
+def test_reviews():
+    with np.load(shared("reviews.npz")) as data:
+        rows, y, domain = data["X"] * data["scale"], data["y"], data["s"]
+    encoder = sa.fit(rows[:5418], y[:5418], domain[:5418], adversary="any")
+    assert np.mean(encoder.predict(rows[5418:]) == y[5418:]) >= 0.8
+    assert sa.certify(encoder.transform(rows[5418:]), domain[5418:]).advantage <= 0.15
+
+
+def crossing(n, seed):
+    """Each attribute alone says nothing of Y, but their combination does."""
+    rng = np.random.default_rng(seed)
+    sex, race, skill = *rng.integers(2, size=(2, n)), rng.normal(size=n)
+    rows = np.column_stack([skill, sex == race, sex, race]) + 0.1 * rng.normal(size=(n, 4))
+    S = {"sex": np.array(["f", "m"])[sex], "race": np.array(["a & b", "c"])[race]}
+    return rows, skill + 2 * (sex == race) + 0.3 * rng.normal(size=n) > 1, S
+
+
+@pytest.mark.parametrize("adversary", ["linear", sa.Nonlinear(strength=30), "any"], ids=str)
+def test_crossed_attributes_hide_their_combinations(adversary, tmp_path):
+    (rows, y, S), (new, new_y, new_S) = crossing(4000, 0), crossing(40_000, 1)
+
+    def gap(given):
+        sa.fit(rows, y, given, kernel="linear", adversary=adversary).save(tmp_path / "m")
+        return np.ptp(
+            pd.Series(sa.load(tmp_path / "m").predict(new)).groupby(list(new_S.values())).mean()
+        )
+
+    assert gap(S) > 0.5
+    assert gap(sa.Crossed(S)) < 0.07
+    encoder, backwards = sa.load(tmp_path / "m"), dict(reversed(new_S.items()))
+    assert encoder.evaluate(new, new_y, backwards) == encoder.evaluate(
+        new, new_y, sa.Crossed(pd.DataFrame(new_S))
+    )
+
+
+def test_crossed_is_one_attribute_of_classes_everywhere():
+    rows, y, group = make(600)
+    other = rows[:, 4] > 0
+    crossed, coded = sa.Crossed({"a": group, "b": other * 1.0}), 2 * group + other
+    for call in (
+        lambda S: sa.erase(rows, S),
+        lambda S: sa.fit(rows, y, {"both": S, "v": rows[:, 3]}, lam=0.5, **SOLVERS["linear"]),
+        lambda S: (
+            sa.Moments()
+            .update(rows[:3], S=S[np.arange(3)])
+            .update(rows[3:], S=S[np.arange(3, 600)])
+            .eraser()
+        ),
+    ):
+        close(call(crossed).transform(rows), call(coded).transform(rows), 1e-9)
+    with pytest.raises(ValueError, match=r"S\['v'\] is a number.*Cut it into bins"):
+        sa.erase(rows, sa.Crossed({"a": group, "v": rows[:, 3]}))
+    with pytest.raises(ValueError, match="Crossed takes its classes from the rows"):
+        sa.privacy.simulate([(rows, rows[:, 0], crossed)])
