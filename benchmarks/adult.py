@@ -18,10 +18,12 @@ from .report import markdown
 MODES = {
     "RBF, lam = 0": {"lam": 0},
     "RBF, nonlinear adversary": {"adversary": "nonlinear"},
+    "RBF, any adversary": {"adversary": "any"},
     "linear, lam = 0": {"kernel": "linear", "lam": 0},
     "linear": {"kernel": "linear"},
     "linear, equalized odds": {"kernel": "linear", "criterion": "equalized_odds"},
     "linear, nonlinear adversary": {"kernel": "linear", "adversary": "nonlinear"},
+    "linear, any adversary": {"kernel": "linear", "adversary": "any"},
 }
 
 

@@ -41,7 +41,7 @@ def test_nearly_as_good_as_z_allows(settings, tmp_path):
     [
         (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-7}),
         (3000, 10, {"kernel": sa.RBF(0.3), "ridge": 1e-7}),
-        (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-8, "solver": sa.Nystrom(350)}),
+        (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-8, "solver": sa.RandomFeatures(300)}),
         (600, 400, {"kernel": "linear", "ridge": 0}),
         (300, 600, {"kernel": "linear", "ridge": 1e-3}),
         (900, 10, {"kernel": "linear", "ridge": 1e4}),

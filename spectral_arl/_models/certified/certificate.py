@@ -223,10 +223,10 @@ class Comparison:
         found = np.array([1 - np.minimum(H[:, own > 0], own[own > 0]).sum(axis=1) for own in H])
         return np.asarray(found * (1 - np.eye(len(H))))
 
-    def is_balanced(self, levels: Host) -> bool:
-        """Whether the groups differ by no more than chance would make them."""
+    def imbalance(self, levels: Host) -> float:
+        """The largest distance between two groups, over about what chance would make it."""
         noise = 0.4 * np.sqrt(len(np.unique(levels)) * self.variance)
-        return bool(np.all(self.distances(levels) <= noise + 1e-12))
+        return float(np.max(self.distances(levels) / np.where(noise > 0, noise, 1)))
 
     def expected_bound(self, levels: Host, confidence: float, ratio: float) -> float:
         """The bound to expect on `ratio` times as many new rows, if these shaped the levels."""

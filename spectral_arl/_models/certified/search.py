@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._errors import warn
 from ..._input.dataset import Dataset, LabelSchema
 from ..adversaries import Certified
 from .certificate import comparisons
@@ -23,7 +24,7 @@ class Candidate:
     count: int
     explained: float
     bound: float
-    balanced: bool
+    imbalance: float  # on the fitting rows, over what chance would give
 
 
 def most_levels(adversary: Certified, data: Dataset) -> int:
@@ -54,6 +55,11 @@ class Search:
         strict, limit = self._strict(), self._adversary.max_advantage
         best = _best(strict)
         if limit is None:
+            if best.imbalance > 3:
+                warn(
+                    "The groups could not be made to fill the levels alike, as when many rows are"
+                    " equal, or Y all but decides S. The certificate still holds, but is weaker."
+                )
             return [best]
         counts = (
             {best.count}
@@ -101,14 +107,14 @@ class Search:
         explained = np.sum(sums**2 / np.maximum(sizes, 1)) / n - np.count_nonzero(sizes) / n
         confidence = self._adversary.confidence
         bound = max(c.expected_bound(levels, confidence, self._ratio) for c in self._comparisons)
-        balanced = all(c.is_balanced(levels) for c in self._comparisons)
-        return Candidate(rule, count, float(explained), bound, balanced)
+        imbalance = max(c.imbalance(levels) for c in self._comparisons)
+        return Candidate(rule, count, float(explained), bound, imbalance)
 
 
 def _best(found: list[Candidate]) -> Candidate:
     """The best trade of usefulness against the bound, among the useful and balanced, if any are."""
     most = max(candidate.explained for candidate in found)
     useful = [c for c in found if c.explained > 0.1 * most] or found[:1]
-    useful = [c for c in useful if c.balanced] or useful
+    useful = [c for c in useful if c.imbalance <= 1] or useful
     most = max(candidate.explained for candidate in useful)
     return max(useful, key=lambda c: c.explained / (abs(most) or 1) - _PRICE * c.bound)
