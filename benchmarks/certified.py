@@ -135,7 +135,7 @@ def main() -> None:
     print(markdown([*header, "its own certificate", "levels"], table), flush=True)
     if not quick:
         proxies()
-        cost(data.splits("adult"))
+        cost(data.splits("adult")[0])
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def _sensitivity(shares: Host, labels: Host, g: Host, temperature: float) -> Hos
     shares, labels, g = (a[:, undecided] for a in (shares, labels, g))
     if count * q > _MOST_UNKNOWNS:  # twice the diagonal blocks bound the whole
         blocks = [(labels * (2 * share * (1 - share))) @ g.T for share in shares]
-        return np.array(blocks) / (n * temperature)
+        return np.asarray(np.array(blocks) / (n * temperature))
     left, right = ((shares[:, None] * a).reshape(count * q, g.shape[1]) for a in (labels, g))
     matrix = -left @ right.T
     for j in range(count):
