@@ -15,22 +15,40 @@ def predictions(
     family: str, Z: Host, values: Host, new_Z: Host, classes: int | None, seed: int
 ) -> Host:
     """Train on (Z, values). For `new_Z`, give a probability for each of `classes`, or numbers."""
-    from sklearn.exceptions import ConvergenceWarning
-
     if classes and len(np.unique(values)) == 1:
         return np.tile(np.arange(classes) == values[0], (len(new_Z), 1)).astype(float)
+    if classes:
+        # A class of one row cannot be divided for early stopping, so that row is given twice.
+        single = np.bincount(values)[values] == 1
+        Z, values = np.concatenate([Z, Z[single]]), np.concatenate([values, values[single]])
+    if family == "neural network":
+        Z, new_Z = Z.astype("float32"), new_Z.astype("float32")
     counts = np.unique(values, return_counts=True)[1] if classes else np.array([len(values)])
-    stop = len(Z) >= max(_STOPPING_ROWS, 20 * len(counts)) and counts.min() >= 2
-    model = _model(family, classes, len(Z), bool(stop), seed)
+    stop = len(Z) >= max(_STOPPING_ROWS, 20 * len(counts))
+    model = _model(family, classes, len(Z), stop, seed)
     mean, spread = (0, 1) if classes else (values.mean(), values.std() or 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the budget of steps is deliberate
-        model.fit(Z, values if classes else (values - mean) / spread)
+    _fit(model, Z, values if classes else ((values - mean) / spread).astype(Z.dtype))
     if not classes:
-        return np.asarray(model.predict(new_Z) * spread + mean)
+        return np.asarray(model.predict(new_Z).astype(float) * spread + mean)
     probabilities = np.zeros((len(new_Z), classes))
     probabilities[:, model.classes_] = model.predict_proba(new_Z)
     return probabilities
+
+
+def _fit(model: Any, Z: Host, values: Host) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the budget of steps is deliberate
+        warnings.filterwarnings("ignore", "The number of unique classes")  # the user was asked
+        # The network turns Ctrl-C into this warning, and would pass for trained.
+        warnings.filterwarnings("error", "Training interrupted")
+        try:
+            model.fit(Z, values)
+        except UserWarning as warning:
+            if isinstance(warning.__context__, KeyboardInterrupt):
+                raise warning.__context__ from None
+            raise
 
 
 def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -> Any:

@@ -1,10 +1,12 @@
-"""Scores of held-out predictions, each with its standard error."""
+"""Scores of held-out predictions, with standard errors that count a unit's rows as one."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from spectral_arl_backends import Host
+
+_FEW_UNITS = 30  # below which an estimated variance cannot be trusted alone
 
 
 @dataclass(frozen=True)
@@ -13,28 +15,41 @@ class Estimate:
     error: float
 
 
-def mean(terms: Host) -> Estimate:
-    return Estimate(float(terms.mean()), float(terms.std() / np.sqrt(len(terms))))
+def _error(influence: Host, units: Host | None) -> float:
+    """The standard error of a sum of centred terms."""
+    return float(np.linalg.norm(influence if units is None else np.bincount(units, influence)))
 
 
-def r_squared(predicted: Host, actual: Host) -> Estimate:
+def count_units(units: Host | None, rows: Host) -> int:
+    """How many units have one of the `rows`, which is a mask."""
+    return int(rows.sum() if units is None else np.count_nonzero(np.bincount(units[rows])))
+
+
+def mean(terms: Host, units: Host | None = None) -> Estimate:
+    return Estimate(float(terms.mean()), _error((terms - terms.mean()) / len(terms), units))
+
+
+def r_squared(predicted: Host, actual: Host, units: Host | None = None) -> Estimate:
     """1 - MSE / variance, with the delta method's standard error."""
     errors, spreads = (predicted - actual) ** 2, (actual - actual.mean()) ** 2
     ratio = errors.mean() / spreads.mean()
-    return Estimate(float(1 - ratio), mean((errors - ratio * spreads) / spreads.mean()).error)
+    error = mean((errors - ratio * spreads) / spreads.mean(), units).error
+    return Estimate(float(1 - ratio), error)
 
 
-def correlation(predicted: Host, actual: Host) -> Estimate:
+def correlation(predicted: Host, actual: Host, units: Host | None = None) -> Estimate:
     """Pearson's r. Unlike R^2 it credits an adversary who is right but badly calibrated."""
     if not np.ptp(predicted):
         return Estimate(0.0, 0.0)
     a, b = ((v - v.mean()) / v.std() for v in (predicted, actual))
-    r = float(np.mean(a * b))
-    error = mean(a * b - r * (a**2 + b**2) / 2).error
-    return Estimate(r, max(error, (1 - r**2) / np.sqrt(len(a))))
+    r = float(np.clip(np.mean(a * b), -1, 1))
+    error = mean(a * b - r * (a**2 + b**2) / 2, units).error
+    return Estimate(r, float(max(error, (1 - r**2) / np.sqrt(len(a)))))
 
 
-def aucs(probabilities: Host, actual: Host) -> dict[int, tuple[Estimate, Host]]:
+def aucs(
+    probabilities: Host, actual: Host, units: Host | None = None
+) -> dict[int, tuple[Estimate, Host]]:
     """For each class that is present, its AUC against the rest, and each row's influence on it."""
     from scipy.stats import rankdata
 
@@ -48,24 +63,18 @@ def aucs(probabilities: Host, actual: Host) -> dict[int, tuple[Estimate, Host]]:
         losses = 1 - (ranks[~member] - rankdata(score[~member])) / inside
         auc = float(wins.mean())
         influence[member], influence[~member] = (wins - auc) / inside, (losses - auc) / outside
-        # DeLong's variance collapses for a class of a few rows; that of pure chance does not.
-        chance = (len(actual) + 1) / (12 * inside * outside) if np.ptp(score) else 0.0
-        floor = chance if min(inside, outside) < 30 else 0.0
-        found[c] = (
-            Estimate(auc, float(np.sqrt(max(float(influence @ influence), floor)))),
-            influence,
-        )
+        # DeLong's variance collapses for a class of a few units; that of pure chance does not.
+        m, n = count_units(units, member), count_units(units, ~member)
+        few = min(m, n) < _FEW_UNITS and np.ptp(score)
+        floor = np.sqrt((m + n + 1) / (12 * m * n)) if few else 0.0
+        found[c] = Estimate(auc, float(max(_error(influence, units), floor))), influence
     return found
 
 
-def mean_auc(found: dict[int, tuple[Estimate, Host]]) -> Estimate:
+def mean_auc(found: dict[int, tuple[Estimate, Host]], units: Host | None = None) -> Estimate:
     estimates, influences = zip(*found.values(), strict=True)
     independent = np.sqrt(sum(e.error**2 for e in estimates)) / len(found)
-    error = max(float(np.linalg.norm(np.mean(influences, axis=0))), float(independent))
+    if len(found) == 2:  # each is the other's mirror image, and adds no information
+        independent = min(e.error for e in estimates)
+    error = max(_error(np.mean(influences, axis=0), units), float(independent))
     return Estimate(float(np.mean([e.value for e in estimates])), error)
-
-
-def largest_gap(outcomes: Host, groups: Host) -> float:
-    """The largest difference between two groups in the mean of a column of `outcomes`."""
-    means = [outcomes[groups == g].mean(axis=0) for g in np.unique(groups)]
-    return float(np.ptp(means, axis=0).max()) if means else 0.0

@@ -1,6 +1,6 @@
-"""`audit`: split the rows, train each family, and score it."""
+"""`audit`: split the rows, train each family, test for leaks, and compare the groups."""
 
-from statistics import NormalDist
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,17 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._precision import inverse_spread, is_constant
+from .._input.columns import listing
 from .._workspace import track
-from . import metrics
 from .adversaries import FAMILIES, predictions
-from .report import Audit, Finding, Gaps
-from .split import Split, read_split
-
-_FALSE_ALARMS = 0.01  # the share of audits of pure noise that may report a leak
-_INTERVAL = NormalDist().inv_cdf(0.975)
+from .decisions import compare_groups, distributions
+from .features import prepare
+from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
+from .rates import group_sizes
+from .report import Audit
+from .sample import Sample, read_sample
+from .split import Split, split_rows
+from .variables import MOST_COMBINATIONS, Variable, crossings, pooled, readings
 
 
 def audit(
@@ -25,28 +27,41 @@ def audit(
     S: Any,
     *,
     test: tuple[Any, Any, Any] | None = None,
+    decisions: Any = None,
+    groups: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Audit:
-    """Train a linear model, boosted trees and a small neural network to recover S, and Y, from Z.
+    """Test whether Z reveals S, measure what it keeps of Y, and compare decisions between groups.
+
+    A linear model, boosted trees and a small neural network are trained to recover each attribute
+    of S, and their combinations. One permutation test on held-out rows gives the verdict. If Z is
+    independent of S, it reports a leak in at most 1 audit of 100.
 
     Z may come from anywhere. Give rows that its encoder was not fitted on: on its training rows an
     encoder can look both more useful and safer than it is.
 
     Parameters
     ----------
-    Z : shape (n, r)
-    Y, S
-        As in `fit`. Y may be None.
+    Z : shape (n,) or (n, r)
+        An array or a data frame. A single column of 0 and 1 is also taken as the decisions.
+    Y, S : shape (n,) or (n, attributes), or a dict of columns
+        As in `fit`. Y may be None. Numbers in S that may be classes are tried both ways.
     test : (Z, Y, S), optional
-        The rows to score on. By default a random half is held out.
+        The m rows to score on. By default a random half is held out.
+    decisions : shape (n,), or (m,) with `test`, optional
+        What was decided for each row: 0 and 1, or classes of Y. With `test`, those of its rows. By
+        default the gaps are those of the audit's own linear model of Y.
+    groups : shape (n,), or with `test` a pair of shapes (n,) and (m,), optional
+        The person, sequence or other unit that each row comes from. A unit's rows stay on one side
+        of the split, and count as one observation in the test and the intervals.
     seed : int
     progress : bool, optional
 
     Returns
     -------
     Audit
-        A score for each adversary and attribute, the fairness gaps, and a verdict.
+        A score for each adversary and attribute, the rates of each group, and a verdict.
 
     Examples
     --------
@@ -58,92 +73,70 @@ def audit(
     """
     seed = _checks.integer("seed", seed, 0)
     progress = None if progress is None else _checks.flag("progress", progress)
-    (train_Z, test_Z), target, sensitive = read_split(Z, Y, S, test, seed)
-    mean, variance = train_Z.mean(axis=0), train_Z.var(axis=0)
-    scale = inverse_spread(np.where(is_constant(variance, mean, "float64"), 0, variance))
-    train_Z, test_Z = (train_Z - mean) * scale, (test_Z - mean) * scale
-    secrets = [view for column in sensitive for view in _views(column)]
-    tests = len(FAMILIES) * sum(1 + c.count if c.count and c.count > 2 else 1 for c in secrets)
-    # Only rows that come from elsewhere can be coded the other way round.
-    signs = (1,) if test is None else (1, -1)
-    threshold = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (tests * len(signs)))
-
-    jobs = [
-        (c, hide, f)
-        for hide, side in ((True, secrets), (False, target))
-        for c in side
-        for f in FAMILIES
-    ]
-    adversaries, utility, gaps = [], [], []
-    for column, hide, family in track(jobs, "audit", progress):
-        predicted = predictions(family, train_Z, column.train, test_Z, column.count, seed)
-        if hide:
-            adversaries.append(_recovery(column, family, predicted, threshold, signs))
-            continue
-        utility.append(_utility(column, family, predicted))
-        if family == "linear":
-            gaps += [_gaps(column, attribute, predicted) for attribute in sensitive]
-    return Audit(tuple(adversaries), tuple(utility), tuple(gaps), len(train_Z), len(test_Z))
-
-
-def _views(column: Split) -> list[Split]:
-    """Z can tell "middle-aged" from the rest while the mean age is the same for every Z."""
-    if column.classes is not None or len(np.unique(column.test)) <= 2:
-        return [column]
-    binned = column.quartiles()
-    return [column, binned] if np.ptp(binned.test) else [column]
-
-
-def _finding(
-    column: Split, model: str, metric: str, found: metrics.Estimate, chance: float, **more: Any
-) -> Finding:
-    margin, floor = _INTERVAL * found.error, {"correlation": -1, "r2": -np.inf}.get(metric, 0)
-    low, high = float(max(floor, found.value - margin)), min(1.0, found.value + margin)
-    more.setdefault("significant", low > chance)
-    return Finding(column.name, model, metric, found.value, low, high, chance, **more)
-
-
-def _recovery(
-    column: Split, model: str, predicted: Host, threshold: float, signs: tuple[int, ...]
-) -> Finding:
-    def margin(found: metrics.Estimate, chance: float) -> float:
-        return float(max(s * (found.value - chance) for s in signs) - threshold * found.error)
-
-    if column.classes is None:
-        found = metrics.correlation(predicted, column.test)
-        return _finding(column, model, "correlation", found, 0.0, significant=margin(found, 0) > 0)
-    each = metrics.aucs(predicted, column.test)
-    found, margins = metrics.mean_auc(each), {c: margin(e, 0.5) for c, (e, _) in each.items()}
-    # The mean hardly moves when one small group is wholly exposed, so each class is tested too.
-    worst = max(margins, key=lambda c: margins[c])
-    label = column.classes[worst]
-    label = label.item() if label.dtype.kind in "biuf" else str(label)
-    return _finding(
-        column,
-        model,
-        "auc",
-        found,
-        0.5,
-        significant=max(margins[worst], margin(found, 0.5)) > 0,
-        accuracy=float(np.mean(predicted.argmax(axis=1) == column.test)),
-        most_exposed=(label, each[worst][0].value) if len(column.classes) > 2 else None,
+    sample = read_sample(Z, Y, S, test, decisions, groups)
+    # A stream of its own: data drawn with the same seed must not share the split's random numbers.
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"audit")))
+    split = split_rows(sample, rng)
+    crossed = crossings(sample.sensitive)
+    views = [view for s in sample.sensitive for view in readings(s)] + list(map(pooled, crossed))
+    secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
+    rows = dict.fromkeys(secrets, split.new) | dict.fromkeys(sample.target, split.test)
+    predicted = _predict(sample, split.train, rows, seed, progress)
+    kept = {y: predicted.pop(y) for y in sample.target}
+    compared = compare_groups(sample, crossed, {y: kept[y]["linear"] for y in kept}, split.test)
+    return Audit(
+        # Only rows that come from elsewhere can be coded the other way round.
+        adversaries=recoveries(predicted, split.new, split.units, test is not None, rng),
+        utility=tuple(utility(y, *model, split) for y in kept for model in kept[y].items()),
+        gaps=tuple(compared.gaps),
+        train_rows=len(split.train),
+        test_rows=len(split.test),
+        by_group=tuple(compared.tables),
+        distributions=tuple(distributions(sample)),
+        recognition=recognition(sample.sensitive, split, rng),
+        seen_rows=len(split.test) - len(split.new),
+        test_groups=None if groups is None else len(np.unique(split.units[split.test])),
+        seed=seed,
+        notes=(*_notes(sample, split), *compared.notes),
     )
 
 
-def _utility(column: Split, model: str, predicted: Host) -> Finding:
-    if column.classes is None:
-        return _finding(column, model, "r2", metrics.r_squared(predicted, column.test), 0.0)
-    found = metrics.mean(predicted.argmax(axis=1) == column.test)
-    majority = float(np.bincount(column.test).max() / len(column.test))
-    return _finding(column, model, "accuracy", found, majority, accuracy=found.value)
+def _predict(
+    sample: Sample, train: Host, rows: dict[Variable, Host], seed: int, progress: bool | None
+) -> dict[Variable, Predictions]:
+    """Each family's predictions of each variable, on that variable's `rows`."""
+    features = prepare(sample.Z, train, sample.precision)
+    found: dict[Variable, Predictions] = {variable: {} for variable in rows}
+    for variable, family in track([(v, f) for v in rows for f in FAMILIES], "audit", progress):
+        Z, values = features.seen_by(family), variable.values[train]
+        found[variable][family] = predictions(
+            family, Z[train], values, Z[rows[variable]], variable.count, seed
+        )
+    return found
 
 
-def _gaps(target: Split, attribute: Split, predicted: Host) -> Gaps:
-    groups = (attribute.quartiles() if attribute.classes is None else attribute).test
-    if target.classes is None:
-        gap = metrics.largest_gap(predicted[:, None] / target.test.std(), groups)
-        return Gaps(target.name, attribute.name, gap, None)
-    chosen = np.eye(len(target.classes))[predicted.argmax(axis=1)]
-    within = (target.test == c for c in np.unique(target.test))
-    odds = max(metrics.largest_gap(chosen[rows], groups[rows]) for rows in within)
-    return Gaps(target.name, attribute.name, metrics.largest_gap(chosen, groups), odds)
+def _notes(sample: Sample, split: Split) -> Iterator[str]:
+    for s in sample.sensitive:
+        if s.classes is not None:
+            sizes = group_sizes(s.values[split.new], split.units[split.new], len(s.classes))
+            if len(small := s.classes[sizes < FEWEST_IN_CLASS]):
+                yield (
+                    f"In {s.name}, {listing(small)} had under {FEWEST_IN_CLASS} independent rows to"
+                    " score on: too few to rule out a leak about them, or to count in a mean AUC."
+                )
+    if (possible := 2 ** len(sample.sensitive) - len(sample.sensitive) - 1) > MOST_COMBINATIONS:
+        yield (
+            f"Only {MOST_COMBINATIONS} of the {possible:,} combinations of attributes were tried."
+            " To try others, audit fewer attributes at a time."
+        )
+    if split.overlaps:
+        yield (
+            "Nearly all test rows are copies of other rows, so the adversaries were scored on rows"
+            " that they had seen. A leak may be only their memory. Give test rows that are new."
+        )
+    elif split.copies is not None:
+        repeated = np.count_nonzero(np.bincount(split.copies)[split.copies] > 1)
+        yield (
+            f"{repeated:,} of the {len(sample.Z):,} rows of Z have exact copies, which tend to share"
+            " their S. The adversaries were scored only on rows that they had seen no copy of."
+        )

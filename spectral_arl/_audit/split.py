@@ -1,112 +1,120 @@
-"""The rows that an audit trains on, and the rows that it scores on."""
+"""The rows that an audit trains on, and the rows that it scores on.
+
+Rows that belong together are one *unit*: those of one of the user's `groups`, or else the copies
+of one row. A unit stays on one side, and counts as one observation in tests and intervals.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, to_host
+from spectral_arl_backends import Host
 
-from .._input.columns import frame_columns
-from .._input.dataset import check_aligned
-from .._input.labels import Attribute, Labels, read_labels
-from .._input.rows import Layout, read_rows
+from .._input.labels import FEW_CLASSES
+from .sample import Sample
+from .variables import Variable
 
-_FEWEST_ROWS = 20
+FEWEST_ROWS = 20
+_FEWEST_UNITS = 5
+_LEVEL_ROWS = 10  # for each distinct Z, on average, from which Z is taken to be discrete
+_LEVEL_SHARE = 0.01  # of the rows, from which one value is a level of Z, as a score of 0 may be
+_AGREEMENT = 2.0  # standard errors by which equal rows must share S, to be taken for copies
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
-    """One attribute's values on the training rows and on the test rows."""
+    """Positions of rows. `new` are those of `test` that no adversary has seen a copy of.
 
-    name: str
-    classes: Host | None
+    `units` numbers each row's unit. `copies` numbers each distinct row, if rows have copies.
+    """
+
     train: Host
     test: Host
-
-    @property
-    def count(self) -> int | None:
-        return None if self.classes is None else len(self.classes)
-
-    def quartiles(self) -> "Split":
-        """A number as classes: its quartiles, or its values if it has at most four."""
-        values = np.r_[self.train, self.test]
-        edges = np.unique(values)
-        if len(edges) > 4:
-            edges = np.quantile(values, [0.25, 0.5, 0.75])
-        bins, codes = np.unique(np.searchsorted(edges, values), return_inverse=True)
-        ranges = [values[codes == k] for k in range(len(bins))]
-        names = np.array(
-            [f"{v.min():.4g}" + f" to {v.max():.4g}" * bool(np.ptp(v)) for v in ranges]
-        )
-        return Split(f"{self.name} (quartile)", names, *np.split(codes, [len(self.train)]))
+    new: Host
+    units: Host
+    copies: Host | None
+    overlaps: bool = False  # so few test rows are new that the seen ones are scored too
 
 
-def _matrix(Z: Any, name: str, layout: Layout | None = None) -> tuple[Host, Layout]:
-    if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
-        Z = to_host(Z)[:, None]
-    rows = read_rows(Z, name, layout)
-    rows.check_finite()
-    return rows.host(slice(0, len(rows))).astype("float64"), rows.layout
-
-
-def read_split(
-    Z: Any, Y: Any, S: Any, test: Any, seed: int
-) -> tuple[tuple[Host, Host], list[Split], list[Split]]:
-    values, layout = _matrix(Z, "Z")
-    count, sides = len(values), {}
-    if test is None:
-        order = np.random.default_rng(seed).permutation(count)
-        first, second = np.sort(order[: count // 2]), np.sort(order[count // 2 :])
-        matrices = values[first], values[second]
-    elif isinstance(test, tuple | list) and len(test) == 3 and (test[1] is None) == (Y is None):
-        matrices = values, _matrix(test[0], "test Z", layout)[0]
+def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
+    rows, copies = np.arange(len(sample.Z)), _copies(sample)
+    units = next(u for u in (sample.groups, copies, rows) if u is not None)
+    if sample.test_start is None:
+        held = _hold_out(units, sample.sensitive, rng)
     else:
-        raise TypeError("test must be a tuple (Z, Y, S), with Y None exactly if it is above.")
-    if min(map(len, matrices)) < _FEWEST_ROWS:
+        held = rows >= sample.test_start
+    train, test = rows[~held], rows[held]
+    _check(sample, train, test)
+    if copies is None:
+        return Split(train, test, test, units, None)
+    owner = np.empty(len(rows), dtype="int64")  # one unit keeps a row that several of them have
+    owner[copies[test]] = units[test]
+    new = test[~np.isin(copies[test], copies[train]) & (owner[copies[test]] == units[test])]
+    if len(new) < FEWEST_ROWS or not all(s.varies(new) for s in sample.sensitive):
+        return Split(train, test, test, units, copies, overlaps=True)
+    return Split(train, test, new, units, copies)
+
+
+def _hold_out(units: Host, sensitive: list[Variable], rng: np.random.Generator) -> Host:
+    """Which rows to score on: every other unit in each class of S, so that small ones are halved.
+
+    The choice does not look at Z or Y, which keeps the permutation test exact.
+    """
+    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+    codes = [attribute.coarse().values[first] for attribute in sensitive]
+    codes.sort(key=lambda c: -np.unique(c, return_counts=True)[1].min())  # the rarest sorts first
+    order = np.lexsort([rng.permutation(len(first)), *codes])
+    held = np.zeros(len(first), dtype=bool)
+    held[order[::2]] = True
+    return np.asarray(held[unit])
+
+
+def _check(sample: Sample, train: Host, test: Host) -> None:
+    if sample.groups is not None:
+        counts = [len(np.unique(sample.groups[rows])) for rows in (train, test)]
+        if min(counts) < _FEWEST_UNITS:
+            raise ValueError(
+                f"An audit needs at least {_FEWEST_UNITS} groups to train on and as many to score"
+                f" on; got {counts[0]} and {counts[1]}. groups= names the person or sequence that"
+                " each row comes from. The attribute to hide goes in S."
+            )
+    if min(len(train), len(test)) < FEWEST_ROWS:
         raise ValueError(
-            f"An audit needs at least {_FEWEST_ROWS} rows to train on and as many to score on; got"
-            f" {len(matrices[0])} and {len(matrices[1])}."
+            f"An audit needs at least {FEWEST_ROWS} rows to train on and as many to score on; got"
+            f" {len(train)} and {len(test)}."
         )
-    for j, (name, given) in enumerate((("Y", Y), ("S", S)), start=1):
-        if given is None and name == "Y":
-            continue
-        labels = read_labels(given, name, count, rows_name="Z")
-        labels.check(sensitive=name == "S")
-        if test is None:
-            parts = labels.subset(first), labels.subset(second)
-        else:
-            like = labels.attributes
-            parts = labels, read_labels(test[j], f"test {name}", len(matrices[1]), like, "test Z")
-        sides[name] = _columns(name, *parts)
-    for rows in [(Z, Y, S)] if test is None else [(Z, Y, S), test]:
-        check_aligned(**dict(zip("ZYS", rows, strict=True)))
-    return matrices, sides.get("Y", []), sides["S"]
-
-
-def _columns(name: str, train: Labels, test: Labels) -> list[Split]:
-    pairs = zip(train.attributes, train.columns, test.attributes, test.columns, strict=True)
-    columns = [c for c in (_column(*pair) for pair in pairs) if np.ptp(c.train) or np.ptp(c.test)]
-    thin = [c.name for c in columns if not (np.ptp(c.train) and np.ptp(c.test))]
-    if thin or not columns:
+    variables = sample.target + sample.sensitive
+    if thin := [v.name for v in variables if not (v.varies(train) and v.varies(test))]:
         raise ValueError(
-            f"{', '.join(thin) or name} is constant on the rows to train on, or on those to score"
-            " on, so it cannot be audited. Give more rows on which it varies."
+            f"{', '.join(thin)} is constant on the rows to train on, or on those to score on, so it"
+            " cannot be audited. Give more rows on which it varies."
         )
-    return columns
 
 
-def _column(attribute: Attribute, train: Host, other: Attribute, test: Host) -> Split:
-    name = attribute.key or attribute.label
-    if attribute.classes is None or other.classes is None:
-        return Split(name, None, train.astype("float64"), test.astype("float64"))
-    classes = np.asarray(attribute.merge(other).classes)
-    if len(np.intersect1d(attribute.classes, other.classes)) < min(
-        2, len(other.classes), len(attribute.classes)
-    ):
-        raise ValueError(
-            f"{name} has the classes {attribute.classes[:5].tolist()} to train on, but"
-            f" {other.classes[:5].tolist()} to score on. Spell them the same way."
-        )
-    old, new = (np.searchsorted(classes, own) for own in (attribute.classes, other.classes))
-    return Split(name, classes, old[train], new[test])
+def _copies(sample: Sample) -> Host | None:
+    """One number for the rows that are copies of each other, or None if no rows are.
+
+    Equal values of Z are not copies if they are common, like the levels of a discrete Z: what a
+    level reveals, it reveals of new rows too. Nor are they if they share S no more often than any
+    two rows do, like rounded scores.
+    """
+    Z = np.ascontiguousarray(sample.Z + 0.0)  # which makes -0.0 and 0.0 the same bytes
+    keys = Z.view(np.dtype((np.void, Z.itemsize * Z.shape[1]))).ravel()
+    _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    if len(counts) <= max(FEW_CLASSES, len(Z) / _LEVEL_ROWS):
+        return None
+    level = counts[value] >= max(FEWEST_ROWS, _LEVEL_SHARE * len(Z))
+    apart = np.where(level, len(counts) + np.arange(len(Z)), value)
+    copies = np.unique(apart, return_inverse=True)[1]
+    agree = (_agreement(copies, s.coarse().values) > _AGREEMENT for s in sample.sensitive)
+    return copies if any(agree) else None
+
+
+def _agreement(copies: Host, codes: Host) -> float:
+    """By how many standard errors pairs of equal rows share a class more often than chance."""
+    p, others = np.bincount(codes) / len(codes), np.bincount(copies)[copies] - 1
+    cells = np.unique(copies * len(p) + codes, return_counts=True)[1]
+    # The sum, over ordered pairs, of the product of their centred indicators.
+    excess = cells @ (cells - 1) - 2 * others @ p[codes] + others.sum() * (p @ p)
+    variance = 2 * others.sum() * (p @ p - 2 * np.sum(p**3) + (p @ p) ** 2)
+    return float(excess / np.sqrt(variance)) if variance > 0 else 0.0

@@ -1,0 +1,171 @@
+"""Whose decisions are compared between groups, and the comparison."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.columns import listing
+from .rates import FEWEST_IN_GROUP, group_sizes, group_table, largest_gap
+from .results import DECIDERS, Distribution, Gaps, GroupTable
+from .sample import Sample
+from .variables import Variable, readings
+
+_NEARLY_CONSTANT = 0.1  # of Y's own variation, below which predictions of Y say nothing
+_DRAWN_COLUMNS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """What was decided for `rows`, with the true `outcomes` in the same codes, if there are any."""
+
+    decided_by: str
+    rows: Host
+    chosen: Variable
+    outcomes: Host | None = None
+
+
+@dataclass
+class Comparison:
+    gaps: list[Gaps] = field(default_factory=list)
+    tables: list[GroupTable] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def compare_groups(
+    sample: Sample, crossed: list[Variable], linear: dict[Variable, Host], test: Host
+) -> Comparison:
+    """Of the user's decisions or, failing those, of the `linear` predictions on the `test` rows."""
+    found = Comparison()
+    units = np.arange(len(sample.Z)) if sample.groups is None else sample.groups
+    attributes = [g for attribute in sample.sensitive for g in _groupings(attribute)] + crossed
+    own = list(_own_decisions(sample, found.notes))
+    for decisions in own or [_predicted(y, p, test) for y, p in linear.items()]:
+        if _is_constant(decisions):
+            found.notes.append(_why_no_gaps(decisions))
+            continue
+        rows = decisions.rows
+        for attribute in attributes:
+            _compare(decisions, replace(attribute, values=attribute.values[rows]), units[rows], found)
+    return found
+
+
+def _groupings(attribute: Variable) -> list[Variable]:
+    others = [view for view in readings(attribute)[1:] if view.classes is not None]
+    if attribute.classes is not None:
+        return [attribute, *others]
+    return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
+
+
+def _is_flag(values: Host) -> bool:
+    return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+
+
+def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
+    rows, chosen, decided_by = sample.decided, sample.decisions, "decisions"
+    if chosen is None:
+        if sample.Z.shape[1] > 1 or not _is_flag(sample.Z):
+            return
+        chosen, decided_by = Variable("Z", np.arange(2), sample.Z[rows, 0].astype("int64")), "Z"
+    matched = [(y, codes) for y in sample.target if (codes := _as_classes(chosen, y)) is not None]
+    for y, codes in matched:
+        truth = y.quartiles() if y.classes is None else y  # a number with two values
+        named = Variable(y.name, truth.classes, codes)
+        yield Decisions(decided_by, rows, named, truth.values[rows])
+        if truth.count == 2 and not _is_flag(np.asarray(y.values if y.classes is None else y.classes)):
+            if _is_flag(np.asarray(chosen.classes)):
+                notes.append(f"A decision of 1 is taken to predict {y.name} = {truth.label(1)!r}.")
+    if not matched:
+        yield Decisions(decided_by, rows, chosen)
+        if sample.target:
+            notes.append(
+                f"The decisions ({listing(np.asarray(chosen.classes))}) are not classes of Y, so"
+                " they have no error rates. For those, spell the decisions as Y is spelled."
+            )
+
+
+def _as_classes(chosen: Variable, target: Variable) -> Host | None:
+    """The decisions as positions among the classes of `target`, if they can be read so."""
+    given = np.asarray(chosen.classes)
+    classes = (np.unique(target.values) if target.classes is None else target.classes).tolist()
+    if target.classes is None and len(classes) > 2:
+        return None
+    if len(classes) == 2 and _is_flag(given):
+        return np.asarray(given.astype("int64")[chosen.values])
+    if set(given.tolist()) <= set(classes):
+        return np.asarray(np.array([classes.index(c) for c in given.tolist()])[chosen.values])
+    return None
+
+
+def _predicted(target: Variable, predicted: Host, rows: Host) -> Decisions:
+    values = predicted if target.classes is None else predicted.argmax(axis=1)
+    return Decisions("linear model", rows, replace(target, values=values), target.values[rows])
+
+
+def _is_constant(decisions: Decisions) -> bool:
+    """The audit's own model counts as constant if it nearly is. The user's decisions are facts."""
+    values, outcomes = decisions.chosen.values, decisions.outcomes
+    if decisions.decided_by != "linear model" or outcomes is None:
+        return not np.ptp(values)
+    if decisions.chosen.classes is None:
+        return bool(values.std() < _NEARLY_CONSTANT * outcomes.std())
+    unusual, expected = (len(v) - np.bincount(v).max() for v in (values, outcomes))
+    return bool(unusual < _NEARLY_CONSTANT * expected)
+
+
+def _why_no_gaps(decisions: Decisions) -> str:
+    if decisions.decided_by != "linear model":
+        return (
+            f"No gaps are reported for {DECIDERS[decisions.decided_by]}: every row has the same"
+            " one, and a constant's gaps of 0 say nothing of fairness."
+        )
+    return (
+        f"No gaps are reported for {decisions.chosen.name}: the audit's own linear model predicts"
+        " nearly the same for every row, and a constant's gaps say nothing of fairness. To measure"
+        " your own decisions, pass decisions=."
+    )
+
+
+def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comparison) -> None:
+    chosen, outcomes, groups = decisions.chosen, decisions.outcomes, attribute.values
+    odds = None
+    if chosen.count is None:
+        parity = largest_gap(chosen.values[:, None] / np.std(np.asarray(outcomes)), groups, units)
+    else:
+        indicators = chosen.values[:, None] == np.arange(chosen.count)
+        parity = largest_gap(indicators, groups, units)
+        within = [] if outcomes is None else [outcomes == c for c in np.unique(outcomes)]
+        each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
+        judged = [gap for gap in each if gap is not None]
+        odds = max(judged) if len(judged) > 1 else None
+        for c in [1] if chosen.count == 2 else range(chosen.count):
+            about = chosen.name, decisions.decided_by, chosen.label(c)
+            positive = None if outcomes is None else outcomes == c
+            found.tables.append(group_table(attribute, indicators[:, c], positive, units, about))
+    if parity is None:
+        found.notes.append(
+            f"No gaps are reported for {chosen.name} by {attribute.name}: fewer than two of its"
+            f" groups have the {FEWEST_IN_GROUP} independent rows that it takes to judge one."
+        )
+    else:
+        found.gaps.append(Gaps(chosen.name, attribute.name, parity, odds, decisions.decided_by))
+
+
+def distributions(sample: Sample) -> Iterator[Distribution]:
+    """Quantiles of the first columns of Z that are more than flags, in each large enough group."""
+    rows = sample.decided
+    units = rows if sample.groups is None else sample.groups[rows]
+    drawn = (j for j in range(sample.Z.shape[1]) if not _is_flag(sample.Z[rows, j]))
+    for _, j in zip(range(_DRAWN_COLUMNS), drawn, strict=False):
+        name, column = sample.columns[j] if sample.columns else f"Z[:, {j}]", sample.Z[rows, j]
+        for attribute in sample.sensitive:
+            coarse = attribute.coarse()
+            groups = coarse.values[rows]
+            for g in np.flatnonzero(group_sizes(groups, units) >= FEWEST_IN_GROUP).tolist():
+                values = column[groups == g]
+                quantiles = np.quantile(values, [0.1, 0.25, 0.5, 0.75, 0.9], method="nearest")
+                yield Distribution(
+                    name, attribute.name, coarse.label(g), len(values), tuple(quantiles.tolist())
+                )

@@ -1,0 +1,128 @@
+"""From held-out predictions to findings: scores, their intervals, and the test of a leak."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from . import metrics
+from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
+from .results import Finding, Interval
+from .split import FEWEST_ROWS, Split
+from .variables import Variable
+
+FEWEST_IN_CLASS = 10  # scored units, below which a class's AUC is left out of the mean
+
+Predictions = dict[str, Host]  # by model
+
+
+def recoveries(
+    predicted: dict[Variable, Predictions],
+    rows: Host,
+    units: Host,
+    both_signs: bool,
+    rng: np.random.Generator,
+) -> tuple[Finding, ...]:
+    """Score and test each model's predictions of each attribute on `rows`."""
+    units = np.unique(units[rows], return_inverse=True)[1]
+    shuffled = rng.permutation(len(rows))
+    chosen = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+    statistics = [
+        Statistics(
+            [_by_unit(p, v.values[rows], units, chosen) for p in models.values()],
+            v.values[rows][chosen],
+        )
+        for v, models in predicted.items()
+    ]
+    outcomes = permutation_test(statistics, both_signs, rng)
+    return tuple(
+        _recovery(replace(variable, values=variable.values[rows]), model, p, units, outcome)
+        for (variable, models), each in zip(predicted.items(), outcomes, strict=True)
+        for (model, p), outcome in zip(models.items(), each, strict=True)
+    )
+
+
+def _by_unit(predicted: Host, labels: Host, units: Host, chosen: Host) -> Host:
+    """Each unit's mean prediction or, if labels vary within units, that of its `chosen` row."""
+    if len(chosen) == len(units) or not np.array_equal(labels[chosen][units], labels):
+        return np.asarray(predicted[chosen])
+    # As offsets from one row, so that equal predictions stay exactly equal.
+    offsets = np.zeros_like(predicted[chosen])
+    np.add.at(offsets, units, predicted - predicted[chosen][units])
+    return np.asarray(predicted[chosen] + (offsets.T / np.bincount(units)).T)
+
+
+def _interval(found: metrics.Estimate, units: Host, floor: float = 0.0) -> Interval:
+    from scipy.special import stdtrit
+
+    margin = float(stdtrit(max(len(np.unique(units)) - 1, 1), 0.975)) * found.error
+    return Interval(found.value, max(floor, found.value - margin), min(1.0, found.value + margin))
+
+
+def _auc(predicted: Host, actual: Host, units: Host) -> tuple[Interval, dict[int, Interval], float]:
+    """The mean AUC of the classes that are large enough, each class's, and their highest limit."""
+    each = metrics.aucs(predicted, actual, units)
+    large = [c for c in each if metrics.count_units(units, actual == c) >= FEWEST_IN_CLASS]
+    mean = metrics.mean_auc({c: each[c] for c in large or each}, units)
+    intervals = {c: _interval(estimate, units) for c, (estimate, _) in each.items()}
+    return _interval(mean, units), intervals, max(intervals[c].high for c in large or each)
+
+
+def _recovery(
+    variable: Variable, model: str, predicted: Host, units: Host, outcome: Outcome
+) -> Finding:
+    actual = variable.values
+    if variable.classes is None:
+        found = _interval(metrics.correlation(predicted, actual, units), units, -1.0)
+        finding = _finding(variable, model, "correlation", found, 0.0)
+    else:
+        found, each, highest = _auc(predicted, actual, units)
+        accuracy = float(np.mean(predicted.argmax(axis=1) == actual))
+        finding = replace(_finding(variable, model, "auc", found, 0.5), accuracy=accuracy)
+        if len(variable.classes) > 2:
+            # The mean hardly moves when one small group is wholly exposed.
+            exposed = variable.label(outcome.strongest), each[outcome.strongest].value
+            finding = replace(finding, most_exposed=exposed, class_high=highest)
+    return replace(finding, significant=outcome.p_value <= FALSE_ALARMS, p_value=outcome.p_value)
+
+
+def _finding(
+    variable: Variable, model: str, metric: str, found: Interval, chance: float
+) -> Finding:
+    scores = found.value, found.low, found.high, chance, found.low > chance
+    return Finding(variable.name, model, metric, *scores, derived_from=variable.sources)
+
+
+def utility(target: Variable, model: str, predicted: Host, split: Split) -> Finding:
+    actual, units = target.values[split.test], split.units[split.test]
+    if target.classes is None:
+        found = _interval(metrics.r_squared(predicted, actual, units), units, -np.inf)
+        return _finding(target, model, "r2", found, 0.0)
+    found = _interval(metrics.mean(predicted.argmax(axis=1) == actual, units), units)
+    majority = float(np.bincount(actual).max() / len(actual))
+    finding = _finding(target, model, "accuracy", found, majority)
+    return replace(finding, accuracy=found.value, auc=_auc(predicted, actual, units)[0])
+
+
+def recognition(
+    sensitive: list[Variable], split: Split, rng: np.random.Generator
+) -> tuple[Finding, ...]:
+    """What an adversary learns of a row by looking up the S of its copies."""
+    if (copies := split.copies) is None:
+        return ()
+    known, asked = split.train, split.test
+    if not np.isin(copies[asked], copies[known]).any():  # the split kept copies together
+        known, asked = np.array_split(rng.permutation(len(copies)), 2)
+    asked = asked[np.isin(copies[asked], copies[known])]
+    predicted = {}
+    for variable in (v for v in sensitive if v.varies(asked)):
+        values = variable.values[known]
+        values = values if variable.count is None else np.eye(variable.count)[values]
+        sums = np.zeros((copies.max() + 1, *values.shape[1:]))
+        np.add.at(sums, copies[known], values)
+        means = (sums[copies[asked]].T / np.bincount(copies[known])[copies[asked]]).T
+        predicted[variable] = {"lookup": means}
+    if not predicted or len(asked) < FEWEST_ROWS:
+        return ()
+    return recoveries(predicted, asked, copies, False, rng)

@@ -1,0 +1,123 @@
+"""One permutation test of all that the adversaries predicted.
+
+If Z says nothing of S, then on held-out units every pairing of predictions with labels is as
+likely as the real one. So the real pairing's strongest statistic is among the top 1% of those of
+random pairings in at most 1 audit of 100 (Westfall and Young's single-step maximum). That holds
+with ties, with classes of any size, and however many statistics there are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._workspace import row_blocks
+
+FALSE_ALARMS = 0.01
+_PAIRINGS = 2000  # the real one, and random ones
+_BLOCK = 2**21  # positions of shuffled units that are held at once
+_TAILS = (0.08, 0.016, 0.003)  # shares of the units, on which a confined leak may show
+_SHORTEST_TAIL = 2.0  # units
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The test of one model on one attribute. `strongest` is its most clearly recovered class."""
+
+    p_value: float
+    strongest: int
+
+
+class Statistics:
+    """Sums of the form sum_i label[i] weight[pairing[i]], for one attribute and several models.
+
+    A unit's weight is its rank in a model's predictions, or falls off quickly from the top rank,
+    which finds a leak that is confined to a few rows. There is a sum for each class, and one over
+    all classes.
+    """
+
+    def __init__(self, predictions: list[Host], labels: Host) -> None:
+        """Each prediction has shape (units, classes), or (units,) for a number."""
+        from scipy.stats import rankdata
+
+        count, self.models = len(labels), len(predictions)
+        if predictions[0].ndim == 1:
+            # A high and a low prediction each point to their own end of the scale.
+            predictions = [np.column_stack([p, -p]) for p in predictions]
+            ranks = rankdata(labels) / count
+            self.classes = np.zeros(2, dtype=int)
+            design = np.column_stack([ranks, 1 - ranks])
+        else:
+            self.classes = np.unique(labels)
+            predictions = [p[:, self.classes] for p in predictions]
+            design = labels[:, None] == self.classes
+        self.members = [(np.flatnonzero(c), c[c != 0].astype(float)) for c in design.T]
+        weights = np.concatenate([_weights(rankdata(-p, axis=0) - 1) for p in predictions], axis=2)
+        self.weights = weights - weights.mean(axis=1, keepdims=True)
+        self.spread, self.skew = _moments(self.weights, design - design.mean(axis=0))
+
+    def scores(self, pairings: Host, both_signs: bool) -> Host:
+        """Shape (pairings, classes + 1, models): the strongest sum, on a normal scale."""
+        from scipy.sparse import csr_array
+
+        sums = []
+        for (rows, values), weights in zip(self.members, self.weights, strict=True):
+            starts = len(rows) * np.arange(len(pairings) + 1)
+            entries = np.tile(values, len(pairings)), pairings[:, rows].ravel(), starts
+            sums.append(csr_array(entries, shape=pairings.shape) @ weights)
+        z = np.stack([*sums, np.sum(sums, axis=0)], axis=1) / self.spread
+        found = _normal_scale(z, self.skew)
+        if both_signs:
+            found = np.maximum(found, _normal_scale(-z, -self.skew))
+        return np.asarray(found.reshape(*found.shape[:2], self.models, -1).max(axis=3))
+
+
+def _weights(ranks: Host) -> Host:
+    """Shape (classes, units, kinds of weight), from ranks that count down from 0 at the top."""
+    count = len(ranks)
+    lengths = sorted({max(_SHORTEST_TAIL, share * count) for share in _TAILS})
+    tails = [np.exp(-np.minimum((ranks - ranks.min(axis=0)) / n, 50)) for n in lengths]
+    return np.stack([-ranks / count, *tails], axis=2).transpose(1, 0, 2).copy()
+
+
+def _moments(weights: Host, design: Host) -> tuple[Host, Host]:
+    """The spread and skewness of each sum over random pairings. Both arguments are centred."""
+    count = len(design)
+    second = np.sum(design**2, axis=0)[:, None] * np.sum(weights**2, axis=1)
+    third = np.sum(design**2 * design, axis=0)[:, None] * np.sum(weights**2 * weights, axis=1)
+    total = np.einsum("ckw,ck->w", np.einsum("ciw,kiw->ckw", weights, weights), design.T @ design)
+    variance = np.vstack([second, total]) / (count - 1)
+    spread = np.where(variance > 1e-18, np.sqrt(np.abs(variance)), np.inf)  # a constant scores 0
+    third = np.vstack([third, third.sum(axis=0)]) * count / ((count - 1) * max(count - 2, 1))
+    return spread, third / spread**3
+
+
+def _normal_scale(z: Host, skew: Host) -> Host:
+    """The root of the deviance of a Poisson count with this skewness, z spreads above its mean.
+
+    One chance meeting of a rare flag and a small class has a huge z, which would set the bar for
+    every other statistic. This evens them out. The test is exact whatever the scale is.
+    """
+    skew = np.maximum(skew, 1e-3)
+    excess = np.maximum(z, 0) * skew
+    return np.asarray(np.sqrt(2 * np.abs((1 + excess) * np.log1p(excess) - excess)) / skew)
+
+
+def permutation_test(
+    attributes: list[Statistics], both_signs: bool, rng: np.random.Generator
+) -> list[list[Outcome]]:
+    """For each attribute and model, a p-value that allows for all the others."""
+    order = np.arange(attributes[0].weights.shape[1])
+    strongest = []
+    for block in row_blocks(_PAIRINGS - 1, max(1, _BLOCK // len(order))):
+        pairings = rng.permuted(np.tile(order, (block.stop - block.start, 1)), axis=1)
+        each = [a.scores(pairings, both_signs).max(axis=(1, 2)) for a in attributes]
+        strongest.append(np.max(each, axis=0))
+    by_chance = np.concatenate(strongest) + 1e-6  # so that rounding cannot break a tie
+
+    def outcome(attribute: Statistics, scores: Host) -> Outcome:
+        as_strong = 1 + np.count_nonzero(by_chance >= scores.max())
+        return Outcome(int(as_strong) / _PAIRINGS, int(attribute.classes[scores[:-1].argmax()]))
+
+    return [[outcome(a, s) for s in a.scores(order[None], both_signs)[0].T] for a in attributes]

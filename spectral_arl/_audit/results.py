@@ -1,0 +1,164 @@
+"""The records that an audit's result is made of."""
+
+from dataclasses import dataclass
+from typing import Any
+
+DECIDERS = {
+    "decisions": "the decisions that were given",
+    "Z": "the 0/1 decisions in Z",
+    "linear model": "the predictions of the audit's own linear model",
+}
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate, and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One model's score for one attribute, on held-out rows, with its 95% interval.
+
+    Attributes
+    ----------
+    metric : str
+        For S, "auc" (classes; the mean of each against the rest, without those that have under 10
+        scored rows) or "correlation" (numbers). For Y, "accuracy" or "r2".
+    chance : float
+        The score of a model that ignores Z.
+    significant : bool
+        Whether it beats chance, allowing for all that was tried. It may do so for one class, or on
+        a few rows, while `score` stays near chance. On rows given as `test`, a score that is as
+        far below chance counts too.
+    accuracy : float or None
+        For classes, the share that is predicted correctly.
+    most_exposed : tuple of (class, AUC) or None
+        For more than two classes of S, the one that is most clearly recovered.
+    p_value : float or None
+        For S, the permutation test's, adjusted for all that was tried. It is at least 0.0005.
+    class_high : float or None
+        For more than two classes of S, the highest upper limit of one class's AUC.
+    auc : Interval or None
+        For classes of Y, the mean AUC of each against the rest.
+    derived_from : tuple of str
+        For another reading of an attribute, or a combination, the attributes that it comes from.
+    """
+
+    attribute: str
+    model: str
+    metric: str
+    score: float
+    low: float
+    high: float
+    chance: float
+    significant: bool
+    accuracy: float | None = None
+    most_exposed: tuple[Any, float] | None = None
+    p_value: float | None = None
+    class_high: float | None = None
+    auc: Interval | None = None
+    derived_from: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """How far decisions about `target` differ between the groups of `attribute`.
+
+    Groups that are too small to judge are left out. A numeric attribute is split at its quartiles.
+    For a numeric target, `parity` is in standard deviations of the target.
+
+    Attributes
+    ----------
+    parity : float
+        The largest difference in the rate at which a class is chosen.
+    equalized_odds : float or None
+        The same, among the rows of each true class: the larger of the error-rate gaps. None without
+        true classes, or if fewer than two of them have enough rows to compare groups in.
+    decided_by : str
+        Whose decisions they are: "decisions" (the argument), "Z" (a single 0/1 column), or "linear
+        model" (the audit's own, fitted to predict the target from Z).
+    """
+
+    target: str
+    attribute: str
+    parity: float
+    equalized_odds: float | None
+    decided_by: str = "linear model"
+
+
+@dataclass(frozen=True)
+class Rate(Interval):
+    """A share of `rows` rows. If they are `too_small` a sample, no gap or ratio uses it."""
+
+    rows: int
+    too_small: bool
+
+
+@dataclass(frozen=True)
+class GroupRates:
+    """One group's rates. An error rate is None if the group has no row to measure it on."""
+
+    group: Any
+    rows: int
+    too_small: bool
+    selection_rate: Rate
+    true_positive_rate: Rate | None
+    false_positive_rate: Rate | None
+
+
+@dataclass(frozen=True)
+class Disparity:
+    """The highest rate minus the lowest, and the lowest over the highest, unless that is 0."""
+
+    gap: Interval
+    ratio: Interval | None
+
+
+@dataclass(frozen=True)
+class GroupTable:
+    """How often the class `selected` of `target` is chosen in each group of `attribute`.
+
+    `decided_by` is as in `Gaps`. A disparity is None if fewer than two groups can be judged.
+    """
+
+    attribute: str
+    target: str
+    decided_by: str
+    selected: Any
+    groups: tuple[GroupRates, ...]
+    selection: Disparity | None
+    true_positive: Disparity | None
+    false_positive: Disparity | None
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The 10th, 25th, 50th, 75th and 90th percentiles of one `column` of Z in one group."""
+
+    column: str
+    attribute: str
+    group: Any
+    rows: int
+    percentiles: tuple[float, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """The fields of `Audit`, which documents them."""
+
+    adversaries: tuple[Finding, ...]
+    utility: tuple[Finding, ...]
+    gaps: tuple[Gaps, ...]
+    train_rows: int
+    test_rows: int
+    by_group: tuple[GroupTable, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
+    recognition: tuple[Finding, ...] = ()
+    seen_rows: int = 0
+    test_groups: int | None = None
+    seed: int = 0
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,151 @@
+"""The arguments of `audit`, read and checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host, to_host
+
+from .._input.columns import frame_columns, listing
+from .._input.dataset import check_aligned, read_groups
+from .._input.labels import FEW_CLASSES, Attribute, Classes, Labels, read_labels
+from .._input.rows import Layout, Rows, read_rows
+from .variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """All rows. Those of `test`, if it was given, come last, from `test_start` on.
+
+    `groups` numbers each row's person or other unit. `decisions` belong to the `decided` rows.
+    """
+
+    Z: Host
+    columns: list[str]
+    precision: str
+    target: list[Variable]
+    sensitive: list[Variable]
+    test_start: int | None
+    groups: Host | None
+    decisions: Variable | None
+
+    @property
+    def decided(self) -> Host:
+        """The rows on which the user's decisions are measured. No model needs any of them."""
+        return np.arange(self.test_start or 0, len(self.Z))
+
+
+def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) -> Sample:
+    if test is not None and not (
+        isinstance(test, tuple | list) and len(test) == 3 and (test[1] is None) == (Y is None)
+    ):
+        raise TypeError("test must be a tuple (Z, Y, S), with Y None exactly if it is above.")
+    parts = [_rows(Z, "Z")]
+    if test is not None:
+        parts.append(_rows(test[0], "test Z", parts[0].layout))
+    counts = list(map(len, parts))
+    target = [] if Y is None else _variables("Y", Y, test and test[1], counts)
+    sensitive = _variables("S", S, test and test[2], counts)
+    sample = Sample(
+        Z=np.concatenate([rows.host(slice(0, len(rows))) for rows in parts], dtype="float64"),
+        columns=parts[0].layout.names if parts[0].layout.fields else [],
+        precision=min(rows.precision for rows in parts),
+        target=target,
+        sensitive=sensitive,
+        test_start=None if test is None else counts[0],
+        groups=_groups(groups, counts),
+        decisions=None if decisions is None else _decisions(decisions, counts),
+    )
+    if test is None:
+        check_aligned(Z=Z, Y=Y, S=S, decisions=decisions, groups=groups)
+    else:
+        first, second = (None, None) if groups is None else groups
+        check_aligned(Z=Z, Y=Y, S=S, groups=first)
+        check_aligned(Z=test[0], Y=test[1], S=test[2], decisions=decisions, groups=second)
+    return sample
+
+
+def _rows(Z: Any, name: str, layout: Layout | None = None) -> Rows:
+    if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
+        Z = to_host(Z)[:, None]
+    rows = read_rows(Z, name, layout)
+    rows.check_finite()
+    return rows
+
+
+def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Variable]:
+    parts = [read_labels(given, name, counts[0], rows_name="Z")]
+    for attribute in parts[0].attributes:
+        if name == "Y" or not _is_ambiguous(attribute):  # in S, both readings are tried instead
+            attribute.check(counts[0], sensitive=name == "S")
+    if len(counts) > 1:
+        parts.append(read_labels(test, f"test {name}", counts[1], parts[0].attributes, "test Z"))
+    found = [_variable(parts, j) for j in range(len(parts[0].attributes))]
+    if not (varying := [variable for variable in found if np.ptp(variable.values)]):
+        raise ValueError(
+            f"{name} is constant, so it cannot be audited. Give rows on which it varies."
+        )
+    return varying
+
+
+def _is_ambiguous(attribute: Attribute) -> bool:
+    return attribute.undeclared is not None and attribute.undeclared.dtype.kind in "iuf"
+
+
+def _variable(parts: list[Labels], j: int) -> Variable:
+    first, last = parts[0].attributes[j], parts[-1].attributes[j]
+    name, ambiguous = first.key or first.label, _is_ambiguous(first)
+    if first.classes is None or last.classes is None:
+        values = np.concatenate([part.columns[j] for part in parts], dtype="float64")
+        return Variable(name, None, values, ambiguous)
+    classes = np.asarray(first.merge(last).classes)
+    positions = (np.searchsorted(classes, np.asarray(p.attributes[j].classes)) for p in parts)
+    codes = np.concatenate([own[p.columns[j]] for own, p in zip(positions, parts, strict=True)])
+    if ambiguous and len(first.classes) > max(FEW_CLASSES, len(parts[0].columns[j]) / 2):
+        return Variable(name, None, classes[codes].astype("float64"))
+    shared = len(np.intersect1d(first.classes, last.classes))
+    if shared < min(2, len(last.classes), len(first.classes)):
+        raise ValueError(
+            f"{name} has the classes {first.classes[:5].tolist()} to train on, but"
+            f" {last.classes[:5].tolist()} to score on. Spell them the same way."
+        )
+    return Variable(name, classes, codes, ambiguous)
+
+
+def _groups(groups: Any, counts: list[int]) -> Host | None:
+    if groups is None or len(counts) == 1:
+        return read_groups(groups, counts[0], "Z")
+    if not (isinstance(groups, tuple | list) and len(groups) == 2):
+        raise TypeError(
+            "With test=, groups must be a pair: groups=(those of Z, those of test Z). Each names"
+            " the person, or other unit, of every row."
+        )
+    sides = list(zip(groups, counts, ("Z", "test Z"), strict=True))
+    first, second = (read_groups(*side) for side in sides)
+    if first is None or second is None:
+        raise TypeError("With test=, groups needs both of its parts; got None for one. Give both.")
+    names = [read_labels(Classes(g), "groups", n).attributes[0].classes for g, n, _ in sides]
+    if shared := sorted(set(np.asarray(names[0]).tolist()) & set(np.asarray(names[1]).tolist())):
+        raise ValueError(
+            f"The groups {listing(shared)} have rows in both Z and test Z, so an adversary would"
+            " recognise them. Put each group on one side, or leave out test= to have that done."
+        )
+    return np.concatenate([first, second + first.max() + 1])
+
+
+def _decisions(decisions: Any, counts: list[int]) -> Variable:
+    rows_name = "Z" if len(counts) == 1 else "test Z, whose decisions are the ones measured,"
+    labels = read_labels(Classes(decisions), "decisions", counts[-1], rows_name=rows_name)
+    if len(labels.columns) > 1:
+        raise ValueError(
+            f"decisions must be one column; got {len(labels.columns)}. Audit each in turn."
+        )
+    classes = np.asarray(labels.attributes[0].classes)
+    fractions = classes.dtype.kind == "f" and not np.array_equal(classes, np.round(classes))
+    if fractions or len(classes) > max(FEW_CLASSES, counts[-1] / 10):
+        raise ValueError(
+            f"decisions holds {len(classes)} distinct values ({listing(classes, 3)}), like scores."
+            " Give what was decided, such as decisions=scores > 0.5, and pass the scores as Z."
+        )
+    return Variable("decisions", classes, labels.columns[0].astype("int64"))

@@ -1,0 +1,142 @@
+"""An audit in words and in tables of text, which the printed report and the page share."""
+
+from collections.abc import Iterator
+
+from .results import DECIDERS, Disparity, Finding, Gaps, GroupTable, Interval, Rate, Results
+
+Table = list[list[str]]  # the first row is the header
+
+_PRINTED_GROUPS = 12
+_PRINTED_TABLES = 12
+SMALL = "* Too few rows to judge, so left out of the gap and the ratio."
+
+
+def verdict(results: Results) -> str:
+    found = [finding for finding in results.adversaries if finding.significant]
+    words = _leak(found) if found else _no_leak(results)
+    if known := [finding for finding in results.recognition if finding.significant]:
+        top = max(known, key=lambda f: _share(f.score, f))
+        words += (
+            f" Apart from that, rows repeat: whoever has seen a row with its {top.attribute}"
+            f" recognises its copies ({top.metric} {top.score:.3f})."
+        )
+    return words
+
+
+def _share(score: float, finding: Finding) -> float:
+    return (score - finding.chance) / (1 - finding.chance)
+
+
+def _no_leak(results: Results) -> str:
+    def room(f: Finding) -> float:  # a score below chance is bad luck, and no extra safety
+        return min(1.0, f.high + max(0.0, f.chance - f.score))
+
+    top = max(results.adversaries, key=lambda f: _share(room(f), f))
+    single = max(f.class_high or 0.0 for f in results.adversaries)
+    one_class = f" (auc {single:.3f} for a single class)" * (2 * single - 1 > _share(room(top), top))
+    return (
+        f"No leak found on {results.test_rows - results.seen_rows:,} held-out rows: no adversary"
+        f" beat chance. That leaves room for {top.metric} up to {room(top):.3f}{one_class}, and"
+        " for other adversaries."
+    )
+
+
+def _leak(found: list[Finding]) -> str:
+    def strength(f: Finding) -> float:
+        exposed = abs(_share(f.most_exposed[1], f)) if f.most_exposed else 0.0
+        return max(abs(_share(f.score, f)), exposed / 2)  # the best of many classes is flattered
+
+    # A combination leaks whenever a part of it does, and is news only if none does.
+    leaking = [set(f.derived_from or (f.attribute,)) for f in found]
+    found = [f for f in found if not any(part < set(f.derived_from) for part in leaking)]
+    top = max(found, key=strength)
+    others = sorted({f.attribute for f in found} - {top.attribute})
+    words = (
+        f"{top.attribute} leaks: the {top.model} adversary reaches {top.metric}"
+        f" {top.score:.3f} ({top.low:.3f} to {top.high:.3f}; chance {top.chance:g})"
+    )
+    if top.most_exposed:
+        words += f", and {top.most_exposed[1]:.3f} for class {top.most_exposed[0]!r}"
+    if top.high < top.chance:
+        words += ", so the test rows' Z or S seems to be coded the other way round"
+    elif top.low <= top.chance and not top.most_exposed:
+        words += ", and is right too often on the rows that it is surest of"
+    return words + (f". So does {', '.join(others)}." if others else ".")
+
+
+def interval(found: Interval | None) -> str:
+    if found is None:
+        return "-"
+    mark = "*" * (isinstance(found, Rate) and found.too_small)
+    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f}){mark}"
+
+
+def findings_table(results: Results) -> Table:
+    rows = [["", "attribute", "model", "metric", "score", "95% interval", "chance", ""]]
+    roles = {"hide": results.adversaries, "seen": results.recognition, "keep": results.utility}
+    marks = {"hide": "leaks", "seen": "recognised", "keep": ""}
+    for role, findings in roles.items():
+        for f in findings:
+            scores = [(f.metric, Interval(f.score, f.low, f.high), f.chance)]
+            for metric, v, chance in scores + ([("auc", f.auc, 0.5)] if f.auc else []):
+                numbers = f"{v.value:.3f}", f"{v.low:.3f} to {v.high:.3f}", f"{chance:.3f}"
+                mark = marks[role] * f.significant
+                rows.append([role, f.attribute, f.model, metric, *numbers, mark])
+    return rows
+
+
+def group_title(table: GroupTable) -> str:
+    rows = sum(group.rows for group in table.groups)
+    return (
+        f"{table.target} = {table.selected!r} by {table.attribute}, in"
+        f" {DECIDERS[table.decided_by]} ({rows:,} rows)"
+    )
+
+
+def group_rows(table: GroupTable, most: int | None = None) -> Table:
+    """With `most`, only that many of the largest groups."""
+    largest = sorted(table.groups, key=lambda g: -g.rows)[:most]
+    rows = [[table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]]
+    for g in table.groups if len(largest) == len(table.groups) else largest:
+        rates = g.selection_rate, g.true_positive_rate, g.false_positive_rate
+        rows.append([str(g.group), f"{g.rows:,}", *map(interval, rates)])
+    if hidden := len(table.groups) - len(largest):
+        rows.append([f"({hidden} more in by_group)", "", "", "", ""])
+    found: list[Disparity | None] = [table.selection, table.true_positive, table.false_positive]
+    rows.append(["largest gap", "", *(interval(d.gap if d else None) for d in found)])
+    rows.append(["smallest ratio", "", *(interval(d.ratio if d else None) for d in found)])
+    has_errors = any(g.true_positive_rate or g.false_positive_rate for g in table.groups)
+    return [row[: 5 if has_errors else 3] for row in rows]
+
+
+def has_small_rates(rows: Table) -> bool:
+    return any(cell.endswith("*") for row in rows for cell in row[2:])
+
+
+def gap_line(gap: Gaps) -> str:
+    own = gap.decided_by == "linear model"
+    subject = f"Predicted {gap.target}" if own else "Decisions"
+    odds = "" if gap.equalized_odds is None else f", equalized-odds gap {gap.equalized_odds:.3f}"
+    whose = DECIDERS[gap.decided_by] + f", against {gap.target}" * (bool(odds) and not own)
+    return f"{subject} by {gap.attribute}: parity gap {gap.parity:.3f}{odds} ({whose})"
+
+
+def _aligned(rows: Table) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def printed(results: Results) -> Iterator[str]:
+    """The lines of the printed report."""
+    yield f"Audit: trained on {results.train_rows:,} rows, scored on {results.test_rows:,} others"
+    yield from _aligned(findings_table(results))
+    for table in results.by_group[:_PRINTED_TABLES]:
+        rows = group_rows(table, _PRINTED_GROUPS)
+        yield from ("", group_title(table), *_aligned(rows), *[SMALL] * has_small_rates(rows))
+    if hidden := results.by_group[_PRINTED_TABLES:]:
+        yield f"({len(hidden)} more tables in by_group)"
+    if results.by_group:
+        yield ""
+    yield from map(gap_line, results.gaps)
+    yield from (f"Note: {note}" for note in results.notes)
+    yield verdict(results)

@@ -1,0 +1,121 @@
+"""Attributes as the audit tries them: as given, read another way, and in combination."""
+
+from dataclasses import dataclass
+from itertools import chain, combinations, islice
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.labels import FEW_CLASSES
+
+_MOST_CODES = 100  # distinct whole numbers that may still be the codes of classes
+_MOST_CELLS = 32  # of a combination that an adversary tells apart; the smallest others are pooled
+MOST_COMBINATIONS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One attribute on all rows: positions in `classes`, or numbers.
+
+    It is `ambiguous` if its type does not say which of the two it is. `sources` names the user's
+    attributes that it was derived from.
+    """
+
+    name: str
+    classes: Host | None
+    values: Host
+    ambiguous: bool = False
+    sources: tuple[str, ...] = ()
+
+    @property
+    def count(self) -> int | None:
+        return None if self.classes is None else len(self.classes)
+
+    def label(self, code: int) -> Any:
+        """A class as a plain value, which JSON can hold."""
+        label = np.asarray(self.classes)[code]
+        return label.item() if label.dtype.kind in "biuf" else str(label)
+
+    def varies(self, rows: Host) -> bool:
+        return bool(len(rows) and np.ptp(self.values[rows]))
+
+    def numbers(self) -> Host:
+        return self.values if self.classes is None else self.classes[self.values].astype("float64")
+
+    def quartiles(self) -> "Variable":
+        """A number as classes: its quartiles, or its values if it has at most four."""
+        values = self.numbers()
+        edges = np.unique(values)
+        if len(edges) > 4:
+            edges = np.quantile(values, [0.25, 0.5, 0.75])
+            if edges[0] == values.max():  # ties at the top would leave a single class
+                edges = np.array([values[values < edges[0]].max()])
+        bins, codes = np.unique(np.searchsorted(edges, values), return_inverse=True)
+        ranges = [values[codes == k] for k in range(len(bins))]
+        for digits in (4, 8, 17):
+            ends = [[f"{end:.{digits}g}" for end in (v.min(), v.max())] for v in ranges]
+            names = [" to ".join(dict.fromkeys(pair)) for pair in ends]
+            if len(set(names)) == len(names):
+                break
+        return Variable(f"{self.name} (quartile)", np.array(names), codes, sources=(self.name,))
+
+    def coarse(self) -> "Variable":
+        """As classes, and as few as is safe to assume."""
+        if self.classes is None or (self.ambiguous and len(self.classes) > FEW_CLASSES):
+            return self.quartiles()
+        return self
+
+
+def readings(given: Variable) -> list[Variable]:
+    """The attribute, and each other way to read it that can show a leak which the first hides.
+
+    Fifty ages as classes hide a trend. Codes as numbers hide a class. And Z can tell "middle-aged"
+    from the rest while the mean age is the same for every Z.
+    """
+    found, sources = [given], (given.name,)
+    if given.classes is not None:
+        if given.ambiguous and len(given.classes) > 4:
+            found.append(Variable(f"{given.name} (number)", None, given.numbers(), sources=sources))
+        if given.ambiguous and len(given.classes) > FEW_CLASSES:
+            found.append(given.quartiles())
+        return found
+    distinct, codes = np.unique(given.values, return_inverse=True)
+    if len(distinct) > 2:
+        found.append(given.quartiles())
+    most = _MOST_CODES if np.array_equal(distinct, np.round(distinct)) else FEW_CLASSES
+    if given.ambiguous and 4 < len(distinct) <= min(most, len(codes) / 2):
+        found.append(Variable(f"{given.name} (classes)", distinct, codes, sources=sources))
+    return found
+
+
+def crossings(attributes: list[Variable]) -> list[Variable]:
+    """Combinations of the attributes: all of them together, then pairs, triples and so on."""
+    count = len(attributes)
+    sizes = [count, *range(2, count)] if count > 1 else []
+    subsets = chain.from_iterable(combinations(attributes, size) for size in sizes)
+    return [_crossed(subset) for subset in sorted(islice(subsets, MOST_COMBINATIONS), key=len)]
+
+
+def _crossed(attributes: tuple[Variable, ...]) -> Variable:
+    parts = [attribute.coarse() for attribute in attributes]
+    table = np.column_stack([part.values for part in parts])
+    cells, codes = np.unique(table, axis=0, return_inverse=True)
+    names = [
+        " & ".join(str(part.label(code)) for part, code in zip(parts, cell, strict=True))
+        for cell in cells
+    ]
+    sources = tuple(attribute.name for attribute in attributes)
+    return Variable(" & ".join(sources), np.array(names), codes.ravel(), sources=sources)
+
+
+def pooled(crossed: Variable) -> Variable:
+    """A combination with its smallest cells as one class, which bounds an adversary's cost."""
+    if crossed.classes is None or len(crossed.classes) <= _MOST_CELLS:
+        return crossed
+    largest = np.argsort(-np.bincount(crossed.values), kind="stable")[: _MOST_CELLS - 1]
+    codes = np.full(len(crossed.classes), len(largest))
+    codes[largest] = np.arange(len(largest))
+    names = np.append(crossed.classes[largest], "all smaller combinations")
+    return Variable(crossed.name, names, codes[crossed.values], sources=crossed.sources)
