@@ -71,6 +71,9 @@ NULLS = {
     "60 people's visits, with groups=": lambda r: visits(r, 60),
     "visits in which S changes, with groups=": drifting,
     "100 distinct rows, with copies": lambda r: copies(r, 100),
+    "40 distinct rows, 10 times each": lambda r: case(
+        np.repeat(r.normal(size=(40, 2)), 10, axis=0), np.repeat(coin(r, 40), 10)
+    ),
     "80 rows, and 80 more as test=": given_test,
 }
 
@@ -101,6 +104,13 @@ def confined(rng, share: float, rows: int = 2000) -> dict:
     return case(Z, s)
 
 
+def corner(rng, rows: int = 2000) -> dict:
+    """Where a rare flag is set, the sign of another column is S."""
+    Z, s, flag = rng.normal(size=(rows, 2)), coin(rng, rows), few(rng, rows // 20, rows)
+    Z[flag, 0] = np.abs(Z[flag, 0]) * np.where(s[flag], 1, -1)
+    return case(np.column_stack([Z, flag]), s)
+
+
 def one_site(rng, rows: int = 2000) -> dict:
     Z, site = rng.normal(size=(rows, 2)), rng.integers(0, 20, rows)
     Z[site == 7, 0] += 1.5
@@ -126,6 +136,7 @@ LEAKS = {
     "a shift of 0.15 sd, 2,000 rows": lambda r: shifted(r, 0.15),
     "S shown on 3% of 2,000 rows": lambda r: confined(r, 0.03),
     "S shown on 1.5% of 2,000 rows": lambda r: confined(r, 0.015),
+    "S is a column's sign on a flagged 5% of 2,000 rows": corner,
     "one site of 20 shifted by 1.5 sd, 2,000 rows": one_site,
     "age in years, correlated 0.3, 1,000 rows": age,
     "a group of 8 in 160 rows, shifted by 4 sd": small_group,

@@ -64,9 +64,13 @@ def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -
             if classes
             else ensemble.HistGradientBoostingRegressor
         )
-        rounds = int(np.clip(1500 // classes, 20, 100)) if classes else 100  # a tree for each class
+        each_round = classes if classes and classes > 2 else 1  # a tree for each class
+        rounds = int(np.clip(min(300 // each_round, rows // 4), 15, 100))
         return trees(
             max_iter=rounds,
+            learning_rate=min(0.25, 10 / rounds),
+            l2_regularization=1.0,  # or a rare class's leaves take huge steps
+            max_leaf_nodes=int(np.clip(rows // 10, 6, 31)),
             max_bins=int(np.clip(rows // 10, 32, 255)),
             min_samples_leaf=int(np.clip(rows // 40, 2, 20)),
             early_stopping=stop,
@@ -77,8 +81,8 @@ def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -
     return network(
         hidden_layer_sizes=(64, 64),
         alpha=1e-3 if rows > 2000 else 0.1,
-        batch_size=min(rows, max(32, min(512, rows // 30))),
-        learning_rate_init=3e-3,
+        batch_size=min(rows, max(64, min(512, rows // 30))),
+        learning_rate_init=3e-3 if rows > 1000 else 5e-3,
         max_iter=int(np.clip(600_000 // rows, 15, 80)),
         random_state=seed,
     )

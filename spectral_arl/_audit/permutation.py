@@ -17,8 +17,8 @@ from .._workspace import row_blocks
 FALSE_ALARMS = 0.01
 _PAIRINGS = 2000  # the real one, and random ones
 _BLOCK = 2**21  # positions of shuffled units that are held at once
-_TAILS = (0.08, 0.016, 0.003)  # shares of the units, on which a confined leak may show
-_SHORTEST_TAIL = 2.0  # units
+_TAILS = 4  # numbers of top ranks on which a confined leak may show, up to a tenth of the units
+_SHORTEST_TAIL = 2.5
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Statistics:
 def _weights(ranks: Host) -> Host:
     """Shape (classes, units, kinds of weight), from ranks that count down from 0 at the top."""
     count = len(ranks)
-    lengths = sorted({max(_SHORTEST_TAIL, share * count) for share in _TAILS})
+    lengths = np.geomspace(_SHORTEST_TAIL, max(_SHORTEST_TAIL, count / 10), _TAILS)
     tails = [np.exp(-np.minimum((ranks - ranks.min(axis=0)) / n, 50)) for n in lengths]
     return np.stack([-ranks / count, *tails], axis=2).transpose(1, 0, 2).copy()
 

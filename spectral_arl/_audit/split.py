@@ -18,6 +18,7 @@ FEWEST_ROWS = 20
 _FEWEST_UNITS = 5
 _LEVEL_ROWS = 10  # for each distinct Z, on average, from which Z is taken to be discrete
 _LEVEL_SHARE = 0.01  # of the rows, from which one value is a level of Z, as a score of 0 may be
+_MOST_COPIES = 100  # of a row, on average
 _AGREEMENT = 2.0  # standard errors by which equal rows must share S, to be taken for copies
 
 
@@ -96,13 +97,18 @@ def _copies(sample: Sample) -> Host | None:
 
     Equal values of Z are not copies if they are common, like the levels of a discrete Z: what a
     level reveals, it reveals of new rows too. Nor are they if they share S no more often than any
-    two rows do, like rounded scores.
+    two rows do, like rounded scores. But many measurements that each repeat a few dozen times, and
+    always with the same S, are copies.
     """
     Z = np.ascontiguousarray(sample.Z + 0.0)  # which makes -0.0 and 0.0 the same bytes
     keys = Z.view(np.dtype((np.void, Z.itemsize * Z.shape[1]))).ravel()
-    _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    if len(counts) <= max(FEW_CLASSES, len(Z) / _LEVEL_ROWS):
+    _, first, value, counts = np.unique(keys, True, True, True)
+    if len(counts) <= FEW_CLASSES:
         return None
+    if len(counts) <= len(Z) / _LEVEL_ROWS:
+        one_s = all(np.array_equal(s.values[first][value], s.values) for s in sample.sensitive)
+        measured = not np.array_equal(Z, np.round(Z))
+        return value if one_s and measured and counts.mean() <= _MOST_COPIES else None
     level = counts[value] >= max(FEWEST_ROWS, _LEVEL_SHARE * len(Z))
     apart = np.where(level, len(counts) + np.arange(len(Z)), value)
     copies = np.unique(apart, return_inverse=True)[1]
