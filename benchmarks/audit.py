@@ -169,8 +169,13 @@ print(json.dumps([time.process_time() - start, sa.__file__]))
 def cpu_seconds(checkout: Path, arrays: Path) -> float:
     """One audit by the code in `checkout`, in a process of its own."""
     paths = os.pathsep.join([str(checkout), str(checkout / "backends")])
-    command, environment = [sys.executable, "-c", _TIMED, arrays], os.environ | {"PYTHONPATH": paths}
-    done = subprocess.run(command, cwd=checkout, env=environment, stdout=subprocess.PIPE, check=True)
+    command, environment = (
+        [sys.executable, "-c", _TIMED, arrays],
+        os.environ | {"PYTHONPATH": paths},
+    )
+    done = subprocess.run(
+        command, cwd=checkout, env=environment, stdout=subprocess.PIPE, check=True
+    )
     seconds, source = json.loads(done.stdout)
     if not Path(source).is_relative_to(checkout):
         raise SystemExit(f"{checkout} holds no spectral_arl. Give --baseline a checkout.")
@@ -180,7 +185,9 @@ def cpu_seconds(checkout: Path, arrays: Path) -> float:
 def cost(baseline: Path | None, quick: bool, out: Path) -> list[dict]:
     train, test = [data.census_like(600, k) for k in (0, 1)] if quick else data.splits("adult")
     encoded = sa.fit(*train, kernel="linear").transform(test[0])
-    checkouts = {"seconds": Path(__file__).parents[1]} | ({"baseline": baseline} if baseline else {})
+    checkouts = {"seconds": Path(__file__).parents[1]} | (
+        {"baseline": baseline} if baseline else {}
+    )
     results, arrays = [], (out / "audit-rows.npz").resolve()
     for name, Z in {"a linear encoder's Z": encoded, "all 123 columns of X": test[0]}.items():
         np.savez(arrays, Z=Z, y=test[1], s=test[2])

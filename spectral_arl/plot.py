@@ -7,13 +7,17 @@ import numpy as np
 from spectral_arl_backends import Host, to_host
 
 from . import _checks
+from ._audit.metrics import aucs
+from ._audit.rates import FEWEST_IN_GROUP, largest_gap
+from ._audit.variables import Variable
 from ._errors import require_extra
-from ._input.dataset import Dataset
+from ._input.dataset import Dataset, read_held_out_set
 from ._input.labels import read_labels
 from ._input.rows import read_rows
 from ._models.cca import CCA
 from ._models.encoder import Encoder
 from ._models.frontier import Frontier
+from ._spectral import SCAN
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,9 +46,15 @@ def _require(name: str, value: Any, kind: type, source: str) -> None:
 
 
 def tradeoff(
-    front: Frontier, *, X: Any = None, Y: Any = None, S: Any = None, ax: "Axes | None" = None
+    front: Frontier,
+    *,
+    X: Any = None,
+    Y: Any = None,
+    S: Any = None,
+    metric: str = "mse",
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot the target's error against the adversary's as lam goes from 0 to 1, with their bounds.
+    """Plot what is kept of the target against what is hidden, as lam goes from 0 to 1.
 
     Parameters
     ----------
@@ -52,6 +62,12 @@ def tradeoff(
     X, Y, S : optional
         Held-out rows, of shape (n, d), and their labels. Their curve is drawn beside that of the
         training rows.
+    metric : {"mse", "accuracy", "auc"}
+        "mse" draws the target's error against the adversary's, with their bounds. The others need
+        X, Y and S, and one target of classes. They draw that score of each encoder's predictions,
+        on those rows alone, against the parity gap of `predict`: the largest over the attributes
+        of S, among groups of at least 20 rows. Encoders that predict one class for every row are
+        left out, because a constant's gap says nothing of fairness.
     ax : matplotlib Axes, optional
         By default, a new figure.
 
@@ -60,6 +76,10 @@ def tradeoff(
     matplotlib Axes
     """
     _require("front", front, Frontier, "sa.frontier")
+    if metric not in ("mse", "accuracy", "auc"):
+        raise ValueError(f'metric must be "mse", "accuracy" or "auc"; got {metric!r}.')
+    if metric != "mse":
+        return _against_parity(_parity_curve(front, (X, Y, S), metric), metric, ax)
     curves = {"training rows": front.curve()}
     if not (X is None and Y is None and S is None):
         curves["held-out rows"] = front.curve(X=X, Y=Y, S=S)
@@ -77,6 +97,72 @@ def tradeoff(
     )
     ax.margins(0.07, 0.1)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    return ax
+
+
+def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> Host:
+    """A row of (lam, parity gap, score) for each encoder whose predictions vary."""
+    if missing := [name for name, value in zip("XYS", rows, strict=True) if value is None]:
+        raise ValueError(
+            f'metric="{metric}" needs rows: give X, Y and S; got no {" or ".join(missing)}.'
+        )
+    target, *others = front._schema.target
+    if others or target.classes is None:
+        raise ValueError(
+            f'metric="{metric}" needs a frontier with one target of classes. Use metric="mse".'
+        )
+    data, _ = read_held_out_set(*rows, None, front._projection.layout, front._schema)
+    fitted = {label: k for k, label in enumerate(target.classes.tolist())}
+    given = np.asarray(data.target.attributes[0].classes).tolist()
+    actual = np.array([fitted.get(label, -1) for label in given])[data.target.columns[0]]
+    pairs = zip(data.sensitive.attributes, data.sensitive.columns, strict=True)
+    attributes = [Variable(a.label, a.classes, values).coarse().values for a, values in pairs]
+    # Every encoder's Z is a linear map of these outputs, so the kernel is evaluated only once.
+    outputs, spectrum, points = front._projection.on_host(rows[0]), front._spectrum, []
+    for lam in SCAN.tolist():
+        G = spectrum.train.whitened(spectrum.at(lam).G)
+        scores = outputs @ (G @ spectrum.coefficients(G)) + front._target_mean
+        if np.ptp(chosen := scores.argmax(axis=1)):
+            kept = np.mean(chosen == actual) if metric == "accuracy" else _auc(scores, actual)
+            points.append((lam, _parity_gap(chosen, attributes), kept))
+    if not points:
+        raise ValueError(
+            "Every encoder predicts one class for all of these rows, and a constant's gap says"
+            ' nothing of fairness. Use metric="mse", or audit a threshold of your own with'
+            " sa.audit(..., decisions=...)."
+        )
+    return np.array(points)
+
+
+def _auc(scores: Host, actual: Host) -> float:
+    """The mean of each class's AUC against the rest. A class that the fit never saw is -1."""
+    return float(np.mean([found.value for c, (found, _) in aucs(scores, actual).items() if c >= 0]))
+
+
+def _parity_gap(chosen: Host, attributes: list[Host]) -> float:
+    indicators, rows = chosen[:, None] == np.unique(chosen), np.arange(len(chosen))
+    gaps = [largest_gap(indicators, codes.astype("int64"), rows) for codes in attributes]
+    if all(gap is None for gap in gaps):
+        raise ValueError(
+            f"A parity gap needs two groups of S with {FEWEST_IN_GROUP} rows each. Give more rows."
+        )
+    return max(gap for gap in gaps if gap is not None)
+
+
+def _against_parity(points: Host, metric: str, ax: "Axes | None") -> "Axes":
+    ax = _axes(ax)
+    ax.plot(points[:, 1], points[:, 2], "o-", ms=3)
+    for (lam, *point), offset, side in (
+        (points[0], (0, 7), "right"),
+        (points[-1], (6, -12), "left"),
+    ):
+        ax.annotate(f"lam = {lam:g}", tuple(point), offset, textcoords="offset points", ha=side)
+    ax.margins(0.07, 0.12)
+    ax.set(
+        xlabel="parity gap (lower is more even)",
+        ylabel=f"{'AUC' if metric == 'auc' else metric} for the target",
+        xlim=(0, None),
+    )
     return ax
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 from support import SOLVERS, close, make
 
 import spectral_arl as sa
@@ -58,3 +59,33 @@ def test_weights_per_standard_deviation_do_not_depend_on_units(ax):
 def test_the_wrong_kind_of_model_is_named(name):
     with pytest.raises(TypeError, match=r"must be a sa\..*; got Eraser"):
         getattr(sa.plot, name)(sa.erase(X, s))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc"])
+def test_tradeoff_against_the_parity_gap_is_that_of_each_encoders_predictions(ax, metric):
+    front = sa.frontier(X, np.where(y == 0, "yes", "no"), s, **SOLVERS["nystrom"])
+    rows, labels, groups = make(400, seed=1)
+    labels = np.where(labels == 0, "yes", "no")
+    assert sa.plot.tradeoff(front, X=rows, Y=labels, S=groups, metric=metric, ax=ax) is ax
+    for k in (0, 50, 100):
+        encoder = front.encoder(lam=k / 100)
+        chosen, Z = encoder.predict(rows), encoder.transform(rows)[:, 0]
+        gap = np.ptp([np.mean(chosen[groups == g] == "yes") for g in (0, 1)])
+        auc = roc_auc_score(labels, Z)
+        kept = np.mean(chosen == labels) if metric == "accuracy" else max(auc, 1 - auc)
+        close(ax.lines[0].get_xydata()[k], np.array([gap, kept]), 1e-9)
+
+
+def test_tradeoff_says_what_a_parity_gap_needs(ax):
+    front, rare = sa.frontier(X, y, s, **SOLVERS["linear"]), np.arange(300) % 50 == 0
+    constant = sa.frontier(X, rare, s, **SOLVERS["linear"])
+    numeric = sa.frontier(X, X[:, 0], s, **SOLVERS["linear"])
+    for given, rows, metric, message in [
+        (front, (X, y, s), "f1", 'metric must be "mse", "accuracy" or "auc"; got \'f1\''),
+        (front, (X, y, None), "auc", "give X, Y and S; got no S"),
+        (front, (X[:30], y[:30], s[:30]), "auc", "two groups of S with 20 rows each"),
+        (numeric, (X, X[:, 0], s), "auc", "one target of classes"),
+        (constant, (X, rare, s), "accuracy", "a constant's gap says nothing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sa.plot.tradeoff(given, **dict(zip("XYS", rows, strict=True)), metric=metric, ax=ax)

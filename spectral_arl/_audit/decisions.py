@@ -48,7 +48,9 @@ def compare_groups(
             continue
         rows = decisions.rows
         for attribute in attributes:
-            _compare(decisions, replace(attribute, values=attribute.values[rows]), units[rows], found)
+            _compare(
+                decisions, replace(attribute, values=attribute.values[rows]), units[rows], found
+            )
     return found
 
 
@@ -59,8 +61,10 @@ def _groupings(attribute: Variable) -> list[Variable]:
     return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
 
 
-def _is_flag(values: Host) -> bool:
-    return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+def _is_flag(values: Host | None) -> bool:
+    return (
+        values is not None and values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+    )
 
 
 def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
@@ -69,14 +73,12 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
         if sample.Z.shape[1] > 1 or not _is_flag(sample.Z):
             return
         chosen, decided_by = Variable("Z", np.arange(2), sample.Z[rows, 0].astype("int64")), "Z"
-    matched = [(y, codes) for y in sample.target if (codes := _as_classes(chosen, y)) is not None]
+    targets = map(_two_values_as_classes, sample.target)
+    matched = [(y, codes) for y in targets if (codes := _as_classes(chosen, y)) is not None]
     for y, codes in matched:
-        truth = y.quartiles() if y.classes is None else y  # a number with two values
-        named = Variable(y.name, truth.classes, codes)
-        yield Decisions(decided_by, rows, named, truth.values[rows])
-        if truth.count == 2 and not _is_flag(np.asarray(y.values if y.classes is None else y.classes)):
-            if _is_flag(np.asarray(chosen.classes)):
-                notes.append(f"A decision of 1 is taken to predict {y.name} = {truth.label(1)!r}.")
+        yield Decisions(decided_by, rows, replace(y, values=codes), y.values[rows])
+        if y.count == 2 and _is_flag(chosen.classes) and not _is_flag(y.classes):
+            notes.append(f"A decision of 1 is taken to predict {y.name} = {y.label(1)!r}.")
     if not matched:
         yield Decisions(decided_by, rows, chosen)
         if sample.target:
@@ -86,12 +88,17 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
             )
 
 
+def _two_values_as_classes(target: Variable) -> Variable:
+    if target.classes is not None or len(distinct := np.unique(target.values)) > 2:
+        return target
+    return Variable(target.name, distinct, np.searchsorted(distinct, target.values))
+
+
 def _as_classes(chosen: Variable, target: Variable) -> Host | None:
     """The decisions as positions among the classes of `target`, if they can be read so."""
-    given = np.asarray(chosen.classes)
-    classes = (np.unique(target.values) if target.classes is None else target.classes).tolist()
-    if target.classes is None and len(classes) > 2:
+    if target.classes is None:
         return None
+    given, classes = np.asarray(chosen.classes), target.classes.tolist()
     if len(classes) == 2 and _is_flag(given):
         return np.asarray(given.astype("int64")[chosen.values])
     if set(given.tolist()) <= set(classes):

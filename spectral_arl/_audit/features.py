@@ -69,6 +69,8 @@ def _thin_directions(scaled: Host, train: Host, magnitudes: Host, precision: str
     triangle = np.linalg.qr((usual - mean) * scale / np.sqrt(rows), mode="r")
     _, spreads, axes = np.linalg.svd(triangle)
     chance = (1 - np.sqrt(width / rows)) ** 2  # the least variance that independent columns show
-    rounding = _THINNEST[precision] * np.maximum(np.linalg.norm(axes * magnitudes * scale, axis=1), 1)
+    rounding = _THINNEST[precision] * np.maximum(
+        np.linalg.norm(axes * magnitudes * scale, axis=1), 1
+    )
     thin = np.flatnonzero((spreads**2 < _THIN * chance) & (spreads > rounding))[::-1]
     return np.asarray(((scaled - mean) * scale) @ (axes[thin].T / spreads[thin]))

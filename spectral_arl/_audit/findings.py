@@ -98,7 +98,11 @@ def utility(target: Variable, model: str, predicted: Host, split: Split) -> Find
     actual, units = target.values[split.test], split.units[split.test]
     if target.classes is None:
         found = _interval(metrics.r_squared(predicted, actual, units), units, -np.inf)
-        return _finding(target, model, "r2", found, 0.0)
+        finding = _finding(target, model, "r2", found, 0.0)
+        if len(np.unique(target.values)) > 2:
+            return finding
+        scores, codes = np.column_stack([-predicted, predicted]), 1 * (actual == actual.max())
+        return replace(finding, auc=_auc(scores, codes, units)[0])
     found = _interval(metrics.mean(predicted.argmax(axis=1) == actual, units), units)
     majority = float(np.bincount(actual).max() / len(actual))
     finding = _finding(target, model, "accuracy", found, majority)

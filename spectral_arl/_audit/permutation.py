@@ -87,9 +87,9 @@ def _moments(weights: Host, design: Host) -> tuple[Host, Host]:
     second = np.sum(design**2, axis=0)[:, None] * np.sum(weights**2, axis=1)
     third = np.sum(design**2 * design, axis=0)[:, None] * np.sum(weights**2 * weights, axis=1)
     total = np.einsum("ckw,ck->w", np.einsum("ciw,kiw->ckw", weights, weights), design.T @ design)
-    variance = np.vstack([second, total]) / (count - 1)
+    variance = np.vstack([second, total]) / max(count - 1, 1)
     spread = np.where(variance > 1e-18, np.sqrt(np.abs(variance)), np.inf)  # a constant scores 0
-    third = np.vstack([third, third.sum(axis=0)]) * count / ((count - 1) * max(count - 2, 1))
+    third = np.vstack([third, third.sum(axis=0)]) * count / max((count - 1) * (count - 2), 1)
     return spread, third / spread**3
 
 

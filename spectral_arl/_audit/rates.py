@@ -34,16 +34,24 @@ class _Shares:
         # all agree, which is assumed where the units are too few, or too alike, to tell.
         least = rows**2 / np.maximum(squares, 1)
         measured = p * (1 - p) * rows**2 / np.where(variance > 0, variance, np.inf)
-        self.effective = np.clip(measured * self.judged, least, rows)
+        self.effective = np.where(
+            squares > rows, np.clip(measured * self.judged, least, rows), rows
+        )
 
-    def limits(self, comparisons: int = 1) -> tuple[Host, Host]:
+    def limits(self, comparisons: int) -> tuple[Host, Host]:
         """Wilson's interval, widened so that this many comparisons hold together."""
         p, k = self.value, NormalDist().inv_cdf(1 - 0.025 / comparisons) ** 2 / self.effective
         centre, margin = (p + k / 2) / (1 + k), np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
         return np.clip(centre - margin, 0, p), np.clip(centre + margin, p, 1)
 
     def rates(self) -> list[Rate | None]:
-        columns = self.value, *self.limits(), self.rows, ~self.judged
+        """With Clopper and Pearson's interval, which holds for rare events and few rows."""
+        from scipy.special import betaincinv
+
+        hits, misses = self.value * self.effective, (1 - self.value) * self.effective
+        low = np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), misses + 1, 0.025), 0)
+        high = np.where(misses > 0, betaincinv(hits + 1, np.where(misses > 0, misses, 1), 0.975), 1)
+        columns = self.value, low, high, self.rows, ~self.judged
         rates = [Rate(*row) for row in zip(*(c.tolist() for c in columns), strict=True)]
         return [rate if rate.rows else None for rate in rates]
 
@@ -66,7 +74,9 @@ class _Shares:
             both = (p[a] > 0) & (p[b] > 0)
             least = np.min(np.where(both, p[a] / p[b] / factor, low[a] / high[b]))
             most = np.min(np.where(both, p[b] / p[a] * factor, high[b] / low[a]))
-        return Disparity(gap, Interval(float(p.min() / p.max()), float(least), min(1.0, float(most))))
+        return Disparity(
+            gap, Interval(float(p.min() / p.max()), float(least), min(1.0, float(most)))
+        )
 
 
 def group_table(

@@ -43,7 +43,7 @@ class Finding:
     class_high : float or None
         For more than two classes of S, the highest upper limit of one class's AUC.
     auc : Interval or None
-        For classes of Y, the mean AUC of each against the rest.
+        For a Y of classes or of two values, the mean AUC of each against the rest.
     derived_from : tuple of str
         For another reading of an attribute, or a combination, the attributes that it comes from.
     """

@@ -131,12 +131,12 @@ def _notes(sample: Sample, split: Split) -> Iterator[str]:
         )
     if split.overlaps:
         yield (
-            "Nearly all test rows are copies of other rows, so the adversaries were scored on rows"
+            "Too few test rows are new, so the adversaries were also scored on copies of rows"
             " that they had seen. A leak may be only their memory. Give test rows that are new."
         )
     elif split.copies is not None:
         repeated = np.count_nonzero(np.bincount(split.copies)[split.copies] > 1)
         yield (
-            f"{repeated:,} of the {len(sample.Z):,} rows of Z have exact copies, which tend to share"
-            " their S. The adversaries were scored only on rows that they had seen no copy of."
+            f"{repeated:,} of the {len(sample.Z):,} rows of Z have exact copies, which tend to"
+            " share their S. The adversaries were scored only on rows that they had no copy of."
         )

@@ -13,6 +13,8 @@ from .._input.labels import FEW_CLASSES, Attribute, Classes, Labels, read_labels
 from .._input.rows import Layout, Rows, read_rows
 from .variables import Variable
 
+_LARGEST = 1e100
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -98,6 +100,11 @@ def _variable(parts: list[Labels], j: int) -> Variable:
     name, ambiguous = first.key or first.label, _is_ambiguous(first)
     if first.classes is None or last.classes is None:
         values = np.concatenate([part.columns[j] for part in parts], dtype="float64")
+        if (largest := np.abs(values).max()) > _LARGEST:
+            raise ValueError(
+                f"{first.label} holds a number of size {largest:.3g}, too large to take variances"
+                " of. If it is a code for a missing value, drop such rows. Otherwise rescale it."
+            )
         return Variable(name, None, values, ambiguous)
     classes = np.asarray(first.merge(last).classes)
     positions = (np.searchsorted(classes, np.asarray(p.attributes[j].classes)) for p in parts)

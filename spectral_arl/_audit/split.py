@@ -42,6 +42,11 @@ def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
     units = next(u for u in (sample.groups, copies, rows) if u is not None)
     if sample.test_start is None:
         held = _hold_out(units, sample.sensitive, rng)
+        sides = rows[held], rows[~held]
+        if units is copies and not all(s.varies(side) for s in sample.sensitive for side in sides):
+            # A value that a whole class shares is what that class looks like, and not a copy.
+            units, copies = rows, None
+            held = _hold_out(units, sample.sensitive, rng)
     else:
         held = rows >= sample.test_start
     train, test = rows[~held], rows[held]

@@ -33,7 +33,9 @@ def _no_leak(results: Results) -> str:
 
     top = max(results.adversaries, key=lambda f: _share(room(f), f))
     single = max(f.class_high or 0.0 for f in results.adversaries)
-    one_class = f" (auc {single:.3f} for a single class)" * (2 * single - 1 > _share(room(top), top))
+    one_class = f" (auc {single:.3f} for a single class)" * (
+        2 * single - 1 > _share(room(top), top)
+    )
     return (
         f"No leak found on {results.test_rows - results.seen_rows:,} held-out rows: no adversary"
         f" beat chance. That leaves room for {top.metric} up to {room(top):.3f}{one_class}, and"
@@ -96,7 +98,9 @@ def group_title(table: GroupTable) -> str:
 def group_rows(table: GroupTable, most: int | None = None) -> Table:
     """With `most`, only that many of the largest groups."""
     largest = sorted(table.groups, key=lambda g: -g.rows)[:most]
-    rows = [[table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]]
+    rows = [
+        [table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]
+    ]
     for g in table.groups if len(largest) == len(table.groups) else largest:
         rates = g.selection_rate, g.true_positive_rate, g.false_positive_rate
         rows.append([str(g.group), f"{g.rows:,}", *map(interval, rates)])
