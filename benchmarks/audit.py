@@ -189,14 +189,19 @@ def cost(baseline: Path | None, quick: bool, out: Path) -> list[dict]:
         {"baseline": baseline} if baseline else {}
     )
     results, arrays = [], (out / "audit-rows.npz").resolve()
-    for name, Z in {"a linear encoder's Z": encoded, "all 123 columns of X": test[0]}.items():
-        np.savez(arrays, Z=Z, y=test[1], s=test[2])
+    race = test[0][:, 66:71].argmax(axis=1)
+    for name, (Z, S) in {
+        "a linear encoder's Z, sex": (encoded, test[2]),
+        "all 123 columns of X, sex": (test[0], test[2]),
+        "a linear encoder's Z, sex and race": (encoded, np.column_stack([test[2], race])),
+    }.items():
+        np.savez(arrays, Z=Z, y=test[1], s=S)
         runs = [
             [cpu_seconds(path.resolve(), arrays) for path in checkouts.values()]
             for _ in range(1 if quick else 3)
         ]
         best = np.min(runs, axis=0).round(2).tolist()
-        results.append({"Z": name, "rows": len(Z), **dict(zip(checkouts, best, strict=True))})
+        results.append({"data": name, "rows": len(Z), **dict(zip(checkouts, best, strict=True))})
         if baseline:
             results[-1]["ratio"] = round(best[0] / best[1], 2)
     arrays.unlink()

@@ -153,7 +153,7 @@ def _against_parity(points: Host, metric: str, ax: "Axes | None") -> "Axes":
     ax = _axes(ax)
     ax.plot(points[:, 1], points[:, 2], "o-", ms=3)
     for (lam, *point), offset, side in (
-        (points[0], (0, 7), "right"),
+        (points[0], (0, -16), "center"),
         (points[-1], (6, -12), "left"),
     ):
         ax.annotate(f"lam = {lam:g}", tuple(point), offset, textcoords="offset points", ha=side)

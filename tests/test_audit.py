@@ -160,6 +160,8 @@ def test_a_leak_on_a_few_rows_is_found_though_the_auc_is_at_chance():
     report = sa.audit(Z, None, s)
     assert report.leaks
     assert best(report) < 0.56
+    assert "leaks on some rows" in str(report)
+    assert "other way round" not in report.verdict
 
 
 def test_whole_numbers_are_tried_as_classes_and_as_a_number():
@@ -189,6 +191,12 @@ def test_stray_rows_move_neither_the_auc_nor_the_room_that_is_left(shift):
     else:  # the interval of two classes of 150, at any score
         assert all(0.11 < f.high - f.low < 0.14 for f in report.adversaries)
         assert float(report.verdict.partition("up to ")[2][:5]) > 0.56
+
+
+def test_a_rare_class_does_not_dilute_the_leak_of_the_others():
+    _, Z, s = draw(1000, 1)
+    sex = np.where(np.arange(1000) < 24, "Other", np.where(s, "F", "M"))
+    assert min(f.score for f in sa.audit(Z + 20 * s[:, None], None, sex).adversaries) > 0.97
 
 
 def test_ctrl_c_in_the_network_stops_the_audit(monkeypatch):

@@ -1,5 +1,6 @@
 """Estimates and their intervals, drawn as inline SVG."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -33,9 +34,9 @@ def chart(
         return _LEFT + (_WIDTH - _LEFT - _RIGHT) * min(1.0, max(0.0, share))
 
     parts = [f'<text x="{_LEFT}" y="15" font-weight="600">{escape(title)}</text>']
-    for tick in (start * (1 - k / 4) + end * (k / 4) for k in range(5)):
+    for tick in _ticks(start, end):
         parts.append(_line((x(tick), _TOP), (x(tick), bottom), "#e1e4e8"))
-        parts.append(_text(f"{tick:.4g}", x(tick), bottom + 15, "middle"))
+        parts.append(_text(f"{tick:.8g}", x(tick), bottom + 15, "middle"))
     if reference is not None:
         ends = (x(reference), _TOP), (x(reference), bottom)
         parts.append(_line(*ends, "#444", style='stroke-dasharray="4 3"'))
@@ -51,6 +52,17 @@ def chart(
         f'<svg viewBox="0 0 {_WIDTH} {bottom + 24}" role="img" aria-label="{escape(title)}"'
         f' font-size="12" fill="#1c2128">{"".join(parts)}</svg>'
     )
+
+
+def _ticks(start: float, end: float) -> list[float]:
+    """A few round numbers between the two."""
+    least = end / 6 - start / 6
+    if least < 1e-300:
+        return [start]
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(k * power for k in (1, 2, 2.5, 5, 10, 20) if k * power >= least)
+    step = 0.25 if (start, end) == (0, 1) else step  # so that chance has a tick
+    return [k * step for k in range(math.ceil(start / step), math.floor(end / step) + 1)]
 
 
 def _shortened(label: str) -> str:

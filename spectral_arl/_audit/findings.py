@@ -13,6 +13,7 @@ from .split import FEWEST_ROWS, Split
 from .variables import Variable
 
 FEWEST_IN_CLASS = 10  # scored units, below which a class's AUC is left out of the mean
+_RARE = 0.1  # of the average class's size, below which it is left out too
 
 Predictions = dict[str, Host]  # by model
 
@@ -63,8 +64,10 @@ def _interval(found: metrics.Estimate, units: Host, floor: float = 0.0) -> Inter
 def _auc(predicted: Host, actual: Host, units: Host) -> tuple[Interval, dict[int, Interval], float]:
     """The mean AUC of the classes that are large enough, each class's, and their highest limit."""
     each = metrics.aucs(predicted, actual, units)
-    large = [c for c in each if metrics.count_units(units, actual == c) >= FEWEST_IN_CLASS]
-    mean = metrics.mean_auc({c: each[c] for c in large or each}, units)
+    sizes = {c: metrics.count_units(units, actual == c) for c in each}
+    large = [c for c in each if sizes[c] >= FEWEST_IN_CLASS]
+    common = [c for c in large if sizes[c] >= _RARE * np.mean(list(sizes.values()))]
+    mean = metrics.mean_auc({c: each[c] for c in common or each}, units)
     intervals = {c: _interval(estimate, units) for c, (estimate, _) in each.items()}
     return _interval(mean, units), intervals, max(intervals[c].high for c in large or each)
 
@@ -84,7 +87,9 @@ def _recovery(
             # The mean hardly moves when one small group is wholly exposed.
             exposed = variable.label(outcome.strongest), each[outcome.strongest].value
             finding = replace(finding, most_exposed=exposed, class_high=highest)
-    return replace(finding, significant=outcome.p_value <= FALSE_ALARMS, p_value=outcome.p_value)
+    leaks = outcome.p_value <= FALSE_ALARMS
+    inverted = leaks and outcome.inverted and finding.high < finding.chance
+    return replace(finding, significant=leaks, p_value=outcome.p_value, inverted=inverted)
 
 
 def _finding(

@@ -23,10 +23,15 @@ _SHORTEST_TAIL = 2.5
 
 @dataclass(frozen=True)
 class Outcome:
-    """The test of one model on one attribute. `strongest` is its most clearly recovered class."""
+    """The test of one model on one attribute.
+
+    `strongest` is its most clearly recovered class. It is `inverted` if its clearest evidence is
+    that it is wrong too often.
+    """
 
     p_value: float
     strongest: int
+    inverted: bool
 
 
 class Statistics:
@@ -116,8 +121,13 @@ def permutation_test(
         strongest.append(np.max(each, axis=0))
     by_chance = np.concatenate(strongest) + 1e-6  # so that rounding cannot break a tie
 
-    def outcome(attribute: Statistics, scores: Host) -> Outcome:
+    def outcome(attribute: Statistics, scores: Host, upward: Host) -> Outcome:
         as_strong = 1 + np.count_nonzero(by_chance >= scores.max())
-        return Outcome(int(as_strong) / _PAIRINGS, int(attribute.classes[scores[:-1].argmax()]))
+        best = int(attribute.classes[scores[:-1].argmax()])
+        return Outcome(int(as_strong) / _PAIRINGS, best, bool(scores.max() > upward.max()))
 
-    return [[outcome(a, s) for s in a.scores(order[None], both_signs)[0].T] for a in attributes]
+    def outcomes(attribute: Statistics) -> list[Outcome]:
+        real = (attribute.scores(order[None], signs)[0].T for signs in (both_signs, False))
+        return [outcome(attribute, *pair) for pair in zip(*real, strict=True)]
+
+    return list(map(outcomes, attributes))

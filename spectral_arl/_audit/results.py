@@ -27,7 +27,8 @@ class Finding:
     ----------
     metric : str
         For S, "auc" (classes; the mean of each against the rest, without those that have under 10
-        scored rows) or "correlation" (numbers). For Y, "accuracy" or "r2".
+        scored rows or a tenth of the average) or "correlation" (numbers). For Y, "accuracy" or
+        "r2".
     chance : float
         The score of a model that ignores Z.
     significant : bool
@@ -46,6 +47,8 @@ class Finding:
         For a Y of classes or of two values, the mean AUC of each against the rest.
     derived_from : tuple of str
         For another reading of an attribute, or a combination, the attributes that it comes from.
+    inverted : bool
+        Whether it is significant for being below chance, as if `test` were coded the other way.
     """
 
     attribute: str
@@ -62,6 +65,7 @@ class Finding:
     class_high: float | None = None
     auc: Interval | None = None
     derived_from: tuple[str, ...] = ()
+    inverted: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,9 @@ def _no_leak(results: Results) -> str:
 
 def _leak(found: list[Finding]) -> str:
     def strength(f: Finding) -> float:
-        exposed = abs(_share(f.most_exposed[1], f)) if f.most_exposed else 0.0
-        return max(abs(_share(f.score, f)), exposed / 2)  # the best of many classes is flattered
+        sign = -1 if f.inverted else 1
+        exposed = sign * _share(f.most_exposed[1], f) if f.most_exposed else -1.0
+        return max(sign * _share(f.score, f), exposed / 2)  # the best of many classes is flattered
 
     # A combination leaks whenever a part of it does, and is news only if none does.
     leaking = [set(f.derived_from or (f.attribute,)) for f in found]
@@ -59,7 +60,7 @@ def _leak(found: list[Finding]) -> str:
     )
     if top.most_exposed:
         words += f", and {top.most_exposed[1]:.3f} for class {top.most_exposed[0]!r}"
-    if top.high < top.chance:
+    if top.inverted:
         words += ", so the test rows' Z or S seems to be coded the other way round"
     elif top.low <= top.chance and not top.most_exposed:
         words += ", and is right too often on the rows that it is surest of"
@@ -82,7 +83,8 @@ def findings_table(results: Results) -> Table:
             scores = [(f.metric, Interval(f.score, f.low, f.high), f.chance)]
             for metric, v, chance in scores + ([("auc", f.auc, 0.5)] if f.auc else []):
                 numbers = f"{v.value:.3f}", f"{v.low:.3f} to {v.high:.3f}", f"{chance:.3f}"
-                mark = marks[role] * f.significant
+                partly = role == "hide" and f.low <= f.chance and not f.inverted
+                mark = (marks[role] + " on some rows" * partly) * f.significant
                 rows.append([role, f.attribute, f.model, metric, *numbers, mark])
     return rows
 
