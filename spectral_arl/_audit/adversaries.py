@@ -7,14 +7,15 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .variables import Variable
+
 FAMILIES = ("linear", "boosted trees", "neural network")
 _STOPPING_ROWS = 200  # below which a tenth of the rows is too few to stop early on
 
 
-def predictions(
-    family: str, Z: Host, values: Host, new_Z: Host, classes: int | None, seed: int
-) -> Host:
-    """Train on (Z, values). For `new_Z`, give a probability for each of `classes`, or numbers."""
+def predictions(family: str, Z: Host, variable: Variable, new_Z: Host, seed: int) -> Host:
+    """Train on Z and `variable`. For `new_Z`, give a probability for each class, or numbers."""
+    values, classes = variable.values, variable.count
     if classes and len(np.unique(values)) == 1:
         return np.tile(np.arange(classes) == values[0], (len(new_Z), 1)).astype(float)
     if classes:
@@ -25,7 +26,7 @@ def predictions(
         Z, new_Z = Z.astype("float32"), new_Z.astype("float32")
     counts = np.unique(values, return_counts=True)[1] if classes else np.array([len(values)])
     stop = len(Z) >= max(_STOPPING_ROWS, 20 * len(counts))
-    model = _model(family, classes, len(Z), stop, seed)
+    model = _model(family, variable, len(Z), stop, seed)
     mean, spread = (0, 1) if classes else (values.mean(), values.std() or 1)
     _fit(model, Z, values if classes else ((values - mean) / spread).astype(Z.dtype))
     if not classes:
@@ -51,9 +52,10 @@ def _fit(model: Any, Z: Host, values: Host) -> None:
             raise
 
 
-def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -> Any:
+def _model(family: str, variable: Variable, rows: int, stop: bool, seed: int) -> Any:
     from sklearn import ensemble, linear_model, neural_network
 
+    classes = variable.count
     if family == "linear":
         if classes:
             return linear_model.LogisticRegression(max_iter=500)
@@ -77,12 +79,14 @@ def _model(family: str, classes: int | None, rows: int, stop: bool, seed: int) -
             random_state=seed,
         )
     network = neural_network.MLPClassifier if classes else neural_network.MLPRegressor
+    # Rows to visit in all. Combinations can be many, so each gets half.
+    visits = 300_000 if len(variable.sources) > 1 else 600_000
     # Its own early stopping watches accuracy, which stays flat while a minority class is learnt.
     return network(
         hidden_layer_sizes=(64, 64),
         alpha=1e-3 if rows > 2000 else 0.1,
         batch_size=min(rows, max(64, min(512, rows // 30))),
         learning_rate_init=3e-3 if rows > 1000 else 5e-3,
-        max_iter=int(np.clip(600_000 // rows, 15, 80)),
+        max_iter=int(np.clip(visits // rows, 15, 80)),
         random_state=seed,
     )

@@ -1,6 +1,7 @@
 """`audit`: split the rows, train each family, test for leaks, and compare the groups."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,10 +109,8 @@ def _predict(
     features = prepare(sample.Z, train, sample.precision)
     found: dict[Variable, Predictions] = {variable: {} for variable in rows}
     for variable, family in track([(v, f) for v in rows for f in FAMILIES], "audit", progress):
-        Z, values = features.seen_by(family), variable.values[train]
-        found[variable][family] = predictions(
-            family, Z[train], values, Z[rows[variable]], variable.count, seed
-        )
+        Z, known = features.seen_by(family), replace(variable, values=variable.values[train])
+        found[variable][family] = predictions(family, Z[train], known, Z[rows[variable]], seed)
     return found
 
 
