@@ -79,8 +79,8 @@ def _model(family: str, variable: Variable, rows: int, stop: bool, seed: int) ->
             random_state=seed,
         )
     network = neural_network.MLPClassifier if classes else neural_network.MLPRegressor
-    # Rows to visit in all. Combinations can be many, so each gets half.
-    visits = 300_000 if len(variable.sources) > 1 else 600_000
+    # Rows to visit in all. Other readings and combinations can be many, so each gets half.
+    visits = 300_000 if variable.sources else 600_000
     # Its own early stopping watches accuracy, which stays flat while a minority class is learnt.
     return network(
         hidden_layer_sizes=(64, 64),

@@ -68,8 +68,8 @@ class Statistics:
 
         sums = []
         for (rows, values), weights in zip(self.members, self.weights, strict=True):
-            starts = len(rows) * np.arange(len(pairings) + 1)
-            entries = np.tile(values, len(pairings)), pairings[:, rows].ravel(), starts
+            starts = len(rows) * np.arange(len(pairings) + 1, dtype=pairings.dtype)
+            entries = np.tile(values, len(pairings)), pairings.take(rows, axis=1).ravel(), starts
             sums.append(csr_array(entries, shape=pairings.shape) @ weights)
         z = np.stack([*sums, np.sum(sums, axis=0)], axis=1) / self.spread
         found = _normal_scale(z, self.skew)
@@ -113,7 +113,7 @@ def permutation_test(
     attributes: list[Statistics], both_signs: bool, rng: np.random.Generator
 ) -> list[list[Outcome]]:
     """For each attribute and model, a p-value that allows for all the others."""
-    order = np.arange(attributes[0].weights.shape[1])
+    order = np.arange(attributes[0].weights.shape[1], dtype="int32")
     strongest = []
     for block in row_blocks(_PAIRINGS - 1, max(1, _BLOCK // len(order))):
         pairings = rng.permuted(np.tile(order, (block.stop - block.start, 1)), axis=1)
