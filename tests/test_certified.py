@@ -307,3 +307,49 @@ def test_crossed_is_one_attribute_of_classes_everywhere():
         sa.erase(rows, sa.Crossed({"a": group, "v": rows[:, 3]}))
     with pytest.raises(ValueError, match="Crossed takes its classes from the rows"):
         sa.privacy.simulate([(rows, rows[:, 0], crossed)])
+
+
+def test_a_group_with_no_held_out_row_makes_the_bound_1():
+    X, y, s = people(2000)
+    held = np.random.default_rng(0).permutation(2000) < 500
+    s[np.flatnonzero(~held)[:3]] = 2
+    with pytest.warns(UserWarning, match="has only 0 held-out rows"):
+        assert sa.fit(X, y, s, **LINEAR).certificate.advantage == 1
+
+
+@few_rows
+def test_a_tiny_group_does_not_multiply_the_levels():
+    X, y, s = people(4000)
+    alone = sa.fit(X, y, s, **LINEAR).certificate.levels
+    both = sa.fit(X, y, {"s": s, "rare": np.arange(4000) < 3}, **LINEAR).certificate.levels
+    assert both <= alone + 2
+
+
+def test_a_certificate_within_classes_says_so(tmp_path):
+    X, y, s = people(8000)
+    sa.fit(X, y > 0, s, criterion="equal_opportunity", **LINEAR).save(tmp_path / "m.npz")
+    certificate = sa.load(tmp_path / "m.npz").certificate
+    assert len(certificate.to_dict()["within"]) == 1
+    assert "not over all rows" in repr(certificate)
+    assert "not over all rows" not in repr(sa.fit(X, y, s, **LINEAR).certificate)
+
+
+@pytest.mark.parametrize(("zeros", "bins"), [(0.0, 4), (0.3, 4), (0.7, 3), (0.8, 2)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_number_that_is_mostly_zero_has_a_bin_for_zero(zeros, bins, sign):
+    rng = np.random.default_rng(0)
+    v = sign * np.where(rng.random(8000) < zeros, 0, rng.exponential(size=8000))
+    counts = list(sa.certify(rng.integers(2, size=8000), v).counts["S"].values())[::sign]
+    assert len(counts) == bins
+    assert min(counts) > 300
+    assert not zeros or counts[0] == np.sum(v == 0)
+
+
+def test_a_classifier_that_can_keep_nothing_predicts_a_constant():
+    from spectral_arl.sklearn import SpectralARLClassifier
+
+    _, score, s = people(2000)
+    y = score > 0
+    with pytest.warns(UserWarning, match="predicts a constant"):
+        model = SpectralARLClassifier(**LINEAR).fit(s[:, None] * 1.0, y, sensitive_features=s)
+    assert close(model.predict_proba([[0.0], [1.0]])[:, 1], np.full(2, y.mean()), 0.05)

@@ -88,7 +88,12 @@ def _verdict(results: Results) -> Iterator[str]:
     headline = (
         "The audited data reveals sensitive information."
         if leaks
-        else "No model that was tried recovered a sensitive attribute from new rows."
+        else "No model that was tried recovered a sensitive attribute"
+        + (
+            " from the audited model's own training rows."
+            if results.on_training_rows
+            else " from new rows."
+        )
     )
     yield _tag("p", headline, "headline") + _tag("p", text.verdict(results))
     judged = [(table, table.selection.gap) for table in results.by_group if table.selection]

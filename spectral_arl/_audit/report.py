@@ -34,6 +34,8 @@ class Audit(Results):
     seed : int
     notes : tuple of str
         What a reader needs to know to interpret the figures.
+    on_training_rows : bool
+        Whether the command line found rows that the audited model was fitted on.
     """
 
     @property

@@ -166,3 +166,4 @@ class Results:
     test_groups: int | None = None
     seed: int = 0
     notes: tuple[str, ...] = ()
+    on_training_rows: bool = False

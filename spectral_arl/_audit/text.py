@@ -20,7 +20,7 @@ def verdict(results: Results) -> str:
             f" Apart from that, rows repeat: whoever has seen a row with its {top.attribute}"
             f" recognises its copies ({top.metric} {top.score:.3f})."
         )
-    return words
+    return words + " The model was fitted on rows of this table." * results.on_training_rows
 
 
 def _share(score: float, finding: Finding) -> float:
@@ -36,8 +36,9 @@ def _no_leak(results: Results) -> str:
     one_class = f" (auc {single:.3f} for a single class)" * (
         2 * single - 1 > _share(room(top), top)
     )
+    rows = "rows" if results.on_training_rows else "held-out rows"
     return (
-        f"No leak found on {results.test_rows - results.seen_rows:,} held-out rows: no adversary"
+        f"No leak found on {results.test_rows - results.seen_rows:,} {rows}: no adversary"
         f" beat chance. That leaves room for {top.metric} up to {room(top):.3f}{one_class}, and"
         " for other adversaries."
     )

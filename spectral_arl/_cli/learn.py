@@ -11,8 +11,10 @@ import numpy as np
 
 from .._input.columns import Frame, listing
 from .._input.labels import Crossed
+from .._input.rows import read_rows
 from .._models.cca import cca
 from .._models.erase import erase
+from .._models.fingerprint import Fingerprint
 from .._models.fit import fit, frontier
 from .._tables.writer import csv_file
 from . import model_options
@@ -158,10 +160,17 @@ def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) ->
     printer.finish()
 
 
+def _with_fingerprint(model: Any, X: Frame) -> Any:
+    """By which the audit command notices the training rows."""
+    fingerprint = Fingerprint.of(read_rows(X, layout=model._projection.layout))
+    return replace(model, _origin=replace(model._origin, fingerprint=fingerprint))
+
+
 def run_fit(args: argparse.Namespace) -> None:
     settings = model_options.model(args) | model_options.trade_off(args)
     printer, given = _start(args, target=args.target, sensitive=args.sensitive)
     encoder = fit(**given, **settings, **model_options.objective(args, given["Y"]))
+    encoder = _with_fingerprint(encoder, given["X"])
     _finish(
         printer,
         encoder,
@@ -205,6 +214,7 @@ def run_frontier(args: argparse.Namespace) -> None:
 def run_erase(args: argparse.Namespace) -> None:
     printer, given = _start(args, sensitive=args.sensitive)
     eraser = erase(**given, ridge=args.ridge, backend=model_options.backend(args))
+    eraser = _with_fingerprint(eraser, given["X"])
     _finish(printer, eraser, args.output, rank=eraser.rank, ridge=eraser.ridge)
 
 

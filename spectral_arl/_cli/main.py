@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import __version__
 from .._errors import is_refusal
-from . import apply, learn, machine, sites
+from . import audit, learn, machine, sites, transform
 from .options import in_flags
 
 _EXIT_CODES = """\
@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=_Command
     )
-    for module in (machine, learn, apply, sites):
+    for module in (machine, learn, transform, audit, sites):
         module.register(commands)
     return parser
 

@@ -140,6 +140,9 @@ _FLAGS = {
     'with criterion="equalized_odds"': "with --criterion equalized_odds",
     "sa.Crossed combines": "--crossed combines",
     "as pandas.qcut does": "or name it with --categorical",
+    "pass decisions=": "pass --decisions COLUMN",
+    ", such as decisions=scores > 0.5, and pass the scores as Z": ", and scores with --columns",
+    "groups= names": "--groups names",
     "or sa.fit with": "or spectral-arl fit with",
 }
 

@@ -3,7 +3,7 @@
 import argparse
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from .._tables.table import Table
 
 
-def add_source(parser: argparse.ArgumentParser) -> Any:
+def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
     """Add the file and the options for reading it. Returns the group of options on columns."""
-    parser.add_argument("data", type=Path, help="the table, with one row for each sample")
+    data = parser.add_argument("data", type=Path, help="the table, with one row for each sample")
+    data.required = required
     add_table_options(parser)
     group = parser.add_argument_group("columns", "Separate several names by commas.")
     group.add_argument(
@@ -69,17 +70,26 @@ def counting_unseen(notes: list[str]) -> Iterator[dict[str, Counter[str]]]:
 
 
 def read_for_model(
-    path: Path, labels: Path | None, model: Any, args: argparse.Namespace
+    path: Path,
+    labels: Path | None,
+    model: Any,
+    args: argparse.Namespace,
+    per_row: Sequence[str] = (),
 ) -> tuple["Table", tuple[Any, Any, Any]]:
-    """(X, Y, S) for a saved model. Its own label columns are used, unless others are named."""
+    """(X, Y, S) for a saved model. Its own label columns are used, unless others are named.
+
+    `per_row` are further columns that the caller will read, such as the groups.
+    """
     table, extra = read_source(path, labels, args)
     from .._tables import expected
 
     schema, layout = getattr(model, "_schema", None), model._projection.layout
-    target, sensitive = expected.label_names(table, schema, args.target, args.sensitive)
-    others = [*extra, *args.ignore]
+    hidden = args.sensitive or getattr(model, "_sensitive", ())
+    target, sensitive = expected.label_names(table, schema, args.target, hidden)
+    per_row = [table.find(name) for name in per_row]
+    others = [*extra, *args.ignore, *per_row]
     if args.drop_missing:
-        table = expected.without_missing(table, layout, target + sensitive, others)
+        table = expected.without_missing(table, layout, target + sensitive + per_row, others)
     Y = expected.model_labels(table, target, schema, "target")
     S = expected.model_labels(table, sensitive, schema, "sensitive")
     with counting_unseen(table.notes) as unseen:

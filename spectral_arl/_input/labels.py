@@ -1,7 +1,7 @@
 """Y or S: attributes, which are classes or numbers, and their values, encoded a block at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -141,10 +141,12 @@ class Attribute(Immutable):
 
     def binned(self, values: Host) -> "Attribute":
         """A number as classes: the quartiles of `values` or, if it has knots, their octiles."""
-        edges = quantile_knots(values, None, 5 if self.knots is None else _KNOTS)[1:-1]
-        if len(distinct := few_values(values)) <= 4 or not len(edges):
-            lowest = values[values < values.max()]
-            edges = distinct[:-1] if len(distinct) <= 4 else np.unique([values.min(), lowest.max()])
+        if len(distinct := few_values(values)) <= 4:
+            edges = distinct[:-1]
+        else:  # a value that fills a quantile, such as 0, is a bin of its own at either end
+            shares = np.linspace(0, 1, 5 if self.knots is None else _KNOTS)[1:-1]
+            quantiles = np.quantile(values, shares, method="inverted_cdf")
+            edges = np.unique(np.minimum(quantiles, values[values < values.max()].max()))
         digits = next(d for d in range(4, 18) if len({f"{e:.{d}g}" for e in edges}) == len(edges))
         above, up_to = ([f"{word} {e:.{digits}g}" for e in edges] for word in ("above", "up to"))
         names = [
@@ -491,3 +493,8 @@ def in_order(keys: list[str | None], like: tuple[Attribute, ...], name: str) -> 
             " Columns are matched by name."
         )
     return [keys.index(key) for key in wanted]
+
+
+def column_names(attributes: Sequence[Attribute]) -> list[str]:
+    """The named columns that `attributes` were read from."""
+    return [name for a in attributes for name in a.parts or [a.key] if name]

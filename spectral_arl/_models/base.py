@@ -14,6 +14,7 @@ from .._moments.covariances import Covariances
 from .._projection import Projection
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, read_solver
 from .._workspace import Workspace
+from .fingerprint import Fingerprint
 from .upgrade import upgraded
 
 _VERSION = 2  # of the files that `save` writes
@@ -32,6 +33,7 @@ class Origin:
     rows: int = 0
     standardize: bool = False
     privacy: str = ""
+    fingerprint: Fingerprint | None = None
 
     @classmethod
     def of(cls, settings: FeatureSettings, work: Workspace) -> "Origin":
@@ -64,12 +66,15 @@ class Origin:
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
 
     def write(self) -> Tree:
-        return vars(self) | {"solver": self.solver._write()}
+        fingerprint = self.fingerprint and vars(self.fingerprint)
+        return vars(self) | {"solver": self.solver._write(), "fingerprint": fingerprint}
 
     @classmethod
     def read(cls, node: Node) -> "Origin":
         types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
         values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
+        if node.has("fingerprint"):
+            values["fingerprint"] = Fingerprint.read(node.node("fingerprint"))
         return cls(solver=read_solver(node.node("solver")), **values)
 
 

@@ -282,7 +282,9 @@ class Moments:
         with work.ops.job():
             moments = Folds((sums.only("S"),)).on(work.ops)
             regression = PrimalRegression(features, moments, work)
-            return make_eraser(regression, as_ridge(ridge), sums.effective_rows)
+            return make_eraser(
+                regression, sums.attributes["S"], as_ridge(ridge), sums.effective_rows
+            )
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:
         """CCA of all the rows so far. The kernel of Y is linear.

@@ -101,7 +101,8 @@ class Encoder(FittedOnX, Model):
         -------
         Z : array of shape (..., n_components)
             In the library, device and float type of X, and differentiable in PyTorch and JAX.
-            Lists, data frames and sparse matrices give NumPy arrays.
+            Lists, data frames and sparse matrices give NumPy arrays. A certified Z, which takes a
+            few values, has no gradient.
         """
         return self._projection.transform(X)
 

@@ -11,6 +11,7 @@ from spectral_arl_backends import Host
 from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
 from .._input.dataset import read_sensitive_set
+from .._input.labels import Attribute, column_names
 from .._kernels import Kernel
 from .._maps import Residual
 from .._moments.covariances import Covariances, Folds
@@ -32,6 +33,7 @@ class Eraser(Model):
 
     _projection: Projection
     _origin: Origin
+    _sensitive: tuple[str, ...] = ()  # the columns of S, if they had names
     _kind = "eraser"
 
     @property
@@ -68,11 +70,13 @@ class Eraser(Model):
         ) + self._origin.footnotes()
 
     def _write(self) -> Tree:
-        return {"projection": self._projection.write()}
+        return {"projection": self._projection.write(), "sensitive": list(self._sensitive)}
 
     @classmethod
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
-        return cls(Projection.read(node.node("projection"), None), origin)
+        return cls(
+            Projection.read(node.node("projection"), None), origin, node.items("sensitive", str)
+        )
 
 
 def erase(
@@ -124,11 +128,18 @@ def erase(
     effective = len(data) if weights is None else len(data) ** 2 / (weights @ weights)
     solver.check_memory(data, 0.0, False, work)
     return work.run(
-        lambda work: make_eraser(solver.regression(data, 0.0, False, work), given, effective)
+        lambda work: make_eraser(
+            solver.regression(data, 0.0, False, work), data.sensitive.attributes, given, effective
+        )
     )
 
 
-def make_eraser(regression: PrimalRegression, ridge: float | None, effective_rows: float) -> Eraser:
+def make_eraser(
+    regression: PrimalRegression,
+    sensitive: Sequence[Attribute],
+    ridge: float | None,
+    effective_rows: float,
+) -> Eraser:
     """From the regression of S alone on the columns of X. A `ridge` of None is chosen."""
     features, work = regression.features, regression.work
     moments = features.of_columns(regression.labels)
@@ -164,7 +175,9 @@ def make_eraser(regression: PrimalRegression, ridge: float | None, effective_row
     residual = Residual(scores.map, loadings, kept.astype(float), np.where(kept, 0, moments.x_mean))
     origin = Origin(solver=Exact(), backend=work.ops.name)
     origin = origin.completed(moments, ridge, solution.method, len(variance))
-    return Eraser(replace(scores, map=residual, dtype="float64"), origin)
+    return Eraser(
+        replace(scores, map=residual, dtype="float64"), origin, tuple(column_names(sensitive))
+    )
 
 
 def _default_ridge(equations: NormalEquations, effective_rows: float) -> float:

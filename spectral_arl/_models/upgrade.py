@@ -15,6 +15,7 @@ def _from_version_1(node: Node, tree: Tree) -> Tree:
     tree = tree | {
         key: _projection(tree[key], backend) for key in ("projection", "x", "y") if key in tree
     }
+    tree["origin"] = tree["origin"] | {"fingerprint": None}
     if tree["kind"] == "encoder":
         labels = tree["labels"] | {"units": tree["units"]}
         for side in ("target", "sensitive"):
@@ -31,7 +32,7 @@ def _from_version_1(node: Node, tree: Tree) -> Tree:
     if tree["kind"] == "eraser":
         residual = {key: tree[key] for key in ("loadings", "kept", "fill")}
         residual |= {"kind": "residual", "scores": tree["projection"]["map"]}
-        return tree | {"projection": tree["projection"] | {"map": residual}}
+        return tree | {"projection": tree["projection"] | {"map": residual}, "sensitive": []}
     solvers = {}
     for view in "xy":
         count = len(node.node(view).array("weights", None, None))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._input.columns import listing, spelling_key
 from .._input.dataset import LabelSchema
-from .._input.labels import Attribute, Classes, Numeric
+from .._input.labels import Attribute, Classes, Numeric, column_names
 from .._input.rows import Layout
 from .roles import Reading
 from .table import Table, strings
@@ -27,7 +27,7 @@ def label_names(
             table.notes.append(f"it has no column {listing(target)}, so only S is audited")
             target = []
     if schema and not sensitive:
-        sensitive = [name for a in schema.sensitive for name in a.parts or [a.key] if name]
+        sensitive = column_names(schema.sensitive)
     if not sensitive:
         raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
     return list(map(table.find, target)), list(map(table.find, sensitive))

@@ -98,12 +98,13 @@ class _Encoding(Supervised, SensitiveTransformer):
         del settings["sensitive_columns"], settings["random_state"]
         per_row = {"sample_weight": sample_weight, "groups": groups}
         try:
-            return self._keep(fit(X, y, S, seed=self._seed(), **per_row, **settings))
+            model = fit(X, y, S, seed=self._seed(), **per_row, **settings)
         except EmptyEncoderError as error:
             if not isinstance(self, ClassifierMixin | RegressorMixin):
                 raise
             warn(f"This model predicts a constant. {error}")  # which lets a search go on
-            return self._keep(error.encoder)
+            model = error.encoder
+        return self._keep(model)
 
     def _target(self, y: Any) -> Any:
         return y

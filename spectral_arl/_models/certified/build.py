@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._errors import warn
+from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
 from ..._input.rows import read_rows
 from ..._maps import Affine, Map
@@ -82,7 +82,7 @@ class HoldOut:
     def check_attainable(self) -> None:
         """Refuse, before any work, a `max_advantage` that the sampling error alone exceeds."""
         margin = max(c.margins(self.adversary.confidence).max() for c in self.comparisons)
-        if margin >= (self.adversary.max_advantage or np.inf):
+        if self.adversary.max_advantage and margin >= self.adversary.max_advantage:
             raise self.too_few_rows(f"their sampling error alone is {min(1, margin):.3f}", 0)
 
     def too_few_rows(self, evidence: str, reached: float) -> ValueError:
@@ -147,12 +147,6 @@ def certified_encoder(
     )
     to_means = front.then(costs).then(Levels(means))
     Z, train = _whitened(to_means, split.fitting, schema, most, work)
-    if not Z.width:
-        raise ValueError(
-            'With adversary="any" the encoder is empty (Z has no columns): all that X says about Y'
-            " also reveals S. Accept some leakage, with adversary=sa.Certified(max_advantage=...),"
-            ' or hide S within the classes of Y, with criterion="equalized_odds".'
-        )
     values = means @ Z.weights + Z.offset
     scale = np.sqrt(sizes)[:, None]
     predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
@@ -162,14 +156,8 @@ def certified_encoder(
     projection = replace(solution.projection, map=to_means.then(Z))
     on_held = replace(split.held, rows=read_rows(held))
     validation = _moments(costs.then(Levels(values)), on_held, schema, work.on_host())
-    warn_if_weak(certificate, len(held))
     scores = validation.scores(np.eye(Z.width))
-    if scores.target_mse > validation.total_y * (1 - (Z.width + 2 * Z.width**0.5) / len(held)):
-        warn(
-            "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
-            " nothing about Y, or nothing that does not also reveal S."
-        )
-    return Encoder(
+    encoder = Encoder(
         lam=1.0,
         eigenvalues=np.zeros(Z.width),
         train=train,
@@ -182,6 +170,21 @@ def certified_encoder(
         _origin=origin.completed(solution.labels, ridge, solution.method, solution.feature_count),
         _adversary=replace(split.adversary, levels=max(2, len(means))),
     )
+    if not Z.width:
+        error = EmptyEncoderError(
+            'With adversary="any" the encoder is empty (Z has no columns): all that X says about Y'
+            " also reveals S. Accept more leakage, with adversary=sa.Certified(max_advantage=...),"
+            ' or hide S within the classes of Y, with criterion="equalized_odds".'
+        )
+        error.encoder = encoder
+        raise error
+    warn_if_weak(certificate, len(held), "set fewer levels")
+    if scores.target_mse > validation.total_y * (1 - (Z.width + 2 * Z.width**0.5) / len(held)):
+        warn(
+            "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
+            " nothing about Y, or nothing that does not also reveal S."
+        )
+    return encoder
 
 
 def _regress(
@@ -220,6 +223,7 @@ def _certify(
         costs = Affine(np.hstack([rule.slopes, rule.multipliers])[used].T, rule.offsets[used])
         found = np.argmin(held @ costs.weights + costs.offset, axis=1)
         certificate = make_certificate(split.comparisons, found, split.adversary.confidence)
+        certificate = replace(certificate, within=tuple(map(str, split.schema.strata)))
         if certificate.advantage > limit:
             if chosen is None:
                 reached = certificate.advantage

@@ -22,7 +22,7 @@ from spectral_arl_backends import Host
 from ... import _checks
 from ..._errors import warn
 from ..._files.archive import Node
-from ..._input.columns import Column, frame_columns, host_array, plain
+from ..._input.columns import Column, frame_columns, host_array, listing, plain
 from ..._input.dataset import check_aligned, constant_labels, read_groups
 from ..._input.labels import Attribute, Labels, read_labels
 
@@ -42,12 +42,14 @@ class Certificate:
     confidence : float
         The probability, over the draw of the rows, that the bound holds.
     counts : dict
-        For each attribute, the number of rows in each of its groups. Under equalized odds and
-        equal opportunity, there is an entry for each class of Y, within which the bound holds.
+        For each attribute, the number of rows in each of its groups, and in each class of `within`.
     levels : int
         The number of values that Z took on those rows.
     weakest : tuple of (str, str, str)
         The attribute, and the two of its groups, that set the bound.
+    within : tuple of str
+        Under equalized odds and equal opportunity, the classes of Y within each of which the bound
+        and its limits hold. They do not then hold over all rows. Otherwise it is empty.
     """
 
     advantage: float
@@ -55,6 +57,7 @@ class Certificate:
     counts: dict[str, dict[str, int]] = field(hash=False)
     levels: int
     weakest: tuple[str, str, str]
+    within: tuple[str, ...] = ()
 
     @property
     def auc(self) -> float:
@@ -80,7 +83,7 @@ class Certificate:
             With all the attributes, in a form that `json.dumps` accepts.
         """
         limits = {"auc": self.auc, "accuracy": self.accuracy, "parity_gap": self.parity_gap}
-        return asdict(self) | {"weakest": list(self.weakest)} | limits
+        return asdict(self) | {"weakest": list(self.weakest), "within": list(self.within)} | limits
 
     def __repr__(self) -> str:
         def up(bound: float) -> str:
@@ -94,6 +97,11 @@ class Certificate:
             f"  or a balanced accuracy above {up(self.accuracy)}, and no decision has a parity gap"
             f" above {up(self.parity_gap)}.",
         ]
+        if self.within:
+            which = "each of the classes" if self.within[1:] else "the class"
+            lines.insert(
+                1, f"  Only within {which} {listing(self.within)} of Y, and not over all rows:"
+            )
         for attribute, counts in self.counts.items():
             shown = [f"{count:,} of {group!r}" for group, count in counts.items()]
             more = f", and {len(shown) - 12} more groups" * (len(shown) > 12)
@@ -110,6 +118,7 @@ class Certificate:
             {name: {g: groups[name].get(g, int) for g in counts.raw(name)} for name in groups},
             node.get("levels", int),
             (attribute, first, second),
+            node.items("within", str),
         )
 
 
@@ -151,7 +160,7 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
     sensitive = with_numbers_binned(sensitive, slice(None))
     found = comparisons(sensitive, read_groups(groups, len(levels), "Z"), ())
     certificate = make_certificate(found, levels, confidence)
-    warn_if_weak(certificate, len(levels))
+    warn_if_weak(certificate, len(levels), 'fit with adversary="any"')
     return certificate
 
 
@@ -278,14 +287,17 @@ def make_certificate(found: Sequence[Comparison], levels: Host, confidence: floa
     )
 
 
-def warn_if_weak(certificate: Certificate, rows: int) -> None:
+def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> None:
     if certificate.advantage <= _WEAK:
         return
     attribute, *pair = certificate.weakest
     fewest, group = min((certificate.counts[attribute][name], name) for name in pair)
-    if certificate.levels > max(20, rows / 20):
-        cause = f'Z takes {certificate.levels:,} values on {rows:,} rows: fit with adversary="any"'
-    elif fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3:
+    if fewest >= 10 and certificate.levels > max(20, rows / 20):
+        cause = f"Z takes {certificate.levels:,} values on {rows:,} rows: {for_fewer_levels}"
+    elif (
+        fewest < 100
+        or fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3
+    ):
         cause = (
             f"For {attribute}, the group {group!r} has only {fewest:,} held-out rows: use more rows"
             " or fewer levels, or merge small groups"

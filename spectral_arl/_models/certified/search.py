@@ -55,6 +55,8 @@ class Search:
         strict, limit = self._strict(), self._adversary.max_advantage
         best = _best(strict)
         if limit is None:
+            if self._is_the_secret(best):
+                return [self._try(1, 1.0)]
             if best.imbalance > 3:
                 warn(
                     "The groups could not be made to fill the levels alike, as when many rows are"
@@ -73,6 +75,12 @@ class Search:
             if candidate.bound <= limit and candidate.explained > chosen[-1].explained:
                 chosen.append(candidate)
         return chosen
+
+    def _is_the_secret(self, candidate: Candidate) -> bool:
+        """Whether no level has rows of two groups, as when X is S and its ties cannot be split."""
+        levels = candidate.rule.levels(self._rows)
+        shared = (np.count_nonzero(c.histograms(levels), axis=0) > 1 for c in self._comparisons)
+        return candidate.imbalance > 3 and not all(each.any() for each in shared)
 
     def _strict(self) -> list[Candidate]:
         """Rules with as exact a balance as can be had, with more levels until they stop paying."""
@@ -106,7 +114,13 @@ class Search:
         sums = np.array([np.bincount(levels, column) for column in self._Y.T])
         explained = np.sum(sums**2 / np.maximum(sizes, 1)) / n - np.count_nonzero(sizes) / n
         confidence = self._adversary.confidence
-        bound = max(c.expected_bound(levels, confidence, self._ratio) for c in self._comparisons)
+        # An attribute with a tiny group has no useful bound, whatever the levels are.
+        hopeful = [
+            c for c in self._comparisons if c.margins(confidence).max() < self._ratio**0.5 / 2
+        ]
+        bound = max(
+            c.expected_bound(levels, confidence, self._ratio) for c in hopeful or self._comparisons
+        )
         imbalance = max(c.imbalance(levels) for c in self._comparisons)
         return Candidate(rule, count, float(explained), bound, imbalance)
 

@@ -1,14 +1,10 @@
-"""The commands that use a saved model: transform and audit."""
+"""The transform command."""
 
 import argparse
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from .._audit.run import audit
 from .._models.base import load
 from .._models.cca import CCA
 from .._models.encoder import Encoder
@@ -16,7 +12,7 @@ from .._models.erase import Eraser
 from .._projection import Projection
 from .._tables.writer import as_text, csv_file
 from .options import Printer, add_columns, add_json, add_table_options, batches_from, check_output
-from .source import add_source, already_noted, counting_unseen, read_for_model
+from .source import counting_unseen
 
 
 def register(commands: Any) -> None:
@@ -33,17 +29,6 @@ def register(commands: Any) -> None:
     add_table_options(parser)
     add_json(parser)
     parser.set_defaults(run=run_transform)
-
-    about = "train adversaries on half of a table's Z, and score them on the other half"
-    parser = commands.add_parser("audit", help=about, description=about)
-    parser.add_argument("model", type=Path, help="from fit or erase")
-    add_source(parser)
-    add_columns(parser, "--target", "(default: the model's)")
-    add_columns(parser, "--sensitive", "(default: the model's)")
-    parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
-    parser.add_argument("--fail-on-leak", action="store_true", help="exit with 3 if S leaks")
-    add_json(parser)
-    parser.set_defaults(run=run_audit)
 
 
 def run_transform(args: argparse.Namespace) -> None:
@@ -101,21 +86,3 @@ def _output_names(model: Any, projection: Projection, predict: bool) -> list[str
     names = [f"z{j}" for j in range(projection.width)]
     targets = model._schema.target if predict else ()
     return names + [f"predicted_{a.key or f'y{j}'}" for j, a in enumerate(targets)]
-
-
-def run_audit(args: argparse.Namespace) -> int:
-    model = load(args.model)
-    if isinstance(model, CCA):
-        raise ValueError(f"{args.model} is a CCA model, which hides nothing. Use one from fit.")
-    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args)
-    printer = Printer(args)
-    printer.reading(table)
-    with already_noted():
-        Z = np.asarray(model.transform(X))
-        if isinstance(model, Encoder) and Y and not (args.target or args.sensitive):
-            scores = model.evaluate(X, Y, S)
-            printer.add(f"Linear scores on these rows: {scores}", scores=asdict(scores))
-    report = audit(Z, Y, S, seed=args.seed)
-    printer.add(report, **report.to_dict())
-    printer.finish()
-    return 3 if args.fail_on_leak and report.leaks else 0

@@ -1,0 +1,180 @@
+"""The audit command, for a saved model or for columns that were made elsewhere."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._audit.run import audit
+from .._input.columns import listing
+from .._input.labels import Classes
+from .._input.rows import read_rows
+from .._models.base import load
+from .._models.cca import CCA
+from .._models.encoder import Encoder
+from .._models.erase import Eraser
+from .options import Printer, add_columns, add_groups, add_json, check_output, in_flags
+from .source import add_source, already_noted, read_for_model, read_source
+
+if TYPE_CHECKING:
+    from .._tables.roles import Reading
+
+Arguments = dict[str, Any]  # of `audit`
+
+
+def register(commands: Any) -> None:
+    about = "test whether Z reveals a column, and compare decisions between its groups"
+    parser = commands.add_parser(
+        "audit",
+        help=about,
+        description=about,
+        usage="%(prog)s MODEL TABLE [options]\n"
+        "       %(prog)s TABLE --columns COLUMNS --sensitive COLUMNS [options]",
+    )
+    parser.add_argument("model", type=Path, help="from fit or erase; with --columns, leave it out")
+    # A lone file arrives as `model`. With nargs="?", no option could stand between the two.
+    group = add_source(parser, required=False)
+    add_columns(group, "--columns", "audit these as Z, such as someone else's scores")
+    add_columns(group, "--target", "(default: the model's)")
+    add_columns(group, "--sensitive", "(default: the model's)")
+    group.add_argument("--decisions", metavar="COLUMN", help="what was decided for each row")
+    add_groups(group)
+    add_columns(group, "--categorical", "read these as classes, even if they hold numbers")
+    add_columns(group, "--numeric", "read these as numbers, even if they have few values")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write it as a page")
+    parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    parser.add_argument("--fail-on-leak", action="store_true", help="exit with 3 if S leaks")
+    add_json(parser)
+    parser.set_defaults(run=run_audit)
+
+
+def run_audit(args: argparse.Namespace) -> int:
+    check_output(args.report, args.model, args.data, args.labels)
+    model, printer = _model(args), Printer(args)
+    if model is None:
+        reading, given, fitted_on = *_from_columns(args, printer), ""
+    else:
+        reading, given, fitted_on = _from_model(model, args, printer)
+    given["S"] = {name: _either_way(name, labels, reading) for name, labels in given["S"].items()}
+    report = audit(**given, seed=args.seed)
+    notes = [fitted_on] * bool(fitted_on) + list(map(in_flags, report.notes))
+    report = replace(report, notes=tuple(notes), on_training_rows=bool(fitted_on))
+    whole = replace(report, notes=(*reading.table.notes, *notes))  # the table's are printed above
+    printer.add(report, **whole.to_dict())
+    if args.report:
+        whole.save(args.report, model=model)
+        printer.add(f"Saved {args.report}", report=str(args.report))
+    printer.finish()
+    return 3 if args.fail_on_leak and report.leaks else 0
+
+
+def _model(args: argparse.Namespace) -> Encoder | Eraser | None:
+    if args.data is None:
+        if not ((args.columns or args.decisions) and args.sensitive):
+            raise ValueError(
+                f"Only {args.model} was given. Give a model and a table or, with a table alone,"
+                " --columns and --sensitive."
+            )
+        return None
+    if args.columns:
+        raise ValueError("--columns takes the place of a model. Give one or the other.")
+    model: Encoder | Eraser | CCA = load(args.model)
+    if isinstance(model, CCA):
+        raise ValueError(f"{args.model} is a CCA model, which hides nothing. Use one from fit.")
+    return model
+
+
+def _per_row(args: argparse.Namespace) -> list[str]:
+    return [name for name in (args.decisions, args.groups) if name]
+
+
+def _read_per_row(args: argparse.Namespace, reading: "Reading") -> Arguments:
+    given, find = {}, reading.table.find
+    if args.decisions:
+        given["decisions"] = reading.label(find(args.decisions), "decisions").values
+    if args.groups:
+        given["groups"] = reading.groups(find(args.groups))
+    return given
+
+
+def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading", Arguments]:
+    table, _ = read_source(args.model, args.labels, args)
+    from .._tables.roles import Reading
+
+    columns, target, sensitive, per_row = (
+        list(dict.fromkeys(map(table.find, names)))
+        for names in (args.columns or [args.decisions], args.target, args.sensitive, _per_row(args))
+    )
+    reading = Reading(table, args.categorical, args.numeric)
+    if args.drop_missing:
+        reading.drop_missing(columns, target + sensitive + per_row)
+    given = {
+        "Z": reading.features(columns, "audited"),
+        "Y": reading.labels(target, "target") or None,
+        "S": reading.labels(sensitive, "sensitive"),
+        **_read_per_row(args, reading),
+    }
+    printer.reading(reading.table, reading.report)
+    return reading, given
+
+
+def _from_model(
+    model: Encoder | Eraser, args: argparse.Namespace, printer: Printer
+) -> tuple["Reading", Arguments, str]:
+    """The last is a note, if the model was fitted on these rows."""
+    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args, _per_row(args))
+    from .._tables.roles import Reading
+
+    reading = Reading(table, args.categorical, args.numeric)
+    with already_noted():
+        given = {"Z": np.asarray(model.transform(X)), **_read_per_row(args, reading)}
+        own_labels = isinstance(model, Encoder) and Y and not (args.target or args.sensitive)
+        scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
+        shared = _training_rows(model, X)
+    given |= _as_declared(reading, [*reading.categorical, *reading.numeric], Y, S)
+    printer.reading(table)
+    if scores:
+        which = "these rows" + ", which it was fitted on" * (shared == len(table))
+        printer.add(f"Linear scores on {which}: {scores}", scores=asdict(scores))
+    share = "these rows" if shared == len(table) else f"roughly {shared:,} of these rows"
+    note = (
+        f"The model was fitted on {share}, so it can look both more useful and safer here than it"
+        " is. Audit rows that it has not seen."
+    )
+    return reading, given, note if shared else ""
+
+
+def _as_declared(reading: "Reading", declared: Sequence[str], Y: Any, S: Any) -> Arguments:
+    if others := set(declared) - {*(Y or ()), *S}:
+        raise ValueError(
+            f"The model decides how {listing(others)} is read. With a model, --categorical and"
+            " --numeric are for the target and the sensitive columns."
+        )
+    return {
+        key: labels and labels | reading.labels([n for n in labels if n in declared], role)
+        for key, role, labels in (("Y", "target", Y), ("S", "sensitive", S))
+    }
+
+
+def _either_way(name: str, labels: Any, reading: "Reading") -> Any:
+    """Whole numbers that no flag declares go to the audit bare, which then tries both readings."""
+    return (
+        labels.values if isinstance(labels, Classes) and name not in reading.categorical else labels
+    )
+
+
+def _training_rows(model: Encoder | Eraser, X: Any) -> int:
+    """About how many rows of X the model was fitted on."""
+    origin, rows = model._origin, read_rows(X, layout=model._projection.layout)
+    if origin.fingerprint:
+        return origin.fingerprint.shared_with(rows)
+    if len(rows) != origin.rows:
+        return 0
+    # A fit centres its scores, so their mean is 0 on its own rows, and about 1 / sqrt(n) on others.
+    Z = np.asarray(model.transform(X), dtype="float64")
+    Z = rows.host(slice(0, len(rows))) - Z if isinstance(model, Eraser) else Z
+    centred = np.linalg.norm(Z.mean(axis=0)) < 1e-3 * np.linalg.norm(Z.std(axis=0)) / len(Z) ** 0.5
+    return len(rows) if centred else 0
