@@ -348,8 +348,9 @@ def test_a_number_that_is_mostly_zero_has_a_bin_for_zero(zeros, bins, sign):
 def test_a_classifier_that_can_keep_nothing_predicts_a_constant():
     from spectral_arl.sklearn import SpectralARLClassifier
 
-    _, score, s = people(2000)
-    y = score > 0
+    rng = np.random.default_rng(0)
+    s = rng.random(4000) < 0.5
+    y = rng.normal(size=4000) + 1.5 * s > 0.7
     with pytest.warns(UserWarning, match="predicts a constant"):
         model = SpectralARLClassifier(**LINEAR).fit(s[:, None] * 1.0, y, sensitive_features=s)
     assert close(model.predict_proba([[0.0], [1.0]])[:, 1], np.full(2, y.mean()), 0.05)

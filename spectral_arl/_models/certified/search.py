@@ -55,8 +55,6 @@ class Search:
         strict, limit = self._strict(), self._adversary.max_advantage
         best = _best(strict)
         if limit is None:
-            if self._is_the_secret(best):
-                return [self._try(1, 1.0)]
             if best.imbalance > 3:
                 warn(
                     "The groups could not be made to fill the levels alike, as when many rows are"
@@ -75,12 +73,6 @@ class Search:
             if candidate.bound <= limit and candidate.explained > chosen[-1].explained:
                 chosen.append(candidate)
         return chosen
-
-    def _is_the_secret(self, candidate: Candidate) -> bool:
-        """Whether no level has rows of two groups, as when X is S and its ties cannot be split."""
-        levels = candidate.rule.levels(self._rows)
-        shared = (np.count_nonzero(c.histograms(levels), axis=0) > 1 for c in self._comparisons)
-        return candidate.imbalance > 3 and not all(each.any() for each in shared)
 
     def _strict(self) -> list[Candidate]:
         """Rules with as exact a balance as can be had, with more levels until they stop paying."""
