@@ -1,6 +1,6 @@
 """Remove gender from real sentence embeddings, and keep the occupation.
 
-Needs `pip install transformers` beside PyTorch, and downloads a 90 MB model.
+Needs `pip install 'transformers<5'` beside PyTorch, and downloads a 90 MB model.
 """
 
 from itertools import product
