@@ -45,6 +45,19 @@ def drifting(rng) -> dict:
     return case(rng.normal(size=50)[person] + 0.1 * rng.normal(size=200), s, groups=person)
 
 
+def branches(rng, shift: float = 0.0) -> dict:
+    """30 branches of 20 rows, which differ in Z and in their share of S."""
+    branch = np.repeat(np.arange(30), 20)
+    s = rng.random(600) < rng.uniform(0.2, 0.8, 30)[branch]
+    return case(rng.normal(size=30)[branch] + rng.normal(size=600) + shift * s, s, groups=branch)
+
+
+def sequences(rng) -> dict:
+    """Z and S each wander along a sequence, with no regard to the other."""
+    z, s = rng.normal(size=(2, 30, 15)).cumsum(axis=2).reshape(2, -1)
+    return case(np.exp(z / 3), s > 1, groups=np.repeat(np.arange(30), 15))
+
+
 def copies(rng, distinct: int, shift: float = 0.0) -> dict:
     row = np.repeat(np.arange(distinct), rng.geometric(0.5, distinct))
     s = coin(rng, distinct)
@@ -75,6 +88,8 @@ NULLS = {
         np.repeat(r.normal(size=(40, 2)), 10, axis=0), np.repeat(coin(r, 40), 10)
     ),
     "80 rows, and 80 more as test=": given_test,
+    "30 branches with mixed S, with groups=": branches,
+    "30 sequences in which Z and S wander, with groups=": sequences,
 }
 
 
@@ -142,6 +157,7 @@ LEAKS = {
     "a group of 8 in 160 rows, shifted by 4 sd": small_group,
     "200 people's visits, shifted by 1 sd, with groups=": lambda r: visits(r, 200, 1),
     "500 distinct rows with copies, shifted by 1 sd": lambda r: copies(r, 500, 1),
+    "30 branches with mixed S, shifted by 1 sd, with groups=": lambda r: branches(r, 1),
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host, to_host
 
 from . import _checks
-from ._audit.metrics import aucs
+from ._audit.findings import class_aucs
 from ._audit.rates import FEWEST_IN_GROUP, largest_gap
 from ._audit.variables import Variable
 from ._errors import require_extra
@@ -135,8 +135,9 @@ def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> H
 
 
 def _auc(scores: Host, actual: Host) -> float:
-    """The mean of each class's AUC against the rest. A class that the fit never saw is -1."""
-    return float(np.mean([found.value for c, (found, _) in aucs(scores, actual).items() if c >= 0]))
+    """The mean AUC, as the audit takes it. A class that the fit never saw is -1."""
+    known = actual >= 0
+    return class_aucs(scores[known], actual[known], np.arange(known.sum()))[0].value
 
 
 def _parity_gap(chosen: Host, attributes: list[Host]) -> float:

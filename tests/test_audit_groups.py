@@ -64,7 +64,7 @@ def test_decisions_are_matched_to_the_classes_of_y():
         assert ("taken to predict Y = 'yes'" in str(report)) == (labels is y and decisions is not y)
     other = sa.audit(Z, y, s, decisions=np.where(flagged, "deny", "approve"))
     assert other.by_group[0].groups[0].true_positive_rate is None
-    assert "are not classes of Y" in other.notes[0]
+    assert "are not classes of Y" in other.notes[1]
 
 
 def test_the_rates_equal_fairlearns():

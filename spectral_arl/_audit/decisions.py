@@ -8,6 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._input.columns import listing
+from .._input.labels import FEW_CLASSES
 from .rates import FEWEST_IN_GROUP, group_sizes, group_table, largest_gap
 from .results import DECIDERS, Distribution, Gaps, GroupTable
 from .sample import Sample
@@ -25,6 +26,7 @@ class Decisions:
     rows: Host
     chosen: Variable
     outcomes: Host | None = None
+    both_labels: bool = False  # of two, since their names do not say which is the selection
 
 
 @dataclass
@@ -56,8 +58,10 @@ def compare_groups(
 
 def _groupings(attribute: Variable) -> list[Variable]:
     others = [view for view in readings(attribute)[1:] if view.classes is not None]
+    # Among dozens of ages, the widest gap is noise.
+    others = [view for view in others if np.size(view.classes) <= FEW_CLASSES]
     if attribute.classes is not None:
-        return [attribute, *others]
+        return others or [attribute]
     return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
 
 
@@ -67,20 +71,41 @@ def _is_flag(values: Host | None) -> bool:
     )
 
 
+def _is_yes_or_no(labels: Host) -> bool:
+    words = [str(label).lower() for label in labels.tolist()]
+    return _is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"], ["-1", "1"])
+
+
+def _decisions_in_z(sample: Sample) -> Variable | None:
+    """Z, if it is one column of 0 and 1, of -1 and 1, or of two labels."""
+    Z = sample.Z[sample.decided]
+    if sample.labels and len(sample.labels) == 2:
+        return Variable("Z", np.array(sample.labels), Z[:, -1].astype("int64"))
+    if Z.shape[1] == 1 and (_is_flag(sample.Z) or (np.abs(sample.Z) == 1).all()):
+        return Variable("Z", np.arange(2), (Z[:, 0] > 0).astype("int64"))
+    return None
+
+
 def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
-    rows, chosen, decided_by = sample.decided, sample.decisions, "decisions"
-    if chosen is None:
-        if sample.Z.shape[1] > 1 or not _is_flag(sample.Z):
-            return
-        chosen, decided_by = Variable("Z", np.arange(2), sample.Z[rows, 0].astype("int64")), "Z"
+    rows, decided_by = sample.decided, "decisions" if sample.decisions else "Z"
+    if (chosen := sample.decisions or _decisions_in_z(sample)) is None:
+        return
+    labels = np.asarray(chosen.classes)
+    both = len(labels) == 2 and not _is_yes_or_no(labels)
+    if both:
+        notes.append(
+            f"Each of the decisions {listing(labels)} has its own tables. For a ratio of selection"
+            " rates, read those of the favourable one."
+        )
     targets = map(_two_values_as_classes, sample.target)
     matched = [(y, codes) for y in targets if (codes := _as_classes(chosen, y)) is not None]
     for y, codes in matched:
-        yield Decisions(decided_by, rows, replace(y, values=codes), y.values[rows])
-        if y.count == 2 and _is_flag(chosen.classes) and not _is_flag(y.classes):
-            notes.append(f"A decision of 1 is taken to predict {y.name} = {y.label(1)!r}.")
+        yield Decisions(decided_by, rows, replace(y, values=codes), y.values[rows], both)
+        if y.count == 2 and not set(labels.tolist()) <= set(np.asarray(y.classes).tolist()):
+            yes = chosen.label(-1) if labels.dtype.kind in "US" else 1
+            notes.append(f"A decision of {yes!r} is taken to predict {y.name} = {y.label(1)!r}.")
     if not matched:
-        yield Decisions(decided_by, rows, chosen)
+        yield Decisions(decided_by, rows, chosen, None, both)
         if sample.target:
             notes.append(
                 f"The decisions ({listing(np.asarray(chosen.classes))}) are not classes of Y, so"
@@ -103,7 +128,7 @@ def _as_classes(chosen: Variable, target: Variable) -> Host | None:
         return np.asarray(given.astype("int64")[chosen.values])
     if set(given.tolist()) <= set(classes):
         return np.asarray(np.array([classes.index(c) for c in given.tolist()])[chosen.values])
-    return None
+    return chosen.values if len(classes) == 2 and _is_yes_or_no(given) else None
 
 
 def _predicted(target: Variable, predicted: Host, rows: Host) -> Decisions:
@@ -147,7 +172,7 @@ def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comp
         each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
         judged = [gap for gap in each if gap is not None]
         odds = max(judged) if len(judged) > 1 else None
-        for c in [1] if chosen.count == 2 else range(chosen.count):
+        for c in [1] if chosen.count == 2 and not decisions.both_labels else range(chosen.count):
             about = chosen.name, decisions.decided_by, chosen.label(c)
             positive = None if outcomes is None else outcomes == c
             found.tables.append(group_table(attribute, indicators[:, c], positive, units, about))

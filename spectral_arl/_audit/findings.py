@@ -11,6 +11,7 @@ from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
 from .results import Finding, Interval
 from .split import FEWEST_ROWS, Split
 from .variables import Variable
+from .within import covariances, sign_test
 
 FEWEST_IN_CLASS = 10  # scored units, below which a class's AUC is left out of the mean
 _RARE = 0.1  # of the average class's size, below which it is left out too
@@ -24,8 +25,13 @@ def recoveries(
     units: Host,
     both_signs: bool,
     rng: np.random.Generator,
+    also_within: bool = False,
 ) -> tuple[Finding, ...]:
-    """Score and test each model's predictions of each attribute on `rows`."""
+    """Score and test each model's predictions of each attribute on `rows`.
+
+    With `also_within`, an attribute that varies within units is tested inside them too. The two
+    tests then share the allowance for false alarms.
+    """
     units = np.unique(units[rows], return_inverse=True)[1]
     shuffled = rng.permutation(len(rows))
     chosen = shuffled[np.unique(units[shuffled], return_index=True)[1]]
@@ -37,6 +43,21 @@ def recoveries(
         for v, models in predicted.items()
     ]
     outcomes = permutation_test(statistics, both_signs, rng)
+    inside = {
+        (v, model): covariances(p, v.values[rows], units, rng)
+        for v, models in predicted.items()
+        if also_within and not np.array_equal(v.values[rows][chosen][units], v.values[rows])
+        for model, p in models.items()
+    }
+    if inside:
+        second = dict(zip(inside, sign_test(list(inside.values()), both_signs, rng), strict=True))
+        outcomes = [
+            [
+                replace(o, p_value=min(1.0, 2 * min(o.p_value, second.get((v, model), 1.0))))
+                for model, o in zip(models, each, strict=True)
+            ]
+            for (v, models), each in zip(predicted.items(), outcomes, strict=True)
+        ]
     return tuple(
         _recovery(replace(variable, values=variable.values[rows]), model, p, units, outcome)
         for (variable, models), each in zip(predicted.items(), outcomes, strict=True)
@@ -61,7 +82,9 @@ def _interval(found: metrics.Estimate, units: Host, floor: float = 0.0) -> Inter
     return Interval(found.value, max(floor, found.value - margin), min(1.0, found.value + margin))
 
 
-def _auc(predicted: Host, actual: Host, units: Host) -> tuple[Interval, dict[int, Interval], float]:
+def class_aucs(
+    predicted: Host, actual: Host, units: Host
+) -> tuple[Interval, dict[int, Interval], float]:
     """The mean AUC of the classes that are large enough, each class's, and their highest limit."""
     each = metrics.aucs(predicted, actual, units)
     sizes = {c: metrics.count_units(units, actual == c) for c in each}
@@ -80,7 +103,7 @@ def _recovery(
         found = _interval(metrics.correlation(predicted, actual, units), units, -1.0)
         finding = _finding(variable, model, "correlation", found, 0.0)
     else:
-        found, each, highest = _auc(predicted, actual, units)
+        found, each, highest = class_aucs(predicted, actual, units)
         accuracy = float(np.mean(predicted.argmax(axis=1) == actual))
         finding = replace(_finding(variable, model, "auc", found, 0.5), accuracy=accuracy)
         if len(variable.classes) > 2:
@@ -107,11 +130,11 @@ def utility(target: Variable, model: str, predicted: Host, split: Split) -> Find
         if len(np.unique(target.values)) > 2:
             return finding
         scores, codes = np.column_stack([-predicted, predicted]), 1 * (actual == actual.max())
-        return replace(finding, auc=_auc(scores, codes, units)[0])
+        return replace(finding, auc=class_aucs(scores, codes, units)[0])
     found = _interval(metrics.mean(predicted.argmax(axis=1) == actual, units), units)
     majority = float(np.bincount(actual).max() / len(actual))
     finding = _finding(target, model, "accuracy", found, majority)
-    return replace(finding, accuracy=found.value, auc=_auc(predicted, actual, units)[0])
+    return replace(finding, accuracy=found.value, auc=class_aucs(predicted, actual, units)[0])
 
 
 def recognition(

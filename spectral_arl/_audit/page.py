@@ -40,7 +40,8 @@ _LIMITS = (
     "The rows are taken to be independent, apart from exact copies and the groups that were"
     " declared. Undeclared rows of one person make leaks appear, and intervals too narrow.",
     "The figures describe these rows and others drawn the same way. On rows that the model was"
-    " fitted on, it can look both more useful and safer than it is.",
+    " fitted on, it can look both more useful and safer than it is. The audit cannot always tell"
+    " whether it was.",
     "Intervals are approximate, at 95% each, and cover the sampling of the scored rows only.",
     "A gap describes decisions. It does not say what caused them, or whether they are lawful. Error"
     " rates take the recorded outcomes to be true.",
@@ -88,22 +89,20 @@ def _verdict(results: Results) -> Iterator[str]:
     headline = (
         "The audited data reveals sensitive information."
         if leaks
-        else "No model that was tried recovered a sensitive attribute"
-        + (
-            " from the audited model's own training rows."
-            if results.on_training_rows
-            else " from new rows."
-        )
+        else "No model that was tried recovered a sensitive attribute from the audited data."
     )
     yield _tag("p", headline, "headline") + _tag("p", text.verdict(results))
     judged = [(table, table.selection.gap) for table in results.by_group if table.selection]
     if judged:
-        table, gap = max(judged, key=lambda pair: pair[1].value)
+        table, gap = max(judged, key=lambda pair: (pair[1].low, pair[1].value))
+        small = sum(group.too_small for group in table.groups)
         yield _tag(
             "p",
-            f"In {DECIDERS[table.decided_by]}, the widest gap in selection rates is between groups"
-            f" of {table.attribute}: {100 * gap.value:.1f} percentage points (95% interval"
-            f" {100 * gap.low:.1f} to {100 * gap.high:.1f}).",
+            f"In {DECIDERS[table.decided_by]}, the clearest gap in selection rates is between"
+            f" groups of {table.attribute}: {100 * gap.value:.1f} percentage points (95% interval"
+            f" {100 * gap.low:.1f} to {100 * gap.high:.1f})."
+            + " No gap is clearly above 0." * (gap.low <= 0)
+            + f" That leaves out groups too small to judge: {small:,} of them." * bool(small),
         )
     yield "</div>"
     if results.notes:

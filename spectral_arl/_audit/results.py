@@ -5,7 +5,7 @@ from typing import Any
 
 DECIDERS = {
     "decisions": "the decisions that were given",
-    "Z": "the 0/1 decisions in Z",
+    "Z": "the decisions in Z",
     "linear model": "the predictions of the audit's own linear model",
 }
 
@@ -83,7 +83,7 @@ class Gaps:
         The same, among the rows of each true class: the larger of the error-rate gaps. None without
         true classes, or if fewer than two of them have enough rows to compare groups in.
     decided_by : str
-        Whose decisions they are: "decisions" (the argument), "Z" (a single 0/1 column), or "linear
+        Whose decisions they are: "decisions" (the argument), "Z" (a column of them), or "linear
         model" (the audit's own, fitted to predict the target from Z).
     """
 

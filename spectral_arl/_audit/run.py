@@ -77,7 +77,11 @@ def audit(
     sample = read_sample(Z, Y, S, test, decisions, groups)
     # A stream of its own: data drawn with the same seed must not share the split's random numbers.
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"audit")))
-    split = split_rows(sample, rng)
+    split, skipped = split_rows(sample, rng), []
+    while thin := [s for s in sample.sensitive if not split.covers(s)]:
+        skipped += [s.name for s in thin]
+        sample = replace(sample, sensitive=[s for s in sample.sensitive if s not in thin])
+        split = split_rows(sample, rng)
     crossed = crossings(sample.sensitive)
     views = [view for s in sample.sensitive for view in readings(s)] + list(map(pooled, crossed))
     secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
@@ -87,7 +91,9 @@ def audit(
     compared = compare_groups(sample, crossed, {y: kept[y]["linear"] for y in kept}, split.test)
     return Audit(
         # Only rows that come from elsewhere can be coded the other way round.
-        adversaries=recoveries(predicted, split.new, split.units, test is not None, rng),
+        adversaries=recoveries(
+            predicted, split.new, split.units, test is not None, rng, groups is not None
+        ),
         utility=tuple(utility(y, *model, split) for y in kept for model in kept[y].items()),
         gaps=tuple(compared.gaps),
         train_rows=len(split.train),
@@ -98,7 +104,7 @@ def audit(
         seen_rows=len(split.test) - len(split.new),
         test_groups=None if groups is None else len(np.unique(split.units[split.test])),
         seed=seed,
-        notes=(*_notes(sample, split), *compared.notes),
+        notes=(*_notes(sample, split, skipped), *compared.notes),
     )
 
 
@@ -110,11 +116,18 @@ def _predict(
     found: dict[Variable, Predictions] = {variable: {} for variable in rows}
     for variable, family in track([(v, f) for v in rows for f in FAMILIES], "audit", progress):
         Z, known = features.seen_by(family), replace(variable, values=variable.values[train])
-        found[variable][family] = predictions(family, Z[train], known, Z[rows[variable]], seed)
+        found[variable][family] = predictions(
+            family, Z[train], known, Z[rows[variable]], seed % 2**32
+        )
     return found
 
 
-def _notes(sample: Sample, split: Split) -> Iterator[str]:
+def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
+    if skipped:
+        yield (
+            f"Not audited: {listing(skipped)}, being constant on the rows to train on or on those"
+            " to score on. The verdict says nothing of that."
+        )
     for s in sample.sensitive:
         if s.classes is not None:
             sizes = group_sizes(s.values[split.new], split.units[split.new], len(s.classes))
@@ -136,6 +149,8 @@ def _notes(sample: Sample, split: Split) -> Iterator[str]:
     elif split.copies is not None:
         repeated = np.count_nonzero(np.bincount(split.copies)[split.copies] > 1)
         yield (
-            f"{repeated:,} of the {len(sample.Z):,} rows of Z have exact copies, which tend to"
-            " share their S. The adversaries were scored only on rows that they had no copy of."
+            f"{repeated:,} of the {len(sample.Z):,} rows of Z equal another row and tend to"
+            " share its S, so they were taken for copies, and the adversaries were scored only on"
+            " rows that they had no copy of. If they are different people, pass groups= with each"
+            " row's person."
         )

@@ -31,6 +31,7 @@ class Sample:
     test_start: int | None
     groups: Host | None
     decisions: Variable | None
+    labels: tuple[str, ...] | None  # the categories, if Z is one column of text
 
     @property
     def decided(self) -> Host:
@@ -49,7 +50,9 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
     counts = list(map(len, parts))
     target = [] if Y is None else _variables("Y", Y, test and test[1], counts)
     sensitive = _variables("S", S, test and test[2], counts)
+    fields = parts[0].layout.fields or ()
     sample = Sample(
+        labels=fields[0].categories if len(fields) == 1 else None,
         Z=np.concatenate([rows.host(slice(0, len(rows))) for rows in parts], dtype="float64"),
         columns=parts[0].layout.names if parts[0].layout.fields else [],
         precision=min(rows.precision for rows in parts),
@@ -88,7 +91,7 @@ def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Vari
         raise ValueError(
             f"{name} is constant, so it cannot be audited. Give rows on which it varies."
         )
-    return varying
+    return found if name == "S" else varying  # a constant S is skipped with a note
 
 
 def _is_ambiguous(attribute: Attribute) -> bool:

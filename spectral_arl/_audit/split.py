@@ -36,9 +36,13 @@ class Split:
     copies: Host | None
     overlaps: bool = False  # so few test rows are new that the seen ones are scored too
 
+    def covers(self, variable: Variable) -> bool:
+        return variable.varies(self.train) and variable.varies(self.test)
+
 
 def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
-    rows, copies = np.arange(len(sample.Z)), _copies(sample)
+    # Given groups, equal rows in two of them are two people's, and what they reveal is a leak.
+    rows, copies = np.arange(len(sample.Z)), _copies(sample) if sample.groups is None else None
     units = next(u for u in (sample.groups, copies, rows) if u is not None)
     if sample.test_start is None:
         held = _hold_out(units, sample.sensitive, rng)
@@ -53,9 +57,7 @@ def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
     _check(sample, train, test)
     if copies is None:
         return Split(train, test, test, units, None)
-    owner = np.empty(len(rows), dtype="int64")  # one unit keeps a row that several of them have
-    owner[copies[test]] = units[test]
-    new = test[~np.isin(copies[test], copies[train]) & (owner[copies[test]] == units[test])]
+    new = test[~np.isin(copies[test], copies[train])]
     if len(new) < FEWEST_ROWS or not all(s.varies(new) for s in sample.sensitive):
         return Split(train, test, test, units, copies, overlaps=True)
     return Split(train, test, new, units, copies)
@@ -89,8 +91,11 @@ def _check(sample: Sample, train: Host, test: Host) -> None:
             f"An audit needs at least {FEWEST_ROWS} rows to train on and as many to score on; got"
             f" {len(train)} and {len(test)}."
         )
-    variables = sample.target + sample.sensitive
-    if thin := [v.name for v in variables if not (v.varies(train) and v.varies(test))]:
+    target, sensitive = (
+        [v.name for v in variables if not (v.varies(train) and v.varies(test))]
+        for variables in (sample.target, sample.sensitive)
+    )
+    if thin := target + sensitive * (len(sensitive) == len(sample.sensitive)):
         raise ValueError(
             f"{', '.join(thin)} is constant on the rows to train on, or on those to score on, so it"
             " cannot be audited. Give more rows on which it varies."
@@ -117,8 +122,18 @@ def _copies(sample: Sample) -> Host | None:
     level = counts[value] >= max(FEWEST_ROWS, _LEVEL_SHARE * len(Z))
     apart = np.where(level, len(counts) + np.arange(len(Z)), value)
     copies = np.unique(apart, return_inverse=True)[1]
-    agree = (_agreement(copies, s.coarse().values) > _AGREEMENT for s in sample.sensitive)
-    return copies if any(agree) else None
+    codes = [s.coarse().values for s in sample.sensitive]
+    if Z.shape[1] == 1:  # equal scores share S a little whenever the score leaks
+        codes = [own for own in codes if _mostly_shared(copies, own)]
+    return copies if any(_agreement(copies, own) > _AGREEMENT for own in codes) else None
+
+
+def _mostly_shared(copies: Host, codes: Host) -> bool:
+    """Whether equal rows differ in class less than half as often as any two rows do."""
+    p, sizes = np.bincount(codes) / len(codes), np.bincount(copies)
+    cells = np.unique(copies * len(p) + codes, return_counts=True)[1]
+    pairs = sizes @ (sizes - 1)
+    return bool(pairs - cells @ (cells - 1) < pairs * (1 - p @ p) / 2)
 
 
 def _agreement(copies: Host, codes: Host) -> float:

@@ -37,6 +37,10 @@ def _no_leak(results: Results) -> str:
         2 * single - 1 > _share(room(top), top)
     )
     rows = "rows" if results.on_training_rows else "held-out rows"
+    if results.test_groups:
+        rows += f" from {results.test_groups:,} groups"
+    if 2 * results.seen_rows > results.test_rows:
+        rows += f", after {results.seen_rows:,} others were left out as copies"
     return (
         f"No leak found on {results.test_rows - results.seen_rows:,} {rows}: no adversary"
         f" beat chance. That leaves room for {top.metric} up to {room(top):.3f}{one_class}, and"

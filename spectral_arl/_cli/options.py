@@ -142,6 +142,7 @@ _FLAGS = {
     "as pandas.qcut does": "or name it with --categorical",
     "pass decisions=": "pass --decisions COLUMN",
     ", such as decisions=scores > 0.5, and pass the scores as Z": ", and scores with --columns",
+    "pass groups=": "pass --groups",
     "groups= names": "--groups names",
     "or sa.fit with": "or spectral-arl fit with",
 }
