@@ -124,5 +124,9 @@ def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterat
 
 def host_outputs(map: Map, rows: Rows, positions: Host, work: Workspace) -> Host:
     """`outputs_on`, as one NumPy array."""
-    blocks = [work.ops.to_host(block) for block in outputs_on(map, rows, positions, work)]
-    return np.concatenate(blocks or [np.zeros((0, map.width))])
+    if not len(positions):
+        return np.zeros((0, map.width))
+    ops, blocks = work.ops, outputs_on(map, rows, positions, work)
+    if 32 * len(positions) * map.width < work.memory:  # one copy to the host, and so one wait
+        return ops.to_host(ops.xp.concat(list(blocks), axis=0))
+    return np.concatenate([ops.to_host(block) for block in blocks])

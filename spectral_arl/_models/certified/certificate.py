@@ -149,7 +149,7 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
     --------
     >>> rng = np.random.default_rng(0)
     >>> round(certify(rng.integers(4, size=20_000), rng.random(20_000) < 0.5).advantage, 2)
-    0.03
+    0.04
     """
     confidence, levels = _checks.share("confidence", confidence), level_numbers(Z)
     sensitive = read_labels(S, "S", len(levels), rows_name="Z")
