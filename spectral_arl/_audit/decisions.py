@@ -59,7 +59,7 @@ def compare_groups(
 def _groupings(attribute: Variable) -> list[Variable]:
     others = [view for view in readings(attribute)[1:] if view.classes is not None]
     # Among dozens of ages, the widest gap is noise.
-    others = [view for view in others if np.size(view.classes) <= FEW_CLASSES]
+    others = [view for view in others if (view.count or 0) <= FEW_CLASSES]
     if attribute.classes is not None:
         return others or [attribute]
     return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
