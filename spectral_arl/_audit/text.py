@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from .._input.columns import aligned
 from .results import DECIDERS, Disparity, Finding, Gaps, GroupTable, Interval, Rate, Results
 
 Table = list[list[str]]  # the first row is the header
@@ -132,18 +133,13 @@ def gap_line(gap: Gaps) -> str:
     return f"{subject} by {gap.attribute}: parity gap {gap.parity:.3f}{odds} ({whose})"
 
 
-def _aligned(rows: Table) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def printed(results: Results) -> Iterator[str]:
     """The lines of the printed report."""
     yield f"Audit: trained on {results.train_rows:,} rows, scored on {results.test_rows:,} others"
-    yield from _aligned(findings_table(results))
+    yield from aligned(findings_table(results))
     for table in results.by_group[:_PRINTED_TABLES]:
         rows = group_rows(table, _PRINTED_GROUPS)
-        yield from ("", group_title(table), *_aligned(rows), *[SMALL] * has_small_rates(rows))
+        yield from ("", group_title(table), *aligned(rows), *[SMALL] * has_small_rates(rows))
     if hidden := results.by_group[_PRINTED_TABLES:]:
         yield f"({len(hidden)} more tables in by_group)"
     if results.by_group:

@@ -1,7 +1,6 @@
 """The audit command, for a saved model or for columns that were made elsewhere."""
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,15 @@ from .._models.base import load
 from .._models.cca import CCA
 from .._models.encoder import Encoder
 from .._models.erase import Eraser
-from .options import Printer, add_columns, add_groups, add_json, check_output, in_flags
+from .options import (
+    Printer,
+    add_column_types,
+    add_columns,
+    add_groups,
+    add_json,
+    check_output,
+    in_flags,
+)
 from .source import add_source, already_noted, read_for_model, read_source
 
 if TYPE_CHECKING:
@@ -42,8 +49,7 @@ def register(commands: Any) -> None:
     add_columns(group, "--sensitive", "(default: the model's)")
     group.add_argument("--decisions", metavar="COLUMN", help="what was decided for each row")
     add_groups(group)
-    add_columns(group, "--categorical", "read these as classes, even if they hold numbers")
-    add_columns(group, "--numeric", "read these as numbers, even if they have few values")
+    add_column_types(group)
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write it as a page")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
     parser.add_argument("--fail-on-leak", action="store_true", help="exit with 3 if S leaks")
@@ -131,10 +137,10 @@ def _from_model(
     reading = Reading(table, args.categorical, args.numeric)
     with already_noted():
         given = {"Z": np.asarray(model.transform(X)), **_read_per_row(args, reading)}
-        own_labels = isinstance(model, Encoder) and Y and not (args.target or args.sensitive)
+        own_labels = Y and not (args.target or args.sensitive)
         scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
-        shared = _training_rows(model, X)
-    given |= _as_declared(reading, [*reading.categorical, *reading.numeric], Y, S)
+        shared = _training_rows(model, X, given["Z"])
+    given |= _as_declared(reading, Y, S)
     printer.reading(table)
     if scores:
         which = "these rows" + ", which it was fitted on" * (shared == len(table))
@@ -147,8 +153,9 @@ def _from_model(
     return reading, given, note if shared else ""
 
 
-def _as_declared(reading: "Reading", declared: Sequence[str], Y: Any, S: Any) -> Arguments:
-    if others := set(declared) - {*(Y or ()), *S}:
+def _as_declared(reading: "Reading", Y: Any, S: Any) -> Arguments:
+    declared = {*reading.categorical, *reading.numeric}
+    if others := declared - {*(Y or ()), *S}:
         raise ValueError(
             f"The model decides how {listing(others)} is read. With a model, --categorical and"
             " --numeric are for the target and the sensitive columns."
@@ -166,15 +173,15 @@ def _either_way(name: str, labels: Any, reading: "Reading") -> Any:
     )
 
 
-def _training_rows(model: Encoder | Eraser, X: Any) -> int:
-    """About how many rows of X the model was fitted on."""
+def _training_rows(model: Encoder | Eraser, X: Any, Z: Any) -> int:
+    """About how many rows of X, whose output is Z, the model was fitted on."""
     origin, rows = model._origin, read_rows(X, layout=model._projection.layout)
     if origin.fingerprint:
         return origin.fingerprint.shared_with(rows)
     if len(rows) != origin.rows:
         return 0
     # A fit centres its scores, so their mean is 0 on its own rows, and about 1 / sqrt(n) on others.
-    Z = np.asarray(model.transform(X), dtype="float64")
+    Z = Z.astype("float64")
     Z = rows.host(slice(0, len(rows))) - Z if isinstance(model, Eraser) else Z
     centred = np.linalg.norm(Z.mean(axis=0)) < 1e-3 * np.linalg.norm(Z.std(axis=0)) / len(Z) ** 0.5
     return len(rows) if centred else 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._input.columns import Frame, listing
+from .._input.columns import Frame, aligned, listing
 from .._input.labels import Crossed
 from .._input.rows import read_rows
 from .._models.cca import cca
@@ -20,11 +20,11 @@ from .._tables.writer import csv_file
 from . import model_options
 from .options import (
     Printer,
+    add_column_types,
     add_columns,
     add_crossed,
     add_groups,
     add_json,
-    aligned,
     check_output,
     in_flags,
 )
@@ -78,8 +78,7 @@ def _command(commands: Any, name: str, run: Any, about: str) -> argparse.Argumen
     parser.set_defaults(run=run)
     group = add_source(parser)
     add_columns(group, "--features", "the columns of X (default: all that have no other use)")
-    add_columns(group, "--categorical", "read these as classes, even if they hold numbers")
-    add_columns(group, "--numeric", "read these as numbers, even if they have few values")
+    add_column_types(group)
     group.add_argument(
         "--keep-spelling",
         action="store_true",

@@ -8,9 +8,10 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Unavailable, adapter_named
 
+from .._input.columns import aligned
 from .._models.fit import frontier
 from .._workspace import bytes_text
-from .options import Printer, add_backend, add_json, aligned
+from .options import Printer, add_backend, add_json
 
 _REPEATS = 20
 

@@ -14,6 +14,7 @@ from spectral_arl_backends import NAMES
 
 from .._errors import require_extra
 from .._files.atomic import check_writable
+from .._input.columns import aligned
 from .._tables.dialect import TableOptions
 
 if TYPE_CHECKING:
@@ -78,6 +79,11 @@ def add_backend(parser: Any) -> None:
 def add_groups(parser: Any) -> None:
     about = "says which person each row is from, so that a person's rows count as one"
     parser.add_argument("--groups", metavar="COLUMN", help=about)
+
+
+def add_column_types(parser: Any) -> None:
+    add_columns(parser, "--categorical", "read these as classes, even if they hold numbers")
+    add_columns(parser, "--numeric", "read these as numbers, even if they have few values")
 
 
 def add_crossed(parser: Any) -> None:
@@ -185,8 +191,3 @@ class Printer:
     def finish(self) -> None:
         if self._json:
             print(json.dumps(self._fields, indent=2))
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -237,6 +237,12 @@ def listing(values: Iterable[Any], most: int = 5) -> str:
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table of text, with its columns padded to one width each."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def spelling_key(text: str) -> str:
     """What is left of a label without its case, spacing, Unicode form and final full stop."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
