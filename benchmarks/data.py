@@ -50,5 +50,15 @@ def labels_for(X: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.
     directions = np.random.default_rng(1).standard_normal((X.shape[1], 2)).astype(X.dtype)
     scores = X @ directions
     a, b = ((scores - scores.mean(axis=0)) / scores.std(axis=0)).T
-    noise = rng.standard_normal((2, len(X)))
+    noise = rng.standard_normal((2, X.shape[0]))
     return a + 0.5 * b + 0.3 * a * b + noise[0] > 0.5, b + 0.5 * noise[1] > 0
+
+
+def documents(rows: int, words: int, length: int) -> tuple:
+    """Sparse counts of `length` words a row, drawn by Zipf's law, with two related labels."""
+    from scipy.sparse import csr_array
+
+    rng, frequency = np.random.default_rng(0), 1 / np.arange(10, words + 10)
+    drawn = rng.choice(words, rows * length, p=frequency / frequency.sum())
+    X = csr_array((np.ones(len(drawn)), (np.repeat(np.arange(rows), length), drawn)), (rows, words))
+    return (X, *labels_for(X, rng))

@@ -24,7 +24,11 @@ class Job:
 
 
 def table(source: str, n: int, dtype: str = "float64") -> tuple[np.ndarray, ...]:
-    """n rows of "adult" (generated, if it is absent or too short), or of "gaussian:<columns>"."""
+    """n rows of "adult" or "reviews" (generated, if absent), or of "gaussian:<columns>"."""
+    if source == "reviews":
+        real = data.available(source)
+        X, y, s = data.embeddings(source) if real else data.gaussian(n, 384, dtype)
+        return X[:n].astype(dtype), y[:n], s[:n]
     if source.startswith("gaussian"):
         return data.gaussian(n, int(source.partition(":")[2]), dtype)
     real = data.available("adult") and n <= 30_162
@@ -39,26 +43,47 @@ def one_hot(*labels: np.ndarray) -> np.ndarray:
 def _settings(solver: str, m: int, ridge: float, gamma: float) -> dict:
     if solver in ("linear", "defaults"):
         return {"kernel": "linear", "ridge": ridge} if solver == "linear" else {}
+    name, _, method = solver.partition(":")
     sized = {"nystrom": sa.Nystrom, "random": sa.RandomFeatures}
-    chosen = sized[solver](m) if solver in sized else sa.Exact(solver)
+    chosen = sized[name](m, *filter(None, [method])) if name in sized else sa.Exact(solver)
     return {"kernel": sa.RBF(gamma), "ridge": ridge, "solver": chosen}
 
 
 def fit(
     solver, n, m=0, ridge=1e-5, dtype="float64", source="adult", gamma=GAMMA, backend="numpy",
-    gpu=False, memory=None,
+    gpu=False, memory=None, ask=True,
 ) -> Job:  # fmt: skip
+    """X has the type `dtype`, which is also asked of the backend unless `ask` is False."""
     X, y, s = table(source, n, dtype)
-    where = sa.Backend(backend, device="gpu" if gpu else "cpu", dtype=dtype, memory_limit=memory)
+    device, asked = "gpu" if gpu else "cpu", dtype if ask else None
+    where = sa.Backend(backend, device=device, dtype=asked, memory_limit=memory)
     settings = _settings(solver, m, ridge, gamma) | {"backend": where, "progress": False}
     return Job(lambda: sa.fit(X, y, s, **settings), lambda e: e.transform(X[:2000])[:, 0].tolist())
 
 
-def refit(n) -> Job:
+def refit(n, source="adult") -> Job:
     """A fit that is given the values which the defaults choose."""
-    X, y, s = table("adult", n)
+    X, y, s = table(source, n)
     tuned = sa.fit(X, y, s)
     return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge))
+
+
+def classes(n, d, count) -> Job:
+    """A linear fit, with the default ridge, to a target of `count` classes."""
+    X, _, s = data.gaussian(n, d, "float64")
+    rng = np.random.default_rng(1)
+    y = rng.integers(0, count, n)
+    X += 0.3 * rng.standard_normal((count, d))[y]
+    return Job(lambda: sa.fit(X, sa.Classes(y), s, kernel="linear"))
+
+
+def sparse(n, d, ridge, library="spectral_arl") -> Job:
+    from sklearn.linear_model import Ridge
+
+    X, y, s = data.documents(n, d, 60)
+    if library == "spectral_arl":
+        return Job(lambda: sa.fit(X, y, s, kernel="linear", ridge=ridge))
+    return Job(lambda: Ridge(n * ridge).fit(X, one_hot(y, s)))
 
 
 def curve(solver, n, m=0, ridge=1e-5) -> Job:
@@ -129,6 +154,43 @@ def erase(n, d, library="spectral_arl") -> Job:
     return Job(lambda: LeaceEraser.fit(x, z))
 
 
+def erased(n, d, library="spectral_arl") -> Job:
+    """Apply an eraser to the rows that it was fitted on."""
+    eraser, X = erase(n, d, library).run(), data.gaussian(n, d, "float32")[0]
+    if library == "spectral_arl":
+        return Job(lambda: eraser.transform(X))
+    import torch
+
+    return Job(lambda: eraser(torch.from_numpy(X)))
+
+
+def batches(n, d, size, library="spectral_arl") -> Job:
+    """Fit an eraser from batches of `size` rows."""
+    X, _, s = data.gaussian(n, d, "float32")
+    spans = [slice(start, start + size) for start in range(0, n, size)]
+
+    def ours():
+        moments = sa.Moments()
+        for span in spans:
+            moments.update(X[span], S=s[span])
+        return moments.eraser()
+
+    if library == "spectral_arl":
+        return Job(ours)
+    import torch
+    from concept_erasure import LeaceFitter
+
+    x, z = torch.from_numpy(X), torch.from_numpy(one_hot(s)).float()
+
+    def theirs():
+        fitter = LeaceFitter(d, 2)
+        for span in spans:
+            fitter.update(x[span], z[span])
+        return fitter.eraser
+
+    return Job(theirs)
+
+
 def cca(n, d, library="spectral_arl") -> Job:
     X = data.gaussian(n, 2 * d, "float64")[0]
     X, Y = X[:, :d].copy(), X[:, :d] * np.linspace(0, 1, d) + X[:, d:]
@@ -142,6 +204,12 @@ def cca(n, d, library="spectral_arl") -> Job:
 def gram(n, d) -> Job:
     X = data.gaussian(n, d, "float32")[0]
     return Job(lambda: X.T @ X)
+
+
+def gram_and_cholesky(n, d) -> Job:
+    """Bare syrk and Cholesky, both in float32."""
+    library, X = floors.routines("numpy", False), data.gaussian(n, d, "float32")[0]
+    return Job(lambda: library.cholesky(library.syrk(X).T))
 
 
 def factorise(routine, n, backend="numpy", gpu=False) -> Job:

@@ -44,13 +44,53 @@ def core(plan: Plan, k: int) -> None:
     ratio(case("nystrom/101-point curve", "curve", solver="nystrom", n=rows, m=m), ours, "<= 0.1")
 
 
+def iterative(plan: Plan, k: int) -> None:
+    """Nystrom by conjugate gradients, against the Gram matrix that it does not form."""
+    case, ratio, shape = plan.case, plan.ratio, {"n": 400_000 // k, "m": 2000 // k}
+    tall = {"source": "gaussian:20", "gamma": 1 / 40, "ridge": 1e-6, "ask": False, **shape}
+    cg, direct = (
+        case(f"iterative/{x}", "fit", solver=f"nystrom:{x}", **tall) for x in ("cg", "direct")
+    )
+    ratio(cg, case("iterative/bare syrk", "syrk", **shape), "<= 0.8")
+    ratio(cg, direct)
+    ratio(cg, direct, "<= 0.003", "difference")
+    narrow = case("defaults/float32", "fit", solver="defaults", n=30_162 // k, dtype="float32")
+    ratio(narrow, "defaults/tuned")
+
+
+def shapes(plan: Plan, k: int) -> None:
+    """Linear fits to many classes, and to sparse rows."""
+    case, ratio, shape = plan.case, plan.ratio, {"n": 20_000 // k, "d": 256 // k}
+    many, few = (case(f"classes/{c:,}", "classes", count=c, **shape) for c in (1000 // k, 10))
+    ratio(many, few, "<= 10")
+    text = {"n": 3000 // k, "d": 30_000 // k}
+    peer = case("sparse/Ridge", "sparse", ridge=1e-3, library="scikit-learn", **text)
+    ratio(case("sparse/given ridge", "sparse", ridge=1e-3, **text), peer, "<= 4")
+    ratio(case("sparse/default ridge", "sparse", ridge="auto", **text), peer)
+
+
+def erasers(plan: Plan, k: int) -> None:
+    case, ratio = plan.case, plan.ratio
+    for name, job, arguments in [
+        ("transform", "erased", {"n": 200_000 // k, "d": 768}),
+        ("batches", "batches", {"n": 16_384 // k, "d": 2048 // k, "size": 32}),
+    ]:
+        peer = case(f"erase/{name}, concept-erasure", job, library="concept-erasure", **arguments)
+        ratio(case(f"erase/{name}", job, **arguments), peer, "<= 1")
+    shape = {"n": 20_000 // k, "d": 4096 // k}
+    bare = case("erase/bare syrk and Cholesky", "gram_and_cholesky", **shape)
+    ratio(case("erase/many columns", "erase", **shape), bare, "<= 1.7")
+    wide, square = (case(f"erase/200 x {d:,}", "erase", n=200, d=d) for d in (2000, 200))
+    ratio(wide, square, "<= 20")
+
+
 def cpu(k: int, backends: list[str]) -> Plan:
     plan = Plan()
     core(plan, k)
     case, ratio, rows, m = plan.case, plan.ratio, 30_162 // k, 2000 // k
     exact, nystrom = {"n": 8000 // k, "ridge": 1e-4}, {"solver": "nystrom", "n": rows, "m": m}
     ratio(case("exact/himalaya", "kernel_ridge", library="himalaya", **exact), "exact/auto")
-    ratio("nystrom/numpy", case("nystrom/bare syrk", "syrk", n=rows, m=m), "<= 1.7")
+    ratio("nystrom/numpy", case("nystrom/bare syrk", "syrk", n=rows, m=m), "<= 1.5")
     narrow = case("nystrom/float32", "fit", dtype="float32", **nystrom)
     ratio(narrow, "nystrom/numpy", "<= 1.15")
     ratio(narrow, "nystrom/numpy", "<= 0.001", "difference")
@@ -70,7 +110,7 @@ def cpu(k: int, backends: list[str]) -> Plan:
     n = 200_000 // k
     wide = {"solver": "linear", "n": n, "dtype": "float32", "source": "gaussian:768", "ridge": 1e-3}
     ours = case("linear/numpy", "fit", **wide)
-    ratio(ours, case("linear/bare X.T @ X", "gram", n=n, d=768), "<= 1.4")
+    ratio(ours, case("linear/bare X.T @ X", "gram", n=n, d=768), "<= 1.3")
     peer = case("linear/concept-erasure", "erase", n=n, d=768, library="concept-erasure")
     ratio(peer, ours, ">= 2.5")
     ratio(peer, case("linear/erase", "erase", n=n, d=768))
@@ -81,10 +121,16 @@ def cpu(k: int, backends: list[str]) -> Plan:
     ratio(many, 2**30, "<= 1", "bytes")
 
     ratio(
-        case("defaults/tuned", "fit", solver="defaults", n=rows),
+        case("defaults/tuned", "fit", solver="defaults", n=rows, ask=False),
         case("defaults/given", "refit", n=rows),
         "<= 3",
     )
+    reviews = {"n": 9852 // k, "source": "reviews"}
+    ours = case("reviews/tuned", "fit", solver="defaults", ask=False, **reviews)
+    ratio(ours, case("reviews/given", "refit", **reviews), "<= 1.8")
+    iterative(plan, k)
+    shapes(plan, k)
+    erasers(plan, k)
     views = {"n": 50_000 // k, "d": 200}
     ratio(
         case("cca/cca-zoo", "cca", library="cca-zoo", **views),
