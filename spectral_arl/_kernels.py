@@ -28,6 +28,7 @@ class Kernel(ABC):
     _name: ClassVar[str] = "custom"
     _shift_invariant: ClassVar[bool] = False  # whether shifting X leaves the encoder unchanged
     _on_distances: ClassVar[bool] = False  # whether it is a function of x - y alone
+    _by_products: ClassVar[bool] = False  # whether it is a function of x'y, |x| and |y| alone
     _float32_limit: ClassVar[float] = math.inf  # on the squared length of a row, times `_unit`
 
     def _unit(self) -> float:
@@ -42,6 +43,17 @@ class Kernel(ABC):
     @abstractmethod
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
         """A new array with the kernel's value for each pair of a left and a right operand."""
+
+    def _of_products(self, products: Host, left: Host, right: Host) -> Host:
+        """The values from the rows' inner products, which are consumed, and squared lengths.
+
+        Only built-in kernels with `_by_products` have it. It lets sparse rows stay sparse.
+        """
+        raise NotImplementedError
+
+    @property
+    def _takes_sparse_rows(self) -> bool:
+        return self._by_products and self._is_built_in
 
     @property
     def _needs_gamma(self) -> bool:
@@ -96,10 +108,14 @@ class Linear(Kernel):
     """k(x, y) = x'y."""
 
     _name: ClassVar[str] = "linear"
+    _by_products: ClassVar[bool] = True
     _shift_invariant: ClassVar[bool] = True
 
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
         return ops.matmul(left, right.T)
+
+    def _of_products(self, products: Host, left: Host, right: Host) -> Host:
+        return products
 
     @property
     def _argument(self) -> Any:
@@ -139,6 +155,7 @@ class RBF(_WithGamma):
 
     gamma: float | None = None
     _name: ClassVar[str] = "rbf"
+    _by_products: ClassVar[bool] = True
     _shift_invariant: ClassVar[bool] = True
     _on_distances: ClassVar[bool] = True
     _float32_limit: ClassVar[float] = FLOAT32_REACH
@@ -157,6 +174,11 @@ class RBF(_WithGamma):
 
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
         return ops.exp_product(left, right)
+
+    def _of_products(self, products: Host, left: Host, right: Host) -> Host:
+        products -= left[:, None] / 2
+        products -= right / 2
+        return np.asarray(np.exp(products, out=products))
 
     def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
         return rng.standard_normal(shape)
@@ -224,6 +246,7 @@ class Polynomial(_WithGamma):
     gamma: float | None = None
     coef0: float = 1.0
     _name: ClassVar[str] = "polynomial"
+    _by_products: ClassVar[bool] = True
     _float32_limit: ClassVar[float] = FLOAT32_REACH
 
     def __post_init__(self) -> None:
@@ -244,6 +267,9 @@ class Polynomial(_WithGamma):
         for _ in range(self.degree - 1):  # several times faster than pow
             power = power * base
         return power
+
+    def _of_products(self, products: Host, left: Host, right: Host) -> Host:
+        return (products + self.coef0) ** self.degree
 
     def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
         return 1 / float(np.sum(variance + mean**2))

@@ -6,10 +6,11 @@ running on Dask, is written once for all of them, in `Projection`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from spectral_arl_backends import NAMES, Adapter, Array, Host, Unavailable, adap
 
 from ._checks import Immutable
 from ._files.archive import FileError, Node, Tree
+from ._input.sparse import CentredSparse
 from ._kernels import LINEAR, Kernel, ScaledKernel
 
 Arrays = Mapping[str, Array]
+SparseFunction = Callable[[Any], Host]  # from a CSR matrix to float64
 
 _BEFORE_ROUNDING = ("shift", "scale")  # the arrays that meet the rows in their own precision
 
@@ -77,6 +80,10 @@ class Map(Immutable, ABC):
     def then(self, after: "Map") -> "Map":
         """This map, followed by `after`."""
         return Chain(self.steps + after.steps)
+
+    def on_sparse(self) -> SparseFunction | None:
+        """The map on a block of sparse rows, if it has no need to make them dense."""
+        return None
 
     def combined(self, weights: Host, mean: Host, dtype: str) -> "Map":
         """The map x -> (self(x) - mean) weights, to be evaluated in `dtype` or wider."""
@@ -167,10 +174,30 @@ class KernelFeatures(Map):
     def footprint(self) -> int:
         return int(max(self.landmarks.shape))
 
+    @cached_property
+    def _operands(self) -> Host:
+        return np.asarray(self.kernel._right(np, self._scaled_landmarks()))
+
+    def _scaled_landmarks(self) -> Host:
+        points = self.landmarks - self.scaled.shift
+        points *= self.scaled.multiplier
+        return np.asarray(points)
+
     def arrays(self) -> dict[str, Host]:
-        shift, scale = self.scaled.shift, self.scaled.multiplier
-        operands = self.kernel._right(np, (self.landmarks - shift) * scale)
-        return {"shift": shift, "scale": scale, "landmarks": operands}
+        scaled = self.scaled
+        return {"shift": scaled.shift, "scale": scaled.multiplier, "landmarks": self._operands}
+
+    def on_sparse(self) -> SparseFunction | None:
+        if not self.kernel._takes_sparse_rows:
+            return None
+        columns = np.ascontiguousarray(self._scaled_landmarks().T)
+        lengths = np.einsum("ij,ij->j", columns, columns)
+
+        def evaluate(block: Any) -> Host:
+            rows = CentredSparse.of(block, self.scaled.shift, self.scaled.multiplier)
+            return self.kernel._of_products(rows.times(columns), rows.squared_lengths(), lengths)
+
+        return evaluate
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         left = self.kernel._left(ops.xp, scaled_rows(ops, arrays, rows, dtype))
@@ -248,10 +275,14 @@ class FourierFeatures(Map):
         return {"shift": scaled.shift, "scale": scaled.multiplier, "frequencies": self.frequencies}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        xp, phases = (
-            ops.xp,
-            ops.matmul(scaled_rows(ops, arrays, rows, dtype), arrays["frequencies"]),
-        )
+        phases = ops.matmul(scaled_rows(ops, arrays, rows, dtype), arrays["frequencies"])
+        return self._waves(ops.xp, phases)
+
+    def on_sparse(self) -> SparseFunction:
+        shift, scale = self.scaled.shift, self.scaled.multiplier
+        return lambda X: self._waves(np, CentredSparse.of(X, shift, scale).times(self.frequencies))
+
+    def _waves(self, xp: Any, phases: Array) -> Array:
         return xp.concat([xp.cos(phases), xp.sin(phases)], axis=1) * (2 / self.width) ** 0.5
 
     def write(self) -> Tree:
@@ -325,7 +356,9 @@ class Residual(Map):
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         scores = self.scores.apply(ops, _under("scores", arrays), rows, dtype)
         residual = ops.astype(rows - ops.matmul(scores, arrays["loadings"]), dtype)
-        return residual * arrays["kept"] + arrays["fill"]
+        residual *= arrays["kept"]
+        residual += arrays["fill"]
+        return residual
 
     def write(self) -> Tree:
         return {"kind": self.kind, **vars(self), "scores": self.scores.write()}
@@ -373,6 +406,17 @@ class Chain(Map):
             rows = step.apply(ops, _under(str(j), arrays), rows, dtype)
         return rows
 
+    def on_sparse(self) -> SparseFunction | None:
+        match self.maps:
+            case CentredColumns(shift), Affine(weights, offset), *rest:
+                first: SparseFunction | None = partial(_centred_product, shift, weights, offset)
+            case start, *rest:
+                first = start.on_sparse()
+        if first is None or not rest:
+            return first
+        after = Chain(tuple(rest)).place(adapter_named("numpy"))
+        return lambda block: after(first(block))
+
     def write(self) -> Tree:
         return {"kind": self.kind, "steps": [step.write() for step in self.maps]}
 
@@ -385,6 +429,10 @@ class Chain(Map):
 
     def then(self, after: Map) -> Map:
         return Chain(self.maps[:-1] + self.maps[-1].then(after).steps)
+
+
+def _centred_product(shift: Host, weights: Host, offset: Host, block: Any) -> Host:
+    return np.asarray(CentredSparse.of(block, shift).times(weights) + offset)
 
 
 def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:

@@ -25,6 +25,9 @@ SWAMPING = 3e5
 FLOAT32_ERROR = 1.5e-4
 """The largest estimated error in Z, which has variance 1, at which a float32 result is kept."""
 
+MIXED_ERROR = 1.5e-3
+"""The same for mixed precision, where it is measured, and Z is scored as it came out."""
+
 FLOAT32_RANGE = (1e-12, 1e12)
 """Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
 
@@ -60,6 +63,12 @@ KERNEL_RANK = 1e-13
 
 NOT_PSD = {"float32": 1e-4, "float64": 1e-6}
 """A kernel matrix's most negative eigenvalue, over its size, that rounding cannot explain."""
+
+
+MANY_LABELS = 200
+"""Label columns, above which their own algebra can cost more than the pass over the rows."""
+
+_PLAIN_PIVOT = 1e-6  # of correlations: so far above rounding that no eigenvalue can be near it
 
 
 def rank_cutoff(size: int) -> float:
@@ -123,15 +132,48 @@ def limit_spread(scale: Host) -> Host:
 def whitener(covariance: Host, cutoff: float = 0.0) -> Host:
     """P with P' C P = I, and as many columns as C has rank, whatever its columns' scales."""
     scale = inverse_spread(np.diagonal(covariance))
-    values, vectors = np.linalg.eigh(scale[:, None] * covariance * scale)
+    correlations = scale[:, None] * covariance * scale
     # Sums over many rows carry more rounding than one factorisation does.
-    keep = values > max(cutoff, 16 * rank_cutoff(len(values))) * values.max(initial=0)
+    rounding = 16 * rank_cutoff(len(scale))
+    large = len(scale) > MANY_LABELS and not cutoff
+    if large and (white := _whitener_by_cholesky(correlations, rounding)) is not None:
+        return np.asarray(scale[:, None] * white)
+    values, vectors = np.linalg.eigh(correlations)
+    keep = values > max(cutoff, rounding) * values.max(initial=0)
     return np.asarray(scale[:, None] * vectors[:, keep] / np.sqrt(values[keep]))
+
+
+def _whitener_by_cholesky(correlations: Host, rounding: float) -> Host | None:
+    """The same but for a rotation, several times faster. None unless the rank is plain to see."""
+    from scipy.linalg.lapack import dpstrf, dtrtri
+
+    upper, pivots, rank, _ = dpstrf(correlations.T, rounding)
+    if not rank or upper[rank - 1, rank - 1] ** 2 < _PLAIN_PIVOT:
+        return None
+    inverse = np.triu(dtrtri(upper[:rank, :rank])[0])
+    null = np.vstack([-inverse @ upper[:rank, rank:], np.eye(len(pivots) - rank)])
+    null = np.linalg.qr(null)[0]
+    white = null @ (-null[:rank].T @ inverse)  # the shortest has no part in the null space
+    white[:rank] += inverse
+    return np.asarray(white[np.argsort(pivots)])
+
+
+def narrowed(a: Host) -> Host:
+    """A matrix b with b b' = a a', which is square if a is far wider than it is tall."""
+    wide = a.shape[1] > max(2 * len(a), MANY_LABELS)
+    return np.asarray(np.linalg.qr(a.T, mode="r")).T if wide else a
+
+
+def spectral_norm(a: Host) -> float:
+    """The largest singular value, and 0 for an empty matrix."""
+    peak = float(np.abs(a).max(initial=0)) or 1.0  # against overflow
+    a = (a if len(a) <= a.shape[1] else a.T) / peak
+    return peak * float(np.sqrt(np.linalg.eigvalsh(a @ a.T).max(initial=0)))
 
 
 def column_space(a: Host, largest: float | None = None) -> Host:
     """An orthonormal basis of a's range, judged against the singular value `largest`."""
-    vectors, values, _ = np.linalg.svd(a, full_matrices=False)
+    vectors, values, _ = np.linalg.svd(narrowed(a), full_matrices=False)
     largest = values.max(initial=0) if largest is None else largest
     return np.asarray(vectors[:, values**2 > rank_cutoff(max(a.shape)) * largest**2])
 

@@ -1,8 +1,8 @@
 """Apply a fitted map to whatever the user passes: any array library, data frames, batches, Dask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,31 @@ from . import _checks
 from ._files.archive import Node, Tree
 from ._input.rows import DaskRows, Layout, Rows, read_batches
 from ._kernels import Kernel
-from ._maps import Affine, CentredColumns, Map, PlacedMap, read_map
+from ._maps import Affine, CentredColumns, Map, PlacedMap, SparseFunction, read_map
+from ._precision import EPS
 from ._workspace import Workspace, block_rows, row_blocks
+
+_CACHED = 2**16  # numbers in a block that stays in a core's cache from one step to the next
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """A map on a device. `read` gives its outputs for the rows at some positions.
+
+    `footprint` counts the numbers that each row takes on the way.
+    """
+
+    read: Callable[[Rows, slice | Host], Array]
+    footprint: int
+
+    @classmethod
+    def of(cls, map: Map, rows: Rows, ops: Adapter, dtype: str, input_dtype: str) -> "RowReader":
+        """For rows of the same form as `rows`. The types are as in `Map.place`."""
+        if rows.mostly_zero and (sparse := map.on_sparse()):
+            footprint = max(_widest_output(map), 4 * rows.entry_count // len(rows))
+            return cls(lambda X, at: ops.from_host(sparse(X.sparse_block(at)), dtype), footprint)
+        placed = map.place(ops, dtype, input_dtype)
+        return cls(lambda X, at: placed(X.block(at, ops, input_dtype)), map.footprint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +85,17 @@ class Projection:
         return cls(read_map(node.node("map"), layout.width, supplied), layout, dtype)
 
     def device_for(self, rows: Rows) -> Adapter:
-        """Rows are transformed where they are, except that NumPy rows go to `gpu`."""
-        return self.gpu if self.gpu and rows.ops.name == "numpy" else rows.ops
+        """Rows are transformed where they are, except that dense NumPy rows go to `gpu`."""
+        travels = rows.ops.name == "numpy" and not rows.mostly_zero
+        return self.gpu if self.gpu and travels else rows.ops
 
     def on_host(self, X: Any, name: str = "X") -> Host:
         """`transform`, as a NumPy array in float64."""
         rows, batch = read_batches(X, name, self.layout)
         ops = self.device_for(rows)
         with rows.ops.context():
-            Z = self._apply(rows, ops, "float64" if ops.has_float64 else "float32")
+            dtype = "float64" if ops.has_float64 else "float32"
+            Z = self._apply(rows, ops, dtype, dtype)
         return np.asarray(rows.ops.to_host(Z), dtype="float64").reshape(*batch, self.width)
 
     def transform(self, X: Any, name: str = "X") -> Any:
@@ -86,26 +111,40 @@ class Projection:
         needs_float64 = "float64" in (self.dtype, rows.precision if "float" in rows.dtype else out)
 
         def run(data: Array, dtype: str) -> Array:
-            Z = self._apply(replace(rows, data=data), ops, dtype)
+            Z = self._apply(replace(rows, data=data), ops, dtype, out if out in EPS else dtype)
             return rows.ops.xp.reshape(rows.ops.astype(Z, out), (*batch, self.width))
 
         dtype = "float64" if needs_float64 and ops.has_float64 else "float32"
         return rows.ops.differentiable(run, rows.data, dtype)
 
-    def _apply(self, rows: Rows, ops: Adapter, dtype: str) -> Array:
+    def _apply(self, rows: Rows, ops: Adapter, dtype: str, out: str) -> Array:
+        """The outputs, which are computed in `dtype` and returned in `out`."""
         xp, count = ops.xp, len(rows)
         if not count:
             return rows.ops.from_host(np.zeros((0, self.width)), dtype)
-        with ops.context():
+        total: Array = 0.0
+
+        def outputs() -> Iterator[Array]:
+            nonlocal total
+            if rows.mostly_zero and (sparse := self._on_sparse):
+                for span in row_blocks(count, block_rows(ops, _widest_output(self.map), "float64")):
+                    block = rows.sparse_block(span)
+                    total = total + block.data.sum(dtype="float64") + (Z := sparse(block)).sum()
+                    yield Z
+                return
             if (ops, dtype) not in self._placed:
                 self._placed[ops, dtype] = self.map.place(ops, dtype)
-            function, parts, total = self._placed[ops, dtype], [], 0.0
-            for span in row_blocks(count, block_rows(ops, self.map.footprint, dtype)):
+            function = self._placed[ops, dtype]
+            for span in row_blocks(count, _transform_rows(function)):
                 block = rows.block(span, ops, dtype)
-                parts.append(function(block))
-                total = total + xp.sum(block)  # a kernel can turn an infinite row into a finite one
-            Z = parts[0] if len(parts) == 1 else xp.concat(parts, axis=0)
-            if not ops.all_finite(total + xp.sum(Z)):
+                Z = function(block)
+                # A kernel can turn an infinite row into a finite one.
+                total = total + xp.sum(block) + xp.sum(Z)
+                yield Z
+
+        with ops.context():
+            Z = ops.stack_rows(outputs(), (count, self.width), out)
+            if not ops.all_finite(total):
                 rows.check_finite()
                 if not ops.all_finite(Z):
                     raise ValueError(
@@ -114,12 +153,29 @@ class Projection:
                     )
             return Z if ops is rows.ops else ops.to_host(Z)
 
+    @cached_property
+    def _on_sparse(self) -> SparseFunction | None:
+        return self.map.on_sparse()
+
+
+def _widest_output(map: Map) -> int:
+    """The footprint of a map on sparse rows."""
+    return max(1, *(step.width for step in map.steps if not isinstance(step, CentredColumns)))
+
+
+def _transform_rows(function: PlacedMap) -> int:
+    """NumPy makes a pass for each step, so with little to multiply, blocks stay in the cache."""
+    rows = block_rows(function.ops, function.map.footprint, function.dtype)
+    if function.ops.name == "numpy" and sum(a.size for a in function.arrays.values()) < _CACHED:
+        return min(rows, max(1, _CACHED // function.map.footprint))
+    return rows
+
 
 def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
     """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
-    function = map.place(work.ops)
-    for span in row_blocks(len(positions), work.in_float64().block_rows(map.footprint)):
-        yield function(rows.block(positions[span], work.ops, "float64"))
+    reader = RowReader.of(map, rows, work.ops, "float64", "float64")
+    for span in row_blocks(len(positions), work.in_float64().block_rows(reader.footprint)):
+        yield reader.read(rows, positions[span])
 
 
 def host_outputs(map: Map, rows: Rows, positions: Host, work: Workspace) -> Host:

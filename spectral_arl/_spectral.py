@@ -16,7 +16,7 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,7 +27,9 @@ from ._precision import (
     column_space,
     inverse_spread,
     leading_signs,
+    narrowed,
     rank_cutoff,
+    spectral_norm,
     whitener,
 )
 
@@ -50,14 +52,16 @@ class Objective:
 
 @dataclass(frozen=True)
 class Regression:
-    """Step 1: the moments of the fitted values F of the labels T, as whitened by `whitener`.
+    """Step 1: the moments of the fitted values F of the whitened labels, T `whitener`.
 
     `ft` is F'T / n, `ff` is F'F / n, and `error` estimates the covariance of the rounding in F.
+    Combinations of the labels that no feature covaries with may be left out of `whitener`.
     """
 
     ft: Host
     ff: Host
     error: Host
+    whitener: Host
 
 
 def fitted_basis(regression: Regression) -> Host:
@@ -135,29 +139,41 @@ class Spectrum:
 
     def __init__(self, regression: Regression, tt: Host, objective: Objective) -> None:
         p, U = objective.p, fitted_basis(regression)
-        white, labels, sensitive = U.T @ regression.ft, whitener(tt), whitener(tt[p:, p:])
-        A = white @ labels.T @ tt
-        self.label_rank, self.sensitive_rank = labels.shape[1], sensitive.shape[1]
+        white, sensitive = U.T @ regression.ft, whitener(tt[p:, p:])
+        A = white @ regression.whitener.T @ tt
+        self._tt, self.sensitive_rank = tt, sensitive.shape[1]
         self.U, self._target = U, A[:, :p]
         self.train = OutputMoments(U.T @ regression.ff @ U, A, tt, objective)
-        self._A_y, self._A_s = np.hsplit(A * objective.units, [p])
+        self._A_y, self._A_s = map(narrowed, np.hsplit(A * objective.units, [p]))
         # Ranks are judged on whitened labels, so that a small attribute or a rare class counts.
-        largest = np.linalg.svd(white, compute_uv=False).max(initial=0)
+        largest = spectral_norm(white)
         self.rank = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest).shape[1]
         self._exposed = column_space(A[:, p:] @ sensitive, largest)
+
+    @property
+    def label_rank(self) -> int:
+        return int(whitener(self._tt).shape[1])
 
     def at(self, lam: float) -> Eigenpairs:
         """The optimum of (1 - lam) J_y - lam J_s."""
         if lam == 1:
-            return limit_eigenvectors(self._A_y, self._A_s, self._exposed).at_most(self.rank)
+            return self._limit
         return eigenvectors(self._A_y, self._A_s, float(lam)).at_most(self.rank)
 
-    def predictor(self, lam: float, rank: int | None) -> Host:
-        """The matrix from H to the centred prediction of Y, by an encoder of `rank` columns."""
+    @cached_property
+    def _limit(self) -> Eigenpairs:
+        return limit_eigenvectors(self._A_y, self._A_s, self._exposed).at_most(self.rank)
+
+    def encoding(self, lam: float, rank: int | None) -> Host:
+        """The whitened G of an encoder of `rank` columns."""
         found = self.at(lam)
         if rank is not None:
             found = found.first(min(rank, found.rank if lam == 1 else self.rank))
-        G = self.train.whitened(found.G)
+        return self.train.whitened(found.G)
+
+    def predictor(self, lam: float, rank: int | None) -> Host:
+        """The matrix from H to the centred prediction of Y, by that encoder."""
+        G = self.encoding(lam, rank)
         return np.asarray(G @ self.coefficients(G))
 
     def coefficients(self, G: Host) -> Host:

@@ -6,8 +6,7 @@ that it should. Validation on few rows is noisy, and misleads where the rows fol
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
-from operator import add
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from spectral_arl_backends import Host
 from ._input.dataset import Dataset, LabelSchema
 from ._kernels import ScaledKernel
 from ._moments.covariances import Covariances, class_covariances
+from ._precision import MANY_LABELS, inverse_spread, narrowed
 from ._projection import host_outputs
 from ._solvers.approximate import TuningSubsample
 from ._solvers.base import RidgeRegression, Solution, Solver, label_bytes
@@ -29,6 +29,16 @@ _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
 
 
 @dataclass(frozen=True)
+class Predictions:
+    """H `weights` on a held-out fold: each column's mean, variance and covariance with its Y."""
+
+    weights: Host
+    mean: Host
+    variance: Host
+    covariance: Host
+
+
+@dataclass(frozen=True)
 class Fold:
     """The fit without one fold, and the moments of its outputs H with the labels on that fold.
 
@@ -39,6 +49,15 @@ class Fold:
     target_mean: Host
     held_out: Covariances
     classes: Sequence[Covariances] = ()
+
+    def predictions(self, lam: float, rank: int | None) -> "Predictions":
+        weights, moments = self.spectrum.predictor(lam, rank), self.held_out
+        return Predictions(
+            weights,
+            moments.x_mean @ weights,
+            np.sum(weights * (moments.xx @ weights), axis=0),
+            np.sum(weights * moments.xt[:, : weights.shape[1]], axis=0),
+        )
 
 
 @dataclass(frozen=True)
@@ -56,38 +75,50 @@ class Validation:
 
         Pooling the folds would hide leakage: their covariances with S cancel by construction.
         """
-        unit, rows = self.objective.units[: self.objective.p], []
+        rows = []
         for fold in self.folds:
-            predictor, p = fold.spectrum.predictor(lam, rank), len(unit)
-            fit, *classes = (m.map_features(predictor) for m in (fold.held_out, *fold.classes))
-            bias = fit.x_mean + fold.target_mean - fit.t_mean[:p]
-            errors = np.diagonal(fit.xx - 2 * fit.xt[:, :p] + fit.tt[:p, :p]) + bias**2
-            scores = fit.scored(self.objective, classes).scores(np.eye(p))
-            rows.append([errors @ unit**2, scores.adversary_mse, scores.leakage])
-        weights = [fold.held_out.weight for fold in self.folds]
-        return Scores(*np.average(rows, axis=0, weights=weights).tolist())
+            found = fold.predictions(lam, rank)
+            # With more labels than outputs, fewer columns span the same functions of H.
+            span = narrowed(found.weights * inverse_spread(found.variance))
+            fit, *classes = (m.map_features(span) for m in (fold.held_out, *fold.classes))
+            scores = fit.scored(self.objective, classes).scores(np.eye(span.shape[1]))
+            rows.append([self._error(fold, found), scores.adversary_mse, scores.leakage])
+        return Scores(*np.average(rows, axis=0, weights=self._weights).tolist())
+
+    @property
+    def _weights(self) -> Host:
+        return np.array([fold.held_out.weight for fold in self.folds])
+
+    @property
+    def _units(self) -> Host:
+        return self.objective.units[: self.objective.p]
+
+    def _error(self, fold: Fold, found: Predictions) -> float:
+        p, labels = self.objective.p, fold.held_out
+        bias = found.mean + fold.target_mean - labels.t_mean[:p]
+        errors = found.variance - 2 * found.covariance + np.diagonal(labels.tt)[:p] + bias**2
+        return float(errors @ self._units**2)
 
     @property
     def constant_mse(self) -> float:
         """The `target_mse` of predicting the training rows' mean."""
-        return self.scores(0, 0).target_mse
+        nothing = Predictions(*[np.zeros(1)] * 4)
+        return float(
+            np.average([self._error(f, nothing) for f in self.folds], weights=self._weights)
+        )
 
     def beats_chance(self, lam: float, rank: int) -> bool:
         """Whether the predictions covary with Y by more than twice the standard error of chance.
 
         That does not depend on their scale, which misleads where the rows follow a design.
         """
-        unit, p, covariance, variance = (
-            self.objective.units[: self.objective.p],
-            self.objective.p,
-            0.0,
-            0.0,
-        )
+        p, squares, covariance, variance = self.objective.p, self._units**2, 0.0, 0.0
         for fold in self.folds:
-            fit = fold.held_out.map_features(fold.spectrum.predictor(lam, rank) * unit)
-            target = unit[:, None] * fit.tt[:p, :p] * unit
-            covariance += fit.weight * float(np.diagonal(fit.xt[:, :p]) @ unit)
-            variance += fit.weight**2 * float(np.sum(fit.xx * target)) / fit.count
+            found, part = fold.predictions(lam, rank), fold.held_out
+            scaled = found.weights * squares
+            covariance += part.weight * float(found.covariance @ squares)
+            chance = np.sum(part.xx * (scaled @ part.tt[:p, :p] @ scaled.T))
+            variance += part.weight**2 * float(chance) / part.count
         # Each pair of rows in different folds counts twice, which doubles the variance.
         return bool(covariance > 2 * (min(2, len(self.folds)) * max(variance, 0)) ** 0.5)
 
@@ -97,26 +128,22 @@ class Validation:
         The predictions get one common factor first. It is Z that users train on, so its scale is
         of no interest, and the plain error would favour settings that merely predict less.
         """
-        unit, parts = (
-            self.objective.units[: self.objective.p] ** 2,
-            [fold.held_out for fold in self.folds],
+        p, squares, shares = self.objective.p, self._units**2, self._weights / self._weights.sum()
+        means = np.array([fold.held_out.t_mean[:p] for fold in self.folds])
+        offsets = means - shares @ means
+        variances = (
+            np.array([np.diagonal(fold.held_out.tt)[:p] for fold in self.folds]) + offsets**2
         )
-        p, weights = len(unit), np.array([part.weight for part in parts])
-        labels = reduce(add, (part.map_features(np.zeros((len(part.xx), 1))) for part in parts))
-        explained = np.zeros(len(parts))
+        explained = np.zeros(len(shares))
         for lam in (0, 1):
-            fits = [f.held_out.map_features(f.spectrum.predictor(lam, None)) for f in self.folds]
-            offsets = [(f.t_mean - labels.t_mean)[:p] for f in fits]
-            cross = [np.diagonal(f.xt) + f.x_mean * o for f, o in zip(fits, offsets, strict=True)]
-            gain, size = np.array(cross) @ unit, np.array([_mean_square(f) for f in fits]) @ unit
-            if weights @ size > 0:
-                factor = max(0, weights @ gain) / (weights @ size)
+            found = [fold.predictions(lam, None) for fold in self.folds]
+            mean = np.array([f.mean for f in found])
+            gain = (np.array([f.covariance for f in found]) + mean * offsets) @ squares
+            size = (np.array([f.variance for f in found]) + mean**2) @ squares
+            if shares @ size > 0:
+                factor = max(0, shares @ gain) / (shares @ size)
                 explained += (2 * factor * gain - factor**2 * size) / 2
-        return np.asarray(explained / (np.diagonal(labels.tt)[:p] @ unit))
-
-
-def _mean_square(moments: Covariances) -> Host:
-    return np.asarray(np.diagonal(moments.xx) + moments.x_mean**2)
+        return np.asarray(explained / (shares @ variances @ squares))
 
 
 class CrossValidation:
@@ -126,6 +153,8 @@ class CrossValidation:
         self.regression = regression
         self._objective = schema.with_units(regression.labels.tt).objective
         self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
+        # One fold scores the fit well enough if no ridges are compared, and each is then costly.
+        self._scored = regression.scored_folds[: 1 if _keeps_all(regression, schema) else None]
 
     def fit_without(self, ridge: float, k: int) -> tuple[Solution, Fold]:
         """The fit to all but fold `k`, at the `ridge` that suits all the rows."""
@@ -141,13 +170,13 @@ class CrossValidation:
 
     def explained(self, ridge: float) -> Host:
         """`Validation.explained`, by which settings are compared."""
-        folds = tuple(self.fit_without(ridge, k)[1] for k in self.regression.scored_folds)
+        folds = tuple(self.fit_without(ridge, k)[1] for k in self._scored)
         return Validation(folds, self._objective).explained()
 
     def at(self, ridge: float) -> Validation | None:
         """The folds at `ridge`. Moments within classes of Y take another pass over the rows."""
         data, work, folds = self.regression.data, self.regression.work, []
-        for k in self.regression.scored_folds:
+        for k in self._scored:
             solution, fold = self.fit_without(ridge, k)
             if data is not None and data.sensitive.strata is not None:
                 outputs = solution.projection.times(fold.spectrum.U).map
@@ -194,16 +223,23 @@ class CrossValidation:
         return best
 
 
+def _keeps_all(regression: RidgeRegression, schema: LabelSchema) -> bool:
+    """Whether Y has so many classes that Z spans all the features, whatever the ridge."""
+    classes = sum(a.width - 1 for a in schema.target if a.classes is not None)
+    return classes >= max(MANY_LABELS, regression.feature_count)
+
+
 def choose_ridge(
     regression: RidgeRegression, schema: LabelSchema, ridge: float | None
 ) -> tuple[float, CrossValidation]:
     """`ridge`, or the one that validates best if that is None, and the cross-validation."""
-    search = regression.for_search()
-    if search is None:
-        ridge = regression.starting_ridges()[0] if ridge is None else ridge
+    needed = ridge is None and not _keeps_all(regression, schema)
+    if (search := regression.for_search() if needed else None) is None:
+        start = -1 if _keeps_all(regression, schema) else 0
+        ridge = regression.starting_ridges()[start] if ridge is None else ridge
         return ridge, CrossValidation(regression, schema)
     folds, share = CrossValidation(search, schema), search.labels.count / regression.labels.count
-    ridge = folds.best_ridge() * share if ridge is None else ridge  # the best falls as 1 / n
+    ridge = folds.best_ridge() * share  # the best falls as 1 / n
     return ridge, folds if share == 1 else CrossValidation(regression, schema)
 
 
@@ -215,16 +251,16 @@ def choose_gamma(
     if small is None:
         return solver
 
-    def narrowed(step: int) -> ScaledKernel:
+    def stepped(step: int) -> ScaledKernel:
         return replace(solver.scaled, kernel=solver.scaled.kernel._with_gamma(4.0**step))
 
     @cache
     def explained(step: int) -> Host:
-        folds = CrossValidation(small.regression(narrowed(step)), schema)
+        folds = CrossValidation(small.regression(stepped(step)), schema)
         share = len(small.data) / len(data.present())
         return folds.explained(folds.best_ridge() if ridge is None else ridge / share)
 
-    return replace(solver, scaled=narrowed(_climb(explained, _GAMMA_STEPS)))
+    return replace(solver, scaled=stepped(_climb(explained, _GAMMA_STEPS)))
 
 
 def _climb(score: Callable[[int], Host], steps: range) -> int:

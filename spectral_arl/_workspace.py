@@ -34,7 +34,8 @@ class Backend:
         this library, otherwise the library's first GPU if it has one.
     dtype : {"float32", "float64"}, optional
         The precision of the large products. By default float32 for float32 and 16-bit X, and
-        float64 for the rest. A problem that float32 cannot solve accurately is redone in float64.
+        float64 for the rest, but mixed precision for a large kernel fit where that is much faster.
+        A problem that float32 cannot solve accurately is redone in float64.
     memory_limit : int or str, optional
         The most memory that a fit allocates on the device, in bytes or as in "2GiB". By default,
         85% of what is free.
@@ -113,13 +114,19 @@ def bytes_text(size: float) -> str:
 
 @dataclass(frozen=True)
 class Workspace:
-    """A `Backend`, resolved on this machine for one job."""
+    """A `Backend`, resolved on this machine for one job.
+
+    With `iterative`, a solver that can takes conjugate gradients. With `promised`, the user counts
+    on the speed of that, and is told if a direct solve has to run in its place.
+    """
 
     backend: Backend
     ops: Adapter
     dtype: str
     memory: int
     progress: bool | None = False
+    iterative: bool = False
+    promised: bool = False
 
     @classmethod
     def open(
@@ -141,6 +148,16 @@ class Workspace:
     def itemsize(self) -> int:
         return np.dtype(self.dtype).itemsize
 
+    @property
+    def mixed(self) -> bool:
+        """Whether this is mixed precision: conjugate gradients in float64 on blocks in float32."""
+        return self.iterative and self.dtype == "float32"
+
+    @property
+    def avoids_float64(self) -> bool:
+        """Whether float32 was asked for, or nothing was and the card's float64 is slow."""
+        return self.backend.dtype == "float32" or (not self.backend.dtype and self.ops.slow_float64)
+
     def check_memory(self, size: float, job: str, fix: str) -> None:
         """Refuse `job` if it needs more than the available bytes."""
         if size > self.memory:
@@ -156,23 +173,43 @@ class Workspace:
     def track(self, steps: Sequence[T], label: str) -> Iterable[T]:
         return track(steps, label, self.progress)
 
-    def run(self, job: Callable[["Workspace"], T]) -> T:
-        """``job(self)``, done again in float64 if float32 is not accurate enough."""
+    def run(
+        self, job: Callable[["Workspace"], T], attempts: Sequence["Workspace"] | None = None
+    ) -> T:
+        """`job` in the first of `attempts` that is accurate enough, or else directly in float64.
+
+        By default the one attempt is this workspace.
+        """
+        attempts = [self] if attempts is None else attempts
         with self.ops.job():
-            try:
-                return job(self)
-            except LostPrecision as cause:
-                reason = str(cause)
-            if self.backend.dtype == "float32":
+            for attempt in attempts:
+                try:
+                    return job(attempt)
+                except LostPrecision as cause:
+                    reason = str(cause)
+            if attempts and self.backend.dtype == attempts[-1].dtype == "float32":
                 warn(f'dtype="float32" is not accurate enough here ({reason}), so float64 ran.')
+            elif attempts and attempts[-1].promised:
+                warn(
+                    f"Conjugate gradients in {attempts[-1].dtype} are not accurate enough here"
+                    f" ({reason}), so a direct solve ran, in float64. A larger ridge avoids that."
+                )
             return job(self.in_float64())
 
     def on_host(self) -> "Workspace":
         """This workspace in NumPy and float64, with no progress bar, for small side problems."""
         return replace(self.in_float64(), ops=adapter_named("numpy"), progress=False)
 
+    def for_small_problems(self) -> "Workspace":
+        """`on_host`, unless there is a GPU, which would wait for the host's arithmetic."""
+        return replace(self.in_float64(), progress=False) if self.gpu else self.on_host()
+
     def in_float64(self) -> "Workspace":
-        return replace(self, dtype="float64", backend=replace(self.backend, dtype="float64"))
+        backend = replace(self.backend, dtype="float64")
+        return replace(self, dtype="float64", backend=backend, iterative=False)
+
+    def iterating(self, dtype: str, promised: bool) -> "Workspace":
+        return replace(self, dtype=dtype, iterative=True, promised=promised)
 
 
 def open_workspace(

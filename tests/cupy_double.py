@@ -4,18 +4,22 @@
 - Arrays are created on the current device, whatever device= says, and do not mix across devices.
 - Factorisations run in true float32. A failed Cholesky returns a finite buffer, unless asked.
 - syrk is wrong for a strided input, and solve_triangular casts b and overwrites it when allowed.
+- An upload holds a pinned buffer, rounded up to a power of two, until the host has waited for it.
 
-It shows nothing of cuSOLVER's numerics, limits or speed.
+The time inside its arithmetic is counted, so that a benchmark can tell the host's time from the
+device's. It shows nothing of cuSOLVER's numerics, limits or speed.
 """
 
 import contextlib
 import importlib
 import operator
 import sys
+import time
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import scipy.linalg
+import scipy.spatial
 
 state = SimpleNamespace()
 
@@ -24,7 +28,9 @@ def reset():
     vars(state).update(
         device=0, raising=False, waits=0, largest_upload=0, largest_download=0, factor_copies=0
     )
-    vars(state).update(free=2**33, pool_limit=0, status=0)
+    vars(state).update(free=2**33, pool_limit=0, status=0, capability="90", foreign_pool=0)
+    vars(state).update(uploaded=0, downloaded=0, pinned=[], most_pinned=0, upload_waits=0)
+    vars(state).update(seconds=0.0, calls=0, compiles=True)
 
 
 class Device:
@@ -39,7 +45,27 @@ class Device:
 
     @property
     def mem_info(self):
-        return state.free, 2**34
+        return state.free, max(2**34, state.free)
+
+    @property
+    def compute_capability(self):
+        return state.capability
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self.uploaded = None
+
+    def record(self):
+        self.uploaded = state.uploaded
+
+    def synchronize(self):
+        state.upload_waits += 1
+        state.pinned = [(end, size) for end, size in state.pinned if end > self.uploaded]
+
+
+class CompileException(Exception):
+    pass
 
 
 def unwrap(value):
@@ -59,8 +85,15 @@ def wrap(value):
 
 def lift(function):
     def lifted(*args, device=None, **settings):
+        if not state.compiles:
+            raise CompileException("nvrtc: error: invalid value for --gpu-architecture (-arch)")
+        args, settings = unwrap(args), {k: unwrap(v) for k, v in settings.items()}
         with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in settings.items()}))
+            start = time.perf_counter()
+            result = function(*args, **settings)
+            state.seconds += time.perf_counter() - start
+        state.calls += 1
+        return wrap(result)
 
     return lifted
 
@@ -102,11 +135,16 @@ _define_operators()
 
 def asarray(host):
     state.largest_upload = max(state.largest_upload, host.size)
+    state.uploaded += host.nbytes
+    state.pinned.append((state.uploaded, 2 ** (host.nbytes - 1).bit_length()))
+    if host.nbytes > 4096:
+        state.most_pinned = max(state.most_pinned, sum(size for _, size in state.pinned))
     return ndarray(np.array(host))
 
 
 def asnumpy(x):
-    state.waits += 1
+    state.waits, state.pinned = state.waits + 1, []
+    state.downloaded += x.host.nbytes
     state.largest_download = max(state.largest_download, x.host.size)
     return x.host.copy()
 
@@ -153,6 +191,25 @@ def solve_triangular(
     return np.asfortranarray(x)
 
 
+def ElementwiseKernel(in_params, out_params, operation, name):
+    """The adapter has one. Its source is compiled and run by a test of its own."""
+
+    def l1_distances(left, right, columns, count, out):
+        assert (left.flags.c_contiguous, right.flags.c_contiguous) == (True, True)
+        assert right.shape == (columns, count)
+        out[...] = scipy.spatial.distance.cdist(left, right.T, "cityblock")
+        return out
+
+    return lift({"l1_distances": l1_distances}[name])
+
+
+def alloc(size):
+    """From another library's pool, which has `foreign_pool` bytes free."""
+    assert size > state.free, "the pool would grow"
+    if size > state.foreign_pool:
+        raise MemoryError("std::bad_alloc: out_of_memory")
+
+
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
         super().__init__(f"cudaError {status}")
@@ -176,17 +233,27 @@ def modules():
         getDeviceCount=device_count,
         getDeviceProperties=lambda device: {"name": b"Test double"},
         CUDARuntimeError=CUDARuntimeError,
+        is_hip=False,
     )
     pool = SimpleNamespace(
         free_bytes=lambda: 2**20, used_bytes=lambda: 2**10, get_limit=lambda: state.pool_limit
     )
+    pool.malloc = object()
+    cuda = SimpleNamespace(
+        Device=Device,
+        Event=Event,
+        runtime=runtime,
+        alloc=alloc,
+        get_allocator=lambda: alloc if state.foreign_pool else pool.malloc,
+        compiler=SimpleNamespace(CompileException=CompileException),
+    )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
-    standard += " argmin minimum zeros_like"
-    own = "arange ascontiguousarray exp eye tril zeros"
+    standard += " argmin equal flip min minimum zeros_like"
+    own = "arange ascontiguousarray empty exp eye tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}
         | {"ndarray": ndarray, "asarray": asarray, "asnumpy": asnumpy, "linalg": linalg}
-        | {"cuda": SimpleNamespace(Device=Device, runtime=runtime), "__version__": "14.2.0"}
+        | {"cuda": cuda, "ElementwiseKernel": ElementwiseKernel, "__version__": "14.2.0"}
         | {"get_default_memory_pool": lambda: pool},
         "cupy.cublas": {"syrk": lift(syrk), "gemm": lift(gemm)},
         "cupyx": {"errstate": errstate},

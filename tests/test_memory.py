@@ -183,7 +183,7 @@ def test_the_check_notices_a_job_that_takes_too_much():
 
 
 def test_a_refusal_gives_advice_that_the_call_can_take():
-    X, y, s = make(50, 600)
+    X, y, s = make(500, 600)
     small = sa.Backend(memory_limit="2MB")
     for call in (
         lambda: sa.erase(X, s, backend=small),

@@ -34,7 +34,7 @@ sa.erase(X, X[:, 0] > 0)
 threadpoolctl.threadpool_limits(2)
 inside, done = threading.Event(), threading.Event()
 def job():  # which is stopped at the worst moment
-    with _host.one_thread_pool(), _host._lock, batches._lock:
+    with _host.ONE_THREAD_POOL, _host.ONE_THREAD_POOL._lock, batches._lock:
         inside.set()
         done.wait()
 threading.Thread(target=job).start()

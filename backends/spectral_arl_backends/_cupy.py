@@ -1,20 +1,42 @@
 """CuPy 14, with cuBLAS and cuSOLVER.
 
-Nothing here waits for the device, except `to_host` and the checks of a factorisation.
+Only `to_host` and the checks of a factorisation wait for the device to finish. A large upload waits
+for the one before the last, which keeps the device busy.
 """
 
-from contextlib import AbstractContextManager
+import threading
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from typing import Any
 
 import array_api_compat.cupy as xp
 import cupy
 import cupyx
+import numpy as np
 
-from ._standard import Adapter, Array, Host, Unavailable
+from ._standard import Adapter, Array, Host, Unavailable, fill_rows
 
 _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which also means no driver at all
 _INSTALL = "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for a CUDA 12 driver)"
+_SMALL_UPLOAD = 2**16  # bytes
+_LARGEST_UPLOAD = 2**26  # bytes. Each is staged in pinned host memory until the device takes it.
+_uploads = threading.local()
+
+# One thread for each pair of rows. Neighbouring threads read neighbouring entries of `right`.
+_L1_DISTANCES = """
+    const long long row = i / count, other = i % count;
+    T sum = 0;
+    for (long long k = 0; k < columns; ++k) {
+        const T gap = left[row * columns + k] - right[k * count + other];
+        sum += gap < 0 ? -gap : gap;
+    }
+    total = sum;
+"""
+_l1_distances = cupy.ElementwiseKernel(
+    "raw T left, raw T right, int64 columns, int64 count", "T total", _L1_DISTANCES, "l1_distances"
+)
 
 
 class CuPyAdapter(Adapter):
@@ -28,6 +50,13 @@ class CuPyAdapter(Adapter):
     def has_float64(self) -> bool:
         return True
 
+    @property
+    def compute_capability(self) -> str:
+        digits = (
+            "" if cupy.cuda.runtime.is_hip else cupy.cuda.Device(self.device).compute_capability
+        )
+        return digits and f"{digits[:-1]}.{digits[-1]}"
+
     def describe(self) -> str:
         return str(cupy.cuda.runtime.getDeviceProperties(self.device)["name"].decode())
 
@@ -38,9 +67,11 @@ class CuPyAdapter(Adapter):
 
     def free_memory(self) -> int:
         with self.context():
+            free, total = cupy.cuda.Device(self.device).mem_info
             pool = cupy.get_default_memory_pool()
-            free = cupy.cuda.Device(self.device).mem_info[0] + pool.free_bytes()
-            limit = pool.get_limit()
+            if cupy.cuda.get_allocator() != pool.malloc:
+                return _largest_allocation(free, total)
+            free, limit = free + pool.free_bytes(), pool.get_limit()
             return int(min(free, limit - pool.used_bytes()) if limit else free)
 
     def astype(self, x: Array, dtype: str) -> Array:
@@ -48,7 +79,12 @@ class CuPyAdapter(Adapter):
 
     def from_host(self, x: Host, dtype: str = "float64") -> Array:
         with self.context():
-            return cupy.asarray(x.astype(dtype, order="C", copy=False))
+            size = x.size * np.dtype(dtype).itemsize
+            if size <= _LARGEST_UPLOAD:
+                return _upload(x, dtype)
+            step = max(1, len(x) * _LARGEST_UPLOAD // size)
+            parts = (_upload(x[start : start + step], dtype) for start in range(0, len(x), step))
+            return fill_rows(cupy.empty(x.shape, dtype), parts)
 
     def to_host(self, x: Array) -> Host:
         host: Host = cupy.asnumpy(x)
@@ -57,6 +93,14 @@ class CuPyAdapter(Adapter):
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with self.context():
             return super().take_rows(x, rows)
+
+    def stack_rows(self, blocks: Iterable[Array], shape: tuple[int, int], dtype: str) -> Array:
+        return fill_rows(cupy.empty(shape, dtype), blocks)
+
+    def l1_distances(self, a: Array, b: Array) -> Array:
+        left, right = cupy.ascontiguousarray(a), cupy.ascontiguousarray(b.T)
+        distances = cupy.empty((a.shape[0], b.shape[0]), a.dtype)
+        return _l1_distances(left, right, *right.shape, distances)
 
     def exp_product(self, a: Array, b: Array) -> Array:
         product = a @ b.T
@@ -87,7 +131,7 @@ class CuPyAdapter(Adapter):
         a[index, index] += values
         return a
 
-    def _cholesky(self, a: Array) -> Array:
+    def _cholesky(self, a: Array, consume: bool) -> Array:
         with cupyx.errstate(linalg="raise"):  # otherwise a failure returns a half-done buffer
             return cupy.linalg.cholesky(a)
 
@@ -103,6 +147,33 @@ class CuPyAdapter(Adapter):
         with cupyx.errstate(linalg="raise"):
             values, vectors = cupy.linalg.eigh(a)
         return values, vectors
+
+
+def _upload(x: Host, dtype: str) -> Array:
+    """With at most three large uploads in pinned memory, however far behind the device is."""
+    x = x.astype(dtype, order="C", copy=False)
+    if x.nbytes < _SMALL_UPLOAD:
+        return cupy.asarray(x)
+    pending = vars(_uploads).setdefault("events", deque())
+    if len(pending) == 2:
+        pending.popleft().synchronize()
+    array = cupy.asarray(x)
+    pending.append(cupy.cuda.Event(block=True, disable_timing=True))
+    pending[-1].record()
+    return array
+
+
+def _largest_allocation(free: int, total: int) -> int:
+    """Another allocator, such as RMM's pool, may hold most of the card and not say what is free.
+
+    Only sizes above the driver's `free` bytes are tried, so the pool cannot grow to serve them.
+    """
+    size = total
+    while (size := size * 7 // 8) > free:
+        with suppress(MemoryError):
+            cupy.cuda.alloc(size)
+            return size
+    return int(free)
 
 
 def owning(x: Array) -> Adapter:
@@ -139,4 +210,9 @@ def connect(device: int | str | None) -> Adapter:
     except (ImportError, OSError, RuntimeError) as error:
         message = f"CuPy cannot run its CUDA libraries ({error}). To add them: {_INSTALL}."
         raise Unavailable(message) from error
+    except cupy.cuda.compiler.CompileException as error:
+        raise Unavailable(
+            f"CuPy cannot compile for {adapter.describe()} ({str(error).strip()[:200]}). CUDA 13"
+            " needs compute capability 7.5 or later: for an older card, install cupy-cuda12x."
+        ) from error
     return adapter

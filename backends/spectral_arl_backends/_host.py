@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -75,9 +75,34 @@ class ForkSafeLock:
         self._lock.release()
 
 
-_lock = ForkSafeLock()
-_limits = ExitStack()
-_jobs: list[int] = []  # the thread of each
+class SharedSetting:
+    """A process-wide setting that concurrent jobs change, and that the last of them restores.
+
+    Each job calls `change` as it starts, with a stack on which to put whatever undoes it.
+    """
+
+    def __init__(self, change: Callable[[ExitStack], None]) -> None:
+        self._change, self._undo, self._lock = change, ExitStack(), ForkSafeLock()
+        self._jobs: list[int] = []  # the thread of each
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_other_jobs)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._change(self._undo)
+            self._jobs.append(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._jobs.remove(threading.get_ident())
+            if not self._jobs:
+                self._undo.close()
+
+    def _forget_other_jobs(self) -> None:
+        """A forked child has none of the other threads, which would have ended their jobs."""
+        self._jobs = [thread for thread in self._jobs if thread == threading.get_ident()]
+        if not self._jobs:
+            self._undo.close()
 
 
 @cache
@@ -91,33 +116,14 @@ def _numpy_blas() -> Any:
     return pools.select(filepath=own)
 
 
-@contextmanager
-def one_thread_pool() -> Iterator[None]:
-    """Keep NumPy's private BLAS threads asleep during a job.
-
-    A job alternates large products, on SciPy's BLAS or another library's, with small host algebra
-    in NumPy. Idle BLAS threads spin, so two pools that take turns can make a small fit 9 times
-    slower. The setting is process-wide, so the last of any concurrent jobs restores it.
-    """
-    with _lock:
-        if not _jobs:
-            _limits.enter_context(_numpy_blas().limit(limits=1))
-        _jobs.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        with _lock:
-            _jobs.remove(threading.get_ident())
-            if not _jobs:
-                _limits.close()
+def _limit_numpy_blas(undo: ExitStack) -> None:
+    if any(pool.num_threads > 1 for pool in _numpy_blas().lib_controllers):
+        undo.enter_context(_numpy_blas().limit(limits=1))
 
 
-def _forget_other_jobs() -> None:
-    """A forked child has none of the other threads, which would have ended their jobs."""
-    _jobs[:] = [thread for thread in _jobs if thread == threading.get_ident()]
-    if not _jobs:
-        _limits.close()
+ONE_THREAD_POOL = SharedSetting(_limit_numpy_blas)
+"""Keeps NumPy's private BLAS threads asleep during a job.
 
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_jobs)
+A job alternates large products, on SciPy's BLAS or another library's, with small host algebra in
+NumPy. Idle BLAS threads spin, so two pools that take turns can make a small fit 9 times slower.
+"""

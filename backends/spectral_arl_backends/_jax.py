@@ -1,5 +1,6 @@
 """JAX. Each block step is compiled once for its shape, and reuses its accumulator's memory."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -32,8 +33,8 @@ def _l1_distances(a: Array, b: Array) -> Array:
     return lax.scan(jax.checkpoint(add_column), start, (a.T, b.T), unroll=8)[0]
 
 
-def _side_by_side(blocks: list[Array], origins: list[Array], scales: Array, dtype: str) -> Array:
-    return Adapter(jnp, None).side_by_side(blocks, origins, scales, dtype)
+def _centred(block: Array, origin: Array, scales: Array, dtype: str) -> Array:
+    return Adapter(jnp, None).centred(block, origin, scales, dtype)
 
 
 def _subtract_square(c: Array, a: Array) -> Array:
@@ -55,7 +56,7 @@ def _solve_triangular(factor: Array, b: Array, transpose: bool) -> Array:
 exp_product = jax.jit(_exp_product)
 subtract_product = jax.jit(_subtract_product, donate_argnums=0)
 l1_distances = jax.jit(_l1_distances)
-side_by_side = jax.jit(_side_by_side, static_argnums=3)
+centred = jax.jit(_centred, static_argnums=3)
 subtract_square = jax.jit(_subtract_square, donate_argnums=0)
 add_triangle = jax.jit(_add_triangle, donate_argnums=0)  # syrk on CUDA, a full product elsewhere
 solve_triangular = jax.jit(_solve_triangular, static_argnums=2)
@@ -76,8 +77,13 @@ class JaxAdapter(Adapter):
     def has_float64(self) -> bool:
         return True
 
+    @property
+    def compute_capability(self) -> str:
+        found = str(getattr(self.device or jax.devices()[0], "compute_capability", ""))
+        return found if re.fullmatch(r"\d+\.\d", found) else ""  # AMD's cards have names here
+
     def describe(self) -> str:
-        return str(self.device.device_kind)
+        return str((self.device or jax.devices()[0]).device_kind)
 
     @contextmanager
     def context(self) -> Iterator[None]:
@@ -108,6 +114,8 @@ class JaxAdapter(Adapter):
 
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with jax.enable_x64(True):
+            if any((sharding := jax.typeof(x).sharding).spec):  # over a mesh with explicit axes
+                return _take_sharded_rows(x, rows, sharding)
             if isinstance(rows, slice) and isinstance(x, jax.core.Tracer):
                 return x[rows]  # a 64-bit offset could not be transposed once x64 is off again
             if isinstance(rows, slice):  # a static slice would compile once for each offset
@@ -158,10 +166,8 @@ class JaxAdapter(Adapter):
     def subtract_square(self, c: Array, a: Array) -> Array:
         return subtract_square(c, a)
 
-    def side_by_side(
-        self, blocks: list[Array], origins: list[Array], scales: Array | None, dtype: str
-    ) -> Array:
-        return side_by_side(blocks, origins, scales, dtype)
+    def centred(self, block: Array, origin: Array, scales: Array | None, dtype: str) -> Array:
+        return centred(block, origin, scales, dtype)
 
     def add_gram(self, total: Any, block: Array) -> Any:
         if not self.on_gpu:
@@ -180,6 +186,17 @@ class JaxAdapter(Adapter):
         self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
     ) -> Array:
         return solve_triangular(factor, b, transpose)
+
+
+def _take_sharded_rows(x: Array, rows: slice | Host, sharding: Any) -> Array:
+    """JAX will not guess where a part of a sharded array belongs, so every device gets it."""
+    whole = isinstance(rows, slice) and rows.indices(len(x)) == (0, len(x), 1)
+    if whole and not any(sharding.spec[1:]):
+        return x
+    mesh = sharding.mesh if isinstance(x, jax.core.Tracer) else x.sharding.mesh
+    positions = np.arange(*rows.indices(len(x))) if isinstance(rows, slice) else rows
+    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+    return x.at[positions.astype("int32")].get(out_sharding=everywhere)
 
 
 def owning(x: Array) -> Adapter:

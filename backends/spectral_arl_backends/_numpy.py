@@ -5,6 +5,7 @@ one down. So every large product goes through SciPy's. That BLAS is column-major
 matrix is passed as its transpose, which costs no copy.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -12,10 +13,12 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from ._standard import Adapter, Host, Unavailable
+from ._standard import Adapter, Host, Unavailable, fill_rows
 
 _SINGLE_THREADED = 2**16  # multiplications, below which BLAS wakes no thread
 _WIDEST_SYRK = 12_000  # the threaded AVX-512 syrk of OpenBLAS 0.3.30 crashes by 20,000 columns
+_THIN = 6  # columns, up to which a product for each beats one gemm, which repacks the large matrix
+_CACHED = 2**22  # bytes of a matrix that stay in the cache from one such product to the next
 _MIRROR_TILE = 256  # a transposed copy of this size stays in the cache
 
 
@@ -39,12 +42,19 @@ class NumPyAdapter(Adapter):
     def take_rows(self, x: Host, rows: slice | Host) -> Host:
         return x[rows]
 
+    def stack_rows(self, blocks: Iterable[Host], shape: tuple[int, int], dtype: str) -> Host:
+        return np.asarray(fill_rows(np.empty(shape, dtype), blocks))
+
     def all_finite(self, x: Host) -> bool:
         return bool(np.isfinite(x).all())
 
     def matmul(self, a: Host, b: Host) -> Host:
         if a.size * b.shape[1] < _SINGLE_THREADED:
             return np.asarray(a @ b)
+        if b.shape[1] <= _THIN and min(a.shape) >= 256:
+            return _thin_product(a, b)
+        if len(a) <= _THIN and min(b.shape) >= 256:
+            return _thin_product(b.T, a.T).T
         return _gemm(1.0, a, b, 0.0, np.empty((len(a), b.shape[1]), a.dtype))
 
     def exp_product(self, a: Host, b: Host) -> Host:
@@ -60,22 +70,17 @@ class NumPyAdapter(Adapter):
         syrk = get_blas_funcs("syrk", (c,))
         return np.asarray(syrk(-1.0, operand, 1.0, c.T, trans=transposed, overwrite_c=True).T)
 
+    def sparse_product(self, positions: Host, values: Host, width: int, b: Host) -> Host:
+        from scipy.sparse import csc_array
+
+        starts = np.arange(len(b) + 1) * positions.shape[1]
+        entries = values.astype(b.dtype).ravel(), positions.ravel(), starts
+        return np.asarray(csc_array(entries, (width, len(b))) @ b)
+
     def l1_distances(self, a: Host, b: Host) -> Host:
         from scipy.spatial.distance import cdist  # slow to import
 
         return np.asarray(cdist(a, b, "cityblock"), dtype=a.dtype)
-
-    def side_by_side(
-        self, blocks: list[Host], origins: list[Host], scales: Host | None, dtype: str
-    ) -> Host:
-        edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-        joined = np.empty((len(blocks[0]), edges[-1] + 1), dtype)
-        for block, origin, start, stop in zip(blocks, origins, edges, edges[1:], strict=False):
-            np.subtract(block, origin, out=joined[:, start:stop])
-        joined[:, -1] = 1
-        if scales is not None:
-            joined *= scales
-        return joined
 
     def add_gram(self, total: Any, block: Host) -> Any:
         """`total` is a C-ordered matrix whose lower triangle holds the sum."""
@@ -107,14 +112,14 @@ class NumPyAdapter(Adapter):
         a[np.diag_indices(len(a))] += values
         return a
 
-    def _cholesky(self, a: Host) -> Host:
+    def _cholesky(self, a: Host, consume: bool = False) -> Host:
         if len(a) > _WIDEST_SYRK:  # potrf calls syrk
             k, factor = len(a) // 2, np.zeros_like(a)
             factor[:k, :k] = first = self._cholesky(a[:k, :k])
             factor[k:, :k] = below = self.solve_triangular(first, a[k:, :k].T).T
             factor[k:, k:] = self._cholesky(self.subtract_product(a[k:, k:].copy(), below, below))
             return factor
-        upper, info = get_lapack_funcs("potrf", (a,))(a.T, lower=False)
+        upper, info = get_lapack_funcs("potrf", (a,))(a.T, lower=False, overwrite_a=consume)
         if info:
             raise np.linalg.LinAlgError
         return np.asarray(upper.T)
@@ -139,10 +144,31 @@ class NumPyAdapter(Adapter):
         values, vectors = scipy.linalg.eigh(a.T, driver="evd", check_finite=False)
         return values, vectors
 
+    def svd(self, a: Host) -> tuple[Host, Host, Host]:
+        U, values, Vt = scipy.linalg.svd(a, full_matrices=False, check_finite=False)
+        return U, values, Vt.T
+
 
 def _column_major(a: Host) -> tuple[Host, bool]:
     """A column-major array, and whether it is the transpose of `a`."""
     return (a, False) if a.flags.f_contiguous else (np.ascontiguousarray(a).T, True)
+
+
+def _thin_product(a: Host, b: Host) -> Host:
+    """a b for a few columns of b, by matrix-vector products on slices of a."""
+    operand, flipped = _column_major(a)
+    gemv, columns = get_blas_funcs("gemv", (a,)), np.ascontiguousarray(b.T, a.dtype)
+    result = np.zeros((len(columns), len(a)), a.dtype)
+    count = operand.shape[1]
+    step = -(-count // -(-operand.nbytes // _CACHED))
+    for start in range(0, count, step):
+        span = slice(start, start + step)
+        for total, column in zip(result, columns, strict=True):
+            if flipped:
+                total[span] = gemv(1.0, operand[:, span], column, trans=True)
+            else:
+                total += gemv(1.0, operand[:, span], column[span])
+    return result.T
 
 
 def _gemm(alpha: float, a: Host, b: Host, beta: float, c: Host) -> Host:

@@ -1,6 +1,7 @@
 """The adapter interface, implemented with the array API standard alone."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,12 +11,16 @@ import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from ._host import free_host_memory, one_thread_pool
+from ._host import ONE_THREAD_POOL, free_host_memory
 
 Array: TypeAlias = Any
 """An array of any library."""
 Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
+
+
+_FAST_FLOAT64 = {"6.0", "7.0", "8.0", "9.0", "10.0"}  # the P100, V100, A100, H100 and B200 families
+_LARGEST_CUDA_EIGH = 23_000  # above which cuSOLVER is reported to fail
 
 
 class Unavailable(Exception):
@@ -52,6 +57,21 @@ class Adapter:
         info = self.xp.__array_namespace_info__()
         return "float64" in info.dtypes(device=self.device, kind="real floating")
 
+    @property
+    def compute_capability(self) -> str:
+        """That of an NVIDIA card, such as "8.9". It is empty for any other device."""
+        return ""
+
+    @property
+    def slow_float64(self) -> bool:
+        """Whether float64 is 32 or 64 times slower than float32, as on workstation cards."""
+        return self.compute_capability not in {"", *_FAST_FLOAT64}
+
+    @property
+    def largest_eigh(self) -> float:
+        """The most rows of a matrix that `eigh` may be given."""
+        return _LARGEST_CUDA_EIGH if self.compute_capability else math.inf
+
     def describe(self) -> str:
         """The device, in words."""
         return str(self.device)
@@ -64,7 +84,7 @@ class Adapter:
     @contextmanager
     def job(self) -> Iterator[None]:
         """`context`, for work that mixes large products with small algebra on the host."""
-        with self.context(), np.errstate(all="ignore"), one_thread_pool():
+        with self.context(), np.errstate(all="ignore"), ONE_THREAD_POOL:
             yield
 
     def free_memory(self) -> int:
@@ -103,6 +123,11 @@ class Adapter:
             return x[rows, ...]
         return self.xp.take(x, self.from_host(rows, "int64"), axis=0)
 
+    def stack_rows(self, blocks: Iterable[Array], shape: tuple[int, int], dtype: str) -> Array:
+        """The `blocks`, one under another, as an array of this `shape` and `dtype`."""
+        parts = [self.astype(block, dtype) for block in blocks]
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
+
     def all_finite(self, x: Array) -> bool:
         """False if `x` is known to hold NaN or infinity. A traced array is not known to."""
         return bool(self.xp.all(self.xp.isfinite(x)))
@@ -130,6 +155,20 @@ class Adapter:
         """c - a a', of which only `cholesky` may read the result. Consumes `c`."""
         return self.subtract_product(c, a, a)
 
+    def sparse_product(self, positions: Host, values: Host, width: int, b: Array) -> Array:
+        """A'b, where each row of A has `width` entries, and is zero but for its `values`.
+
+        `positions` has the column of each value. A is built on the device, where a product takes
+        less time than a scatter would, and adds up in a fixed order.
+        """
+        dtype, xp = self.dtype_name(b), self.xp
+        columns = self.from_host(np.arange(width), "int32")
+        where, what = self.from_host(positions, "int32"), self.from_host(values, dtype)
+        A: Array = 0.0
+        for j in range(positions.shape[1]):
+            A = A + self.astype(xp.equal(where[:, j : j + 1], columns), dtype) * what[:, j : j + 1]
+        return self.matmul(A.T, b)
+
     def l1_distances(self, a: Array, b: Array) -> Array:
         """The city-block distance between each row of `a` and each row of `b`."""
         total = self.xp.abs(a[:, :1] - b[:, :1].T)
@@ -137,15 +176,12 @@ class Adapter:
             total += self.xp.abs(a[:, j : j + 1] - b[:, j : j + 1].T)
         return total
 
-    def side_by_side(
-        self, blocks: list[Array], origins: list[Array], scales: Array | None, dtype: str
-    ) -> Array:
-        """[block - origin, ..., 1] in `dtype`, with each row multiplied by its scale, if given."""
-        parts = [self.astype(b - origin, dtype) for b, origin in zip(blocks, origins, strict=True)]
-        joined = self.xp.concat([*parts, self.xp.ones_like(parts[0][:, :1])], axis=1)
+    def centred(self, block: Array, origin: Array, scales: Array | None, dtype: str) -> Array:
+        """A new array: block - origin in `dtype`, with each row times its scale, if given."""
+        result = self.astype(block - origin, dtype)
         if scales is not None:
-            joined *= scales
-        return joined
+            result *= scales
+        return result
 
     def add_gram(self, total: Any, block: Array) -> Any:
         """Add block' block to `total`, in float64. Consumes `total`, which starts as None.
@@ -180,17 +216,17 @@ class Adapter:
 
     # Factorisations
 
-    def cholesky(self, a: Array) -> Array | None:
+    def cholesky(self, a: Array, *, consume: bool = False) -> Array | None:
         """The lower factor of the full symmetric `a`, or None if it is not positive definite."""
         try:
-            factor = self._cholesky(a)
+            factor = self._cholesky(a, consume)
         except np.linalg.LinAlgError:
             return None
         # Some libraries report failure only through the numbers that they return.
         pivots = self.to_host(self.xp.linalg.diagonal(factor))
         return factor if np.all(np.isfinite(pivots) & (pivots > 0)) else None
 
-    def _cholesky(self, a: Array) -> Array:
+    def _cholesky(self, a: Array, consume: bool) -> Array:
         return self.xp.linalg.cholesky(a)
 
     def solve_triangular(
@@ -204,8 +240,31 @@ class Adapter:
         values, vectors = self.xp.linalg.eigh(a)
         return values, vectors
 
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        """U, the descending singular values, and V, of the thin decomposition a = U diag(s) V'.
+
+        cuSOLVER's SVD is slow, and is reported to fail on large matrices, so this takes U from the
+        eigenvectors of a a'. Singular values under 1e-8 of the largest are not told apart.
+        """
+        if a.shape[0] > a.shape[1]:
+            V, values, U = self.svd(a.T)
+            return U, values, V
+        U = self.xp.flip(self.eigh(self.finish_gram(self.add_gram(None, a.T)))[1], axis=1)
+        V, triangle = self.xp.linalg.qr(self.matmul(a.T, U))
+        values = self.to_host(self.xp.linalg.diagonal(triangle))
+        return U, self.from_host(np.abs(values)), V * self.from_host(np.where(values < 0, -1, 1))
+
 
 def panel_columns(width: int) -> list[slice]:
     """Column ranges, few and wide enough for their products to run at full speed."""
     count = 8 if width >= 4000 else max(1, min(4, width // 250))
     return [slice(a, b) for a, b in pairwise(width * i // count for i in range(count + 1))]
+
+
+def fill_rows(out: Array, blocks: Iterable[Array]) -> Array:
+    """`stack_rows` into `out`, which holds no more than one block beside the result."""
+    start = 0
+    for block in blocks:
+        out[start : start + block.shape[0]] = block
+        start += block.shape[0]
+    return out

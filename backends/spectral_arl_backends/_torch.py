@@ -1,14 +1,33 @@
 """PyTorch."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from ._host import SharedSetting
 from ._standard import Adapter, Array, Host, Unavailable
+
+_CDIST_BUFFER = 2**26  # numbers. On CUDA, cdist's gradient holds rows x landmarks x columns.
+
+
+def _suspend_reduced_precision(undo: ExitStack) -> None:
+    """PyTorch has an old flag and new ones, and raises on reading them if they disagree."""
+    libraries: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    chosen = [library.fp32_precision for library in libraries]
+    if set(chosen) <= {"none", "ieee"}:
+        return
+    for library, precision in zip(libraries, chosen, strict=True):
+        undo.callback(setattr, library, "fp32_precision", precision)
+    with suppress(RuntimeError):  # they disagree already, so only the new ones were set
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    torch.set_float32_matmul_precision("highest")
+
+
+_FULL_PRECISION = SharedSetting(_suspend_reduced_precision)
 
 
 class TorchAdapter(Adapter):
@@ -19,6 +38,12 @@ class TorchAdapter(Adapter):
     @property
     def has_float64(self) -> bool:
         return self.device.type in ("cpu", "cuda")
+
+    @property
+    def compute_capability(self) -> str:
+        if self.device.type != "cuda" or torch.version.hip:
+            return ""
+        return "{}.{}".format(*torch.cuda.get_device_capability(self.device))
 
     def describe(self) -> str:
         cuda = self.device.type == "cuda"
@@ -31,11 +56,7 @@ class TorchAdapter(Adapter):
             if torch.is_autocast_enabled(self.device.type):
                 stack.enter_context(torch.autocast(self.device.type, enabled=False))
             if not torch.compiler.is_compiling():
-                library: Any = torch.backends.cuda if self.on_gpu else torch.backends.mkldnn
-                chosen = library.matmul.fp32_precision
-                if chosen not in ("none", "ieee"):
-                    stack.callback(setattr, library.matmul, "fp32_precision", chosen)
-                    library.matmul.fp32_precision = "ieee"
+                stack.enter_context(_FULL_PRECISION)
             yield
 
     def free_memory(self) -> int:
@@ -83,13 +104,16 @@ class TorchAdapter(Adapter):
         return c.addmm_(a, b.T, alpha=-1)
 
     def l1_distances(self, a: Array, b: Array) -> Array:
-        return torch.cdist(a, b, p=1)
+        if not a.requires_grad:
+            return torch.cdist(a, b, p=1)
+        parts = a.split(max(1, _CDIST_BUFFER // b.numel()))
+        return torch.cat([torch.cdist(part, b, p=1) for part in parts])
 
     def add_diagonal(self, a: Array, values: Array | float) -> Array:
         a.diagonal().add_(values)
         return a
 
-    def _cholesky(self, a: Array) -> Array:
+    def _cholesky(self, a: Array, consume: bool) -> Array:
         factor, info = torch.linalg.cholesky_ex(a)
         if info:
             raise np.linalg.LinAlgError

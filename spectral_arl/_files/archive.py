@@ -21,7 +21,7 @@ Tree = dict[str, Any]
 """JSON values and arrays, as they are written. Every key is part of the format."""
 
 FORMAT = "spectral_arl"
-VERSION = 2  # the newest that is read
+VERSION = 3  # the newest that is read
 _LARGEST_HEADER = 2**27  # bytes
 _MOST_INFLATION = 100  # times the file's size. `save` does not compress, but users may.
 

@@ -245,6 +245,14 @@ class Dataset:
         """Some rows of T = [Y S]."""
         return np.concatenate([labels.block(rows) for labels in self.labels], axis=1)
 
+    def label_entries(self, rows: slice | Host) -> tuple[Host, Host]:
+        """`Labels.entries` of T."""
+        positions, values = zip(*(labels.entries(rows) for labels in self.labels), strict=True)
+        starts = (0, sum(self.target.widths))
+        return np.hstack([at + j for at, j in zip(positions, starts, strict=False)]), np.hstack(
+            values
+        )
+
     def present(self) -> Host:
         """The rows that count: those whose weight is not zero."""
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)

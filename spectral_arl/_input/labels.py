@@ -331,6 +331,29 @@ class Labels:
             ]
         return np.concatenate(parts, axis=1)
 
+    @property
+    def entry_count(self) -> int:
+        """How many of a row's columns `entries` gives."""
+        coded = self.strata is None
+        return sum(1 if coded and a.classes is not None else a.width for a in self.attributes)
+
+    def entries(self, rows: slice | Host) -> tuple[Host, Host]:
+        """The positions and values of the columns of `block` that may not be zero in each row."""
+        positions, values, starts = [], [], np.cumsum((0, *self.widths))
+        for j, (attribute, column) in enumerate(zip(self.attributes, self.columns, strict=True)):
+            if self.strata is None and attribute.classes is not None:
+                at = column[rows][:, None].astype("int64")
+                part = np.ones(at.shape)
+            else:
+                part, at = attribute.encode(column[rows]), np.arange(attribute.width)
+            if self.strata is not None:
+                strata = self.strata[rows]
+                part = (part - self.means[j][strata]) * (strata >= 0)[:, None]
+                at = at + attribute.width * np.maximum(strata, 0)[:, None]
+            positions.append(np.broadcast_to(starts[j] + at, part.shape))
+            values.append(part)
+        return np.hstack(positions), np.hstack(values)
+
     def subset(self, rows: slice | Host) -> "Labels":
         strata = None if self.strata is None else self.strata[rows]
         return replace(self, columns=tuple(c[rows] for c in self.columns), strata=strata)

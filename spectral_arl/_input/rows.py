@@ -1,5 +1,6 @@
 """X, in whatever form it came: the columns that a model expects, and dense blocks of rows."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_nam
 from .. import _checks
 from .._errors import UnseenWarning, warn
 from .._files.archive import Node, Tree
-from .._workspace import row_blocks
+from .._workspace import Workspace, row_blocks
 from .columns import (
     Column,
     VectorEntry,
@@ -31,6 +32,18 @@ from .columns import (
 _NARROW = ("float32", "float16", "bfloat16")
 _FEW_CATEGORIES = 50
 _MOST_CATEGORIES = 1000
+_MOSTLY_ZERO = 0.05  # the share of entries, above which dense blocks multiply faster
+_ON_EVERY_GPU = (
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "bool",
+)
 
 
 @dataclass(frozen=True)
@@ -208,7 +221,7 @@ def _as_text(values: Host, known: tuple[str, ...]) -> Host:
 
 @dataclass(frozen=True)
 class Rows:
-    """A dense matrix in its own library. It is only ever read, and never copied whole.
+    """A dense matrix in its own library. It is only read, and never copied whole on the host.
 
     `name` is the argument as the user typed it, `dtype` the name of its type, and `start` the
     position of the first row in that argument.
@@ -237,6 +250,16 @@ class Rows:
     def is_sparse(self) -> bool:
         return False
 
+    @property
+    def entry_count(self) -> int:
+        """About how many numbers are stored."""
+        return len(self) * self.width
+
+    @property
+    def mostly_zero(self) -> bool:
+        """Whether these are sparse rows, with so few entries that sparse products win."""
+        return self.is_sparse and self.entry_count <= _MOSTLY_ZERO * len(self) * self.width
+
     def position(self, row: int) -> int:
         """Where a row is in the argument that the user passed."""
         return self.start + row
@@ -252,10 +275,32 @@ class Rows:
         """Some rows on the device of `ops`. They may share the user's memory."""
         if ops == self.ops:
             return ops.astype(self.take(rows), dtype)
-        return ops.from_host(self.ops.to_host(self.take(rows)), dtype)
+        values = self.ops.to_host(self.take(rows))
+        if ops.on_gpu and ops.has_float64 and values.dtype.name in _ON_EVERY_GPU:
+            return ops.astype(ops.from_host(values, values.dtype.name), dtype)  # a faster cast
+        return ops.from_host(values, dtype)
 
-    def select(self, rows: Host) -> "Rows":
+    def sparse_block(self, rows: slice | Host) -> Any:
+        """Some rows as a CSR matrix, if they are `mostly_zero`."""
+        raise NotImplementedError
+
+    def device_bytes(self, work: Workspace) -> float:
+        """The size of a copy on the workspace's GPU. It is infinite if none is worth making."""
+        moves = work.ops.on_gpu and self.ops != work.ops and not self.is_sparse
+        return len(self) * self.width * np.dtype(self.precision).itemsize if moves else math.inf
+
+    def on_device(self, work: Workspace) -> "Rows":
+        """These rows, with a copy on the workspace's device, from which blocks are then read."""
+        ops, spans = work.ops, row_blocks(len(self), work.block_rows(self.width))
+        with ops.context():
+            blocks = (self.block(span, ops, self.precision) for span in spans)
+            copy = ops.stack_rows(blocks, (len(self), self.width), self.precision)
+        both = self, Rows(copy, self.name, self.layout, ops, self.precision)
+        return UploadedRows(both, self.name, self.layout, self.ops, self.dtype, self.start)
+
+    def select(self, rows: slice | Host) -> "Rows":
         """Some rows, left where they are."""
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return SelectedRows((self, rows), self.name, self.layout, self.ops, self.dtype)
 
     def subset(self, rows: Host) -> "Rows":
@@ -277,6 +322,13 @@ class SparseRows(Rows):
     @property
     def is_sparse(self) -> bool:
         return True
+
+    @property
+    def entry_count(self) -> int:
+        return int(self.data.nnz)
+
+    def sparse_block(self, rows: slice | Host) -> Any:
+        return self.data[rows]
 
     def take(self, rows: slice | Host) -> Array:
         return self.data[rows].toarray()
@@ -320,8 +372,11 @@ class DaskRows(Rows):
         block = self.data[rows].compute()
         return host_array(block, self.name)
 
-    def select(self, rows: Host) -> Rows:
+    def select(self, rows: slice | Host) -> Rows:
         return replace(self, data=self.data[rows])
+
+    def device_bytes(self, work: Workspace) -> float:
+        return math.inf
 
 
 class SelectedRows(Rows):
@@ -334,8 +389,27 @@ class SelectedRows(Rows):
     def is_sparse(self) -> bool:
         return bool(self.data[0].is_sparse)
 
+    @property
+    def entry_count(self) -> int:
+        return int(self.data[0].entry_count * len(self) // len(self.data[0]))
+
+    def _in_source(self, rows: slice | Host) -> slice | Host:
+        """A slice where the rows are consecutive there, which spares a copy."""
+        at: Host = self.data[1][rows]
+        consecutive = isinstance(rows, slice) and len(at) and np.all(np.diff(at) == 1)
+        return slice(int(at[0]), int(at[-1]) + 1) if consecutive else at
+
     def take(self, rows: slice | Host) -> Array:
-        return self.data[0].take(self.data[1][rows])
+        return self.data[0].take(self._in_source(rows))
+
+    def block(self, rows: slice | Host, ops: Adapter, dtype: str) -> Array:
+        return self.data[0].block(self._in_source(rows), ops, dtype)
+
+    def sparse_block(self, rows: slice | Host) -> Any:
+        return self.data[0].sparse_block(self._in_source(rows))
+
+    def device_bytes(self, work: Workspace) -> float:
+        return float(self.data[0].device_bytes(work) * len(self) / len(self.data[0]))
 
     def subset(self, rows: Host) -> Rows:
         subset: Rows = self.data[0].subset(self.data[1][rows])
@@ -343,6 +417,25 @@ class SelectedRows(Rows):
 
     def position(self, row: int) -> int:
         return int(self.data[0].position(self.data[1][row]))
+
+
+class UploadedRows(Rows):
+    """`data` is some other `Rows`, and their copy on a GPU. Each device reads its own."""
+
+    def __len__(self) -> int:
+        return len(self.data[0])
+
+    def take(self, rows: slice | Host) -> Array:
+        return self.data[0].take(rows)
+
+    def block(self, rows: slice | Host, ops: Adapter, dtype: str) -> Array:
+        return self.data[ops == self.data[1].ops].block(rows, ops, dtype)
+
+    def device_bytes(self, work: Workspace) -> float:
+        return math.inf
+
+    def position(self, row: int) -> int:
+        return int(self.data[0].position(row))
 
 
 def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool = False) -> Rows:

@@ -12,12 +12,13 @@ from .._files.archive import Node, Tree, read_archive, write_archive
 from .._kernels import Kernel, as_kernel
 from .._moments.covariances import Covariances
 from .._projection import Projection
+from .._solvers.base import Solution
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, read_solver
 from .._workspace import Workspace
 from .fingerprint import Fingerprint
 from .upgrade import upgraded
 
-_VERSION = 2  # of the files that `save` writes
+_VERSION = 3  # of the files that `save` writes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Origin:
     ridge: float = 0.0
     rows: int = 0
     standardize: bool = False
+    mixed_precision: bool = False
     privacy: str = ""
     fingerprint: Fingerprint | None = None
 
@@ -45,6 +47,10 @@ class Origin:
         backend = "+".join(sorted(moments.ran_on)) or self.backend
         solver = self.solver._as_run(method, features)
         return replace(self, solver=solver, backend=backend, ridge=ridge, rows=moments.count)
+
+    def solved_by(self, solution: Solution, ridge: float, work: Workspace) -> "Origin":
+        found = self.completed(solution.labels, ridge, solution.method, solution.feature_count)
+        return replace(found, mixed_precision=work.mixed)
 
     @property
     def where(self) -> str:
@@ -63,6 +69,10 @@ class Origin:
     def footnotes(self, stored_rows: int = 0) -> str:
         """The last lines of a repr."""
         stored = f"\n  It stores {stored_rows:,} rows of the data." if stored_rows else ""
+        if self.mixed_precision:
+            stored += (
+                "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
+            )
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
 
     def write(self) -> Tree:
@@ -72,6 +82,7 @@ class Origin:
     @classmethod
     def read(cls, node: Node) -> "Origin":
         types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
+        types["mixed_precision"] = bool
         values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
         if node.has("fingerprint"):
             values["fingerprint"] = Fingerprint.read(node.node("fingerprint"))

@@ -39,10 +39,7 @@ class BatchSums:
         cls, data: Dataset, names: str, folds: Folds, earlier: "BatchSums | None", work: Workspace
     ) -> "BatchSums":
         """The sums of one batch, whose labels are `names`."""
-        attributes: Attributes = {"Y": ()}
-        if data.second_view is None:
-            attributes = {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
-        sample = data.sample(work)
+        attributes, sample = attributes_of(data, names), data.sample(work)
         spreads: Spreads = (0, ())
         if len(sample) > (earlier.spreads[0] if earlier else 0):
             spreads = len(sample), tuple(usual_spread(v.host(sample))[1] for v in data.views)
@@ -61,13 +58,7 @@ class BatchSums:
     def __add__(self, other: "BatchSums") -> "BatchSums":
         self.check_addable("".join(other.attributes))
         other.check_addable("".join(self.attributes))
-        attributes, orders = {}, {}
-        for name, mine in self.attributes.items():
-            theirs = other.attributes[name]
-            orders[name] = in_order([a.key for a in theirs], mine, name)
-            attributes[name] = tuple(
-                a.merge(theirs[j]) for a, j in zip(mine, orders[name], strict=True)
-            )
+        attributes, orders = merged_attributes(self.attributes, other.attributes)
         unmoved = {name: list(range(len(side))) for name, side in attributes.items()}
         folds = self._relabelled(attributes, unmoved) + other._relabelled(attributes, orders)
         count, squares = self.count + other.count, self.squared_weights + other.squared_weights
@@ -86,6 +77,8 @@ class BatchSums:
                 found[j], start = start + np.asarray(inner), start + attribute.width
             places += [found[j] for j in sorted(found)]
         if not places:
+            return self.folds
+        if np.array_equal(np.concatenate(places), np.arange(start)):
             return self.folds
         matrix = np.eye(start)[np.concatenate(places)]
         return Folds(tuple(part and part.map_labels(matrix) for part in self.folds.parts))
@@ -142,6 +135,26 @@ class BatchSums:
         target, sensitive = self.attributes["Y"], self.attributes["S"]
         widths = tuple(attribute.width for attribute in target + sensitive)
         return LabelSchema(target, sensitive, widths, self.flat_target)
+
+
+def attributes_of(data: Dataset, names: str) -> Attributes:
+    if data.second_view is not None:
+        return {"Y": ()}
+    return {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
+
+
+def merged_attributes(
+    first: Attributes, second: Attributes
+) -> tuple[Attributes, dict[str, list[int]]]:
+    """Those of both, in the order of the `first`, and where each is among the `second`."""
+    attributes, orders = {}, {}
+    for name, mine in first.items():
+        theirs = second[name]
+        orders[name] = in_order([a.key for a in theirs], mine, name)
+        attributes[name] = tuple(
+            a.merge(theirs[j]) for a, j in zip(mine, orders[name], strict=True)
+        )
+    return attributes, orders
 
 
 def check_batch(data: Dataset) -> None:

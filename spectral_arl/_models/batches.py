@@ -25,6 +25,7 @@ from .batch_sums import BatchSums, check_batch, given_covariances
 from .cca import CCA, make_cca
 from .erase import Eraser, make_eraser
 from .frontier import Frontier, make_frontier
+from .waiting_batches import WaitingBatches, held_copy
 
 _lock = ForkSafeLock()
 
@@ -33,8 +34,8 @@ class Moments:
     """The sums that `fit`, `erase` and `cca` need, taken in batches, in float64.
 
     With the same kernel, solver and numeric ridge, the result is that of one call on all the rows.
-    Memory does not grow with their number. Each update also costs a few passes over an m x m
-    matrix, for m features, so use batches of thousands of rows.
+    Memory does not grow with their number. Small batches are copied, and added up together once
+    they make a few thousand rows, so they cost little more than large ones.
 
     Parameters
     ----------
@@ -72,6 +73,7 @@ class Moments:
         self._backend = as_backend(backend)
         self._features: tuple[FeatureSet, ...] = ()  # of X, and of Y if it is a second view
         self._sums: BatchSums | None = None
+        self._waiting: WaitingBatches | None = None
         self._check_settings()
 
     def _check_settings(self) -> None:
@@ -124,7 +126,8 @@ class Moments:
     @property
     def n_samples(self) -> int:
         """The number of rows so far."""
-        return self._sums.count if self._sums else 0
+        with _lock:
+            return (self._sums.count if self._sums else 0) + len(self._waiting or ())
 
     def update(self, X: Any, Y: Any = None, S: Any = None, *, sample_weight: Any = None) -> Self:
         """Add a batch of rows. After an error, nothing has changed.
@@ -160,6 +163,19 @@ class Moments:
         work = open_workspace(self._backend, data.rows.ops, "float64")
         solver = self._settings.primal(data, work, "Moments")
         solver.check_memory(data, None, names == "YS", work, solves=False)
+        if self._sums and (held := held_copy(data, self._settings.kernel, work)):
+            with _lock:
+                if self._waiting and not self._waiting.takes(held, work):
+                    self._add_waiting()
+                waiting = self._waiting or WaitingBatches(self._sums.attributes, work)
+                self._waiting = waiting.plus(held, names)
+            return self
+        self._add_waiting()  # so that the labels are checked against theirs
+        self._add_rows(data, names, work)
+        return self
+
+    def _add_rows(self, data: Dataset, names: str, work: Workspace) -> None:
+        solver = self._settings.primal(data, work, "Moments")
         with work.ops.job():
             features = self._features or self._first_features(solver, data, work)
             folds = covariances(
@@ -170,7 +186,18 @@ class Moments:
             with _lock:
                 self._sums = self._sums + sums if self._sums else sums
                 self._features = _as_coarse_as(self._features or features, precisions)
-        return self
+
+    def _add_waiting(self) -> None:
+        with _lock:
+            if waiting := self._waiting:
+                self._add_rows(waiting.joined(), "".join(waiting.attributes), waiting.work)
+                self._waiting = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy holds sums, and no row."""
+        with _lock:
+            self._add_waiting()
+            return dict(vars(self))
 
     def _first_features(
         self, solver: PrimalSolver, data: Dataset, work: Workspace
@@ -212,6 +239,8 @@ class Moments:
                 " Make both with the same kernel, solver, landmarks, seed and order of columns."
             )
         with _lock:
+            self._add_waiting()
+            other._add_waiting()
             total = copy.copy(self if self._sums else other)
             if self._sums and other._sums:
                 total._sums = self._sums + other._sums
@@ -257,7 +286,8 @@ class Moments:
         work.check_memory(need, f"A frontier with {labels:,} label columns", FEWER_LABELS)
         with work.ops.job():
             parts = (sums.folds if given is None else Folds((sums.folds.total(),))).on(work.ops)
-            method = getattr(self._settings.solver, "method", "auto")
+            solver = self._settings.solver
+            method = solver.method if isinstance(solver, Exact) else "auto"
             regression = PrimalRegression(self._features[0], parts, work, method=method)
             return make_frontier(regression, schema, given, Origin.of(self._settings, work))
 
@@ -309,6 +339,7 @@ class Moments:
             return make_cca((x, y), moments, work, origin, None, most)
 
     def _ready(self, method: str, needs: str) -> tuple[BatchSums, Workspace]:
+        self._add_waiting()
         if not ((sums := self._sums) and sums.folds.present):
             raise ValueError(f"{method}() needs rows with some weight. Call update first.")
         sums.check_ready(method, needs)

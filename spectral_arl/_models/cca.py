@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Array, Host
 
 from .. import _checks
 from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset, read_views
 from .._kernels import LINEAR, Kernel, KernelArgument
-from .._moments.covariances import Covariances, Features, constant_rows, covariances
+from .._moments.blocks import Features
+from .._moments.covariances import Covariances, constant_rows, covariances
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
 from .._projection import Projection
-from .._solvers.base import FEWEST_ROWS
-from .._solvers.primal import FeatureSet, NormalEquations
+from .._solvers.base import FEWEST_ROWS, check_eigh
+from .._solvers.equations import NormalEquations
+from .._solvers.primal import FeatureSet
 from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, read_solver
 from .._workspace import Backend, Workspace, open_workspace
 from .base import Model, Origin, as_pair
@@ -288,7 +290,7 @@ def _view_settings(kernel: Any, solver: Any, standardize: Any, seed: int) -> lis
 
 
 class _WhitenedView:
-    """One view, with the `whitener` of its regularised covariance."""
+    """One view, with the `whitener` of its regularised covariance, on the device."""
 
     def __init__(
         self, name: str, features: FeatureSet, moments: Covariances, ridge: float, work: Workspace
@@ -297,15 +299,16 @@ class _WhitenedView:
         if not np.any(equations.variance > 0):
             raise constant_rows(name)
         self.features, self.moments, self.work = features, moments, work
-        self.variance, self.whitener = equations.variance, equations.whitener(ridge)
+        self.variance, self.whitener = equations.variance, equations.placed_whitener(ridge)
 
-    def outputs(self, vectors: Host) -> tuple[Host, Host, Host]:
+    def outputs(self, vectors: Array) -> tuple[Host, Host, Host]:
         """Weights for whitened `vectors` that give variance 1, their loadings, and their scaling.
 
         The scaling is 0 for a direction in which the view does not vary, which a ridge lets in.
         """
-        ops, weights = self.moments.ops, _multiply(self.whitener, vectors)
-        cross = ops.to_host(ops.matmul(self.moments.xx, ops.from_host(weights)))
+        ops = self.moments.ops
+        placed = ops.matmul(self.whitener, vectors)
+        weights, cross = ops.to_host(placed), ops.to_host(ops.matmul(self.moments.xx, placed))
         variance = np.sum(weights * cross, axis=0)
         unit = inverse_spread(variance) * (variance > rank_cutoff(len(weights)) * variance.max())
         spreads = inverse_spread(self.variance)
@@ -317,9 +320,9 @@ class _WhitenedView:
     def effective_rank(self) -> float:
         """(tr M)^2 / tr M^2 for the whitened covariance M: the rank that the ridge leaves."""
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (self.whitener.shape[1], _PROBES))
-        ops, weights = self.moments.ops, _multiply(self.whitener, probes)
-        cross = ops.to_host(ops.matmul(self.moments.xx, ops.from_host(weights)))
-        image = _multiply(self.whitener.T, cross)
+        ops = self.moments.ops
+        cross = ops.matmul(self.moments.xx, ops.matmul(self.whitener, ops.from_host(probes)))
+        image = ops.to_host(ops.matmul(self.whitener.T, cross))
         return float(np.sum(probes * image) ** 2 / np.sum(image**2) / _PROBES)
 
     def projection(self, weights: Host) -> Projection:
@@ -328,10 +331,6 @@ class _WhitenedView:
         if self.work.dtype == "float32" and rounding > FLOAT32_ERROR / 10:
             raise LostPrecision("the problem is too ill-conditioned")
         return self.features.projection(weights, self.moments.x_mean, self.work)
-
-
-def _multiply(a: Host, b: Host) -> Host:
-    return np.asarray(adapter_named("numpy").matmul(a, b))
 
 
 def make_cca(
@@ -369,11 +368,13 @@ def _pairs(
     x: _WhitenedView, y: _WhitenedView, cross: Host, most: int | None
 ) -> tuple[Host, tuple[Host, Host], tuple[Host, Host]]:
     """The correlations, and each view's weights and loadings, for the covariance `cross`."""
-    from scipy.linalg import svd
-
-    U, values, Vt = svd(_multiply(_multiply(x.whitener.T, cross), y.whitener), full_matrices=False)
+    ops = x.moments.ops
+    smaller = min(x.whitener.shape[1], y.whitener.shape[1])
+    check_eigh(ops, smaller, "Use fewer features in one view.")
+    U, values, V = ops.svd(ops.matmul(ops.matmul(x.whitener.T, ops.from_host(cross)), y.whitener))
+    values, most = ops.to_host(values), min(most or smaller, smaller)
     x_weights, x_loadings, x_unit = x.outputs(U[:, :most])
-    y_weights, y_loadings, y_unit = y.outputs(Vt[:most].T)
+    y_weights, y_loadings, y_unit = y.outputs(V[:, :most])
     keep = x_unit * y_unit > 0
     return (
         np.minimum(1, values[:most] * x_unit * y_unit)[keep],

@@ -1,6 +1,6 @@
 """Remove S from X, and keep everything else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,17 +10,21 @@ from spectral_arl_backends import Host
 
 from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
-from .._input.dataset import read_sensitive_set
+from .._input.dataset import Dataset, read_sensitive_set
 from .._input.labels import Attribute, column_names
 from .._kernels import Kernel
 from .._maps import Residual
 from .._moments.covariances import Covariances, Folds
-from .._precision import EPS, WHOLLY_ERASED, whitener
+from .._precision import WHOLLY_ERASED, spectral_norm
 from .._projection import Projection
-from .._solvers.primal import LinearSolver, NormalEquations, Penalty, PrimalRegression
+from .._solvers.base import Solution
+from .._solvers.eigenvalues import median_above_rounding, median_correlation_eigenvalue
+from .._solvers.equations import Penalty
+from .._solvers.primal import LinearSolver, PrimalRegression
 from .._solvers.settings import Exact, as_ridge
+from .._solvers.wide import WideRows
 from .._spectral import fitted_basis
-from .._workspace import Backend, open_workspace
+from .._workspace import Backend, Workspace, open_workspace
 from .base import Model, Origin
 
 _ENOUGH_ROWS = 20  # for each column, above which ridge="auto" is 0
@@ -92,7 +96,7 @@ def erase(
 
     On the training rows, its output has no covariance with S, whatever the ridge. With
     ``ridge=0``, C is the covariance of X, and no affine map does that with less change to those
-    rows: it is LEACE (Belrose et al., 2023). It costs n d^2 operations. For batches, see
+    rows: it is LEACE (Belrose et al., 2023). It costs n d min(n, d) operations. For batches, see
     `Moments.eraser`.
 
     Parameters
@@ -126,6 +130,8 @@ def erase(
     work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
     solver, weights = LinearSolver.of(data.rows.width), data.weights
     effective = len(data) if weights is None else len(data) ** 2 / (weights @ weights)
+    if given != 0 and (wide := _erase_few_rows(data, given, effective, work)):
+        return wide
     solver.check_memory(data, 0.0, False, work)
     return work.run(
         lambda work: make_eraser(
@@ -141,65 +147,101 @@ def make_eraser(
     effective_rows: float,
 ) -> Eraser:
     """From the regression of S alone on the columns of X. A `ridge` of None is chosen."""
-    features, work = regression.features, regression.work
+    features, work, equations = regression.features, regression.work, regression.equations
     moments = features.of_columns(regression.labels)
-    variance = moments.variance if features.to_columns else regression.equations.variance
-    cross = (variance > 0)[:, None] * moments.xt @ whitener(moments.tt)
-    ridge = _default_ridge(regression.equations, effective_rows) if ridge is None else ridge
+    variance = moments.variance if features.to_columns else equations.variance
+    if ridge is None:
+        share = _ridge_share(moments.count, effective_rows, np.count_nonzero(equations.variance))
+        ridge = share and share * median_correlation_eigenvalue(equations)
     if ridge:  # a column that is S itself gets no penalty, and so is still removed whole
-        unexplained = np.maximum(variance - np.sum(cross**2, axis=1), 0)
+        unexplained = _unexplained(variance, moments)
         penalty = (
             Penalty() if features.to_columns else replace(features.penalty, diagonal=unexplained)
         )
         features = replace(features, penalty=penalty)
         regression = PrimalRegression(features, Folds((regression.labels,)), work)
     solution = regression.solve(ridge)
-    if work.dtype == "float32" and np.linalg.norm(solution.regression.ft, 2) > 1 - _NEARLY_ALL:
+    if work.dtype == "float32" and spectral_norm(solution.regression.ft) > 1 - _NEARLY_ALL:
         raise LostPrecision("X holds S almost exactly, and rounding errors would still show it")
-    U = fitted_basis(solution.regression)
-    scores, loadings = solution.projection.times(U), np.asarray((cross @ U).T)
+
+    def covariance_with(weights: Host) -> Host:
+        return moments.ops.to_host(moments.ops.matmul(moments.xx, moments.ops.from_host(weights)))
+
+    columns = _Columns(moments.x_mean, variance, moments.variance, moments.xt, covariance_with)
+    return _eraser(solution, columns, sensitive, ridge, work)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The moments of X. `variance` is `raw_variance`, or 0 where that is only rounding."""
+
+    mean: Host
+    variance: Host
+    raw_variance: Host
+    xt: Host
+    covariance_with: Callable[[Host], Host]  # the covariance of X with X weights
+
+
+def _eraser(
+    solution: Solution, X: _Columns, sensitive: Sequence[Attribute], ridge: float, work: Workspace
+) -> Eraser:
+    """Subtract from X what the fitted values of S predict of it."""
+    U, varies = fitted_basis(solution.regression), X.variance > 0
+    loadings = (varies[:, None] * X.xt @ (solution.regression.whitener @ U)).T
+    scores = solution.projection.times(U)
     # Whatever share of a score is left in the output is all that varies in its direction, so least
     # squares would find it. It must be removed exactly, and in float64.
     scores = scores.times(np.linalg.inv(loadings @ scores.linear_weights("weights")))
-    kept = (
-        _variance_left(moments, scores.linear_weights("weights"), loadings)
-        >= WHOLLY_ERASED * variance
-    )
+    weights = scores.linear_weights("weights")
+    cross = X.covariance_with(weights)
+    removed = np.sum(loadings * (2 * cross.T - weights.T @ cross @ loadings), axis=0)
+    kept = X.raw_variance - removed >= WHOLLY_ERASED * X.variance
     # A column that varies only by rounding is made constant, in case that rounding follows S.
-    kept = np.where(variance > 0, kept, moments.variance == 0)
-    if not np.any(kept & (variance > 0)):
+    kept = np.where(varies, kept, X.raw_variance == 0)
+    if not np.any(kept & varies):
         warn(
             "Nothing of X is left: every direction of it is correlated with S, as when S has more"
             " classes than X has columns. Use fewer classes, or sa.fit with a target and a budget."
         )
-    residual = Residual(scores.map, loadings, kept.astype(float), np.where(kept, 0, moments.x_mean))
+    residual = Residual(scores.map, loadings, kept.astype(float), np.where(kept, 0, X.mean))
     origin = Origin(solver=Exact(), backend=work.ops.name)
-    origin = origin.completed(moments, ridge, solution.method, len(variance))
+    origin = origin.completed(solution.labels, ridge, solution.method, len(kept))
     return Eraser(
         replace(scores, map=residual, dtype="float64"), origin, tuple(column_names(sensitive))
     )
 
 
-def _default_ridge(equations: NormalEquations, effective_rows: float) -> float:
-    """Twice the median eigenvalue of the columns' correlations, and less above 2 rows a column.
+def _unexplained(variance: Host, moments: Covariances) -> Host:
+    """What least squares on S leaves of each column's `variance`."""
+    explained = np.sum((moments.xt @ moments.label_whitener) ** 2, axis=1)
+    return np.asarray(np.maximum(variance - explained, 0))
+
+
+def _erase_few_rows(
+    data: Dataset, ridge: float | None, effective_rows: float, work: Workspace
+) -> Eraser | None:
+    """The same eraser from n x n matrices. None unless X is wide, and has nothing unusual."""
+    with work.ops.job():
+        if (X := WideRows.read(data, work)) is None:
+            return None
+        unexplained = _unexplained(X.variance, X.labels)
+        if np.any(unexplained < _NEARLY_ALL * X.variance):
+            return None
+        if ridge is None:
+            share = _ridge_share(X.labels.count, effective_rows, np.count_nonzero(X.variance))
+            ridge = share * median_above_rounding(X.correlation_eigenvalues(), work.dtype)
+        if (solution := X.solve(ridge * unexplained)) is None:
+            return None
+        columns = _Columns(X.mean, X.variance, X.raw_variance, X.labels.xt, X.covariance_with)
+        return _eraser(solution, columns, data.sensitive.attributes, ridge, work)
+
+
+def _ridge_share(rows: float, effective_rows: float, columns: Any) -> float:
+    """The default ridge over the median eigenvalue of the columns' correlations.
 
     Sampling drives the smallest eigenvalues toward 0 as the rows approach the columns in number,
     and new rows then vary far more along them than the training rows did. The median is the scale
     of the eigenvalues that can be trusted, and a few strong factors do not move it.
     """
-    ops, columns = equations.ops, np.count_nonzero(equations.variance)
-    rows: float = equations.moments.count
     rows = rows if effective_rows > rows / 4 else effective_rows  # only under very uneven weights
-    if not 0 < rows <= _ENOUGH_ROWS * columns:
-        return 0.0
-    values = ops.to_host(ops.eigh(equations.matrix)[0])
-    values = values[values > 1e3 * EPS[equations.dtype] * values[-1]]
-    return float(2 * values[(len(values) - 1) // 2] * min(1, 2 * columns / rows) ** 2)
-
-
-def _variance_left(moments: Covariances, weights: Host, loadings: Host) -> Host:
-    """The variance of each column of x - x weights loadings."""
-    ops = moments.ops
-    cross = ops.to_host(ops.matmul(moments.xx, ops.from_host(weights)))
-    removed = np.sum(loadings * (2 * cross.T - weights.T @ cross @ loadings), axis=0)
-    return np.asarray(moments.variance - removed)
+    return float(2 * min(1, 2 * columns / rows) ** 2) if 0 < rows <= _ENOUGH_ROWS * columns else 0.0

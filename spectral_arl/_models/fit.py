@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import _checks
+from .._errors import InsufficientMemoryError
 from .._input.dataset import Criterion, Dataset, LabelSchema, as_criterion, read_training_set
-from .._kernels import KernelArgument
+from .._kernels import LINEAR, KernelArgument
 from .._solvers.base import Solver
 from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings, as_ridge
 from .._tuning import choose_gamma
@@ -56,7 +57,8 @@ def fit(
     kernel : {"rbf", "linear", "polynomial", "laplacian"}, RBF, Polynomial, Laplacian or function
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
     solver : "auto", Exact, Nystrom or RandomFeatures
-        "auto" is exact for a linear kernel and up to 10,000 rows, and otherwise Nystrom.
+        "auto" is exact for a linear kernel and up to 10,000 rows, and otherwise Nystrom with 2,000
+        landmarks. On a GPU both numbers are 2 to 4 times larger.
     ridge : "auto" or float
         Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
         pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
@@ -220,7 +222,21 @@ class Problem:
         ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
         data, schema = read_training_set(*given, as_criterion(criterion))
         work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
-        return cls(data, replace(schema, scale_labels=scale_labels), settings, ridge, work)
+        problem = cls(data, replace(schema, scale_labels=scale_labels), settings, ridge, work)
+        return problem._on_device()
+
+    def _on_device(self) -> "Problem":
+        """A kernel fit reads X several times, so a GPU gets it once, if it has room to spare."""
+        data, work, size = self.data, self.work, self.data.rows.device_bytes(self.work)
+        if self.settings.kernel == LINEAR or size > work.memory / 4:
+            return self
+        rest = replace(work, memory=int(work.memory - size))
+        solver = self.settings.chosen_for(data, self.ridge, rest).resolve(data, rest)
+        try:
+            solver.check_memory(data, self.ridge, True, rest)
+        except InsufficientMemoryError:
+            return self
+        return replace(self, data=replace(data, rows=data.rows.on_device(work)), work=rest)
 
     @property
     def tunes_gamma(self) -> bool:
@@ -248,7 +264,7 @@ class Problem:
             regression = solver.regression(self.data, self.ridge, self.validates, work)
             return make_frontier(regression, self.schema, self.ridge, origin)
 
-        return self.work.run(job)
+        return self.work.run(job, solver.attempts(self.data, self.ridge, self.validates, self.work))
 
 
 def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
@@ -277,4 +293,4 @@ def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> 
         regression = solver.regression(split.fitting, problem.ridge, True, work)
         return certified_encoder(split, regression, problem.ridge, origin, most)
 
-    return problem.work.run(job)
+    return problem.work.run(job, solver.attempts(split.fitting, problem.ridge, True, problem.work))

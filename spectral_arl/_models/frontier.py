@@ -330,5 +330,5 @@ def make_frontier(
         HeldOutRows.of(folds, ridge, outputs.map, spectrum),
         schema,
         labels.t_mean[: schema.target_width],
-        origin.completed(labels, ridge, solution.method, solution.feature_count),
+        origin.solved_by(solution, ridge, regression.work),
     )

@@ -6,7 +6,18 @@ from .._files.archive import Node, Tree
 
 
 def upgraded(node: Node) -> Node:
-    return node.rewritten(partial(_from_version_1, node)) if node.raw("version") == 1 else node
+    version = node.raw("version")
+    if version == 1:
+        node = node.rewritten(partial(_from_version_1, node))
+    return node.rewritten(_from_version_2) if version < 3 else node
+
+
+def _from_version_2(tree: Tree) -> Tree:
+    """Version 2 had no mixed precision, and Nystrom's solver had no method."""
+    origin = tree["origin"] | {"mixed_precision": False}
+    origin["solver"] = {"method": "auto"} | origin["solver"]
+    second = {"y_solver": {"method": "auto"} | tree["y_solver"]} if "y_solver" in tree else {}
+    return tree | second | {"origin": origin}
 
 
 def _from_version_1(node: Node, tree: Tree) -> Tree:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from .._errors import LostPrecision, warn
 from .._input.columns import listing
 from .._input.dataset import Dataset
 from .._input.rows import Rows
+from .._input.sparse import shifted
 from .._kernels import Kernel, ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import (
+    FLOAT32_ERROR,
+    MIXED_ERROR,
     NOT_PSD,
     STANDARDIZED_ROUNDING,
     cancellation_floor,
@@ -23,7 +27,8 @@ from .._precision import (
     usual_spread,
 )
 from .._workspace import Workspace, row_blocks
-from .covariances import constant_rows, rough_mean, too_large
+from .blocks import rough_mean
+from .covariances import constant_rows, too_large
 from .partitions import summarize
 
 _TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
@@ -41,10 +46,10 @@ class ColumnStatistics:
     reach: Host
     sample: Host
 
-    def check_float32(self, scaled: ScaledKernel) -> None:
+    def check_float32(self, scaled: ScaledKernel, mixed: bool = False) -> None:
         """Estimates of error come from samples, so they miss a few rows that lie far out."""
         far = (self.reach + np.abs(self.mean - scaled.shift)) * scaled.multiplier
-        if far @ far > scaled.kernel._float32_limit:
+        if far @ far > scaled.kernel._float32_limit * (MIXED_ERROR / FLOAT32_ERROR if mixed else 1):
             raise LostPrecision("some rows lie too far out for this gamma")
 
 
@@ -61,8 +66,33 @@ class _PowerSums:
     def on(self, ops: Adapter) -> "_PowerSums":
         return self
 
+    @property
+    def nbytes(self) -> int:
+        return self.sums.nbytes
+
 
 def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
+    found = (_sparse_powers if data.rows.mostly_zero else _dense_powers)(centre, data, work)
+    if not np.isfinite(found.sums).all():
+        data.rows.check_finite()
+        raise too_large(data.rows.name)
+    return found
+
+
+def _sparse_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
+    """`centre` is 0 in most columns."""
+    found = _PowerSums(np.zeros((2, len(centre))), np.zeros(len(centre)))
+    entries = 1 + data.rows.entry_count // len(data)
+    for span in row_blocks(len(data), max(1, work.memory // (512 * entries))):
+        block = shifted(data.rows.sparse_block(span), centre)
+        weights = np.ones(block.shape[0]) if data.weights is None else data.weights[span]
+        reach = np.zeros(len(centre))
+        np.maximum.at(reach, block.indices, np.abs(block.data))
+        found += _PowerSums(np.array([weights @ block, weights @ block.power(2)]), reach)
+    return found
+
+
+def _dense_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
     ops, xp, rows = work.ops, work.ops.xp, data.rows
     origin, first, second = ops.from_host(centre), 0.0, 0.0
     reach = xp.zeros_like(origin)
@@ -72,17 +102,22 @@ def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
             weighted = block * ops.from_host(data.weights[span, None])
         first, second = first + xp.sum(weighted, axis=0), second + xp.sum(weighted * block, axis=0)
         reach = xp.maximum(reach, xp.max(xp.abs(block), axis=0))
-    sums = ops.to_host(xp.stack([first, second]))
-    if not np.isfinite(sums).all():
-        rows.check_finite()
-        raise too_large(rows.name)
-    return _PowerSums(sums, ops.to_host(reach))
+    return _PowerSums(ops.to_host(xp.stack([first, second])), ops.to_host(reach))
 
 
-def column_statistics(data: Dataset, work: Workspace) -> ColumnStatistics:
-    rows = data.rows
-    sample = rows.host(data.sample(work))
-    centre = np.nan_to_num(rough_mean(sample), posinf=0, neginf=0)
+def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) -> ColumnStatistics:
+    """Unless they are needed `with_sample`, sparse rows give none, which would be dense."""
+    rows, positions = data.rows, data.sample(work)
+    if rows.mostly_zero:
+        few = shifted(rows.sparse_block(positions), np.zeros(rows.width)).tocsc()
+        full = np.diff(few.indptr) > len(positions) / 2
+        centre = np.zeros(rows.width)
+        centre[full] = rough_mean(few[:, full].toarray())
+        sample = rows.host(positions[: None if with_sample else 0])
+    else:
+        sample = rows.host(positions)
+        centre = rough_mean(sample)
+    centre = np.nan_to_num(centre, posinf=0, neginf=0)
     powers = summarize(Dataset(rows, weights=data.weights), work, partial(_sum_powers, centre))
     first, second = powers.sums / len(rows)
     mean, variance = centre + first, second - first**2
@@ -91,8 +126,20 @@ def column_statistics(data: Dataset, work: Workspace) -> ColumnStatistics:
     )
     if not variance.any():
         raise constant_rows(rows.name)
-    warn_of_extremes(rows, variance, *usual_spread(sample))
+    usual = _sparse_spread(few, variance) if rows.mostly_zero else usual_spread(sample)
+    warn_of_extremes(rows, variance, *usual)
     return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample)
+
+
+def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:
+    """`usual_spread` of a CSC matrix, but 0 in the columns that surely are not dominated."""
+    counts, least = np.diff(sample.indptr), np.full(len(variance), np.inf)
+    np.minimum.at(least, np.repeat(np.arange(len(counts)), counts), np.abs(sample.data))
+    suspect = (counts > sample.shape[0] / 2) | (np.sqrt(variance) > 100 * least)
+    centre, spread = np.zeros((2, len(variance)))
+    if suspect.any():
+        centre[suspect], spread[suspect] = usual_spread(sample[:, suspect].toarray())
+    return centre, spread
 
 
 def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> None:

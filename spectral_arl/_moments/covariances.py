@@ -1,10 +1,10 @@
 """Second moments, which add up over blocks, batches, workers and sites, and the loop over rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,25 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_nam
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
-from .._input.rows import Rows, read_rows
+from .._input.rows import read_rows
 from .._maps import Affine, CentredColumns, Map
-from .._precision import FLOAT32_RANGE
+from .._precision import whitener
 from .._projection import Projection
 from .._spectral import Objective, OutputMoments
-from .._workspace import Workspace, row_blocks
+from .._workspace import Workspace
+from .blocks import (
+    Blocks,
+    Features,
+    Step,
+    block_length,
+    feature_blocks,
+    label_blocks,
+    moved,
+    padded,
+    plan_steps,
+)
 from .partitions import summarize
-
-Positions = slice | Host
+from .sums import Accumulator, SparseAccumulator
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +48,33 @@ class Covariances:
     xt: Host
     tt: Host
     ran_on: frozenset[str] = frozenset()
+
+    @classmethod
+    def from_sums(
+        cls, sums: tuple[Array, Host, Host], centres: tuple[Host, Host], count: int, ops: Adapter
+    ) -> "Covariances | None":
+        """From the sums of an `Accumulator`, which are consumed. None if they have no weight."""
+        xx, tx, tt = sums
+        if not (weight := float(tt[-1, -1])):
+            return None
+        xx, tx, tt = moved(xx, ops), tx / weight, tt / weight
+        dx, dt = tx[-1], tt[-1, :-1]
+        mean = ops.from_host(dx[:, None])
+        xx /= weight
+        return cls(
+            count,
+            weight,
+            centres[0] + dx,
+            centres[1] + dt,
+            ops.subtract_product(xx, mean, mean),
+            tx[:-1].T - np.outer(dx, dt),
+            tt[:-1, :-1] - np.outer(dt, dt),
+            frozenset([ops.name]),
+        )
+
+    @cached_property
+    def label_whitener(self) -> Host:
+        return whitener(self.tt)
 
     @property
     def ops(self) -> Adapter:
@@ -103,6 +140,10 @@ class Folds:
     def on(self, ops: Adapter) -> "Folds":
         return Folds(tuple(part and part.on(ops) for part in self.parts))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(8 * len(part.xt) ** 2 for part in self.present)
+
     def __add__(self, other: "Folds") -> "Folds":
         pairs = zip(self.parts, other.parts, strict=True)
         return Folds(tuple(a + b if a and b else a or b for a, b in pairs))
@@ -113,75 +154,6 @@ class Folds:
 
     def total(self) -> Covariances:
         return reduce(add, self.present)
-
-
-def moved(x: Array, ops: Adapter) -> Array:
-    """The float64 array `x` on the device of `ops`."""
-    home = adapter_for(x)
-    return x if home is None or home == ops else ops.from_host(home.to_host(x))
-
-
-class Accumulator:
-    """Adds up blocks of x and t, less `centres` near their means, in products of type `dtype`.
-
-    One rank-k update of [x t 1] gives the sums and all the products.
-    """
-
-    def __init__(self, ops: Adapter, centres: tuple[Host, Host], dtype: str) -> None:
-        self._ops, self._centres, self._dtype = ops, centres, dtype
-        self._origins: list[Array] = []
-        self._joint: Any = None
-        self._labels: Any = None
-
-    def add(self, x: Array, t: Array, weights: Host | None) -> None:
-        """Nothing here waits for the device."""
-        ops = self._ops
-        pairs = zip(self._centres, (x, t), strict=True)
-        self._origins = self._origins or [ops.from_host(c, ops.dtype_name(b)) for c, b in pairs]
-
-        def added(total: Any, blocks: list[Array], dtype: str) -> Any:
-            scales = None if weights is None else ops.from_host(np.sqrt(weights)[:, None], dtype)
-            origins = self._origins[-len(blocks) :]
-            return ops.add_gram(total, ops.side_by_side(blocks, origins, scales, dtype))
-
-        self._joint = added(self._joint, [x, t], self._dtype)
-        if ops.dtype_name(t) != self._dtype:  # the rank of the labels is judged in float64
-            self._labels = added(self._labels, [t], "float64")
-
-    def finish(self, count: int) -> Covariances | None:
-        """The covariances of the `count` rows, or None if they have no weight."""
-        ops, m = self._ops, len(self._centres[0])
-        if self._joint is None:
-            return None
-        joint = ops.finish_gram(self._joint)
-        self._joint, lower = None, ops.to_host(joint[m:, :])
-        tt = lower[:, m:] if self._labels is None else ops.to_host(ops.finish_gram(self._labels))
-        if not (weight := float(tt[-1, -1])):
-            return None
-        tx, tt = lower[:, :m] / weight, tt / weight
-        dx, dt = tx[-1], tt[-1, :-1]
-        mean = ops.from_host(dx[:, None])
-        return Covariances(
-            count,
-            weight,
-            self._centres[0] + dx,
-            self._centres[1] + dt,
-            ops.subtract_product(joint[:m, :m] / weight, mean, mean),
-            tx[:-1].T - np.outer(dx, dt),
-            tt[:-1, :-1] - np.outer(dt, dt),
-            frozenset([ops.name]),
-        )
-
-
-@dataclass(frozen=True)
-class Features:
-    """map(x), or map(x) L^-T with a lower triangular `factor` L."""
-
-    map: Map
-    factor: Array = None
-
-    def on(self, ops: Adapter) -> Self:
-        return replace(self, factor=moved(self.factor, ops))
 
 
 def covariances(data: Dataset, work: Workspace, *features: Features, folds: int = 1) -> Folds:
@@ -226,15 +198,6 @@ def held_out_moments(projection: Projection, data: Dataset, objective: Objective
     return total.scored(objective, class_covariances(projection.map, data, work))
 
 
-@dataclass(frozen=True)
-class _Blocks:
-    """A source of blocks, and a `centre` near their mean, without which squares would cancel."""
-
-    block: Callable[[Positions], Array]
-    centre: Host
-    footprint: int
-
-
 def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Workspace) -> Folds:
     sample = data.sample(work)
     if data.folds is None and folds == 1:
@@ -245,82 +208,48 @@ def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Works
         counts = [len(rows) for rows in members]
     if not (len(sample) and any(counts)):
         return Folds((None,) * folds)
-    x, *second = (
-        _feature_blocks(*pair, sample, work) for pair in zip(features, data.views, strict=True)
-    )
-    t = second[0] if second else _label_blocks(data, sample, work)
-    length = _block_length(max(counts), x.footprint + 2 * t.footprint, work)
-    steps = [
-        (k, slice(start, min(start + length, count)))
-        for k, count in enumerate(counts)
-        for start in range(0, count, length)
+    x = feature_blocks(features[0], data.rows, sample, work, may_be_sparse=True)
+    reading = replace(work.on_host(), progress=work.progress) if x.is_sparse else work
+    if data.second_view is None:
+        t = label_blocks(data, sample, reading)
+    else:
+        t = feature_blocks(features[1], data.second_view, sample, reading, may_be_sparse=False)
+    centres, length = (x.centre, t.centre), block_length(max(counts), x, t, reading)
+    sums = [
+        SparseAccumulator(centres) if x.is_sparse else Accumulator(work.ops, centres, work.dtype)
+        for _ in range(folds)
     ]
-    sums = [Accumulator(work.ops, (x.centre, t.centre), work.dtype) for _ in range(folds)]
-    for k, span in work.track(steps, "second moments"):
-        rows: Positions = span if members is None else members[k][span]
-        weights = None if data.weights is None else data.weights[rows]
-        if work.ops.fixed_shapes:
-            rows, weights = _padded(rows, weights, length)
-        # Held until the next exists, or the allocator may return its pages after every block.
-        block = x.block(rows)
-        sums[k].add(block, t.block(rows), weights)
+    for k, *blocks in _read(
+        data, plan_steps(data, members, length, reading), x, t, length, reading
+    ):
+        sums[k].add(*blocks)
     if data.weights is not None:
         groups = [data.weights[rows] for rows in members] if members else [data.weights]
         counts = [int(np.count_nonzero(weights)) for weights in groups]
-    parts = [s.finish(count) for s, count in zip(sums, counts, strict=True)]
+    parts = [
+        (found := total.finish()) and Covariances.from_sums(found, centres, count, work.ops)
+        for total, count in zip(sums, counts, strict=True)
+    ]
     for part in filter(None, parts):
         _check_finite(part, data, work)
     return Folds(tuple(parts))
 
 
-def _block_length(rows: int, width: int, work: Workspace) -> int:
-    length = next(row_blocks(rows, work.block_rows(width))).stop
-    if work.ops.fixed_shapes:  # one of a few lengths, to which each fold's last block is padded
-        length += -length % 2 ** max(6, length.bit_length() - 5)
-    return int(length)
-
-
-def _padded(rows: Positions, weights: Host | None, length: int) -> tuple[Positions, Host | None]:
-    """Repeat rows, with no weight, up to `length`."""
-    positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-    padding = (0, length - len(positions))
-    if not padding[1]:
-        return rows, weights
-    weights = np.ones(len(positions)) if weights is None else weights
-    return np.pad(positions, padding, mode="edge"), np.pad(weights, padding)
-
-
-def _feature_blocks(features: Features, rows: Rows, sample: Host, work: Workspace) -> _Blocks:
-    ops, basis, dtype = work.ops, features.map, work.dtype
-    input_dtype = max(dtype, rows.precision)
-    if isinstance(basis, CentredColumns) and not basis.shift.any():  # X itself, which needs no copy
-        values = rows.host(sample)
-        _check_range(values, rows.name, work)
-        return _Blocks(lambda at: rows.block(at, ops, input_dtype), rough_mean(values), rows.width)
-
-    function = basis.place(ops, dtype, input_dtype)
-    factor = None if features.factor is None else ops.astype(moved(features.factor, ops), dtype)
-
-    def evaluate(at: Positions) -> Array:
-        block = function(rows.block(at, ops, input_dtype))
-        return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
-
-    few = sample[:: -(-len(sample) // work.block_rows(basis.footprint))]
-    return _Blocks(evaluate, rough_mean(ops.to_host(evaluate(few))), basis.footprint)
-
-
-def _label_blocks(data: Dataset, sample: Host, work: Workspace) -> _Blocks:
-    values = data.label_block(sample)
-    _check_range(values, "Y or S", work)
-    centre = rough_mean(values)
-    return _Blocks(lambda at: work.ops.from_host(data.label_block(at)), centre, len(centre))
-
-
-def _check_range(sample: Host, name: str, work: Workspace) -> None:
-    spread = np.ptp(sample, axis=0)
-    low, high = FLOAT32_RANGE
-    if work.dtype == "float32" and np.any((spread > 0) & ((spread < low) | (spread > high))):
-        raise LostPrecision(f"{name} has columns of an extreme scale")
+def _read(
+    data: Dataset, steps: list[Step], x: Blocks, t: Blocks, length: int, work: Workspace
+) -> Iterator[tuple[int, Any, Any, Host | None]]:
+    """For each step its fold, features, labels and weights."""
+    views, window = data.views, None
+    for step in work.track(steps, "second moments"):
+        if step.window and step.window != window:
+            window = step.window
+            views = [view.select(window).on_device(work) for view in data.views]
+        rows, weights = step.rows, None if data.weights is None else data.weights[step.rows]
+        if work.ops.fixed_shapes:
+            rows, weights = padded(rows, weights, length)
+        within = rows if window is None else np.asarray(rows) - window.start
+        second = rows if data.second_view is None else within
+        yield step.fold, x.read(views[0], within), t.read(views[-1], second), weights
 
 
 def _check_finite(part: Covariances, data: Dataset, work: Workspace) -> None:
@@ -332,13 +261,6 @@ def _check_finite(part: Covariances, data: Dataset, work: Workspace) -> None:
     if work.dtype == "float32":
         raise LostPrecision("the features overflow")
     raise too_large(data.rows.name if np.isfinite(part.tt).all() else "Y or S")
-
-
-def rough_mean(sample: Host) -> Host:
-    """The mean of a few rows, in their type, and exact for a constant column."""
-    with np.errstate(all="ignore"):
-        mean = sample[0] + np.mean(sample - sample[0], axis=0, dtype="float64")
-    return np.asarray(mean.astype(sample.dtype), dtype="float64")
 
 
 def too_large(name: str) -> ValueError:

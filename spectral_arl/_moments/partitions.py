@@ -1,7 +1,9 @@
 """Run a task over all the rows: here, or partition by partition on a Dask cluster."""
 
+import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Protocol, Self, TypeVar
@@ -23,6 +25,10 @@ class Summary(Protocol):
     def on(self, ops: Adapter) -> Self:
         """The same values, with the large ones on the device of `ops`."""
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the large values."""
+
 
 S = TypeVar("S", bound=Summary)
 Task = Callable[[Dataset, Workspace], S]
@@ -37,20 +43,24 @@ def summarize(data: Dataset, work: Workspace, task: Task[S]) -> S:
     views = data.views
     bounds = _bounds(next(view for view in views if isinstance(view, DaskRows)))
     shared = dask.delayed(_Opaque((task, replace(work.backend, dtype=work.dtype))))  # sent once
-    results = [
-        dask.delayed(_run)(shared, _Opaque(_outline(data, span)), *parts)
-        for span, *parts in zip(bounds, *(_split(view, bounds) for view in views), strict=True)
-    ]
+    # Each chain of partitions is added up on one device, and only its total travels.
+    results: list[Any] = [None] * min(len(bounds), _task_slots())
+    partitions = zip(bounds, *(_split(view, bounds) for view in views), strict=True)
+    for j, (span, *parts) in enumerate(partitions):
+        chain, outline = j % len(results), _Opaque(_outline(data, span))
+        results[chain] = dask.delayed(_run)(shared, results[chain], outline, *parts)
     while len(results) > 1:  # a fixed tree, so the sum does not depend on which worker is first
         pairs = [results[i : i + 2] for i in range(0, len(results), 2)]
-        results = [dask.delayed(_add)(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        results = [
+            dask.delayed(_Subtotal.plus)(*pair) if len(pair) == 2 else pair[0] for pair in pairs
+        ]
     with warnings.catch_warnings():
         # Scattered data would be smaller in the graph, but is lost with the worker that holds it.
         warnings.filterwarnings("ignore", "Sending large graph")
-        summary, fallbacks = results[0].compute()
-    for reason in sorted(fallbacks - {""}):
+        found = results[0].compute()
+    for reason in sorted(found.fallbacks - {""}):
         warn(f"On a Dask worker, {reason}", BackendFallbackWarning)
-    total: S = summary.on(work.ops)
+    total: S = found.summary.on(work.ops)
     return total
 
 
@@ -59,6 +69,37 @@ class _Opaque:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+class _Subtotal:
+    """A summary on the device of `ops`. It goes to the host only if Dask sends it elsewhere."""
+
+    def __init__(self, summary: Any, fallbacks: set[str], ops: Adapter | None = None) -> None:
+        self.summary, self.fallbacks, self.ops = summary, fallbacks, ops or adapter_named("numpy")
+
+    def plus(self, other: "_Subtotal") -> "_Subtotal":
+        ops = other.ops if other.ops.on_gpu and not self.ops.on_gpu else self.ops
+        with ops.job():
+            total = self.summary.on(ops) + other.summary.on(ops)
+        return _Subtotal(total, self.fallbacks | other.fallbacks, ops)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.ops.context():
+            return _Subtotal, (self.summary.on(adapter_named("numpy")), self.fallbacks)
+
+    def __sizeof__(self) -> int:
+        """Dask runs a task where most of its input lies."""
+        return int(self.summary.nbytes)
+
+
+def _task_slots() -> int:
+    """How many tasks the cluster, or else this machine, runs at once."""
+    from dask.system import CPU_COUNT
+
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):  # there is no cluster
+            return int(sum(distributed.get_client().nthreads().values()) or _FEWEST_PARTITIONS)
+    return int(CPU_COUNT)
 
 
 def _bounds(rows: Rows) -> list[slice]:
@@ -96,7 +137,7 @@ def _outline(data: Dataset, span: slice) -> Dataset:
     )
 
 
-def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]]:
+def _run(shared: _Opaque, earlier: _Subtotal | None, outline: _Opaque, *blocks: Any) -> _Subtotal:
     def fill(empty: Rows, block: Any) -> Rows:
         return replace(read_rows(block, empty.name), layout=empty.layout, start=empty.start)
 
@@ -108,8 +149,5 @@ def _run(shared: _Opaque, outline: _Opaque, *blocks: Any) -> tuple[Any, set[str]
     ops, fallback = connect(backend, data.rows.ops)
     with ops.job():
         summary = task(data, Workspace.open(backend, ops, backend.dtype))
-        return summary.on(adapter_named("numpy")), {fallback}
-
-
-def _add(a: tuple[Any, set[str]], b: tuple[Any, set[str]]) -> tuple[Any, set[str]]:
-    return a[0] + b[0], a[1] | b[1]
+    found = _Subtotal(summary, {fallback}, ops)
+    return found.plus(earlier) if earlier else found

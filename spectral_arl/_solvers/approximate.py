@@ -1,29 +1,43 @@
 """The solvers that approximate a kernel by a finite set of features: Nystrom's, and Fourier's."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import LostPrecision
+from .._errors import LostPrecision, warn
 from .._input.dataset import Dataset
 from .._kernels import ScaledKernel
 from .._maps import FourierFeatures
 from .._moments.covariances import covariances
 from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
 from .._workspace import Workspace
-from .base import FEWEST_ROWS, Solution, Solver, check_float32, label_bytes
-from .landmarks import draw_landmarks, factor_landmarks
-from .primal import FeatureSet, Penalty, PrimalRegression, PrimalSolver
+from .base import (
+    FEWEST_ROWS,
+    RidgeRegression,
+    Solution,
+    Solver,
+    check_float32,
+    label_bytes,
+    rounding_error,
+)
+from .equations import Penalty
+from .iterative import IterativeRegression, iterative_bytes
+from .kernel_blocks import ROWS_FOR_A_LANDMARK, KernelBlocks
+from .landmarks import Landmarks, draw_landmarks, factor_landmarks
+from .primal import FeatureSet, PrimalRegression, PrimalSolver
 
+_LARGE = 1e10  # rows x landmarks^2, below which even slow float64 takes no time
+_CLEAR_WIN = 0.5  # the estimated time of conjugate gradients over the direct solve's, to take them
 _FEWEST_LANDMARKS = 2  # in a subsample, below which a comparison of kernels means nothing
 
 
 class _ApproximateSolver(PrimalSolver):
     def regression(
         self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> PrimalRegression:
+    ) -> RidgeRegression:
         if self.columns and work.dtype == "float32":
             self.columns.check_float32(self.scaled)
         return _ApproximateRegression(self, data, ridge, validate, work)
@@ -52,10 +66,7 @@ class _ApproximateRegression(PrimalRegression):
             return self._solver.regression(self.data, ridge, False, self.work).solve(ridge)
         solution = super().solve(ridge)
         if self.work.dtype == "float32":  # the map itself must be accurate too, not just the fit
-            ops, fitted = self.work.ops, solution.projection.map
-            block = ops.from_host(self.data.rows.host(self.data.sample(self.work)))
-            narrow, wide = (ops.to_host(fitted.place(ops, t, "float64")(block)) for t in EPS)
-            error = (narrow - wide).T @ (narrow - wide) / len(wide)
+            error = rounding_error(solution.projection.map, self.data, self.work)
             check_float32(replace(solution.regression, error=error), solution.feature_count)
         return solution
 
@@ -75,6 +86,7 @@ class NystromSolver(_ApproximateSolver):
     """The features are the kernel at `landmarks`, or else at `count` rows that are drawn."""
 
     landmarks: Host | None = None
+    method: str = "auto"
     noun = "landmarks"
     advice: str = "Use sa.Nystrom with fewer landmarks."
 
@@ -84,9 +96,7 @@ class NystromSolver(_ApproximateSolver):
         Whitening each block by the landmarks' Cholesky factor prevents that but doubles the work,
         so it is skipped where the conditioning makes that safe.
         """
-        ops, rows = work.ops, self.landmarks
-        rows = draw_landmarks(data, self.count, self.seed) if rows is None else rows
-        landmarks = factor_landmarks(self.scaled, rows, ops)
+        ops, landmarks = work.ops, self._landmarks(data, work)
         plain = FeatureSet(landmarks.features, layout=data.rows.layout)
         size = float(ops.to_host(ops.xp.linalg.diagonal(landmarks.matrix)).mean())
         rounding = EPS[work.dtype] * landmarks.amplification * size
@@ -99,6 +109,87 @@ class NystromSolver(_ApproximateSolver):
         # The weights must be unwhitened by the same rounded factor that whitens the blocks.
         factor = ops.astype(ops.astype(landmarks.factor, "float32"), "float64")
         return replace(plain, factor=factor, least_ridge=least)
+
+    def _landmarks(self, data: Dataset, work: Workspace) -> Landmarks:
+        given = self.landmarks
+        rows = draw_landmarks(data, self.count, self.seed) if given is None else given
+        return factor_landmarks(self.scaled, rows, work.ops)
+
+    def _spare_memory(self, data: Dataset, validate: bool, work: Workspace) -> float:
+        """What conjugate gradients leave for blocks of the kernel."""
+        vectors = iterative_bytes(data, self.count, self.fold_count * validate)
+        return 0.8 * work.memory - sum(self.memory_needed(data, 1.0, False)) - vectors
+
+    def check_memory(
+        self,
+        data: Dataset,
+        ridge: float | None,
+        validate: bool,
+        work: Workspace,
+        solves: bool = True,
+    ) -> None:
+        super().check_memory(data, ridge, validate, work, solves)
+        if self.method == "cg" and ridge == 0:
+            raise ValueError(
+                'sa.Nystrom(method="cg") needs a ridge above 0. Give one, or use method="direct".'
+            )
+        if self.method == "cg" and not data.is_distributed:
+            job = f"Conjugate gradients on {len(data):,} rows and {data.label_width} label columns"
+            need = work.memory - self._spare_memory(data, validate, work)
+            work.check_memory(need, job, 'Use sa.Nystrom(method="direct").')
+
+    def attempts(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> list[Workspace]:
+        """Rounding in a direct float32 solve is too coarse for the ridges that validation finds."""
+        direct = super().attempts(data, ridge, validate, work)
+        if self.method == "cg":
+            if not data.is_distributed:
+                return [work.iterating(work.backend.dtype or "float32", promised=True)]
+            warn('method="cg" needs X in one place, and X is a Dask array, so method="direct" ran.')
+        spare = self._spare_memory(data, validate, work)
+        barred = ridge == 0 or work.backend.dtype == "float64" or data.is_distributed
+        if self.method != "auto" or barred or spare < 0:
+            return direct
+        large, cost = len(data) * self.count**2 >= _LARGE, self._cost(data, validate, spare, work)
+        mixed = work.iterating("float32", promised=work.avoids_float64)
+        if work.backend.dtype == "float32" or (work.avoids_float64 and large):
+            first = (
+                [] if large and (ridge is None or cost < 1) else [replace(work, dtype="float32")]
+            )
+            return [*first, mixed] if cost < 32 or not large else first
+        if large and cost < _CLEAR_WIN * (1 if work.gpu else 2):
+            return [mixed]
+        # Where float64 products are as fast as any, whitening in float32 only doubles the work.
+        return [] if work.gpu and large else direct
+
+    def _cost(self, data: Dataset, validate: bool, spare: float, work: Workspace) -> float:
+        """The time of conjugate gradients, over that of the Gram matrix and kernel in float32.
+
+        Each is counted in operations for one entry of the kernel. A pass is bound by memory.
+        """
+        n, m, labels = len(data), self.count, max(1, data.label_width - 2)
+        kernel = 2 * data.rows.width * (not data.rows.mostly_zero) + 200
+        recomputed = kernel * max(0.0, 1 - spare / (4 * n * m))
+
+        def one_pass(columns: int) -> float:
+            return min(math.inf if work.gpu else 40 + 10 * columns, 130 + 4 * columns) + recomputed
+
+        passes = 14 * one_pass(labels) + 24 * validate * one_pass(labels * self.fold_count)
+        preconditioner = 2 * m * min(1, ROWS_FOR_A_LANDMARK * m / n)
+        return (kernel * (1 if work.avoids_float64 else 3) + preconditioner + passes) / (m + kernel)
+
+    def regression(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> RidgeRegression:
+        if not work.iterative:
+            return super().regression(data, ridge, validate, work)
+        if self.columns and work.mixed:
+            self.columns.check_float32(self.scaled, mixed=True)
+        spare = self._spare_memory(data, validate, work)
+        blocks = KernelBlocks(self._landmarks(data, work), data, self.seed, spare, work)
+        rule = self.rule_of_thumb(data, work)
+        return IterativeRegression(blocks, data, self.fold_count * validate, rule, work)
 
 
 @dataclass(frozen=True)
@@ -126,11 +217,12 @@ class TuningSubsample:
         if small.groups is not None and not small.groups.any():  # one group makes only one fold
             return None
         chosen = draw_landmarks(small, min(landmarks, affordable), solver.seed)
-        # On the host, small problems are quick, and every backend makes the same choice.
-        host = work.on_host()
-        host = host if solver.scaled.kernel._library == "numpy" else replace(host, ops=work.ops)
-        return cls(small, chosen, host) if len(chosen) >= _FEWEST_LANDMARKS else None
+        place = work.for_small_problems()
+        place = place if solver.scaled.kernel._library == "numpy" else replace(place, ops=work.ops)
+        if small.rows.device_bytes(place) < math.inf:
+            small = replace(small, rows=small.rows.on_device(place))
+        return cls(small, chosen, place) if len(chosen) >= _FEWEST_LANDMARKS else None
 
-    def regression(self, scaled: ScaledKernel) -> PrimalRegression:
+    def regression(self, scaled: ScaledKernel) -> RidgeRegression:
         solver = NystromSolver(scaled=scaled, count=len(self.landmarks), landmarks=self.landmarks)
         return solver.regression(self.data, 0.0, True, self.work)

@@ -4,6 +4,7 @@ A `Solver` is the user's settings, resolved for one problem. Given rows, it sets
 `RidgeRegression`, which gives a `Solution` for any ridge, on all rows or without one fold.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Adapter, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
@@ -19,7 +20,7 @@ from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import ColumnStatistics, column_statistics, kernel_variance, scale_kernel
 from .._moments.covariances import Covariances
-from .._precision import FLOAT32_ERROR, inverse_spread, whitener
+from .._precision import EPS, FLOAT32_ERROR, MIXED_ERROR, inverse_spread
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
@@ -32,7 +33,7 @@ FEWEST_ROWS = 30
 
 @dataclass(frozen=True)
 class Solution:
-    """`projection` gives the fitted values of the labels, as whitened by `whitener(labels.tt)`.
+    """`projection` gives the fitted values of the labels, as whitened in `regression`.
 
     `labels` has the moments of the rows that were fitted, and `method` names the factorisation.
     """
@@ -48,8 +49,8 @@ class Solution:
 
     def predictor(self) -> Map:
         """The map from a row to its fitted values of T = [Y S], in the labels' own units."""
-        tt = self.labels.tt
-        return self.projection.map.then(Affine(whitener(tt).T @ tt, self.labels.t_mean))
+        back = self.regression.whitener.T @ self.labels.tt
+        return self.projection.map.then(Affine(back, self.labels.t_mean))
 
 
 class RidgeRegression(ABC):
@@ -70,6 +71,7 @@ class RidgeRegression(ABC):
     work: Workspace
     labels: Covariances
     folds: Sequence[int]
+    feature_count: float = math.inf
 
     @property
     def scored_folds(self) -> Sequence[int]:
@@ -121,6 +123,12 @@ class Solver(ABC):
         sample = self.columns.sample if self.columns else data.rows.host(data.sample(work))
         return kernel_variance(self.scaled, sample, work) / len(data.present())
 
+    def attempts(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> list[Workspace]:
+        """Where to try the regression, in turn, before it is solved directly in float64."""
+        return [work] if work.dtype == "float32" else []
+
     @abstractmethod
     def check_memory(
         self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
@@ -139,15 +147,40 @@ def label_bytes(labels: int, features: int, folds: int) -> int:
     return 8 * (2 + folds) * labels * (10 * labels + 4 * features)
 
 
-def check_float32(regression: Regression, rank: int) -> None:
-    """Demand that rounding is small beside each of the `rank` strongest directions of F."""
+def calibration_folds(data: Dataset) -> int:
+    """How many folds to deal the rows into, when they are left out only to calibrate."""
+    return int(np.clip(len(data) // 1000, 5, 30))
+
+
+def relative_error(regression: Regression, rank: int) -> float:
+    """The most that rounding moves any of the `rank` strongest directions of F, over its spread."""
     if not (np.isfinite(regression.ff).all() and np.isfinite(regression.error).all()):
         raise LostPrecision("the solution overflows")
     values, vectors = np.linalg.eigh(regression.ff)
     unit = vectors[:, -rank:] * inverse_spread(values[-rank:])
-    error = np.linalg.eigvalsh(unit.T @ regression.error @ unit)[-1] ** 0.5
-    if values[-rank:][0] <= 0 or not error <= FLOAT32_ERROR:
+    error = max(0.0, np.linalg.eigvalsh(unit.T @ regression.error @ unit)[-1]) ** 0.5
+    return float(error) if values[-rank:][0] > 0 else math.inf
+
+
+def check_float32(regression: Regression, rank: int, limit: float = FLOAT32_ERROR) -> None:
+    if not relative_error(regression, rank) <= limit:
         raise LostPrecision("the problem is too ill-conditioned")
+
+
+def accept_mixed(regression: Regression, rank: int) -> tuple[Regression, str]:
+    """A result of mixed precision, if it is accurate enough, and the type that its map needs."""
+    check_float32(regression, rank, MIXED_ERROR)
+    dtype = "float32" if relative_error(regression, rank) <= FLOAT32_ERROR else "float64"
+    # Directions are later dropped by their size beside `error`, on the scale of FLOAT32_ERROR.
+    return replace(regression, error=regression.error * (FLOAT32_ERROR / MIXED_ERROR) ** 2), dtype
+
+
+def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:
+    """The covariance of the difference between a map in float32 and in float64, on a few rows."""
+    ops = work.ops
+    block = data.rows.block(data.sample(work), ops, "float64")
+    narrow, wide = (ops.to_host(fitted.place(ops, dtype, "float64")(block)) for dtype in EPS)
+    return np.asarray((narrow - wide).T @ (narrow - wide) / len(wide))
 
 
 def needs_eigh(method: str) -> ValueError:
@@ -155,3 +188,11 @@ def needs_eigh(method: str) -> ValueError:
         f"ridge=0 needs an eigendecomposition, not method={method!r}."
         ' Use sa.Exact(method="eigh"), or a ridge above 0.'
     )
+
+
+def check_eigh(ops: Adapter, size: int, advice: str) -> None:
+    if size > ops.largest_eigh:
+        raise ValueError(
+            f"This fit needs the eigendecomposition of a matrix of {size:,} rows, and CUDA's is"
+            f' reported to fail above {ops.largest_eigh:,}. {advice} Or use backend="numpy".'
+        )

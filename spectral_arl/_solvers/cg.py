@@ -1,11 +1,14 @@
 """The exact kernel regression by conjugate gradients, with a Nystrom preconditioner."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._projection import RowReader
+from .iterative import column_products, column_ratios
 from .landmarks import draw_landmarks, factor_landmarks
 from .tiles import KernelMatrix, indefinite
 
@@ -33,12 +36,7 @@ def solve_cg(
     def centred(x: Array) -> Array:
         return x - e * xp.sum(e * x, axis=0)
 
-    def dot(a: Array, b: Array) -> Host:
-        return ops.to_host(xp.sum(a * b, axis=0))
-
-    def ratio(a: Host, b: Host) -> Array:
-        return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))
-
+    dot, ratio = partial(column_products, ops), partial(column_ratios, ops)
     rank = preconditioner_rank(len(K), memory)
     precondition = _preconditioner(K, shift, rank)
     residual = ops.from_host(T)
@@ -72,12 +70,12 @@ def _preconditioner(K: KernelMatrix, shift: float, rank: int) -> Callable[[Array
     """
     data, ops, xp = K.data, K.work.ops, K.work.ops.xp
     landmarks = factor_landmarks(K.scaled, draw_landmarks(data, rank, 0), ops)
-    features = landmarks.features.place(ops)
+    features = RowReader.of(landmarks.features, data.rows, ops, "float64", "float64")
     scales = [ops.from_host(K.sqrt_weights[span, None]) for span in K.spans]
     blocks, total = [], None
     mean: Array = 0.0
     for span, scale in zip(K.work.track(K.spans, "preconditioner"), scales, strict=True):
-        block = features(data.rows.block(span, ops, "float64"))
+        block = features.read(data.rows, span)
         block = ops.solve_triangular(landmarks.factor, block.T, consume=True).T
         block *= scale
         blocks.append(block)

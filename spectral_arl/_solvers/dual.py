@@ -9,21 +9,34 @@ from numpy.linalg import norm
 
 from spectral_arl_backends import Host
 
+from .._errors import LostPrecision
 from .._input.dataset import Dataset
+from .._input.sparse import CentredSparse
 from .._kernels import ScaledKernel
 from .._maps import Affine, CentredColumns, KernelFeatures, Map
 from .._moments.covariances import Covariances, label_covariances, output_covariances
-from .._precision import inverse_spread, limit_spread, whitener
+from .._precision import MIXED_ERROR, inverse_spread, limit_spread
 from .._projection import Projection, host_outputs
 from .._spectral import Regression
 from .._workspace import Workspace, row_blocks
 from .approximate import TuningSubsample
-from .base import RidgeRegression, Solution, Solver, check_float32, label_bytes, needs_eigh
+from .base import (
+    RidgeRegression,
+    Solution,
+    Solver,
+    accept_mixed,
+    check_eigh,
+    check_float32,
+    label_bytes,
+    needs_eigh,
+)
 from .cg import NotConverged, solve_cg
 from .tiles import KernelMatrix, indefinite, solve_cholesky, solve_eigh, tile_size
 
 _CG_STEPS = 1000  # when there is nothing to fall back on
 _CG_USUAL_STEPS = 30  # a Cholesky factorisation must cost more than this for CG to be tried
+_MIXED_STEPS = 200  # after which float64 takes over
+_MIXED_ROWS = 4000  # below which even slow float64 takes no time
 _CG_MOST_ROWS = 100_000  # beyond which recomputing the kernel takes hours, and must be asked for
 _RECOMPUTE = 1e-10  # the error of a method's own K V, above which the product is formed outright
 _UNSOLVED = 1e-2  # the residual, relative to the labels, above which a factorisation has failed
@@ -62,12 +75,18 @@ class DualSolver(Solver):
             raise needs_eigh(self.method)
         # A pass is bound by memory: it costs as much as 60 operations an entry, or 4 a column.
         steps = len(data) // (3 * max(60, 4 * rank))
-        if self.method != "auto" or not ridge:
+        if work.mixed:
+            method, steps = "cg", _MIXED_STEPS
+        elif self.method != "auto" or not ridge:
             method, steps = self.method if ridge else "eigh", 0
         elif self.memory_needed("cholesky", data, work) > work.memory:
             method, steps = "cg" if len(data) <= _CG_MOST_ROWS else "cholesky", 0
         else:
             method = "cg" if steps >= _CG_USUAL_STEPS else "cholesky"
+        if method == "eigh":
+            check_eigh(
+                work.ops, len(data), 'Use a ridge above 0 and method="auto", or sa.Nystrom().'
+            )
         also = ', or sa.Exact(method="cg"), which recomputes the kernel' if method != "cg" else ""
         job = f"The exact solver ({method}) on {len(data):,} rows"
         advice = f"Use solver=sa.Nystrom(){also if ridge else ''}."
@@ -84,11 +103,27 @@ class DualSolver(Solver):
             )
         self.choose_method(data, 1.0 if ridge is None else ridge, data.label_width, work)
 
+    def attempts(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> list[Workspace]:
+        """Conjugate gradients correct the rounding that builds up in a float32 factorisation."""
+        direct, large = super().attempts(data, ridge, validate, work), len(data) >= _MIXED_ROWS
+        wanted = work.backend.dtype == "float32" or (work.avoids_float64 and large)
+        if not wanted or ridge == 0 or self.method not in ("auto", "cg"):
+            return direct
+        mixed = work.iterating("float32", promised=True)
+        iterates = self.choose_method(data, 1.0, data.label_width, work)[0] == "cg"
+        return (
+            [mixed]
+            if iterates or (large and ridge is None)
+            else [replace(work, dtype="float32"), mixed]
+        )
+
     def regression(
         self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
     ) -> RidgeRegression:
         if self.columns and work.dtype == "float32":
-            self.columns.check_float32(self.scaled)
+            self.columns.check_float32(self.scaled, work.mixed)
         return DualRegression(self, data, validate, work)
 
     def kernel_at(self, ridge: float) -> ScaledKernel:
@@ -101,7 +136,7 @@ class DualSolver(Solver):
 
     def solve(self, data: Dataset, labels: Covariances, ridge: float, work: Workspace) -> Solution:
         """The fit to all of `data`, whose labels have the moments `labels`."""
-        n, scaled, white = len(data), self.kernel_at(ridge), whitener(labels.tt)
+        n, scaled, white = len(data), self.kernel_at(ridge), labels.label_whitener
         K = KernelMatrix(data, scaled, work)
         d, shift = K.sqrt_weights[:, None], n * ridge
         spans = row_blocks(n, work.block_rows(len(white)))
@@ -115,13 +150,19 @@ class DualSolver(Solver):
             error = _error(fitted, K, KV)
         mean = d.T @ KV / n
         F = KV - d @ mean
-        regression = Regression(F.T @ T / n, F.T @ F / n, error)
-        if work.dtype == "float32":
+        regression = Regression(F.T @ T / n, F.T @ F / n, error, white)
+        dtype = work.dtype
+        if work.mixed:
+            if not norm(T - F - shift * V) <= MIXED_ERROR * norm(F):
+                raise LostPrecision("their residual stays too large")
+            regression, dtype = accept_mixed(regression, fitted.steps[0].width)
+            dtype = max(dtype, work.backend.dtype or data.rows.precision)
+        elif work.dtype == "float32":
             check_float32(regression, fitted.steps[0].width)
         elif method == "cholesky" and not norm(T - F - shift * V) <= _UNSOLVED * norm(T):
             raise indefinite(K, shift)
         centred = fitted.then(Affine(np.eye(fitted.width), -mean[0]))
-        projection = Projection(centred, data.rows.layout, work.dtype, work.gpu)
+        projection = Projection(centred, data.rows.layout, dtype, work.gpu)
         return Solution(projection, regression, labels, method)
 
     def _solve_system(self, K: KernelMatrix, T: Host, ridge: float) -> tuple[Host, Host, str]:
@@ -134,6 +175,8 @@ class DualSolver(Solver):
                     K, T, len(K) * ridge, self.tol, patience or _CG_STEPS, spare
                 ), method
             except NotConverged:
+                if K.work.mixed:
+                    raise LostPrecision(f"they do not converge in {patience} steps") from None
                 if not patience:
                     raise
                 method = "cholesky"
@@ -156,8 +199,15 @@ class LinearDualSolver(DualSolver):
         return replace(self.scaled, scale=scale * limit_spread(spread) * inverse_spread(spread**2))
 
     def expansion(self, scaled: ScaledKernel, data: Dataset, weights: Host, work: Workspace) -> Map:
-        spans = row_blocks(len(data), work.block_rows(data.rows.width))
-        primal = sum((data.rows.host(span) - scaled.shift).T @ weights[span] for span in spans)
+        spans = row_blocks(len(data), work.in_float64().block_rows(data.rows.width))
+        if data.rows.mostly_zero:
+            primal = CentredSparse.of(data.rows.sparse_block(slice(None)), scaled.shift).adjoint(
+                weights
+            )
+        else:
+            ops, shift = work.ops, work.ops.from_host(scaled.shift)
+            blocks = ((data.rows.block(at, ops, "float64") - shift, weights[at]) for at in spans)
+            primal = ops.to_host(sum(ops.matmul(x.T, ops.from_host(w)) for x, w in blocks))
         return CentredColumns(scaled.shift).then(Affine.linear(scaled.scale[:, None] ** 2 * primal))
 
 

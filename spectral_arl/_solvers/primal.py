@@ -1,38 +1,35 @@
 """Ridge regression on a finite set of features, from their second moments."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host, adapter_for
+from spectral_arl_backends import Host, adapter_for
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._input.rows import Layout
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns
+from .._moments.blocks import Features
 from .._moments.columns import warn_of_extremes
-from .._moments.covariances import Covariances, Features, Folds, constant_rows, covariances, moved
+from .._moments.covariances import Covariances, Folds, constant_rows, covariances
 from .._precision import (
     EPS,
     FLOAT32_LABELS,
-    STANDARDIZED_ROUNDING,
     cancellation_floor,
     dominated,
     inverse_spread,
     is_constant,
-    limit_spread,
     rank_cutoff,
+    spectral_norm,
     usual_spread,
-    whitener,
 )
 from .._projection import Projection
-from .._spectral import Regression
 from .._workspace import Workspace
 from .base import (
     FEWER_LABELS,
@@ -40,152 +37,17 @@ from .base import (
     RidgeRegression,
     Solution,
     Solver,
+    calibration_folds,
+    check_eigh,
     check_float32,
     label_bytes,
-    needs_eigh,
 )
+from .equations import NormalEquations, Penalty
 
 _MATRICES = 7  # m x m arrays in float64, at the peak of a solve
 _EIGH_MATRICES = 5  # more, for an eigendecomposition
 _MOST_EXTREME = 1e12  # standard deviations of the usual rows
 _FAR_SMALLER = 1e-4  # a column's variance, over the median one
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """The matrix P of the ridge: `matrix` if there is one, and otherwise a diagonal.
-
-    That diagonal is a feature's variance where `standardized` is True, and `diagonal` elsewhere.
-    `columns` names the precision of X when the features are its raw columns. Those have units of
-    their own, which must not decide their rank, and one that varies by less than `floor`
-    is constant.
-    """
-
-    matrix: Array = None
-    columns: str | None = None
-    standardized: Host | bool = False
-    diagonal: Host | float = 1.0
-    floor: Host | float = 0.0
-
-
-@dataclass(frozen=True)
-class InverseFactor:
-    """The products with R and with R', where R R' inverts a matrix and R has `rank` columns."""
-
-    apply: Callable[[Array], Array]
-    adjoint: Callable[[Array], Array]
-    rank: int
-    method: str
-
-
-class NormalEquations:
-    """C + ridge P for one set of covariances, scaled to a diagonal near 1, for any ridge."""
-
-    def __init__(self, moments: Covariances, penalty: Penalty, dtype: str) -> None:
-        ops = self.ops = moments.ops
-        self.moments, self.dtype = moments, dtype
-        variance = moments.variance
-        self.penalty = None if penalty.matrix is None else moved(penalty.matrix, ops)
-        if penalty.columns:
-            mean = moments.x_mean * np.where(penalty.standardized, STANDARDIZED_ROUNDING, 1)
-            constant = is_constant(variance, mean, penalty.columns, penalty.floor)
-            variance = np.where(constant, 0, variance)
-            self.scale = inverse_spread(variance)
-            self.matrix = _scaled(moments.xx, self.scale, ops)
-        else:
-            self.scale, self.matrix = np.ones(len(variance)), moments.xx
-        self.variance = variance
-        eps = EPS[penalty.columns] if penalty.columns else 0.0
-        self._rounding = np.minimum((eps * moments.x_mean * self.scale) ** 2 + eps**2, 1e-2)
-        self.diagonal = np.where(penalty.standardized, variance, penalty.diagonal) * self.scale**2
-
-    def solve(self, ridge: float, method: str = "auto") -> tuple[Host, Regression, str]:
-        """The weights for the whitened labels, their fitted values' moments, and the method."""
-        ops, scale, factor = self.ops, self.scale[:, None], self._inverse_factor(ridge, method)
-        cross = self.moments.xt @ whitener(self.moments.tt)
-        # Rounding perturbs entry (i, j) of C by about eps sd_i sd_j. Its effect on the fitted
-        # values is estimated from a few random right-hand sides.
-        spread = np.sqrt(np.maximum(self.variance, 0))[:, None]
-        probes = spread * np.random.default_rng(0).standard_normal((len(spread), 4))
-        right, count = ops.from_host(scale * np.hstack([cross, probes])), cross.shape[1]
-        solved = scale * ops.to_host(factor.apply(factor.adjoint(right)))
-        fitted = self.moments.map_features(solved).xx
-        weights, gain = solved[:, :count], np.diagonal(fitted)[count:].mean()
-        error = EPS[self.dtype] ** 2 * abs(gain) * (spread * weights).T @ (spread * weights)
-        return weights, Regression(weights.T @ cross, fitted[:count, :count], error), factor.method
-
-    def whitener(self, ridge: float) -> Host:
-        """R with R'(C + ridge P) R = I, and as many columns as that matrix has rank."""
-        factor = self._inverse_factor(ridge, "auto")
-        identity = self.ops.from_host(np.eye(factor.rank))
-        return np.asarray(self.scale[:, None] * self.ops.to_host(factor.apply(identity)))
-
-    def _inverse_factor(self, ridge: float, method: str) -> InverseFactor:
-        ops = self.ops
-        if not ridge and method == "cholesky":
-            raise needs_eigh(method)
-        if self.penalty is None:
-            # A constant column gets a row of the identity, or of zeros where rank is counted.
-            diagonal = ridge * self.diagonal + ((self.scale == 0) & bool(ridge))
-            matrix = ops.add_diagonal(self.matrix * 1.0, ops.from_host(diagonal))
-        else:
-            matrix = self.penalty * ridge
-            matrix += self.matrix
-        factor = _by_cholesky(matrix, ops) if ridge and method != "eigh" else None
-        return factor or self._by_eigh(matrix)
-
-    def _by_eigh(self, matrix: Array) -> InverseFactor:
-        ops = self.ops
-        values, vectors = ops.eigh(matrix)
-        values = ops.to_host(values)
-        # Rounding X to its own type leaves this much variance in a direction that has none.
-        noise = ops.to_host(ops.matmul(ops.from_host(self._rounding[None]), vectors * vectors))[0]
-        real = values > np.maximum(rank_cutoff(len(values)) * values[-1], noise)
-        null, constant = int(np.sum(~real)), int(np.sum(self.scale == 0))
-        weakest = values[min(constant, null, len(values) - 1)]
-        if self.dtype == "float32" and weakest < 1e2 * EPS["float32"] * values[-1]:
-            raise LostPrecision("the features are linearly dependent")
-        inverse = ops.from_host(inverse_spread(values[real])[:, None])
-        kept, lost = (ops.take_rows(vectors.T, np.flatnonzero(k)).T for k in (real, ~real))
-        rescaled = null > constant and np.ptp(self.diagonal) > 0
-        shorten = self._shortest(lost) if rescaled else lambda w: w
-        return InverseFactor(
-            lambda z: shorten(ops.matmul(kept, inverse * z)),
-            lambda b: inverse * ops.matmul(kept.T, b),
-            len(values) - null,
-            "eigh",
-        )
-
-    def _shortest(self, null: Array) -> Callable[[Array], Array]:
-        """Move scaled weights along `null` until they are shortest in the penalty's own units."""
-        ops, metric = self.ops, limit_spread(np.sqrt(self.diagonal))
-        units = ops.from_host(np.where(metric > 0, metric / metric.max(), 1)[:, None])
-        basis, triangle = ops.xp.linalg.qr(units * null)
-        return lambda w: (
-            w - null @ ops.solve_triangular(triangle.T, basis.T @ (units * w), transpose=True)
-        )
-
-
-def _scaled(matrix: Array, scale: Host, ops: Adapter) -> Array:
-    scaled = matrix * ops.from_host(scale)
-    scaled *= ops.from_host(scale[:, None])
-    return scaled
-
-
-def _by_cholesky(matrix: Array, ops: Adapter) -> InverseFactor | None:
-    """None if the ridge is lost in the rounding of `matrix`."""
-    factor = ops.cholesky(matrix)
-    if factor is None:
-        return None
-    pivots, diagonal = (ops.to_host(ops.xp.linalg.diagonal(m)) for m in (factor, matrix))
-    if np.any(pivots**2 < rank_cutoff(len(pivots)) * diagonal):
-        return None
-    return InverseFactor(
-        lambda z: ops.solve_triangular(factor, z, transpose=True),
-        lambda b: ops.solve_triangular(factor, b),
-        len(pivots),
-        "cholesky",
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,21 +99,28 @@ class PrimalRegression(RidgeRegression):
         present = {k: part for k, part in enumerate(moments.parts) if part}
         enough = len(present) > 1 and sum(part.count for part in present.values()) >= FEWEST_ROWS
         self.folds = list(present) if enough else []
-        self._without = {
-            k: self._equations(reduce(add, (part for j, part in present.items() if j != k)))
-            for k in self.folds
-        }
-        first = next(iter(present))
-        self.labels = self._without[first].moments + present[first] if enough else moments.total()
+        self._equations_without: dict[int, NormalEquations] = {}
+        first, self.feature_count = next(iter(present)), features.map.width
+        self.labels = self._without(first).moments + present[first] if enough else moments.total()
         self.equations = self._equations(self.labels)
 
     def _equations(self, moments: Covariances) -> NormalEquations:
         return NormalEquations(moments, self.features.penalty, self.work.dtype)
 
+    def _without(self, fold: int) -> NormalEquations:
+        if fold not in self._equations_without:
+            rest = (part for k, part in enumerate(self._moments.parts) if part and k != fold)
+            self._equations_without[fold] = self._equations(reduce(add, rest))
+        return self._equations_without[fold]
+
     def fold_numbers(self) -> Host:
+        return self._fold_numbers
+
+    @cached_property
+    def _fold_numbers(self) -> Host:
         assert self.data is not None
-        small = int(np.clip(len(self.data) // 1000, 5, 30))
-        return self.data.fold_numbers(len(self._moments.parts) if self.folds else small)
+        count = len(self._moments.parts) if self.folds else calibration_folds(self.data)
+        return self.data.fold_numbers(count)
 
     def starting_ridges(self) -> list[float]:
         """By default (the variance of all whitened features, or of the median raw column) / n.
@@ -280,14 +149,15 @@ class PrimalRegression(RidgeRegression):
         solution, _ = self._solve(self.equations, ridge, self._method)
         if self.work.dtype == "float32":
             spread = np.sqrt(np.diagonal(tt))[:, None]
-            if np.linalg.norm(spread * whitener(tt), 2) ** 2 * FLOAT32_LABELS > 1:
+            if spectral_norm(spread * self.labels.label_whitener) ** 2 * FLOAT32_LABELS > 1:
                 raise LostPrecision("columns of Y and S are nearly dependent")
             check_float32(solution.regression, varying)
         return solution
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
-        equations, held_out = self._without.get(fold), self._moments.parts[fold * bool(self.folds)]
-        if equations is None or held_out is None:
+        if fold in self.folds and (held_out := self._moments.parts[fold]):
+            equations = self._without(fold)
+        else:
             equations, held_out = self._split_off(fold)
         train = equations.moments
         solution, weights = self._solve(
@@ -349,6 +219,20 @@ class PrimalSolver(Solver):
         """Each fold costs an m x m factorisation for every ridge that is tried."""
         return 5 if self.count <= 1000 else 3
 
+    def memory_needed(
+        self, data: Dataset, ridge: float | None, validate: bool, solves: bool = True
+    ) -> tuple[int, int]:
+        """The bytes for the features, and for the labels.
+
+        Unless it `solves` for an encoder, the labels need no more than their own moments.
+        """
+        count, labels, folds = self.count, data.label_width, self.fold_count * validate
+        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (ridge == 0)
+        need = 8 * (matrices * count**2 + (self.copies * count + 128) * data.rows.width)
+        if solves and data.target.attributes:
+            return need, label_bytes(labels, count, folds or 2)
+        return need, 8 * (8 + 3 * folds) * labels * (labels + 2 * count)
+
     def check_memory(
         self,
         data: Dataset,
@@ -357,17 +241,14 @@ class PrimalSolver(Solver):
         work: Workspace,
         solves: bool = True,
     ) -> None:
-        """Unless it `solves` for an encoder, the labels need no more than their own moments."""
-        count, labels, folds = self.count, data.label_width, self.fold_count * validate
-        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (ridge == 0)
-        need = 8 * (matrices * count**2 + (self.copies * count + 128) * data.rows.width)
-        for_labels = 8 * (8 + 3 * folds) * labels * (labels + 2 * count)
-        if solves and data.target.attributes:
-            for_labels = label_bytes(labels, count, folds or 2)
+        need, for_labels = self.memory_needed(data, ridge, validate, solves)
+        count, labels = self.count, data.label_width
         job = f"A fit with {count:,} {self.noun}" + f" and {labels:,} label columns" * (labels > 0)
         work.check_memory(
             need + for_labels, job, self.advice if need > for_labels else FEWER_LABELS
         )
+        if ridge == 0 and data.target.attributes:
+            check_eigh(work.ops, count, "Use a ridge above 0.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,22 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from spectral_arl_backends import Adapter
+
 from .. import _checks
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset
 from .._input.rows import read_rows
 from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
-from .._moments.covariances import rough_mean
+from .._moments.blocks import rough_mean
 from .._workspace import Workspace
 from .approximate import FourierSolver, NystromSolver
 from .base import Solver
 from .dual import DualSolver, LinearDualSolver
 from .landmarks import distinct
 from .primal import LinearSolver, PrimalSolver
+from .sparse import SparseSolver
 
-_EXACT_ROWS = 10_000  # the most rows that solver="auto" solves exactly
-_EIGH_ROWS = 4_000  # the same, at ridge=0
+_SPARSE_COLUMNS = 2000  # above which a linear fit on sparse rows forms no square matrix
 _FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than guess
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    """The most rows that solver="auto" solves exactly, the same at ridge=0, and its landmarks."""
+
+    exact_rows: int
+    eigh_rows: int
+    landmarks: int
+
+    @classmethod
+    def of(cls, ops: Adapter) -> "_Defaults":
+        if not ops.on_gpu:
+            return cls(10_000, 4_000, 2_000)
+        return cls(20_000, 4_000, 4_000) if ops.slow_float64 else cls(40_000, 12_000, 8_000)
 
 
 class SolverSettings(ABC):
@@ -79,10 +96,19 @@ class Exact(SolverSettings):
     def _resolve(self, scaled: ScaledKernel, data: Dataset) -> Solver:
         primal = self._primal(scaled, data)
         narrow = data.rows.width <= len(data) or data.is_distributed
-        if primal and narrow and self.method != "cg":
-            return replace(primal, advice="Use solver=sa.Nystrom().")
-        dual = LinearDualSolver if primal else DualSolver
-        return dual(scaled=scaled, method=self.method, tol=self.tol)
+        sparse = primal and data.rows.mostly_zero and data.rows.width > _SPARSE_COLUMNS
+        method = "auto" if sparse and self.method == "cg" else self.method
+        direct: Solver
+        if primal and narrow and method != "cg":
+            direct = LinearSolver.of(
+                data.rows.width, method=method, advice="Use solver=sa.Nystrom()."
+            )
+        else:
+            dual = LinearDualSolver if primal else DualSolver
+            direct = dual(scaled=scaled, method=method, tol=self.tol)
+        if sparse and method == "auto":
+            return SparseSolver(scaled=scaled, direct=direct, asked=self.method == "cg")
+        return direct
 
     def _as_run(self, method: str, features: int) -> SolverSettings:
         return replace(self, method=method)
@@ -93,23 +119,33 @@ class Exact(SolverSettings):
 
 @dataclass(frozen=True, eq=False)
 class Nystrom(SolverSettings):
-    """The best encoder made of the kernel at m landmarks: n m^2 operations, a few m x m arrays.
+    """The best encoder made of the kernel at m landmarks, from a few m x m arrays.
 
     Parameters
     ----------
     landmarks : int or array of shape (m, d)
         How many distinct rows of X to draw, or the rows themselves. The encoder stores them,
         except those that the others already span.
+    method : {"auto", "direct", "cg"}
+        "direct" adds up the m x m covariance, in n m^2 operations. "cg" (preconditioned conjugate
+        gradients) takes about a dozen passes over the n x m kernel, in float32 unless the backend
+        asks for float64, and recomputes what does not fit in memory. Z is then within about 1e-3
+        of the direct solution. "auto" takes "cg" where that is clearly faster, and compares equal
+        to either. `cca` and `Moments` need the covariance itself, and ignore the method.
 
     Examples
     --------
     >>> Nystrom(landmarks=500)
     Nystrom(landmarks=500)
+    >>> Nystrom(4000, method="cg")
+    Nystrom(landmarks=4000, method='cg')
     """
 
     landmarks: Any = 2000
+    method: str = "auto"
 
     def __post_init__(self) -> None:
+        _checks.choice("method", self.method, ("auto", "direct", "cg"))
         given = self.landmarks
         if isinstance(given, Number | str | None) or getattr(given, "ndim", None) == 0:
             object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
@@ -118,6 +154,8 @@ class Nystrom(SolverSettings):
         """Landmark rows are compared by value, in whatever form they were given."""
         if not isinstance(other, Nystrom):
             return NotImplemented
+        if {self.method, other.method} == {"direct", "cg"}:
+            return False
         pair = self.landmarks, other.landmarks
         if pair[0] is pair[1] or any(isinstance(given, int) for given in pair):
             return pair[0] is pair[1] or (type(pair[0]) is type(pair[1]) and pair[0] == pair[1])
@@ -131,9 +169,10 @@ class Nystrom(SolverSettings):
         """Show no landmark's values, which may be a person's row."""
         given = self.landmarks
         shown = given if isinstance(given, int) else f"<rows of shape {np.shape(given)}>"
-        return f"Nystrom(landmarks={shown})"
+        method = "" if self.method == "auto" else f", method={self.method!r}"
+        return f"Nystrom(landmarks={shown}{method})"
 
-    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver:
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> NystromSolver:
         if isinstance(self.landmarks, int):
             return NystromSolver(scaled=scaled, count=min(self.landmarks, len(data)))
         given = read_rows(self.landmarks, "landmarks", data.rows.layout)
@@ -143,11 +182,14 @@ class Nystrom(SolverSettings):
             scaled = replace(scaled, shift=rough_mean(rows.astype("float64")))
         return NystromSolver(scaled=scaled, count=len(given), landmarks=rows)
 
+    def _resolve(self, scaled: ScaledKernel, data: Dataset) -> Solver:
+        return replace(self._primal(scaled, data), method=self.method)
+
     def _as_run(self, method: str, features: int) -> SolverSettings:
-        return Nystrom(features)
+        return Nystrom(features, method if method in ("auto", "cg") else "direct")
 
     def _write(self) -> Tree:
-        return {"name": "nystrom", "count": self.landmarks}
+        return {"name": "nystrom", "count": self.landmarks, "method": self.method}
 
 
 @dataclass(frozen=True)
@@ -183,7 +225,9 @@ def read_solver(node: Node) -> SolverSettings:
     name = node.get("name", str)
     if name == "exact":
         return Exact(node.get("method", str), tol=node.get("tol", float))
-    return {"nystrom": Nystrom, "random_features": RandomFeatures}[name](node.get("count", int))
+    if name == "nystrom":
+        return Nystrom(node.get("count", int), node.get("method", str))
+    return {"random_features": RandomFeatures}[name](node.get("count", int))
 
 
 def as_solver(solver: Any) -> SolverSettings | None:
@@ -226,13 +270,16 @@ class FeatureSettings:
         )
 
     def chosen_for(self, data: Dataset, ridge: float | None, work: Workspace) -> "FeatureSettings":
-        """Replace "auto" as `fit` does. The choice depends on the machine only if memory is low."""
+        """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
-        landmarks = Nystrom().landmarks
-        most, method = (_EIGH_ROWS, "eigh") if ridge == 0 else (_EXACT_ROWS, "cholesky")
-        if data.rows.is_sparse:  # an exact encoder would store all of it, dense
-            most = landmarks
+        defaults = _Defaults.of(work.ops)
+        most, method = (
+            (defaults.eigh_rows, "eigh") if ridge == 0 else (defaults.exact_rows, "cholesky")
+        )
+        landmarks = defaults.landmarks
+        if data.rows.is_sparse:  # the encoder stores its rows dense
+            most = landmarks = Nystrom().landmarks
         exact = DualSolver(scaled=self._scaled(data, work))
         need = exact.memory_needed(method, data, work.in_float64())
         if len(data) <= most and need <= work.memory and not data.is_distributed:

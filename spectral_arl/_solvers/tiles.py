@@ -13,6 +13,7 @@ from spectral_arl_backends import Array, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
+from .._input.sparse import CentredSparse
 from .._kernels import ScaledKernel, not_psd
 from .._maps import scaled_rows
 from .._precision import KERNEL_RANK, NOT_PSD
@@ -38,6 +39,11 @@ class KernelMatrix:
         self._kept: Tiles = {}
         self._left = self._operands(scaled.kernel._left)
         self._right = self._operands(scaled.kernel._right)
+        self._sparse = [
+            CentredSparse.of(data.rows.sparse_block(span), scaled.shift, scaled.multiplier)
+            for span in self.spans
+            if data.rows.mostly_zero and scaled.kernel._takes_sparse_rows
+        ]
 
     def __len__(self) -> int:
         return len(self.data)
@@ -62,7 +68,14 @@ class KernelMatrix:
     def tile(self, i: int, j: int) -> Array:
         """A new array with the tile in row i and column j."""
         ops = self.work.ops
-        tile = self.scaled.kernel._between(ops, self._left(i), self._right(j))
+        if self._sparse:
+            a, b = self._sparse[i], self._sparse[j]
+            values = self.scaled.kernel._of_products(
+                a.inner(b), a.squared_lengths(), b.squared_lengths()
+            )
+            tile = ops.from_host(values, self.work.dtype)
+        else:
+            tile = self.scaled.kernel._between(ops, self._left(i), self._right(j))
         if self.data.weights is not None:
             tile *= ops.from_host(self.sqrt_weights[self.spans[i], None], self.work.dtype)
             tile *= ops.from_host(self.sqrt_weights[self.spans[j]], self.work.dtype)

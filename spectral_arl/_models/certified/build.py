@@ -167,7 +167,7 @@ def certified_encoder(
         _predictor=Affine(predictor[:-1], predictor[-1]),
         _calibration=Calibration.fitted(logits) if logits else None,
         _schema=schema,
-        _origin=origin.completed(solution.labels, ridge, solution.method, solution.feature_count),
+        _origin=origin.solved_by(solution, ridge, work),
         _adversary=replace(split.adversary, levels=max(2, len(means))),
     )
     if not Z.width:

@@ -9,7 +9,8 @@ from ..._maps import Map
 from ..._moments.covariances import Covariances
 from ..._precision import column_space, whitener
 from ..._projection import outputs_on
-from ..._solvers.primal import FeatureSet, NormalEquations
+from ..._solvers.equations import NormalEquations
+from ..._solvers.primal import FeatureSet
 from ..._workspace import Workspace
 from ..encoder import Encoder
 from .dependence import Dependence, Measurement

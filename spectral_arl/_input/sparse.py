@@ -1,0 +1,60 @@
+"""Sparse rows that are centred and scaled, without being made dense."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+
+@dataclass(frozen=True)
+class CentredSparse:
+    """The rows of the SciPy CSR `matrix`, each less `offset`, in float64."""
+
+    matrix: Any
+    offset: Host
+
+    @classmethod
+    def of(cls, block: Any, shift: Host, scale: Host | None = None) -> "CentredSparse":
+        """(block - shift) * scale.
+
+        A column that is mostly filled, such as a date, may lie far from 0, and is shifted at once
+        to keep its digits. In the others, the zeros are as far from the shift as it is from 0.
+        """
+        full = np.bincount(block.indices, minlength=len(shift)) > block.shape[0] / 2
+        matrix, offset = shifted(block, shift * full), shift * ~full
+        if scale is not None:
+            matrix.data *= scale[matrix.indices]
+            offset = offset * scale
+        return cls(matrix, offset)
+
+    def times(self, weights: Host) -> Host:
+        """The product with a dense matrix."""
+        return np.asarray(self.matrix @ weights - self.offset @ weights)
+
+    def adjoint(self, values: Host) -> Host:
+        """The product of the transpose with a dense matrix."""
+        return np.asarray(self.matrix.T @ values - np.outer(self.offset, values.sum(axis=0)))
+
+    def inner(self, other: "CentredSparse") -> Host:
+        """The inner product of each row with each of the `other` rows."""
+        products = (self.matrix @ other.matrix.T).toarray()
+        products -= self.times(other.offset[:, None])
+        products -= other.matrix @ self.offset
+        return np.asarray(products)
+
+    def squared_lengths(self) -> Host:
+        squares = self.matrix.power(2) @ np.ones(len(self.offset))
+        return np.asarray(squares - 2 * (self.matrix @ self.offset) + self.offset @ self.offset)
+
+
+def shifted(block: Any, shift: Host) -> Any:
+    """A new CSR matrix in float64, block - shift, for a `shift` that is 0 in most columns."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(block, dtype="float64", copy=True)
+    matrix.sum_duplicates()
+    if shift.any():
+        matrix = matrix - csr_array(np.ones((block.shape[0], 1))) @ csr_array(shift[None])
+    return matrix

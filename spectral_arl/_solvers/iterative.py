@@ -1,0 +1,252 @@
+"""Ridge regression by conjugate gradients, on features whose covariance is never formed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host
+
+from .._errors import LostPrecision
+from .._input.dataset import Dataset
+from .._maps import Affine, Map
+from .._moments.covariances import Covariances, too_large
+from .._projection import Projection
+from .._spectral import Regression
+from .._workspace import Workspace
+from .base import FEWEST_ROWS, RidgeRegression, Solution, calibration_folds
+
+Operator = Callable[[Array], Array]
+
+_ALL_ROWS = -2  # as the fold that is left out, since no row is in it
+
+
+class FeatureMatrix(ABC):
+    """The n x m features A of the rows, roughly centred, on which the penalty is the identity.
+
+    All arguments and results are on the device, in float64.
+    """
+
+    steps: int  # the most that conjugate gradients may take
+    tolerance: float  # of the residual, relative to the right-hand side
+    fold_tolerance: float  # the same, for a fit that is only scored
+
+    @abstractmethod
+    def times(self, U: Array) -> Array:
+        """A U."""
+
+    @abstractmethod
+    def adjoint(self, R: Array) -> Array:
+        """A'R."""
+
+    def normal(self, U: Array, weights: Array) -> Array:
+        """A'(weights * A U), with weights for each row and column."""
+        return self.adjoint(weights * self.times(U))
+
+    @abstractmethod
+    def preconditioner(self, ridge: float) -> Operator:
+        """About (C + ridge I)^-1, for the covariance C of the features."""
+
+    @abstractmethod
+    def as_map(self, U: Array) -> Map:
+        """The map from a row of X to its row of A U."""
+
+    def checked(self, solution: Solution, residual: float) -> Solution:
+        """The fit to all the rows, once it is known to be accurate."""
+        if not residual <= 100 * self.tolerance:
+            raise LostPrecision(f"their residual stays at {residual:.1e}")
+        return solution
+
+
+def iterative_bytes(data: Dataset, features: int, folds: int) -> int:
+    """The memory of the arrays with a row for each row of the data, or for each feature."""
+    columns = data.label_width * max(1, folds)
+    return 8 * (len(data) * (5 * columns + 6 * data.label_width) + 12 * features * columns)
+
+
+@dataclass(frozen=True)
+class _Systems:
+    """The normal equations of several fits, side by side, with a column for each whitened label.
+
+    For each column, `weights` has the rows' shares in its fit, `means` the features' mean in that
+    fit, and `cross` their covariance with the label. `labels` has each fit's moments.
+    """
+
+    labels: list[Covariances]
+    weights: Array
+    means: Array
+    cross: Array
+
+    @property
+    def widths(self) -> list[int]:
+        return [labels.label_whitener.shape[1] for labels in self.labels]
+
+
+class IterativeRegression(RidgeRegression):
+    """U = (C + ridge I)^-1 C_xt. The fits without each fold share their passes over the features.
+
+    Scores come from the fitted values that were reached, so they hold however early a fit stops.
+    """
+
+    data: Dataset
+
+    def __init__(
+        self, matrix: FeatureMatrix, data: Dataset, folds: int, rule: float, work: Workspace
+    ) -> None:
+        """`folds` is how many to validate on, or 0."""
+        ops = work.ops
+        self._matrix, self.data, self._rule, self.work = matrix, data, rule, work
+        self._numbers = data.fold_numbers(folds or calibration_folds(data))
+        self._weights = np.ones(len(data)) if data.weights is None else data.weights
+        present = np.flatnonzero(np.bincount(self._numbers, self._weights)).tolist()
+        self.folds = (
+            present if folds and len(present) > 1 and len(data.present()) >= FEWEST_ROWS else []
+        )
+        self._T = ops.from_host(data.label_block(slice(None)))
+        self._systems: dict[tuple[int, ...], _Systems] = {}
+        self._held_out: tuple[float, dict[int, tuple[Solution, Covariances]]] = 0.0, {}
+        self.labels = self._moments(self._T[:, :1], self._numbers >= 0)
+
+    def fold_numbers(self) -> Host:
+        return self._numbers
+
+    def starting_ridges(self) -> list[float]:
+        return [self._rule]
+
+    def solve(self, ridge: float) -> Solution:
+        systems = self._systems_without((_ALL_ROWS,))
+        U, residual = self._iterate(systems, ridge, self._matrix.tolerance)
+        solution, _ = self._solution(U, self._matrix.times(U), self._numbers >= 0, self.labels)
+        return self._matrix.checked(solution, residual())
+
+    def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
+        if self._held_out[0] != ridge or fold not in self._held_out[1]:
+            folds = tuple(self.folds) if fold in self.folds else (fold,)
+            systems = self._systems_without(folds)
+            U, _ = self._iterate(systems, ridge, self._matrix.fold_tolerance)
+            F, fits = self._matrix.times(U), {}
+            edges = pairwise(accumulate(systems.widths, initial=0))
+            for k, labels, (a, b) in zip(folds, systems.labels, edges, strict=True):
+                solution, mean = self._solution(U[:, a:b], F[:, a:b], self._numbers != k, labels)
+                held_out = self._moments(F[:, a:b], self._numbers == k)
+                fits[k] = solution, replace(held_out, x_mean=held_out.x_mean - mean)
+            self._held_out = ridge, fits
+        return self._held_out[1][fold]
+
+    def _shares(self, among: Host) -> Array:
+        weights = self._weights * among
+        return self.work.ops.from_host(weights[:, None] / weights.sum())
+
+    def _moments(self, F: Array, among: Host) -> Covariances:
+        """Of the columns of F with the labels, on the rows `among`."""
+        ops, xp, shares, c = self.work.ops, self.work.ops.xp, self._shares(among), F.shape[1]
+        counted = among & (self._weights > 0)
+        both = xp.concat([F, self._T], axis=1)
+        origin = ops.take_rows(both, np.array([counted.argmax()]))  # a constant becomes exactly 0
+        both -= origin
+        mean = ops.matmul(shares.T, both)
+        both -= mean
+        joint, mean = (
+            ops.to_host(ops.matmul((shares * both).T, both)),
+            ops.to_host(origin + mean)[0],
+        )
+        if not np.isfinite(joint[c:, c:]).all():
+            raise too_large("Y or S")
+        sizes = int(counted.sum()), float(self._weights @ among)
+        blocks = joint[:c, :c], joint[:c, c:], joint[c:, c:]
+        return Covariances(*sizes, mean[:c], mean[c:], *blocks, frozenset([ops.name]))
+
+    def _systems_without(self, folds: tuple[int, ...]) -> _Systems:
+        if folds not in self._systems:
+            ops, xp = self.work.ops, self.work.ops.xp
+            labels = [self._moments(self._T[:, :1], self._numbers != k) for k in folds]
+            shares = [self._shares(self._numbers != k) for k in folds]
+            white = [
+                w * ops.matmul(self._T - ops.from_host(t.t_mean), ops.from_host(t.label_whitener))
+                for w, t in zip(shares, labels, strict=True)
+            ]
+            sums = self._matrix.adjoint(xp.concat(shares + white, axis=1))
+            fit = ops.from_host(
+                np.repeat(np.arange(len(folds)), [w.shape[1] for w in white]), "int64"
+            )
+            weights, means = (xp.take(a, fit, axis=1) for a in (xp.concat(shares, axis=1), sums))
+            self._systems = {folds: _Systems(labels, weights, means, sums[:, len(folds) :])}
+        return self._systems[folds]
+
+    def _iterate(
+        self, systems: _Systems, ridge: float, tolerance: float
+    ) -> tuple[Array, Callable[[], float]]:
+        """U, and a function that measures its residual afresh, relative to the right-hand side."""
+        ops, xp, matrix = self.work.ops, self.work.ops.xp, self._matrix
+        each = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
+        ridges, precondition = (
+            ops.from_host(np.repeat(each, systems.widths)),
+            matrix.preconditioner(each[0]),
+        )
+
+        def multiply(U: Array) -> Array:
+            mean_part = systems.means * xp.sum(systems.means * U, axis=0)
+            return matrix.normal(U, systems.weights) - mean_part + ridges * U
+
+        def size(residual: Array) -> Host:
+            return column_products(ops, residual, precondition(residual))
+
+        steps = self.work.track(range(matrix.steps), "conjugate gradients")
+        U = conjugate_gradients(ops, multiply, precondition, systems.cross, tolerance, steps)
+        return U, lambda: float(
+            np.sqrt(size(systems.cross - multiply(U)).max() / size(systems.cross).max())
+        )
+
+    def _solution(
+        self, U: Array, F: Array, among: Host, labels: Covariances
+    ) -> tuple[Solution, Host]:
+        """The fit to the rows `among`, whose fitted values are F less the mean that is returned."""
+        moments, layout = self._moments(F, among), self.data.rows.layout
+        zeros = np.zeros_like(moments.xx)
+        unknown = Regression(zeros, zeros, zeros, labels.label_whitener)
+        projection = Projection(self._matrix.as_map(U), layout, "float64", self.work.gpu)
+        return rescored(Solution(projection, unknown, labels, "cg"), moments), moments.x_mean
+
+
+def rescored(solution: Solution, moments: Covariances) -> Solution:
+    """`solution`, centred and scored by these `moments` of its fitted values with the labels."""
+    regression = replace(
+        solution.regression, ft=moments.xt @ solution.regression.whitener, ff=moments.xx
+    )
+    centred = solution.projection.then(Affine(np.eye(len(moments.xx)), -moments.x_mean))
+    return replace(solution, projection=centred, regression=regression)
+
+
+def conjugate_gradients(
+    ops: Adapter,
+    multiply: Operator,
+    precondition: Operator,
+    B: Array,
+    tolerance: float,
+    steps: Iterable[int],
+) -> Array:
+    """Solve for each column of B, until its residual has fallen to `tolerance` or `steps` ends."""
+    U, direction, residual = ops.xp.zeros_like(B), ops.xp.zeros_like(B), B
+    energy = goal = np.zeros(B.shape[1])
+    for count in steps:
+        guess = precondition(residual)
+        energy, before = column_products(ops, residual, guess), energy
+        goal = goal if count else tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0))
+        if not np.any(energy > goal):
+            break
+        direction = guess + column_ratios(ops, energy, before) * direction
+        image = multiply(direction)
+        step = column_ratios(ops, energy, column_products(ops, direction, image))
+        U, residual = U + step * direction, residual - step * image
+    return U
+
+
+def column_products(ops: Adapter, a: Array, b: Array) -> Host:
+    return ops.to_host(ops.xp.sum(a * b, axis=0))
+
+
+def column_ratios(ops: Adapter, a: Host, b: Host) -> Array:
+    """a / b on the device, and 0 for a column that has nothing left to solve."""
+    return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))

@@ -1,0 +1,112 @@
+"""The linear regression on sparse rows of many columns, by products with those rows alone."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._errors import InsufficientMemoryError
+from .._input.dataset import Dataset
+from .._input.sparse import CentredSparse
+from .._kernels import LINEAR, ScaledKernel
+from .._maps import Affine, CentredColumns, Map
+from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel
+from .._workspace import Workspace
+from .base import RidgeRegression, Solver, label_bytes
+from .iterative import FeatureMatrix, IterativeRegression, Operator, iterative_bytes
+
+_FOLDS = 5
+_FEW_LABELS = 64  # columns, above which one factorisation is quicker than iterating for each
+
+
+class SparseColumns(FeatureMatrix):
+    """The centred and scaled columns that vary. SciPy multiplies them, on the host."""
+
+    steps, tolerance, fold_tolerance = 3000, 1e-10, 1e-4
+
+    def __init__(self, scaled: ScaledKernel, columns: ColumnStatistics, data: Dataset) -> None:
+        self._scaled, self._used = scaled, np.flatnonzero(columns.variance * scaled.scale)
+        shift, scale = scaled.shift[self._used], scaled.scale[self._used]
+        self._rows = CentredSparse.of(
+            data.rows.sparse_block(slice(None))[:, self._used], shift, scale
+        )
+        self._variance = columns.variance[self._used, None] * scale[:, None] ** 2
+
+    def times(self, U: Host) -> Host:
+        return self._rows.times(U)
+
+    def adjoint(self, R: Host) -> Host:
+        return self._rows.adjoint(R)
+
+    def preconditioner(self, ridge: float) -> Operator:
+        """With more columns than rows, scaling them would lead out of the rows' span."""
+        rows, columns = self._rows.matrix.shape
+        inverse = 1 / (self._variance + ridge)
+        return (lambda R: R) if columns > rows else lambda R: inverse * R
+
+    def as_map(self, U: Host) -> Map:
+        weights = np.zeros((len(self._scaled.shift), U.shape[1]))
+        weights[self._used] = self._scaled.scale[self._used, None] * U
+        return CentredColumns(self._scaled.shift).then(Affine.linear(weights))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseSolver(Solver):
+    """Conjugate gradients. Unless they were `asked` for, the `direct` solver may run instead."""
+
+    direct: Solver
+    asked: bool = False
+
+    def adapted(self, data: Dataset, work: Workspace) -> Self:
+        columns = column_statistics(data, work, with_sample=False)
+        scaled = scale_kernel(LINEAR, columns, data.rows, self.standardize)
+        return replace(self, scaled=scaled, columns=columns)
+
+    def _is_direct(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> bool:
+        if ridge == 0:
+            return True
+        if data.label_width > _FEW_LABELS and not self.asked:
+            with suppress(InsufficientMemoryError):
+                self.direct.check_memory(data, ridge, validate, work)
+                return True
+        return False
+
+    def check_memory(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> None:
+        if self._is_direct(data, ridge, validate, work):
+            return self.direct.check_memory(data, ridge, validate, work)
+        entries, columns = data.rows.entry_count, data.rows.width
+        need = 48 * entries + 160 * columns + iterative_bytes(data, columns, _FOLDS * validate)
+        need += label_bytes(data.label_width, columns, _FOLDS * validate)
+        job = f"A fit on {entries:,} sparse entries and {data.label_width:,} label columns"
+        return work.check_memory(need, job, "Use fewer rows or classes, or allow more memory.")
+
+    def attempts(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> list[Workspace]:
+        host = replace(work.on_host(), progress=work.progress).iterating("float64", self.asked)
+        return [] if self._is_direct(data, ridge, validate, work) else [host]
+
+    def regression(
+        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
+    ) -> RidgeRegression:
+        assert self.columns
+        if work.iterative:
+            rule = float(self.columns.variance @ self.scaled.scale**2) / len(data.present())
+            matrix = SparseColumns(self.scaled, self.columns, data)
+            return IterativeRegression(matrix, data, _FOLDS * validate, rule, work)
+        direct = replace(self.direct, standardize=self.standardize, seed=self.seed)
+        try:
+            direct.check_memory(data, ridge, validate, work)
+        except InsufficientMemoryError as error:
+            raise InsufficientMemoryError(
+                "Conjugate gradients did not converge on the sparse rows. Raise the ridge, or pass"
+                f" standardize=True. A direct solve cannot take over: {error}"
+            ) from None
+        return direct.adapted(data, work).regression(data, ridge, validate, work)
