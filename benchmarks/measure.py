@@ -57,4 +57,5 @@ def measure(name: str, arguments: dict, budget: float) -> dict:
 if __name__ == "__main__":
     warnings.simplefilter("error", sa.BackendFallbackWarning)
     warnings.filterwarnings("error", 'dtype="float32" is not accurate')
+    warnings.filterwarnings("error", "Conjugate gradients in")
     print(json.dumps(measure(sys.argv[1], json.loads(sys.argv[2]), float(sys.argv[3]))))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Ratio:
-    """`top` against `bottom`: by "seconds", "bytes" (a number), or the largest "difference"."""
+    """`top` against `bottom`, a case or a number: by "seconds", "bytes" or "difference"."""
 
     top: str
     bottom: str | float
@@ -160,32 +160,56 @@ def cpu(k: int, backends: list[str]) -> Plan:
 
 
 def gpu(k: int, backends: list[str], on_gpu: bool) -> Plan:
-    """Each library against its own bare routines, and against this machine's NumPy."""
+    """Each library in turn, against its own bare routines and this machine's NumPy."""
     plan = Plan()
-    case, ratio = plan.case, plan.ratio
-    small = {
-        "cholesky": {"solver": "cholesky", "n": 10_000 // k},
-        "nystrom": {"solver": "nystrom", "n": 100_000 // k, "m": 2000 // k},
-    }
-    for name, arguments in small.items():
-        case(f"small {name}/numpy", "fit", **arguments)
     for backend in backends:
         where = {"backend": backend, "gpu": on_gpu}
-        for name, arguments in small.items():
-            ours = case(f"small {name}/{backend}", "fit", **arguments, **where)
-            ratio(f"small {name}/numpy", ours)
-            ratio(ours, f"small {name}/numpy", "<= 1e-7", "difference")
-        for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
-            bare = case(
-                f"{routine} {n:,}/bare {backend}", "factorise", routine=routine, n=n, **where
-            )
-            ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
-            ratio(ours, bare, "<= 1.3")
-        for dtype in ("float64", "float32"):
-            shape = {"n": 10**6 // k, "m": 10_000 // k, "dtype": dtype, **where}
-            bare = case(
-                f"nystrom {dtype}/bare {backend}", "syrk", solve=dtype == "float32", **shape
-            )
-            ours = case(f"nystrom {dtype}/{backend}", "fit", solver="nystrom", ridge=1e-4, **shape)
-            ratio(ours, bare, "<= 1.3")
+        _against_numpy(plan, k, where)
+        _against_floors(plan, k, where)
     return plan
+
+
+def _against_numpy(plan: Plan, k: int, where: dict) -> None:
+    case, ratio, backend = plan.case, plan.ratio, where["backend"]
+    for name, arguments in {
+        "cholesky": {"solver": "cholesky", "n": 10_000 // k},
+        "nystrom": {"solver": "nystrom:direct", "n": 100_000 // k, "m": 2000 // k},
+    }.items():
+        ours = case(f"small {name}/{backend}", "fit", **arguments, **where)
+        ratio(base := case(f"small {name}/numpy", "fit", **arguments), ours)
+        ratio(ours, base, "<= 1e-7", "difference")
+
+
+def _against_floors(plan: Plan, k: int, where: dict) -> None:
+    case, ratio, backend = plan.case, plan.ratio, where["backend"]
+    census = {"solver": "defaults", "n": 30_162 // k, **where}
+    ratio(
+        case(f"defaults, float32/{backend}", "fit", dtype="float32", **census),
+        case(f"defaults/{backend}", "fit", ask=False, **census),
+    )
+    embeddings = {"n": 10**6 // k // k, "source": "gaussian:768", "dtype": "float32", **where}
+    case(f"defaults, embeddings/{backend}", "fit", solver="defaults", ask=False, **embeddings)
+    for model in ("certified", "erase", "cca"):
+        case(f"{model}/{backend}", "model", name=model, n=200_000 // k, d=768 // k, **where)
+    for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
+        ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
+        ratio(
+            ours,
+            case(f"{routine} {n:,}/bare {backend}", "factorise", routine=routine, n=n, **where),
+            "<= 1.3",
+        )
+    shape = {"n": 10**6 // k, "m": 10_000 // k, **where}
+    ours = case(f"nystrom/{backend}", "fit", solver="nystrom", ridge=1e-4, ask=False, **shape)
+    ratio(ours, 3, "<= 1")  # on an H100
+    for dtype in ("float64", "float32"):
+        ours = case(
+            f"nystrom {dtype}/{backend}", "fit", solver="nystrom", ridge=1e-4, dtype=dtype, **shape
+        )
+        bare = case(
+            f"nystrom {dtype}/bare {backend}",
+            "syrk",
+            solve=dtype == "float32",
+            dtype=dtype,
+            **shape,
+        )
+        ratio(ours, bare, "<= 1.3")

@@ -49,7 +49,7 @@ def run_case(job: str, arguments: dict, budget: float, left: float) -> dict:
 
 def evaluate(ratio: plans.Ratio, results: dict) -> dict | None:
     top, bottom = results.get(ratio.top, {}), results.get(ratio.bottom, {})
-    if "seconds" not in top or (ratio.measure != "bytes" and "seconds" not in bottom):
+    if "seconds" not in top or (isinstance(ratio.bottom, str) and "seconds" not in bottom):
         return None
     if ratio.measure == "difference":
         value = float(np.abs(np.subtract(top["probe"], bottom["probe"])).max())
@@ -57,6 +57,8 @@ def evaluate(ratio: plans.Ratio, results: dict) -> dict | None:
     elif ratio.measure == "bytes":
         value = top["bytes"] / ratio.bottom
         label = f"peak memory of {ratio.top}, over {ratio.bottom / 2**20:,.0f} MiB"
+    elif not isinstance(ratio.bottom, str):
+        value, label = top["seconds"] / ratio.bottom, f"{ratio.top} over {ratio.bottom} seconds"
     else:
         value, label = top["seconds"] / bottom["seconds"], f"{ratio.top} over {ratio.bottom}"
     sign, _, bound = ratio.target.partition(" ")
@@ -88,11 +90,13 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--rounds", type=int, default=1, help="keep each case's best of so many")
     parser.add_argument("--deadline", type=float, default=86_400, help="skip what is left after it")
+    parser.add_argument("--libraries", nargs="+", help="by default, all that can run")
     args, start = parser.parse_args(), time.monotonic()
 
     about, results = machine(), {}
     usable = "gpu" if args.plan == "gpu" else "available"
     backends = [b["name"] for b in about["backends"] if b[usable] and b["name"] != "numpy"]
+    backends = [name for name in backends if name in (args.libraries or backends)]
     if args.plan == "cpu":
         plan = plans.cpu(10 if args.quick else 1, backends)
     elif args.plan == "rehearsal":
@@ -117,10 +121,13 @@ def main() -> int:
     text = "\n\n".join([json.dumps(about), *_tables(results, ratios)])
     stem.with_suffix(".md").write_text(text + "\n")
     print(text)
-    if find_spec("matplotlib"):
+    if find_spec("matplotlib") and any("seconds" in result for result in results.values()):
         plot(results, stem.with_suffix(".png"))
     wrong = any(r["met"] is False and "difference" in r["ratio"] for r in ratios)
-    return int(wrong or any("failed" in result for result in results.values()))
+    skipped = sum("skipped" in result for result in results.values()) * (args.plan != "cpu")
+    if skipped:
+        print(f"{skipped} cases did not run. Allow more time, or fewer libraries.", file=sys.stderr)
+    return int(wrong or skipped > 0 or any("failed" in result for result in results.values()))
 
 
 def _rank(result: dict) -> float:

@@ -26,7 +26,7 @@ class EmptyEncoderError(ValueError):
 
 
 class LostPrecision(Exception):
-    """float32 cannot solve this problem accurately. Never reaches the user: the job is redone."""
+    """float32, or an iteration, is not accurate enough. The job is redone, so no user sees this."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -355,8 +355,10 @@ class Residual(Map):
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         scores = self.scores.apply(ops, _under("scores", arrays), rows, dtype)
-        residual = ops.astype(rows - ops.matmul(scores, arrays["loadings"]), dtype)
-        residual *= arrays["kept"]
+        kept = arrays["kept"]
+        residual = ops.less_product(
+            ops.astype(rows, dtype) * kept, scores, (arrays["loadings"] * kept).T
+        )
         residual += arrays["fill"]
         return residual
 

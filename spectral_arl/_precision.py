@@ -25,8 +25,11 @@ SWAMPING = 3e5
 FLOAT32_ERROR = 1.5e-4
 """The largest estimated error in Z, which has variance 1, at which a float32 result is kept."""
 
-MIXED_ERROR = 1.5e-3
+MIXED_ERROR = 3e-3
 """The same for mixed precision, where it is measured, and Z is scored as it came out."""
+
+UNASKED_MIXED_ERROR = 5e-4
+"""The same where nothing speaks against float64, and mixed precision is merely faster."""
 
 FLOAT32_RANGE = (1e-12, 1e12)
 """Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""

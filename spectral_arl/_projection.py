@@ -112,7 +112,7 @@ class Projection:
 
         def run(data: Array, dtype: str) -> Array:
             Z = self._apply(replace(rows, data=data), ops, dtype, out if out in EPS else dtype)
-            return rows.ops.xp.reshape(rows.ops.astype(Z, out), (*batch, self.width))
+            return rows.ops.reshape(rows.ops.astype(Z, out), (*batch, self.width))
 
         dtype = "float64" if needs_float64 and ops.has_float64 else "float32"
         return rows.ops.differentiable(run, rows.data, dtype)

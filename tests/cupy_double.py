@@ -30,7 +30,7 @@ def reset():
     )
     vars(state).update(free=2**33, pool_limit=0, status=0, capability="90", foreign_pool=0)
     vars(state).update(uploaded=0, downloaded=0, pinned=[], most_pinned=0, upload_waits=0)
-    vars(state).update(seconds=0.0, calls=0, compiles=True)
+    vars(state).update(seconds=0.0, calls=0, compiles=True, staging=[])
 
 
 class Device:
@@ -110,6 +110,12 @@ class ndarray:
     T = property(lambda self: ndarray(self.host.T, self.device))
     astype = lift(np.ndarray.astype)
 
+    def __del__(self):
+        """A card's pool takes memory back at once, where the host must unmap it."""
+        start = time.perf_counter()
+        del self.host
+        state.seconds += time.perf_counter() - start
+
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
@@ -139,7 +145,12 @@ def asarray(host):
     state.pinned.append((state.uploaded, 2 ** (host.nbytes - 1).bit_length()))
     if host.nbytes > 4096:
         state.most_pinned = max(state.most_pinned, sum(size for _, size in state.pinned))
-    return ndarray(np.array(host))
+    if not state.staging:
+        return ndarray(np.array(host))
+    # The host copies into a pinned buffer, which CuPy's pool reuses. The rest is the card's work.
+    staged = state.staging[0][: host.nbytes].view(host.dtype).reshape(host.shape)
+    staged[...] = host
+    return lift(staged.copy)()
 
 
 def asnumpy(x):

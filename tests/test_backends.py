@@ -165,3 +165,37 @@ def test_nonlinear_refinement(xp):
     assert refined.backend == xp.name
     assert spread_ratio(plain) > 2
     assert 0.8 < spread_ratio(refined) < 1.25
+
+
+@pytest.mark.parametrize("solver", [sa.Nystrom(40, "cg"), "auto"], ids=["nystrom", "defaults"])
+def test_float32_with_validation_agrees(xp, solver):
+    X, y, s = make(300)
+    encoder = sa.fit(xp(X, "float32"), y, s, solver=solver, backend=sa.Backend(dtype="float32"))
+    expected = sa.fit(X, y, s, solver=solver, backend=sa.Backend(dtype="float64"))
+    assert encoder.backend == xp.name
+    close(encoder.transform(X), expected.transform(X), 3e-3)
+    close(encoder.predict_proba(xp(X)), expected.predict_proba(X), 1e-2)
+
+
+def test_many_classes_and_wide_rows(xp):
+    X, _, s = make(600)
+    y = sa.Classes(np.digitize(X[:, 2], np.linspace(-2, 2, 49)))
+    close(
+        sa.fit(xp(X), y, s, **SOLVERS["linear"]).weights,
+        sa.fit(X, y, s, **SOLVERS["linear"]).weights,
+        1e-7,
+    )
+    X, y, s = make(40, 500)
+    close(sa.erase(xp(X), y).transform(X), sa.erase(X, y).transform(X), 1e-7)
+    linear = SOLVERS["linear"]
+    close(sa.fit(xp(X), y, s, **linear).weights, sa.fit(X, y, s, **linear).weights, 1e-7)
+
+
+def test_a_certified_encoder(xp):
+    X, y, s = make(3000)
+    settings = SOLVERS["nystrom"] | {"adversary": sa.Certified(levels=3)}
+    encoder, expected = sa.fit(xp(X), y, s, **settings), sa.fit(X, y, s, **settings)
+    Z = encoder.transform(xp(X))
+    assert (encoder.backend, xp.owns(Z)) == (xp.name, True)
+    close(encoder.certificate.advantage, expected.certificate.advantage, 0.02)
+    close(sa.certify(Z, s).advantage, sa.certify(expected.transform(X), s).advantage, 0.02)

@@ -115,6 +115,13 @@ def outputs(model):
     return model.transform(frame if "city=Lyon" in getattr(model, "feature_names", ()) else X[:6])
 
 
+def without_new_defaults(solver):
+    """Nystrom had no method when the earlier formats were recorded."""
+    if isinstance(solver, list):
+        return list(map(without_new_defaults, solver))
+    return {key: value for key, value in solver.items() if (key, value) != ("method", "auto")}
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_files_of_every_released_format_load_whole(path):
     """These files are never regenerated. A new format adds new ones."""
@@ -124,8 +131,8 @@ def test_files_of_every_released_format_load_whole(path):
     if "probabilities" in expected:
         close(model.predict_proba(X[:6]), np.array(expected.pop("probabilities")), 1e-10)
     for name, value in expected.items():
-        found = getattr(model, name)
-        assert json.loads(json.dumps(found, default=asdict)) == value
+        found = json.loads(json.dumps(getattr(model, name), default=asdict))
+        assert found == value or without_new_defaults(found) == value
 
 
 def entries(tree):

@@ -105,6 +105,9 @@ MODES = {
     "exact, small": (600, 5, lambda X: {"solver": sa.Exact()}),
     "eigh": (500, 5, lambda X: {"kernel": RBF, "ridge": 0, "solver": sa.Exact()}),
     "cg": (2000, 5, lambda X: {"kernel": RBF, "ridge": 1e-3, "solver": sa.Exact("cg")}),
+    "Nystrom by cg": (20_000, 5, lambda X: {"solver": sa.Nystrom(200, "cg")}),
+    "sparse, wide": (500, 3000, lambda X: LINEAR | {"X": scipy.sparse.csr_array(X * (X > 2))}),
+    "sparse, tall": (8000, 300, lambda X: LINEAR | {"X": scipy.sparse.csr_array(X * (X > 2))}),
     "Laplacian": (10_000, 20, lambda X: NYSTROM | {"kernel": "laplacian"}),
     "polynomial": (10_000, 20, lambda X: NYSTROM | {"kernel": "polynomial"}),
     "random features": (10_000, 20, lambda X: {"solver": sa.RandomFeatures(200)}),
@@ -163,6 +166,9 @@ def batches(X, y, s, backend):
 OTHERS = {
     "erase": lambda X, y, s, backend: sa.erase(X, s, backend=backend),
     "erase, no ridge": lambda X, y, s, backend: sa.erase(X, s, ridge=0, backend=backend),
+    "erase, few rows": lambda X, y, s, backend: sa.erase(
+        X.reshape(300, -1), s[:300], backend=backend
+    ),
     "cca": lambda X, y, s, backend: sa.cca(X[:, :150], X[:, 100:], backend=backend),
     "kernel cca": lambda X, y, s, backend: sa.cca(
         X[:, :9], X[:, 5:], kernel="rbf", ridge=1e-3, backend=backend, **NYSTROM

@@ -66,7 +66,7 @@ def test_auto_picks_by_size_and_memory():
     assert sa.fit(*make(1500), **settings).solver == sa.Exact("cholesky")
     assert isinstance(sa.fit(*make(10_001), **settings).solver, sa.Nystrom)
     tight = sa.fit(*make(1500), backend=sa.Backend(memory_limit="8MB"), **settings)
-    assert "solver=Nystrom(landmarks=250)" in repr(tight)
+    assert "solver=Nystrom(landmarks=250, method='direct')" in repr(tight)
 
 
 def test_conjugate_gradients_recompute_what_does_not_fit():

@@ -115,13 +115,18 @@ class JaxAdapter(Adapter):
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with jax.enable_x64(True):
             if any((sharding := jax.typeof(x).sharding).spec):  # over a mesh with explicit axes
-                return _take_sharded_rows(x, rows, sharding)
+                return _take_sharded_rows(x, rows, sharding.spec)
             if isinstance(rows, slice) and isinstance(x, jax.core.Tracer):
                 return x[rows]  # a 64-bit offset could not be transposed once x64 is off again
             if isinstance(rows, slice):  # a static slice would compile once for each offset
                 start, stop, _ = rows.indices(x.shape[0])
                 return lax.dynamic_slice_in_dim(x, start, stop - start)
             return super().take_rows(x, rows)
+
+    def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
+        if any(jax.typeof(x).sharding.spec) and x.shape != shape:
+            return jnp.reshape(x, shape, out_sharding=_everywhere(x))
+        return jnp.reshape(x, shape)
 
     def all_finite(self, x: Array) -> bool:
         try:
@@ -188,15 +193,18 @@ class JaxAdapter(Adapter):
         return solve_triangular(factor, b, transpose)
 
 
-def _take_sharded_rows(x: Array, rows: slice | Host, sharding: Any) -> Array:
+def _everywhere(x: Array) -> Any:
     """JAX will not guess where a part of a sharded array belongs, so every device gets it."""
+    mesh = (jax.typeof(x) if isinstance(x, jax.core.Tracer) else x).sharding.mesh
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+
+
+def _take_sharded_rows(x: Array, rows: slice | Host, spec: Any) -> Array:
     whole = isinstance(rows, slice) and rows.indices(len(x)) == (0, len(x), 1)
-    if whole and not any(sharding.spec[1:]):
+    if whole and not any(spec[1:]):
         return x
-    mesh = sharding.mesh if isinstance(x, jax.core.Tracer) else x.sharding.mesh
     positions = np.arange(*rows.indices(len(x))) if isinstance(rows, slice) else rows
-    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
-    return x.at[positions.astype("int32")].get(out_sharding=everywhere)
+    return x.at[positions.astype("int32")].get(out_sharding=_everywhere(x))
 
 
 def owning(x: Array) -> Adapter:

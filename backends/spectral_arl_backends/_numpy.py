@@ -65,6 +65,9 @@ class NumPyAdapter(Adapter):
     def subtract_product(self, c: Host, a: Host, b: Host) -> Host:
         return _gemm(-1.0, a, b.T, 1.0, c)
 
+    def less_product(self, c: Host, a: Host, b: Host) -> Host:
+        return self.subtract_product(c, a, b) if a.size else c
+
     def subtract_square(self, c: Host, a: Host) -> Host:
         operand, transposed = _column_major(a)
         syrk = get_blas_funcs("syrk", (c,))

@@ -123,6 +123,9 @@ class Adapter:
             return x[rows, ...]
         return self.xp.take(x, self.from_host(rows, "int64"), axis=0)
 
+    def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
+        return self.xp.reshape(x, shape)
+
     def stack_rows(self, blocks: Iterable[Array], shape: tuple[int, int], dtype: str) -> Array:
         """The `blocks`, one under another, as an array of this `shape` and `dtype`."""
         parts = [self.astype(block, dtype) for block in blocks]
@@ -150,6 +153,10 @@ class Adapter:
         """c - a b'. Consumes `c`."""
         c -= a @ b.T
         return c
+
+    def less_product(self, c: Array, a: Array, b: Array) -> Array:
+        """`subtract_product`, in a form that the library can differentiate, trace and map."""
+        return c - a @ b.T
 
     def subtract_square(self, c: Array, a: Array) -> Array:
         """c - a a', of which only `cholesky` may read the result. Consumes `c`."""

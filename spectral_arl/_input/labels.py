@@ -133,6 +133,8 @@ class Attribute(Immutable):
 
     def encode(self, values: Host) -> Host:
         """Columns for `values`, which are positions in `classes`, or numbers."""
+        if self.classes is not None and self.width <= FEW_CLASSES:  # NumPy is slow on short rows
+            return np.eye(self.width).take(values, axis=0)
         if self.classes is not None:
             return np.asarray(values[:, None] == np.arange(self.width), dtype=float)
         if self.knots is not None:
@@ -248,8 +250,7 @@ def read_attribute(
                 f"{label} held classes in the fit, but now holds numbers such as"
                 f" {listing(values[:3])}. Pass labels of the same kind."
             )
-        classes, codes = np.unique(values, return_inverse=True)
-        codes = codes.astype(np.min_scalar_type(-len(classes) - 1))
+        classes, codes = _coded(values)
         codes = codes if positions is None else codes[positions]
         undeclared = None if settled else classes
         return Attribute(
@@ -273,6 +274,17 @@ def read_attribute(
         knots = quantile_knots(values, weights, _KNOTS)
     undeclared = None if settled else few_values(values).astype("float64")
     return Attribute(label, column.key, knots=knots, undeclared=undeclared), values
+
+
+def _coded(values: Host) -> tuple[Host, Host]:
+    """The distinct values in order, and each row's position among them, in a small type."""
+    if values.dtype.kind in "biu" and len(values) and values.min() >= 0 and values.max() < 2**12:
+        numbers = values.astype("intp")  # which are counted, to spare sorting them
+        found = np.bincount(numbers) > 0
+        classes, codes = np.flatnonzero(found).astype(values.dtype), (np.cumsum(found) - 1)[numbers]
+    else:
+        classes, codes = np.unique(values, return_inverse=True)
+    return classes, codes.astype(np.min_scalar_type(-len(classes) - 1))
 
 
 def few_values(values: Host) -> Host:

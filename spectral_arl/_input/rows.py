@@ -491,7 +491,7 @@ def read_batches(
     if len(shape) != 2:
         flat = (int(np.prod(shape[:-1])), shape[-1])
         with ops.context():
-            X = ops.xp.reshape(X, flat) if kind is Rows else X.reshape(flat)
+            X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
     return kind(X, name, layout, ops, dtype), shape[:-1]
 
 

@@ -1,11 +1,14 @@
 """Sparse rows that are centred and scaled, without being made dense."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
+
+_FEW_COLUMNS = 12
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,17 @@ class CentredSparse:
 
     def times(self, weights: Host) -> Host:
         """The product with a dense matrix."""
-        return np.asarray(self.matrix @ weights - self.offset @ weights)
+        product = _product(self.matrix, weights)
+        product -= self.offset @ weights
+        return product
 
     def adjoint(self, values: Host) -> Host:
         """The product of the transpose with a dense matrix."""
-        return np.asarray(self.matrix.T @ values - np.outer(self.offset, values.sum(axis=0)))
+        return _product(self._transposed, values) - np.outer(values.sum(axis=0), self.offset).T
+
+    @cached_property
+    def _transposed(self) -> Any:
+        return self.matrix.T
 
     def inner(self, other: "CentredSparse") -> Host:
         """The inner product of each row with each of the `other` rows."""
@@ -58,3 +67,10 @@ def shifted(block: Any, shift: Host) -> Any:
     if shift.any():
         matrix = matrix - csr_array(np.ones((block.shape[0], 1))) @ csr_array(shift[None])
     return matrix
+
+
+def _product(matrix: Any, dense: Host) -> Host:
+    """SciPy and NumPy are slow on short rows, so a few columns are taken and stored one by one."""
+    if not 0 < dense.shape[1] <= _FEW_COLUMNS:
+        return np.asarray(matrix @ dense)
+    return np.array([matrix @ column for column in dense.T]).T

@@ -207,15 +207,17 @@ def _folds_to_use(validation: CrossValidation, ridge: float, numbers: Host) -> l
     """All that have been fitted already, and as many more as it takes to have enough rows."""
     data = validation.regression.data
     assert data is not None
-    present = data.present()
-    chosen: list[int] = []
+    present, chosen = data.present(), []
     numbers, classes = numbers[present], data.target.columns[0][present]
-    for k in np.unique(numbers)[:_MOST_FOLDS].tolist():
-        counts = np.bincount(classes[np.isin(numbers, chosen)], minlength=1)
+    counts = np.zeros(data.target.widths[0], "int64")
+    for k in np.flatnonzero(np.bincount(numbers))[:_MOST_FOLDS].tolist():
         enough = counts.sum() >= _ENOUGH_ROWS and counts.sum() - counts.max() >= _ENOUGH_RARE_ROWS
-        rest = present[numbers != k]
-        possible = len(rest) > 1 and all(labels.varies(rest) for labels in data.labels)
-        chosen += [k] if possible and (validation.has_fit(ridge, k) or not enough) else []
+        if enough and not validation.has_fit(ridge, k):
+            continue
+        rests = (present[:most][numbers[:most] != k] for most in (1000, None))  # the first is quick
+        if any(len(rest) > 1 and all(y.varies(rest) for y in data.labels) for rest in rests):
+            chosen.append(k)
+            counts += np.bincount(classes[numbers == k], minlength=len(counts))
     return chosen
 
 
@@ -228,9 +230,10 @@ def calibration_rows(data: Dataset, among: Host | bool, work: Workspace) -> Labe
     weights = np.ones(len(data)) if data.weights is None else data.weights
     most = min(_MOST_ROWS, work.memory // (200 * data.label_width))
     order = np.random.default_rng(0).permutation(np.flatnonzero(among & (weights > 0)))
-    order = order[np.argsort(classes[order], kind="stable")]
-    place = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    rows = np.sort(order[place < max(2, most // count)])
+    shuffled, each = classes[order], max(2, most // count)
+    edges = np.cumsum(np.bincount(shuffled, minlength=count))[:-1]
+    firsts = [part[:each] for part in np.split(np.argsort(shuffled, kind="stable"), edges)]
+    rows = np.sort(order[np.concatenate(firsts)])
     totals, drawn = (np.bincount(classes[at], weights[at], count) for at in (slice(None), rows))
     return LabelledRows(
         rows, classes[rows], weights[rows] * totals[classes[rows]] / drawn[classes[rows]], count

@@ -21,6 +21,7 @@ from .sums import Entries
 Positions = slice | Host
 
 _NEAR_ORIGIN = 0.5  # standard deviations, within which a mean costs the squares no digit
+_LARGEST_REUSED = 31 * 2**20  # bytes of a block that the allocator does not map afresh
 _MANY_CLASSES = 32  # label columns that a row has no entry in, above which none are filled in
 
 
@@ -71,8 +72,9 @@ def feature_blocks(
         _check_range(values, rows.name, work)
         if np.all(np.abs(centre) <= _NEAR_ORIGIN * values.std(axis=0)):
             centre = np.zeros(rows.width)
-        # Each block of float32 also costs a pass over the float64 sums.
-        length = min(2 * rows.width, 2**13) * (dtype == "float32")
+        # Each block also costs a pass over the sums. A slice of X costs nothing to make.
+        copied = centre.any() or rows.dtype != dtype
+        length = min(2**13, 2 * rows.width if copied else len(rows))
         return Blocks(lambda X, at: X.block(at, ops, input_dtype), centre, rows.width, length)
 
     reader = RowReader.of(basis, rows, ops, dtype, input_dtype)
@@ -83,7 +85,9 @@ def feature_blocks(
         return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
 
     few = sample[:: -(-len(sample) // work.block_rows(reader.footprint))]
-    return Blocks(evaluate, rough_mean(ops.to_host(evaluate(rows, few))), reader.footprint)
+    centre = rough_mean(ops.to_host(evaluate(rows, few)))
+    length = min(2**13, _LARGEST_REUSED // (work.itemsize * reader.footprint))
+    return Blocks(evaluate, centre, reader.footprint, length)
 
 
 def label_blocks(data: Dataset, sample: Host, work: Workspace) -> Blocks:

@@ -20,7 +20,7 @@ from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import ColumnStatistics, column_statistics, kernel_variance, scale_kernel
 from .._moments.covariances import Covariances
-from .._precision import EPS, FLOAT32_ERROR, MIXED_ERROR, inverse_spread
+from .._precision import EPS, FLOAT32_ERROR, inverse_spread
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
@@ -167,12 +167,12 @@ def check_float32(regression: Regression, rank: int, limit: float = FLOAT32_ERRO
         raise LostPrecision("the problem is too ill-conditioned")
 
 
-def accept_mixed(regression: Regression, rank: int) -> tuple[Regression, str]:
+def accept_mixed(regression: Regression, rank: int, limit: float) -> tuple[Regression, str]:
     """A result of mixed precision, if it is accurate enough, and the type that its map needs."""
-    check_float32(regression, rank, MIXED_ERROR)
+    check_float32(regression, rank, limit)
     dtype = "float32" if relative_error(regression, rank) <= FLOAT32_ERROR else "float64"
     # Directions are later dropped by their size beside `error`, on the scale of FLOAT32_ERROR.
-    return replace(regression, error=regression.error * (FLOAT32_ERROR / MIXED_ERROR) ** 2), dtype
+    return replace(regression, error=regression.error * (FLOAT32_ERROR / limit) ** 2), dtype
 
 
 def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:

@@ -1,6 +1,7 @@
 """Ridge regression on the exact n x n kernel matrix: choose a method, run it, check its answer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -42,6 +43,7 @@ _RECOMPUTE = 1e-10  # the error of a method's own K V, above which the product i
 _UNSOLVED = 1e-2  # the residual, relative to the labels, above which a factorisation has failed
 _SEARCH_ROWS = 1500  # on which the ridge is chosen
 _FOLDS = 5
+_ROUGH_TOLERANCE = 5e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +157,7 @@ class DualSolver(Solver):
         if work.mixed:
             if not norm(T - F - shift * V) <= MIXED_ERROR * norm(F):
                 raise LostPrecision("their residual stays too large")
-            regression, dtype = accept_mixed(regression, fitted.steps[0].width)
+            regression, dtype = accept_mixed(regression, fitted.steps[0].width, MIXED_ERROR)
             dtype = max(dtype, work.backend.dtype or data.rows.precision)
         elif work.dtype == "float32":
             check_float32(regression, fitted.steps[0].width)
@@ -164,6 +166,17 @@ class DualSolver(Solver):
         centred = fitted.then(Affine(np.eye(fitted.width), -mean[0]))
         projection = Projection(centred, data.rows.layout, dtype, work.gpu)
         return Solution(projection, regression, labels, method)
+
+    def solve_roughly(self, data: Dataset, ridge: float, work: Workspace) -> Solution:
+        """A fit that is only scored on other rows, for which mixed precision is ample."""
+        labels, free = label_covariances(data, work), work.backend.dtype != "float64"
+        iterates = self.choose_method(data, ridge, labels.label_whitener.shape[1], work)[0] == "cg"
+        if free and iterates and self.method == "auto" and self.columns:
+            with suppress(LostPrecision):
+                self.columns.check_float32(self.scaled, mixed=True)
+                rough = replace(self, tol=max(self.tol, _ROUGH_TOLERANCE))
+                return rough.solve(data, labels, ridge, work.iterating("float32", promised=False))
+        return self.solve(data, labels, ridge, work)
 
     def _solve_system(self, K: KernelMatrix, T: Host, ridge: float) -> tuple[Host, Host, str]:
         """V, K V, and the method that found them."""
@@ -257,7 +270,7 @@ class DualRegression(RidgeRegression):
             )
         train = self.data.select(rest)
         larger = ridge * self.labels.count / len(train)
-        solution = self._solver.solve(train, label_covariances(train, work), larger, work)
+        solution = self._solver.solve_roughly(train, larger, work)
         held_out = replace(self.data, folds=np.where(numbers == fold, 0, -1))
         return solution, output_covariances(solution.projection.map, held_out, work)[0]
 

@@ -32,6 +32,7 @@ class FeatureMatrix(ABC):
     steps: int  # the most that conjugate gradients may take
     tolerance: float  # of the residual, relative to the right-hand side
     fold_tolerance: float  # the same, for a fit that is only scored
+    farthest: float  # the `distance` that is accepted
 
     @abstractmethod
     def times(self, U: Array) -> Array:
@@ -53,10 +54,12 @@ class FeatureMatrix(ABC):
     def as_map(self, U: Array) -> Map:
         """The map from a row of X to its row of A U."""
 
-    def checked(self, solution: Solution, residual: float) -> Solution:
-        """The fit to all the rows, once it is known to be accurate."""
-        if not residual <= 100 * self.tolerance:
-            raise LostPrecision(f"their residual stays at {residual:.1e}")
+    @abstractmethod
+    def distance(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
+        """About how far U is from the solution for `cross`, given its `residual`, as a share."""
+
+    def checked(self, solution: Solution) -> Solution:
+        """The fit to all the rows, once its rounding is known to be small."""
         return solution
 
 
@@ -117,9 +120,12 @@ class IterativeRegression(RidgeRegression):
 
     def solve(self, ridge: float) -> Solution:
         systems = self._systems_without((_ALL_ROWS,))
-        U, residual = self._iterate(systems, ridge, self._matrix.tolerance)
+        U, multiply = self._iterate(systems, ridge, self._matrix.tolerance)
+        distance = self._matrix.distance(U, systems.cross - multiply(U), systems.cross, ridge)
+        if not distance <= self._matrix.farthest:
+            raise LostPrecision(f"their residual stays at {distance:.1e}")
         solution, _ = self._solution(U, self._matrix.times(U), self._numbers >= 0, self.labels)
-        return self._matrix.checked(solution, residual())
+        return self._matrix.checked(solution)
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
         if self._held_out[0] != ridge or fold not in self._held_out[1]:
@@ -171,14 +177,14 @@ class IterativeRegression(RidgeRegression):
             fit = ops.from_host(
                 np.repeat(np.arange(len(folds)), [w.shape[1] for w in white]), "int64"
             )
-            weights, means = (xp.take(a, fit, axis=1) for a in (xp.concat(shares, axis=1), sums))
+            weights, means = (
+                xp.take(a.T, fit, axis=0).T for a in (xp.concat(shares, axis=1), sums)
+            )
             self._systems = {folds: _Systems(labels, weights, means, sums[:, len(folds) :])}
         return self._systems[folds]
 
-    def _iterate(
-        self, systems: _Systems, ridge: float, tolerance: float
-    ) -> tuple[Array, Callable[[], float]]:
-        """U, and a function that measures its residual afresh, relative to the right-hand side."""
+    def _iterate(self, systems: _Systems, ridge: float, tolerance: float) -> tuple[Array, Operator]:
+        """U, and the product with the matrices of the systems."""
         ops, xp, matrix = self.work.ops, self.work.ops.xp, self._matrix
         each = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
         ridges, precondition = (
@@ -190,14 +196,9 @@ class IterativeRegression(RidgeRegression):
             mean_part = systems.means * xp.sum(systems.means * U, axis=0)
             return matrix.normal(U, systems.weights) - mean_part + ridges * U
 
-        def size(residual: Array) -> Host:
-            return column_products(ops, residual, precondition(residual))
-
         steps = self.work.track(range(matrix.steps), "conjugate gradients")
         U = conjugate_gradients(ops, multiply, precondition, systems.cross, tolerance, steps)
-        return U, lambda: float(
-            np.sqrt(size(systems.cross - multiply(U)).max() / size(systems.cross).max())
-        )
+        return U, multiply
 
     def _solution(
         self, U: Array, F: Array, among: Host, labels: Covariances

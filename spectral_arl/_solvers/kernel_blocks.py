@@ -12,14 +12,15 @@ from .._input.dataset import Dataset
 from .._maps import Affine, Map
 from .._moments.blocks import Features, rough_mean
 from .._moments.covariances import covariances, output_covariances
-from .._precision import MIXED_ERROR
+from .._precision import EPS, MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._projection import RowReader
 from .._workspace import Workspace, row_blocks
 from .base import Solution, accept_mixed, rounding_error
-from .iterative import FeatureMatrix, Operator, rescored
+from .iterative import FeatureMatrix, Operator, column_products, rescored
 from .landmarks import Landmarks
 
 ROWS_FOR_A_LANDMARK = 6  # in the subsample whose covariance is the preconditioner
+_JITTER = EPS["float32"] / 8
 _CACHED = 2**22  # bytes of a block that is still in the cache for its second product
 
 
@@ -44,6 +45,10 @@ class KernelBlocks(FeatureMatrix):
         )
         ops, dtype, width = work.ops, work.dtype, self._features.width
         self.tolerance, self.fold_tolerance = (1e-4, 3e-3) if work.mixed else (1e-10, 1e-8)
+        self.farthest, self._jitter = 1e-8, 0.0
+        if work.mixed:
+            self.farthest = MIXED_ERROR if work.promised else UNASKED_MIXED_ERROR
+            self._steady(landmarks)
         self._covariance = self._subsample_covariance(seed)
         self._reader = RowReader.of(
             self._features, data.rows, ops, dtype, max(dtype, data.rows.precision)
@@ -57,6 +62,20 @@ class KernelBlocks(FeatureMatrix):
         self._spans = list(row_blocks(len(data), length))
         self._room = int(memory // (self._spans[0].stop * width * work.itemsize))
         self._kept: list[Array] = []
+
+    def _steady(self, landmarks: Landmarks) -> None:
+        """Where landmarks are nearly redundant, a fit would use the blocks' rounding as features.
+
+        Jitter of the size of that rounding, on their kernel matrix, makes doing so too costly.
+        """
+        ops, share = self._work.ops, _JITTER * self._features.width**0.5
+        if share * landmarks.amplification > 1:
+            self._jitter = share * float(
+                ops.to_host(ops.xp.linalg.diagonal(landmarks.matrix)).mean()
+            )
+            self._factor = ops.cholesky(
+                ops.add_diagonal(landmarks.matrix, self._jitter), consume=True
+            )
 
     def _subsample_covariance(self, seed: int) -> Array:
         data, work = self._data, replace(self._work, progress=False)
@@ -119,18 +138,24 @@ class KernelBlocks(FeatureMatrix):
         W = self._work.ops.to_host(self._narrow(self._unwhitened(U))).astype("float64")
         return self._features.then(Affine(W, -self._centre @ W))
 
-    def checked(self, solution: Solution, residual: float) -> Solution:
+    def distance(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
+        """What one more step would change in the fitted values, without the jitter."""
+        ops = self._work.ops
+        excess = ridge * self._jitter * ops.solve_triangular(self._factor, self._unwhitened(U))
+        step = self.preconditioner(ridge)(residual + excess)
+        change, size = (column_products(ops, a, ops.matmul(self._covariance, a)) for a in (step, U))
+        return float(np.sqrt(np.abs(change).max() / (size.max() or 1)))
+
+    def checked(self, solution: Solution) -> Solution:
         data, work = self._data, self._work
         if not work.mixed:
-            return super().checked(solution, residual)
-        if not residual <= MIXED_ERROR:
-            raise LostPrecision(f"their residual stays at {residual:.1e}")
+            return solution
         fitted = solution.projection.map
         if data.rows.precision == "float64" and not work.avoids_float64:
             # One pass in float64 makes the scores, and the absence of leakage, exact.
             solution = rescored(solution, output_covariances(fitted, data, work)[0])
         measured = replace(solution.regression, error=rounding_error(fitted, data, work))
-        regression, dtype = accept_mixed(measured, self._features.width)
+        regression, dtype = accept_mixed(measured, self._features.width, self.farthest)
         dtype = max(dtype, work.backend.dtype or data.rows.precision)
         return replace(
             solution, regression=regression, projection=replace(solution.projection, dtype=dtype)

@@ -25,7 +25,7 @@ _FEW_LABELS = 64  # columns, above which one factorisation is quicker than itera
 class SparseColumns(FeatureMatrix):
     """The centred and scaled columns that vary. SciPy multiplies them, on the host."""
 
-    steps, tolerance, fold_tolerance = 3000, 1e-10, 1e-4
+    steps, tolerance, fold_tolerance, farthest = 3000, 1e-10, 1e-4, 1e-8
 
     def __init__(self, scaled: ScaledKernel, columns: ColumnStatistics, data: Dataset) -> None:
         self._scaled, self._used = scaled, np.flatnonzero(columns.variance * scaled.scale)
@@ -46,6 +46,11 @@ class SparseColumns(FeatureMatrix):
         rows, columns = self._rows.matrix.shape
         inverse = 1 / (self._variance + ridge)
         return (lambda R: R) if columns > rows else lambda R: inverse * R
+
+    def distance(self, U: Host, residual: Host, cross: Host, ridge: float) -> float:
+        """Each column counts in its own units, or a large one would hide the others' residuals."""
+        scale = (self._variance + ridge) ** -0.5
+        return float(np.linalg.norm(scale * residual) / (np.linalg.norm(scale * cross) or 1))
 
     def as_map(self, U: Host) -> Map:
         weights = np.zeros((len(self._scaled.shift), U.shape[1]))
