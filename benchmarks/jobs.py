@@ -68,7 +68,7 @@ def refit(n, source="adult") -> Job:
     return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge))
 
 
-def model(name, n, d, backend, gpu) -> Job:
+def model(kind, n, d, backend, gpu) -> Job:
     """A certified encoder, an eraser or CCA, with the defaults, on rows in float32."""
     X, y, s = data.gaussian(n, d, "float32")
     where = {"backend": sa.Backend(backend, device="gpu" if gpu else "cpu"), "progress": False}
@@ -77,7 +77,7 @@ def model(name, n, d, backend, gpu) -> Job:
             "certified": lambda: sa.fit(X, y, s, adversary="any", **where),
             "erase": lambda: sa.erase(X, s, **where).transform(X),
             "cca": lambda: sa.cca(X[:, : d // 2], X[:, d // 4 :], **where),
-        }[name]
+        }[kind]
     )
 
 

@@ -190,7 +190,7 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
     embeddings = {"n": 10**6 // k // k, "source": "gaussian:768", "dtype": "float32", **where}
     case(f"defaults, embeddings/{backend}", "fit", solver="defaults", ask=False, **embeddings)
     for model in ("certified", "erase", "cca"):
-        case(f"{model}/{backend}", "model", name=model, n=200_000 // k, d=768 // k, **where)
+        case(f"{model}/{backend}", "model", kind=model, n=200_000 // k, d=768 // k, **where)
     for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
         ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
         ratio(

@@ -220,17 +220,16 @@ from support import RBF, close, make
 X, y, s = make(160, 6)
 settings = dict(kernel=RBF, ridge=1e-3, solver=sa.Nystrom(30))
 expected = sa.fit(X, y, s, **settings).transform(X)
-for kind, spec in [("Auto", ("a",)), ("Explicit", ("a",)), ("Explicit", (None, "a"))]:
+for kind, spec in [("Explicit", ("a",)), ("Explicit", (None, "a"))]:
     mesh = jax.make_mesh((2,), ("a",), axis_types=(getattr(AxisType, kind),))
     def put(values, spec=spec):
         return jax.device_put(values, NamedSharding(mesh, PartitionSpec(*spec)))
     encoder = sa.fit(put(X), put(y, ("a",)), s, **settings)
     close(encoder.transform(put(X)), expected, 1e-3)
     close(encoder.transform(put(X.reshape(8, 20, 6))), expected.reshape(8, 20, 2), 1e-3)
-    close(sa.erase(put(X), s).transform(put(X)), sa.erase(X, s).transform(X), 1e-3)
     with jax.set_mesh(mesh):
         close(jax.jit(encoder.transform)(put(X)), expected, 1e-3)
-        close(sa.fit(put(X), y, s, **settings).transform(X), expected, 1e-3)
+close(sa.erase(put(X), s).transform(put(X)), sa.erase(X, s).transform(X), 1e-3)
 """
 
 

@@ -94,8 +94,8 @@ def test_foreign_truncated_and_newer_files(tmp_path):
         (pickle.dumps({}), "not a file of spectral_arl"),
         (other.getvalue(), "not a file of spectral_arl"),
         (
-            rewritten(content, lambda h, _: h.update(version=3)),
-            "version 3, which is newer.*Upgrade",
+            rewritten(content, lambda h, _: h.update(version=4)),
+            "version 4, which is newer.*Upgrade",
         ),
         (rewritten(content, lambda h, _: h.update(kind="oracle")), "holds a 'oracle'"),
         (rewritten(content, lambda _, a: a.update(array0=np.array([{}]))), "damaged"),

@@ -88,13 +88,13 @@ def test_a_ridge_that_float32_cannot_resolve_falls_back(solver):
     close(encoder.evaluate(X[:600], y[:600], s[:600]), encoder.train, 1e-5)
 
 
-@pytest.mark.parametrize("solver", [sa.Nystrom(300), sa.Exact()], ids=["nystrom", "exact"])
+@pytest.mark.parametrize("solver", [sa.Nystrom(600), sa.Exact()], ids=["nystrom", "exact"])
 def test_float32_is_kept_at_a_ridge_too_small_for_a_direct_solve(solver):
-    given = {"X": X[:1200], "Y": y[:1200], "S": s[:1200], "solver": solver}
-    given |= {"kernel": sa.RBF(0.05), "ridge": 2e-5}
-    encoder = sa.fit(**given, backend=FLOAT32)
+    X, y, s = make(1200, 8)
+    given = {"kernel": sa.RBF(0.04), "ridge": 1e-5, "solver": solver}
+    encoder = sa.fit(X, y, s, **given, backend=FLOAT32)
     assert "mixed precision" in repr(encoder)
-    assert (encoder.transform(X[:1200]) - sa.fit(**given).transform(X[:1200])).std() < 2e-3
+    assert (encoder.transform(X) - sa.fit(X, y, s, **given).transform(X)).std() < 2e-3
 
 
 def test_the_default_fit_on_adult_stays_in_float32():

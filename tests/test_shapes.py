@@ -74,7 +74,7 @@ def test_sparse_rows_stay_sparse_and_agree_with_dense_ones(never_dense, n, d, se
 def test_a_default_fit_on_many_sparse_columns_takes_little_memory():
     rng = np.random.default_rng(0)
     words = rng.zipf(1.3, (2000, 20)) % 200_000
-    X = csr_array((np.ones(words.size), words.ravel(), 20 * np.arange(2001)), (2000, 200_000))
+    X = csr_array((np.ones(words.size), words.flatten(), 20 * np.arange(2001)), (2000, 200_000))
     X.sum_duplicates()
     X.data[:] = 1
     y, s = (words == 5).any(axis=1), (words == 7).any(axis=1)
@@ -205,3 +205,10 @@ def test_a_bad_small_batch_is_refused_at_once_and_changes_nothing():
         with pytest.raises(ValueError, match=message):
             moments.update(rows, S=labels)
     close(moments.update(X[60:], S=s[60:]).eraser().transform(X), sa.erase(X, s).transform(X), 1e-9)
+
+
+def test_repeated_entries_add_up_as_they_do_in_a_dense_copy():
+    X, y, s = documents(600, 150)
+    twice = csr_array((np.ones(2 * X.nnz, bool), np.repeat(X.indices, 2), 2 * X.indptr), X.shape)
+    expected = sa.fit(twice.toarray(), y, s, **LINEAR).transform(twice.toarray())
+    close(sa.fit(twice, y, s, **LINEAR).transform(twice), expected, 1e-9)

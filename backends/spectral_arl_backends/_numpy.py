@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from ._standard import Adapter, Host, Unavailable, fill_rows
+from ._standard import Adapter, Host, Unavailable, fill_rows, host_svd
 
 _SINGLE_THREADED = 2**16  # multiplications, below which BLAS wakes no thread
 _WIDEST_SYRK = 12_000  # the threaded AVX-512 syrk of OpenBLAS 0.3.30 crashes by 20,000 columns
@@ -147,9 +147,8 @@ class NumPyAdapter(Adapter):
         values, vectors = scipy.linalg.eigh(a.T, driver="evd", check_finite=False)
         return values, vectors
 
-    def svd(self, a: Host) -> tuple[Host, Host, Host]:
-        U, values, Vt = scipy.linalg.svd(a, full_matrices=False, check_finite=False)
-        return U, values, Vt.T
+    def svd(self, a: Host, count: int) -> tuple[Host, Host, Host]:
+        return host_svd(a, count)
 
 
 def _column_major(a: Host) -> tuple[Host, bool]:

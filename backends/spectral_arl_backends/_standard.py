@@ -20,6 +20,7 @@ Host: TypeAlias = NDArray[Any]
 
 
 _FAST_FLOAT64 = {"6.0", "7.0", "8.0", "9.0", "10.0"}  # the P100, V100, A100, H100 and B200 families
+_RESOLVED_SQUARE = 1e-9  # of the largest, above which an eigenvector keeps 7 digits
 _LARGEST_CUDA_EIGH = 23_000  # above which cuSOLVER is reported to fail
 
 
@@ -247,19 +248,31 @@ class Adapter:
         values, vectors = self.xp.linalg.eigh(a)
         return values, vectors
 
-    def svd(self, a: Array) -> tuple[Array, Array, Array]:
-        """U, the descending singular values, and V, of the thin decomposition a = U diag(s) V'.
+    def svd(self, a: Array, count: int) -> tuple[Array, Array, Array]:
+        """U, s and V of a = U diag(s) V', for the `count` largest singular values.
 
         cuSOLVER's SVD is slow, and is reported to fail on large matrices, so this takes U from the
-        eigenvectors of a a'. Singular values under 1e-8 of the largest are not told apart.
+        eigenvectors of a a'. That squares the values' range, so the host takes over if it is wide.
         """
         if a.shape[0] > a.shape[1]:
-            V, values, U = self.svd(a.T)
+            V, values, U = self.svd(a.T, count)
             return U, values, V
-        U = self.xp.flip(self.eigh(self.finish_gram(self.add_gram(None, a.T)))[1], axis=1)
+        squares, U = self.eigh(self.finish_gram(self.add_gram(None, a.T)))
+        squares = self.to_host(squares)
+        if not squares[-count] > _RESOLVED_SQUARE * squares[-1]:
+            U, values, V = map(self.from_host, host_svd(self.to_host(a), count))
+            return U, values, V
+        U = self.xp.flip(U, axis=1)[:, :count]
         V, triangle = self.xp.linalg.qr(self.matmul(a.T, U))
         values = self.to_host(self.xp.linalg.diagonal(triangle))
         return U, self.from_host(np.abs(values)), V * self.from_host(np.where(values < 0, -1, 1))
+
+
+def host_svd(a: Host, count: int) -> tuple[Host, Host, Host]:
+    from scipy.linalg import svd
+
+    U, values, Vt = svd(a, full_matrices=False, check_finite=False)
+    return U[:, :count], values[:count], Vt[:count].T
 
 
 def panel_columns(width: int) -> list[slice]:

@@ -40,7 +40,8 @@ class CentredSparse:
 
     def adjoint(self, values: Host) -> Host:
         """The product of the transpose with a dense matrix."""
-        return _product(self._transposed, values) - np.outer(values.sum(axis=0), self.offset).T
+        shift: Host = np.outer(values.sum(axis=0), self.offset).T
+        return np.asarray(_product(self._transposed, values) - shift)
 
     @cached_property
     def _transposed(self) -> Any:
@@ -62,8 +63,9 @@ def shifted(block: Any, shift: Host) -> Any:
     """A new CSR matrix in float64, block - shift, for a `shift` that is 0 in most columns."""
     from scipy.sparse import csr_array
 
-    matrix = csr_array(block, dtype="float64", copy=True)
-    matrix.sum_duplicates()
+    matrix = csr_array(block, copy=True)
+    matrix.sum_duplicates()  # in their own type, in which True + True is True
+    matrix = matrix.astype("float64", copy=False)
     if shift.any():
         matrix = matrix - csr_array(np.ones((block.shape[0], 1))) @ csr_array(shift[None])
     return matrix

@@ -371,13 +371,13 @@ def _pairs(
     ops = x.moments.ops
     smaller = min(x.whitener.shape[1], y.whitener.shape[1])
     check_eigh(ops, smaller, "Use fewer features in one view.")
-    U, values, V = ops.svd(ops.matmul(ops.matmul(x.whitener.T, ops.from_host(cross)), y.whitener))
-    values, most = ops.to_host(values), min(most or smaller, smaller)
-    x_weights, x_loadings, x_unit = x.outputs(U[:, :most])
-    y_weights, y_loadings, y_unit = y.outputs(V[:, :most])
+    whitened = ops.matmul(ops.matmul(x.whitener.T, ops.from_host(cross)), y.whitener)
+    U, values, V = ops.svd(whitened, min(most or smaller, smaller))
+    x_weights, x_loadings, x_unit = x.outputs(U)
+    y_weights, y_loadings, y_unit = y.outputs(V)
     keep = x_unit * y_unit > 0
     return (
-        np.minimum(1, values[:most] * x_unit * y_unit)[keep],
+        np.minimum(1, ops.to_host(values) * x_unit * y_unit)[keep],
         (x_weights[:, keep], x_loadings[:, keep]),
         (y_weights[:, keep], y_loadings[:, keep]),
     )

@@ -152,25 +152,29 @@ def calibration_folds(data: Dataset) -> int:
     return int(np.clip(len(data) // 1000, 5, 30))
 
 
-def relative_error(regression: Regression, rank: int) -> float:
-    """The most that rounding moves any of the `rank` strongest directions of F, over its spread."""
-    if not (np.isfinite(regression.ff).all() and np.isfinite(regression.error).all()):
+def relative_error(ff: Host, error: Host, rank: int) -> float:
+    """The most that an `error` moves any of the `rank` strongest directions, over its spread.
+
+    Both matrices are covariances: `ff` of the fitted values, and `error` of their error.
+    """
+    if not (np.isfinite(ff).all() and np.isfinite(error).all()):
         raise LostPrecision("the solution overflows")
-    values, vectors = np.linalg.eigh(regression.ff)
+    values, vectors = np.linalg.eigh(ff)
     unit = vectors[:, -rank:] * inverse_spread(values[-rank:])
-    error = max(0.0, np.linalg.eigvalsh(unit.T @ regression.error @ unit)[-1]) ** 0.5
-    return float(error) if values[-rank:][0] > 0 else math.inf
+    largest = max(0.0, np.linalg.eigvalsh(unit.T @ error @ unit)[-1])
+    return float(largest**0.5) if values[-rank:][0] > 0 else math.inf
 
 
 def check_float32(regression: Regression, rank: int, limit: float = FLOAT32_ERROR) -> None:
-    if not relative_error(regression, rank) <= limit:
+    if not relative_error(regression.ff, regression.error, rank) <= limit:
         raise LostPrecision("the problem is too ill-conditioned")
 
 
 def accept_mixed(regression: Regression, rank: int, limit: float) -> tuple[Regression, str]:
     """A result of mixed precision, if it is accurate enough, and the type that its map needs."""
     check_float32(regression, rank, limit)
-    dtype = "float32" if relative_error(regression, rank) <= FLOAT32_ERROR else "float64"
+    narrow = relative_error(regression.ff, regression.error, rank) <= FLOAT32_ERROR
+    dtype = "float32" if narrow else "float64"
     # Directions are later dropped by their size beside `error`, on the scale of FLOAT32_ERROR.
     return replace(regression, error=regression.error * (FLOAT32_ERROR / limit) ** 2), dtype
 

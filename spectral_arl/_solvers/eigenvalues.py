@@ -23,7 +23,9 @@ def _above_rounding(values: Host, dtype: str) -> Host:
 
 
 def median_correlation_eigenvalue(equations: NormalEquations) -> float:
-    """Exact for a small matrix, and otherwise within some percent, by Lanczos quadrature.
+    """Exact for a small matrix, and otherwise estimated by Lanczos quadrature.
+
+    That is usually within 20%. If the median is at a gap in the spectrum, it lies in the gap.
 
     The Lanczos matrix of one random vector has eigenvalues, and squared first entries of its
     eigenvectors, that are the nodes and weights of a Gauss rule for the whole spectrum.

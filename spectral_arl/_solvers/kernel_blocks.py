@@ -15,8 +15,8 @@ from .._moments.covariances import covariances, output_covariances
 from .._precision import EPS, MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._projection import RowReader
 from .._workspace import Workspace, row_blocks
-from .base import Solution, accept_mixed, rounding_error
-from .iterative import FeatureMatrix, Operator, column_products, rescored
+from .base import Solution, accept_mixed, relative_error, rounding_error
+from .iterative import FeatureMatrix, Operator, rescored
 from .landmarks import Landmarks
 
 ROWS_FOR_A_LANDMARK = 6  # in the subsample whose covariance is the preconditioner
@@ -143,8 +143,10 @@ class KernelBlocks(FeatureMatrix):
         ops = self._work.ops
         excess = ridge * self._jitter * ops.solve_triangular(self._factor, self._unwhitened(U))
         step = self.preconditioner(ridge)(residual + excess)
-        change, size = (column_products(ops, a, ops.matmul(self._covariance, a)) for a in (step, U))
-        return float(np.sqrt(np.abs(change).max() / (size.max() or 1)))
+        change, size = (
+            ops.to_host(ops.matmul(a.T, ops.matmul(self._covariance, a))) for a in (step, U)
+        )
+        return relative_error(size, change, self._features.width)
 
     def checked(self, solution: Solution) -> Solution:
         data, work = self._data, self._work

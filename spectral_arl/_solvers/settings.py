@@ -73,7 +73,8 @@ class Exact(SolverSettings):
         (preconditioned conjugate gradients) takes some tens of passes over the kernel matrix,
         and recomputes what does not fit in memory. "auto" takes the fastest that applies.
     tol : float
-        The residual, relative to the fitted values, at which conjugate gradients stop.
+        The residual, relative to the fitted values, at which conjugate gradients stop. A linear
+        fit on sparse rows, whose steps are cheap, always goes on to 1e-10.
 
     Examples
     --------
