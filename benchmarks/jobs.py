@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -112,6 +113,18 @@ def transform(n, m, rows) -> Job:
 
 def importing(module) -> Job:
     return Job(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
+
+
+def from_file(suffix, n, d) -> Job:
+    """A linear fit by the command line, from its start to the saved model."""
+    import pandas as pd
+
+    X, y, s = data.gaussian(n, d, "float64")
+    frame, folder = pd.DataFrame(X).add_prefix("x").assign(y=y, s=s), tempfile.TemporaryDirectory()
+    getattr(frame, f"to_{suffix}")(f"{folder.name}/table.{suffix}", index=False)
+    words = f"fit table.{suffix} --target y --sensitive s --kernel linear -o model.npz".split()
+    command = [sys.executable, "-m", "spectral_arl", *words]
+    return Job(lambda: subprocess.run(command, check=True, cwd=folder.name, capture_output=True))
 
 
 def literal(n) -> Job:

@@ -139,6 +139,10 @@ def cpu(k: int, backends: list[str]) -> Plan:
     )
     for name, count in (("all rows", rows), ("one row", 1)):
         case(f"transform/{name}", "transform", n=rows, m=m, rows=count)
+    files = (
+        case(f"file/{s}", "from_file", suffix=s, n=200_000 // k, d=32) for s in ("csv", "parquet")
+    )
+    ratio(*files, "<= 1.5")
     ratio(*(case(f"import/{name}", "importing", module=name) for name in ("spectral_arl", "numpy")))
 
     solvers = {

@@ -12,7 +12,11 @@ class BackendFallbackWarning(UserWarning):
 
 
 class UnseenWarning(UserWarning):
-    """New rows have a category or a class that the fit never saw."""
+    """New rows have a category, a class or a gap that the fit never saw."""
+
+
+class RangeWarning(UserWarning):
+    """A column of new rows lies far outside its range in the fit."""
 
 
 class InsufficientMemoryError(MemoryError, ValueError):

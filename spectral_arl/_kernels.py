@@ -20,6 +20,7 @@ from . import _checks
 from ._checks import Immutable
 from ._files.archive import FileError, Node, Tree
 from ._precision import FLOAT32_REACH
+from ._steps import Steps, most_steps
 
 
 class Kernel(ABC):
@@ -28,6 +29,7 @@ class Kernel(ABC):
     _name: ClassVar[str] = "custom"
     _shift_invariant: ClassVar[bool] = False  # whether shifting X leaves the encoder unchanged
     _on_distances: ClassVar[bool] = False  # whether it is a function of x - y alone
+    _on_steps: ClassVar[bool] = False  # whether it sees the columns as `Steps`
     _by_products: ClassVar[bool] = False  # whether it is a function of x'y, |x| and |y| alone
     _float32_limit: ClassVar[float] = math.inf  # on the squared length of a row, times `_unit`
 
@@ -188,6 +190,15 @@ class RBF(_WithGamma):
 
 
 @dataclass(frozen=True)
+class TableKernel(RBF):
+    """kernel="table": the RBF kernel on the steps of each column, which the fit learns."""
+
+    _name: ClassVar[str] = "table"
+    _by_products: ClassVar[bool] = False
+    _on_steps: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
 class Laplacian(_WithGamma):
     """k(x, y) = exp(-gamma |x - y|_1).
 
@@ -309,7 +320,9 @@ class KernelFunction(Kernel):
 
 LINEAR = Linear()
 KernelArgument = str | Kernel | Callable[[Array, Array], Array]
-NAMED: dict[str, Any] = {kind._name: kind for kind in (Linear, RBF, Polynomial, Laplacian)}
+NAMED: dict[str, Any] = {
+    kind._name: kind for kind in (Linear, RBF, Polynomial, Laplacian, TableKernel)
+}
 
 
 def as_kernel(kernel: Any) -> Kernel:
@@ -337,28 +350,63 @@ def read_kernel(node: Node, supplied: Kernel | None = None) -> Kernel:
 
 @dataclass(frozen=True, eq=False)
 class ScaledKernel(Immutable):
-    """A kernel on the columns (x - shift) * scale."""
+    """A kernel on the columns (x - shift) * scale.
+
+    With `sources` and `heights` it is on steps: clip((x[sources] - shift) * scale, 0, 1) * heights.
+    """
 
     kernel: Kernel
     shift: Host
     scale: Host
+    sources: Host | None = None
+    heights: Host | None = None
 
     @classmethod
     def unscaled(cls, kernel: Kernel, columns: int) -> "ScaledKernel":
         return cls(kernel, np.zeros(columns), np.ones(columns))
 
+    @classmethod
+    def on_steps(cls, kernel: Kernel, steps: Steps, approximate: bool) -> "ScaledKernel":
+        """An `approximate` solver starts from a kernel 16 times as wide as the usual rule's.
+
+        That is nearly a sum of functions of one column each, which few features can span.
+        """
+        if kernel._needs_gamma:
+            kernel = kernel._with_gamma(1 / ((32 if approximate else 2) * steps.variance))
+        return cls(kernel, steps.low, 1 / (steps.high - steps.low), steps.sources, steps.heights)
+
+    @property
+    def width(self) -> int:
+        """How many numbers the kernel sees in a row. Until steps are learned, the most."""
+        pending = self.kernel._on_steps and self.sources is None
+        return most_steps(len(self.shift)) if pending else len(self.shift)
+
     @property
     def multiplier(self) -> Host:
-        """What x - shift is multiplied by before the kernel's own steps: the scale and gamma."""
-        return self.scale * self.kernel._unit()
+        """The last factor before the kernel's own arithmetic: the scale or heights, and gamma."""
+        return (self.scale if self.heights is None else self.heights) * self.kernel._unit()
+
+    def arrays(self) -> dict[str, Host]:
+        """What `scaled_rows` needs."""
+        if self.sources is None:
+            return {"shift": self.shift, "scale": self.multiplier}
+        own = {"sources": self.sources, "heights": self.multiplier}
+        return {"shift": self.shift, "scale": self.scale, **own}
 
     def write(self) -> Tree:
-        return {"kernel": self.kernel._write(), "shift": self.shift, "scale": self.scale}
+        steps = {} if self.sources is None else {"sources": self.sources, "heights": self.heights}
+        return {"kernel": self.kernel._write(), "shift": self.shift, "scale": self.scale, **steps}
 
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> "ScaledKernel":
         kernel = read_kernel(node.node("kernel"), supplied)
-        return cls(kernel, node.array("shift", columns), node.array("scale", columns))
+        if not kernel._on_steps:
+            return cls(kernel, node.array("shift", columns), node.array("scale", columns))
+        sources = node.array("sources", None, kinds="i").astype("int32")
+        if not 0 <= sources.min() <= sources.max() < columns:
+            raise ValueError("a step is of a column that does not exist")
+        shift, scale, heights = (node.array(k, len(sources)) for k in ("shift", "scale", "heights"))
+        return cls(kernel, shift, scale, sources, heights)
 
 
 def not_psd(evidence: str) -> ValueError:

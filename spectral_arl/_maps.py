@@ -94,10 +94,7 @@ class Map(Immutable, ABC):
 
         A wider `input_dtype` lets a large common offset be subtracted before rows are rounded.
         """
-        arrays = {}
-        for name, array in self.arrays().items():
-            early = name.rpartition(".")[2] in _BEFORE_ROUNDING
-            arrays[name] = ops.constant(array, input_dtype if early and input_dtype else dtype)
+        arrays = placed_arrays(ops, self.arrays(), dtype, input_dtype or dtype)
         return PlacedMap(self, ops, arrays, dtype)
 
 
@@ -146,8 +143,23 @@ class CentredColumns(Map):
 
 
 def scaled_rows(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-    """(rows - shift) * scale, rounded to `dtype`."""
-    return ops.astype((rows - arrays["shift"]) * arrays["scale"], dtype)
+    """The rows as a `ScaledKernel` with these arrays sees them, rounded to `dtype`."""
+    if "sources" not in arrays:
+        return ops.astype((rows - arrays["shift"]) * arrays["scale"], dtype)
+    xp, heights = ops.xp, arrays["heights"]
+    ramps = (xp.take(rows, arrays["sources"], axis=1) - arrays["shift"]) * arrays["scale"]
+    ramps = xp.minimum(xp.maximum(ops.astype(ramps, dtype), 0 * heights), xp.ones_like(heights))
+    return ramps * heights
+
+
+def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) -> dict[str, Array]:
+    """Each array on the device, in `dtype`, unless it holds positions or meets the raw rows."""
+
+    def type_of(name: str) -> str:
+        last = name.rpartition(".")[2]
+        return "int32" if last == "sources" else input_dtype if last in _BEFORE_ROUNDING else dtype
+
+    return {name: ops.constant(array, type_of(name)) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,20 +184,19 @@ class KernelFeatures(Map):
 
     @property
     def footprint(self) -> int:
-        return int(max(self.landmarks.shape))
+        return int(max(*self.landmarks.shape, self.scaled.width))
 
     @cached_property
     def _operands(self) -> Host:
         return np.asarray(self.kernel._right(np, self._scaled_landmarks()))
 
     def _scaled_landmarks(self) -> Host:
-        points = self.landmarks - self.scaled.shift
-        points *= self.scaled.multiplier
-        return np.asarray(points)
+        host, arrays = adapter_named("numpy"), self.scaled.arrays()
+        with host.context():
+            return np.asarray(scaled_rows(host, arrays, self.landmarks, "float64"))
 
     def arrays(self) -> dict[str, Host]:
-        scaled = self.scaled
-        return {"shift": scaled.shift, "scale": scaled.multiplier, "landmarks": self._operands}
+        return self.scaled.arrays() | {"landmarks": self._operands}
 
     def on_sparse(self) -> SparseFunction | None:
         if not self.kernel._takes_sparse_rows:
@@ -271,14 +282,15 @@ class FourierFeatures(Map):
         return max(self.width, len(self.frequencies))
 
     def arrays(self) -> dict[str, Host]:
-        scaled = self.scaled
-        return {"shift": scaled.shift, "scale": scaled.multiplier, "frequencies": self.frequencies}
+        return self.scaled.arrays() | {"frequencies": self.frequencies}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         phases = ops.matmul(scaled_rows(ops, arrays, rows, dtype), arrays["frequencies"])
         return self._waves(ops.xp, phases)
 
-    def on_sparse(self) -> SparseFunction:
+    def on_sparse(self) -> SparseFunction | None:
+        if self.kernel._on_steps:
+            return None
         shift, scale = self.scaled.shift, self.scaled.multiplier
         return lambda X: self._waves(np, CentredSparse.of(X, shift, scale).times(self.frequencies))
 
@@ -291,7 +303,7 @@ class FourierFeatures(Map):
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         scaled = ScaledKernel.read(node, columns, supplied)
-        return cls(scaled, node.array("frequencies", columns, None))
+        return cls(scaled, node.array("frequencies", scaled.width, None))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,8 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from . import _checks
 from ._files.archive import Node, Tree
-from ._input.rows import DaskRows, Layout, Rows, read_batches
+from ._input.layout import Layout
+from ._input.rows import DaskRows, Rows, read_batches
 from ._kernels import Kernel
 from ._maps import Affine, CentredColumns, Map, PlacedMap, SparseFunction, read_map
 from ._precision import EPS

@@ -206,3 +206,16 @@ def test_cca_under_a_ridge_that_shrinks_some_columns_to_nothing(xp):
     views = X * scales, (X + make(2000, 4, 1)[0] * [0.3, 0.5, 1, 2]) * scales
     found, expected = sa.cca(*map(xp, views), ridge=1), sa.cca(*views, ridge=1)
     close(found.correlations, expected.correlations, 1e-4)
+
+
+@widths
+def test_the_table_kernel(xp, dtype, tolerance):
+    X, y, s = make()
+    X = X.astype(dtype)
+    for solver in (sa.Exact(), sa.Nystrom(40)):
+        settings = {"kernel": "table", "ridge": 1e-3, "solver": solver}
+        encoder, expected = (
+            sa.fit(xp(X, dtype), y, s, **settings),
+            sa.fit(X.astype(float), y, s, **settings),
+        )
+        close(encoder.transform(xp(X, dtype)), expected.transform(X.astype(float)), tolerance)

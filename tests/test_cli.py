@@ -35,7 +35,7 @@ def test_fit_says_how_it_read_each_column_and_what_it_guarantees(cli):
 
 
 def test_transform_streams_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.reader._BATCH_CELLS", 40)
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
     EXPECTED.save("m.npz")
     ids = ["=1+1", "@home", "007", 'é, "q"', "-3", *FRAME.id[5:]]
     new = FEATURES.assign(id=ids, city=np.where(np.arange(120) % 40, FEATURES.city, "Bern"))
@@ -50,7 +50,7 @@ def test_transform_streams_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
         close(out[["z0", "z1"]].to_numpy(), EXPECTED.transform(new), 1e-12)
 
     before = (tmp_path / "z.csv").read_bytes()
-    new.assign(height=[*new.height[:-1], None]).to_csv("new.csv", index=False)
+    new.assign(height=[*new.height[:-1], "tall"]).to_csv("new.csv", index=False)
     assert "line 121" in cli("transform", "m.npz", "new.csv", "-o", "z.csv", code=2)
     assert (tmp_path / "z.csv").read_bytes() == before
     assert not list(tmp_path.glob(".*"))

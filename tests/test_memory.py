@@ -108,6 +108,8 @@ MODES = {
     "Nystrom by cg": (20_000, 5, lambda X: {"solver": sa.Nystrom(200, "cg")}),
     "sparse, wide": (500, 3000, lambda X: LINEAR | {"X": scipy.sparse.csr_array(X * (X > 2))}),
     "sparse, tall": (8000, 300, lambda X: LINEAR | {"X": scipy.sparse.csr_array(X * (X > 2))}),
+    "table": (6000, 8, lambda X: NYSTROM | {"kernel": "table"}),
+    "table, exact": (900, 8, lambda X: {"kernel": "table", "solver": sa.Exact()}),
     "Laplacian": (10_000, 20, lambda X: NYSTROM | {"kernel": "laplacian"}),
     "polynomial": (10_000, 20, lambda X: NYSTROM | {"kernel": "polynomial"}),
     "random features": (10_000, 20, lambda X: {"solver": sa.RandomFeatures(200)}),

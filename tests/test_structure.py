@@ -22,7 +22,7 @@ from spectral_arl_backends import adapter_named
 PACKAGE = Path(sa.__file__).parent
 LAYERS = [  # from the bottom up, as in docs/contributing.md
     {"_errors", "_checks", "_precision", "_workspace"},
-    {"_spectral"},
+    {"_spectral", "_steps"},
     {"_files", "_kernels", "_input"},
     {"_maps", "_projection"},
     {"_moments"},

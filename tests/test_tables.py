@@ -1,6 +1,7 @@
 """Files as people really save them."""
 
 import csv
+import gzip
 import json
 import unicodedata
 
@@ -37,6 +38,10 @@ SAME = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\np007", "\n\n  \n,,,,,\np007") + "\n\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "utf-32": CLEAN.encode("utf-32"),
+    "all quoted": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL),
+    "a cell of two lines": CLEAN.replace("p007", '"p0"" ,\n07" '),
     "index column": FRAME.to_csv(),
     "case": CLEAN.replace("Lyon", "LYON", 2).replace(",F,", ",f,", 3).replace("high", "High.", 1),
     "decomposed accent": CLEAN.replace("Zürich", unicodedata.normalize("NFD", "Zürich"), 1),
@@ -44,8 +49,10 @@ SAME = {
 }
 
 
+@pytest.mark.parametrize("batch", [300, 2**23])
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
-def test_messy_files_give_the_clean_result(cli, tmp_path, content):
+def test_messy_files_give_the_clean_result(cli, tmp_path, monkeypatch, content, batch):
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", batch)
     (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     cli("fit", "t.csv", *FIT, "-o", "m.npz")
     close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
@@ -61,18 +68,20 @@ REFUSED = {
     "no header": (BODY, "looks like data, not names. If the file has no header"),
     "empty": ("", "is empty"),
     "header only": (HEADER, "a header but no rows"),
-    "missing number": (
-        with_cell("height", "?"),
-        "line 2: column 'height' has '?', a missing value",
-    ),
     "missing label": (
         with_cell("sex", ""),
-        "line 2: column 'sex' has an empty cell, a missing label",
+        "line 2: column 'sex' has an empty cell, a missing label (1 found). Fill it in, or pass"
+        " --drop-missing",
     ),
     "text among numbers": (with_cell("height", "tall"), "'tall', where a plain number is needed"),
     "overflow": (with_cell("height", "1e999"), "not finite"),
     "money": (FRAME.assign(balance="$" + FRAME.balance.astype(str)).to_csv(), "currency"),
-    "dates": (FRAME.assign(height="2024-01-31").to_csv(), "which is a date"),
+    "day or month": (FRAME.assign(height="01/02/2024").to_csv(), "--dates dmy or --dates mdy"),
+    "century": (FRAME.assign(height="13/02/55").to_csv(), "Write years with four digits"),
+    "no such day": (
+        FRAME.assign(height="2024-02-30").to_csv(),
+        "line 2: column 'height' has '2024",
+    ),
     "ambiguous mark": ("x;sex;grade\n1.250;F;a\n2.500;M;b\n", "--decimal"),
     "short row": (CLEAN + "p999,1.7\n", "line 122 has 2 cells, but the table has 6"),
     "long row": (CLEAN.replace("\np007", "\nx,p007"), "line 9 has 7 cells"),
@@ -93,11 +102,87 @@ def test_ambiguous_and_broken_files_are_refused_by_cause(cli, tmp_path, content,
     assert not (tmp_path / "m.npz").exists()
 
 
-def test_rows_are_dropped_only_on_request_and_are_counted(cli, tmp_path):
-    (tmp_path / "t.csv").write_text(with_cell("height", "NA"), encoding="utf-8")
+def test_rows_are_dropped_only_on_request_and_for_a_label(cli, tmp_path):
+    text = with_cell("sex", "NA").replace(f",{FRAME.balance[5]},", ",?,")
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
     assert "dropped 1 of 120 rows" in cli("fit", "t.csv", *FIT, "--drop-missing", "-o", "m.npz")
     assert "119 training rows" in repr(sa.load("m.npz"))
     assert "dropped 1 of 120 rows" in cli("audit", "m.npz", "t.csv", "--drop-missing")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "semicolons.csv", "t.parquet"])
+def test_gaps_and_dates_are_read_as_in_a_data_frame(cli, name):
+    days = pd.Series(pd.to_datetime(19_500 + np.round(90 * X[:, 2]), unit="D"))
+    table = FRAME.assign(height=FRAME.height.mask(X[:, 1] > 1), day=days.mask(X[:, 0] > 1))
+    table.to_csv("t.csv", index=False)
+    table.to_csv(
+        "semicolons.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y", na_rep="NA"
+    )
+    table.to_parquet("t.parquet")
+    features = table[[*FEATURES, "day"]]
+    expected = sa.fit(features, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    report = json.loads(cli("fit", name, *FIT, "-o", "m.npz", "--json"))
+    assert report["fills"]["height"] == table.height.quantile(0.5, "lower")
+    close(sa.load("m.npz").transform(features), expected.transform(features), 1e-9)
+    expected.save("m.npz")
+    cli("transform", "m.npz", name, "-o", "z.parquet", *["--dates", "dmy"] * (name[0] == "s"))
+    close(pd.read_parquet("z.parquet").to_numpy(), expected.transform(features), 1e-9)
+
+
+def test_new_gaps_and_other_units_are_reported_once(cli, monkeypatch):
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
+    EXPECTED.save("m.npz")
+    FRAME.assign(
+        height=100 * FRAME.height, balance=FRAME.balance.mask(FRAME.index % 10 == 0)
+    ).to_csv("t.csv", index=False)
+    text = cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    assert text.count("lies far outside") == text.count("balance has 12 missing values") == 1
+
+
+def test_a_repeated_name_matters_only_if_it_is_read(cli, tmp_path):
+    table = pd.concat([FRAME, FRAME[["id", "city"]].set_axis(["note"] * 2, axis=1)], axis=1)
+    table.to_csv("t.csv", index=False)
+    assert "two columns are named 'note'" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    cli("fit", "t.csv", *FIT, "--ignore", "note", "-o", "m.npz")
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), EXPECTED.transform(FEATURES), 1e-12)
+
+
+@pytest.mark.parametrize("odd", ["plain", "two\nlines"])
+@pytest.mark.parametrize("output", ["z.csv", "z.csv.gz", "z.parquet"])
+def test_identifiers_pass_through_unchanged(cli, output, odd):
+    ids = ['0" , red', "a  ", " b, c ", "007", odd, *FRAME.id[5:]]
+    FRAME.assign(id=ids).to_csv("t.csv", index=False)
+    EXPECTED.save("m.npz")
+    cli("transform", "m.npz", "t.csv", "--id", "id", "--predict", "-o", output)
+    found = (
+        pd.read_parquet(output) if "parquet" in output else pd.read_csv(output, dtype={"id": str})
+    )
+    assert found.id.tolist() == ids
+    assert found.predicted_grade.tolist() == EXPECTED.predict(FEATURES).tolist()
+
+
+def test_a_late_letter_and_a_damaged_gzip_file(cli, tmp_path):
+    late = CLEAN.replace("ü", "u") + BODY.replace("ü", "u") * 20 + BODY
+    (tmp_path / "t.csv").write_bytes(late.encode("cp1252"))
+    assert "Zürich" in cli("fit", "t.csv", *FIT, "--ignore", "id", "-o", "m.npz")
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(late.encode())[:-99])
+    assert "damaged gzip file" in cli("fit", "t.csv.gz", *FIT, "-o", "m.npz", code=2)
+
+
+def test_parquet_is_streamed(cli, tmp_path):
+    import pyarrow as pa
+
+    from spectral_arl._tables.reader import TableOptions, read_batches
+
+    pd.DataFrame(np.random.default_rng(0).normal(size=(1_000_000, 4))).add_prefix("x").to_parquet(
+        "t.parquet", row_group_size=250_000
+    )
+    before = pa.total_allocated_bytes()
+    most = max(
+        pa.total_allocated_bytes() for _ in read_batches(tmp_path / "t.parquet", TableOptions())
+    )
+    assert most - before < (tmp_path / "t.parquet").stat().st_size / 2
 
 
 def test_parquet_and_npy(cli):

@@ -10,7 +10,8 @@ from spectral_arl_backends import Host, to_host
 from .._input.columns import frame_columns, listing
 from .._input.dataset import check_aligned, read_groups
 from .._input.labels import FEW_CLASSES, Attribute, Classes, Labels, read_labels
-from .._input.rows import Layout, Rows, read_rows
+from .._input.layout import Layout
+from .._input.rows import Rows, read_rows
 from .variables import Variable
 
 _LARGEST = 1e100

@@ -118,7 +118,7 @@ def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading"
     if args.drop_missing:
         reading.drop_missing(columns, target + sensitive + per_row)
     given = {
-        "Z": reading.features(columns, "audited"),
+        "Z": reading.features(columns, "audited", fills=False),
         "Y": reading.labels(target, "target") or None,
         "S": reading.labels(sensitive, "sensitive"),
         **_read_per_row(args, reading),

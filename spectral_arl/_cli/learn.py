@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spectral_arl_backends import Host
+
 from .._input.columns import Frame, aligned, listing
 from .._input.labels import Crossed
 from .._input.rows import read_rows
-from .._models.cca import cca
+from .._input.whole_numbers import ALWAYS_CLASSES, Verdict, judge
+from .._models.cca import CCA, cca
 from .._models.erase import erase
 from .._models.fingerprint import Fingerprint
 from .._models.fit import fit, frontier
@@ -94,6 +97,11 @@ def _add_labels(parser: argparse.ArgumentParser, target: bool = True) -> None:
         add_groups(parser)
     add_columns(parser, "--sensitive", "what Z must hide", required=True)
     add_crossed(parser)
+    add_columns(
+        parser,
+        "--nonlinear",
+        'sensitive numbers of which curves, such as "middle-aged", are hidden too',
+    )
 
 
 def _add_model_output(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +124,10 @@ def _reading(
         raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
     if extra and claimed.keys().isdisjoint(extra):
         raise ValueError(f"No column of {args.labels} is used. Its columns are {listing(extra)}.")
-    reading = Reading(table, args.categorical, args.numeric, args.keep_spelling)
+    nonlinear = getattr(args, "nonlinear", ())
+    reading = Reading(table, args.categorical, args.numeric, args.keep_spelling, nonlinear)
+    if others := set(reading.nonlinear) - set(roles.get("sensitive", ())):
+        raise ValueError(f"--nonlinear is for columns of --sensitive; got {listing(others)}.")
     unused = [name for name in table.names if name not in claimed]
     features = chosen or reading.usable([name for name in unused if name not in extra])
     left = ignored + [name for name in unused if chosen or name in extra]
@@ -125,7 +136,9 @@ def _reading(
         labels = [
             name for role in ("target", "sensitive", "groups") for name in roles.get(role, [])
         ]
-        reading.drop_missing(features + roles.get("view", []), labels)
+        # CCA has no labels, so there the flag drops the rows that would have been filled.
+        unfilled = [name for name in features if name in table.lengths or not labels]
+        reading.drop_missing(unfilled + roles.get("view", []), labels)
     return reading, roles | {"features": features}
 
 
@@ -139,20 +152,34 @@ def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[
     """The printer, and the arguments X and S, with Y and groups if the command has those."""
     roles |= {"groups": [args.groups]} if getattr(args, "groups", None) else {}
     reading, columns = _reading(args, **roles)
-    given: dict[str, Any] = {}
-    if "target" in roles:
-        given["Y"] = reading.labels(columns["target"], "target")
-    given["S"] = reading.labels(columns["sensitive"], "sensitive")
-    given["S"] = Crossed(given["S"]) if args.crossed else given["S"]
+    start = len(reading.report)
+    given: dict[str, Any] = {"X": reading.features(columns["features"])}
     if "groups" in roles:
         given["groups"] = reading.groups(columns["groups"][0])
-    given["X"] = reading.features(columns["features"])
+    features, reading.report = reading.report[start:], reading.report[:start]
+
+    def ask_the_data(values: Host) -> Verdict:
+        if len(np.unique(values)) <= ALWAYS_CLASSES:
+            return Verdict(True)
+        return judge(values, read_rows(given["X"], fitting=True), given.get("groups"))
+
+    if "target" in roles:  # the other criteria compare rows within classes
+        free = args.criterion == "demographic_parity"
+        given["Y"] = reading.labels(columns["target"], "target", ask_the_data if free else None)
+    given["S"] = reading.labels(
+        columns["sensitive"], "sensitive", None if args.crossed else ask_the_data
+    )
+    given["S"] = Crossed(given["S"]) if args.crossed else given["S"]
+    reading.report += features
     return _report(args, reading), given
 
 
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
     text = in_flags(repr(model))
-    printer.add(text, summary=text, backend=model.backend, **fields)
+    views = [model._x, model._y] if isinstance(model, CCA) else [model._projection]
+    gapped = (f for view in views for f in view.layout.fields or () if f.indicator)
+    fills = {f.name: f.fill_text if f.time else f.usual[1] for f in gapped if f.usual}
+    printer.add(text, summary=text, backend=model.backend, fills=fills, **fields)
     if output:
         model.save(output)
         printer.add(f"Saved {output}", output=str(output))

@@ -15,6 +15,7 @@ from spectral_arl_backends import NAMES
 from .._errors import require_extra
 from .._files.atomic import check_writable
 from .._input.columns import aligned
+from .._input.times import ORDERS
 from .._tables.dialect import TableOptions
 
 if TYPE_CHECKING:
@@ -59,15 +60,23 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def add_table_options(parser: argparse.ArgumentParser) -> None:
+def add_table_options(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group(
-        "reading the file", "CSV, TSV, Parquet or .npy. All but --names is worked out if not given."
+        "reading the file",
+        "CSV or TSV, also gzipped, Parquet or .npy. All but --names is worked out if not given.",
     )
     add_columns(group, "--names", "the names of all columns, for a file with no header")
     group.add_argument("--delimiter", type=_delimiter, help="one character, or tab")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="either . or ,")
     group.add_argument("--encoding", type=_encoding, help="such as utf-8 or cp1251")
     group.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the table")
+    return group
+
+
+def add_dates(group: Any) -> None:
+    group.add_argument(
+        "--dates", choices=ORDERS, help="whether 01/02/2024 has the day or the month first"
+    )
 
 
 def add_backend(parser: Any) -> None:
@@ -96,11 +105,19 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def _table_options(args: argparse.Namespace) -> TableOptions:
-    require_extra("pyarrow", "cli", "Reading a table")
+    for package in ("pyarrow", "chardet"):
+        require_extra(package, "cli", "Reading a table")
     if len(set(args.names)) != len(args.names) or "" in args.names:
         raise ValueError(f"--names must be distinct and not empty; got {','.join(args.names)}.")
     names = tuple(args.names) or None
-    return TableOptions(names, args.delimiter, args.decimal, args.encoding, args.skip_rows)
+    return TableOptions(
+        names,
+        args.delimiter,
+        args.decimal,
+        args.encoding,
+        args.skip_rows,
+        getattr(args, "dates", None) or "",
+    )
 
 
 def table_from(path: str | Path, args: argparse.Namespace, **changes: Any) -> "Table":
@@ -148,6 +165,9 @@ _FLAGS = {
     "as pandas.qcut does": "or name it with --categorical",
     "pass decisions=": "pass --decisions COLUMN",
     ", such as decisions=scores > 0.5, and pass the scores as Z": ", and scores with --columns",
+    'use kernel="table"': "use --kernel table",
+    "make it a missing value": "leave those cells empty",
+    ", as the command line does, or rename it to confirm": " of --features, unless it is meant",
     "pass groups=": "pass --groups",
     "groups= names": "--groups names",
     "or sa.fit with": "or spectral-arl fit with",

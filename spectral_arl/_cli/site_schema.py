@@ -66,12 +66,14 @@ def _names(view: View) -> tuple[str, ...]:
 def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
     """The schema's columns. The table's other columns are not read."""
 
-    from .._tables.table import strings
+    from .._tables.table import REMOVE_ROWS, strings
 
     def column(name: str, classes: tuple[Any, ...] | None) -> Host:
         if not (classes and isinstance(classes[0], str)):
-            return table.numbers(name)  # classes are matched by value, so 1.0 is True
-        table.require_labels(name, classes)
+            return table.numbers(
+                name, gaps=REMOVE_ROWS
+            )  # classes are matched by value, so 1.0 is True
+        table.require_labels(name, classes, REMOVE_ROWS)
         return strings(table.cells(name))
 
     return tuple(

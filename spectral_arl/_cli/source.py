@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._errors import UnseenWarning
+from .._errors import RangeWarning, UnseenWarning
 from .._input.columns import listing
-from .options import add_columns, add_table_options, table_from
+from .._input.fields import gaps_note
+from .._input.layout import Layout
+from .options import add_columns, add_dates, add_table_options, table_from
 
 if TYPE_CHECKING:
     from .._tables.table import Table
@@ -20,14 +22,16 @@ def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
     """Add the file and the options for reading it. Returns the group of options on columns."""
     data = parser.add_argument("data", type=Path, help="the table, with one row for each sample")
     data.required = required
-    add_table_options(parser)
+    add_dates(add_table_options(parser))
     group = parser.add_argument_group("columns", "Separate several names by commas.")
     group.add_argument(
         "--labels", type=Path, metavar="FILE", help="more columns, for the same rows in order"
     )
     add_columns(group, "--ignore", "leave these out")
     group.add_argument(
-        "--drop-missing", action="store_true", help="drop rows that lack a number or a label"
+        "--drop-missing",
+        action="store_true",
+        help="drop rows that lack a label; a feature is filled",
     )
     return group
 
@@ -57,16 +61,33 @@ def already_noted() -> Iterator[None]:
 
 
 @contextmanager
-def counting_unseen(notes: list[str]) -> Iterator[dict[str, Counter[str]]]:
-    """Counts of new categories, which become one note for each column in place of many warnings."""
-    unseen: dict[str, Counter[str]] = {}
+def counting_unseen(notes: list[str], layout: Layout) -> Iterator[dict[str, Counter[str | None]]]:
+    """Counts of new categories and gaps, which become notes in place of a warning for each batch.
+
+    A column that lies far outside its range gets one warning, however many batches do.
+    """
+    unseen: dict[str, Counter[str | None]] = {}
     with already_noted():
+        show, columns = warnings.showwarning, set()
+
+        def once(message: Any, category: Any, *where: Any, **more: Any) -> None:
+            column = str(message).partition(" lies far")[0]
+            if category is not RangeWarning or column not in columns:
+                show(message, category, *where, **more)
+            columns.add(column)
+
+        warnings.showwarning = once
         yield unseen
-    for name, counts in unseen.items():
-        notes.append(
-            f"{name}: {counts.total():,} rows have categories that the model never saw, and count"
-            f" as none of the known ones: {listing(counts)}"
-        )
+    for field in layout.fields or ():
+        counts = unseen.get(field.name, Counter())
+        if gaps := counts.pop(None, 0):
+            notes.append(gaps_note(field.name, gaps, field))
+        if counts:
+            notes.append(
+                f"{field.name}: {counts.total():,} rows have categories that the model"
+                " never saw, and"
+                f" count as none of the known ones: {listing(counts)}"
+            )
 
 
 def read_for_model(
@@ -92,6 +113,6 @@ def read_for_model(
         table = expected.without_missing(table, layout, target + sensitive + per_row, others)
     Y = expected.model_labels(table, target, schema, "target")
     S = expected.model_labels(table, sensitive, schema, "sensitive")
-    with counting_unseen(table.notes) as unseen:
+    with counting_unseen(table.notes, layout) as unseen:
         X = expected.model_features(table, layout, target + sensitive + others, unseen)
     return table, (X, Y or None, S)

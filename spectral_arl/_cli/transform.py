@@ -10,8 +10,16 @@ from .._models.cca import CCA
 from .._models.encoder import Encoder
 from .._models.erase import Eraser
 from .._projection import Projection
-from .._tables.writer import as_text, csv_file
-from .options import Printer, add_columns, add_json, add_table_options, batches_from, check_output
+from .._tables.writer import table_file
+from .options import (
+    Printer,
+    add_columns,
+    add_dates,
+    add_json,
+    add_table_options,
+    batches_from,
+    check_output,
+)
 from .source import counting_unseen
 
 
@@ -20,13 +28,20 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("transform", help=about, description=about)
     parser.add_argument("model", type=Path, help="from fit, erase or cca")
     parser.add_argument("data", type=Path, help="the table; it is read in batches")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="CSV")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="a .csv, .csv.gz or .parquet",
+    )
     add_columns(parser, "--id", "copy these columns to the output, before Z")
     add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
     parser.add_argument("--predict", action="store_true", help="add the predicted target")
     parser.add_argument("--probabilities", action="store_true", help="add that of each class")
     parser.add_argument("--view", choices=["x", "y"], help="of a CCA model (default: x)")
-    add_table_options(parser)
+    add_dates(add_table_options(parser))
     add_json(parser)
     parser.set_defaults(run=run_transform)
 
@@ -50,18 +65,18 @@ def run_transform(args: argparse.Namespace) -> None:
     header += [f"probability_{name}" for name in (model.classes if args.probabilities else ())]
     if len(set(header)) < len(header):
         raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
-    with csv_file(args.output, header) as write, counting_unseen(first.notes) as unseen:
+    layout = projection.layout
+    with table_file(args.output, header) as write, counting_unseen(first.notes, layout) as unseen:
         for table in chain([first], batches):
-            X = model_features(table, projection.layout, [*args.id, *args.ignore], unseen)
-            columns: list[Any] = [map(as_text, table.cells(name).to_pylist()) for name in args.id]
-            Z = projection.transform(X)
-            columns += [column.astype(str).tolist() for column in Z.T]
+            Z = projection.transform(
+                model_features(table, layout, [*args.id, *args.ignore], unseen)
+            )
+            columns = [*map(table.as_written, args.id), *Z.T]
             if args.predict:
-                predicted = model._decode(Z).reshape(len(table), -1).astype(str)
-                columns += [map(as_text, column) for column in predicted.T.tolist()]
+                columns += list(model._decode(Z).reshape(len(table), -1).T)
             if args.probabilities:
-                columns += model._probabilities(Z).T.astype(str).tolist()
-            write(zip(*columns, strict=True))
+                columns += list(model._probabilities(Z).T)
+            write(columns)
             count += len(table)
     printer = Printer(args)
     lines = [f"Wrote {count:,} rows to {args.output}", *(f"Note: {n}" for n in first.notes)]

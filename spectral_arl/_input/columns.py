@@ -1,5 +1,6 @@
 """Single columns of values from arrays, lists and data frames, and the spelling of their labels."""
 
+import re
 import sys
 import unicodedata
 from collections import Counter
@@ -19,6 +20,11 @@ from .._workspace import row_blocks
 
 _BLOCK = 2**15  # numbers of a column of vectors that are checked at once
 
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})
+FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data frames save theirs
+IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
+
 
 @dataclass(frozen=True)
 class Column:
@@ -30,6 +36,7 @@ class Column:
     categories: tuple[str, ...] = ()  # those that its type lists, present or not
     length: int = 0  # of the vector that this is one entry of, if any
     parts: tuple[str, ...] | None = None  # the names of the columns that were crossed, if any
+    date_order: str | None = None  # not None if the values are days that were read from dates
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ def frame_columns(
 
     if type(data).__name__ == "Categorical":  # pandas' bare array, which narwhals does not know
         return [Column(None, _named(np.asarray(data)), categorical=True)]
+    if hasattr(data, "iloc") and data.ndim == 2 and data.columns.has_duplicates:
+        data = _without_repeated_names(data, expected)
     frame = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
@@ -85,7 +94,7 @@ def frame_columns(
             columns += [Column(*pair, length=len(keys)) for pair in zip(keys, entries, strict=True)]
             continue
         values = _values(series)
-        if series.null_count():  # each library has its own marks for a missing value
+        if series.null_count() and values.dtype.kind not in "fMm":  # which have NaN or NaT
             values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
         key = None if series is frame and series.name in (None, "") else keys[0]
         categorical = series.dtype in (nw.Categorical, nw.Enum)
@@ -95,6 +104,17 @@ def frame_columns(
         values = _named(values) if categorical else values
         columns.append(Column(key, values, categorical, tuple(categories)))
     return columns
+
+
+def _without_repeated_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
+    """A pandas frame may repeat a name, which does no harm if a fitted model does not need it."""
+    repeated = frame.columns.duplicated(keep=False)
+    names = dict.fromkeys(map(str, frame.columns[repeated]))
+    if needed := [name for name in names if not expected or name in expected]:
+        raise ValueError(
+            f"The frame has several columns named {listing(needed)}. Give each its own name."
+        )
+    return frame.loc[:, ~repeated]
 
 
 def entry_names(
@@ -202,8 +222,34 @@ def factorized(values: Host, name: str) -> tuple[Host, Host | None]:
     return np.array(list(found)), positions
 
 
+def is_missing(value: Any) -> bool:
+    """None, NaN, NaT or pandas' NA."""
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def gaps_in(values: Host) -> Host:
+    """Which values are missing."""
+    if values.dtype.kind in "fMm":
+        return np.asarray(np.isnan(values))
+    if values.dtype.kind in "OT" and set(map(type, values)) != {str}:
+        return np.fromiter(map(is_missing, values), bool, len(values))
+    return np.zeros(len(values), bool)
+
+
+def stray_text(name: str, value: Any, row: int) -> TypeError:
+    return TypeError(
+        f"{name} has {listing([value])} at row {row}, where numbers are needed."
+        " Correct it or, if it"
+        " stands for no value, make it NaN in a data frame."
+    )
+
+
 def missing_value(name: str, value: Any, row: int) -> ValueError:
-    shown = "NaN" if value != value else "a missing value" if value is None else value
+    shown = (
+        value if not is_missing(value) else "NaN" if isinstance(value, Real) else "a missing value"
+    )
     return ValueError(
         f"{name} contains {shown} at row {row}. Values must be present and finite:"
         " drop such rows, or fill them in."
@@ -222,12 +268,15 @@ def _unbox(values: Host, name: str) -> Host:
     elif all(issubclass(t, Real | Decimal | np.bool_) for t in types):
         return values.astype(float)
     for row, value in enumerate(values):
-        if value is None or (isinstance(value, float) and value != value):
+        if is_missing(value):
             raise missing_value(name, value, row)
     found = " and ".join(sorted(t.__name__ for t in types))
+    is_text = np.array([isinstance(value, str) for value in values])
+    odd = np.flatnonzero(is_text if 2 * is_text.sum() <= len(values) else ~is_text)
+    where = f", such as {listing(values[odd[:1]])} at row {odd[0]}" if len(odd) else ""
     raise TypeError(
-        f"{name} holds values of type {found}. Make a column all text or all numbers (of 64 bits"
-        " at most), and give every row the same number of columns."
+        f"{name} holds values of type {found}{where}. Make a column all text or all numbers (of 64"
+        " bits at most), and give every row the same number of columns."
     )
 
 

@@ -16,7 +16,8 @@ from .._spectral import Objective
 from .._workspace import Workspace, row_blocks
 from .columns import host_array, listing, plain
 from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
-from .rows import DaskRows, Layout, Rows, read_rows
+from .layout import Layout
+from .rows import DaskRows, Rows, read_rows
 
 _SAMPLE_ROWS = 256
 _FEW_EFFECTIVE_ROWS = 30
@@ -352,7 +353,7 @@ def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
 def read_training_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, groups: Any, criterion: Criterion
 ) -> tuple[Dataset, LabelSchema]:
-    rows = read_rows(X)
+    rows = read_rows(X, fitting=True)
     weights = relative_weights(sample_weight, len(rows))
     target = read_labels(Y, "Y", len(rows))
     sensitive = read_labels(S, "S", len(rows), weights=weights)
@@ -394,7 +395,7 @@ def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
 
 
 def read_sensitive_set(X: Any, S: Any, sample_weight: Any) -> Dataset:
-    rows = read_rows(X)
+    rows = read_rows(X, fitting=True)
     weights = relative_weights(sample_weight, len(rows))
     sensitive = read_labels(S, "S", len(rows), weights=weights)
     sensitive.check(sensitive=True)
@@ -408,7 +409,7 @@ def read_views(
     X: Any, Y: Any, sample_weight: Any, x: Layout | None = None, y: Layout | None = None
 ) -> Dataset:
     """Two views of the same samples, with the layouts `x` and `y` if they are given."""
-    first, second = read_rows(X, "X", x), read_rows(Y, "Y", y)
+    first, second = read_rows(X, "X", x, fitting=not x), read_rows(Y, "Y", y, fitting=not y)
     same_length(first, second)
     check_aligned(X=X, Y=Y, sample_weight=sample_weight)
     if len(first) == 1:

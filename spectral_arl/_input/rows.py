@@ -1,37 +1,31 @@
-"""X, in whatever form it came: the columns that a model expects, and dense blocks of rows."""
+"""X, in whatever form it came, read a block of rows at a time."""
 
 import math
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
-from .. import _checks
-from .._errors import UnseenWarning, warn
-from .._files.archive import Node, Tree
 from .._workspace import Workspace, row_blocks
 from .columns import (
     Column,
     VectorEntry,
-    as_number,
-    factorized,
     frame_columns,
     host_array,
-    listing,
+    is_missing,
     missing_value,
     refuse_masked,
-    same_numbers,
     stacked,
+    stray_text,
 )
+from .fields import encode_fields, learn_layout, with_usual_values
+from .layout import Layout
 
 _NARROW = ("float32", "float16", "bfloat16")
-_FEW_CATEGORIES = 50
-_MOST_CATEGORIES = 1000
 _MOSTLY_ZERO = 0.05  # the share of entries, above which dense blocks multiply faster
 _ON_EVERY_GPU = (
     "float16",
@@ -44,179 +38,6 @@ _ON_EVERY_GPU = (
     "uint8",
     "bool",
 )
-
-
-@dataclass(frozen=True)
-class Field:
-    """A named column: one number, or one indicator for each of its sorted `categories`.
-
-    `length` is that of the vector that it is one entry of, if any.
-    """
-
-    name: str
-    categories: tuple[str, ...] | None = None
-    length: int = 0
-
-    @property
-    def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """`width` numbers a row, made from `fields` if the model was fitted on a data frame."""
-
-    width: int
-    fields: tuple[Field, ...] | None = None
-
-    @property
-    def names(self) -> list[str]:
-        """A name for each of the numbers."""
-        if self.fields is None:
-            return [f"x{j}" for j in range(self.width)]
-        return [
-            name
-            for f in self.fields
-            for name in ([f"{f.name}={c}" for c in f.categories] if f.categories else [f.name])
-        ]
-
-    @property
-    def indicators(self) -> Host:
-        """Which of the numbers stand for a category."""
-        if self.fields is None:
-            return np.zeros(self.width, dtype=bool)
-        return np.repeat([bool(f.categories) for f in self.fields], [f.width for f in self.fields])
-
-    def write(self) -> Tree:
-        return {"columns": self.width, "fields": self.fields and list(map(asdict, self.fields))}
-
-    @classmethod
-    def read(cls, node: Node) -> "Layout":
-        named = tuple(map(_read_field, node.nodes("fields"))) if node.has("fields") else None
-        width = _checks.integer("columns", node.get("columns", int))
-        if named is not None and sum(field.width for field in named) != width:
-            raise ValueError("the fields do not add up to the columns")
-        if repeated := _repeated(named or ()):
-            warn(
-                f"This model has several features named {repeated}, and was fitted on only one of"
-                " each. It gives the results that it always did. Fit it again to use them all."
-            )
-        return cls(width, named)
-
-
-def _read_field(node: Node) -> Field:
-    categories = node.items("categories", str) if node.has("categories") else None
-    if categories is not None and (not categories or list(categories) != sorted(set(categories))):
-        raise ValueError("categories are not distinct and sorted")
-    return Field(node.get("name", str), categories, node.get("length", int))
-
-
-def like_an_identifier(distinct: int, rows: int) -> bool:
-    """Whether a column of text has too many values to be categories."""
-    return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
-
-
-def learn_layout(columns: list[Column], name: str) -> Layout:
-    fields = tuple(_learn_field(column, name) for column in columns)
-    if repeated := _repeated(fields):
-        raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
-    return Layout(sum(field.width for field in fields), fields)
-
-
-def _repeated(fields: Iterable[Field]) -> str:
-    return listing(name for name, count in Counter(f.name for f in fields).items() if count > 1)
-
-
-def _learn_field(column: Column, name: str) -> Field:
-    label, values = f"{name}[{column.key!r}]", column.values
-    if isinstance(values, VectorEntry):
-        return Field(str(column.key), None, column.length)
-    values, _ = factorized(values, label)
-    if not column.categorical and values.dtype.kind not in "US":
-        return Field(str(column.key), None, column.length)
-    categories = np.union1d(values.astype(str), np.array(column.categories, dtype=str))
-    count, rows = len(categories), len(column.values)
-    if not column.categorical and like_an_identifier(count, rows):
-        raise ValueError(
-            f"{label} is text with {count} distinct values in {rows} rows"
-            f" ({listing(categories, 3)}), like an identifier. Leave it out, convert it to numbers,"
-            " or make it categorical to get one feature for each value."
-        )
-    if not column.categorical:
-        _warn_of_numbers_as_text(categories.tolist(), label)
-    return Field(str(column.key), tuple(categories.tolist()), column.length)
-
-
-def _warn_of_numbers_as_text(categories: list[str], label: str) -> None:
-    """One mark for a missing value turns a whole column into text when a file is read."""
-    words = [text for text in categories if as_number(text) is None]
-    if len(categories) - len(words) > max(2, len(words)):
-        warn(
-            f"{label} is text, so each of its {len(categories)} values is a category, but they look"
-            f" like numbers{f' (except {listing(words)})' * bool(words)}. Convert it to numbers, or"
-            " make it categorical to confirm."
-        )
-
-
-def encode_fields(
-    columns: list[Column], fields: tuple[Field, ...], name: str, closed: bool
-) -> list[Any]:
-    """For each field, its numbers or its categories' positions.
-
-    A category that was never seen is -1, or an error if the categories are `closed`.
-    """
-    lengths = {field.name: field.length for field in fields}
-    # Of two columns with one name, the one whose vector has the fitted length is meant.
-    given = {c.key: c for c in sorted(columns, key=lambda c: c.length == lengths.get(str(c.key)))}
-    if missing := [field.name for field in fields if field.name not in given]:
-        raise ValueError(
-            f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
-            f" It has {listing(given, 20)}. Columns are matched by name."
-        )
-    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
-
-
-def _encode(column: Column, field: Field, label: str, closed: bool) -> Any:
-    if column.length and field.length and column.length != field.length:
-        raise ValueError(
-            f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
-            f" on length {field.length}. Give vectors from the same source."
-        )
-    values = column.values
-    if isinstance(values, VectorEntry):
-        if field.categories is None:
-            return values
-        values = stacked(values.series)[:, values.position]
-    values, positions = factorized(values, label)
-    if field.categories is None:
-        if values.size and values.dtype.kind not in "biuf":
-            raise TypeError(
-                f"{label} holds {listing(values[:3].astype(str))} of type {values.dtype}, where"
-                " numbers are needed. Convert the column to numbers."
-            )
-        return values if values.size else np.zeros(0)
-    if positions is None:
-        values, positions = np.unique(values, return_inverse=True)
-    values, known = _as_text(values, field.categories), np.array(field.categories)
-    codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
-    unseen = known[codes] != values
-    if unseen.any():
-        count = np.count_nonzero(unseen[positions])
-        found = f"{label} has {count} rows with new categories ({listing(values[unseen])})."
-        if closed:
-            raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
-        effect = "The model never saw them, so they count as none of the known ones."
-        warn(f"{found} {effect}", UnseenWarning)
-    return np.where(unseen, -1, codes).astype(np.min_scalar_type(-len(known)))[positions]
-
-
-def _as_text(values: Host, known: tuple[str, ...]) -> Host:
-    """Spelled as the `known` categories are, if the type has changed: 1.0 and True are both 1."""
-    if values.dtype.kind not in "biuf":
-        return values.astype(str)
-    labels = values.astype(str).tolist()
-    same = same_numbers(set(labels) - set(known), known)
-    return np.array([same.get(label, label) for label in labels], dtype=str)
 
 
 @dataclass(frozen=True)
@@ -303,6 +124,10 @@ class Rows:
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return SelectedRows((self, rows), self.name, self.layout, self.ops, self.dtype)
 
+    def filled_from(self, rows: Host) -> "Rows":
+        """These rows, with any gaps filled by what only some of them show."""
+        return self
+
     def subset(self, rows: Host) -> "Rows":
         """Some rows, copied to the host."""
         return Rows(self.host(rows), self.name, self.layout, adapter_named("numpy"), self.precision)
@@ -358,11 +183,16 @@ class FrameRows(Rows):
         for field, values in zip(
             self.layout.fields or (), self.data if count else (), strict=False
         ):
-            column = part(values)[:, None]
-            wide = column == np.arange(field.width) if field.categories else column
-            block[:, start : start + field.width] = wide
+            block[:, start : start + field.width] = field.numbers(part(values))
             start += field.width
         return block
+
+    def filled_from(self, rows: Host) -> Rows:
+        pairs = zip(self.layout.fields or (), self.data, strict=True)
+        fields = tuple(
+            with_usual_values(f, v[rows]) if f.indicator and f.usual else f for f, v in pairs
+        )
+        return replace(self, layout=replace(self.layout, fields=fields))
 
 
 class DaskRows(Rows):
@@ -428,6 +258,10 @@ class UploadedRows(Rows):
     def take(self, rows: slice | Host) -> Array:
         return self.data[0].take(rows)
 
+    def filled_from(self, rows: Host) -> Rows:
+        has_gaps = any(field.indicator and field.usual for field in self.layout.fields or ())
+        return self.data[0].filled_from(rows) if has_gaps else self
+
     def block(self, rows: slice | Host, ops: Adapter, dtype: str) -> Array:
         return self.data[ops == self.data[1].ops].block(rows, ops, dtype)
 
@@ -438,12 +272,19 @@ class UploadedRows(Rows):
         return int(self.data[0].position(row))
 
 
-def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool = False) -> Rows:
+def read_rows(
+    X: Any,
+    name: str = "X",
+    layout: Layout | None = None,
+    batch: bool = False,
+    fitting: bool = False,
+) -> Rows:
     """Rows to learn from: a matrix that matches `layout`, if there is one.
 
-    Only a `batch` of a longer series may be empty. It may not bring new categories.
+    Only a `batch` of a longer series may be empty. It may not bring new categories. With
+    `fitting`, these are all the rows of a new model, which learns how to fill a frame's gaps.
     """
-    rows, axes = read_batches(X, name, layout, closed=batch)
+    rows, axes = read_batches(X, name, layout, batch, fitting)
     if len(axes) != 1:
         raise ValueError(
             f"{name} must have one row for each sample; got shape {(*axes, rows.width)}."
@@ -456,7 +297,7 @@ def read_rows(X: Any, name: str = "X", layout: Layout | None = None, batch: bool
 
 
 def read_batches(
-    X: Any, name: str, layout: Layout | None, closed: bool = False
+    X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
     """X as rows, and the leading axes that they were folded from."""
     # A module that another thread is still importing has no names yet, and so no instances.
@@ -472,7 +313,7 @@ def read_batches(
     elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
         X, columns, layout
     ):
-        rows = _frame_rows(columns, name, layout, closed)
+        rows = _frame_rows(columns, name, layout, closed, fitting)
         return rows, (len(rows),)
     elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
         # One row of a pandas frame, whose index holds the columns' names.
@@ -514,6 +355,14 @@ def _numbers(X: Any, name: str) -> Array:
             return X.astype("float64")
     except (TypeError, ValueError):
         pass
+    for row, column in np.ndindex(X.shape) if X.ndim == 2 else ():
+        value, label = X[row, column], f"{name}[:, {column}]"
+        if is_missing(value):
+            raise missing_value(label, value, row)
+        if isinstance(value, str) and not all(isinstance(v, str) for v in X[:, column]):
+            raise stray_text(label, value, row)
+        if isinstance(value, str):
+            break
     raise TypeError(
         f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
         " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
@@ -526,10 +375,10 @@ def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layo
         raise ValueError(
             f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."
         )
-    if layout and layout.indicators.any():
+    if layout and layout.needs_frame:
         raise TypeError(
-            f"{name} is an array, but the model was fitted on a data frame with text columns."
-            " Pass a data frame with the same column names."
+            f"{name} is an array, but the model was fitted on a data frame with text columns, dates"
+            " or missing values. Pass a data frame with the same column names."
         )
     if layout and shape[-1] != layout.width:
         raise ValueError(
@@ -539,13 +388,16 @@ def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layo
     return layout or Layout(shape[-1])
 
 
-def _frame_rows(columns: list[Column], name: str, layout: Layout | None, closed: bool) -> Rows:
+def _frame_rows(
+    columns: list[Column], name: str, layout: Layout | None, closed: bool, fitting: bool = False
+) -> Rows:
     if layout is None or layout.fields is None:
         _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
-        learned = learn_layout(columns, name)
-        if layout and learned.indicators.any():
+        learned = learn_layout(columns, name, fitting)
+        if layout and learned.needs_frame:
             raise TypeError(
-                f"{name} has text or categorical columns, but the model was fitted on an array"
+                f"{name} has text or categorical columns, or dates, but the model was"
+                " fitted on an array"
                 " of numbers. Encode them as you did for the fit."
             )
         layout = learned

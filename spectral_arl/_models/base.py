@@ -66,13 +66,14 @@ class Origin:
             f" ridge={self.ridge:.3g}, backend={self.backend!r}"
         ) + ", standardize=True" * self.standardize
 
-    def footnotes(self, stored_rows: int = 0) -> str:
+    def footnotes(self, *projections: Projection, stored_rows: int = 0) -> str:
         """The last lines of a repr."""
         stored = f"\n  It stores {stored_rows:,} rows of the data." if stored_rows else ""
         if self.mixed_precision:
             stored += (
                 "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
             )
+        stored += "".join(projection.layout.footnotes() for projection in projections)
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
 
     def write(self) -> Tree:

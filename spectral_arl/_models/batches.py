@@ -85,6 +85,11 @@ class Moments:
             )
         if kernel == LINEAR and isinstance(solver, Exact):
             return
+        if kernel._on_steps:
+            raise ValueError(
+                'kernel="table" takes its knots from all the rows, so Moments cannot use it. Call'
+                " fit, which also reads memory-mapped and Dask arrays."
+            )
         drawn = isinstance(solver, Nystrom) and isinstance(solver.landmarks, int)
         if isinstance(solver, Exact) or drawn:
             raise ValueError(

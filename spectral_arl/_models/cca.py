@@ -156,7 +156,9 @@ class CCA(Model):
         return (
             f"CCA(n_components={self.n_components}, {settings})\n"
             f"  correlations on {self._origin.where}: {values}"
-        ) + self._origin.footnotes(max(self._x.map.stored_rows, self._y.map.stored_rows))
+        ) + self._origin.footnotes(
+            self._x, self._y, stored_rows=max(self._x.map.stored_rows, self._y.map.stored_rows)
+        )
 
     def _write(self) -> Tree:
         return {

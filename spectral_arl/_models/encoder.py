@@ -213,9 +213,11 @@ class Encoder(FittedOnX, Model):
                 lines.append("  The folds are so small that these are pessimistic: use evaluate.")
         if self.criterion != "demographic_parity":
             lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
+        projection = self._projection
+        footnotes = self._origin.footnotes(projection, stored_rows=projection.map.stored_rows)
         if self.certificate:
             lines += [f"  {line}" for line in repr(self.certificate).splitlines()]
-            return "\n".join(lines) + self._origin.footnotes(self._projection.map.stored_rows)
+            return "\n".join(lines) + footnotes
         lines.append("  Leakage bounds a linear adversary, on those rows only.")
         lines.append(
             '  A nonlinear one may recover much more: run sa.audit, or fit with adversary="any".'
@@ -223,7 +225,7 @@ class Encoder(FittedOnX, Model):
             else f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
             " measured, not proven. Run sa.audit."
         )
-        return "\n".join(lines) + self._origin.footnotes(self._projection.map.stored_rows)
+        return "\n".join(lines) + footnotes
 
     def _write(self) -> Tree:
         return {

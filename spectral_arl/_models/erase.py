@@ -71,7 +71,7 @@ class Eraser(Model):
             f" ridge={self.ridge:.3g}, backend={self.backend!r})\n  On {self._origin.where}, no"
             " linear adversary beats a constant. A nonlinear one may recover much of S: run"
             " sa.audit."
-        ) + self._origin.footnotes()
+        ) + self._origin.footnotes(self._projection)
 
     def _write(self) -> Tree:
         return {"projection": self._projection.write(), "sensitive": list(self._sensitive)}

@@ -6,6 +6,7 @@ from typing import Any
 from .. import _checks
 from .._errors import InsufficientMemoryError
 from .._input.dataset import Criterion, Dataset, LabelSchema, as_criterion, read_training_set
+from .._input.whole_numbers import warn_of_quantities
 from .._kernels import LINEAR, KernelArgument
 from .._solvers.base import Solver
 from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings, as_ridge
@@ -50,11 +51,13 @@ def fit(
     Parameters
     ----------
     X : shape (n, d)
-        An array of any backend, a list, a data frame, a SciPy sparse matrix or a Dask array.
+        An array of any backend, a list, a data frame, a SciPy sparse matrix or a Dask array. A
+        frame may have text, dates and missing values.
     Y, S : shape (n,) or (n, attributes), or a dict of columns
         The target, and what to hide. Text, booleans, categoricals and integers are classes. Floats
         are numbers. `Classes` and `Numeric` say otherwise, and `Crossed` combines attributes.
-    kernel : {"rbf", "linear", "polynomial", "laplacian"}, RBF, Polynomial, Laplacian or function
+    kernel : {"rbf", "table", "linear", "polynomial", "laplacian"}, a kernel object, or a function
+        "table" is for columns of mixed units: it sees only the order of each column's values.
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
     solver : "auto", Exact, Nystrom or RandomFeatures
         "auto" is exact for a linear kernel and up to 10,000 rows, and otherwise Nystrom with 2,000
@@ -222,6 +225,8 @@ class Problem:
         ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
         data, schema = read_training_set(*given, as_criterion(criterion))
         work = open_workspace(backend, data.rows.ops, data.rows.precision, progress)
+        if schema.criterion == "demographic_parity":  # the others need classes
+            warn_of_quantities(data, settings.kernel == LINEAR, work.memory)
         problem = cls(data, replace(schema, scale_labels=scale_labels), settings, ridge, work)
         return problem._on_device()
 

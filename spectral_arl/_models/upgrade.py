@@ -13,7 +13,13 @@ def upgraded(node: Node) -> Node:
 
 
 def _from_version_2(tree: Tree) -> Tree:
-    """Version 2 had no mixed precision, and Nystrom's solver had no method."""
+    """Version 2 had no mixed precision, no method for Nystrom, and no gaps or dates in a frame."""
+    plain = {"indicator": False, "time": False, "date_order": "", "usual": None}
+    tree = tree | {
+        key: tree[key] | {"fields": [field | plain for field in tree[key]["fields"]]}
+        for key in ("projection", "x", "y")
+        if key in tree and tree[key]["fields"]
+    }
     origin = tree["origin"] | {"mixed_precision": False}
     origin["solver"] = {"method": "auto"} | origin["solver"]
     second = {"y_solver": {"method": "auto"} | tree["y_solver"]} if "y_solver" in tree else {}

@@ -8,8 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._errors import LostPrecision, warn
-from .._input.columns import listing
+from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._input.rows import Rows
 from .._input.sparse import shifted
@@ -21,34 +20,36 @@ from .._precision import (
     NOT_PSD,
     STANDARDIZED_ROUNDING,
     cancellation_floor,
-    dominated,
     inverse_spread,
     is_constant,
     usual_spread,
 )
+from .._steps import Steps, learn_steps
 from .._workspace import Workspace, row_blocks
 from .blocks import rough_mean
 from .covariances import constant_rows, too_large
 from .partitions import summarize
 
-_TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
+_STEP_ROWS = 50_000  # from which the knots of kernel="table" are taken
 
 
 @dataclass(frozen=True)
 class ColumnStatistics:
     """Each column's weighted mean and variance, and the largest distance, `reach`, from that mean.
 
-    `sample` has a few of the rows.
+    `sample` has a few of the rows, and `usual` the centre and spread of most of those.
     """
 
     mean: Host
     variance: Host
     reach: Host
     sample: Host
+    usual: tuple[Host, Host]
 
     def check_float32(self, scaled: ScaledKernel, mixed: bool = False) -> None:
         """Estimates of error come from samples, so they miss a few rows that lie far out."""
-        far = (self.reach + np.abs(self.mean - scaled.shift)) * scaled.multiplier
+        reach = 1 if scaled.kernel._on_steps else self.reach + np.abs(self.mean - scaled.shift)
+        far = reach * scaled.multiplier
         if far @ far > scaled.kernel._float32_limit * (MIXED_ERROR / FLOAT32_ERROR if mixed else 1):
             raise LostPrecision("some rows lie too far out for this gamma")
 
@@ -127,8 +128,7 @@ def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) 
     if not variance.any():
         raise constant_rows(rows.name)
     usual = _sparse_spread(few, variance) if rows.mostly_zero else usual_spread(sample)
-    warn_of_extremes(rows, variance, *usual)
-    return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample)
+    return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample, usual)
 
 
 def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:
@@ -142,24 +142,14 @@ def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:
     return centre, spread
 
 
-def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> None:
-    """Name the farthest value, if a few rows dominate columns of this usual centre and spread."""
-    if not len(columns := dominated(variance, spread)):
-        return
-    j, found = columns[variance[columns].argmax()], []
-    for span in row_blocks(len(rows), max(1, 2**16 // rows.width)):
-        values = rows.host(span)[:, j]
-        row = int(np.abs(values - centre[j]).argmax())
-        found.append((abs(values[row] - centre[j]), -span.start - row, values[row]))
-    _, row, value = max(found)
-    if abs(value) <= 1:  # a probability that is rarely large, rather than a code or a slip
-        return
-    warn(
-        f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
-        f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is {value:.10g} at row"
-        f" {rows.position(-row)}, where most rows are near {centre[j]:.3g}. If that is a code for"
-        " a missing value, drop such rows or fill them in."
-    )
+def column_steps(data: Dataset, columns: ColumnStatistics, seed: int, work: Workspace) -> Steps:
+    rows = data.rows
+    count = min(_STEP_ROWS, max(len(columns.sample), work.memory // (128 * rows.width)))
+    sample = rows.host(np.sort(data.draw(count, seed)))
+    steps = learn_steps(np.where(columns.variance > 0, sample, 0))
+    if not steps.variance:
+        raise constant_rows(rows.name)
+    return steps
 
 
 def scale_kernel(
@@ -176,37 +166,12 @@ def scale_kernel(
     if not kernel._shift_invariant:
         shift = np.where(numeric & standardize, shift, 0)
     shift = shift.astype(rows.precision).astype("float64")
-    if kernel._on_distances and not standardize:
-        _warn_of_unequal_scales(columns, rows)
     if kernel._needs_gamma:
         mean, sample = ((values - shift) * scale for values in (columns.mean, columns.sample))
         kernel = kernel._with_gamma(
             kernel._default_gamma(mean, columns.variance * scale**2, sample)
         )
     return ScaledKernel(kernel, shift, scale)
-
-
-def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
-    order = np.argsort(-columns.variance)
-    seen = 1 + np.searchsorted(np.cumsum(columns.variance[order]), 0.95 * columns.variance.sum())
-    varying = np.count_nonzero(columns.variance)
-    # Ranges, because a rare indicator has a small variance but is on the scale of a common one.
-    ranges = np.ptp(columns.sample, axis=0)
-    if not ranges.any():
-        return
-    usual = np.quantile(ranges[ranges > 0], 0.5, method="lower")
-    tiny = np.flatnonzero((columns.variance > 0) & (columns.reach < usual / 1000))
-    names, name = rows.layout.names, rows.name
-    if 2 * seen <= varying and ranges.max() > 10 * usual:
-        effect = f"sees only {seen} of {varying} ({listing(names[j] for j in order[:seen])})"
-    elif len(tiny) and varying <= _TABLE_COLUMNS:
-        effect = f"does not see {listing(names[j] for j in tiny)}"
-    else:
-        return
-    warn(
-        f"The columns of {name} differ so much in scale that the kernel {effect}. Pass"
-        f" standardize=True, or rescale {name}."
-    )
 
 
 def kernel_variance(scaled: ScaledKernel, sample: Host, work: Workspace) -> float:

@@ -169,7 +169,7 @@ class NystromSolver(_ApproximateSolver):
         Each is counted in operations for one entry of the kernel. A pass is bound by memory.
         """
         n, m, labels = len(data), self.count, max(1, data.label_width - 2)
-        kernel = 2 * data.rows.width * (not data.rows.mostly_zero) + 200
+        kernel = 2 * self.scaled.width * (not data.rows.mostly_zero) + 200
         recomputed = kernel * max(0.0, 1 - spare / (4 * n * m))
 
         def one_pass(columns: int) -> float:
@@ -205,7 +205,10 @@ class TuningSubsample:
         cls, solver: Solver, data: Dataset, rows: int, landmarks: int, work: Workspace
     ) -> "TuningSubsample | None":
         """Draw at most so many rows and landmarks. None if they are too few to validate on."""
-        labels, width = data.label_width, data.rows.width + data.label_width
+        labels, width = (
+            data.label_width,
+            max(data.rows.width, solver.scaled.width) + data.label_width,
+        )
         memory = max(0, work.memory - label_bytes(labels, 0, 5))
         affordable = min(int((memory / 200) ** 0.5), memory // (128 * width + 500 * labels))
         rows = min(

@@ -18,8 +18,15 @@ from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._kernels import ScaledKernel
 from .._maps import Affine, Map
-from .._moments.columns import ColumnStatistics, column_statistics, kernel_variance, scale_kernel
+from .._moments.columns import (
+    ColumnStatistics,
+    column_statistics,
+    column_steps,
+    kernel_variance,
+    scale_kernel,
+)
 from .._moments.covariances import Covariances
+from .._moments.scales import warn_of_scales
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread
 from .._projection import Projection
 from .._spectral import Regression
@@ -113,10 +120,19 @@ class Solver(ABC):
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
         """Centre and scale the kernel for these rows, and give its gamma a default."""
-        columns = column_statistics(data, work)
-        scaled = scale_kernel(self.scaled.kernel, columns, data.rows, self.standardize)
+        kernel, columns = self.scaled.kernel, column_statistics(data, work)
+        if kernel._on_steps:
+            steps = column_steps(data, columns, self.seed, work)
+            scaled = ScaledKernel.on_steps(kernel, steps, self.approximates(data))
+        else:
+            warn_of_scales(data.rows, columns, kernel, self.standardize)
+            scaled = scale_kernel(kernel, columns, data.rows, self.standardize)
         kernel_variance(scaled, columns.sample, work)  # which refuses what is no kernel
         return replace(self, scaled=scaled, columns=columns)
+
+    def approximates(self, data: Dataset) -> bool:
+        """Whether it has far fewer features than the exact kernel has on these rows."""
+        return False
 
     def rule_of_thumb(self, data: Dataset, work: Workspace) -> float:
         """The ridge at which one row's noise weighs as much as the features' total variance."""

@@ -56,7 +56,8 @@ class DualSolver(Solver):
 
     def memory_needed(self, method: str, data: Dataset, work: Workspace) -> float:
         """The bytes that `method` needs."""
-        n, d, tile = len(data), data.rows.width, min(len(data), tile_size(work, data.rows.width))
+        n, d = len(data), max(data.rows.width, self.scaled.width)
+        tile = min(n, tile_size(work, d))
         matrices = {
             "cholesky": n * (n + tile) / 2,
             "eigh": (7 if work.ops.on_gpu else 5) * n**2,

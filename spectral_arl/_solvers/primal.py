@@ -12,12 +12,12 @@ from spectral_arl_backends import Host, adapter_for
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
-from .._input.rows import Layout
+from .._input.layout import Layout
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns
 from .._moments.blocks import Features
-from .._moments.columns import warn_of_extremes
 from .._moments.covariances import Covariances, Folds, constant_rows, covariances
+from .._moments.scales import warn_of_extremes
 from .._precision import (
     EPS,
     FLOAT32_LABELS,
@@ -214,6 +214,9 @@ class PrimalSolver(Solver):
         """`features`, or better ones if their `moments` show that the rows must be read again."""
         return features
 
+    def approximates(self, data: Dataset) -> bool:
+        return 4 * self.count < len(data)
+
     @property
     def fold_count(self) -> int:
         """Each fold costs an m x m factorisation for every ridge that is tried."""
@@ -227,8 +230,9 @@ class PrimalSolver(Solver):
         Unless it `solves` for an encoder, the labels need no more than their own moments.
         """
         count, labels, folds = self.count, data.label_width, self.fold_count * validate
+        width = max(data.rows.width, self.scaled.width)
         matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (ridge == 0)
-        need = 8 * (matrices * count**2 + (self.copies * count + 128) * data.rows.width)
+        need = 8 * (matrices * count**2 + (self.copies * count + 128) * width)
         if solves and data.target.attributes:
             return need, label_bytes(labels, count, folds or 2)
         return need, 8 * (8 + 3 * folds) * labels * (labels + 2 * count)

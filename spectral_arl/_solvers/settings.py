@@ -285,7 +285,7 @@ class FeatureSettings:
         need = exact.memory_needed(method, data, work.in_float64())
         if len(data) <= most and need <= work.memory and not data.is_distributed:
             return self.by_default(Exact())
-        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * data.rows.width))
+        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * exact.scaled.width))
         return self.by_default(Nystrom(min(landmarks, max(_FEWEST_LANDMARKS, affordable))))
 
     def resolve(self, data: Dataset, work: Workspace) -> Solver:

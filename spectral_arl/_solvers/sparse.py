@@ -14,6 +14,7 @@ from .._input.sparse import CentredSparse
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns, Map
 from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel
+from .._moments.scales import warn_of_extremes
 from .._workspace import Workspace
 from .base import RidgeRegression, Solver, label_bytes
 from .iterative import FeatureMatrix, IterativeRegression, Operator, iterative_bytes
@@ -67,6 +68,7 @@ class SparseSolver(Solver):
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
         columns = column_statistics(data, work, with_sample=False)
+        warn_of_extremes(data.rows, columns.variance, *columns.usual)
         scaled = scale_kernel(LINEAR, columns, data.rows, self.standardize)
         return replace(self, scaled=scaled, columns=columns)
 

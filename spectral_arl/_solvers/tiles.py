@@ -15,7 +15,7 @@ from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._input.sparse import CentredSparse
 from .._kernels import ScaledKernel, not_psd
-from .._maps import scaled_rows
+from .._maps import placed_arrays, scaled_rows
 from .._precision import KERNEL_RANK, NOT_PSD
 from .._workspace import Workspace, row_blocks
 
@@ -34,7 +34,9 @@ class KernelMatrix:
     def __init__(self, data: Dataset, scaled: ScaledKernel, work: Workspace) -> None:
         self.data, self.scaled, self.work = data, scaled, work
         self.sqrt_weights = np.ones(len(data)) if data.weights is None else np.sqrt(data.weights)
-        self.spans = list(row_blocks(len(data), tile_size(work, data.rows.width)))
+        self.spans = list(
+            row_blocks(len(data), tile_size(work, max(data.rows.width, scaled.width)))
+        )
         self.pairs = [(i, j) for i in range(len(self.spans)) for j in range(i + 1)]
         self._kept: Tiles = {}
         self._left = self._operands(scaled.kernel._left)
@@ -55,14 +57,13 @@ class KernelMatrix:
     def _operands(self, side: Callable[[object, Array], Array]) -> Callable[[int], Array]:
         rows, work, spans = self.data.rows, self.work, self.spans
         ops, input_dtype = work.ops, max(work.dtype, rows.precision)
-        arrays = {"shift": self.scaled.shift, "scale": self.scaled.multiplier}
-        arrays = {name: ops.from_host(array, input_dtype) for name, array in arrays.items()}
+        arrays = placed_arrays(ops, self.scaled.arrays(), work.dtype, input_dtype)
 
         def operand(i: int) -> Array:
             block = rows.block(spans[i], ops, input_dtype)
             return side(ops.xp, scaled_rows(ops, arrays, block, work.dtype))
 
-        small = len(rows) * rows.width * work.itemsize < min(work.memory / 32, 2**28)
+        small = len(rows) * self.scaled.width * work.itemsize < min(work.memory / 32, 2**28)
         return cache(operand) if small else operand
 
     def tile(self, i: int, j: int) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from spectral_arl_backends import Array, Host
 
 from .._input.dataset import Dataset
-from .._input.rows import Layout
+from .._input.layout import Layout
 from .._maps import Affine, CentredColumns
 from .._moments.blocks import rough_mean
 from .._moments.covariances import Covariances, label_covariances

@@ -1,10 +1,7 @@
-"""How a text file is written: its encoding, separator, header and decimal mark, and its records."""
+"""How a text file is written: its separator, header and decimal mark."""
 
 import codecs
-import csv
-import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
@@ -12,70 +9,11 @@ from pathlib import Path
 
 from .._input.columns import spelling_key
 from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction, is_number
-
-LONGEST_LINE = 2**24
-Record = tuple[int, list[str]]  # a line number, and the cells that start on it
-
-
-@dataclass(frozen=True)
-class Text:
-    """A file from `first_line` on. With `one_line_rows`, no cell may hold a line break."""
-
-    path: Path
-    encoding: str
-    delimiter: str
-    first_line: int = 1
-    one_line_rows: bool = False
-
-    def records(self, empty: list[Record] | None = None) -> Iterator[Record]:
-        """The rows that hold anything. The others are added to `empty`."""
-        lines, number = islice(self._lines(), self.first_line - 1, None), self.first_line
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                following = self.first_line + reader.line_num
-                if self.one_line_rows and following > number + 1:
-                    raise self._unclosed(number, f"a cell runs on to line {following - 1}")
-                if any(map(str.strip, cells)):
-                    yield number, cells
-                elif empty is not None:
-                    empty.append((number, cells))
-                number = following
-        except csv.Error as error:
-            raise self._unclosed(number, str(error)) from None
-        except UnicodeError as error:
-            message = f"{self.path} is not {self.encoding} text ({error}). Pass --encoding."
-            raise ValueError(message) from None
-
-    def _lines(self) -> Iterator[str]:
-        padded = re.compile(f'" +(?={re.escape(self.delimiter)}|[\r\n]|$)')  # after a closing quote
-        trim = self.delimiter != " "
-        with self.path.open(encoding=self.encoding, newline="") as stream:
-            for line in iter(lambda: stream.readline(LONGEST_LINE), ""):
-                if len(line) == LONGEST_LINE:
-                    raise ValueError(f"{self.path} has a line of over 16 MiB. Is it a table?")
-                yield padded.sub('"', line) if trim and '" ' in line else line
-
-    def _unclosed(self, line: int, symptom: str) -> ValueError:
-        other = (
-            "remove the line breaks from its cells" if self.one_line_rows else "pass --delimiter"
-        )
-        return ValueError(
-            f"{self.path}, line {line}: {symptom}. Look there for a quotation mark that is not"
-            f" closed, or {other}."
-        )
-
+from .text import Record, Text, encoding_of
 
 MOST_COLUMNS = 20_000
 _SAMPLE_RECORDS = 1000
 _DELIMITERS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to be part of a value
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 @dataclass(frozen=True)
@@ -93,18 +31,23 @@ class TableOptions:
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+    date_order: str = ""
     private: bool = False
     stem: str = "x"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`text` starts where the data may. `decimal` is None if the file does not show it."""
+    """`text` starts where the data may. `decimal` is None if the file does not show it.
+
+    `padded` says that its first line has spaces beside the separators, which then mean nothing.
+    """
 
     text: Text
     decimal: str | None
     names: tuple[str, ...]
     notes: tuple[str, ...]
+    padded: bool = False
 
 
 def sniff(path: Path, options: TableOptions) -> Dialect:
@@ -122,12 +65,19 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
     decimal = options.decimal or _decimal(path, body, text.delimiter)
     if decimal == ",":
         notes.append("read numbers with a decimal comma")
-    return Dialect(replace(text, first_line=body[0][0]), decimal, names, tuple(notes))
+    with replace(
+        text, first_line=sample[max(0, len(sample) - len(body) - 1)][0]
+    ).opened() as stream:
+        first = next(text.lines(stream))
+    padded = f" {text.delimiter}" in first or f"{text.delimiter} " in first
+    return Dialect(replace(text, first_line=body[0][0]), decimal, names, tuple(notes), padded)
 
 
 def _text(path: Path, options: TableOptions, notes: list[str]) -> Text:
-    encoding = options.encoding or _encoding(path, None if options.private else notes)
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    encoding = codecs.lookup(options.encoding or encoding_of(path, options.private)).name
+    if encoding == "cp1252" and not options.encoding:
+        notes.append("not UTF-8, so read as Windows-1252; if letters look wrong, pass --encoding")
+    encoding = "utf-8-sig" if encoding == "utf-8" else encoding
     text = Text(path, encoding, ",", 1 + (options.skip_rows or 0), options.private)
     rows = 1 if options.private else 50
     return replace(text, delimiter=options.delimiter or _delimiter(text, rows))
@@ -174,27 +124,6 @@ def _stands_apart(first: list[str], body: list[Record]) -> bool:
     pairs = zip(first, columns, strict=False)
     unique = not any(cell in column or is_number(cell) for cell, column in pairs)
     return unique and any(10 * len(column) <= len(body) for column in columns)
-
-
-def _encoding(path: Path, notes: list[str] | None) -> str:
-    """With no `notes` to tell of a guess, only a byte-order mark counts."""
-    with path.open("rb") as stream:
-        start = stream.read(4096)
-        for mark, name in _MARKS:
-            if start.startswith(mark):
-                return name
-        if notes is None:
-            return "utf-8"
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if max(even, odd) > len(start) / 8 > min(even, odd):
-            return "utf-16-be" if even > odd else "utf-16-le"
-        stream.seek(0)
-        with suppress(UnicodeError):
-            for _ in codecs.iterdecode(iter(lambda: stream.read(2**20), b""), "utf-8"):
-                pass
-            return "utf-8"
-    notes.append("not UTF-8, so read as Windows-1252; if letters look wrong, pass --encoding")
-    return "cp1252"
 
 
 def _sample(text: Text, most: int) -> list[Record]:
@@ -262,8 +191,6 @@ def _names(
     if doubt and like_data:
         shown = ", ".join(names[:4])
         raise ValueError(f"{path}, line {line} ({shown}, ...) looks like data, not names. {fix}")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{path}, line {line}: two columns are named {repeated[0]!r}. {fix}")
     return tuple(names)
 
 

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from .._input.columns import listing, spelling_key
+from .._input.columns import MISSING_LABELS, listing, spelling_key
 from .._input.dataset import LabelSchema
 from .._input.labels import Attribute, Classes, Numeric, column_names
-from .._input.rows import Layout
+from .._input.layout import Field, Layout
 from .roles import Reading
 from .table import Table, strings
 
 Labels = dict[str, Classes | Numeric]
-Unseen = dict[str, Counter[str]]
+Unseen = dict[str, Counter[str | None]]  # for each column its new categories, and None for gaps
 
 
 def label_names(
@@ -36,31 +37,50 @@ def label_names(
 def without_missing(
     table: Table, layout: Layout, labels: Sequence[str], others: Sequence[str]
 ) -> Table:
-    """`table` without the rows that lack one of the model's numbers, or one of `labels`."""
+    """`table` without the rows that lack one of `labels`, or a number that cannot be filled."""
     if layout.fields is None:
         numeric = _unnamed(table, layout, [*labels, *others])
     else:
-        numeric = [table.find(f.name) for f in layout.fields if f.categories is None]
+        numeric = [table.find(f.name) for f in layout.fields if not (f.categories or f.usual)]
     reading = Reading(table, numeric=[name for name in numeric if name not in labels])
     reading.drop_missing(numeric, labels)
     return reading.table
 
 
 def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: Unseen) -> Any:
-    """X. `unseen` counts new categories. `others` are known to be no features."""
+    """X. `unseen` counts new categories and gaps. `others` are known to be no features."""
+    no_fill = "This model has no value to fill it with. Fill it in, or fit again on a table."
     if layout.fields is None:
         names = _unnamed(table, layout, others)
-        return np.column_stack([table.numbers(name, None) for name in names])
-    columns = {}
+        return np.column_stack([table.numbers(name, None, gaps=no_fill) for name in names])
+    columns, orders = {}, {}
     for wanted in layout.fields:
-        if wanted.categories is None:
-            columns[wanted.name] = table.numbers(wanted.name, None)
-            continue
-        columns[wanted.name] = table.respelled(wanted.name, wanted.categories)
-        labels = strings(columns[wanted.name])
-        if new := labels[~np.isin(labels, wanted.categories)].tolist():
-            unseen.setdefault(wanted.name, Counter()).update(new)
-    return table.frame(columns)
+        name = wanted.name
+        new: list[str | None]
+        if wanted.categories:
+            columns[name], new = _categories(table, wanted, wanted.categories)
+        else:
+            if wanted.time:
+                columns[name], orders[name] = table.days(name, wanted.date_order)
+            else:
+                columns[name] = table.numbers(name, None, gaps="" if wanted.usual else no_fill)
+            new = [] if wanted.indicator else [None] * np.count_nonzero(np.isnan(columns[name]))
+        if new:
+            unseen.setdefault(name, Counter()).update(new)
+    return table.frame(columns, orders)
+
+
+def _categories(
+    table: Table, wanted: Field, known: tuple[str, ...]
+) -> tuple[Any, list[str | None]]:
+    """A column in the model's spelling, and its cells that the model does not know."""
+    column = table.respelled(wanted.name, known)
+    labels = strings(column)
+    new = ~np.isin(labels, known)
+    gaps = new & table.missing(wanted.name, False)
+    expected = wanted.indicator or any(text.lower() in MISSING_LABELS for text in known)
+    unknown = labels[new & ~gaps].tolist() + [None] * (0 if expected else int(gaps.sum()))
+    return pc.if_else(gaps, None, column), unknown
 
 
 def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:

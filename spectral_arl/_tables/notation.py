@@ -2,8 +2,8 @@
 
 import re
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})
+from .._input.columns import MISSING_LABELS
+
 MISSING_NUMBERS = MISSING_LABELS | {"none", "-", "--", ".", "missing"}
 
 _SPACES = " \u00a0\u202f'"
@@ -30,12 +30,6 @@ WHICH_MARK = (
 # Money, percentages, accountants' negatives and the like, but not ranges such as 18-25.
 NEARLY_A_NUMBER = re.compile(
     rf"(?:[-+(]? ?[$€£¥]? ?-?\d[\d.,{_SPACES}]* ?[$€£¥%]?[-)]?|[-+]?inf(?:inity)?)$", re.IGNORECASE
-)
-FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data frames save theirs
-IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
-DATE = re.compile(
-    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
-    r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T]\d\d?:\d\d.*)?$"
 )
 
 

@@ -1,8 +1,9 @@
-"""CSV, TSV, Parquet and .npy files, whole or in batches."""
+"""CSV and TSV (also gzipped), Parquet and .npy files, whole or in batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import gzip
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,17 +14,21 @@ import pyarrow.compute as pc
 from spectral_arl_backends import adapter_named
 
 from .._errors import InsufficientMemoryError
-from .._input.columns import entry_names, spelling_key
+from .._input.columns import entry_names
 from .._workspace import bytes_text
-from .dialect import MOST_COLUMNS, Record, TableOptions, sniff
-from .table import UNKNOWN_MARK, Table
+from .delimited import text_batches
+from .dialect import MOST_COLUMNS, TableOptions
+from .table import Table
+from .text import open_bytes
 
 _BATCH_CELLS = 2**19
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
 _NOT_TABLES = {
     b"PK\x03\x04": "a zip archive, such as a workbook or a saved model. Export it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Export it as CSV",
-    b"\x1f\x8b": "compressed. Unpack it first",
+    b"BZh9": "compressed, and not by gzip. Unpack it first",
+    b"\xfd7zXZ": "compressed, and not by gzip. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed, and not by gzip. Unpack it first",
     b"%PDF": "a PDF. Export the table as CSV",
 }
 
@@ -40,8 +45,10 @@ def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iter
     """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
-    with path.open("rb") as stream:
-        start = stream.read(6)
+    with open_bytes(path) as stream:
+        start, packed = stream.read(6), isinstance(stream, gzip.GzipFile)
+    if packed and start.startswith((b"PAR1", b"\x93NUMPY")):
+        raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
     for magic, what in _NOT_TABLES.items():
         if start.startswith(magic):
             raise ValueError(f"{path} is {what}.")
@@ -49,17 +56,21 @@ def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iter
         _require_memory(path, path.stat().st_size)
     if start.startswith(b"PAR1"):
         return _parquet(path, options, whole)
-    return _npy(path, options) if start == b"\x93NUMPY" else _text(path, options)
+    return _npy(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
-    batches = list(read_batches(path, options, whole=True))
+    batches, size, free = [], 0, adapter_named("numpy").free_memory()
+    for batch in read_batches(path, options, whole=True):
+        batches.append(replace(batch, verbatim={}))
+        size += sum(column.nbytes for column in batch.columns.values())
+        _require_memory(path, size // 2, free)  # a compressed file's own size says little
     columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batches[0].names}
     return replace(batches[0], columns=columns, lines=np.concatenate([b.lines for b in batches]))
 
 
-def _require_memory(path: Path, size: int) -> None:
-    free = adapter_named("numpy").free_memory()
+def _require_memory(path: Path, size: int, free: int | None = None) -> None:
+    free = adapter_named("numpy").free_memory() if free is None else free
     if _GROWTH * size > free:
         raise InsufficientMemoryError(
             f"Reading {path} needs about {bytes_text(_GROWTH * size)}, but the free memory is"
@@ -67,57 +78,12 @@ def _require_memory(path: Path, size: int) -> None:
         )
 
 
-def _text(path: Path, options: TableOptions) -> Iterator[Table]:
-    dialect = sniff(path, options)
-    names, notes = dialect.names, list(dialect.notes)
-    empty: list[Record] = []
-    rows = dialect.text.records(empty)
-    decimal = dialect.decimal or (None if dialect.text.delimiter == "," else UNKNOWN_MARK)
-
-    def table(lines: Sequence[int], cells: Iterable[Sequence[str]]) -> Table:
-        columns = zip(names, cells, strict=False)  # less any empty last ones
-        trimmed = {name: _trimmed(pa.array(column, pa.string())) for name, column in columns}
-        return Table(str(path), trimmed, np.array(lines, int), "line", decimal, notes)
-
-    count = 0
-    while batch := list(islice(rows, max(1, _BATCH_CELLS // len(names)))):
-        _check_rows(path, batch, len(names))
-        lines, cells = zip(*batch, strict=True)
-        count += len(batch)
-        yield table(lines, zip(*cells, strict=False))
-    if not count:
-        yield table([], [[]] * len(names))
-    # In a table of one column, a blank line is a row too.
-    if blank := [line for line, cells in empty if cells or len(names) == 1]:
-        notes.append(f"skipped {len(blank):,} rows of empty cells, from line {blank[0]}")
-
-
-def _trimmed(column: Any) -> Any:
-    return pc.utf8_trim(pc.utf8_trim_whitespace(column), "\0")
-
-
-def _check_rows(path: Path, batch: list[Record], width: int) -> None:
-    for line, cells in batch:
-        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            raise ValueError(
-                f"{path}, line {line} has {len(cells)} cells, but the table has {width} columns:"
-                f" {' '.join(cells)[:60]!r}. Correct or remove that line, or check --delimiter and"
-                " --names."
-            )
-    line, cells = batch[-1]
-    first = next(cell for cell in cells if cell.strip())
-    if spelling_key(first).rstrip(":") in ("total", "totals", "grand total", "sum") and not any(
-        first in others for _, others in batch[:-1]
-    ):
-        raise ValueError(f"{path}, line {line} is a row of totals, not a sample. Remove it.")
-
-
 def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
     notes: list[str] = []
     try:
-        file, start = pq.ParquetFile(path), 1
+        file, start = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16), 1
         if whole:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             values = sum(g.column(j).num_values for g in groups for j in range(g.num_columns))
@@ -128,7 +94,7 @@ def _parquet(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
         for batch in file.iter_batches(4096) if rows else [pa.RecordBatch.from_pylist([], schema)]:
             flat, useless = _readable(path, batch, useless, notes)
             table = _typed(path, flat, start, options, notes)
-            pairs = zip(table.names, flat, strict=True)
+            pairs = zip(options.names or [column.name for column in flat], flat, strict=True)
             table = replace(table, categorical={n for n, c in pairs if c.name in categorical})
             if (names := names or table.names) != table.names:
                 raise ValueError(f"{path}: a column's lists change their length at row {start}.")
@@ -171,7 +137,7 @@ def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return [_Flat(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
     if not pa.types.is_nested(kind):
-        return [_Flat(name, _trimmed(pc.fill_null(column.cast(pa.string()), "")))]
+        return [_Flat(name, pc.fill_null(column.cast(pa.string()), ""))]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(lengths) != 1 or not lengths[0]:
         raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
@@ -216,11 +182,11 @@ def _typed(
     path: Path, flat: list[_Flat], start: int, options: TableOptions, notes: list[str]
 ) -> Table:
     names = options.names or [column.name for column in flat]
-    if len(set(names)) != len(flat):
+    if len(names) != len(flat):
         raise ValueError(
-            f"{path} has {len(flat)} columns, but {len(set(names))} distinct names. Check --names."
+            f"{path} has {len(flat)} columns, but {len(names)} distinct names. Check --names."
         )
-    columns = {name: column.cells for name, column in zip(names, flat, strict=True)}
     lengths = {} if options.names else {c.name: c.length for c in flat if c.length}
     lines = start + np.arange(len(flat[0].cells))
-    return Table(str(path), columns, lines, "row", options.decimal, notes, lengths=lengths)
+    table = Table.of(str(path), zip(names, (c.cells for c in flat), strict=True), lines, options)
+    return replace(table, unit="row", notes=notes, lengths=lengths)

@@ -1,6 +1,6 @@
 """From a table's columns to the X, Y and S of a new fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,13 +8,14 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.columns import Frame, listing
-from .._input.labels import FEW_CLASSES, Classes, Numeric
-from .._input.rows import like_an_identifier
-from .notation import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, is_fraction
-from .table import Table, strings
+from .._input.columns import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, Frame, listing
+from .._input.fields import like_an_identifier
+from .._input.labels import Classes, Numeric
+from .._input.whole_numbers import Verdict, by_count
+from .notation import is_fraction
+from .table import DROP_ROWS, Table, strings
 
-_MOST_CODES = 200  # distinct whole numbers that may still be the classes of a sensitive column
+Judge = Callable[[Host], Verdict]
 
 
 @dataclass
@@ -25,11 +26,13 @@ class Reading:
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     keep_spelling: bool = False
+    nonlinear: Sequence[str] = ()
     report: list[tuple[str, str, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.categorical = [self.table.find(name) for name in self.categorical]
-        self.numeric = [self.table.find(name) for name in self.numeric]
+        self.nonlinear = [self.table.find(name) for name in self.nonlinear]
+        self.numeric = [*map(self.table.find, self.numeric), *self.nonlinear]
         if both := set(self.categorical) & set(self.numeric):
             raise ValueError(f"{listing(both)} cannot be both --categorical and --numeric.")
 
@@ -38,7 +41,7 @@ class Reading:
         return name in self.numeric if declared else self.table.holds_numbers(name)
 
     def drop_missing(self, features: Sequence[str], labels: Sequence[str]) -> None:
-        """Remove rows without a number or a label. In a text feature, missing is a category."""
+        """Remove rows without a label, or a number in `features`. Missing text is a category."""
         table = self.table
         missing = np.zeros(len(table), dtype=bool)
         for name in (*features, *labels):
@@ -76,33 +79,52 @@ class Reading:
             return f"{distinct:,} distinct values, like an identifier"
         return ""
 
-    def features(self, names: Sequence[str], role: str = "feature") -> Frame:
+    def features(self, names: Sequence[str], role: str = "feature", fills: bool = True) -> Frame:
+        """With `fills`, a missing number is NaN, for the model to fill."""
         columns: dict[str, Any] = {}
+        orders: dict[str, str] = {}
         for name in names:
-            if self.is_numeric(name):
-                columns[name], how = self.table.numbers(name, None, choose=True), "numbers"
-            else:
+            if not self.is_numeric(name):
                 columns[name] = self._labels(name).dictionary_encode()
-                how = self._describe(name, columns[name].dictionary.to_pylist())
-            self.report.append((name, role, how))
-        return self.table.frame(columns)
+                self.report.append(
+                    (name, role, self._describe(name, columns[name].dictionary.to_pylist()))
+                )
+                continue
+            if self.table.holds_dates(name):
+                (columns[name], orders[name]), how = self.table.days(name, choose=True), "dates"
+                how += {"dmy": ", day first", "mdy": ", month first", "": ""}[orders[name]]
+            else:
+                gaps = "" if fills and name not in self.table.lengths else DROP_ROWS
+                columns[name], how = self.table.numbers(name, None, True, gaps), "numbers"
+            missing = np.count_nonzero(np.isnan(columns[name]))
+            self.report.append((name, role, how + f"; {missing:,} missing" * bool(missing)))
+        return self.table.frame(columns, orders)
 
-    def labels(self, names: Sequence[str], role: str) -> dict[str, Classes | Numeric]:
-        return {name: self.label(name, role) for name in names}
+    def labels(
+        self, names: Sequence[str], role: str, judge: Judge | None = None
+    ) -> dict[str, Classes | Numeric]:
+        return {name: self.label(name, role, judge) for name in names}
 
-    def label(self, name: str, role: str) -> Classes | Numeric:
+    def label(self, name: str, role: str, judge: Judge | None = None) -> Classes | Numeric:
+        """`judge` decides what whole numbers are. Without one, classes are wanted if possible."""
         if self.is_numeric(name):
             values = self.table.numbers(name, choose=True)
-            count = len(np.unique(values))
-            # Hiding each value as a class hides the number too. The reverse would leak unseen.
-            most = min(_MOST_CODES, len(values) // 2) if role == "sensitive" else 0
-            whole = name not in self.numeric and np.array_equal(values, np.round(values))
-            if not (whole and count <= max(FEW_CLASSES, most)):
+            if name in self.numeric or not np.array_equal(values, np.round(values)):
+                nonlinear = name in self.nonlinear
+                self.report.append((name, role, "numbers" + ", and curves of them" * nonlinear))
+                return Numeric(values, nonlinear=nonlinear)
+            verdict = judge(values) if judge else by_count(values, role == "sensitive")
+            because = f", as {verdict.reason}" * bool(verdict.reason)
+            if not verdict.classes:
+                curves = "; to hide curves of it too: --nonlinear" * (
+                    role == "sensitive" and bool(judge)
+                )
                 self.report.append(
-                    (name, role, "numbers" + " (for classes: --categorical)" * whole)
+                    (name, role, f"numbers{because} (for classes: --categorical{curves})")
                 )
                 return Numeric(values)
-            values, hint = values.astype("int64"), " (for numbers: --numeric)" * (count > 2)
+            values = values.astype("int64")
+            hint = because + " (for numbers: --numeric)" * (len(np.unique(values)) > 2)
         else:
             if name not in self.categorical or "" in self.table.counts(name):
                 self.table.require_labels(name)

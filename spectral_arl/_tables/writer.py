@@ -1,15 +1,19 @@
-"""CSV output."""
+"""CSV and Parquet output."""
 
 import csv
+import gzip
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .._files.atomic import atomic_write
 from .notation import POINT
 
+_ROW_GROUP = 2**25  # bytes
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -25,7 +29,7 @@ def csv_file(
     """A function that writes rows to `path`, which appears only if all of them are written."""
     if path.suffix.lower() in (".npy", ".npz", ".parquet", ".tsv", ".xlsx"):
         raise ValueError(f"The output is comma-separated text, so name it .csv, not {path.name}.")
-    with atomic_write(path) as stream:
+    with atomic_write(path) as file, _packed(file, path) as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
         try:
             writer = csv.writer(text)
@@ -33,3 +37,44 @@ def csv_file(
             yield writer.writerows
         finally:
             text.detach()
+
+
+def _packed(file: Any, path: Path) -> Any:
+    return gzip.GzipFile("", "wb", 6, file) if path.suffix.lower() == ".gz" else nullcontext(file)
+
+
+@contextmanager
+def table_file(path: Path, header: Sequence[str]) -> Iterator[Callable[[list[Any]], None]]:
+    """`csv_file`, or Parquet for that suffix, as a function of NumPy or Arrow columns."""
+    if path.suffix.lower() != ".parquet":
+        with csv_file(path, header) as write:
+            yield lambda columns: write(zip(*map(_cells, columns), strict=True))
+        return
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with atomic_write(path) as stream, ExitStack() as stack:
+        writers: list[Any] = []
+        waiting: list[Any] = []
+
+        def flush() -> None:
+            group = pa.concat_tables(waiting)
+            if not writers:
+                writers.append(stack.enter_context(pq.ParquetWriter(stream, group.schema)))
+            writers[0].write_table(group)
+            waiting.clear()
+
+        def add(columns: list[Any]) -> None:
+            if sum(table.nbytes for table in waiting) > _ROW_GROUP:
+                flush()
+            waiting.append(pa.table(columns, names=list(header)))
+
+        yield add
+        flush()
+
+
+def _cells(column: Any) -> Iterable[str]:
+    if not isinstance(column, np.ndarray):
+        return (as_text(cell or "") for cell in column.cast("string").to_pylist())
+    cells = column.astype(str).tolist()
+    return cells if column.dtype.kind == "f" else map(as_text, cells)

@@ -11,7 +11,8 @@ from spectral_arl_backends import Host, adapter_named
 from .._input.columns import Column, frame_columns, host_array, listing, plain
 from .._input.dataset import check_aligned, same_length
 from .._input.labels import Attribute, Classes, Crossed, Numeric, read_labels
-from .._input.rows import Field, FrameRows, Layout, Rows, read_rows
+from .._input.layout import Field, Layout
+from .._input.rows import FrameRows, Rows, read_rows
 from .._workspace import row_blocks
 from ._schema import Schema
 from ._view import ClassList, View

@@ -83,7 +83,11 @@ class View:
                 "An exact kernel and Nystrom landmarks are made of records, which a release must"
                 " not expose. Pass solver=sa.RandomFeatures(...), with kernel=sa.RBF(gamma=...)."
             )
-        elif not (kernel._on_distances and kernel._is_built_in) or kernel._needs_gamma:
+        elif (
+            not (kernel._on_distances and kernel._is_built_in)
+            or kernel._needs_gamma
+            or kernel._on_steps
+        ):
             raise ValueError(
                 "Random features need an RBF or Laplacian kernel whose gamma is public, as in"
                 f" kernel=sa.RBF(gamma=0.1); got kernel={self.kernel!r}."

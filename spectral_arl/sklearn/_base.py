@@ -1,5 +1,6 @@
 """What the estimators share: scikit-learn's conventions for input, and fitting in batches."""
 
+import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
@@ -13,7 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spectral_arl_backends import ForkSafeLock, Host, adapter_for, to_host
 
 from .._errors import warn
-from .._input.labels import FEW_CLASSES, Classes, few_values
+from .._input.columns import Column, frame_columns
+from .._input.dataset import read_groups
+from .._input.labels import FEW_CLASSES, Classes, Numeric, few_values
+from .._input.rows import read_rows
+from .._input.whole_numbers import ALWAYS_CLASSES, judge
 from .._models.batches import Moments
 
 _FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
@@ -120,7 +125,9 @@ class SensitiveTransformer(Transformer):
     __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012
     __metadata_request__partial_fit = {"sensitive_features": True}  # noqa: RUF012
 
-    def _separate(self, X: Any, sensitive_features: Any, reset: bool = True) -> tuple[Any, Any]:
+    def _separate(
+        self, X: Any, sensitive_features: Any, reset: bool = True, groups: Any = None
+    ) -> tuple[Any, Any]:
         if (sensitive_features is None) == (self.sensitive_columns is None):
             raise ValueError(
                 "Give S in exactly one way: fit(X, y, sensitive_features=S), or sensitive_columns="
@@ -134,9 +141,11 @@ class SensitiveTransformer(Transformer):
             return X, sensitive_features
         columns = self._sensitive_columns(X)
         if reset:
-            self._codes = {name: np.zeros(0) for name, v in columns.items() if _holds_codes(v)}
+            rest = self._without(X)
+            self._kinds = {name: _kind_of(name, v, rest, groups) for name, v in columns.items()}
+            self._codes = {name: np.zeros(0) for name, v in columns.items() if _has_few(v)}
         self._codes = {name: _more_codes(name, c, columns[name]) for name, c in self._codes.items()}
-        S = {name: Classes(v) if name in self._codes else v for name, v in columns.items()}
+        S = {name: kind(v) if (kind := self._kinds[name]) else v for name, v in columns.items()}
         return self._without(X), S
 
     def _sensitive_columns(self, X: Any) -> dict[Any, Any]:
@@ -195,17 +204,38 @@ def _columns(X: Any, positions: list[int]) -> Any:
     return X[:, np.array(positions)]
 
 
-def _holds_codes(column: Any) -> bool:
-    """Whether floats repeat a few values. A matrix or a scaler makes floats of any classes.
+def _repeated_values(column: Any) -> int:
+    """How many values a column of numbers has, if they may be codes. Otherwise 0.
 
-    Hiding each value as a class hides the number too. The reverse would leak unseen.
+    A matrix or a scaler makes floats of any classes, and resampling repeats any value.
     """
-    values = np.asarray(column)
-    if values.dtype.kind != "f":
-        return False
-    found = few_values(values)
-    repeats = 2 if np.array_equal(found, np.round(found)) else 10  # resampling repeats any value
-    return 2 < len(found) <= min(FEW_CLASSES, len(values) // repeats)
+    found = (frame_columns(column) or [Column(None, column)])[0]
+    values = found.values
+    if found.categorical or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        return 0
+    distinct = np.unique(values)
+    repeats = 2 if np.array_equal(distinct, np.round(distinct)) else 10
+    return len(distinct) * (2 < len(distinct) <= len(values) // repeats)
+
+
+def _has_few(column: Any) -> bool:
+    return np.asarray(column).dtype.kind == "f" and 0 < _repeated_values(column) <= ALWAYS_CLASSES
+
+
+def _kind_of(name: Any, column: Any, X: Any, groups: Any) -> type[Classes] | type[Numeric] | None:
+    """How to read a sensitive column of X, if its type cannot say."""
+    if (count := _repeated_values(column)) <= ALWAYS_CLASSES:
+        return Classes if count else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # the fit reads X again, and warns itself
+        rows = read_rows(X, fitting=True)
+    verdict = judge(np.asarray(column), rows, read_groups(groups, len(rows)))
+    warn(
+        f"The sensitive column {name!r} has {count} values, which were read as"
+        f" {'classes' if verdict.classes else 'a number'}: {verdict.reason or 'they are many'}. To"
+        " say which it is, pass sensitive_features=sa.Classes(S) or sa.Numeric(S)."
+    )
+    return Classes if verdict.classes else Numeric
 
 
 def _more_codes(name: Any, codes: Host, column: Any) -> Host:

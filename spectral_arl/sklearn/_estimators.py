@@ -94,7 +94,7 @@ class _Encoding(Supervised, SensitiveTransformer):
         self
         """
         y, settings = self._target(self._required(y)), self.get_params(deep=False)
-        X, S = self._separate(X, sensitive_features)
+        X, S = self._separate(X, sensitive_features, groups=groups)
         del settings["sensitive_columns"], settings["random_state"]
         per_row = {"sample_weight": sample_weight, "groups": groups}
         try:

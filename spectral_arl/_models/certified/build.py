@@ -69,7 +69,11 @@ class HoldOut:
                 f" those that it holds out; got {len(fitting)}, from {count} in all. Its"
                 " certificate takes thousands to mean much."
             )
-        data = replace(data, sensitive=with_numbers_binned(data.sensitive, fitting))
+        rows, binned_S = (
+            data.rows.filled_from(fitting),
+            with_numbers_binned(data.sensitive, fitting),
+        )
+        data = replace(data, rows=rows, sensitive=binned_S)
         first, binned = with_criterion(data.select(fitting), schema.criterion)
         S = condition_on_target(schema.criterion, data.target, data.sensitive, None)
         binned = replace(binned, scale_labels=schema.scale_labels)

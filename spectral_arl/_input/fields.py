@@ -1,0 +1,328 @@
+"""From the columns of a data frame to a layout, and to that layout's numbers and categories."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._errors import RangeWarning, UnseenWarning, warn
+from .columns import (
+    IDENTIFIER,
+    MISSING_LABELS,
+    Column,
+    VectorEntry,
+    as_number,
+    factorized,
+    gaps_in,
+    listing,
+    missing_value,
+    same_numbers,
+    stacked,
+    stray_text,
+)
+from .layout import GAP, UNSEEN, Field, Layout, repeated_names
+from .times import DATE, UnreadableTime, has_full_year, text_days, typed_days
+
+_FEW_CATEGORIES = 50
+_MOST_CATEGORIES = 1000
+_FEW_NUMBERS = 20  # distinct ones, up to which text such as "0", "1", "2+" may be categories
+_FAR_SHARE = 0.05  # of the rows
+
+
+def like_an_identifier(distinct: int, rows: int) -> bool:
+    """Whether a column of text has too many values to be categories."""
+    return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
+
+
+def learn_layout(columns: list[Column], name: str, fitting: bool) -> Layout:
+    """Only when `fitting` a model to all its rows can gaps be filled."""
+    fields = tuple(_learn_field(column, f"{name}[{column.key!r}]", fitting) for column in columns)
+    if repeated := repeated_names(fields):
+        raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
+    return Layout(sum(field.width for field in fields), fields)
+
+
+def _learn_field(column: Column, label: str, fitting: bool) -> Field:
+    field = Field(str(column.key), None, column.length)
+    if isinstance(column.values, VectorEntry):
+        return field
+    cells = _Cells(column, label)
+    if not fitting or column.length:
+        cells.refuse_gaps()
+    field = replace(field, indicator=bool(cells.gaps.any()))
+    if cells.are_times:
+        days, order = cells.days(column.date_order or "")
+        field = replace(field, time=True, date_order=order)
+        return with_usual_values(field, days) if fitting else field
+    if not (cells.are_text or (column.categorical and (len(cells.values) or column.categories))):
+        if fitting:
+            _warn_of_identifier(cells, field.name)
+        return with_usual_values(field, cells.values) if fitting and not column.length else field
+    listed = np.array(column.categories, dtype=str)
+    categories = np.union1d(_as_text(cells.distinct()[0], column.categories), listed)
+    if not column.categorical:
+        _check_text(cells)
+    return replace(field, categories=tuple(categories.tolist()))
+
+
+def with_usual_values(field: Field, values: Host) -> Field:
+    """The ends are rounded outward, so that a model does not hold its most extreme rows' cells."""
+    values = values[~gaps_in(values)].astype("float64")
+    if not len(values):
+        return replace(field, usual=(0.0, 0.0, 0.0))
+    low, middle, high = np.quantile(values, [0, 0.5, 1], method="lower").tolist()
+    if 1e-200 < high - low < 1e200 and not any(0 < abs(end) < 1e-200 for end in (low, high)):
+        step = 2.0 ** np.floor(np.log2((high - low) / 8))
+        # Near 0 the steps are finer, so that the range still shows the size of its values.
+        fine = [
+            min(step, 2.0 ** np.floor(np.log2(abs(end) / 4))) if end else step
+            for end in (low, high)
+        ]
+        low, high = (
+            float(np.floor(low / fine[0]) * fine[0]),
+            float(np.ceil(high / fine[1]) * fine[1]),
+        )
+    return replace(field, usual=(low, middle, high))
+
+
+class _Cells:
+    """A column without its `gaps`. Text is held as its distinct `values`, and their `positions`."""
+
+    def __init__(self, column: Column, label: str) -> None:
+        values = column.values
+        self.column, self.label = column, label
+        self.gaps = gaps_in(values) if values.ndim == 1 else np.zeros(len(values), bool)
+        self._rows = np.flatnonzero(~self.gaps) if self.gaps.any() else None
+        if self._rows is not None and len(self._rows):  # so that an error names the right row
+            values = values.copy()
+            values[self.gaps] = values[self._rows[0]]
+        elif self._rows is not None:
+            values = np.zeros(len(values), "float32")
+        typed = None if column.categorical else typed_days(values)
+        self._typed = column.date_order is not None or (
+            typed is not None and values.dtype.kind != "m"
+        )
+        values, positions = factorized(values if typed is None else typed, label)
+        present = slice(None) if self._rows is None else self._rows
+        self.values = values[present] if positions is None else values
+        self.positions = None if positions is None else positions[present]
+
+    @property
+    def are_text(self) -> bool:
+        return self.values.dtype.kind in "US"
+
+    @property
+    def are_times(self) -> bool:
+        if self._typed or not self.are_text or self.column.categorical:
+            return self._typed
+        return all(map(has_full_year, self.distinct()[0].astype(str).tolist()))
+
+    def distinct(self) -> tuple[Host, Host]:
+        """The distinct values, and the position among them of each row that has one."""
+        if self.positions is None:
+            return np.unique(self.values, return_inverse=True)
+        return self.values, self.positions
+
+    def row_of(self, position: int) -> int:
+        """The first row with one of the distinct values."""
+        row = int(np.argmax(self.distinct()[1] == position))
+        return row if self._rows is None else int(self._rows[row])
+
+    def with_gaps(self, values: Host, gap: float) -> Host:
+        """A value for every row, from those for the rows that have one."""
+        if self._rows is None:
+            return values
+        whole = np.full(
+            len(self.gaps), gap, np.result_type(values, "int8" if gap == gap else "float32")
+        )
+        whole[self._rows] = values
+        return whole
+
+    def refuse_gaps(self) -> None:
+        if self._rows is not None:
+            row = int(self.gaps.argmax())
+            raise missing_value(self.label, self.column.values[row], row)
+
+    def days(self, order: str) -> tuple[Host, str]:
+        if self._typed or not len(self.values):
+            return self.values.astype("float64"), order
+        if not self.are_text:
+            raise TypeError(
+                f"{self.label} held dates in the fit, but now holds"
+                f" {listing(self.values[:3])}. Give dates."
+            )
+        texts, positions = self.distinct()
+        try:
+            days, order = text_days(texts.astype(str).tolist(), order)
+        except UnreadableTime as error:
+            fix = " Convert it, as pandas.to_datetime(..., dayfirst=True) does, or use categories."
+            where = f"{str(texts[error.position])!r} at row {self.row_of(error.position)}"
+            raise ValueError(
+                f"{self.label} has {where}, {error.cause}{fix * error.is_ambiguous}"
+            ) from None
+        return days[positions], order
+
+
+def _warn_of_identifier(cells: _Cells, name: str) -> None:
+    values = cells.values
+    if not (IDENTIFIER.fullmatch(name) and values.dtype.kind in "iuf") or np.any(values % 1):
+        return
+    count = len(np.unique(values))
+    if count == len(values) > _FEW_NUMBERS or like_an_identifier(count, len(values)):
+        warn(
+            f"{cells.label} has {count:,} distinct whole numbers, like an identifier,"
+            " but is used as"
+            " a feature. Leave it out, as the command line does, or rename it to confirm."
+        )
+
+
+def _check_text(cells: _Cells) -> None:
+    """One mark for a missing value turns a whole column into text when a file is read."""
+    label, (values, positions) = cells.label, cells.distinct()
+    texts, rows = values.astype(str).tolist(), len(cells.gaps)
+    words = np.flatnonzero([as_number(text) is None for text in texts])
+    numbers = len(texts) - len(words)
+    if len(words) and numbers > max(_FEW_NUMBERS, 4 * len(words)):
+        first = int(positions[np.isin(positions, words).argmax()])
+        raise stray_text(label, texts[first], cells.row_of(first))
+    undated = [j for j, text in enumerate(texts) if not has_full_year(text)]
+    if len(texts) - len(undated) > max(_FEW_NUMBERS, 4 * len(undated)):
+        cells.days("")  # which names the odd one
+    if like_an_identifier(len(texts), rows):
+        raise ValueError(
+            f"{label} is text with {len(texts)} distinct values in {rows} rows"
+            f" ({listing(sorted(texts), 3)}), like an identifier. Leave it out, convert it to"
+            " numbers or dates, or make it categorical to get one feature for each value."
+        )
+    if numbers > max(2, len(words)):
+        like = "numbers" + f" (except {listing(sorted(texts[j] for j in words))})" * bool(
+            len(words)
+        )
+    elif 2 * sum(bool(DATE.match(text)) for text in texts) > max(_FEW_NUMBERS, len(texts)):
+        like = "dates, of which not all have a year of four digits"
+    else:
+        return
+    warn(
+        f"{label} is text, so each of its {len(texts)} values is a category, but they look like"
+        f" {like}. Convert it to {like[:7].strip(', ')}, or make it categorical to confirm."
+    )
+
+
+def encode_fields(
+    columns: list[Column], fields: tuple[Field, ...], name: str, closed: bool
+) -> list[Any]:
+    """For each field, its numbers or its categories' positions.
+
+    A missing number is NaN. A category may be `GAP` or `UNSEEN`, unless the columns are `closed`.
+    """
+    lengths = {field.name: field.length for field in fields}
+    # Of two columns with one name, the one whose vector has the fitted length is meant.
+    given = {c.key: c for c in sorted(columns, key=lambda c: c.length == lengths.get(str(c.key)))}
+    if missing := [field.name for field in fields if field.name not in given]:
+        raise ValueError(
+            f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
+            f" It has {listing(given, 20)}. Columns are matched by name."
+        )
+    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
+
+
+def _encode(column: Column, field: Field, label: str, closed: bool) -> Any:
+    if column.length and field.length and column.length != field.length:
+        raise ValueError(
+            f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
+            f" on length {field.length}. Give vectors from the same source."
+        )
+    if isinstance(entry := column.values, VectorEntry):
+        if field.categories is None:
+            return entry
+        column = replace(column, values=stacked(entry.series)[:, entry.position])
+    if not len(column.values):
+        return np.zeros(0)
+    cells = _Cells(replace(column, categorical=bool(field.categories)), label)
+    if closed or not (field.categories or field.usual):
+        cells.refuse_gaps()
+    if field.categories:
+        return _positions(cells, field, field.categories, closed)
+    _warn_of_gaps(cells, field)
+    numbers = cells.days(field.date_order)[0] if field.time else _numbers(cells)
+    _warn_if_far(numbers, field, label)
+    return cells.with_gaps(numbers, np.nan)
+
+
+def _numbers(cells: _Cells) -> Host:
+    if cells.are_times:
+        raise TypeError(f"{cells.label} holds dates, but held numbers in the fit. Give numbers.")
+    if cells.are_text:
+        texts = cells.distinct()[0].astype(str).tolist()
+        for j in (j for j, text in enumerate(texts) if as_number(text) is None):
+            raise stray_text(cells.label, texts[j], cells.row_of(j))
+        raise TypeError(
+            f"{cells.label} holds {listing(texts[:3])} as text, where numbers are"
+            " needed. Convert the"
+            " column to numbers."
+        )
+    return cells.values
+
+
+def _positions(cells: _Cells, field: Field, categories: tuple[str, ...], closed: bool) -> Host:
+    values, positions = cells.distinct()
+    values, known = _as_text(values, categories), np.array(categories)
+    codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
+    unseen = known[codes] != values
+    if unseen.any():
+        count = np.count_nonzero(unseen[positions])
+        found = f"{cells.label} has {count} rows with new categories ({listing(values[unseen])})."
+        if closed:
+            raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
+        warn(
+            f"{found} The model never saw them, so they count as none of the known ones.",
+            UnseenWarning,
+        )
+    # A file's marks for a missing value are categories, which a data frame has as missing values.
+    marks = [j for j, text in enumerate(categories) if text.lower() in MISSING_LABELS]
+    if field.indicator or not marks:
+        _warn_of_gaps(cells, field)
+    codes = np.where(unseen, UNSEEN, codes).astype(np.min_scalar_type(-len(known) - 1))
+    return cells.with_gaps(codes[positions], GAP if field.indicator or not marks else marks[0])
+
+
+def _warn_of_gaps(cells: _Cells, field: Field) -> None:
+    if not field.indicator and cells.gaps.any():
+        warn(gaps_note(cells.label, int(cells.gaps.sum()), field), UnseenWarning)
+
+
+def gaps_note(label: str, count: int, field: Field) -> str:
+    return (
+        f"{label} has {count:,} missing values, where the fit saw none. They were filled by"
+        f" {field.fill_text}."
+    )
+
+
+def _warn_if_far(values: Host, field: Field, label: str) -> None:
+    """Of rows beyond the fit's range by more than its width, or mostly of another magnitude."""
+    low, middle, high = field.usual or (0, 0, 0)
+    if low == high or not len(values) or (values.min() >= low and values.max() <= high):
+        return
+    far = values[(values < 2 * low - high) | (values > 2 * high - low)]
+    typical = float(np.median(values.astype("float64")))
+    sizes = sorted([abs(typical), abs(middle)])
+    if len(far) >= _FAR_SHARE * len(values):
+        typical = float(np.median(far.astype("float64")))
+    elif low <= typical <= high or low * high < 0 or sizes[1] < 10 * sizes[0] or len(values) < 5:
+        return
+    message = (
+        f"{label} lies far outside its range in the fit, about {field.shown(low)} to"
+        f" {field.shown(high)}: it has values such as {field.shown(typical)}. Check its units."
+    )
+    warn(message, RangeWarning)
+
+
+def _as_text(values: Host, known: tuple[str, ...]) -> Host:
+    """Spelled as the `known` categories are, if the type has changed: 1.0 and True are both 1."""
+    if values.dtype.kind not in "biuf":
+        return values.astype(str)
+    labels = values.astype(str).tolist()
+    same = same_numbers(set(labels) - set(known), known)
+    return np.array([same.get(label, label) for label in labels], dtype=str)

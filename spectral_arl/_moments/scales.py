@@ -1,0 +1,111 @@
+"""Warnings of columns, and of a few cells, whose scale decides what a kernel sees."""
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._errors import warn
+from .._input.columns import listing
+from .._input.rows import Rows
+from .._kernels import Kernel
+from .._precision import dominated
+from .._workspace import row_blocks
+from .columns import ColumnStatistics
+
+_TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
+_FEW_CELLS = 0.1  # of a column
+_LEFT_TO_OTHERS = 0.1  # of its variance, below which those few set its scale
+_FEWEST_ROWS = 50
+
+
+def warn_of_scales(
+    rows: Rows, columns: ColumnStatistics, kernel: Kernel, standardize: bool
+) -> None:
+    extreme = warn_of_extremes(rows, columns.variance, *columns.usual)
+    if kernel._on_distances and not extreme:
+        _warn_of_wild_cells(rows, columns)
+    if kernel._on_distances and not standardize:
+        _warn_of_unequal_scales(columns, rows)
+
+
+def _farthest(
+    rows: Rows, j: int, centre: float, beyond: float = np.inf
+) -> tuple[int, float, int, float]:
+    """The row and value that are farthest from `centre` in column j.
+
+    Also the number of cells `beyond` that distance, and the sum of the others' squared distances.
+    """
+    found, count, squares = [], 0, 0.0
+    for span in row_blocks(len(rows), max(1, 2**16 // rows.width)):
+        values = rows.host(span)[:, j].astype("float64")
+        distance = np.abs(values - centre)
+        row, near = int(distance.argmax()), distance[distance <= beyond]
+        found.append((distance[row], -span.start - row, values[row]))
+        count, squares = count + len(values) - len(near), squares + float(near @ near)
+    _, row, value = max(found)
+    return rows.position(-row), value, count, squares
+
+
+def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> bool:
+    """Whether a few rows dominate columns of this usual centre and spread. A warning names one."""
+    if not len(columns := dominated(variance, spread)):
+        return False
+    j = columns[variance[columns].argmax()]
+    row, value, _, _ = _farthest(rows, j, centre[j])
+    if abs(value) > 1:  # a code or a slip, rather than a probability that is rarely large
+        warn(
+            f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
+            f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is"
+            f" {value:.10g} at row"
+            f" {row}, where most rows are near {centre[j]:.3g}. If that is a code for"
+            " a missing value, drop such rows or fill them in."
+        )
+    return True
+
+
+def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
+    """Those that lie over halfway to a column's farthest, if they have nearly all its variance."""
+    numeric, sample = ~rows.layout.indicators, columns.sample
+    if numeric.sum() > _TABLE_COLUMNS or rows.is_sparse or len(sample) < _FEWEST_ROWS:
+        return
+    inner = np.clip(sample, *np.quantile(sample, [_FEW_CELLS, 1 - _FEW_CELLS], axis=0))
+    spread, rest = (
+        inner.var(axis=0) * (np.ptp(inner, axis=0) > 0),
+        _LEFT_TO_OTHERS * columns.variance,
+    )
+    suspects = np.flatnonzero(numeric & (spread > 0) & (spread < rest))
+    for j in suspects[np.argsort(spread[suspects] / rest[suspects])][:5]:
+        centre = columns.usual[0][j]
+        row, value, count, squares = _farthest(rows, j, centre, columns.reach[j] / 2)
+        if 0 < count <= _FEW_CELLS * len(rows) and squares < len(rows) * rest[j] and abs(value) > 1:
+            warn(
+                f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
+                f" {rows.name}, so the kernel hardly sees the others: it is"
+                f" {value:.10g} at row {row},"
+                f" where most rows are near {centre:.3g}. If that is a code for"
+                ' "unknown", make it a'
+                ' missing value. Or use kernel="table", which ignores scale.'
+            )
+
+
+def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
+    order = np.argsort(-columns.variance)
+    seen = 1 + np.searchsorted(np.cumsum(columns.variance[order]), 0.95 * columns.variance.sum())
+    varying = np.count_nonzero(columns.variance)
+    # Ranges, because a rare indicator has a small variance but is on the scale of a common one.
+    ranges = np.ptp(columns.sample, axis=0)
+    if not ranges.any():
+        return
+    usual = np.quantile(ranges[ranges > 0], 0.5, method="lower")
+    tiny = np.flatnonzero((columns.variance > 0) & (columns.reach < usual / 1000))
+    names, name = rows.layout.names, rows.name
+    if 2 * seen <= varying and ranges.max() > 10 * usual:
+        effect = f"sees only {seen} of {varying} ({listing(names[j] for j in order[:seen])})"
+    elif len(tiny) and varying <= _TABLE_COLUMNS:
+        effect = f"does not see {listing(names[j] for j in tiny)}"
+    else:
+        return
+    warn(
+        f"The columns of {name} differ so much in scale that the kernel {effect}. Pass"
+        f" standardize=True, or rescale {name}."
+    )
