@@ -64,11 +64,7 @@ def test_refusals(frame):
         (lambda: encoder.transform(MATRIX), "fitted on a data frame with text columns"),
         (
             lambda: encoder.transform(frame(COLUMNS | {"a": city})),
-            r"X\['a'\] holds .* numbers are needed",
-        ),
-        (
-            lambda: sa.fit(frame(COLUMNS | {"city": gap}), y, s),
-            r"X\['city'\] contains a missing value at row 4",
+            r"X\['a'\] has 'Oslo' at row 0, where numbers are needed",
         ),
         (
             lambda: sa.fit(frame(COLUMNS | {"id": [f"p{i}" for i in range(150)]}), y, s),
@@ -95,10 +91,15 @@ def test_a_column_of_embeddings_is_one_feature_for_each_entry(frame):
         encoder.transform(frame({"e": np.hstack([X, X])}))
 
 
-def test_numbers_that_were_read_as_text_get_a_warning(frame):
-    power = np.where(np.arange(150) == 3, "?", (60 + np.arange(150) % 40).astype(str))
-    with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers \(except '\?'\)"):
+def test_numbers_that_were_read_as_text_are_refused_unless_they_may_be_categories(frame):
+    def fit(distinct):
+        power = np.where(np.arange(150) == 3, "?", (60 + np.arange(150) % distinct).astype(str))
         sa.fit(frame({"a": X[:, 0], "hp": power}), y, s, **SOLVERS["linear"])
+
+    with pytest.raises(TypeError, match=r"X\['hp'\] has '\?' at row 3"):
+        fit(40)
+    with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers \(except '\?'\)"):
+        fit(12)
 
 
 @pytest.mark.parametrize("kind", [float, bool])

@@ -172,9 +172,8 @@ def _warn_of_identifier(cells: _Cells, name: str) -> None:
     count = len(np.unique(values))
     if count == len(values) > _FEW_NUMBERS or like_an_identifier(count, len(values)):
         warn(
-            f"{cells.label} has {count:,} distinct whole numbers, like an identifier,"
-            " but is used as"
-            " a feature. Leave it out, as the command line does, or rename it to confirm."
+            f"{cells.label} has {count:,} distinct whole numbers, like an identifier, but is used"
+            " as a feature. Leave it out, as the command line does, or rename it to confirm."
         )
 
 
@@ -259,9 +258,8 @@ def _numbers(cells: _Cells) -> Host:
         for j in (j for j, text in enumerate(texts) if as_number(text) is None):
             raise stray_text(cells.label, texts[j], cells.row_of(j))
         raise TypeError(
-            f"{cells.label} holds {listing(texts[:3])} as text, where numbers are"
-            " needed. Convert the"
-            " column to numbers."
+            f"{cells.label} holds {listing(texts[:3])} as text, where numbers are needed. Convert"
+            " the column to numbers."
         )
     return cells.values
 

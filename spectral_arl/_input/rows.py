@@ -396,9 +396,8 @@ def _frame_rows(
         learned = learn_layout(columns, name, fitting)
         if layout and learned.needs_frame:
             raise TypeError(
-                f"{name} has text or categorical columns, or dates, but the model was"
-                " fitted on an array"
-                " of numbers. Encode them as you did for the fit."
+                f"{name} has text or categorical columns, or dates, but the model was fitted on an"
+                " array of numbers. Encode them as you did for the fit."
             )
         layout = learned
     fields = layout.fields or ()
