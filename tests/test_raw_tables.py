@@ -138,6 +138,42 @@ def test_dates_are_read_as_days(column):
         close(encoder.transform(new), expected, 1e-9)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *["%Y-%m", "%m/%Y", "%b-%Y", "%B %Y"],
+        *["%d%b%Y", "%A, %B %d, %Y", "%a, %d %b %Y %H:%M:%S GMT", "%Y/%m/%d, %H:%M"],
+    ],
+)
+def test_months_and_worded_dates_are_read_as_days(form):
+    months = pd.Series(pd.date_range("1975-01-01", periods=600, freq="MS"))
+    typed, text = FULL.assign(day=months), FULL.assign(day=months.dt.strftime(form))
+    encoder = sa.fit(text, y, s, standardize=True, **LINEAR)
+    expected = sa.fit(typed, y, s, standardize=True, **LINEAR).transform(typed)
+    close(encoder.transform(text), expected, 1e-12)
+    close(encoder.transform(text[:1]), expected[:1], 1e-12)
+
+
+@pytest.mark.parametrize(
+    "codes", [("1234-56-78", "2345-67-89"), ("10-ABC-2020", "11-XYZ-2021"), ("2010/11", "2011/12")]
+)
+def test_codes_in_the_form_of_dates_are_categories(codes):
+    encoder = sa.fit(FULL.assign(code=np.array(codes)[np.arange(600) % 2]), y, s, **LINEAR)
+    assert encoder.feature_names[-2:] == [f"code={code}" for code in codes]
+
+
+def test_an_unknown_time_zone_is_named():
+    with pytest.raises(ValueError, match="EST' at row 0, whose time of day cannot be read"):
+        sa.fit(FULL.assign(day="2024-01-31 09:00 EST"), y, s, **LINEAR)
+
+
+@pytest.mark.parametrize("fault", ["tall", np.inf])
+def test_a_fault_after_a_gap_is_named_by_its_own_row(fault):
+    column = pd.Series([None, None, fault, *X[3:, 0]], dtype=object)
+    with pytest.raises((TypeError, ValueError), match=f"{fault}'? at row 2"):
+        sa.fit(FULL.assign(a=column), y, s, **LINEAR)
+
+
 def test_the_order_of_day_and_month_is_asked_for_or_remembered(tmp_path):
     unclear = FULL.assign(b=np.resize(["01/01/2024", "01/02/2024", "03/02/2024"], 600))
     with pytest.raises(ValueError, match=r"'01/02/2024' at row 1, whose day and month.*dayfirst"):

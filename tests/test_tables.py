@@ -12,6 +12,7 @@ from cli_support import BODY, CLEAN, EXPECTED, FEATURES, FIT, FRAME, HEADER, X, 
 from support import close, shared
 
 import spectral_arl as sa
+from spectral_arl._tables.reader import TableOptions, read_batches, read_table
 
 
 def spaced(value):
@@ -173,8 +174,6 @@ def test_a_late_letter_and_a_damaged_gzip_file(cli, tmp_path):
 def test_parquet_is_streamed(cli, tmp_path):
     import pyarrow as pa
 
-    from spectral_arl._tables.reader import TableOptions, read_batches
-
     pd.DataFrame(np.random.default_rng(0).normal(size=(1_000_000, 4))).add_prefix("x").to_parquet(
         "t.parquet", row_group_size=250_000
     )
@@ -183,6 +182,99 @@ def test_parquet_is_streamed(cli, tmp_path):
         pa.total_allocated_bytes() for _ in read_batches(tmp_path / "t.parquet", TableOptions())
     )
     assert most - before < (tmp_path / "t.parquet").stat().st_size / 2
+
+
+@pytest.mark.parametrize(("letter", "before"), [("é", 1), ("😀", 1), ("😀", 3)])
+def test_a_first_letter_at_the_end_of_a_block_is_utf_8(tmp_path, letter, before):
+    start = "x,city\n" + "1,abcdefg\n" * 6552 + "2,"
+    city = "a" * (2**16 - len(start) - before) + letter
+    (tmp_path / "t.csv").write_bytes(f"{start}{city}\n".encode())
+    assert read_table(tmp_path / "t.csv", TableOptions()).cells("city")[-1].as_py() == city
+
+
+def test_a_private_row_is_read_alike_wherever_it_stands(tmp_path):
+    (tmp_path / "t.csv").write_bytes("city,x\n\ufeffa,1\n\ufeffa,2\n".encode())
+    table = read_table(tmp_path / "t.csv", TableOptions(private=True))
+    assert table.cells("city").to_pylist() == ["\ufeffa"] * 2
+
+
+def test_a_column_that_is_mostly_gaps_still_holds_numbers_or_dates(cli):
+    table = pd.concat([FRAME.drop(columns="id")] * 40, ignore_index=True)
+    rare = (table.index % 400) == 1
+    table["bonus"] = pd.Series(table.index + 0.5)[rare]
+    table["left"] = pd.to_datetime(table.index.to_series(), unit="D")[rare]
+    table.to_csv("t.csv", index=False)
+    report = json.loads(cli("fit", "t.csv", *FIT, "-o", "m.npz", "--json"))
+    assert report["fills"] == {"bonus": 2001.5, "left": "1975-06-25"}
+
+
+def test_months_are_times_unless_they_are_declared_classes(cli):
+    months = pd.Series(pd.date_range("2010-01-01", periods=120, freq="MS")).mask(X[:, 0] > 1)
+    FRAME.assign(month=months.dt.strftime("%b-%Y")).to_csv("t.csv", index=False)
+    features = FEATURES.assign(month=months)
+    expected = sa.fit(features, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected.transform(features), 1e-9)
+    assert "'Apr-2010'" in cli("fit", "t.csv", *FIT, "--categorical", "month", "-o", "m.npz")
+
+
+def test_faults_among_dates_are_named_with_their_line(cli):
+    days = pd.Series(pd.date_range("2020-01-01", periods=360).strftime("%Y-%m-%d"))
+    table = pd.concat([FRAME.drop(columns="id")] * 3, ignore_index=True)
+    table.assign(day=days.mask(days.index < 60, "pending")).to_csv("t.csv", index=False)
+    text = cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    assert "line 2: column 'day' has 'pending', which cannot be read as a date" in text
+    table.assign(day=days.mask(days.index == 5)).to_csv("t.csv", index=False)
+    audit = ["audit", "t.csv", "--columns", "day", "--sensitive", "sex"]
+    assert "line 7: column 'day' has an empty cell" in cli(*audit, code=2)
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_parquet_durations_are_days_as_in_a_data_frame(cli, unit):
+    wait = pd.Series(pd.to_timedelta(np.round(50 + 9 * X[:, 2]), "h")).dt.as_unit(unit)
+    features = FEATURES.assign(wait=wait.mask(X[:, 0] > 1))
+    FRAME.assign(wait=features.wait).to_parquet("t.parquet")
+    expected = sa.fit(features, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    assert "durations, in days" in cli("fit", "t.parquet", *FIT, "-o", "m.npz")
+    close(sa.load("m.npz").transform(features), expected.transform(features), 1e-9)
+    cli("transform", "m.npz", "t.parquet", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected.transform(features), 1e-9)
+
+
+def test_identifiers_keep_their_parquet_types_and_gaps(cli):
+    ids = pd.DataFrame(
+        {
+            "id": FRAME.id.mask(X[:, 0] > 1),
+            "at": pd.date_range("2024-01-01", periods=120, tz="Europe/Zurich"),
+            "new": X[:, 0] > 0,
+            "kind": FRAME.grade.astype("category"),
+        }
+    )
+    pd.concat([ids, FEATURES], axis=1).to_parquet("t.parquet")
+    EXPECTED.save("m.npz")
+    for output in ("z.parquet", "z.csv"):
+        cli("transform", "m.npz", "t.parquet", "--id", "id,at,new,kind", "-o", output)
+    pd.testing.assert_frame_equal(pd.read_parquet("z.parquet")[list(ids)], ids)
+    assert pd.read_csv("z.csv").kind.tolist() == FRAME.grade.tolist()
+    text = cli("transform", "m.npz", "t.parquet", "-o", "z.parquet.gz", code=2)
+    assert "name it .csv, not z.parquet.gz" in text
+
+
+def test_a_comma_in_a_quoted_name_is_no_padding(cli):
+    table = FRAME.assign(id=" " + FRAME.id + " ", **{"pay, annual": 1})
+    table.to_csv("t.csv", index=False)
+    EXPECTED.save("m.npz")
+    cli("transform", "m.npz", "t.csv", "--id", "id", "-o", "z.csv")
+    assert pd.read_csv("z.csv").id.tolist() == table.id.tolist()
+
+
+def test_advice_on_a_numeric_target_names_flags(cli):
+    fit = ["fit", "clean.csv", "--target", "height", *FIT[2:], "-o", "m.npz"]
+    assert "--criterion demographic_parity" in cli(*fit, "--criterion", "equalized_odds", code=2)
+    cli(*fit)
+    text = cli("transform", "m.npz", "clean.csv", "--probabilities", "-o", "z.csv", code=2)
+    assert "with --categorical, or use --predict" in text
 
 
 def test_parquet_and_npy(cli):

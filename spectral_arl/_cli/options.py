@@ -161,6 +161,8 @@ _FLAGS = {
     'fit with adversary="any"': "fit with --adversary any",
     "adversary=sa.Certified(max_advantage=...)": "--max-advantage",
     'with criterion="equalized_odds"': "with --criterion equalized_odds",
+    'use criterion="demographic_parity"': "use --criterion demographic_parity",
+    "as sa.Classes or sa.Crossed makes it, or use predict": "with --categorical, or use --predict",
     "sa.Crossed combines": "--crossed combines",
     "as pandas.qcut does": "or name it with --categorical",
     "pass decisions=": "pass --decisions COLUMN",

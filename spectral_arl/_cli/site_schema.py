@@ -70,9 +70,8 @@ def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
 
     def column(name: str, classes: tuple[Any, ...] | None) -> Host:
         if not (classes and isinstance(classes[0], str)):
-            return table.numbers(
-                name, gaps=REMOVE_ROWS
-            )  # classes are matched by value, so 1.0 is True
+            # Classes are matched by value, so 1.0 is True.
+            return table.numbers(name, gaps=REMOVE_ROWS)
         table.require_labels(name, classes, REMOVE_ROWS)
         return strings(table.cells(name))
 

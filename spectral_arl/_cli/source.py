@@ -31,7 +31,7 @@ def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
     group.add_argument(
         "--drop-missing",
         action="store_true",
-        help="drop rows that lack a label; a feature is filled",
+        help="drop rows that lack a label; a missing feature is filled",
     )
     return group
 
@@ -84,9 +84,8 @@ def counting_unseen(notes: list[str], layout: Layout) -> Iterator[dict[str, Coun
             notes.append(gaps_note(field.name, gaps, field))
         if counts:
             notes.append(
-                f"{field.name}: {counts.total():,} rows have categories that the model"
-                " never saw, and"
-                f" count as none of the known ones: {listing(counts)}"
+                f"{field.name}: {counts.total():,} rows have categories that the model never saw,"
+                f" and count as none of the known ones: {listing(counts)}"
             )
 
 

@@ -197,26 +197,33 @@ def refuse_masked(data: Any, name: str) -> None:
         raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
 
 
-def plain(values: Host, name: str) -> Host:
-    """A column with one plain type (text, boolean, integer, float or time) and nothing missing."""
+def plain(values: Host, name: str, rows: Host | None = None) -> Host:
+    """A column with one plain type (text, boolean, integer, float or time) and nothing missing.
+
+    `rows` are the values' rows, for messages, if they are only some of a column.
+    """
     if values.ndim != 1:
         raise TypeError(f"{name} holds nested lists. Give each row one flat list of numbers.")
     if values.dtype.kind in "OT":
-        values = _unbox(values.astype(object, copy=False), name)
+        values = _unbox(values.astype(object, copy=False), name, rows)
     if values.dtype.kind not in "biufUSMm":
         raise TypeError(f"{name} has type {values.dtype}. Give real numbers, booleans or text.")
     if values.dtype.kind in "fMm" and not (finite := np.isfinite(values)).all():
-        raise missing_value(name, values[~finite][0], int(np.argmin(finite)))
+        raise missing_value(name, values[~finite][0], _row(np.argmin(finite), rows))
     return values
 
 
-def factorized(values: Host, name: str) -> tuple[Host, Host | None]:
+def _row(position: Any, rows: Host | None) -> int:
+    return int(position if rows is None else rows[position])
+
+
+def factorized(values: Host, name: str, rows: Host | None = None) -> tuple[Host, Host | None]:
     """`plain` and None or, for text, the distinct values and each row's position among them.
 
     An array of text has the width of its longest value in every row, so none is made.
     """
     if values.ndim != 1 or values.dtype != object or set(map(type, values)) != {str}:
-        return plain(values, name), None
+        return plain(values, name, rows), None
     found: dict[str, int] = {}
     positions = np.fromiter((found.setdefault(v, len(found)) for v in values), "int32", len(values))
     return np.array(list(found)), positions
@@ -240,9 +247,8 @@ def gaps_in(values: Host) -> Host:
 
 def stray_text(name: str, value: Any, row: int) -> TypeError:
     return TypeError(
-        f"{name} has {listing([value])} at row {row}, where numbers are needed."
-        " Correct it or, if it"
-        " stands for no value, make it NaN in a data frame."
+        f"{name} has {listing([value])} at row {row}, where numbers are needed. Correct it or, if"
+        " it stands for no value, make it NaN in a data frame."
     )
 
 
@@ -256,7 +262,7 @@ def missing_value(name: str, value: Any, row: int) -> ValueError:
     )
 
 
-def _unbox(values: Host, name: str) -> Host:
+def _unbox(values: Host, name: str, rows: Host | None) -> Host:
     types = set(map(type, values))
     for kinds, dtype in [(str, str), (bytes, bytes), (bool | np.bool_, bool)]:
         if all(issubclass(t, kinds) for t in types):
@@ -269,11 +275,11 @@ def _unbox(values: Host, name: str) -> Host:
         return values.astype(float)
     for row, value in enumerate(values):
         if is_missing(value):
-            raise missing_value(name, value, row)
+            raise missing_value(name, value, _row(row, rows))
     found = " and ".join(sorted(t.__name__ for t in types))
     is_text = np.array([isinstance(value, str) for value in values])
     odd = np.flatnonzero(is_text if 2 * is_text.sum() <= len(values) else ~is_text)
-    where = f", such as {listing(values[odd[:1]])} at row {odd[0]}" if len(odd) else ""
+    where = f", such as {listing(values[odd[:1]])} at row {_row(odd[0], rows)}" if len(odd) else ""
     raise TypeError(
         f"{name} holds values of type {found}{where}. Make a column all text or all numbers (of 64"
         " bits at most), and give every row the same number of columns."

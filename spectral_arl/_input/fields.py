@@ -23,7 +23,7 @@ from .columns import (
     stray_text,
 )
 from .layout import GAP, UNSEEN, Field, Layout, repeated_names
-from .times import DATE, UnreadableTime, has_full_year, text_days, typed_days
+from .times import DATE, UnreadableTime, are_dates, are_months, is_date, text_days, typed_days
 
 _FEW_CATEGORIES = 50
 _MOST_CATEGORIES = 1000
@@ -80,10 +80,8 @@ def with_usual_values(field: Field, values: Host) -> Field:
             min(step, 2.0 ** np.floor(np.log2(abs(end) / 4))) if end else step
             for end in (low, high)
         ]
-        low, high = (
-            float(np.floor(low / fine[0]) * fine[0]),
-            float(np.ceil(high / fine[1]) * fine[1]),
-        )
+        low = float(np.floor(low / fine[0]) * fine[0])
+        high = float(np.ceil(high / fine[1]) * fine[1])
     return replace(field, usual=(low, middle, high))
 
 
@@ -95,19 +93,13 @@ class _Cells:
         self.column, self.label = column, label
         self.gaps = gaps_in(values) if values.ndim == 1 else np.zeros(len(values), bool)
         self._rows = np.flatnonzero(~self.gaps) if self.gaps.any() else None
-        if self._rows is not None and len(self._rows):  # so that an error names the right row
-            values = values.copy()
-            values[self.gaps] = values[self._rows[0]]
-        elif self._rows is not None:
-            values = np.zeros(len(values), "float32")
+        if self._rows is not None:
+            values = values[self._rows] if len(self._rows) else np.zeros(0, "float32")
         typed = None if column.categorical else typed_days(values)
-        self._typed = column.date_order is not None or (
-            typed is not None and values.dtype.kind != "m"
-        )
-        values, positions = factorized(values if typed is None else typed, label)
-        present = slice(None) if self._rows is None else self._rows
-        self.values = values[present] if positions is None else values
-        self.positions = None if positions is None else positions[present]
+        dated = typed is not None and values.dtype.kind != "m"  # a duration is a plain number
+        self._typed = dated or column.date_order is not None
+        values = values if typed is None else typed
+        self.values, self.positions = factorized(values, label, self._rows)
 
     @property
     def are_text(self) -> bool:
@@ -117,7 +109,8 @@ class _Cells:
     def are_times(self) -> bool:
         if self._typed or not self.are_text or self.column.categorical:
             return self._typed
-        return all(map(has_full_year, self.distinct()[0].astype(str).tolist()))
+        texts = self.distinct()[0].astype(str).tolist()
+        return are_dates(texts) or are_months(texts)
 
     def distinct(self) -> tuple[Host, Host]:
         """The distinct values, and the position among them of each row that has one."""
@@ -134,9 +127,8 @@ class _Cells:
         """A value for every row, from those for the rows that have one."""
         if self._rows is None:
             return values
-        whole = np.full(
-            len(self.gaps), gap, np.result_type(values, "int8" if gap == gap else "float32")
-        )
+        dtype = np.result_type(values, "float32" if np.isnan(gap) else "int8")
+        whole = np.full(len(self.gaps), gap, dtype)
         whole[self._rows] = values
         return whole
 
@@ -186,8 +178,8 @@ def _check_text(cells: _Cells) -> None:
     if len(words) and numbers > max(_FEW_NUMBERS, 4 * len(words)):
         first = int(positions[np.isin(positions, words).argmax()])
         raise stray_text(label, texts[first], cells.row_of(first))
-    undated = [j for j, text in enumerate(texts) if not has_full_year(text)]
-    if len(texts) - len(undated) > max(_FEW_NUMBERS, 4 * len(undated)):
+    dates = sum(map(is_date, texts))
+    if dates > max(_FEW_NUMBERS, 4 * (len(texts) - dates)):
         cells.days("")  # which names the odd one
     if like_an_identifier(len(texts), rows):
         raise ValueError(
@@ -196,16 +188,15 @@ def _check_text(cells: _Cells) -> None:
             " numbers or dates, or make it categorical to get one feature for each value."
         )
     if numbers > max(2, len(words)):
-        like = "numbers" + f" (except {listing(sorted(texts[j] for j in words))})" * bool(
-            len(words)
-        )
+        others = listing(sorted(texts[j] for j in words))
+        kind, remark = "numbers", f" (except {others})" * bool(others)
     elif 2 * sum(bool(DATE.match(text)) for text in texts) > max(_FEW_NUMBERS, len(texts)):
-        like = "dates, of which not all have a year of four digits"
+        kind, remark = "dates", ", of which not all can be read (a year needs four digits)"
     else:
         return
     warn(
         f"{label} is text, so each of its {len(texts)} values is a category, but they look like"
-        f" {like}. Convert it to {like[:7].strip(', ')}, or make it categorical to confirm."
+        f" {kind}{remark}. Convert it to {kind}, or make it categorical to confirm."
     )
 
 

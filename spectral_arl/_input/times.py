@@ -10,11 +10,16 @@ import numpy as np
 from spectral_arl_backends import Host
 
 DATE = re.compile(
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     r"(?P<day>\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[ -][^\W\d]{3,9}[ -]\d{2,4}"
-    r"|[^\W\d]{3,9} \d{1,2}, \d{4})(?:[ T](?P<clock>\d\d?:\d\d.*))?$"
+    r"|[^\W\d]{3,9} \d{1,2}, \d{4}|\d\d(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\d{4})"
+    r"(?:(?:,? |T)(?P<clock>\d\d?:\d\d.*))?$"
 )
 ORDERS = ("dmy", "mdy")
 
+_MONTH = re.compile(r"[12]\d{3}[-/]\d\d|(?:\d\d?[-/]|[^\W\d]{3,9}[ -])[12]\d{3}")
+_MONTH_FORMS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
+_FEW_MONTHS = 20  # up to which they do well as categories, and may be seasons such as 2010/11
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -27,7 +32,28 @@ class UnreadableTime(ValueError):
         self.position, self.cause, self.is_ambiguous = position, cause, is_ambiguous
 
 
-def has_full_year(text: str) -> bool:
+def is_date(text: str) -> bool:
+    """Whether `text` starts with a day of the calendar, unlike a code such as 1234-56-78."""
+    for order in ORDERS:
+        with suppress(ValueError):
+            return bool(_has_full_year(text) and _day(text, order))
+    return False
+
+
+def are_dates(texts: Sequence[str]) -> bool:
+    """Whether all have the form of a date, and most of those that are tried are one."""
+    tried = texts[:: max(1, len(texts) // 100)]
+    return all(map(_has_full_year, texts)) and 2 * sum(map(is_date, tried)) >= len(tried)
+
+
+def are_months(texts: Sequence[str]) -> bool:
+    """Whether these distinct texts are many, and all like 2024-01, 01/2024 or Jan 2024."""
+    with suppress(ValueError):
+        return len(texts) > _FEW_MONTHS and all(_MONTH.fullmatch(t) and _day(t, "") for t in texts)
+    return False
+
+
+def _has_full_year(text: str) -> bool:
     """Whether `text` has the form of a date, with four digits for its year."""
     return bool((found := DATE.match(text)) and re.search(r"\d{4}", found["day"]))
 
@@ -70,19 +96,32 @@ def _days(moment: datetime) -> float:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / 86_400
 
 
-def _parse(text: str, order: str) -> datetime:
-    if not (has_full_year(text) and (found := DATE.match(text))):
+def _day(text: str, order: str) -> date:
+    """The day that `text` starts with. A month stands for its first day."""
+    if _MONTH.fullmatch(text):
+        return _first_reading(re.sub("[-/]", " ", text), _MONTH_FORMS).date()
+    if not (_has_full_year(text) and (found := DATE.match(text))):
         raise ValueError(text)
-    parts = re.split(r"[-/., ]+", found["day"])
+    parts = re.findall(r"\d+|[^\W\d]+", found["day"])
     if not all(map(str.isdigit, parts)):
-        day = _first_reading(" ".join(parts), _MONTH_NAMES).date()
-    else:
-        named = dict(zip("ymd" if len(parts[0]) == 4 else order, map(int, parts), strict=True))
-        day = date(named["y"], named["m"], named["d"])
-    clock = (found["clock"] or "00:00").upper().removesuffix("UTC").replace(" ", "")
+        return _first_reading(" ".join(parts), _MONTH_NAMES).date()
+    named = dict(zip("ymd" if len(parts[0]) == 4 else order, map(int, parts), strict=True))
+    return date(named["y"], named["m"], named["d"])
+
+
+def _parse(text: str, order: str) -> datetime:
+    day, found = _day(text, order), DATE.match(text)
+    clock = ((found and found["clock"]) or "00:00").upper()
+    clock = clock.removesuffix("UTC").removesuffix("GMT").replace(" ", "")
     if clock.endswith(("AM", "PM")):
         return datetime.combine(day, _first_reading(clock, ("%I:%M%p", "%I:%M:%S%p")).time())
     return datetime.combine(day, time.fromisoformat("0" * (clock[1] == ":") + clock))
+
+
+def _reads(text: str, order: str) -> bool:
+    with suppress(ValueError):
+        return bool(_parse(text, order))
+    return False
 
 
 def _first_reading(text: str, formats: Sequence[str]) -> datetime:
@@ -93,8 +132,10 @@ def _first_reading(text: str, formats: Sequence[str]) -> datetime:
 
 
 def _why_not(text: str, order: str) -> str:
-    if DATE.match(text) and not has_full_year(text):
+    if DATE.match(text) and not _has_full_year(text):
         return "whose year may be of any century. Write years with four digits."
+    if is_date(text) and not any(_reads(text, candidate) for candidate in ORDERS):
+        return "whose time of day cannot be read. Write it as 13:45:00, and any zone as +01:00."
     expected = {
         "dmy": " as day, month, year",
         "mdy": " as month, day, year",

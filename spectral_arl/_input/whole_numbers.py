@@ -52,9 +52,8 @@ def judge(values: Host, X: Rows, groups: Host | None = None, memory: float = 2**
     most = int(np.clip(memory / (64 * (X.width + 2 * _DIRECTIONS)), 50, _ROWS))
     rows = np.sort(rng.choice(units, min(most, len(units)), replace=False))
     Z = _directions(np.nan_to_num(X.host(rows).astype("float64")), rng)
-    distinct = np.unique(
-        np.c_[values[rows], Z @ rng.normal(size=Z.shape[1])].round(9), axis=0, return_index=True
-    )[1]
+    keys = np.c_[values[rows], Z @ rng.normal(size=Z.shape[1])].round(9)
+    distinct = np.unique(keys, axis=0, return_index=True)[1]
     Z, values = Z[distinct] - Z[distinct].mean(axis=0), values[rows][distinct].astype("float64")
     return _compare(Z @ whitener(Z.T @ Z / len(Z), 1e-9), values, rng)
 
@@ -114,11 +113,8 @@ def warn_of_quantities(data: Dataset, linear: bool, memory: float) -> None:
             if len(classes) <= ALWAYS_CLASSES:
                 continue
             found, label = judge(classes[codes], data.rows, data.groups, memory), attribute.label
-            if (
-                found.classes
-                or not found.reason
-                or found.as_number < max(0.1, 3 * found.as_classes)
-            ):
+            needed = max(0.1, 3 * found.as_classes)
+            if found.classes or not found.reason or found.as_number < needed:
                 continue
             gain = (
                 f"X explains about {found.as_number:.0%} of it as a number, and only"

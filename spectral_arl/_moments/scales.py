@@ -55,10 +55,9 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
     if abs(value) > 1:  # a code or a slip, rather than a probability that is rarely large
         warn(
             f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
-            f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is"
-            f" {value:.10g} at row"
-            f" {row}, where most rows are near {centre[j]:.3g}. If that is a code for"
-            " a missing value, drop such rows or fill them in."
+            f" {rows.name}, and so decide the result: {rows.layout.names[j]!r} is {value:.10g} at"
+            f" row {row}, where most rows are near {centre[j]:.3g}. If that is a code for a missing"
+            " value, drop such rows or fill them in."
         )
     return True
 
@@ -69,10 +68,8 @@ def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
     if numeric.sum() > _TABLE_COLUMNS or rows.is_sparse or len(sample) < _FEWEST_ROWS:
         return
     inner = np.clip(sample, *np.quantile(sample, [_FEW_CELLS, 1 - _FEW_CELLS], axis=0))
-    spread, rest = (
-        inner.var(axis=0) * (np.ptp(inner, axis=0) > 0),
-        _LEFT_TO_OTHERS * columns.variance,
-    )
+    spread = inner.var(axis=0) * (np.ptp(inner, axis=0) > 0)
+    rest = _LEFT_TO_OTHERS * columns.variance
     suspects = np.flatnonzero(numeric & (spread > 0) & (spread < rest))
     for j in suspects[np.argsort(spread[suspects] / rest[suspects])][:5]:
         centre = columns.usual[0][j]
@@ -80,11 +77,9 @@ def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
         if 0 < count <= _FEW_CELLS * len(rows) and squares < len(rows) * rest[j] and abs(value) > 1:
             warn(
                 f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
-                f" {rows.name}, so the kernel hardly sees the others: it is"
-                f" {value:.10g} at row {row},"
-                f" where most rows are near {centre:.3g}. If that is a code for"
-                ' "unknown", make it a'
-                ' missing value. Or use kernel="table", which ignores scale.'
+                f" {rows.name}, so the kernel hardly sees the others: it is {value:.10g} at row"
+                f' {row}, where most rows are near {centre:.3g}. If that is a code for "unknown",'
+                ' make it a missing value. Or use kernel="table", which ignores scale.'
             )
 
 

@@ -75,7 +75,8 @@ def _batches(text: Text, stream: IO[str], width: int) -> Iterator[Batch]:
 
 def _by_arrow(chunk: str, delimiter: str, width: int) -> list[Any] | None:
     """The columns, if each line is one row of `width` cells, with nothing odd in its quotes."""
-    if delimiter == " " or not delimiter.isascii():
+    # Arrow would drop a byte-order mark from the first row, but keep those of the others.
+    if delimiter == " " or not delimiter.isascii() or chunk.startswith("\ufeff"):
         return None
     mark = f"\\x{ord(delimiter):02x}"
     regular = rf'^(?:(?:"(?:[^"\r\n]|"")*"|[^"{mark}\r\n]*)(?:{mark}|\r\n?|\n|$))*$'

@@ -1,6 +1,7 @@
 """How a text file is written: its separator, header and decimal mark."""
 
 import codecs
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -65,12 +66,16 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
     decimal = options.decimal or _decimal(path, body, text.delimiter)
     if decimal == ",":
         notes.append("read numbers with a decimal comma")
-    with replace(
-        text, first_line=sample[max(0, len(sample) - len(body) - 1)][0]
-    ).opened() as stream:
-        first = next(text.lines(stream))
-    padded = f" {text.delimiter}" in first or f"{text.delimiter} " in first
+    top = sample[max(0, len(sample) - len(body) - 1)][0]  # the header, if there is one
+    padded = _is_padded(replace(text, first_line=top))
     return Dialect(replace(text, first_line=body[0][0]), decimal, names, tuple(notes), padded)
+
+
+def _is_padded(text: Text) -> bool:
+    """Whether the first line has a space beside a separator, outside quotation marks."""
+    with text.opened() as stream:
+        line = re.sub('"[^"]*"', '""', next(text.lines(stream)))
+    return f" {text.delimiter}" in line or f"{text.delimiter} " in line
 
 
 def _text(path: Path, options: TableOptions, notes: list[str]) -> Text:

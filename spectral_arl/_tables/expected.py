@@ -62,8 +62,10 @@ def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: 
         else:
             if wanted.time:
                 columns[name], orders[name] = table.days(name, wanted.date_order)
-            else:
-                columns[name] = table.numbers(name, None, gaps="" if wanted.usual else no_fill)
+            elif wanted.usual:
+                columns[name] = table.feature(name)
+            else:  # such a model was fitted on durations in the file's own unit, if on any
+                columns[name] = table.numbers(name, None, gaps=no_fill)
             new = [] if wanted.indicator else [None] * np.count_nonzero(np.isnan(columns[name]))
         if new:
             unseen.setdefault(name, Counter()).update(new)

@@ -34,11 +34,15 @@ _NOT_TABLES = {
 
 
 class _Flat(NamedTuple):
-    """A column of numbers or text. `length` is that of the embedding that it is an entry of."""
+    """A column of numbers or text. `length` is that of the embedding that it is an entry of.
+
+    `original` is the column in the file's own type, if that was converted to text.
+    """
 
     name: str
     cells: Any
     length: int = 0
+    original: Any = None
 
 
 def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
@@ -137,7 +141,7 @@ def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return [_Flat(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
     if not pa.types.is_nested(kind):
-        return [_Flat(name, pc.fill_null(column.cast(pa.string()), ""))]
+        return [_Flat(name, pc.fill_null(column.cast(pa.string()), ""), original=column)]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(lengths) != 1 or not lengths[0]:
         raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
@@ -189,4 +193,13 @@ def _typed(
     lengths = {} if options.names else {c.name: c.length for c in flat if c.length}
     lines = start + np.arange(len(flat[0].cells))
     table = Table.of(str(path), zip(names, (c.cells for c in flat), strict=True), lines, options)
-    return replace(table, unit="row", notes=notes, lengths=lengths)
+    typed = {n: c.original for n, c in zip(names, flat, strict=True) if c.original is not None}
+    per_day = {
+        name: float(np.timedelta64(1, "D") / np.timedelta64(1, column.type.unit))
+        for name, column in typed.items()
+        if pa.types.is_duration(column.type)
+    }
+    verbatim = table.verbatim | typed
+    return replace(
+        table, unit="row", notes=notes, lengths=lengths, verbatim=verbatim, per_day=per_day
+    )

@@ -40,12 +40,16 @@ class Reading:
         declared = name in self.numeric or name in self.categorical
         return name in self.numeric if declared else self.table.holds_numbers(name)
 
+    def _holds_months(self, name: str) -> bool:
+        return name not in self.categorical and self.table.holds_months(name)
+
     def drop_missing(self, features: Sequence[str], labels: Sequence[str]) -> None:
         """Remove rows without a label, or a number in `features`. Missing text is a category."""
         table = self.table
         missing = np.zeros(len(table), dtype=bool)
         for name in (*features, *labels):
-            if (numeric := self.is_numeric(name)) or name in labels:
+            numeric = self.is_numeric(name) or (name not in labels and self._holds_months(name))
+            if numeric or name in labels:
                 missing |= table.missing(name, numeric)
         if missing.all():
             raise ValueError(f"Every row of {table.source} has a missing value. Try --ignore.")
@@ -72,7 +76,7 @@ class Reading:
             return ""
         if FRAME_INDEX.fullmatch(name) and not any(map(is_fraction, table.counts(name))):
             return "a data frame's index"
-        if not named and table.holds_numbers(name):
+        if not named and (table.holds_numbers(name) or table.holds_months(name)):
             return ""
         distinct = len(table.counts(name))
         if (named and distinct == len(table)) or like_an_identifier(distinct, len(table)):
@@ -81,24 +85,26 @@ class Reading:
 
     def features(self, names: Sequence[str], role: str = "feature", fills: bool = True) -> Frame:
         """With `fills`, a missing number is NaN, for the model to fill."""
+        table = self.table
         columns: dict[str, Any] = {}
         orders: dict[str, str] = {}
         for name in names:
-            if not self.is_numeric(name):
+            numeric = self.is_numeric(name)
+            if not numeric and not self._holds_months(name):
                 columns[name] = self._labels(name).dictionary_encode()
-                self.report.append(
-                    (name, role, self._describe(name, columns[name].dictionary.to_pylist()))
-                )
+                classes = columns[name].dictionary.to_pylist()
+                self.report.append((name, role, self._describe(name, classes)))
                 continue
-            if self.table.holds_dates(name):
-                (columns[name], orders[name]), how = self.table.days(name, choose=True), "dates"
-                how += {"dmy": ", day first", "mdy": ", month first", "": ""}[orders[name]]
+            gaps = "" if fills and name not in table.lengths else DROP_ROWS
+            if not numeric or table.holds_dates(name):
+                columns[name], orders[name] = table.days(name, choose=True, gaps=gaps)
+                how = "dates" + {"dmy": ", day first", "mdy": ", month first", "": ""}[orders[name]]
             else:
-                gaps = "" if fills and name not in self.table.lengths else DROP_ROWS
-                columns[name], how = self.table.numbers(name, None, True, gaps), "numbers"
+                columns[name] = table.feature(name, True, gaps)
+                how = "durations, in days" if name in table.per_day else "numbers"
             missing = np.count_nonzero(np.isnan(columns[name]))
             self.report.append((name, role, how + f"; {missing:,} missing" * bool(missing)))
-        return self.table.frame(columns, orders)
+        return table.frame(columns, orders)
 
     def labels(
         self, names: Sequence[str], role: str, judge: Judge | None = None
@@ -116,12 +122,10 @@ class Reading:
             verdict = judge(values) if judge else by_count(values, role == "sensitive")
             because = f", as {verdict.reason}" * bool(verdict.reason)
             if not verdict.classes:
-                curves = "; to hide curves of it too: --nonlinear" * (
-                    role == "sensitive" and bool(judge)
-                )
-                self.report.append(
-                    (name, role, f"numbers{because} (for classes: --categorical{curves})")
-                )
+                flags = "for classes: --categorical"
+                if role == "sensitive" and judge:
+                    flags += "; to hide curves of it too: --nonlinear"
+                self.report.append((name, role, f"numbers{because} ({flags})"))
                 return Numeric(values)
             values = values.astype("int64")
             hint = because + " (for numbers: --numeric)" * (len(np.unique(values)) > 2)

@@ -23,7 +23,7 @@ from .._input.columns import (
     same_numbers,
     spelling_key,
 )
-from .._input.times import DATE, UnreadableTime, text_days
+from .._input.times import DATE, UnreadableTime, are_months, text_days
 from .dialect import TableOptions
 from .notation import (
     MISSING_NUMBERS,
@@ -47,8 +47,9 @@ class Table:
     `notes` collects, for the user, whatever was done to the file beyond reading it. `joined` maps
     each column that came from a second file to that file's table, without its columns. `lengths`
     maps each entry of an embedding to that one's length. `categorical` is as the file's types say.
-    `verbatim` has the text as it was written, where that had spaces around it. `repeated` are the
-    names that several columns have, which is an error only if one is read.
+    `verbatim` has the columns as they were written, where reading trimmed or converted them.
+    `repeated` are the names that several columns have, which is an error only if one is read.
+    `per_day` maps each column of durations to the number of its units in a day.
     """
 
     source: str
@@ -62,6 +63,7 @@ class Table:
     categorical: set[str] = field(default_factory=set)
     verbatim: dict[str, Any] = field(default_factory=dict)
     repeated: frozenset[str] = frozenset()
+    per_day: dict[str, float] = field(default_factory=dict)
     date_order: str = ""
     _plain: dict[str, Host | None] = field(default_factory=dict, init=False)
 
@@ -108,9 +110,8 @@ class Table:
     def column(self, name: str) -> Any:
         if (name := self.find(name)) in self.repeated:
             raise ValueError(
-                f"{self._home(name).source}: two columns are named {name!r}. Rename"
-                " one, or leave both"
-                " out with --ignore. If the file has no header, name its columns with --names."
+                f"{self._home(name).source}: two columns are named {name!r}. Rename one, or leave"
+                " both out with --ignore. If the file has no header, name its columns with --names."
             )
         return self.columns[name]
 
@@ -145,6 +146,7 @@ class Table:
             notes=self.notes + [f"{other.source}: {note}" for note in other.notes],
             joined=dict.fromkeys(columns, replace(other, columns={})),
             lengths=self.lengths | {renamed[name]: n for name, n in other.lengths.items()},
+            per_day=self.per_day | {renamed[name]: n for name, n in other.per_day.items()},
             repeated=self.repeated | {renamed[name] for name in other.repeated},
             categorical=self.categorical | {renamed[name] for name in other.categorical},
         )
@@ -208,13 +210,25 @@ class Table:
         return bool(like) and 2 * sum(like) >= len(like)
 
     def _sample(self, name: str) -> list[str]:
-        """Up to about 2,000 cells that are not missing."""
-        cells = self.cells(name)[:: max(1, len(self) // 2000)]
-        return list(cells.filter(pc.invert(_is_mark(cells, True))).to_pylist())
+        """Up to about 2,000 cells that are not missing, from all through the column."""
+        cells = _present(_spread(self.cells(name), 2000))
+        if len(cells) < 100:  # a column that is mostly gaps may have all its values in other rows
+            cells = _spread(_present(self.cells(name)), 2000)
+        return list(cells.to_pylist())
 
     def holds_dates(self, name: str) -> bool:
-        cells = self._sample(name)[:100] if self.is_text(name) else []
+        cells = _spread(self._sample(name), 100) if self.is_text(name) else []
         return 2 * sum(bool(DATE.match(cell)) for cell in cells) > len(cells)
+
+    def holds_months(self, name: str) -> bool:
+        if name in self.categorical or not self.is_text(name):
+            return False
+        return are_months(_present(pc.unique(self.cells(name))).to_pylist())
+
+    def feature(self, name: str, choose: bool = False, gaps: str = "") -> Host:
+        """`numbers` in the column's own precision, with durations in days as in a data frame."""
+        values, per_day = self.numbers(name, None, choose, gaps), self.per_day.get(self.find(name))
+        return values / per_day if per_day else values
 
     def numbers(
         self, name: str, dtype: str | None = "float64", choose: bool = False, gaps: str = DROP_ROWS
@@ -224,11 +238,7 @@ class Table:
         `choose` says that the user can still choose to read it in another way. `gaps` is the advice
         for a missing value. If it is empty, such values are NaN.
         """
-        missing = self.missing(name, True)
-        if gaps and missing.any():
-            raise self.problem(
-                name, int(missing.argmax()), f"a missing value ({missing.sum():,} found). {gaps}"
-            )
+        missing = self._gaps(name, gaps)
         if not self.is_text(name):
             values = _host(self.column(name))
         elif (plain := self._plain_numbers(name)) is not None:
@@ -242,12 +252,22 @@ class Table:
             raise self.problem(name, int(infinite.argmax()), "which is not finite. Correct it.")
         return values
 
-    def days(self, name: str, order: str = "", choose: bool = False) -> tuple[Host, str]:
+    def _gaps(self, name: str, advice: str) -> Host:
+        """Which numbers or dates are missing. With `advice` for that, none may be."""
+        missing = self.missing(name, True)
+        if advice and missing.any():
+            cause = f"a missing value ({missing.sum():,} found). {advice}"
+            raise self.problem(name, int(missing.argmax()), cause)
+        return missing
+
+    def days(
+        self, name: str, order: str = "", choose: bool = False, gaps: str = ""
+    ) -> tuple[Host, str]:
         """A column of dates, with NaN for the missing, and the order of its days and months.
 
-        The user's own order comes before the `order` that is expected.
+        The user's own order comes before the `order` that is expected. The rest is as in `numbers`.
         """
-        present, days = ~self.missing(name, True), np.full(len(self), np.nan)
+        present, days = ~self._gaps(name, gaps), np.full(len(self), np.nan)
         coded = self.cells(name).filter(present).dictionary_encode()
         positions = np.asarray(coded.indices)
         try:
@@ -315,6 +335,15 @@ def _is_mark(cells: Any, numeric: bool) -> Any:
     return pc.is_in(
         pc.ascii_lower(cells), pa.array(sorted(MISSING_NUMBERS if numeric else MISSING_LABELS))
     )
+
+
+def _present(cells: Any) -> Any:
+    return cells.filter(pc.invert(_is_mark(cells, True)))
+
+
+def _spread(cells: Any, count: int) -> Any:
+    """All of `cells`, or from `count` to twice as many at even steps."""
+    return cells[:: max(1, len(cells) // count)]
 
 
 def _cast(cells: Any) -> Host | None:

@@ -35,8 +35,9 @@ def encoding_of(path: Path, private: bool) -> str:
     with open_bytes(path) as stream:
         blocks = iter(lambda: stream.read(2**16), b"")
         telling = (block for block in blocks if not block.isascii() or b"\0" in block[:4096])
-        # The block before was ASCII, so this one starts with a whole character.
-        sample = stream.read(4) if private else next(telling, b"")
+        # The block before was ASCII, so this one starts with a whole character. Its only letter
+        # beyond ASCII may be cut at its end, so the next block comes with it.
+        sample = stream.read(4) if private else next(telling, b"") + next(blocks, b"")
     names = _UNICODE if private else [*_UNICODE, "utf-16-le", "utf-16-be", "cp1252"]
     otherwise = "utf-8" if private else "cp1252"
     found = chardet.detect(sample, include_encodings=names, no_match_encoding=otherwise)

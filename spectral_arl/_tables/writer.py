@@ -14,6 +14,7 @@ from .._files.atomic import atomic_write
 from .notation import POINT
 
 _ROW_GROUP = 2**25  # bytes
+_NOT_CSV = (".npy", ".npz", ".parquet", ".tsv", ".xlsx")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -27,7 +28,7 @@ def csv_file(
     path: Path, header: Sequence[str]
 ) -> Iterator[Callable[[Iterable[Iterable[Any]]], None]]:
     """A function that writes rows to `path`, which appears only if all of them are written."""
-    if path.suffix.lower() in (".npy", ".npz", ".parquet", ".tsv", ".xlsx"):
+    if Path(path.name.lower().removesuffix(".gz")).suffix in _NOT_CSV:
         raise ValueError(f"The output is comma-separated text, so name it .csv, not {path.name}.")
     with atomic_write(path) as file, _packed(file, path) as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
