@@ -105,14 +105,24 @@ def test_foreign_truncated_and_newer_files(tmp_path):
             sa.load(path)
 
 
-def outputs(model):
-    """What a model of any kind makes of the fixtures' rows."""
+def rows_for(model):
+    """The fixtures' rows. Their dates do not show which comes first, so the file must say."""
     import pandas as pd
 
     frame = pd.DataFrame(X[:6], columns=list("abcde")).assign(city=["Lyon", "Zürich"] * 3)
+    frame = frame.assign(
+        debt=[np.nan, 40, 900, np.nan, 7, 150],
+        job=["office", None, "trade", "trade", None, "office"],
+        joined=["01/02/2020", "11/03/2021", None, "05/05/2020", "12/10/2020", "07/01/2021"],
+    )
+    return frame if "city=Lyon" in getattr(model, "feature_names", ()) else X[:6]
+
+
+def outputs(model):
+    """What a model of any kind makes of the fixtures' rows."""
     if isinstance(model, sa.CCA):
         return np.hstack(model.transform(X[:6], X[:6, :2] ** 2))
-    return model.transform(frame if "city=Lyon" in getattr(model, "feature_names", ()) else X[:6])
+    return model.transform(rows_for(model))
 
 
 def without_new_defaults(solver):
@@ -129,7 +139,7 @@ def test_files_of_every_released_format_load_whole(path):
     model = sa.load(path)
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
     if "probabilities" in expected:
-        close(model.predict_proba(X[:6]), np.array(expected.pop("probabilities")), 1e-10)
+        close(model.predict_proba(rows_for(model)), np.array(expected.pop("probabilities")), 1e-10)
     for name, value in expected.items():
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
         assert found == value or without_new_defaults(found) == value
