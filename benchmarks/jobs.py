@@ -77,6 +77,9 @@ def model(kind, n, d, backend, gpu) -> Job:
         {
             "certified": lambda: sa.fit(X, y, s, adversary="any", **where),
             "erase": lambda: sa.erase(X, s, **where).transform(X),
+            "nonlinear erase": lambda: sa.erase(
+                X, s, adversary="nonlinear", noise=1, **where
+            ).transform(X),
             "cca": lambda: sa.cca(X[:, : d // 2], X[:, d // 4 :], **where),
         }[kind]
     )
@@ -188,6 +191,20 @@ def erased(n, d, library="spectral_arl") -> Job:
     import torch
 
     return Job(lambda: eraser(torch.from_numpy(X)))
+
+
+def layer(n, d, calls, library="spectral_arl") -> Job:
+    """Call an eraser inside PyTorch, on a batch of `n` rows."""
+    import torch
+
+    eraser, x = erase(30 * d, d, library).run(), torch.randn(n, d)
+    function = eraser.to_torch() if library == "spectral_arl" else eraser
+
+    def run():
+        for _ in range(calls):
+            function(x)
+
+    return Job(run)
 
 
 def batches(n, d, size, library="spectral_arl") -> Job:

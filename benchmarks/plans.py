@@ -73,6 +73,7 @@ def erasers(plan: Plan, k: int) -> None:
     case, ratio = plan.case, plan.ratio
     for name, job, arguments in [
         ("transform", "erased", {"n": 200_000 // k, "d": 768}),
+        ("layer", "layer", {"n": 16, "d": 768, "calls": 10_000 // k}),
         ("batches", "batches", {"n": 16_384 // k, "d": 2048 // k, "size": 32}),
     ]:
         peer = case(f"erase/{name}, concept-erasure", job, library="concept-erasure", **arguments)
@@ -193,7 +194,7 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
     )
     embeddings = {"n": 10**6 // k // k, "source": "gaussian:768", "dtype": "float32", **where}
     case(f"defaults, embeddings/{backend}", "fit", solver="defaults", ask=False, **embeddings)
-    for model in ("certified", "erase", "cca"):
+    for model in ("certified", "erase", "nonlinear erase", "cca"):
         case(f"{model}/{backend}", "model", kind=model, n=200_000 // k, d=768 // k, **where)
     for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
         ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)

@@ -37,7 +37,9 @@ def fitted(seed, people, shares, repeats=1, on_fitting_rows=False, **settings):
     person = np.arange(people).repeat(repeats)
     X, y, S, adversary = kinds[kind][person], y[person], S[person], sa.Certified(**settings)
     try:
-        encoder = sa.fit(X, y, S, kernel="linear", adversary=adversary, groups=person, seed=seed)
+        encoder = sa.fit(
+            X, y, sa.Classes(S), kernel="linear", adversary=adversary, groups=person, seed=seed
+        )
     except ValueError as error:
         if "cannot be certified" not in str(error):
             raise

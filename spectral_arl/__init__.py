@@ -9,13 +9,15 @@ from ._errors import BackendFallbackWarning
 from ._input.dataset import EqualOpportunity
 from ._input.labels import Classes, Crossed, Numeric
 from ._kernels import RBF, Laplacian, Polynomial
+from ._leakage import leakage
 from ._models.adversaries import Certified, Nonlinear
 from ._models.base import load
 from ._models.batches import Moments
 from ._models.cca import CCA, cca
 from ._models.certified.certificate import Certificate, certify
 from ._models.encoder import Encoder
-from ._models.erase import Eraser, erase
+from ._models.erase import erase
+from ._models.erasure.eraser import Eraser
 from ._models.fit import fit, frontier
 from ._models.frontier import Frontier
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
@@ -64,5 +66,6 @@ __all__ = [
     "erase",
     "fit",
     "frontier",
+    "leakage",
     "load",
 ]

@@ -133,9 +133,7 @@ class Projection:
                     total = total + block.data.sum(dtype="float64") + (Z := sparse(block)).sum()
                     yield Z
                 return
-            if (ops, dtype) not in self._placed:
-                self._placed[ops, dtype] = self.map.place(ops, dtype)
-            function = self._placed[ops, dtype]
+            function = self._placed_map(ops, dtype)
             for span in row_blocks(count, _transform_rows(function)):
                 block = rows.block(span, ops, dtype)
                 Z = function(block)
@@ -153,6 +151,15 @@ class Projection:
                         " it has the units of the training rows."
                     )
             return Z if ops is rows.ops else ops.to_host(Z)
+
+    def _placed_map(self, ops: Adapter, dtype: str) -> PlacedMap:
+        """Kept for later calls, unless its arrays are those of a trace, and die with it."""
+        if function := self._placed.get((ops, dtype)):
+            return function
+        function = self.map.place(ops, dtype)
+        if not any(ops.is_traced(array) for array in function.arrays.values()):
+            self._placed[ops, dtype] = function
+        return function
 
     @cached_property
     def _on_sparse(self) -> SparseFunction | None:

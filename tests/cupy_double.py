@@ -237,6 +237,7 @@ def modules():
     linalg = SimpleNamespace(
         cholesky=lift(cholesky),
         eigh=lift(lambda a: scipy.linalg.eigh(a, driver="evd")),
+        eigvalsh=lift(np.linalg.eigvalsh),
         qr=lift(lambda a: tuple(np.linalg.qr(a))),
         diagonal=lift(np.linalg.diagonal),
     )
@@ -259,7 +260,7 @@ def modules():
         compiler=SimpleNamespace(CompileException=CompileException),
     )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
-    standard += " argmin equal flip min minimum zeros_like"
+    standard += " argmin equal flip min minimum where zeros_like"
     own = "arange ascontiguousarray empty exp eye tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}

@@ -263,5 +263,5 @@ def test_float32_hazards_that_a_sample_of_rows_misses(solver, hazard):
         y = s + 1e-4 * X[:, 1]
     X, settings = X.astype("float32"), {"kernel": sa.RBF(0.025), "ridge": 1e-3, "solver": solver}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The columns of X differ")
+        warnings.filterwarnings("ignore", "The columns of X differ|.* cells set the scale")
         close(encode(X, y, s, **settings), encode(X.astype("float64"), y, s, **settings), 1e-3)

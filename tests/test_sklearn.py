@@ -162,7 +162,7 @@ def test_batches_use_the_seed_of_a_fit():
 
 
 def test_a_number_that_first_looked_like_classes_is_refused_in_a_later_batch():
-    table = np.column_stack([X, np.where(np.arange(300) < 95, 0, X[:, 0])])
+    table = np.column_stack([X, np.where(np.arange(300) < 97, 0, X[:, 0])])
     eraser = Eraser(sensitive_columns=5).partial_fit(table[:100])
     with pytest.raises(ValueError, match="read as classes, but now has over 20"):
         eraser.partial_fit(table[100:])

@@ -24,11 +24,11 @@ LAYERS = [  # from the bottom up, as in docs/contributing.md
     {"_errors", "_checks", "_precision", "_workspace"},
     {"_spectral", "_steps"},
     {"_files", "_kernels", "_input"},
-    {"_maps", "_projection"},
+    {"_maps", "_projection", "_layers"},
     {"_moments"},
     {"_solvers"},
     {"_tuning"},
-    {"_models", "_audit"},
+    {"_models", "_audit", "_leakage"},
     {"__init__", "__main__", "_cli", "_tables", "plot", "privacy", "sklearn"},
 ]
 X, y, s = make()
@@ -68,6 +68,7 @@ def fitted_maps():
         yield from (whole, whole.steps[0])
     yield Affine(X[:5, :2], X[6, :2])
     yield sa.erase(X, s)._projection.map
+    yield from sa.erase(X, s, adversary="nonlinear", noise=1)._projection.map.steps[:2]
     yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
 
 

@@ -1,7 +1,8 @@
 """What the array API standard lacks, for each array library. Internal to spectral_arl."""
 
 from ._host import ForkSafeLock
-from ._select import NAMES, adapter_for, adapter_named, best_adapter, to_host
+from ._layer import RowFunction
+from ._select import NAMES, adapter_for, adapter_named, best_adapter, layer_in, to_host
 from ._standard import Adapter, Array, Host, Unavailable
 
 __all__ = [
@@ -10,9 +11,11 @@ __all__ = [
     "Array",
     "ForkSafeLock",
     "Host",
+    "RowFunction",
     "Unavailable",
     "adapter_for",
     "adapter_named",
     "best_adapter",
+    "layer_in",
     "to_host",
 ]

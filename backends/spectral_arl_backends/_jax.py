@@ -29,7 +29,7 @@ def _l1_distances(a: Array, b: Array) -> Array:
     def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
         return total + jnp.abs(columns[0][:, None] - columns[1]), None
 
-    start = jnp.zeros((len(a), len(b)), a.dtype)
+    start = jnp.zeros((a.shape[0], b.shape[0]), a.dtype)
     return lax.scan(jax.checkpoint(add_column), start, (a.T, b.T), unroll=8)[0]
 
 
@@ -111,6 +111,12 @@ class JaxAdapter(Adapter):
 
     def to_host(self, x: Array) -> Host:
         return np.asarray(x)
+
+    def detach(self, x: Array) -> Array:
+        return lax.stop_gradient(x) if self.is_traced(x) else x
+
+    def is_traced(self, x: Array) -> bool:
+        return isinstance(x, jax.core.Tracer)
 
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with jax.enable_x64(True):

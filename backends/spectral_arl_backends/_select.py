@@ -5,10 +5,12 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 import array_api_compat
 import numpy as np
 
+from ._layer import HostArrays, RowFunction
 from ._standard import Adapter, Array, Host, Unavailable
 
 NAMES = ("numpy", "cupy", "jax", "torch")
@@ -19,11 +21,15 @@ _INSTALL = {
     "jax": "pip install jax (for a GPU, 'jax[cuda13]')",
     "torch": "pip install torch",
 }
-_ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array", "torch": "Tensor"}
+_ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 
 
 def adapter_for(x: object) -> Adapter | None:
     """The library and device of `x`, or None if it is not an array."""
+    if hasattr(type(x), "requires_grad_") and hasattr(type(x), "__torch_function__"):
+        from ._torch import owning  # torch.compile cannot follow a search of sys.modules
+
+        return owning(x)
     for name, array_type in _ARRAY_TYPES.items():
         if isinstance(x, getattr(sys.modules.get(name), array_type, ())):
             adapter: Adapter = _module(name).owning(x)
@@ -62,6 +68,13 @@ def best_adapter(device: int | str | None = None) -> Adapter:
         with suppress(Unavailable):
             return adapter_named(name, "gpu" if device is None else device)
     return adapter_named("numpy")
+
+
+def layer_in(name: str, function: RowFunction, arrays: HostArrays) -> Any:
+    """`function` as a layer of "torch" or "jax". Raises ImportError if that is not installed."""
+    if not find_spec(name):
+        raise ImportError(f"to_{name}() needs the {name} package. To add it: {_INSTALL[name]}.")
+    return import_module(f"{__package__}._{name}_layer").Layer(function, arrays)
 
 
 def _module(name: str) -> ModuleType:

@@ -119,6 +119,10 @@ class Adapter:
         """`x` without its autograd history."""
         return x
 
+    def is_traced(self, x: Array) -> bool:
+        """Whether `x` only stands for an array, while a function is compiled or mapped."""
+        return False
+
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         if isinstance(rows, slice):
             return x[rows, ...]

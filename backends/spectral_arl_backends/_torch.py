@@ -1,12 +1,13 @@
 """PyTorch."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
+from torch._subclasses import FakeTensor
 
 from ._host import SharedSetting
 from ._standard import Adapter, Array, Host, Unavailable
@@ -52,11 +53,12 @@ class TorchAdapter(Adapter):
     @contextmanager
     def context(self) -> Iterator[None]:
         """Undo, for the moment, the user's choice of autocast, TF32 or bfloat16 products."""
-        with ExitStack() as stack:
-            if torch.is_autocast_enabled(self.device.type):
-                stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            if not torch.compiler.is_compiling():
-                stack.enter_context(_FULL_PRECISION)
+        kind = self.device.type
+        is_cast = kind != "meta" and torch.is_autocast_enabled(kind)
+        with (
+            torch.autocast(kind, enabled=False) if is_cast else nullcontext(),
+            nullcontext() if torch.compiler.is_compiling() else _FULL_PRECISION,
+        ):
             yield
 
     def free_memory(self) -> int:
@@ -86,6 +88,9 @@ class TorchAdapter(Adapter):
 
     def detach(self, x: Array) -> Array:
         return x.detach()
+
+    def is_traced(self, x: Array) -> bool:
+        return torch.compiler.is_compiling() or isinstance(x, FakeTensor)
 
     def all_finite(self, x: Array) -> bool:
         if torch.compiler.is_compiling():

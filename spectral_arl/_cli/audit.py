@@ -14,7 +14,7 @@ from .._input.rows import read_rows
 from .._models.base import load
 from .._models.cca import CCA
 from .._models.encoder import Encoder
-from .._models.erase import Eraser
+from .._models.erasure.eraser import Eraser
 from .options import (
     Printer,
     add_column_types,

@@ -63,8 +63,8 @@ def register(commands: Any) -> None:
         commands, "erase", run_erase, "learn to remove a column's trace from the others"
     )
     _add_labels(parser, target=False)
-    model_options.add_ridge(parser)
-    model_options.add_hardware(parser)
+    add_columns(parser, "--keep", "columns whose covariance with the others must stay as it is")
+    model_options.add_eraser(parser)
     _add_model_output(parser)
 
     parser = _command(
@@ -164,7 +164,7 @@ def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[
         return judge(values, read_rows(given["X"], fitting=True), given.get("groups"))
 
     if "target" in roles:  # the other criteria compare rows within classes
-        free = args.criterion == "demographic_parity"
+        free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
         given["Y"] = reading.labels(columns["target"], "target", ask_the_data if free else None)
     given["S"] = reading.labels(
         columns["sensitive"], "sensitive", None if args.crossed else ask_the_data
@@ -238,10 +238,18 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 
 def run_erase(args: argparse.Namespace) -> None:
-    printer, given = _start(args, sensitive=args.sensitive)
-    eraser = erase(**given, ridge=args.ridge, backend=model_options.backend(args))
+    roles = {"target": args.keep} if args.keep else {}
+    printer, given = _start(args, **roles, sensitive=args.sensitive)
+    eraser = erase(keep=given.pop("Y", None), **given, **model_options.eraser(args))
     eraser = _with_fingerprint(eraser, given["X"])
-    _finish(printer, eraser, args.output, rank=eraser.rank, ridge=eraser.ridge)
+    _finish(
+        printer,
+        eraser,
+        args.output,
+        rank=eraser.rank,
+        ridge=eraser.ridge,
+        held_out_auc=eraser.held_out_auc,
+    )
 
 
 def run_cca(args: argparse.Namespace) -> None:
@@ -254,4 +262,12 @@ def run_cca(args: argparse.Namespace) -> None:
         Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])
     printer = _report(args, reading)
     model = cca(X, Y, n_components=args.n_components, **model_options.model(args))
-    _finish(printer, model, args.output, correlations=model.correlations.tolist())
+    held_out = model.held_out_correlations
+    _finish(
+        printer,
+        model,
+        args.output,
+        correlations=model.correlations.tolist(),
+        held_out_correlations=None if held_out is None else held_out.tolist(),
+        ridge=model.ridge,
+    )

@@ -57,6 +57,26 @@ def backend(args: argparse.Namespace) -> Backend:
     return Backend(args.backend, dtype=args.dtype, memory_limit=args.memory_limit)
 
 
+def add_eraser(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--adversary",
+        choices=["linear", "nonlinear"],
+        default="linear",
+        help="nonlinear also evens out the groups' covariances, with no proof (default: linear)",
+    )
+    parser.add_argument(
+        "--noise", type=float, default=0.0, help="in each column's standard deviations (default: 0)"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
+    add_ridge(parser)
+    add_hardware(parser)
+
+
+def eraser(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("ridge", "adversary", "noise", "seed")
+    return {name: getattr(args, name) for name in names} | {"backend": backend(args)}
+
+
 def model(args: argparse.Namespace) -> dict[str, Any]:
     given = {k: v for k, v in (("gamma", args.gamma), ("degree", args.degree)) if v is not None}
     kind: Any = NAMED[args.kernel]

@@ -172,6 +172,14 @@ _FLAGS = {
     ", as the command line does, or rename it to confirm": " of --features, unless it is meant",
     "pass groups=": "pass --groups",
     "groups= names": "--groups names",
+    'use sa.fit(X, Y, S, adversary="any")': "use spectral-arl fit --adversary any",
+    'use sa.fit(X, Y, S, adversary="nonlinear")': "use spectral-arl fit --adversary nonlinear",
+    "use sa.fit(X, Y, S)": "use spectral-arl fit",
+    "Raise noise": "Raise --noise",
+    "Leave keep out": "Leave --keep out",
+    "keep works with": "--keep works with",
+    'adversary="linear"': "--adversary linear",
+    'adversary="nonlinear" ': "--adversary nonlinear ",
     "or sa.fit with": "or spectral-arl fit with",
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 from .._models.base import load
 from .._models.cca import CCA
 from .._models.encoder import Encoder
-from .._models.erase import Eraser
+from .._models.erasure.eraser import Eraser
 from .._projection import Projection
 from .._tables.writer import table_file
 from .options import (

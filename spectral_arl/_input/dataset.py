@@ -18,6 +18,7 @@ from .columns import host_array, listing, plain
 from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
 from .layout import Layout
 from .rows import DaskRows, Rows, read_rows
+from .tokens import Tokens
 
 _SAMPLE_ROWS = 256
 _FEW_EFFECTIVE_ROWS = 30
@@ -186,6 +187,7 @@ class LabelSchema:
         own, rest = widths[: len(target)], widths[len(target) :]
         if (
             not (own and rest)
+            or min(widths) < 0
             or own != tuple(a.width for a in target)
             or len(rest) != len(sensitive)
         ):
@@ -300,14 +302,15 @@ class Dataset:
         return replace(self.select(rows), rows=self.rows.subset(rows))
 
 
-def read_weights(sample_weight: Any, count: int) -> Host | None:
+def read_weights(sample_weight: Any, count: int, rows_name: str = "X") -> Host | None:
     """The weights as given, checked."""
     if sample_weight is None:
         return None
     weights = host_array(sample_weight, "sample_weight")
     if weights.shape != (count,):
         raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {count} rows. Give one each."
+            f"sample_weight has shape {weights.shape}, but {rows_name} has {count} rows. Give one"
+            " each."
         )
     weights = plain(weights, "sample_weight")
     if weights.dtype.kind not in "biuf":
@@ -353,26 +356,29 @@ def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
 def read_training_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, groups: Any, criterion: Criterion
 ) -> tuple[Dataset, LabelSchema]:
-    rows = read_rows(X, fitting=True)
-    weights = relative_weights(sample_weight, len(rows))
-    target = read_labels(Y, "Y", len(rows))
-    sensitive = read_labels(S, "S", len(rows), weights=weights)
+    tokens = Tokens.read(X, sample_weight, fitting=True)
+    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
+    target = read_labels(tokens.labels(Y, "Y"), "Y", len(rows))
+    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), weights=weights)
     refuse_nonlinear_target(target)
     target.check(sensitive=False)
     sensitive.check(sensitive=True)
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
     data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
-    return with_criterion(replace(data, groups=read_groups(groups, len(rows))), criterion)
+    units = read_groups(tokens.labels(groups, "groups"), len(rows))
+    return with_criterion(
+        replace(data, groups=tokens.sequences if units is None else units), criterion
+    )
 
 
 def read_held_out_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, layout: Layout, like: LabelSchema
 ) -> tuple[Dataset, LabelSchema]:
     """Other rows, read as the training rows were. They may have other classes."""
-    rows = read_rows(X, layout=layout)
-    target = read_labels(Y, "Y", len(rows), like.target)
-    sensitive = read_labels(S, "S", len(rows), like.sensitive)
-    weights = relative_weights(sample_weight, len(rows))
+    tokens = Tokens.read(X, sample_weight, layout=layout)
+    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
+    target = read_labels(tokens.labels(Y, "Y"), "Y", len(rows), like.target)
+    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), like.sensitive)
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
     data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
     data, schema = with_criterion(data, like.criterion)
@@ -394,15 +400,21 @@ def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
             )
 
 
-def read_sensitive_set(X: Any, S: Any, sample_weight: Any) -> Dataset:
-    rows = read_rows(X, fitting=True)
-    weights = relative_weights(sample_weight, len(rows))
-    sensitive = read_labels(S, "S", len(rows), weights=weights)
+def read_sensitive_set(X: Any, S: Any, sample_weight: Any, keep: Any) -> Dataset:
+    """The rows of an eraser. Their target is `keep`, if that is given."""
+    tokens = Tokens.read(X, sample_weight, fitting=True)
+    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
+    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), weights=weights)
     sensitive.check(sensitive=True)
-    check_aligned(X=X, S=S, sample_weight=sample_weight)
-    data = Dataset(rows, sensitive=sensitive, weights=weights)
+    check_aligned(X=X, S=S, keep=keep, sample_weight=sample_weight)
+    data = Dataset(rows, sensitive=sensitive, weights=weights, groups=tokens.sequences)
     refuse_constant(sensitive, "S", data)
-    return data
+    if keep is None:
+        return data
+    target = read_labels(tokens.labels(keep, "keep"), "keep", len(rows), weights=weights)
+    target.check(sensitive=False)
+    refuse_constant(target, "keep", data)
+    return replace(data, target=target)
 
 
 def read_views(
@@ -462,7 +474,7 @@ def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
     counted = "1 sample" if rows == 1 else f"{rows} samples"
     return ValueError(
         f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"
-        f" {'keep' if name == 'Y' else 'hide'}. Give rows on which {name} varies."
+        f" {'hide' if name == 'S' else 'keep'}. Give rows on which {name} varies."
     )
 
 

@@ -284,12 +284,20 @@ def read_rows(
     Only a `batch` of a longer series may be empty. It may not bring new categories. With
     `fitting`, these are all the rows of a new model, which learns how to fill a frame's gaps.
     """
-    rows, axes = read_batches(X, name, layout, batch, fitting)
+    return as_training_rows(*read_batches(X, name, layout, batch, fitting), batch)
+
+
+def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
+    """`rows`, which were folded from the leading `axes`, without any autograd history."""
+    name = rows.name
     if len(axes) != 1:
+        fix = (
+            f"{name}.reshape(-1, {rows.width}) for a row for each token, or pool each sequence"
+            if axes
+            else f"{name}.reshape(-1, 1) for one feature"
+        )
         raise ValueError(
-            f"{name} must have one row for each sample; got shape {(*axes, rows.width)}."
-            f" Use {name}.reshape(-1, 1) for one feature, or {name}.reshape(len({name}), -1)"
-            " to flatten each sample."
+            f"{name} must have one row for each sample; got shape {(*axes, rows.width)}. Use {fix}."
         )
     if not len(rows) and not batch:
         raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")

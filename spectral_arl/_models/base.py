@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from .._checks import Immutable
 from .._files.archive import Node, Tree, read_archive, write_archive
 from .._kernels import Kernel, as_kernel
+from .._layers import layer
 from .._moments.covariances import Covariances
 from .._projection import Projection
 from .._solvers.base import Solution
@@ -59,11 +60,14 @@ class Origin:
             return "the noisy released moments"
         return f"the {self.rows:,} training rows" if self.rows else "the given covariances"
 
-    def describe(self, kernel: object, solver: object) -> str:
-        """The settings, for a repr."""
+    def describe(self, kernel: object, solver: object, ridge: Any = None) -> str:
+        """The settings, for a repr. CCA may have a `ridge` for each view."""
+        ridges = (
+            "({:.3g}, {:.3g})".format(*ridge) if isinstance(ridge, tuple) else f"{self.ridge:.3g}"
+        )
         return (
             f"kernel={getattr(kernel, '__name__', None) or repr(kernel)}, solver={solver!r},"
-            f" ridge={self.ridge:.3g}, backend={self.backend!r}"
+            f" ridge={ridges}, backend={self.backend!r}"
         ) + ", standardize=True" * self.standardize
 
     def footnotes(self, *projections: Projection, stored_rows: int = 0) -> str:
@@ -129,7 +133,8 @@ class Model(Fitted, ABC):
     _kinds: ClassVar[dict[str, type["Model"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        Model._kinds.setdefault(cls._kind, cls)
+        if hasattr(cls, "_kind"):
+            Model._kinds.setdefault(cls._kind, cls)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to an .npz file for `load`. A failure leaves any old file as it was.
@@ -153,6 +158,39 @@ class Model(Fitted, ABC):
     @abstractmethod
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> "Model":
         """`kernels` are those that the user supplied, for X and for a second view."""
+
+
+class ModelOfX(Model):
+    """A model that is one map, of the rows of X."""
+
+    _projection: Projection
+
+    def to_torch(self) -> Any:
+        """`transform` as a `torch.nn.Module`, to train through, compile or export.
+
+        It maps tensors with the columns `feature_names`, and holds copies of the arrays as buffers.
+        It never waits for the device, and a NaN passes through.
+
+        Returns
+        -------
+        torch.nn.Module
+            On the CPU until it is moved. It returns the float type that it is given, but computes
+            in float32 or wider, even after ``half()`` or under autocast.
+        """
+        return self._layer("torch")
+
+    def to_jax(self) -> Any:
+        """`transform` as a callable pytree, for `jit`, `vmap`, `grad` and `jax.export`.
+
+        Returns
+        -------
+        callable pytree
+            It maps arrays with the columns `feature_names`. Its leaves are the dict `arrays`.
+        """
+        return self._layer("jax")
+
+    def _layer(self, library: str) -> Any:
+        return layer(library, self._projection, type(self).__name__.lower())
 
 
 def load(path: str | PathLike[str], *, kernel: Any = None) -> Any:

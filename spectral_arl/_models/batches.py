@@ -13,6 +13,7 @@ from .. import _checks
 from .._input.dataset import Dataset, check_aligned, read_weights, same_length
 from .._input.labels import NO_LABELS, read_labels
 from .._input.rows import Rows, read_rows
+from .._input.tokens import Tokens
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import Folds, covariances
 from .._solvers.base import FEWER_LABELS, label_bytes
@@ -23,7 +24,8 @@ from .adversaries import require_linear
 from .base import Origin
 from .batch_sums import BatchSums, check_batch, given_covariances
 from .cca import CCA, make_cca
-from .erase import Eraser, make_eraser
+from .erasure.eraser import Eraser
+from .erasure.linear import make_eraser
 from .frontier import Frontier, make_frontier
 from .waiting_batches import WaitingBatches, held_copy
 
@@ -141,8 +143,8 @@ class Moments:
 
         Parameters
         ----------
-        X : shape (n, d)
-            In any form that `fit` takes.
+        X : shape (n, d) or (..., d)
+            In any form that `fit` takes, with labels and weights to match.
         Y, S : shape (n,) or (n, attributes), optional
             Give both for `frontier`, S alone for `eraser`, or Y alone, as a second view of shape
             (n, d_y), for `cca`.
@@ -223,16 +225,19 @@ class Moments:
         if self._sums:
             self._sums.check_addable(names)
         layouts = [*(features.layout for features in self._features), None, None]
-        rows = read_rows(X, "X", layouts[0], batch=True)
-        data = Dataset(replace(rows, start=self.n_samples))
+        tokens = Tokens.read(X, sample_weight, "X", layouts[0], batch=True)
+        rows, start, sequences = tokens.rows, self.n_samples, tokens.sequences
+        groups = None if sequences is None else start + sequences
+        data = Dataset(replace(rows, start=start), groups=groups)
         if names == "Y":
-            second = read_rows(Y, "Y", layouts[1], batch=True)
+            second = tokens.second_view(Y, layouts[1])
             same_length(rows, second)
             data = replace(data, second_view=second)
         elif len(rows):
+            Y, S = tokens.labels(Y, "Y"), tokens.labels(S, "S")
             target = NO_LABELS if Y is None else read_labels(Y, "Y", len(rows))
             data = replace(data, target=target, sensitive=read_labels(S, "S", len(rows)))
-        return replace(data, weights=read_weights(sample_weight, len(rows))), names
+        return replace(data, weights=read_weights(tokens.weights, len(rows))), names
 
     def __add__(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows. Neither operand changes."""
@@ -327,7 +332,7 @@ class Moments:
         Parameters
         ----------
         n_components, ridge
-            As in `spectral_arl.cca`.
+            As in `spectral_arl.cca`, but the ridge is one number.
 
         Returns
         -------
@@ -336,6 +341,11 @@ class Moments:
             n_components).
         """
         sums, work = self._ready("cca", "Y")
+        if isinstance(ridge, str) and ridge == "auto":
+            raise ValueError(
+                'Moments.cca cannot take ridge="auto", as it keeps no folds of two views. Give a'
+                " number, or call sa.cca, which also reads memory-mapped and Dask arrays."
+            )
         origin = replace(Origin.of(self._settings, work), ridge=_checks.number("ridge", ridge))
         most = None if n_components is None else _checks.integer("n_components", n_components)
         with work.ops.job():

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,28 @@ from .._errors import LostPrecision, warn
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset, read_views
 from .._kernels import LINEAR, Kernel, KernelArgument
+from .._layers import layer
 from .._moments.blocks import Features
-from .._moments.covariances import Covariances, constant_rows, covariances
+from .._moments.covariances import Covariances, Folds, constant_rows, covariances
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
 from .._projection import Projection
 from .._solvers.base import FEWEST_ROWS, check_eigh
 from .._solvers.equations import NormalEquations
 from .._solvers.primal import FeatureSet
-from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, read_solver
+from .._solvers.settings import (
+    Exact,
+    FeatureSettings,
+    Nystrom,
+    SolverSettings,
+    as_ridge,
+    read_solver,
+)
 from .._workspace import Backend, Workspace, open_workspace
 from .base import Model, Origin, as_pair
+from .cca_ridges import choose_ridges, gram_schmidt, without_each
 
 _LANDMARKS = 1000  # for each view, by default
+_FEWEST_TO_VALIDATE = 25  # rows
 _PROBES = 16  # random vectors, for an estimate of a trace
 _NOTICEABLE = 0.5  # a correlation that would be taken for a finding
 
@@ -37,6 +49,9 @@ class CCA(Model):
     ----------
     correlations : array of shape (n_components,)
         Of each pair of outputs, on the training rows. With a ridge they need not descend.
+    held_out_correlations : array of shape (n_components,) or None
+        With ``ridge="auto"``, the same on folds that were held out in turn: what to expect on new
+        rows.
     """
 
     correlations: Host
@@ -46,7 +61,14 @@ class CCA(Model):
     _y_loadings: Host
     _y_solver: SolverSettings
     _origin: Origin
+    _y_ridge: float | None = None  # if each view has its own
+    held_out_correlations: Host | None = None
     _kind = "cca"
+
+    @property
+    def ridge(self) -> Any:
+        """The ridge as it was given. With "auto", the pair that was chosen for X and for Y."""
+        return self._origin.ridge if self._y_ridge is None else (self._origin.ridge, self._y_ridge)
 
     @property
     def n_components(self) -> int:
@@ -128,6 +150,24 @@ class CCA(Model):
         """
         return self._y.transform(Y, "Y")
 
+    def to_torch(self) -> tuple[Any, Any]:
+        """`transform_x` and `transform_y` as modules, as in `Encoder.to_torch`.
+
+        Returns
+        -------
+        x, y : torch.nn.Module
+        """
+        return layer("torch", self._x, "view X"), layer("torch", self._y, "view Y")
+
+    def to_jax(self) -> tuple[Any, Any]:
+        """`transform_x` and `transform_y` as callable pytrees, as in `Encoder.to_jax`.
+
+        Returns
+        -------
+        x, y : callable pytree
+        """
+        return layer("jax", self._x, "view X"), layer("jax", self._y, "view Y")
+
     def score(self, X: Any, Y: Any) -> float:
         """The sum of the pairs' signed correlations on these rows.
 
@@ -148,17 +188,18 @@ class CCA(Model):
         with work.ops.job():
             moments = covariances(data, work, Features(self._x.map), Features(self._y.map)).total()
             xx = work.ops.to_host(moments.xx)
-        return float(np.trace(_gram_schmidt(xx).T @ moments.xt @ _gram_schmidt(moments.tt)))
+        return float(np.trace(gram_schmidt(xx).T @ moments.xt @ gram_schmidt(moments.tt)))
 
     def __repr__(self) -> str:
-        values = np.array2string(self.correlations, precision=3, threshold=10, max_line_width=200)
-        settings = self._origin.describe(self.kernel, self.solver)
-        return (
-            f"CCA(n_components={self.n_components}, {settings})\n"
-            f"  correlations on {self._origin.where}: {values}"
-        ) + self._origin.footnotes(
-            self._x, self._y, stored_rows=max(self._x.map.stored_rows, self._y.map.stored_rows)
-        )
+        settings = self._origin.describe(self.kernel, self.solver, self.ridge)
+        lines = [f"CCA(n_components={self.n_components}, {settings})"]
+        found = {self._origin.where: self.correlations, "held-out rows": self.held_out_correlations}
+        for where, values in found.items():
+            if values is not None:
+                text = np.array2string(values, 200, 3, suppress_small=True, threshold=10)
+                lines.append(f"  correlations on {where}: {text}")
+        stored = max(self._x.map.stored_rows, self._y.map.stored_rows)
+        return "\n".join(lines) + self._origin.footnotes(self._x, self._y, stored_rows=stored)
 
     def _write(self) -> Tree:
         return {
@@ -168,6 +209,8 @@ class CCA(Model):
             "x_loadings": self._x_loadings,
             "y_loadings": self._y_loadings,
             "y_solver": self._y_solver._write(),
+            "y_ridge": self._y_ridge,
+            "held_out_correlations": self.held_out_correlations,
         }
 
     @classmethod
@@ -181,17 +224,13 @@ class CCA(Model):
             node.array("correlations", x.width),
             read_solver(node.node("y_solver")),
         )
-        return cls(correlations, x, y, x_loadings, y_loadings, solver, origin)
-
-
-def _gram_schmidt(covariance: Host) -> Host:
-    """Upper triangular R with R'C R = I, but for a zero column where one adds nothing new."""
-    R = np.eye(len(covariance))
-    for j in range(len(R)):
-        R[:, j] -= R[:, :j] @ (R[:, :j].T @ covariance[:, j])
-        variance = R[:, j] @ covariance @ R[:, j]
-        R[:, j] *= variance**-0.5 if variance > rank_cutoff(len(R)) * covariance[j, j] else 0
-    return R
+        model = cls(correlations, x, y, x_loadings, y_loadings, solver, origin)
+        held_out = "held_out_correlations"
+        return replace(
+            model,
+            _y_ridge=node.get("y_ridge", float) if node.has("y_ridge") else None,
+            held_out_correlations=node.array(held_out, x.width) if node.has(held_out) else None,
+        )
 
 
 def cca(
@@ -199,7 +238,7 @@ def cca(
     Y: Any,
     *,
     n_components: int | None = None,
-    ridge: float = 0,
+    ridge: float | str | tuple[float, float] = 0,
     kernel: KernelArgument | tuple[KernelArgument, KernelArgument] = "linear",
     solver: SolverSettings | str | tuple[SolverSettings | str, SolverSettings | str] = "auto",
     backend: Backend | str | None = None,
@@ -218,8 +257,10 @@ def cca(
         Two views of the same samples, in any form that `fit` takes for X.
     n_components : int, optional
         By default, as many as the smaller rank.
-    ridge : float
-        Needed with a nonlinear kernel, or where a view has about as many columns as rows.
+    ridge : float, pair of floats or "auto"
+        Needed with a nonlinear kernel, or where a view has about as many columns as rows. "auto"
+        chooses one for each view by the held-out correlations of the first `n_components` pairs,
+        or of the first 10.
     kernel, solver
         As in `fit`, or a pair with one for each view. A nonlinear kernel takes `Nystrom` (by
         default with 1,000 landmarks) or `RandomFeatures`.
@@ -239,30 +280,40 @@ def cca(
     >>> cca(left, right, n_components=3).correlations.round(2)
     array([0.82, 0.8 , 0.7 ])
     """
-    ridge, seed = _checks.number("ridge", ridge), _checks.integer("seed", seed, 0)
+    given, seed = _given_ridges(ridge), _checks.integer("seed", seed, 0)
     most = None if n_components is None else _checks.integer("n_components", n_components)
     settings = _view_settings(kernel, solver, standardize, seed)
     data = read_views(X, Y, sample_weight)
     views = [Dataset(rows, weights=data.weights) for rows in data.views]
     work = open_workspace(backend, data.rows.ops, max(v.rows.precision for v in views), progress)
-    if not (is_linear := all(view.kernel == LINEAR for view in settings)):
-        work = work.in_float64()  # no error estimate covers two nonlinear views in float32
+    if not (is_linear := all(view.kernel == LINEAR for view in settings)) or not given:
+        work = work.in_float64()  # no error estimate covers two nonlinear views, or folds
     solvers = [s.primal(view, work, "Kernel CCA") for s, view in zip(settings, views, strict=True)]
     larger = max(solvers, key=lambda solver: solver.count)
     both = replace(larger, count=solvers[0].count + solvers[1].count)
-    both.check_memory(max(views, key=lambda view: view.rows.width), ridge, False, work)
+    widest = max(views, key=lambda view: view.rows.width)
+    both.check_memory(widest, min(given or [0.0]), not given, work)
+    if not given and len(data.present()) < _FEWEST_TO_VALIDATE:
+        raise ValueError(
+            f'ridge="auto" needs at least {_FEWEST_TO_VALIDATE} rows to hold some out; got'
+            f" {len(data.present())}. Give more rows, or a number as the ridge."
+        )
+    count = 1 if given else larger.fold_count
+    if not given and data.weights is not None:  # so that no fold has only rows of weight 0
+        data = replace(data, groups=np.cumsum(data.weights > 0))
 
     def job(work: Workspace) -> CCA:
         x, y = (
             solver.adapted(view, work).features(view, 0.0, work)
             for solver, view in zip(solvers, views, strict=True)
         )
-        moments, origin = covariances(data, work, x, y).total(), Origin.of(settings[0], work)
-        first = x, y
+        folds = covariances(data, work, x, y, folds=count)
+        moments, first = folds.total(), (x, y)
         x = solvers[0].refined(x, moments, views[0], work)
         y = solvers[1].refined(y, moments.swapped(), views[1], work)
         if x is not first[0] or y is not first[1]:
-            moments = covariances(data, work, x, y).total()
+            folds = covariances(data, work, x, y, folds=count)
+            moments = folds.total()
 
         def shuffled() -> Host:
             order, present = np.arange(len(data)), data.present()
@@ -270,11 +321,53 @@ def cca(
             second = views[1].rows.select(order)
             return covariances(replace(data, second_view=second), work, x, y).total().xt
 
-        origin, y_solver = replace(origin, ridge=ridge), settings[1].solver
-        null = None if is_linear or data.is_distributed else shuffled
-        return make_cca((x, y), moments, work, origin, y_solver, most, shuffled=null)
+        ridges = given or choose_ridges((x, y), folds, most, work)
+        origin = replace(Origin.of(settings[0], work), ridge=ridges[0])
+        model = make_cca(
+            (x, y),
+            moments,
+            work,
+            origin,
+            settings[1].solver,
+            most,
+            y_ridge=ridges[1] if len(ridges) > 1 else None,
+            shuffled=None if is_linear or data.is_distributed else shuffled,
+            is_validated=not given,
+        )
+        if given:
+            return model
+        held_out = _held_out_correlations((x, y), folds, ridges, model.n_components, work)
+        return replace(model, held_out_correlations=held_out)
 
     return work.run(job)
+
+
+def _given_ridges(ridge: Any) -> tuple[float, ...]:
+    """One for both views, one for each, or none if they are to be chosen."""
+    if isinstance(ridge, tuple | list):
+        return tuple(_checks.number("ridge", value) for value in as_pair("ridge", ridge))
+    return () if (value := as_ridge(ridge)) is None else (value,)
+
+
+def _held_out_correlations(
+    features: tuple[FeatureSet, FeatureSet],
+    folds: Folds,
+    ridges: Sequence[float],
+    count: int,
+    work: Workspace,
+) -> Host:
+    """The mean over the folds. A pair that a fit to fewer rows lacks counts as 0."""
+    total, ops = np.zeros(count), work.ops
+    for rest, held in without_each(folds):
+        train = reduce(add, rest)
+        x = _WhitenedView("X", features[0], train, ridges[0], work)
+        y = _WhitenedView("Y", features[1], train.swapped(), ridges[1], work)
+        _, (a, _), (b, _) = _pairs(x, y, train.xt, count)
+        xx = np.sum(a * ops.to_host(held.xx @ ops.from_host(a)), axis=0)
+        xy, yy = np.sum(a * (held.xt @ b), axis=0), np.sum(b * (held.tt @ b), axis=0)
+        varies = np.minimum(xx, yy) > rank_cutoff(len(a))  # each has variance 1 on the other folds
+        total[: len(xy)] += np.clip(xy * inverse_spread(xx * yy * varies), -1, 1)
+    return total / len(folds.present)
 
 
 def _view_settings(kernel: Any, solver: Any, standardize: Any, seed: int) -> list[FeatureSettings]:
@@ -343,14 +436,19 @@ def make_cca(
     y_solver: SolverSettings | None,
     most: int | None,
     *,
+    y_ridge: float | None = None,
     shuffled: Callable[[], Host] | None = None,
+    is_validated: bool = False,
 ) -> CCA:
-    """Up to `most` pairs, from the `moments` of two views' `features`, at `origin.ridge`.
+    """Up to `most` pairs, from the `moments` of two views' `features`.
 
+    The ridge is `origin.ridge`, unless the second view has its own.
     `shuffled` gives the views' covariance with the rows paired at random, if the rows are at hand.
     """
     x = _WhitenedView("X", features[0], moments, origin.ridge, work)
-    y = _WhitenedView("Y", features[1], moments.swapped(), origin.ridge, work)
+    y = _WhitenedView(
+        "Y", features[1], moments.swapped(), origin.ridge if y_ridge is None else y_ridge, work
+    )
     correlations, (x_weights, x_loadings), (y_weights, y_loadings) = _pairs(x, y, moments.xt, most)
     if most and most > len(correlations):
         raise ValueError(
@@ -360,10 +458,12 @@ def make_cca(
     origin = origin.completed(moments, origin.ridge, "auto", features[0].map.width)
     signs = leading_signs(x_loadings)
     projections = x.projection(x_weights * signs), y.projection(y_weights * signs)
-    if origin.rows and len(correlations):
-        _warn_of_chance(float(correlations[0]), x, y, origin, shuffled)
+    if origin.rows and len(correlations) and not is_validated:
+        larger = replace(origin, ridge=max(origin.ridge, y_ridge or 0))
+        _warn_of_chance(float(correlations[0]), x, y, larger, shuffled)
     y_solver = (y_solver or Exact())._as_run("auto", features[1].map.width)
-    return CCA(correlations, *projections, x_loadings * signs, y_loadings * signs, y_solver, origin)
+    loadings = x_loadings * signs, y_loadings * signs
+    return CCA(correlations, *projections, *loadings, y_solver, origin, y_ridge)
 
 
 def _pairs(
@@ -401,7 +501,7 @@ def _warn_of_chance(
             " of 1 arise whatever the data, and mean nothing. Pass a ridge above 0."
         )
     elif not (origin.ridge or linear) and x_rank + y_rank > rows / 10:
-        warn("Kernel CCA with ridge=0 mostly fits noise. Pass a ridge, such as 1e-4.")
+        warn('Kernel CCA with ridge=0 mostly fits noise. Pass a ridge, such as 1e-4 or "auto".')
     elif (
         first > _NOTICEABLE
         and rows >= FEWEST_ROWS

@@ -16,13 +16,13 @@ from .._moments.covariances import held_out_moments
 from .._projection import Projection
 from .._spectral import Scores
 from .adversaries import Adversary, Certified, Nonlinear
-from .base import FittedOnX, Model, Origin
+from .base import FittedOnX, Model, ModelOfX, Origin
 from .calibration import Calibration
 from .certified.certificate import Certificate
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Encoder(FittedOnX, Model):
+class Encoder(FittedOnX, ModelOfX):
     """A map from X to Z that keeps Y and hides S. Made by `fit`, `Frontier.encoder` and `load`.
 
     On the training rows Z has mean 0 and identity covariance.

@@ -13,7 +13,10 @@ def upgraded(node: Node) -> Node:
 
 
 def _from_version_2(tree: Tree) -> Tree:
-    """Version 2 had no mixed precision, no method for Nystrom, and no gaps or dates in a frame."""
+    """Version 2 had no mixed precision, no method for Nystrom, and no gaps or dates in a frame.
+
+    Its erasers were all linear, and its CCA had one given ridge.
+    """
     plain = {"indicator": False, "time": False, "date_order": "", "usual": None}
     tree = tree | {
         key: tree[key] | {"fields": [field | plain for field in tree[key]["fields"]]}
@@ -22,8 +25,13 @@ def _from_version_2(tree: Tree) -> Tree:
     }
     origin = tree["origin"] | {"mixed_precision": False}
     origin["solver"] = {"method": "auto"} | origin["solver"]
-    second = {"y_solver": {"method": "auto"} | tree["y_solver"]} if "y_solver" in tree else {}
-    return tree | second | {"origin": origin}
+    if tree["kind"] == "cca":
+        solver = {"method": "auto"} | tree["y_solver"]
+        tree |= {"y_solver": solver, "y_ridge": None, "held_out_correlations": None}
+    if tree["kind"] == "eraser":
+        tree |= {"precision": "float64", "keeps_target": False, "noise": 0.0}
+        tree |= {"held_out_auc": None, "probed_rows": 0}
+    return tree | {"origin": origin}
 
 
 def _from_version_1(node: Node, tree: Tree) -> Tree:

@@ -80,12 +80,21 @@ class WaitingBatches:
         if any(batch.weights is not None for batch in batches):
             each = [np.ones(len(b)) if b.weights is None else b.weights for b in batches]
             weights = np.concatenate(each)
+        groups = None
+        if any(batch.groups is not None for batch in batches):
+            groups = np.concatenate(
+                [
+                    b.rows.start + np.arange(len(b)) if b.groups is None else b.groups
+                    for b in batches
+                ]
+            )
         return Dataset(
             first,
             target=self._labels("Y", [batch.target for batch in batches]),
             sensitive=self._labels("S", [batch.sensitive for batch in batches]),
             second_view=second[0] if second else None,
             weights=weights,
+            groups=groups,
         )
 
     def _labels(self, name: str, parts: list[Labels]) -> Labels:

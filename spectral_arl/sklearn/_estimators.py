@@ -314,8 +314,10 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
     ----------
     sensitive_columns : optional
         As in `SpectralARL`.
-    ridge, backend
+    ridge, adversary, noise, backend
         As in `spectral_arl.erase`.
+    random_state : int, RandomState or None
+        The `seed` of that function.
 
     Attributes
     ----------
@@ -329,11 +331,21 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
     """
 
     def __init__(
-        self, *, sensitive_columns: Any = None, ridge: float | str = "auto", backend: Any = None
+        self,
+        *,
+        sensitive_columns: Any = None,
+        ridge: float | str = "auto",
+        adversary: str = "linear",
+        noise: float = 0.0,
+        backend: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.sensitive_columns = sensitive_columns
         self.ridge = ridge
+        self.adversary = adversary
+        self.noise = noise
         self.backend = backend
+        self.random_state = random_state
 
     @property
     def eraser_(self) -> Any:
@@ -358,14 +370,14 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         self
         """
         X, S = self._separate(X, sensitive_features)
-        return self._keep(
-            erase(X, S, ridge=self.ridge, backend=self.backend, sample_weight=sample_weight)
-        )
+        settings = {key: getattr(self, key) for key in ("ridge", "adversary", "noise", "backend")}
+        return self._keep(erase(X, S, sample_weight=sample_weight, seed=self._seed(), **settings))
 
+    @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Add a batch of rows.
+        """Add a batch of rows. This exists for the linear adversary, without noise.
 
         Parameters
         ----------
@@ -385,6 +397,11 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
             return features, None, S
 
         return self._add(read, sample_weight)
+
+    def _fresh(self, seed: int = 0) -> Moments:
+        if self.adversary != "linear" or self.noise:
+            raise ValueError("Only a linear eraser without noise can be fitted in batches.")
+        return super()._fresh(seed)
 
     def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
         return moments.eraser(ridge=settings["ridge"])
@@ -434,7 +451,7 @@ class CCA(Supervised, Transformer):
         self,
         n_components: int | None = None,
         *,
-        ridge: float = 0,
+        ridge: Any = 0,
         kernel: Any = "linear",
         solver: Any = "auto",
         backend: Any = None,
@@ -482,7 +499,7 @@ class CCA(Supervised, Transformer):
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
-        """Add a batch of rows. This exists for a linear kernel.
+        """Add a batch of rows. This exists for a linear kernel with one given ridge.
 
         Parameters
         ----------
@@ -500,8 +517,10 @@ class CCA(Supervised, Transformer):
         )
 
     def _fresh(self, seed: int = 0) -> Moments:
-        if self.kernel != "linear":
-            raise ValueError("Only a linear kernel can be fitted in batches.")
+        if self.kernel != "linear" or isinstance(self.ridge, str | tuple | list):
+            raise ValueError(
+                "Only a linear kernel, with one given ridge, can be fitted in batches."
+            )
         return Moments(backend=self.backend, standardize=self.standardize)
 
     def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:

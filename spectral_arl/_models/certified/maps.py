@@ -113,7 +113,8 @@ class Levels(Map):
         return {"values": self.values}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        return ops.xp.take(arrays["values"], ops.xp.argmin(rows, axis=1), axis=0)
+        values = ops.xp.take(arrays["values"], ops.xp.argmin(rows, axis=1), axis=0)
+        return values + 0 * ops.detach(rows[:, :1])  # so that a NaN does not pass for a level
 
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:

@@ -1,0 +1,155 @@
+"""What nonlinear probes find in erased embeddings, against what is kept of them.
+
+The first 55% of the rows fit the eraser, the next 30% train the probes, and the rest score them.
+"""
+
+import time
+import warnings
+
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestNeighbors
+from sklearn.neural_network import MLPClassifier
+
+import spectral_arl as sa
+
+from . import data
+from .report import command_line, markdown, write_csv
+
+NOISES = (0, 0.4, 0.7, 0.9, 1.1, 1.5, 2.0, 3.0)
+NEIGHBOURS = 10
+GOAL = 0.65  # the AUC at which the methods are compared
+
+
+def protocol(rows: int) -> tuple[slice, slice, slice]:
+    a, b = int(0.55 * rows), int(0.85 * rows)
+    return slice(0, a), slice(a, b), slice(b, rows)
+
+
+def mean_auc(s: np.ndarray, scores: np.ndarray) -> float:
+    return float(np.mean([roc_auc_score(s == g, score) for g, score in enumerate(scores.T)]))
+
+
+def kernel_auc(Z: np.ndarray, s: np.ndarray, train: slice, test: slice) -> float:
+    T = np.eye(s.max() + 1)[s[train]]
+    probe = KernelRidge(0.3, kernel="rbf", gamma=1 / Z[train].var(axis=0).sum())
+    return mean_auc(s[test], probe.fit(Z[train], T - T.mean(axis=0)).predict(Z[test]))
+
+
+def network_auc(Z: np.ndarray, s: np.ndarray, train: slice, test: slice) -> float:
+    Z = ((Z - Z[train].mean(axis=0)) / Z[train].var(axis=0).mean() ** 0.5).astype("float32")
+    probe = MLPClassifier((256,), random_state=0).fit(Z[train], s[train])
+    return mean_auc(s[test], probe.predict_proba(Z[test]))
+
+
+def variance_kept(X: np.ndarray, Z: np.ndarray, train: slice, test: slice) -> float:
+    """The share that least squares recovers from Z, on rows that it was not fitted to."""
+    errors = LinearRegression().fit(Z[train], X[train]).predict(Z[test]) - X[test]
+    return float(1 - np.mean(errors**2) / X[test].var(axis=0).mean())
+
+
+def neighbours_kept(X: np.ndarray, Z: np.ndarray, groups: np.ndarray) -> float:
+    """The share of each row's nearest rows in its own group that still are its nearest."""
+    shares = []
+    for g in np.unique(groups):
+        before, after = (
+            NearestNeighbors(n_neighbors=NEIGHBOURS).fit(A[groups == g]).kneighbors()[1]
+            for A in (X, Z)
+        )
+        shares += list((before[:, :, None] == after[:, None, :]).any(axis=2).mean(axis=1))
+    return float(np.mean(shares))
+
+
+def measure(X: np.ndarray, y: np.ndarray | None, s: np.ndarray, Z: np.ndarray) -> dict:
+    _, train, test = protocol(len(X))
+    task = None
+    if y is not None:
+        unit = Z / Z[train].var(axis=0).mean() ** 0.5
+        task = (
+            LogisticRegression(C=0.01, max_iter=1000)
+            .fit(unit[train], y[train])
+            .score(unit[test], y[test])
+        )
+    return {
+        "kernel AUC": kernel_auc(Z, s, train, test),
+        "network AUC": network_auc(Z, s, train, test),
+        "variance kept": variance_kept(X, Z, train, test),
+        "neighbours kept": neighbours_kept(X[test], Z[test], 0 * s[test]),
+        "the same within groups": neighbours_kept(X[test], Z[test], s[test]),
+        "task accuracy": task,
+    }
+
+
+def curves(name: str, X: np.ndarray, y: np.ndarray | None, s: np.ndarray, noises: tuple) -> list:
+    fit, rows = protocol(len(X))[0], []
+    blank = {"own AUC": None, "seconds": None}
+    rows.append({"data": name, "eraser": "none", "noise": 0} | measure(X, y, s, X) | blank)
+    for adversary in ("linear", "nonlinear"):
+        for noise in noises:
+            start = time.perf_counter()
+            eraser = sa.erase(X[fit], s[fit], adversary=adversary, noise=noise)
+            own = {"own AUC": eraser.held_out_auc, "seconds": time.perf_counter() - start}
+            row = {"data": name, "eraser": adversary, "noise": noise}
+            rows.append(row | measure(X, y, s, eraser.transform(X)) | own)
+            if worst(rows[-1]) < GOAL - 0.03:
+                break
+    return rows
+
+
+def worst(row: dict) -> float:
+    return max(row["kernel AUC"], row["network AUC"])
+
+
+def at_goal(rows: list[dict]) -> dict[str, float]:
+    """The noise at which the better probe has the AUC `GOAL`, and what is kept there."""
+    aucs = [worst(row) for row in reversed(rows)]
+    return {
+        key: float(np.interp(GOAL, aucs, [row[key] for row in reversed(rows)], np.nan, np.nan))
+        for key in ("noise", "variance kept")
+    }
+
+
+def draw(rows: list[dict], path) -> None:
+    from matplotlib.figure import Figure
+
+    keys = ("variance kept", "neighbours kept", "the same within groups", "task accuracy")
+    figure = Figure((11, 2.9), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(keys), sharey=True), keys, strict=True):
+        for j, name in enumerate(dict.fromkeys(row["data"] for row in rows)):
+            for eraser, style in (("linear", "--x"), ("nonlinear", "-o")):
+                own = [r for r in rows if (r["data"], r["eraser"]) == (name, eraser) and r[key]]
+                x, auc = [r[key] for r in own], list(map(worst, own))
+                axes.plot(x, auc, style, color=f"C{j}", markersize=4, label=f"{name}, {eraser}")
+        axes.set(xlabel=key, ylim=(0.5, 1))
+    figure.axes[0].set_ylabel("the better probe's AUC for S")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    args = command_line(__doc__, "a few generated rows").parse_args()
+    warnings.filterwarnings("ignore", "A nonlinear probe|Stochastic Optimizer")
+    if args.quick:
+        X, y, s = data.gaussian(600, 12, "float64")
+        sets = {"generated": (X, y, s.astype(int))}
+    else:
+        sets = {name: data.embeddings(name) for name in ("words", "reviews")}
+    noises = NOISES[:2] if args.quick else NOISES
+    rows = [row for name, arrays in sets.items() for row in curves(name, *arrays, noises)]
+    write_csv(args.out / "erasure.csv", rows)
+    draw(rows, args.out / "erasure.png")
+    cells = [
+        [f"{v:.3g}" if isinstance(v, float) else "" if v is None else v for v in r.values()]
+        for r in rows
+    ]
+    print(markdown(list(rows[0]), cells))
+    for name in sets:
+        for eraser in ("linear", "nonlinear"):
+            found = at_goal([r for r in rows if (r["data"], r["eraser"]) == (name, eraser)])
+            print(f"{name}, {eraser}, at AUC {GOAL}:", {k: round(v, 3) for k, v in found.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""X of shape (sequences, ..., d), such as the tokens of a batch, as rows with one label each."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .columns import host_array, plain
+from .labels import FEW_CLASSES, Classes, Numeric
+from .layout import Layout
+from .rows import Rows, as_training_rows, read_batches, read_rows
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The `rows` of X that count. They lie at `positions` among all those of its leading `axes`.
+
+    If X is a matrix, these are all its rows, and labels and weights pass through unchanged.
+    """
+
+    rows: Rows
+    axes: tuple[int, ...]
+    weights: Any
+    positions: Host | None = None
+
+    @classmethod
+    def read(
+        cls,
+        X: Any,
+        sample_weight: Any,
+        name: str = "X",
+        layout: Layout | None = None,
+        *,
+        batch: bool = False,
+        fitting: bool = False,
+    ) -> "Tokens":
+        """A token of weight 0 is never read, so it may hold anything, as may its labels."""
+        rows, axes = read_batches(X, name, layout, batch, fitting)
+        rows = as_training_rows(rows, (len(rows),) if axes else axes, batch)
+        return cls.masked(rows, axes, sample_weight, batch)
+
+    @classmethod
+    def masked(cls, rows: Rows, axes: tuple[int, ...], sample_weight: Any, batch: bool) -> "Tokens":
+        if len(axes) < 2:
+            return cls(rows, axes, sample_weight)
+        tokens = cls(rows, axes, None, np.arange(len(rows)))
+        if sample_weight is None or not len(rows):
+            return tokens
+        weights = tokens.labels(sample_weight, "sample_weight")
+        weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
+        if weights.ndim > 1:
+            raise tokens._mismatch("sample_weight", np.shape(host_array(sample_weight, "")))
+        weights = plain(weights, "sample_weight")
+        if not (len(present := np.flatnonzero(weights)) or batch):
+            return replace(tokens, weights=weights)  # which are refused like any others
+        kept = rows if len(present) == len(rows) else rows.select(present)
+        is_mask = bool(np.all(weights[present] == 1))
+        return cls(kept, axes, None if is_mask else weights[present], present)
+
+    @property
+    def sequences(self) -> Host | None:
+        """For each row, the number of its sequence, if X has several."""
+        if self.positions is None or self.axes[0] < 2:
+            return None
+        return np.unique(self.positions // math.prod(self.axes[1:]), return_inverse=True)[1]
+
+    def second_view(self, Y: Any, layout: Layout | None) -> Rows:
+        """The same rows of a batch of another view."""
+        if self.positions is None:
+            return read_rows(Y, "Y", layout, batch=True)
+        rows, axes = read_batches(Y, "Y", layout, closed=True)
+        if axes != self.axes:
+            raise ValueError(
+                f"Y has shape {(*axes, rows.width)}, but the leading axes of X are {self.axes}."
+                " The views must describe the same tokens."
+            )
+        return as_training_rows(rows, (len(rows),), batch=True).select(self.positions)
+
+    def labels(self, labels: Any, name: str) -> Any:
+        """`labels` for each token or for each sequence, with one entry for each of the `rows`."""
+        if self.positions is None or labels is None:
+            return labels
+        if isinstance(labels, Classes | Numeric):
+            return replace(labels, values=self.labels(labels.values, name))
+        if isinstance(labels, Mapping):
+            return {key: self.labels(value, f"{name}[{key!r}]") for key, value in labels.items()}
+        if isinstance(labels, list | tuple) and any(
+            isinstance(v, Classes | Numeric) for v in labels
+        ):
+            return [self.labels(value, f"{name}[{j}]") for j, value in enumerate(labels)]
+        index = np.unravel_index(self.positions, self.axes)
+        if hasattr(labels, "columns") or hasattr(labels, "to_frame"):  # a row for each sequence
+            if len(labels) != self.axes[0] and len(labels) != math.prod(self.axes):
+                raise self._mismatch(name, tuple(labels.shape))
+            at = index[0] if len(labels) == self.axes[0] else self.positions
+            return labels.iloc[at] if hasattr(labels, "iloc") else labels[at]
+        values = host_array(labels, name)
+        if values.ndim == 1 and len(values) == math.prod(self.axes):
+            return values[self.positions]
+        matching = self._matching_axes(values.shape, name)
+        return values[
+            tuple(i % size for i, size in zip(index, values.shape[:matching], strict=False))
+        ]
+
+    def _matching_axes(self, shape: tuple[int, ...], name: str) -> int:
+        """How many axes of the labels are those of X, or have length 1. One more has attributes."""
+        fits = [size in (own, 1) for size, own in zip(shape, self.axes, strict=False)]
+        count = [*fits, False].index(False)
+        if not count or shape[0] != self.axes[0] or len(shape) > count + 1:
+            raise self._mismatch(name, shape)
+        # Labels that were shifted, or padded to another length, must not pass for attributes.
+        is_doubtful = count < min(len(shape), len(self.axes))
+        if is_doubtful and shape[count] > min(FEW_CLASSES, self.axes[count] - 2):
+            raise self._mismatch(name, shape)
+        return count
+
+    def _mismatch(self, name: str, shape: tuple[int, ...]) -> ValueError:
+        several = f" For several attributes of each sequence, pass a dict, or {name}[:, None, :]."
+        return ValueError(
+            f"{name} has shape {shape}, but {self.rows.name} has shape"
+            f" {(*self.axes, self.rows.width)}. Give it the shape {self.axes}, with an entry for"
+            f" each token, or {self.axes[:1]}, with one for each sequence."
+            + several
+            * (len(shape) > 1 and name != "sample_weight")
+        )

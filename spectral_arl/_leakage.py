@@ -1,0 +1,170 @@
+"""The leakage of S from Z as a loss, computed in Z's own library so that it has gradients."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, adapter_for, adapter_named
+
+from . import _checks
+from ._input.columns import host_array
+from ._input.dataset import read_weights
+from ._input.labels import read_labels
+from ._input.layout import Layout
+from ._input.rows import Rows
+from ._input.tokens import Tokens
+from ._precision import EPS, whitener
+
+_MOST_TRACED_CLASS_ROWS = 8192  # as each pair of rows is compared
+
+
+def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) -> Any:
+    """The largest squared canonical correlation of Z with S, as a loss with true gradients.
+
+    It is `Scores.leakage`: the most that a linear adversary explains of S, from 0 to 1. The best
+    adversary is solved for inside the loss, so none has to be trained. On n rows even pure noise
+    gives about (sqrt(d) + sqrt(columns of S))^2 / n, so a batch needs several times d rows, or a
+    ridge. It costs n d^2 operations.
+
+    Parameters
+    ----------
+    Z : array of shape (n, d) or (..., d)
+        Of any library. A NaN in it gives a NaN.
+    S : shape (n,) or (n, attributes), or a dict of columns
+        As in `fit`. Inside a compiled function, one vector of integer classes, or floats.
+    ridge : float
+        Added to the variance of each column of Z, as a share of it.
+    sample_weight : shape (n,), optional
+        Or a mask of tokens, as in `fit`.
+
+    Returns
+    -------
+    array of shape ()
+        In the library and on the device of Z, in float32 or wider. It is 0 if S is constant.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> Z = np.array([[0.0], [1.0], [2.0], [3.0]])
+    >>> round(float(leakage(Z, ["a", "a", "b", "b"])), 3)
+    0.8
+    """
+    ridge = _checks.number("ridge", ridge)
+    Z = Z if adapter_for(Z) else host_array(Z, "Z").astype("float64")
+    ops = adapter_for(Z) or adapter_named("numpy")
+    if Z.ndim < 2 or 0 in Z.shape:
+        raise ValueError(
+            f"Z must have rows and columns; got shape {tuple(Z.shape)}. Use Z[:, None] for one"
+            " column."
+        )
+    given, axes = ops.dtype_name(Z), tuple(Z.shape[:-1])
+    dtype = (
+        "float64" if given == "float64" else "float32" if "float" in given else ops.default_float()
+    )
+    labels = [v for v in (S, sample_weight) if v is not None]
+    is_traced = any(ops.is_traced(v) for v in labels)
+    with ops.context():
+        Z = ops.astype(ops.reshape(Z, (math.prod(axes), Z.shape[-1])), dtype)
+        Z, roots, basis, rows = (_traced if is_traced else _read)(ops, Z, axes, S, sample_weight)
+        if not ridge and 1 < rows <= Z.shape[1] + 1:
+            raise ValueError(
+                f"Z has {Z.shape[1]} columns and only {rows} rows, so its leakage is 1 whatever S"
+                " is, and has no gradient. Use a larger batch, or pass a ridge, such as 1."
+            )
+        xp = ops.xp
+        Z = xp.where(roots > 0, Z, xp.zeros_like(Z))
+        is_finite = xp.all(xp.isfinite(Z))  # some libraries' factorisations raise on a NaN
+        cross = _basis(ops, xp.where(is_finite, Z, xp.zeros_like(Z)), roots, ridge).T @ basis
+        square = cross @ cross.T if cross.shape[0] < cross.shape[1] else cross.T @ cross
+        return xp.linalg.eigvalsh(square)[-1] + xp.sum(0 * Z)
+
+
+def _basis(ops: Adapter, X: Array, roots: Array, ridge: float) -> Array:
+    """B R^-1, where B is X centred, weighted and standardized, and R'R = B'B + ridge I.
+
+    `roots` are the square roots of weights that add up to 1. A QR factorisation keeps the digits
+    that B'B would lose, and the least ridge keeps its gradient finite for dependent columns.
+    """
+    xp, eps, n = ops.xp, EPS[ops.dtype_name(X)], X.shape[0]
+    mean = xp.sum(roots**2 * X, axis=0)
+    B = roots * (X - mean)
+    variance = xp.sum(B * B, axis=0)
+    varies = variance > (16 * eps * mean) ** 2
+    B = (
+        B
+        * ops.astype(varies, ops.dtype_name(X))
+        / xp.sqrt(xp.where(varies, variance, 1 + 0 * mean))
+    )
+    below = ops.add_diagonal(xp.zeros_like(mean[:, None] * mean), (ridge + 10 * eps) ** 0.5)
+    return xp.linalg.qr(xp.concat([B, below], axis=0))[0][:n, :]
+
+
+def _read(
+    ops: Adapter, Z: Array, axes: tuple[int, ...], S: Any, sample_weight: Any
+) -> tuple[Array, Array, Array, int]:
+    """The rows of Z that count, their `roots`, an orthonormal basis of S, and their number."""
+    dtype = ops.dtype_name(Z)
+    tokens = Tokens.masked(Rows(Z, "Z", Layout(Z.shape[1]), ops, dtype), axes, sample_weight, False)
+    count = len(tokens.rows)
+    weights = read_weights(tokens.weights, count, "Z")
+    weights = np.ones(count) if weights is None else weights
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
+    labels = read_labels(tokens.labels(S, "S"), "S", count, rows_name="Z", weights=weights)
+    # A small batch may well have more classes than half its rows.
+    numbers = tuple(a for a in labels.attributes if a.classes is None)
+    replace(labels, attributes=numbers).check(sensitive=False)
+    T, shares = labels.block(slice(None)), weights / weights.sum()
+    T = T - T[shares.argmax()]  # so that a constant column is exactly 0
+    T = np.sqrt(shares)[:, None] * (T - shares @ T)
+    basis = np.hstack([T @ whitener(T.T @ T), np.zeros((count, 1))])  # never empty
+    if count < Z.shape[0]:
+        Z = ops.xp.take(Z, ops.from_host(np.asarray(tokens.positions), "int32"), axis=0)
+    roots = ops.from_host(np.sqrt(shares)[:, None], dtype)
+    return Z, roots, ops.from_host(basis, dtype), int(np.count_nonzero(weights))
+
+
+def _traced(
+    ops: Adapter, Z: Array, axes: tuple[int, ...], S: Any, sample_weight: Any
+) -> tuple[Array, Array, Array, int]:
+    """`_read`, where the labels' values are not known, so that no shape may depend on them."""
+    xp, dtype, count = ops.xp, ops.dtype_name(Z), Z.shape[0]
+    weights = xp.ones_like(Z[:, :1])
+    if sample_weight is not None:
+        weights = ops.astype(_for_each_row(ops, sample_weight, axes, "sample_weight"), dtype)
+    roots, S = xp.sqrt(weights / xp.sum(weights)), _for_each_row(ops, S, axes, "S")
+    if "float" in ops.dtype_name(S):
+        S = ops.astype(S, dtype)
+        return Z, roots, _basis(ops, xp.where(roots > 0, S, xp.zeros_like(S)), roots, 0.0), count
+    if S.shape[1] > 1 or count > _MOST_TRACED_CLASS_ROWS:
+        raise ValueError(
+            "Inside a compiled function, integer classes must be one vector of at most"
+            f" {_MOST_TRACED_CLASS_ROWS:,} rows; got shape {tuple(S.shape)}. Pass S one-hot, as"
+            " floats."
+        )
+    # The projection on the classes' indicators, which is its own square.
+    same = ops.astype(S == S.T, dtype) * roots.T
+    totals = same @ roots
+    return Z, roots, roots * same / xp.where(totals > 0, totals, 1 + totals), count
+
+
+def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -> Array:
+    """A matrix with a row for each token, from `values` for each token or for each sequence."""
+    if not adapter_for(values):
+        raise TypeError(f"Inside a compiled function, {name} must be an array; got {type(values)}.")
+    xp, shape = ops.xp, tuple(values.shape)
+    own, last = (shape[:-1], shape[-1]) if len(shape) > len(axes) else (shape, 1)
+    own += (1,) * (len(axes) - len(own))
+    if (
+        len(own) > len(axes)
+        or own[0] != axes[0]
+        or any(a not in (b, 1) for a, b in zip(own, axes, strict=True))
+    ):
+        raise ValueError(
+            f"{name} has shape {shape}, but the leading axes of Z are {axes}. Give it an entry for"
+            " each row, or for each sequence."
+        )
+    values = xp.reshape(xp.asarray(values), (*own, last))
+    return xp.reshape(xp.broadcast_to(values, (*axes, last)), (math.prod(axes), last))

@@ -1,0 +1,1 @@
+"""The steps of `erase`, and the model that it returns."""

@@ -1,0 +1,122 @@
+"""The maps that a nonlinear or noisy eraser applies before its linear step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Adapter, Array, Host
+
+from ..._files.archive import Node
+from ..._kernels import Kernel
+from ..._maps import Arrays, Map, scaled_rows
+from ..._precision import inverse_spread
+
+_FEWEST_WAVES = 256  # whose sum is close to Gaussian
+# Rows that differ by 2% of their spread get unrelated noise. Rounding to float32 hardly moves it.
+_FREQUENCY = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Transport(Map):
+    """x + sum over groups g of p_g (u `moves`[g] + `offsets`[g]), for u = (x - `shift`) `scale`.
+
+    The probabilities of the groups are p = softmax(u `weights` + `bias`).
+    """
+
+    shift: Host
+    scale: Host
+    weights: Host
+    bias: Host
+    moves: Host
+    offsets: Host
+    kind = "transport"
+
+    @property
+    def width(self) -> int:
+        return len(self.shift)
+
+    @property
+    def footprint(self) -> int:
+        return int(max(self.offsets.shape))
+
+    def arrays(self) -> dict[str, Host]:
+        return dict(vars(self))
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        xp, u = ops.xp, scaled_rows(ops, arrays, rows, dtype)
+        logits = ops.matmul(u, arrays["weights"]) + arrays["bias"]
+        odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+        p = odds / xp.sum(odds, axis=1, keepdims=True)
+        moved = ops.astype(rows, dtype) + ops.matmul(p, arrays["offsets"])
+        for g in range(p.shape[1]):
+            moved = moved + p[:, g : g + 1] * ops.matmul(u, arrays["moves"][g, ...])
+        return moved
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        bias = node.array("bias", None)
+        if not (groups := len(bias)):
+            raise ValueError("there are no groups")
+        return cls(
+            node.array("shift", columns),
+            node.array("scale", columns),
+            node.array("weights", columns, groups),
+            bias,
+            node.array("moves", groups, columns, columns),
+            node.array("offsets", groups, columns),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Noise(Map):
+    """x + sin(u `frequencies` + `phases`) `mixing`, for u = (x - `shift`) `scale`.
+
+    The waves are so short that they act as independent noise for different rows. Yet one row always
+    gets the same, so whoever sees it many times has nothing to average. Their slope is as large as
+    it is meaningless, so gradients treat them as constant, as they would fresh noise.
+    """
+
+    shift: Host
+    scale: Host
+    frequencies: Host
+    phases: Host
+    mixing: Host
+    kind = "noise"
+
+    @classmethod
+    def draw(cls, mean: Host, variance: Host, size: float, seed: int) -> "Noise":
+        """Uncorrelated noise of `size` standard deviations, for columns with these moments."""
+        rng, columns = np.random.default_rng([seed, 1]), len(mean)
+        waves, varying = max(columns, _FEWEST_WAVES), int(np.count_nonzero(variance)) or 1
+        frequencies = rng.normal(0, _FREQUENCY / varying**0.5, (columns, waves))
+        orthonormal = np.linalg.qr(rng.standard_normal((waves, columns)))[0]
+        mixing = orthonormal * size * np.sqrt(2 * variance)  # a wave has variance 1/2
+        phases = rng.uniform(0, 2 * np.pi, waves)
+        return cls(mean, inverse_spread(variance), frequencies, phases, mixing)
+
+    @property
+    def width(self) -> int:
+        return len(self.shift)
+
+    @property
+    def footprint(self) -> int:
+        return max(self.width, len(self.phases))
+
+    def arrays(self) -> dict[str, Host]:
+        return dict(vars(self))
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        u = scaled_rows(ops, arrays, ops.detach(rows), dtype)
+        waves = ops.xp.sin(ops.matmul(u, arrays["frequencies"]) + arrays["phases"])
+        return ops.astype(rows, dtype) + ops.matmul(waves, arrays["mixing"])
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        phases = node.array("phases", None)
+        return cls(
+            node.array("shift", columns),
+            node.array("scale", columns),
+            node.array("frequencies", columns, len(phases)),
+            phases,
+            node.array("mixing", len(phases), columns),
+        )
