@@ -132,7 +132,7 @@ def _define_operators():
         setattr(ndarray, f"__{name}__", lift(function))
         setattr(ndarray, f"__r{name}__", lift(lambda a, b, f=function: f(b, a)))
         setattr(ndarray, f"__i{name}__", lift(getattr(operator, f"i{name}")))
-    for name in ["neg", "getitem", "setitem"]:
+    for name in ["neg", "gt", "pow", "getitem", "setitem"]:
         setattr(ndarray, f"__{name}__", lift(getattr(operator, name)))
 
 
@@ -260,7 +260,7 @@ def modules():
         compiler=SimpleNamespace(CompileException=CompileException),
     )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
-    standard += " argmin equal flip min minimum where zeros_like"
+    standard += " argmin equal flip min minimum sqrt where zeros_like"
     own = "arange ascontiguousarray empty exp eye tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}

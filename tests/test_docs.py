@@ -33,7 +33,8 @@ def script(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(script(p))], ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path):
-    for needed in ("pyarrow", "matplotlib", "opendp", "distributed"):
+    frameworks = ("torch", "jax") if page.stem == "embeddings" else ()
+    for needed in ("pyarrow", "matplotlib", "opendp", "distributed", *frameworks):
         pytest.importorskip(needed)
     command = [sys.executable, "-W", "error::UserWarning", "-c", "\n".join(script(page))]
     environment = os.environ | {"MPLBACKEND": "agg"}
