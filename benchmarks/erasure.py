@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 
 import spectral_arl as sa
 
-from . import data
+from . import data, tables
 from .report import command_line, markdown, write_csv
 
 NOISES = (0, 0.4, 0.7, 0.9, 1.1, 1.5, 2.0, 3.0)
@@ -128,6 +128,15 @@ def draw(rows: list[dict], path) -> None:
     figure.savefig(path, dpi=100)
 
 
+def threshold_on_adult() -> None:
+    """One column as the score for sex, before and after a linear eraser, on the test rows."""
+    (X, _, s), (X_test, _, s_test) = tables.adult(0)
+    eraser = sa.erase(X, s)
+    erased = eraser.transform(X_test)[:, eraser.feature_names.index("loss")]
+    before, after = (roc_auc_score(s_test == "Female", score) for score in (X_test["loss"], erased))
+    print(f"Adult, capital-loss as a score for sex: AUC {before:.3f}, and erased {after:.3f}")
+
+
 def main() -> None:
     args = command_line(__doc__, "a few generated rows").parse_args()
     warnings.filterwarnings("ignore", "A nonlinear probe|Stochastic Optimizer")
@@ -149,6 +158,8 @@ def main() -> None:
         for eraser in ("linear", "nonlinear"):
             found = at_goal([r for r in rows if (r["data"], r["eraser"]) == (name, eraser)])
             print(f"{name}, {eraser}, at AUC {GOAL}:", {k: round(v, 3) for k, v in found.items()})
+    if not args.quick:
+        threshold_on_adult()
 
 
 if __name__ == "__main__":
