@@ -52,7 +52,8 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
     0.8
     """
     ridge = _checks.number("ridge", ridge)
-    Z = Z if adapter_for(Z) else host_array(Z, "Z").astype("float64")
+    if not adapter_for(Z):
+        Z = host_array(Z.toarray() if hasattr(Z, "toarray") else Z, "Z").astype("float64")
     ops = adapter_for(Z) or adapter_named("numpy")
     if Z.ndim < 2 or 0 in Z.shape:
         raise ValueError(
@@ -60,11 +61,13 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
             " column."
         )
     given, axes = ops.dtype_name(Z), tuple(Z.shape[:-1])
+    if "complex" in given:
+        raise TypeError(f"Z must hold real numbers; got type {given}. Pass both parts as columns.")
     dtype = (
         "float64" if given == "float64" else "float32" if "float" in given else ops.default_float()
     )
-    labels = [v for v in (S, sample_weight) if v is not None]
-    is_traced = any(ops.is_traced(v) for v in labels)
+    labels = [*(S.values() if isinstance(S, dict) else [S]), sample_weight]
+    is_traced = any(ops.is_traced(v) for v in labels if v is not None)
     with ops.context():
         Z = ops.astype(ops.reshape(Z, (math.prod(axes), Z.shape[-1])), dtype)
         Z, roots, basis, rows = (_traced if is_traced else _read)(ops, Z, axes, S, sample_weight)
@@ -88,6 +91,8 @@ def _basis(ops: Adapter, X: Array, roots: Array, ridge: float) -> Array:
     that B'B would lose, and the least ridge keeps its gradient finite for dependent columns.
     """
     xp, eps, n = ops.xp, EPS[ops.dtype_name(X)], X.shape[0]
+    largest = ops.detach(xp.max(xp.abs(X), axis=0))
+    X = X / xp.where(largest > 0, largest, 1 + largest)  # so that its squares stay in range
     mean = xp.sum(roots**2 * X, axis=0)
     B = roots * (X - mean)
     variance = xp.sum(B * B, axis=0)
@@ -153,8 +158,13 @@ def _traced(
 def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -> Array:
     """A matrix with a row for each token, from `values` for each token or for each sequence."""
     if not adapter_for(values):
-        raise TypeError(f"Inside a compiled function, {name} must be an array; got {type(values)}.")
+        raise TypeError(
+            f"Inside a compiled function, {name} must be one array; got a {type(values).__name__}."
+            " Join several attributes as columns of floats, with classes one-hot."
+        )
     xp, shape = ops.xp, tuple(values.shape)
+    if shape == (math.prod(axes),):
+        return xp.reshape(xp.asarray(values), (*shape, 1))
     own, last = (shape[:-1], shape[-1]) if len(shape) > len(axes) else (shape, 1)
     own += (1,) * (len(axes) - len(own))
     if (
@@ -164,7 +174,7 @@ def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -
     ):
         raise ValueError(
             f"{name} has shape {shape}, but the leading axes of Z are {axes}. Give it an entry for"
-            " each row, or for each sequence."
+            f" each row, or for each sequence. For columns by sequence, pass {name}[:, None, :]."
         )
     values = xp.reshape(xp.asarray(values), (*own, last))
     return xp.reshape(xp.broadcast_to(values, (*axes, last)), (math.prod(axes), last))

@@ -100,3 +100,8 @@ def test_the_command(cli):
     found = json.loads(cli("cca", "views.csv", "--y", "d,e", "--ridge", "auto", "--json"))
     expected = sa.cca(X, Y, ridge="auto", standardize=True)
     close(found["held_out_correlations"], expected.held_out_correlations, 1e-9)
+
+
+def test_auto_is_for_both_views():
+    with pytest.raises(TypeError, match=r'two numbers.*Pass ridge="auto" to choose both'):
+        sa.cca(*views(100)[:2], ridge=("auto", 0.1))

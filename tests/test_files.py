@@ -115,7 +115,8 @@ def rows_for(model):
         job=["office", None, "trade", "trade", None, "office"],
         joined=["01/02/2020", "11/03/2021", None, "05/05/2020", "12/10/2020", "07/01/2021"],
     )
-    return frame if "city=Lyon" in getattr(model, "feature_names", ()) else X[:6]
+    names = getattr(model, "feature_names", ())
+    return frame if "city=Lyon" in names else X[:6, : len(names) or None]
 
 
 def outputs(model):
@@ -140,6 +141,8 @@ def test_files_of_every_released_format_load_whole(path):
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
     if "probabilities" in expected:
         close(model.predict_proba(rows_for(model)), np.array(expected.pop("probabilities")), 1e-10)
+    if "held_out_correlations" in expected:
+        assert model.held_out_correlations.tolist() == expected.pop("held_out_correlations")
     for name, value in expected.items():
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
         assert found == value or without_new_defaults(found) == value

@@ -144,6 +144,23 @@ def test_exporting_transform_leaves_the_model_whole(torch):
     close(Z, eraser.transform(X[:8]), 1e-12)
 
 
+def test_a_float32_layer_adds_the_noise_of_transform_far_from_the_origin(torch):
+    rows = (X + np.array([0, 0, 0, 1e5, 0])).astype("float32")
+    eraser = sa.erase(rows, s, noise=0.5)
+    close(eraser.to_torch()(torch.tensor(rows))[:, :3], eraser.transform(rows)[:, :3], 2e-3)
+
+
+def test_a_module_asks_for_a_tensor(torch):
+    with pytest.raises(TypeError, match=r"takes a tensor; got tuple.*first item"):
+        made("eraser", "torch")[0]((torch.tensor(X),))
+
+
+def test_transform_under_torch_func_leaves_the_model_whole(torch):
+    eraser, rows = sa.erase(X, s), torch.tensor(X[:8])
+    torch.func.grad(lambda x: eraser.transform(x).sum())(rows)
+    close(eraser.transform(rows), eraser.transform(X[:8]), 1e-12)
+
+
 def test_gradients_pass_the_noise_by(torch):
     rows = torch.tensor(X[:5], requires_grad=True)
     sa.erase(X, s, noise=1).to_torch()(rows).sum().backward()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from support import close, make
 
 import spectral_arl as sa
@@ -105,3 +106,35 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             sa.leakage(Z, S)
+    with pytest.raises(TypeError, match="real numbers; got type complex128"):
+        sa.leakage(X + 1j, s)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_units_whose_squares_leave_float32(xp, unit):
+    close(sa.leakage(xp(X * unit, "float32"), y), sa.leakage(X, y), 1e-5)
+
+
+def test_a_sparse_z():
+    Z = X * (X > 0)
+    close(sa.leakage(scipy.sparse.csr_array(Z), y), sa.leakage(Z, y), 0)
+
+
+def test_torch_func_differentiates_and_maps_it():
+    torch = pytest.importorskip("torch")
+    Z, S = torch.tensor(X, requires_grad=True), torch.tensor(y)
+    expected = torch.autograd.grad(sa.leakage(Z, S), Z)[0]
+    close(torch.func.grad(lambda Z: sa.leakage(Z, S))(Z), expected, 1e-10)
+    halves = torch.vmap(sa.leakage)(Z.reshape(2, 60, 5), S.reshape(2, 60))
+    close(halves, np.array([sa.leakage(X[:60], y[:60]), sa.leakage(X[60:], y[60:])]), 1e-10)
+
+
+def test_the_forms_of_traced_labels():
+    jax = pytest.importorskip("jax")
+    loss, tokens, each = jax.jit(sa.leakage), X.reshape(20, 6, 5), np.eye(3)[y[:20]]
+    close(loss(tokens, y), sa.leakage(X, y), 1e-5)
+    close(loss(tokens, each[:, None, :]), sa.leakage(tokens, y[:20]), 1e-5)
+    with pytest.raises(ValueError, match=r"pass S\[:, None, :\]"):
+        loss(tokens, each)
+    with pytest.raises(TypeError, match="S must be one array; got a dict"):
+        loss(X, {"a": y})

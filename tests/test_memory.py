@@ -53,6 +53,7 @@ def imports_are_not_the_jobs_memory():
     sa.fit(pd.DataFrame(X), y, s, adversary="nonlinear", **LINEAR)
     sa.fit(pl.DataFrame(X), y, s, kernel="laplacian", max_leakage=0.01)
     sa.cca(pa.table({"a": X[:, 0]}), X)
+    sa.erase(X, s, adversary="nonlinear", noise=2)
 
 
 table = cache(make)
@@ -176,6 +177,14 @@ OTHERS = {
         X[:, :9], X[:, 5:], kernel="rbf", ridge=1e-3, backend=backend, **NYSTROM
     ),
     "Moments": batches,
+    "erase, keep": lambda X, y, s, backend: sa.erase(X, s, keep=y, backend=backend),
+    "erase, noise": lambda X, y, s, backend: sa.erase(X, s, noise=1, backend=backend),
+    "cca, chosen ridges": lambda X, y, s, backend: sa.cca(
+        X[:, :150], X[:, 100:], ridge="auto", backend=backend
+    ),
+    "kernel cca, chosen ridges": lambda X, y, s, backend: sa.cca(
+        X[:, :9], X[:, 5:], kernel="rbf", ridge="auto", backend=backend, **NYSTROM
+    ),
 }
 
 
@@ -183,6 +192,23 @@ OTHERS = {
 def test_the_other_models(call):
     data = table(3000, 300)
     check_at_the_least_limit(lambda backend: call(*data, backend), 3000)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "groups", "adversary"),
+    [
+        (12_000, 8, 2, "linear"),
+        (12_000, 8, 2, "nonlinear"),
+        (600, 200, 2, "nonlinear"),
+        (2000, 8, 30, "nonlinear"),
+    ],
+    ids=["the waves", "the probe's rows", "the columns", "the groups"],
+)
+def test_noisy_and_nonlinear_erasers(n, d, groups, adversary):
+    X, S = table(n, d)[0], sa.Classes(np.arange(n) % groups)
+    check_at_the_least_limit(
+        lambda backend: sa.erase(X, S, adversary=adversary, noise=0.5, backend=backend), n
+    )
 
 
 def test_the_check_notices_a_job_that_takes_too_much():

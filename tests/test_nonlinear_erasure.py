@@ -10,6 +10,7 @@ from support import close, make, shared
 
 import spectral_arl as sa
 from benchmarks import data, erasure
+from spectral_arl._models.erasure.probe import probe_auc
 from spectral_arl_backends import adapter_named
 
 
@@ -88,6 +89,32 @@ def test_what_it_cannot_hide_is_reported():
     with pytest.warns(UserWarning, match=r"still finds S with AUC 0\.9.*Raise noise"):
         nonlinear(X[:, 1:], s)
     assert nonlinear(X[:, 1:], s, noise=2).held_out_auc < 0.65
+
+
+def flat_group(n=1600):
+    """One group lies in a plane, which no move of bounded stretch can fill out."""
+    rng = np.random.default_rng(0)
+    s, X = rng.integers(2, size=n), rng.normal(size=(n, 30))
+    X[s == 1, :15] = X[s == 1, :2] @ rng.normal(size=(2, 15)) / 2**0.5
+    return X, s
+
+
+@pytest.mark.parametrize("others", ["rare classes", "another attribute"])
+def test_what_is_hidden_does_not_make_up_for_what_is_not(others):
+    X, s = flat_group()
+    rare = np.where(np.arange(len(s)) < 60, 2 + np.arange(len(s)) % 6, s)
+    S = rare if others == "rare classes" else {"s": s, "site": np.arange(len(s)) % 4}
+    with pytest.warns(UserWarning, match="still finds S"):
+        assert nonlinear(X, S).held_out_auc > 0.95
+
+
+def test_massive_columns_do_not_blind_the_probe():
+    rng = np.random.default_rng(0)
+    s, Z = rng.integers(2, size=600), rng.normal(size=(600, 100))
+    Z += 3 * (s * rng.choice([-1, 1], 600))[:, None] * rng.choice([-0.1, 0.1], 100)
+    massive, folds = np.hstack([Z, 1e3 * rng.normal(size=(600, 2))]), np.arange(600) % 5
+    plain = probe_auc(Z, s, [], folds, 0)
+    assert plain > 0.7 and probe_auc(massive, s, [], folds, 0) > plain - 0.05
 
 
 def test_numbers_and_several_attributes_make_groups():

@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensor
 from ._host import SharedSetting
 from ._standard import Adapter, Array, Host, Unavailable
 
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _CDIST_BUFFER = 2**26  # numbers. On CUDA, cdist's gradient holds rows x landmarks x columns.
 
 
@@ -90,7 +91,10 @@ class TorchAdapter(Adapter):
         return x.detach()
 
     def is_traced(self, x: Array) -> bool:
-        return torch.compiler.is_compiling() or isinstance(x, FakeTensor)
+        if torch.compiler.is_compiling() or isinstance(x, FakeTensor):
+            return True
+        # Under torch.func, even a tensor from outside the function cannot be read on the host.
+        return isinstance(x, torch.Tensor) and _is_wrapped(x.detach())
 
     def all_finite(self, x: Array) -> bool:
         if torch.compiler.is_compiling():

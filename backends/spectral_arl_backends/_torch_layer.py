@@ -27,6 +27,11 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Computes in float32 or wider, and returns the float type of `x`."""
+        if not isinstance(x, torch.Tensor):
+            raise TypeError(
+                f"The layer takes a tensor; got {type(x).__name__}. Use torch.as_tensor, or the"
+                " model's transform. If a block returns a tuple, pass its first item."
+            )
         buffers: Any = self._buffers
         arrays = {name: buffers[own] for name, own in self._names.items()}
         given, held = x.dtype, buffers[self._first].dtype

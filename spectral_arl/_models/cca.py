@@ -345,6 +345,11 @@ def cca(
 def _given_ridges(ridge: Any) -> tuple[float, ...]:
     """One for both views, one for each, or none if they are to be chosen."""
     if isinstance(ridge, tuple | list):
+        if any(isinstance(value, str) for value in ridge):
+            raise TypeError(
+                f'A pair of ridges must be two numbers; got ridge={ridge!r}. Pass ridge="auto" to'
+                " choose both."
+            )
         return tuple(_checks.number("ridge", value) for value in as_pair("ridge", ridge))
     return () if (value := as_ridge(ridge)) is None else (value,)
 

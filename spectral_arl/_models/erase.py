@@ -19,16 +19,15 @@ from .._moments.covariances import covariances, too_large
 from .._precision import is_constant
 from .._projection import host_outputs
 from .._solvers.settings import as_ridge
-from .._workspace import Backend, Workspace, open_workspace
+from .._workspace import Backend, Workspace, open_workspace, row_blocks
 from .erasure.eraser import Eraser
 from .erasure.linear import erase_linearly
 from .erasure.maps import Noise
-from .erasure.probe import probe_auc
-from .erasure.transport import check_size, fit_transport, groups_of
+from .erasure.probe import probe_auc, probe_rows
+from .erasure.transport import check_size, classes_of, fit_transport, groups_of
 
 _FEWEST_ROWS = 100  # for a nonlinear eraser
 _FEWEST_SEQUENCES = 40  # below which folds cannot be made of whole ones
-_MOST_PROBED = 3000  # rows
 _MUCH = 0.85  # a probe's AUC
 
 
@@ -117,14 +116,19 @@ class _Settings:
     noise: float
     seed: int
 
+    def noise_for(self, data: Dataset, mean: Host, variance: Host) -> Noise:
+        return Noise.draw(mean, variance, data.rows.precision, self.noise, self.seed)
+
 
 def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
     columns = data.rows.width
-    work.check_memory(80 * columns**2, f"Noise for {columns:,} columns", "Use fewer columns.")
+    fix = "Use fewer columns, or allow more memory."
+    work.check_memory(Noise.memory_needed(columns), f"Noise for {columns:,} columns", fix)
     with work.ops.job():
         X = covariances(data, work, Features(CentredColumns(np.zeros(columns)))).total()
         variance = X.variance * ~is_constant(X.variance, X.x_mean, data.rows.precision)
-    noise = Noise.draw(X.x_mean, variance, settings.noise, settings.seed)
+    noise = settings.noise_for(data, X.x_mean, variance)
+    del X
     return _erase_after(noise, data, settings, work)
 
 
@@ -138,7 +142,7 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     if data.groups is not None and data.groups.max() + 1 < _FEWEST_SEQUENCES:
         data = replace(data, groups=None)
     groups = groups_of(data)
-    check_size(data.rows.width, groups.widths[0], work)
+    check_size(len(present), data.rows.width, groups.widths[0], work)
     is_held = data.fold_numbers(4)[present] == 0
     held, rest = present[is_held], present[~is_held]
     if not (groups.varies(held) and groups.varies(rest)):
@@ -146,15 +150,19 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
             'adversary="nonlinear" holds rows out, but nearly all rows are of one class of S. Give'
             ' more rows of the others, or use adversary="linear".'
         )
+    probed = probe_rows(len(held), data.rows.width, groups.widths[0], work)
     trial = _transport_and_erase(data.select(rest), groups.subset(rest), settings, work)
-    held = np.sort(np.random.default_rng(settings.seed).permutation(held)[:_MOST_PROBED])
+    held = np.sort(np.random.default_rng(settings.seed).permutation(held)[:probed])
     with work.ops.job():
         Z = host_outputs(trial._projection.map, data.rows, held, work)
     del trial
     if not np.isfinite(Z).all():
         data.rows.check_finite()
         raise too_large(data.rows.name)
-    auc = probe_auc(Z, groups.columns[0][held], data.select(held).fold_numbers(5), settings.seed)
+    attributes = [classes[held] for classes, _ in classes_of(data)]
+    folds = data.select(held).fold_numbers(5)
+    auc = probe_auc(Z, groups.columns[0][held], attributes, folds, settings.seed)
+    del Z
     if auc > _MUCH:
         warn(
             f"A nonlinear probe still finds S with AUC {auc:.2f} on held-out rows, where chance is"
@@ -172,26 +180,34 @@ def _transport_and_erase(
         transport, variance = fit_transport(data, groups, work)
     first: Map = transport
     if settings.noise:
-        first = first.then(Noise.draw(transport.shift, variance, settings.noise, settings.seed))
+        first = first.then(settings.noise_for(data, transport.shift, variance))
     return _erase_after(first, data, settings, work)
 
 
 def _erase_after(first: Map, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
     """`first`, and then the linear eraser of its outputs."""
     X, placed = data.rows, first.place(work.ops)
-    outputs = _MappedRows((X, placed), X.name, Layout(X.width), work.ops, "float64")
+    at_once = work.block_rows(first.footprint)
+    outputs = _MappedRows((X, placed, at_once), X.name, Layout(X.width), work.ops, "float64")
     last = erase_linearly(replace(data, rows=outputs), settings.ridge, work)
     projection = replace(last._projection, map=first.then(last._projection.map), layout=X.layout)
     return replace(last, noise=settings.noise, _projection=projection, _precision=X.precision)
 
 
 class _MappedRows(Rows):
-    """`data` is some other `Rows`, and a placed map. These are its outputs, made on request."""
+    """The outputs of a map, made on request.
+
+    `data` has the `Rows` to map, the placed map, and how many rows it may take at once.
+    """
 
     def __len__(self) -> int:
         return len(self.data[0])
 
     def take(self, rows: slice | Host) -> Array:
-        source, function = self.data
+        source, function, at_once = self.data
         with self.ops.context():
-            return function(source.block(rows, self.ops, "float64"))
+            block = source.block(rows, self.ops, "float64")
+            if (count := block.shape[0]) <= at_once:
+                return function(block)
+            parts = (function(self.ops.take_rows(block, at)) for at in row_blocks(count, at_once))
+            return self.ops.stack_rows(parts, (count, self.width), "float64")

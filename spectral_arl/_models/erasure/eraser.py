@@ -26,7 +26,8 @@ class Eraser(ModelOfX):
         As it was given.
     held_out_auc : float or None
         With ``adversary="nonlinear"``, the AUC for S of the better of two probes, on rows that a
-        trial fit never saw. It is the mean over the classes, and chance is 0.5.
+        trial fit never saw. Chance is 0.5. It is the mean over the classes, weighted by their sizes
+        if that gives more, and the highest among the attributes and their crossing.
     """
 
     noise: float = 0.0

@@ -84,15 +84,24 @@ class Noise(Map):
     kind = "noise"
 
     @classmethod
-    def draw(cls, mean: Host, variance: Host, size: float, seed: int) -> "Noise":
-        """Uncorrelated noise of `size` standard deviations, for columns with these moments."""
+    def draw(cls, mean: Host, variance: Host, precision: str, size: float, seed: int) -> "Noise":
+        """Uncorrelated noise of `size` standard deviations, for columns with these moments.
+
+        The shift is exact in `precision`, as rounding it in a layer would move every wave.
+        """
         rng, columns = np.random.default_rng([seed, 1]), len(mean)
         waves, varying = max(columns, _FEWEST_WAVES), int(np.count_nonzero(variance)) or 1
         frequencies = rng.normal(0, _FREQUENCY / varying**0.5, (columns, waves))
         orthonormal = np.linalg.qr(rng.standard_normal((waves, columns)))[0]
         mixing = orthonormal * size * np.sqrt(2 * variance)  # a wave has variance 1/2
         phases = rng.uniform(0, 2 * np.pi, waves)
-        return cls(mean, inverse_spread(variance), frequencies, phases, mixing)
+        shift = mean.astype(precision).astype("float64")
+        return cls(shift, inverse_spread(variance), frequencies, phases, mixing)
+
+    @staticmethod
+    def memory_needed(columns: int) -> int:
+        """The bytes that it takes to draw the noise, and then to erase linearly."""
+        return 80 * columns * max(columns, _FEWEST_WAVES)
 
     @property
     def width(self) -> int:

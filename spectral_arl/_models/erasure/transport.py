@@ -6,6 +6,7 @@
 4. Find the linear optimal transport of each group to the pooled Gaussian, and mix those by p.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -36,14 +37,20 @@ _FEWEST_HELD_OUT = 10  # rows of a group, below which only its mean is moved
 _NEGLIGIBLE = 0.01  # of a group's mean probability: rows below that are not read for it
 
 
-def groups_of(data: Dataset) -> Labels:
-    """S as one attribute of classes: numbers are cut into bins, and attributes are crossed."""
-    present, codes = data.present(), np.zeros(len(data), "int64")
+def classes_of(data: Dataset) -> Iterator[tuple[Host, int]]:
+    """For each attribute of S, the rows' classes and their number. Numbers are cut into bins."""
     for attribute, values in zip(data.sensitive.attributes, data.sensitive.columns, strict=True):
         if attribute.classes is None:
-            attribute = attribute.binned(values[present])
+            attribute = attribute.binned(values[data.present()])
             values = np.searchsorted(np.asarray(attribute.edges), values)
-        found, inverse = np.unique((codes * attribute.width + values)[present], return_inverse=True)
+        yield values, attribute.width
+
+
+def groups_of(data: Dataset) -> Labels:
+    """S as one attribute, which crosses its `classes_of`."""
+    present, codes = data.present(), np.zeros(len(data), "int64")
+    for values, count in classes_of(data):
+        found, inverse = np.unique((codes * count + values)[present], return_inverse=True)
         codes[present] = inverse
     if len(found) > _MOST_GROUPS:
         raise ValueError(
@@ -53,10 +60,11 @@ def groups_of(data: Dataset) -> Labels:
     return Labels((Attribute("S", classes=np.arange(len(found))),), (codes,))
 
 
-def check_size(columns: int, groups: int, work: Workspace) -> None:
+def check_size(rows: int, columns: int, groups: int, work: Workspace) -> None:
     fix = "Use fewer columns or groups, or allow more memory."
     job = f"A nonlinear eraser of {columns:,} columns and {groups} groups"
-    work.check_memory(8 * (_MATRICES + 4 * groups) * columns**2, job, fix)
+    matrices, probabilities = (_MATRICES + 4 * groups) * columns**2, 2 * rows * groups
+    work.check_memory(8 * (matrices + probabilities), job, fix)
     check_eigh(work.ops, columns, "Use fewer columns.")
 
 
