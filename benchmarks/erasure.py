@@ -5,6 +5,7 @@ The first 55% of the rows fit the eraser, the next 30% train the probes, and the
 
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 from sklearn.kernel_ridge import KernelRidge
@@ -18,9 +19,10 @@ import spectral_arl as sa
 from . import data, tables
 from .report import command_line, markdown, write_csv
 
-NOISES = (0, 0.4, 0.7, 0.9, 1.1, 1.5, 2.0, 3.0)
+NOISES = (0, 0.4, 0.7, 0.8, 0.9, 1.1, 1.5, 2.0, 2.5)
 NEIGHBOURS = 10
 GOAL = 0.65  # the AUC at which the methods are compared
+NEAR_GOAL = {"linear": (1.5, 1.75, 2.0), "nonlinear": (0.65, 0.78, 0.9)}  # noises around it
 
 
 def protocol(rows: int) -> tuple[slice, slice, slice]:
@@ -93,7 +95,7 @@ def curves(name: str, X: np.ndarray, y: np.ndarray | None, s: np.ndarray, noises
             own = {"own AUC": eraser.held_out_auc, "seconds": time.perf_counter() - start}
             row = {"data": name, "eraser": adversary, "noise": noise}
             rows.append(row | measure(X, y, s, eraser.transform(X)) | own)
-            if worst(rows[-1]) < GOAL - 0.03:
+            if worst(rows[-1]) < GOAL - 0.04:
                 break
     return rows
 
@@ -102,13 +104,15 @@ def worst(row: dict) -> float:
     return max(row["kernel AUC"], row["network AUC"])
 
 
-def at_goal(rows: list[dict]) -> dict[str, float]:
-    """The noise at which the better probe has the AUC `GOAL`, and what is kept there."""
-    aucs = [worst(row) for row in reversed(rows)]
-    return {
-        key: float(np.interp(GOAL, aucs, [row[key] for row in reversed(rows)], np.nan, np.nan))
-        for key in ("noise", "variance kept")
-    }
+def at_goal(X: np.ndarray, s: np.ndarray, adversary: str, noises: tuple, seed: int) -> list[float]:
+    """The noise at which the better probe has the AUC `GOAL`, and the variance kept there."""
+    (fit, train, test), found = protocol(len(X)), []
+    for noise in reversed(noises):
+        Z = sa.erase(X[fit], s[fit], adversary=adversary, noise=noise, seed=seed).transform(X)
+        auc = max(probe(Z, s, train, test) for probe in (kernel_auc, network_auc))
+        found.append([auc, noise, variance_kept(X, Z, train, test)])
+    aucs, *others = np.transpose(found)
+    return [float(np.interp(GOAL, aucs, values, np.nan, np.nan)) for values in others]
 
 
 def draw(rows: list[dict], path) -> None:
@@ -154,10 +158,12 @@ def main() -> None:
         for r in rows
     ]
     print(markdown(list(rows[0]), cells))
-    for name in sets:
-        for eraser in ("linear", "nonlinear"):
-            found = at_goal([r for r in rows if (r["data"], r["eraser"]) == (name, eraser)])
-            print(f"{name}, {eraser}, at AUC {GOAL}:", {k: round(v, 3) for k, v in found.items()})
+    table = []
+    for (name, (X, _, s)), (adversary, near) in product(sets.items(), NEAR_GOAL.items()):
+        found = np.array([at_goal(X, s, adversary, near, k) for k in range(1 if args.quick else 5)])
+        spans = [f"{v.mean():.3f} ({v.min():.3f} to {v.max():.3f})" for v in found.T]
+        table.append([name, adversary, *spans])
+    print(markdown(["data", "eraser", f"noise for AUC {GOAL}", "variance kept"], table))
     if not args.quick:
         threshold_on_adult()
 

@@ -363,10 +363,10 @@ class Residual(Map):
 
     def arrays(self) -> dict[str, Host]:
         own = {"loadings": self.loadings, "kept": self.kept, "fill": self.fill}
-        return own | _prefixed("scores", self.scores.arrays())
+        return own | prefixed("scores", self.scores.arrays())
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        scores = self.scores.apply(ops, _under("scores", arrays), rows, dtype)
+        scores = self.scores.apply(ops, under("scores", arrays), rows, dtype)
         kept = arrays["kept"]
         residual = ops.less_product(
             ops.astype(rows, dtype) * kept, scores, (arrays["loadings"] * kept).T
@@ -412,12 +412,12 @@ class Chain(Map):
         return max(step.footprint for step in self.maps)
 
     def arrays(self) -> dict[str, Host]:
-        named = (_prefixed(str(j), step.arrays()) for j, step in enumerate(self.maps))
+        named = (prefixed(str(j), step.arrays()) for j, step in enumerate(self.maps))
         return {name: array for arrays in named for name, array in arrays.items()}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         for j, step in enumerate(self.maps):
-            rows = step.apply(ops, _under(str(j), arrays), rows, dtype)
+            rows = step.apply(ops, under(str(j), arrays), rows, dtype)
         return rows
 
     def on_sparse(self) -> SparseFunction | None:
@@ -449,11 +449,11 @@ def _centred_product(shift: Host, weights: Host, offset: Host, block: Any) -> Ho
     return np.asarray(CentredSparse.of(block, shift).times(weights) + offset)
 
 
-def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
+def prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
-def _under(prefix: str, arrays: Arrays) -> dict[str, Array]:
-    """The inverse of `_prefixed`."""
+def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    """The inverse of `prefixed`."""
     start = f"{prefix}."
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

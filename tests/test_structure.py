@@ -68,7 +68,8 @@ def fitted_maps():
         yield from (whole, whole.steps[0])
     yield Affine(X[:5, :2], X[6, :2])
     yield sa.erase(X, s)._projection.map
-    yield from sa.erase(X, s, adversary="nonlinear", noise=1)._projection.map.steps[:2]
+    noisy = sa.erase(X, s, adversary="nonlinear", noise=1)._projection.map
+    yield from (noisy, noisy.clean.steps[0])
     yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
 
 

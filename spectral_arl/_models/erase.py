@@ -46,7 +46,7 @@ def erase(
 ) -> Eraser:
     """The map x - C_xs (C_sx C^+ C_xs)^+ C_sx C^+ (x - mean), which removes S and keeps the rest.
 
-    On the training rows, its output has no covariance with S, whatever the settings. With
+    On the training rows, its output has no covariance with S, but for any noise. With
     ``ridge=0``, C is the covariance of X, and no affine map does that with less change to those
     rows: it is LEACE (Belrose et al., 2023). It costs n d min(n, d) operations. For batches, see
     `Moments.eraser`.
@@ -93,10 +93,8 @@ def erase(
     settings = _Settings(
         as_ridge(ridge), _checks.number("noise", noise), _checks.integer("seed", seed, 0)
     )
-    if (
-        _checks.choice("adversary", adversary, ("linear", "nonlinear")) != "linear"
-        and keep is not None
-    ):
+    adversary = _checks.choice("adversary", adversary, ("linear", "nonlinear"))
+    if adversary == "nonlinear" and keep is not None:
         raise ValueError(
             'keep works with adversary="linear" only, as the nonlinear step changes every'
             ' covariance. Leave one out, or use sa.fit(X, Y, S, adversary="nonlinear").'
@@ -116,8 +114,13 @@ class _Settings:
     noise: float
     seed: int
 
-    def noise_for(self, data: Dataset, mean: Host, variance: Host) -> Noise:
-        return Noise.draw(mean, variance, data.rows.precision, self.noise, self.seed)
+    def with_noise(self, eraser: Eraser, mean: Host, variance: Host) -> Eraser:
+        """It comes last: fitted to noisy rows, the linear step would miss what is left of S."""
+        if not self.noise:
+            return eraser
+        clean = eraser._projection
+        noisy = Noise.draw(clean.map, mean, variance, eraser._precision, self.noise, self.seed)
+        return replace(eraser, noise=self.noise, _projection=replace(clean, map=noisy))
 
 
 def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
@@ -127,13 +130,13 @@ def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Er
     with work.ops.job():
         X = covariances(data, work, Features(CentredColumns(np.zeros(columns)))).total()
         variance = X.variance * ~is_constant(X.variance, X.x_mean, data.rows.precision)
-    noise = settings.noise_for(data, X.x_mean, variance)
+    mean = X.x_mean
     del X
-    return _erase_after(noise, data, settings, work)
+    return settings.with_noise(erase_linearly(data, settings.ridge, work), mean, variance)
 
 
 def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
-    """A trial fit without a quarter of the rows is probed on those. The last fit has them all."""
+    """A trial fit without 40% of the rows is probed on those. The last fit has them all."""
     if len(present := data.present()) < _FEWEST_ROWS:
         raise ValueError(
             f'adversary="nonlinear" needs at least {_FEWEST_ROWS} rows, as it holds some out; got'
@@ -143,7 +146,7 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
         data = replace(data, groups=None)
     groups = groups_of(data)
     check_size(len(present), data.rows.width, groups.widths[0], work)
-    is_held = data.fold_numbers(4)[present] == 0
+    is_held = data.fold_numbers(5)[present] < 2
     held, rest = present[is_held], present[~is_held]
     if not (groups.varies(held) and groups.varies(rest)):
         raise ValueError(
@@ -178,20 +181,18 @@ def _transport_and_erase(
 ) -> Eraser:
     with work.ops.job():
         transport, variance = fit_transport(data, groups, work)
-    first: Map = transport
-    if settings.noise:
-        first = first.then(settings.noise_for(data, transport.shift, variance))
-    return _erase_after(first, data, settings, work)
+    eraser = _erase_after(transport, data, settings.ridge, work)
+    return settings.with_noise(eraser, transport.shift, variance)
 
 
-def _erase_after(first: Map, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+def _erase_after(first: Map, data: Dataset, ridge: float | None, work: Workspace) -> Eraser:
     """`first`, and then the linear eraser of its outputs."""
     X, placed = data.rows, first.place(work.ops)
     at_once = work.block_rows(first.footprint)
     outputs = _MappedRows((X, placed, at_once), X.name, Layout(X.width), work.ops, "float64")
-    last = erase_linearly(replace(data, rows=outputs), settings.ridge, work)
+    last = erase_linearly(replace(data, rows=outputs), ridge, work)
     projection = replace(last._projection, map=first.then(last._projection.map), layout=X.layout)
-    return replace(last, noise=settings.noise, _projection=projection, _precision=X.precision)
+    return replace(last, _projection=projection, _precision=X.precision)
 
 
 class _MappedRows(Rows):

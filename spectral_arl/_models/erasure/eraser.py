@@ -10,10 +10,10 @@ from ... import _checks
 from ..._files.archive import Node, Tree
 from ..._kernels import Kernel
 from ..._layers import layer
-from ..._maps import Affine, Arrays, CentredColumns, Residual
+from ..._maps import Affine, Arrays, CentredColumns, Map, Residual
 from ..._projection import Projection
 from ..base import Model, ModelOfX, Origin
-from .maps import Transport
+from .maps import Noise, Transport
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,12 +43,12 @@ class Eraser(ModelOfX):
     @property
     def adversary(self) -> str:
         """Either "linear" or "nonlinear"."""
-        return "nonlinear" if isinstance(self._projection.map.steps[0], Transport) else "linear"
+        return "nonlinear" if isinstance(_steps(self._projection)[0], Transport) else "linear"
 
     @property
     def rank(self) -> int:
         """The number of directions that are removed linearly."""
-        return len(self._projection.map.steps[-1].arrays()["loadings"])
+        return len(_steps(self._projection)[-1].arrays()["loadings"])
 
     @property
     def feature_names(self) -> list[str]:
@@ -113,11 +113,12 @@ class Eraser(ModelOfX):
         settings = ", adversary='nonlinear'" * (self.adversary != "linear")
         settings += f", noise={self.noise:g}" * bool(self.noise)
         kept = ", and has the covariance with Y that X had" * self._keeps_target
-        kept += ", but for the noise" * bool(kept and self.noise)
         lines = [
             f"Eraser(columns={self._projection.width}, rank={self.rank}{settings},"
             f" ridge={self.ridge:.3g}, backend={self.backend!r})",
-            f"On {self._origin.where}, no linear adversary with a convex loss beats a constant:",
+            f"On {self._origin.where}, no linear adversary with a convex loss beats a constant"
+            + ", before the noise is added" * bool(self.noise)
+            + ":",
             f"the output is uncorrelated with S{kept}.",
         ]
         if self.held_out_auc is None:
@@ -147,7 +148,7 @@ class Eraser(ModelOfX):
     @classmethod
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
         projection = Projection.read(node.node("projection"), None)
-        if not isinstance(projection.map.steps[-1], Residual):
+        if not isinstance(_steps(projection)[-1], Residual):
             raise ValueError("the map is not an eraser's")
         return cls(
             noise=node.get("noise", float),
@@ -159,6 +160,12 @@ class Eraser(ModelOfX):
             _keeps_target=node.get("keeps_target", bool),
             _probed_rows=node.get("probed_rows", int),
         )
+
+
+def _steps(projection: Projection) -> tuple[Map, ...]:
+    """Any transport, and the linear step."""
+    map = projection.map
+    return (map.clean if isinstance(map, Noise) else map).steps
 
 
 def _project(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:

@@ -1,4 +1,4 @@
-"""The maps that a nonlinear or noisy eraser applies before its linear step."""
+"""The maps around an eraser's linear step: a transport before it, and noise after it."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from ..._files.archive import Node
+from ..._files.archive import Node, Tree
 from ..._kernels import Kernel
-from ..._maps import Arrays, Map, scaled_rows
+from ..._maps import Arrays, Map, prefixed, read_map, scaled_rows, under
 from ..._precision import inverse_spread
 
 _FEWEST_WAVES = 256  # whose sum is close to Gaussian
@@ -69,13 +69,14 @@ class Transport(Map):
 
 @dataclass(frozen=True, eq=False)
 class Noise(Map):
-    """x + sin(u `frequencies` + `phases`) `mixing`, for u = (x - `shift`) `scale`.
+    """`clean`(x) + sin(u `frequencies` + `phases`) `mixing`, for u = (x - `shift`) `scale`.
 
     The waves are so short that they act as independent noise for different rows. Yet one row always
     gets the same, so whoever sees it many times has nothing to average. Their slope is as large as
     it is meaningless, so gradients treat them as constant, as they would fresh noise.
     """
 
+    clean: Map
     shift: Host
     scale: Host
     frequencies: Host
@@ -84,7 +85,9 @@ class Noise(Map):
     kind = "noise"
 
     @classmethod
-    def draw(cls, mean: Host, variance: Host, precision: str, size: float, seed: int) -> "Noise":
+    def draw(
+        cls, clean: Map, mean: Host, variance: Host, precision: str, size: float, seed: int
+    ) -> "Noise":
         """Uncorrelated noise of `size` standard deviations, for columns with these moments.
 
         The shift is exact in `precision`, as rounding it in a layer would move every wave.
@@ -96,7 +99,7 @@ class Noise(Map):
         mixing = orthonormal * size * np.sqrt(2 * variance)  # a wave has variance 1/2
         phases = rng.uniform(0, 2 * np.pi, waves)
         shift = mean.astype(precision).astype("float64")
-        return cls(shift, inverse_spread(variance), frequencies, phases, mixing)
+        return cls(clean, shift, inverse_spread(variance), frequencies, phases, mixing)
 
     @staticmethod
     def memory_needed(columns: int) -> int:
@@ -109,20 +112,28 @@ class Noise(Map):
 
     @property
     def footprint(self) -> int:
-        return max(self.width, len(self.phases))
+        return max(self.clean.footprint, len(self.phases))
 
     def arrays(self) -> dict[str, Host]:
-        return dict(vars(self))
+        own = {name: value for name, value in vars(self).items() if name != "clean"}
+        return own | prefixed("clean", self.clean.arrays())
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         u = scaled_rows(ops, arrays, ops.detach(rows), dtype)
         waves = ops.xp.sin(ops.matmul(u, arrays["frequencies"]) + arrays["phases"])
-        return ops.astype(rows, dtype) + ops.matmul(waves, arrays["mixing"])
+        clean = self.clean.apply(ops, under("clean", arrays), rows, dtype)
+        return clean + ops.matmul(waves, arrays["mixing"])
+
+    def write(self) -> Tree:
+        return {"kind": self.kind, **vars(self), "clean": self.clean.write()}
 
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
-        phases = node.array("phases", None)
+        phases, clean = node.array("phases", None), read_map(node.node("clean"), columns, supplied)
+        if clean.width != columns:
+            raise ValueError("the noise does not match its map")
         return cls(
+            clean,
             node.array("shift", columns),
             node.array("scale", columns),
             node.array("frequencies", columns, len(phases)),

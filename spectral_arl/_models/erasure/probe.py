@@ -11,7 +11,7 @@ from ..._workspace import Workspace
 
 _RIDGE = 0.3
 _TREES = 30  # for each fold
-_FEWEST_ROWS, _MOST_ROWS = 500, 3000  # between which the memory decides
+_FEWEST_ROWS, _MOST_ROWS = 500, 4000  # between which the memory decides
 _WIDEST = 3  # a column's spread over the median one, above which it would blind the kernel
 
 

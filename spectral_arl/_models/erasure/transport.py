@@ -32,7 +32,7 @@ from .maps import Transport
 _MOST_GROUPS = 100
 _MATRICES = 20  # of d x d numbers, at the peak, beside four for each group
 _LEAST_RIDGE = 0.01  # of the classifier, on columns of variance 1
-_FLOOR = 0.05  # added to the variance of 1 of each column, so that no direction is stretched far
+_FLOOR = 0.1  # added to the variance of 1 of each column, so that no direction is stretched far
 _FEWEST_HELD_OUT = 10  # rows of a group, below which only its mean is moved
 _NEGLIGIBLE = 0.01  # of a group's mean probability: rows below that are not read for it
 
