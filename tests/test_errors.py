@@ -23,7 +23,7 @@ BAD = [
     ({"X": X[:0], "Y": y[:0], "S": s[:0]}, "X has no rows"),
     ({"X": X[:, :0]}, "X has no rows or no columns"),
     ({"X": X[:, 0]}, r"X must have one row for each sample; got shape \(150,\).*reshape"),
-    ({"X": X[:, :, None]}, r"got shape \(150, 5, 1\)"),
+    ({"X": X.reshape(50, 3, 5), "Y": y[:7]}, r"Y has shape \(7,\), but X has shape \(50, 3, 5\)"),
     ({"X": None}, "X has no rows"),
     ({"X": X + 1j}, "X has type complex128"),
     ({"X": X.astype(str)}, "must hold real numbers.*data frame"),
