@@ -152,6 +152,12 @@ def scaled_rows(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
     return ramps * heights
 
 
+def softmax(xp: Any, logits: Array) -> Array:
+    """The probabilities for each row of `logits`."""
+    odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+    return odds / xp.sum(odds, axis=1, keepdims=True)
+
+
 def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) -> dict[str, Array]:
     """Each array on the device, in `dtype`, unless it holds positions or meets the raw rows."""
 

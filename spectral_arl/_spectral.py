@@ -134,7 +134,8 @@ class Spectrum:
     """Steps 2 to 4 for one regression, whose labels have covariance `tt`, ready for any lam.
 
     `U` gives the outputs H = F U, and `train` has their moments on the training rows. `rank` is
-    that of A_y: the most columns that a useful Z can have.
+    that of A_y: the most columns that a useful Z can have. `useful` and `exposed` are orthonormal
+    bases of A_y and of A_s.
     """
 
     def __init__(self, regression: Regression, tt: Host, objective: Objective) -> None:
@@ -147,8 +148,9 @@ class Spectrum:
         self._A_y, self._A_s = map(narrowed, np.hsplit(A * objective.units, [p]))
         # Ranks are judged on whitened labels, so that a small attribute or a rare class counts.
         largest = spectral_norm(white)
-        self.rank = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest).shape[1]
-        self._exposed = column_space(A[:, p:] @ sensitive, largest)
+        self.useful = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest)
+        self.exposed = column_space(A[:, p:] @ sensitive, largest)
+        self.rank = self.useful.shape[1]
 
     @property
     def label_rank(self) -> int:
@@ -162,7 +164,7 @@ class Spectrum:
 
     @cached_property
     def _limit(self) -> Eigenpairs:
-        return limit_eigenvectors(self._A_y, self._A_s, self._exposed).at_most(self.rank)
+        return limit_eigenvectors(self._A_y, self._A_s, self.exposed).at_most(self.rank)
 
     def encoding(self, lam: float, rank: int | None) -> Host:
         """The whitened G of an encoder of `rank` columns."""

@@ -58,6 +58,16 @@ def fake_cupy(monkeypatch):
 
 
 @pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs a command in a folder that holds clean.csv, and returns all that it printed."""
     pytest.importorskip("pyarrow")

@@ -52,16 +52,11 @@ def slope(transform, rows):
 
 
 @pytest.fixture
-def torch():
+def torch(torch):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=DeprecationWarning)
         warnings.filterwarnings("ignore", category=FutureWarning)
-        yield pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
+        yield torch
 
 
 @every_model

@@ -30,16 +30,6 @@ def numeric_gradient(encoder, rows, step=1e-6):
     return np.column_stack([(total(e) - total(-e)) / (2 * step) for e in step * np.eye(5)])
 
 
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 @differentiable
 def test_jax_transformations(jax, name):
     encoder, new = sa.fit(X, y, s, **SOLVERS[name]), make(8, seed=1)[0]

@@ -122,7 +122,7 @@ class JaxAdapter(Adapter):
         with jax.enable_x64(True):
             if any((sharding := jax.typeof(x).sharding).spec):  # over a mesh with explicit axes
                 return _take_sharded_rows(x, rows, sharding.spec)
-            if isinstance(rows, slice) and isinstance(x, jax.core.Tracer):
+            if isinstance(rows, slice) and self.is_traced(x):
                 return x[rows]  # a 64-bit offset could not be transposed once x64 is off again
             if isinstance(rows, slice):  # a static slice would compile once for each offset
                 start, stop, _ = rows.indices(x.shape[0])
@@ -142,7 +142,7 @@ class JaxAdapter(Adapter):
 
     def differentiable(self, f: Callable[[Array, str], Array], x: Array, dtype: str) -> Array:
         run = partial(super().differentiable, f)
-        if dtype == "float32" or jax.config.jax_enable_x64 or not isinstance(x, jax.core.Tracer):
+        if dtype == "float32" or jax.config.jax_enable_x64 or not self.is_traced(x):
             return run(x, dtype)
 
         # The backward pass runs after the context has closed, where float64 does not exist. So

@@ -32,14 +32,13 @@ class Tokens:
         cls,
         X: Any,
         sample_weight: Any,
-        name: str = "X",
         layout: Layout | None = None,
         *,
         batch: bool = False,
         fitting: bool = False,
     ) -> "Tokens":
         """A token of weight 0 is never read, so it may hold anything, as may its labels."""
-        rows, axes = read_batches(X, name, layout, batch, fitting)
+        rows, axes = read_batches(X, "X", layout, batch, fitting)
         rows = as_training_rows(rows, (len(rows),) if axes else axes, batch)
         return cls.masked(rows, axes, sample_weight, batch)
 

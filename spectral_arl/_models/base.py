@@ -165,6 +165,11 @@ class ModelOfX(Model):
 
     _projection: Projection
 
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each feature of X. A text column has one for each category."""
+        return self._projection.layout.names
+
     def to_torch(self) -> Any:
         """`transform` as a `torch.nn.Module`, to train through, compile or export.
 

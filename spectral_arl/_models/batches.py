@@ -225,7 +225,7 @@ class Moments:
         if self._sums:
             self._sums.check_addable(names)
         layouts = [*(features.layout for features in self._features), None, None]
-        tokens = Tokens.read(X, sample_weight, "X", layouts[0], batch=True)
+        tokens = Tokens.read(X, sample_weight, layouts[0], batch=True)
         rows, start, sequences = tokens.rows, self.n_samples, tokens.sequences
         groups = None if sequences is None else start + sequences
         data = Dataset(replace(rows, start=start), groups=groups)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -363,8 +361,7 @@ def _held_out_correlations(
 ) -> Host:
     """The mean over the folds. A pair that a fit to fewer rows lacks counts as 0."""
     total, ops = np.zeros(count), work.ops
-    for rest, held in without_each(folds):
-        train = reduce(add, rest)
+    for train, held in without_each(folds):
         x = _WhitenedView("X", features[0], train, ridges[0], work)
         y = _WhitenedView("Y", features[1], train.swapped(), ridges[1], work)
         _, (a, _), (b, _) = _pairs(x, y, train.xt, count)

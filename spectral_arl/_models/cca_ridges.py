@@ -1,5 +1,6 @@
 """Choose a ridge for each view of CCA, by the correlations on held-out folds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
@@ -11,6 +12,7 @@ from spectral_arl_backends import Adapter, Array, Host
 from .._moments.covariances import Covariances, Folds, constant_rows
 from .._precision import inverse_spread, rank_cutoff
 from .._solvers.base import check_eigh
+from .._solvers.equations import NormalEquations
 from .._solvers.primal import FeatureSet, PrimalRegression
 from .._workspace import Workspace
 
@@ -19,10 +21,10 @@ _STEPS = range(-16, 5)  # half decades, from the typical variance of a feature
 _SPARE_VECTORS, _ITERATIONS = 10, 8  # of the subspace iteration
 
 
-def without_each(folds: Folds) -> list[tuple[list[Covariances], Covariances]]:
-    """For each fold, the moments of the others, and its own."""
+def without_each(folds: Folds) -> Iterator[tuple[Covariances, Covariances]]:
+    """For each fold, the moments of all the others, and its own."""
     parts = folds.present
-    return [(parts[:k] + parts[k + 1 :], held) for k, held in enumerate(parts)]
+    return ((reduce(add, parts[:k] + parts[k + 1 :]), held) for k, held in enumerate(parts))
 
 
 def choose_ridges(
@@ -32,10 +34,7 @@ def choose_ridges(
     total = folds.total()
     views = zip("XY", features, (total, total.swapped()), strict=True)
     units = [_typical_variance(name, own, moments, work) for name, own, moments in views]
-    problems = [
-        _Fold.of(features, reduce(add, rest), held, units, work)
-        for rest, held in without_each(folds)
-    ]
+    problems = [_Fold.of(features, train, held, units, work) for train, held in without_each(folds)]
 
     @cache
     def score(steps: tuple[int, int]) -> float:
@@ -75,7 +74,7 @@ class _View:
         cls, features: FeatureSet, train: Covariances, held: Array, unit: float, work: Workspace
     ) -> "_View":
         ops = work.ops
-        R = PrimalRegression(features, Folds((train,)), work).equations.placed_whitener(unit)
+        R = NormalEquations(train, features.penalty, work.dtype).placed_whitener(unit)
         check_eigh(ops, R.shape[1], "Give a ridge, or use fewer features.")
         shares, vectors = ops.eigh(R.T @ train.xx @ R)
         basis = R @ vectors

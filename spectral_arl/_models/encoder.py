@@ -60,11 +60,6 @@ class Encoder(FittedOnX, ModelOfX):
         return self._projection.width
 
     @property
-    def feature_names(self) -> list[str]:
-        """A name for each feature of X. A text column has one for each category."""
-        return self._projection.layout.names
-
-    @property
     def weights(self) -> Host:
         """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
         if self.certificate:

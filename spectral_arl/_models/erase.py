@@ -20,11 +20,12 @@ from .._precision import is_constant
 from .._projection import host_outputs
 from .._solvers.settings import as_ridge
 from .._workspace import Backend, Workspace, open_workspace, row_blocks
+from .certified.certificate import with_numbers_binned
 from .erasure.eraser import Eraser
 from .erasure.linear import erase_linearly
 from .erasure.maps import Noise
 from .erasure.probe import probe_auc, probe_rows
-from .erasure.transport import check_size, classes_of, fit_transport, groups_of
+from .erasure.transport import check_size, fit_transport, groups_of
 
 _FEWEST_ROWS = 100  # for a nonlinear eraser
 _FEWEST_SEQUENCES = 40  # below which folds cannot be made of whole ones
@@ -144,7 +145,8 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
         )
     if data.groups is not None and data.groups.max() + 1 < _FEWEST_SEQUENCES:
         data = replace(data, groups=None)
-    groups = groups_of(data)
+    binned = with_numbers_binned(data.sensitive, present)
+    groups = groups_of(binned, present)
     check_size(len(present), data.rows.width, groups.widths[0], work)
     is_held = data.fold_numbers(5)[present] < 2
     held, rest = present[is_held], present[~is_held]
@@ -162,7 +164,7 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     if not np.isfinite(Z).all():
         data.rows.check_finite()
         raise too_large(data.rows.name)
-    attributes = [classes[held] for classes, _ in classes_of(data)]
+    attributes = binned.subset(held).columns
     folds = data.select(held).fold_numbers(5)
     auc = probe_auc(Z, groups.columns[0][held], attributes, folds, settings.seed)
     del Z

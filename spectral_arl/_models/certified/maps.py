@@ -11,7 +11,7 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_named
 
 from ..._files.archive import Node, Tree
 from ..._kernels import Kernel
-from ..._maps import Arrays, Map
+from ..._maps import Arrays, Map, softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +81,7 @@ class Softmax(Map):
         xp, parts = ops.xp, []
         for start, stop in pairwise(accumulate(self.blocks, initial=0)):
             part = rows[:, start:stop]
-            if stop - start > 1:
-                odds = xp.exp(part - xp.max(part, axis=1, keepdims=True))
-                part = odds / xp.sum(odds, axis=1, keepdims=True)
-            parts.append(part)
+            parts.append(softmax(xp, part) if stop - start > 1 else part)
         return xp.concat(parts, axis=1)
 
     def write(self) -> Tree:

@@ -51,11 +51,6 @@ class Eraser(ModelOfX):
         return len(_steps(self._projection)[-1].arrays()["loadings"])
 
     @property
-    def feature_names(self) -> list[str]:
-        """A name for each column of the output. A text column has one for each category."""
-        return self._projection.layout.names
-
-    @property
     def mean(self) -> Host:
         """Shape (d,): a linear eraser is x - (x - mean) weights loadings."""
         return self._matrix("mean")

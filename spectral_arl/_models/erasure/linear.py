@@ -13,14 +13,14 @@ from ..._input.dataset import Dataset
 from ..._input.labels import Attribute, column_names
 from ..._maps import Residual
 from ..._moments.covariances import Covariances, Folds
-from ..._precision import WHOLLY_ERASED, column_space, spectral_norm, whitener
+from ..._precision import WHOLLY_ERASED, spectral_norm
 from ..._solvers.base import Solution
 from ..._solvers.eigenvalues import median_above_rounding, median_correlation_eigenvalue
 from ..._solvers.equations import Penalty
 from ..._solvers.primal import LinearSolver, PrimalRegression
 from ..._solvers.settings import Exact
 from ..._solvers.wide import WideRows
-from ..._spectral import fitted_basis
+from ..._spectral import Objective, Spectrum, fitted_basis
 from ..._workspace import Workspace
 from ..base import Origin
 from .eraser import Eraser
@@ -98,7 +98,7 @@ def _eraser(
     U, varies = fitted_basis(solution.regression), X.variance > 0
     loadings = (varies[:, None] * X.xt @ (solution.regression.whitener @ U)).T
     if kept_width := len(solution.labels.tt) - sum(attribute.width for attribute in sensitive):
-        exposed, G = _sparing_target(solution, U, kept_width, work)
+        exposed, G = _sparing_target(solution, kept_width, work)
         loadings, U = exposed.T @ loadings, U @ G
     scores = solution.projection.times(U)
     # Whatever share of a score is left in the output is all that varies in its direction, so least
@@ -106,9 +106,10 @@ def _eraser(
     scores = scores.times(np.linalg.inv(loadings @ scores.linear_weights("weights")))
     weights = scores.linear_weights("weights")
     cross = X.covariance_with(weights)
-    removed = np.sum(loadings * (2 * cross.T - weights.T @ cross @ loadings), axis=0)
+    with_change = weights.T @ cross @ loadings  # the scores' covariance with what is subtracted
+    removed = np.sum(loadings * (2 * cross.T - with_change), axis=0)
     if kept_width:
-        _warn_of_large_change(np.sum(loadings * (weights.T @ cross @ loadings)), X.variance.sum())
+        _warn_of_large_change(np.sum(loadings * with_change), X.variance.sum())
     kept = X.raw_variance - removed >= WHOLLY_ERASED * X.variance
     # A column that varies only by rounding is made constant, in case that rounding follows S.
     kept = np.where(varies, kept, X.raw_variance == 0)
@@ -129,16 +130,14 @@ def _eraser(
     )
 
 
-def _sparing_target(solution: Solution, U: Host, p: int, work: Workspace) -> tuple[Host, Host]:
+def _sparing_target(solution: Solution, p: int, work: Workspace) -> tuple[Host, Host]:
     """Two bases in the outputs H = F U: of their covariance with S, and of the scores to subtract.
 
     The scores have no covariance with Y, the first `p` labels, so subtracting them changes none.
     """
-    regression, tt = solution.regression, solution.labels.tt
-    white = U.T @ regression.ft
-    A, largest = white @ regression.whitener.T @ tt, spectral_norm(white)
-    target = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest)
-    exposed = column_space(A[:, p:] @ whitener(tt[p:, p:]), largest)
+    tt = solution.labels.tt
+    spectrum = Spectrum(solution.regression, tt, Objective(p, np.ones(len(tt)), 0))
+    target, exposed = spectrum.useful, spectrum.exposed
     G = exposed - target @ (target.T @ exposed)
     sine = np.linalg.svd(G, compute_uv=False).min(initial=1)
     if sine < _CLOSE_IN_FLOAT32 and work.dtype == "float32":

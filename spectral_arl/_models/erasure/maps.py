@@ -8,7 +8,7 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from ..._files.archive import Node, Tree
 from ..._kernels import Kernel
-from ..._maps import Arrays, Map, prefixed, read_map, scaled_rows, under
+from ..._maps import Arrays, Map, prefixed, read_map, scaled_rows, softmax, under
 from ..._precision import inverse_spread
 
 _FEWEST_WAVES = 256  # whose sum is close to Gaussian
@@ -43,10 +43,8 @@ class Transport(Map):
         return dict(vars(self))
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        xp, u = ops.xp, scaled_rows(ops, arrays, rows, dtype)
-        logits = ops.matmul(u, arrays["weights"]) + arrays["bias"]
-        odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
-        p = odds / xp.sum(odds, axis=1, keepdims=True)
+        u = scaled_rows(ops, arrays, rows, dtype)
+        p = softmax(ops.xp, ops.matmul(u, arrays["weights"]) + arrays["bias"])
         moved = ops.astype(rows, dtype) + ops.matmul(p, arrays["offsets"])
         for g in range(p.shape[1]):
             moved = moved + p[:, g : g + 1] * ops.matmul(u, arrays["moves"][g, ...])

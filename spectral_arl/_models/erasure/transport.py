@@ -6,7 +6,6 @@
 4. Find the linear optimal transport of each group to the pooled Gaussian, and mix those by p.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -37,19 +36,10 @@ _FEWEST_HELD_OUT = 10  # rows of a group, below which only its mean is moved
 _NEGLIGIBLE = 0.01  # of a group's mean probability: rows below that are not read for it
 
 
-def classes_of(data: Dataset) -> Iterator[tuple[Host, int]]:
-    """For each attribute of S, the rows' classes and their number. Numbers are cut into bins."""
-    for attribute, values in zip(data.sensitive.attributes, data.sensitive.columns, strict=True):
-        if attribute.classes is None:
-            attribute = attribute.binned(values[data.present()])
-            values = np.searchsorted(np.asarray(attribute.edges), values)
-        yield values, attribute.width
-
-
-def groups_of(data: Dataset) -> Labels:
-    """S as one attribute, which crosses its `classes_of`."""
-    present, codes = data.present(), np.zeros(len(data), "int64")
-    for values, count in classes_of(data):
+def groups_of(S: Labels, present: Host) -> Labels:
+    """Attributes of classes, crossed into one on the rows that are `present`."""
+    codes = np.zeros(len(S.columns[0]), "int64")
+    for values, count in zip(S.columns, S.widths, strict=True):
         found, inverse = np.unique((codes * count + values)[present], return_inverse=True)
         codes[present] = inverse
     if len(found) > _MOST_GROUPS:
