@@ -5,21 +5,22 @@ from typing import TYPE_CHECKING
 
 from ._audit.report import Audit
 from ._audit.run import audit
+from ._base.adversaries import Certified, Nonlinear
+from ._base.model import load
+from ._batches.moments import Moments
+from ._cca.fit import cca
+from ._cca.model import CCA
+from ._encoders.certified.certificate import Certificate, certify
+from ._encoders.encoder import Encoder
+from ._encoders.fit import fit, frontier
+from ._encoders.frontier import Frontier
+from ._erasers.erase import erase
+from ._erasers.eraser import Eraser
 from ._errors import BackendFallbackWarning
 from ._input.dataset import EqualOpportunity
 from ._input.labels import Classes, Crossed, Numeric
 from ._kernels import RBF, Laplacian, Polynomial
 from ._leakage import leakage
-from ._models.adversaries import Certified, Nonlinear
-from ._models.base import load
-from ._models.batches import Moments
-from ._models.cca import CCA, cca
-from ._models.certified.certificate import Certificate, certify
-from ._models.encoder import Encoder
-from ._models.erase import erase
-from ._models.erasure.eraser import Eraser
-from ._models.fit import fit, frontier
-from ._models.frontier import Frontier
 from ._solvers.settings import Exact, Nystrom, RandomFeatures
 from ._workspace import Backend
 

@@ -28,9 +28,13 @@ class EmptyEncoderError(ValueError):
 
     encoder: Any = None
 
+    def about(self, encoder: Any) -> "EmptyEncoderError":
+        self.encoder = encoder
+        return self
+
 
 class LostPrecision(Exception):
-    """float32, or an iteration, is not accurate enough. The job is redone, so no user sees this."""
+    """An attempt is not accurate enough. The plan's next one runs, so no user sees this."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

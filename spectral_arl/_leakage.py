@@ -53,7 +53,9 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
     """
     ridge = _checks.number("ridge", ridge)
     if not adapter_for(Z):
-        Z = host_array(Z.toarray() if hasattr(Z, "toarray") else Z, "Z").astype("float64")
+        Z = host_array(Z.toarray() if hasattr(Z, "toarray") else Z, "Z")
+        Z = np.array(Z.tolist()) if Z.dtype == object else Z
+        Z = Z if Z.dtype.kind in "iu" else Z.astype("float64")
     ops = adapter_for(Z) or adapter_named("numpy")
     if Z.ndim < 2 or 0 in Z.shape:
         raise ValueError(
@@ -69,14 +71,18 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
     labels = [*(S.values() if isinstance(S, dict) else [S]), sample_weight]
     is_traced = any(ops.is_traced(v) for v in labels if v is not None)
     with ops.context():
-        Z = ops.astype(ops.reshape(Z, (math.prod(axes), Z.shape[-1])), dtype)
+        xp, Z = ops.xp, ops.reshape(Z, (math.prod(axes), Z.shape[-1]))
+        if given in ("int32", "int64") or (given == "uint64" and isinstance(Z, np.ndarray)):
+            # Far from 0, floats would round their differences away. This move cannot overflow.
+            low, high = xp.min(Z, axis=0), xp.max(Z, axis=0)
+            Z = Z - xp.minimum(xp.maximum(xp.zeros_like(low), low), high)
+        Z = ops.astype(Z, dtype)
         Z, roots, basis, rows = (_traced if is_traced else _read)(ops, Z, axes, S, sample_weight)
         if not ridge and 1 < rows <= Z.shape[1] + 1:
             raise ValueError(
                 f"Z has {Z.shape[1]} columns and only {rows} rows, so its leakage is 1 whatever S"
                 " is, and has no gradient. Use a larger batch, or pass a ridge, such as 1."
             )
-        xp = ops.xp
         Z = xp.where(roots > 0, Z, xp.zeros_like(Z))
         is_finite = xp.all(xp.isfinite(Z))  # some libraries' factorisations raise on a NaN
         cross = _basis(ops, xp.where(is_finite, Z, xp.zeros_like(Z)), roots, ridge).T @ basis

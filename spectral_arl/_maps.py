@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -343,6 +344,41 @@ class Affine(Map):
         if isinstance(after, Affine):  # one product in place of two
             return Affine(self.weights @ after.weights, self.offset @ after.weights + after.offset)
         return super().then(after)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Map):
+    """Turns each block of logits into probabilities, and passes the other entries through.
+
+    `blocks` has the number of entries in each. One of a single entry is not a block of logits.
+    """
+
+    blocks: tuple[int, ...]
+    kind = "softmax"
+
+    @property
+    def width(self) -> int:
+        return sum(self.blocks)
+
+    def arrays(self) -> dict[str, Host]:
+        return {}
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        xp, parts = ops.xp, []
+        for start, stop in pairwise(accumulate(self.blocks, initial=0)):
+            part = rows[:, start:stop]
+            parts.append(softmax(xp, part) if stop - start > 1 else part)
+        return xp.concat(parts, axis=1)
+
+    def write(self) -> Tree:
+        return {"kind": self.kind, "blocks": self.blocks}
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        blocks = node.items("blocks", int)
+        if sum(blocks) != columns or min(blocks) < 1:
+            raise ValueError("the blocks do not add up to the columns")
+        return cls(blocks)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,9 @@ UNASKED_MIXED_ERROR = 5e-4
 FLOAT32_RANGE = (1e-12, 1e12)
 """Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
 
+EXACT_INTEGERS = 2**53
+"""The size from which float64 rounds whole numbers."""
+
 SMALLEST_SPREAD = 1e-140
 """The range of a label below which its variance may underflow, and pass for zero."""
 

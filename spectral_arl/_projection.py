@@ -182,7 +182,7 @@ def _transform_rows(function: PlacedMap) -> int:
 def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
     """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
     reader = RowReader.of(map, rows, work.ops, "float64", "float64")
-    for span in row_blocks(len(positions), work.in_float64().block_rows(reader.footprint)):
+    for span in row_blocks(len(positions), work.block_rows(reader.footprint)):
         yield reader.read(rows, positions[span])
 
 

@@ -33,7 +33,7 @@ from ._precision import (
     whitener,
 )
 
-_TRUSTED = 1e3  # times its own rounding error, which a fitted direction must reach to be kept
+_LEAST_SIGNAL = 1e3  # times its own rounding error, which a fitted direction must reach to be kept
 SCAN = np.linspace(0, 1, 101)  # of lam. Leakage need not fall steadily, so searches start here.
 _RESOLUTION = 1e-13  # of lam, in a bisection
 
@@ -42,12 +42,14 @@ _RESOLUTION = 1e-13  # of lam, in a bisection
 class Objective:
     """Y is the first `p` columns of T. Each column is multiplied by its entry of `units`.
 
-    Leakage is not measured within a class of Y that has under `fewest_rows` rows.
+    S is hidden within the classes of Y whose columns are `within`, or else overall. Leakage is not
+    measured within a class that has under `fewest_rows` rows.
     """
 
     p: int
     units: Host
     fewest_rows: int
+    within: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def fitted_basis(regression: Regression) -> Host:
     cutoff = rank_cutoff(len(values))
     keep = (
         (values > cutoff * values.max(initial=0))
-        & (variance > np.maximum(cutoff * variance.max(initial=0), _TRUSTED**2 * noise))
+        & (variance > np.maximum(cutoff * variance.max(initial=0), _LEAST_SIGNAL**2 * noise))
         & (values**2 > cutoff * variance)  # the squared correlation, whatever the shrinkage
     )
     return np.asarray(vectors[:, keep] / np.sqrt(values[keep]))

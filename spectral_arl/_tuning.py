@@ -12,20 +12,26 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ._input.dataset import Dataset, LabelSchema
+from ._input.dataset import LabelSchema
+from ._input.split import MIN_ROWS_TO_VALIDATE
 from ._kernels import ScaledKernel
 from ._moments.covariances import Covariances, class_covariances
-from ._precision import MANY_LABELS, inverse_spread, narrowed
+from ._precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
 from ._projection import host_outputs
 from ._solvers.approximate import TuningSubsample
 from ._solvers.base import RidgeRegression, Solution, Solver, label_bytes
+from ._solvers.plan import Task
 from ._spectral import Objective, Scores, Spectrum
-from ._workspace import Workspace
 
 _RIDGE_STEPS = range(-5, 7)  # powers of 10, times the rule
 _GAMMA_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma
 _GAMMA_SAMPLE = (4000, 400)  # rows and landmarks
 _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
+
+TOLERATED_LEAKAGE = 0.05
+"""On held-out rows, beyond chance and beyond that on the fitted rows. More is penalised."""
+_ROWS_FOR_A_FEATURE = 20  # above which a fit cannot memorise that much
+_LEAKAGE_PRICE = 4.0  # in explained variance
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,26 @@ class Fold:
             np.sum(weights * (moments.xx @ weights), axis=0),
             np.sum(weights * moments.xt[:, : weights.shape[1]], axis=0),
         )
+
+    def excess_leakage(self, lam: float, rank: int | None, objective: Objective) -> float:
+        """The leakage on this fold that is explained neither by chance nor by that in the fit.
+
+        Within classes of Y, it is the mean over those, which needs no further pass over the rows.
+        """
+        G, p = self.spectrum.encoding(lam, rank), objective.p
+        held = self.held_out.map_features(G)
+        zz, zs, ss, share = held.xx, held.xt[:, p:], held.tt[p:, p:], 1.0
+        if objective.within:
+            white = whitener(held.tt[:p, :p])
+            zy, sy = held.xt[:, :p] @ white, held.tt[p:, :p] @ white
+            zz, zs, ss = zz - zy @ zy.T, zs - zy @ sy.T, ss - sy @ sy.T
+            share = max(float(held.t_mean[list(objective.within)].sum()), 1 / held.count)
+        correlations = whitener(zz, 1e-9).T @ zs @ whitener(ss, 1e-9)
+        chance = sum(size**0.5 for size in correlations.shape) / held.count**0.5
+        found = min(1.0, spectral_norm(correlations) / share**0.5) - chance / share**0.5
+        if lam < 1:
+            found -= self.spectrum.train.scores(G).leakage ** 0.5 / share**0.5
+        return max(0.0, found) ** 2
 
 
 @dataclass(frozen=True)
@@ -149,8 +175,8 @@ class Validation:
 class CrossValidation:
     """Fits of one regression without each of its folds, whichever solver made it."""
 
-    def __init__(self, regression: RidgeRegression, schema: LabelSchema) -> None:
-        self.regression = regression
+    def __init__(self, regression: RidgeRegression, schema: LabelSchema, hides: bool) -> None:
+        self.regression, self._hides = regression, hides
         self._objective = schema.with_units(regression.labels.tt).objective
         self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
         # One fold scores the fit well enough if no ridges are compared, and each is then costly.
@@ -168,10 +194,32 @@ class CrossValidation:
     def has_fit(self, ridge: float, k: int) -> bool:
         return (ridge, k) in self._fits
 
-    def explained(self, ridge: float) -> Host:
-        """`Validation.explained`, by which settings are compared."""
+    def leakage_checks(self, ridge: float) -> tuple[Fold, ...]:
+        """The folds that are fitted already, or else one, if the fit could memorise its rows."""
+        found = tuple(fold for (own, _), (_, fold) in self._fits.items() if own == ridge)
+        data, regression = self.regression.data, self.regression
+        if found or data is None or not self._hides or data.unit_count < 2 * MIN_ROWS_TO_VALIDATE:
+            return found
+        if data.unit_count > _ROWS_FOR_A_FEATURE * regression.feature_count:
+            return ()
+        present = data.present()
+        numbers = regression.fold_numbers()[present]
+        if not all(labels.varies(present[numbers != numbers[0]]) for labels in data.labels):
+            return ()
+        return (self.fit_without(ridge, int(numbers[0]))[1],)
+
+    def score(self, ridge: float) -> Host:
+        """What settings are compared by, in each fold: `Validation.explained`, less a penalty.
+
+        A fit that memorises S has no leakage on its own rows, and can explain more of Y on the
+        others just because it leaks there. So if it `hides` S, what leaks there counts against it.
+        """
         folds = tuple(self.fit_without(ridge, k)[1] for k in self._scored)
-        return Validation(folds, self._objective).explained()
+        excess = np.mean(
+            [fold.excess_leakage(1, None, self._objective) for fold in folds if self._hides] or 0
+        )
+        penalty = _LEAKAGE_PRICE * max(0.0, float(excess) - TOLERATED_LEAKAGE / 2)
+        return Validation(folds, self._objective).explained() - penalty
 
     def at(self, ridge: float) -> Validation | None:
         """The folds at `ridge`. Moments within classes of Y take another pass over the rows."""
@@ -207,7 +255,7 @@ class CrossValidation:
 
         def explained(ridge: float) -> Host:
             if ridge not in tried:
-                tried[ridge] = self.explained(ridge)
+                tried[ridge] = self.score(ridge)
                 # The fits at the ridges that are likely to be chosen are kept, if there is room.
                 likely = (starts[0], max(tried, key=lambda r: tried[r].mean())) if roomy else ()
                 self._fits = {key: fit for key, fit in self._fits.items() if key[0] in likely}
@@ -230,24 +278,26 @@ def _keeps_all(regression: RidgeRegression, schema: LabelSchema) -> bool:
 
 
 def choose_ridge(
-    regression: RidgeRegression, schema: LabelSchema, ridge: float | None
+    regression: RidgeRegression, schema: LabelSchema, ridge: float | None, hides: bool
 ) -> tuple[float, CrossValidation]:
     """`ridge`, or the one that validates best if that is None, and the cross-validation."""
     needed = ridge is None and not _keeps_all(regression, schema)
     if (search := regression.for_search() if needed else None) is None:
         start = -1 if _keeps_all(regression, schema) else 0
         ridge = regression.starting_ridges()[start] if ridge is None else ridge
-        return ridge, CrossValidation(regression, schema)
-    folds, share = CrossValidation(search, schema), search.labels.count / regression.labels.count
+        return ridge, CrossValidation(regression, schema, hides)
+    folds, share = (
+        CrossValidation(search, schema, hides),
+        search.labels.count / regression.labels.count,
+    )
     ridge = folds.best_ridge() * share  # the best falls as 1 / n
-    return ridge, folds if share == 1 else CrossValidation(regression, schema)
+    return ridge, folds if share == 1 else CrossValidation(regression, schema, hides)
 
 
-def choose_gamma(
-    solver: Solver, data: Dataset, schema: LabelSchema, ridge: float | None, work: Workspace
-) -> Solver:
+def choose_gamma(solver: Solver, task: Task, schema: LabelSchema, hides: bool) -> Solver:
     """`solver` with the gamma that validates best on a subsample, each at its own best ridge."""
-    small = TuningSubsample.draw(solver, data, *_GAMMA_SAMPLE, work)
+    data, ridge = task.data, task.ridge
+    small = TuningSubsample.draw(solver, data, *_GAMMA_SAMPLE, task.work)
     if small is None:
         return solver
 
@@ -256,9 +306,9 @@ def choose_gamma(
 
     @cache
     def explained(step: int) -> Host:
-        folds = CrossValidation(small.regression(stepped(step)), schema)
+        folds = CrossValidation(small.regression(stepped(step)), schema, hides)
         share = len(small.data) / len(data.present())
-        return folds.explained(folds.best_ridge() if ridge is None else ridge / share)
+        return folds.score(folds.best_ridge() if ridge is None else ridge / share)
 
     return replace(solver, scaled=stepped(_climb(explained, _GAMMA_STEPS)))
 

@@ -1,8 +1,8 @@
-"""Where a job runs: its device, precision, memory, blocks of rows and progress bars."""
+"""Where a job runs: its device, memory, blocks of rows and progress bars."""
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from spectral_arl_backends import NAMES, Adapter, Unavailable, adapter_named, best_adapter
 
 from . import _checks
-from ._errors import BackendFallbackWarning, InsufficientMemoryError, LostPrecision, warn
+from ._errors import BackendFallbackWarning, InsufficientMemoryError, warn
 
 T = TypeVar("T")
 
@@ -114,114 +114,60 @@ def bytes_text(size: float) -> str:
 
 @dataclass(frozen=True)
 class Workspace:
-    """A `Backend`, resolved on this machine for one job.
-
-    With `iterative`, a solver that can takes conjugate gradients. With `promised`, the user counts
-    on the speed of that, and is told if a direct solve has to run in its place.
-    """
+    """The device that a `Backend` resolves to on this machine, and the bytes that a job may use."""
 
     backend: Backend
     ops: Adapter
-    dtype: str
     memory: int
     progress: bool | None = False
-    iterative: bool = False
-    promised: bool = False
 
     @classmethod
-    def open(
-        cls, backend: Backend, ops: Adapter, dtype: str, progress: bool | None = False
-    ) -> "Workspace":
-        memory = int(backend.memory_limit or _USABLE * ops.free_memory())
-        return cls(backend, ops, backend.dtype or dtype, memory, progress)
+    def open(cls, backend: Backend, ops: Adapter, progress: bool | None = False) -> "Workspace":
+        return cls(backend, ops, int(backend.memory_limit or _USABLE * ops.free_memory()), progress)
 
     @classmethod
     def on(cls, ops: Adapter) -> "Workspace":
-        """A workspace in float64 on `ops`, or on NumPy if that device has no float64."""
-        return cls.open(Backend(), connect(Backend(), ops)[0], "float64")
+        """A workspace on `ops`, or on NumPy if that device has no float64."""
+        return cls.open(Backend(), connect(Backend(), ops)[0])
 
     @property
     def gpu(self) -> Adapter | None:
         return self.ops if self.ops.on_gpu else None
-
-    @property
-    def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
-
-    @property
-    def mixed(self) -> bool:
-        """Whether this is mixed precision: conjugate gradients in float64 on blocks in float32."""
-        return self.iterative and self.dtype == "float32"
-
-    @property
-    def avoids_float64(self) -> bool:
-        """Whether float32 was asked for, or nothing was and the card's float64 is slow."""
-        return self.backend.dtype == "float32" or (not self.backend.dtype and self.ops.slow_float64)
 
     def check_memory(self, size: float, job: str, fix: str) -> None:
         """Refuse `job` if it needs more than the available bytes."""
         if size > self.memory:
             have = "memory_limit allows" if self.backend.memory_limit else "the free memory is"
             raise InsufficientMemoryError(
-                f"{job} needs {bytes_text(size)}, but {have} {bytes_text(self.memory)}. {fix}"
+                job + f" needs {bytes_text(size)}, but {have} {bytes_text(self.memory)}. " + fix
             )
 
-    def block_rows(self, width: int) -> int:
+    def block_rows(self, width: int, dtype: str = "float64") -> int:
         """How many rows of `width` numbers to work on at once, within the memory."""
-        return max(1, min(block_rows(self.ops, width, self.dtype), self.memory // (128 * width)))
+        return max(1, min(block_rows(self.ops, width, dtype), self.memory // (128 * width)))
 
     def track(self, steps: Sequence[T], label: str) -> Iterable[T]:
         return track(steps, label, self.progress)
 
-    def run(
-        self, job: Callable[["Workspace"], T], attempts: Sequence["Workspace"] | None = None
-    ) -> T:
-        """`job` in the first of `attempts` that is accurate enough, or else directly in float64.
-
-        By default the one attempt is this workspace.
-        """
-        attempts = [self] if attempts is None else attempts
-        with self.ops.job():
-            for attempt in attempts:
-                try:
-                    return job(attempt)
-                except LostPrecision as cause:
-                    reason = str(cause)
-            if attempts and self.backend.dtype == attempts[-1].dtype == "float32":
-                warn(f'dtype="float32" is not accurate enough here ({reason}), so float64 ran.')
-            elif attempts and attempts[-1].promised:
-                warn(
-                    f"Conjugate gradients in {attempts[-1].dtype} are not accurate enough here"
-                    f" ({reason}), so a direct solve ran, in float64. A larger ridge avoids that."
-                )
-            return job(self.in_float64())
-
     def on_host(self) -> "Workspace":
-        """This workspace in NumPy and float64, with no progress bar, for small side problems."""
-        return replace(self.in_float64(), ops=adapter_named("numpy"), progress=False)
+        """This workspace in NumPy, with no progress bar, for small side problems."""
+        return replace(self, ops=adapter_named("numpy"), progress=False)
 
     def for_small_problems(self) -> "Workspace":
         """`on_host`, unless there is a GPU, which would wait for the host's arithmetic."""
-        return replace(self.in_float64(), progress=False) if self.gpu else self.on_host()
-
-    def in_float64(self) -> "Workspace":
-        backend = replace(self.backend, dtype="float64")
-        return replace(self, dtype="float64", backend=backend, iterative=False)
-
-    def iterating(self, dtype: str, promised: bool) -> "Workspace":
-        return replace(self, dtype=dtype, iterative=True, promised=promised)
+        return replace(self, progress=False) if self.gpu else self.on_host()
 
 
 def open_workspace(
-    backend: Backend | str | None, home: Adapter, dtype: str, progress: bool | None = False
+    backend: Backend | str | None, home: Adapter, progress: bool | None = False
 ) -> Workspace:
-    """The workspace for data of precision `dtype` that lives on `home`."""
+    """The workspace for data that lives on `home`."""
     backend = as_backend(backend)
     progress = None if progress is None else _checks.flag("progress", progress)
     ops, fallback = connect(backend, home)
     if fallback:
         warn(fallback, BackendFallbackWarning)
-    return Workspace.open(backend, ops, dtype, progress)
+    return Workspace.open(backend, ops, progress)
 
 
 def block_rows(ops: Adapter, width: int, dtype: str) -> int:

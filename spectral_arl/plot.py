@@ -10,13 +10,14 @@ from . import _checks
 from ._audit.findings import class_aucs
 from ._audit.rates import FEWEST_IN_GROUP, largest_gap
 from ._audit.variables import Variable
+from ._cca.model import CCA
+from ._encoders.encoder import Encoder
+from ._encoders.frontier import Frontier
 from ._errors import require_extra
+from ._input.classes import quartiles
 from ._input.dataset import Dataset, read_held_out_set
 from ._input.labels import read_labels
 from ._input.rows import read_rows
-from ._models.cca import CCA
-from ._models.encoder import Encoder
-from ._models.frontier import Frontier
 from ._spectral import SCAN
 
 if TYPE_CHECKING:
@@ -231,12 +232,8 @@ def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
         )
     if attribute.classes is not None:
         return dict(enumerate(map(str, attribute.classes))), values
-    values = values.astype("float64")
-    codes = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
-    ranges = {
-        int(g): (values[codes == g].min(), values[codes == g].max()) for g in np.unique(codes)
-    }
-    return {g: f"{a:.3g}" + f" to {b:.3g}" * bool(b > a) for g, (a, b) in ranges.items()}, codes
+    names, codes = quartiles(values.astype("float64"))
+    return dict(enumerate(names.tolist())), codes
 
 
 def weights(

@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
 
 import spectral_arl as sa
-from spectral_arl._audit import metrics
 from spectral_arl._audit.permutation import Statistics, permutation_test
 from spectral_arl._audit.sample import read_sample
 from spectral_arl._audit.split import split_rows
+from spectral_arl._probes import metrics
 
 
 def scores(findings, attribute):

@@ -131,8 +131,8 @@ def test_a_card_with_slow_float64_takes_mixed_precision_unasked(fake_cupy, monke
 def test_auto_iterates_only_where_that_clearly_wins(
     monkeypatch, rows, landmarks, classes, iterates
 ):
-    def report(self, data, ridge, validate, work):
-        raise StopIteration(work.mixed)
+    def report(self, task, attempt):
+        raise StopIteration(attempt.mixed)
 
     monkeypatch.setattr(approximate.NystromSolver, "regression", report)
     X, _, s = make(rows, 3)

@@ -5,7 +5,7 @@ import pytest
 from support import close
 
 import spectral_arl as sa
-from spectral_arl._models.nonlinear.dependence import Dependence, draw_frequencies
+from spectral_arl._encoders.nonlinear.dependence import Dependence, draw_frequencies
 from spectral_arl_backends import adapter_named
 
 

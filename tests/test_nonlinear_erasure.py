@@ -10,7 +10,7 @@ from support import close, make, shared
 
 import spectral_arl as sa
 from benchmarks import data, erasure
-from spectral_arl._models.erasure.probe import probe_auc
+from spectral_arl._erasers.trial import best_auc
 
 
 def clouds(n=4000, d=8, groups=2, seed=0, stretch=3.0):
@@ -112,8 +112,8 @@ def test_massive_columns_do_not_blind_the_probe():
     s, Z = rng.integers(2, size=600), rng.normal(size=(600, 100))
     Z += 3 * (s * rng.choice([-1, 1], 600))[:, None] * rng.choice([-0.1, 0.1], 100)
     massive, folds = np.hstack([Z, 1e3 * rng.normal(size=(600, 2))]), np.arange(600) % 5
-    plain = probe_auc(Z, s, [], folds, 0)
-    assert plain > 0.7 and probe_auc(massive, s, [], folds, 0) > plain - 0.05
+    plain = best_auc(Z, [s], folds, "float64", 0)
+    assert plain > 0.7 and best_auc(massive, [s], folds, "float64", 0) > plain - 0.05
 
 
 def test_numbers_and_several_attributes_make_groups():

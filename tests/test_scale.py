@@ -84,7 +84,7 @@ def test_conjugate_gradients_that_stall_fall_back_or_raise(monkeypatch):
     X, y, s = make(600)
     settings = {"kernel": sa.RBF(0.5), "ridge": 1e-9}
     monkeypatch.setattr(dual, "_CG_USUAL_STEPS", 1)
-    monkeypatch.setattr(dual, "_CG_STEPS", 3)
+    monkeypatch.setattr("spectral_arl._solvers.cg._MOST_STEPS", 3)
     assert sa.fit(X, y, s, solver=sa.Exact(), kernel=RBF, ridge=10.0).solver.method == "cg"
     fallen = sa.fit(X, y, s, solver=sa.Exact(), **settings)
     assert fallen.solver.method == "cholesky"

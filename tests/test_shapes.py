@@ -10,10 +10,11 @@ from support import close, make
 
 import spectral_arl as sa
 from spectral_arl import _precision, _tuning
+from spectral_arl._erasers import eigenvalues, linear
 from spectral_arl._input.labels import Attribute
 from spectral_arl._input.rows import SparseRows
 from spectral_arl._moments import blocks
-from spectral_arl._solvers import eigenvalues, equations, wide
+from spectral_arl._solvers import equations
 from spectral_arl._solvers.sparse import SparseColumns
 
 
@@ -160,7 +161,7 @@ def test_erasing_from_few_wide_rows_agrees_with_the_covariance(monkeypatch, sett
     X = X * np.geomspace(1e-3, 1e3, 600) + 50
     X[:, 7] = 0.1
     eraser = sa.erase(X, y, backend=sa.Backend(memory_limit="3MB"), **settings)  # under d x d
-    monkeypatch.setattr(wide, "_FEWEST_COLUMNS", 10**6)
+    monkeypatch.setattr(linear, "_MANY_COLUMNS", 10**6)
     expected, new = sa.erase(X, y, **settings), X[::-1] * 1.01
     assert eraser.ridge == pytest.approx(expected.ridge)
     close(eraser.transform(new), expected.transform(new), 1e-7)
@@ -176,7 +177,7 @@ def test_the_estimated_default_ridge_is_near_the_exact_one(monkeypatch, rows, de
 
 
 def test_small_batches_are_copied_and_give_the_fit_on_all_rows(monkeypatch):
-    monkeypatch.setattr("spectral_arl._models.waiting_batches._MOST_ROWS", 100)
+    monkeypatch.setattr("spectral_arl._batches.waiting._MOST_ROWS", 100)
     X, y, s = make(700)
     names, weights = np.array(["a", "bb", "ccc"])[y], np.arange(700) % 4 + 1.0
     weights[:70] = 1

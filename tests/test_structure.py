@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -10,25 +11,27 @@ import pytest
 from support import RBF, SOLVERS, close, every_solver, make
 
 import spectral_arl as sa
+from spectral_arl._encoders.certified.maps import Levels, Monomials
+from spectral_arl._encoders.problem import Problem
 from spectral_arl._files.archive import read_archive, write_archive
 from spectral_arl._kernels import Kernel
-from spectral_arl._maps import Affine, Map, read_map
-from spectral_arl._models.certified.maps import Levels, Monomials, Softmax
-from spectral_arl._models.fit import Problem
+from spectral_arl._maps import Affine, Map, Softmax, read_map
 from spectral_arl._solvers.settings import FeatureSettings
 from spectral_arl._tuning import CrossValidation
 from spectral_arl_backends import adapter_named
 
 PACKAGE = Path(sa.__file__).parent
 LAYERS = [  # from the bottom up, as in docs/contributing.md
-    {"_errors", "_checks", "_precision", "_workspace"},
+    {"_advice", "_errors", "_checks", "_precision", "_workspace"},
     {"_spectral", "_steps"},
     {"_files", "_kernels", "_input"},
     {"_maps", "_projection", "_layers"},
     {"_moments"},
     {"_solvers"},
     {"_tuning"},
-    {"_models", "_audit", "_leakage"},
+    {"_base", "_probes"},
+    {"_encoders", "_erasers", "_cca", "_audit", "_leakage"},
+    {"_batches"},
     {"__init__", "__main__", "_cli", "_tables", "plot", "privacy", "sklearn"},
 ]
 X, y, s = make()
@@ -139,8 +142,9 @@ def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
         backend=None,
         progress=False,
     )
-    regression = problem.tuned_solver()[0].regression(problem.data, ridge, True, problem.work)
-    found = CrossValidation(regression, problem.schema).predictions(ridge, np.arange(150))
+    solver, task = problem.tuned_solver()[0], replace(problem.task, validate=True)
+    regression = solver.regression(task, solver.plan(task)[0])
+    found = CrossValidation(regression, problem.schema, True).predictions(ridge, np.arange(150))
     held = regression.fold_numbers() == 2
     assert held.sum() == 30
     without = sa.frontier(X[~held], y[~held], s[~held], **settings | {"ridge": ridge * 150 / 120})

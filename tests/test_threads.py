@@ -27,7 +27,7 @@ assert list(ThreadPoolExecutor(4).map(job, range(4))) == [4] * 4
 
 FORK = """
 import os, signal, threading, numpy as np, spectral_arl as sa, threadpoolctl
-from spectral_arl._models import batches
+from spectral_arl._batches import moments as batches
 from spectral_arl_backends import _host
 X = np.random.default_rng(0).normal(size=(200, 4))
 sa.erase(X, X[:, 0] > 0)

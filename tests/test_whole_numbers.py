@@ -9,7 +9,7 @@ from support import close, make
 
 import spectral_arl as sa
 from spectral_arl._input.rows import read_rows
-from spectral_arl._input.whole_numbers import judge
+from spectral_arl._input.whole_numbers import interpret
 
 rng = np.random.default_rng(0)
 AGE, SITE = rng.integers(18, 68, 2000), rng.integers(0, 21, 2000)
@@ -25,16 +25,16 @@ FEATURES = list(TABLE)[:30]
 @pytest.mark.parametrize("rows", [300, 2000])
 @pytest.mark.parametrize(("name", "classes"), [("age", False), ("grade", False), ("site", True)])
 def test_the_data_decides(name, classes, rows):
-    assert judge(TABLE[name].to_numpy()[:rows], read_rows(X[:rows])).classes == classes
+    assert interpret(TABLE[name].to_numpy()[:rows], read_rows(X[:rows])).classes == classes
 
 
 def test_chance_copies_and_repeated_people_make_no_classes():
     noise = [rng.integers(0, 6 + 2 * k, 400) for k in range(20)]
-    assert not any(judge(values, read_rows(X[:400])).classes for values in noise)
+    assert not any(interpret(values, read_rows(X[:400])).classes for values in noise)
     person = np.repeat(np.arange(200), 5)
-    assert not judge(AGE[person], read_rows(X[person])).classes
+    assert not interpret(AGE[person], read_rows(X[person])).classes
     visits = read_rows(X[person] + 0.05 * rng.normal(size=(1000, 30)))
-    assert not judge(AGE[person], visits, person).classes
+    assert not interpret(AGE[person], visits, person).classes
 
 
 def test_the_command_line_says_what_it_chose(cli):

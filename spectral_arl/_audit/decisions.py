@@ -7,8 +7,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._advice import setting
+from .._input.classes import FEW_CLASSES
 from .._input.columns import listing
-from .._input.labels import FEW_CLASSES
+from .._probes.metrics import correlation
 from .rates import FEWEST_IN_GROUP, group_sizes, group_table, largest_gap
 from .results import DECIDERS, Distribution, Gaps, GroupTable
 from .sample import Sample
@@ -16,6 +18,7 @@ from .variables import Variable, readings
 
 _NEARLY_CONSTANT = 0.1  # of Y's own variation, below which predictions of Y say nothing
 _DRAWN_COLUMNS = 2
+_AGREEMENT = 3.0  # standard errors by which "yes" must go with a class, to be taken to mean it
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class Decisions:
     rows: Host
     chosen: Variable
     outcomes: Host | None = None
-    both_labels: bool = False  # of two, since their names do not say which is the selection
+    selected: int | None = 1  # of two classes. None if their names do not say which it is.
 
 
 @dataclass
@@ -98,18 +101,24 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
             " rates, read those of the favourable one."
         )
     targets = map(_two_values_as_classes, sample.target)
-    matched = [(y, codes) for y in targets if (codes := _as_classes(chosen, y)) is not None]
-    for y, codes in matched:
-        yield Decisions(decided_by, rows, replace(y, values=codes), y.values[rows], both)
+    matched = [(y, as_y) for y in targets if (as_y := _as_classes(chosen, y, rows)) is not None]
+    for y, as_y in matched:
+        selected = None if both else int(as_y[-1]) if len(as_y) == 2 else 1
+        yield Decisions(
+            decided_by, rows, replace(y, values=as_y[chosen.values]), y.values[rows], selected
+        )
         if y.count == 2 and not set(labels.tolist()) <= set(np.asarray(y.classes).tolist()):
-            yes = chosen.label(-1) if labels.dtype.kind in "US" else 1
-            notes.append(f"A decision of {yes!r} is taken to predict {y.name} = {y.label(1)!r}.")
+            why = ", which it agrees with" * (not _is_yes_or_no(np.asarray(y.classes)))
+            notes.append(
+                f"A decision of {chosen.label(-1)!r} is taken to predict {y.name} ="
+                f" {y.label(as_y[-1])!r}{why}."
+            )
     if not matched:
-        yield Decisions(decided_by, rows, chosen, None, both)
+        yield Decisions(decided_by, rows, chosen, None, None if both else 1)
         if sample.target:
             notes.append(
-                f"The decisions ({listing(np.asarray(chosen.classes))}) are not classes of Y, so"
-                " they have no error rates. For those, spell the decisions as Y is spelled."
+                f"The decisions ({listing(labels)}) are not classes of Y, and do not clearly follow"
+                " one, so they have no error rates. For those, spell the decisions as Y is spelled."
             )
 
 
@@ -119,16 +128,24 @@ def _two_values_as_classes(target: Variable) -> Variable:
     return Variable(target.name, distinct, np.searchsorted(distinct, target.values))
 
 
-def _as_classes(chosen: Variable, target: Variable) -> Host | None:
-    """The decisions as positions among the classes of `target`, if they can be read so."""
+def _as_classes(chosen: Variable, target: Variable, rows: Host) -> Host | None:
+    """For each decision, the class of `target` that it stands for, if that can be told."""
     if target.classes is None:
         return None
     given, classes = np.asarray(chosen.classes), target.classes.tolist()
-    if len(classes) == 2 and _is_flag(given):
-        return np.asarray(given.astype("int64")[chosen.values])
     if set(given.tolist()) <= set(classes):
-        return np.asarray(np.array([classes.index(c) for c in given.tolist()])[chosen.values])
-    return chosen.values if len(classes) == 2 and _is_yes_or_no(given) else None
+        return np.array([classes.index(c) for c in given.tolist()])
+    if len(classes) != 2 or not _is_yes_or_no(given):
+        return None
+    is_yes = given.astype("int64") if _is_flag(given) else np.arange(2)
+    if _is_yes_or_no(target.classes):
+        return is_yes
+    # The alphabet says nothing of names such as "approved" and "denied". Only the rows can.
+    outcomes = target.values[rows]
+    agreement = (
+        correlation(chosen.values, outcomes).value * len(rows) ** 0.5 if np.ptp(outcomes) else 0
+    )
+    return None if abs(agreement) < _AGREEMENT else is_yes if agreement > 0 else 1 - is_yes
 
 
 def _predicted(target: Variable, predicted: Host, rows: Host) -> Decisions:
@@ -156,7 +173,7 @@ def _why_no_gaps(decisions: Decisions) -> str:
     return (
         f"No gaps are reported for {decisions.chosen.name}: the audit's own linear model predicts"
         " nearly the same for every row, and a constant's gaps say nothing of fairness. To measure"
-        " your own decisions, pass decisions=."
+        " your own decisions, pass " + setting("decisions", python="decisions=") + "."
     )
 
 
@@ -172,7 +189,8 @@ def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comp
         each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
         judged = [gap for gap in each if gap is not None]
         odds = max(judged) if len(judged) > 1 else None
-        for c in [1] if chosen.count == 2 and not decisions.both_labels else range(chosen.count):
+        is_choice = chosen.count == 2 and decisions.selected is not None
+        for c in (c for c in range(chosen.count) if c == decisions.selected or not is_choice):
             about = chosen.name, decisions.decided_by, chosen.label(c)
             positive = None if outcomes is None else outcomes == c
             found.tables.append(group_table(attribute, indicators[:, c], positive, units, about))

@@ -6,10 +6,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from . import metrics
+from .._probes import metrics
 from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
+from .rates import overall_rate
 from .results import Finding, Interval
-from .split import FEWEST_ROWS, Split
+from .split import MIN_ROWS_TO_SCORE, Split
 from .variables import Variable
 from .within import covariances, sign_test
 
@@ -75,11 +76,19 @@ def _by_unit(predicted: Host, labels: Host, units: Host, chosen: Host) -> Host:
     return np.asarray(predicted[chosen] + (offsets.T / np.bincount(units)).T)
 
 
-def _interval(found: metrics.Estimate, units: Host, floor: float = 0.0) -> Interval:
+def _interval(
+    found: metrics.Estimate, units: Host, floor: float = 0.0, fewest: int = 0
+) -> Interval:
+    """A perfect score has no spread, but so few units, or the `fewest` in a class, may be luck."""
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(max(len(np.unique(units)) - 1, 1), 0.975)) * found.error
-    return Interval(found.value, max(floor, found.value - margin), min(1.0, found.value + margin))
+    count = len(np.unique(units))
+    margin = float(stdtrit(max(count - 1, 1), 0.975)) * found.error
+    unseen = 1 - 0.025 ** (1 / (fewest or count))  # the share of errors that they could all miss
+    low = min(found.value - margin, 1 - unseen)
+    return Interval(
+        found.value, max(floor, low), min(1.0, max(found.value + margin, floor + unseen))
+    )
 
 
 def class_aucs(
@@ -91,8 +100,13 @@ def class_aucs(
     large = [c for c in each if sizes[c] >= FEWEST_IN_CLASS]
     common = [c for c in large if sizes[c] >= _RARE * np.mean(list(sizes.values()))]
     mean = metrics.mean_auc({c: each[c] for c in common or each}, units)
-    intervals = {c: _interval(estimate, units) for c, (estimate, _) in each.items()}
-    return _interval(mean, units), intervals, max(intervals[c].high for c in large or each)
+    intervals = {c: _interval(each[c][0], units, fewest=sizes[c]) for c in each}
+    fewest = min(sizes[c] for c in common or each)
+    return (
+        _interval(mean, units, fewest=fewest),
+        intervals,
+        max(intervals[c].high for c in large or each),
+    )
 
 
 def _recovery(
@@ -131,7 +145,7 @@ def utility(target: Variable, model: str, predicted: Host, split: Split) -> Find
             return finding
         scores, codes = np.column_stack([-predicted, predicted]), 1 * (actual == actual.max())
         return replace(finding, auc=class_aucs(scores, codes, units)[0])
-    found = _interval(metrics.mean(predicted.argmax(axis=1) == actual, units), units)
+    found = overall_rate(predicted.argmax(axis=1) == actual, units)
     majority = float(np.bincount(actual).max() / len(actual))
     finding = _finding(target, model, "accuracy", found, majority)
     return replace(finding, accuracy=found.value, auc=class_aucs(predicted, actual, units)[0])
@@ -155,6 +169,6 @@ def recognition(
         np.add.at(sums, copies[known], values)
         means = (sums[copies[asked]].T / np.bincount(copies[known])[copies[asked]]).T
         predicted[variable] = {"lookup": means}
-    if not predicted or len(asked) < FEWEST_ROWS:
+    if not predicted or len(asked) < MIN_ROWS_TO_SCORE:
         return ()
     return recoveries(predicted, asked, copies, False, rng)

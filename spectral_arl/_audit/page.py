@@ -34,9 +34,10 @@ _STYLE = """<style>
 _LIMITS = (
     "A leak that is found is evidence that Z and S are related. Where they are independent, at most"
     " 1 audit in 100 reports one. Trying several seeds or models gives as many chances.",
-    '"No leak found" is not proof. It covers a linear model, boosted trees and a small neural'
-    " network, trained on this many rows. A stronger adversary, or one with more rows, other"
-    " information or several rows of one person, may recover more.",
+    '"No leak found" is not proof. It covers a linear model, boosted trees, a small neural'
+    " network, nearest neighbours and a quadratic model, trained on this many rows. A stronger"
+    " adversary, or one with more rows, other information or several rows of one person, may"
+    " recover more.",
     "The rows are taken to be independent, apart from exact copies and the groups that were"
     " declared. Undeclared rows of one person make leaks appear, and intervals too narrow.",
     "The figures describe these rows and others drawn the same way. On rows that the model was"
@@ -131,9 +132,10 @@ def _decisions(results: Results) -> Iterator[str]:
 
 
 def _rate_charts(table: GroupTable) -> Iterator[str]:
-    shown = sorted(table.groups, key=lambda g: -g.rows)[:_DRAWN_GROUPS]
-    cut = len(shown) < len(table.groups)
-    groups = shown if cut else table.groups
+    groups = text.shown_groups(table, _DRAWN_GROUPS)
+    cut = f", in {len(groups)} groups: the extreme and the largest" * (
+        len(groups) < len(table.groups)
+    )
     columns: dict[str, list[Rate | None]] = {
         "Selection rate": [g.selection_rate for g in groups],
         "True-positive rate": [g.true_positive_rate for g in groups],
@@ -152,7 +154,7 @@ def _rate_charts(table: GroupTable) -> Iterator[str]:
             if r
         ]
         if marks:
-            yield chart(title + f", in the {len(shown)} largest groups" * cut, marks, (0, 1))
+            yield chart(title + cut, marks, (0, 1))
 
 
 def _recovery(results: Results) -> Iterator[str]:

@@ -79,6 +79,12 @@ class _Shares:
         )
 
 
+def overall_rate(selected: Host, units: Host) -> Rate:
+    (rate,) = _Shares(selected, np.zeros(len(units), "int64"), units, 1).rates()
+    assert rate
+    return rate
+
+
 def group_table(
     attribute: Variable, selected: Host, positive: Host | None, units: Host, about: tuple[str, ...]
 ) -> GroupTable:

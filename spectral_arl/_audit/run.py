@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Host, adapter_named
 
 from .. import _checks
 from .._input.columns import listing
-from .._workspace import track
-from .adversaries import FAMILIES, predictions
+from .._input.split import GROUPS
+from .._probes.families import FAMILIES, predictions
+from .._probes.features import prepare
+from .._workspace import Workspace, track
 from .decisions import compare_groups, distributions
-from .features import prepare
 from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
 from .rates import group_sizes
 from .report import Audit
@@ -35,9 +36,10 @@ def audit(
 ) -> Audit:
     """Test whether Z reveals S, measure what it keeps of Y, and compare decisions between groups.
 
-    A linear model, boosted trees and a small neural network are trained to recover each attribute
-    of S, and their combinations. One permutation test on held-out rows gives the verdict. If Z is
-    independent of S, it reports a leak in at most 1 audit of 100.
+    Five probes are trained to recover each attribute of S, and their combinations: a linear model,
+    boosted trees, a small neural network, nearest neighbours and a quadratic model. One permutation
+    test on held-out rows gives the verdict. If Z is independent of S, it reports a leak in at most
+    1 audit of 100.
 
     Z may come from anywhere. Give rows that its encoder was not fitted on: on its training rows an
     encoder can look both more useful and safer than it is.
@@ -70,7 +72,7 @@ def audit(
     >>> Z = np.random.default_rng(0).normal(size=(600, 1))
     >>> report = audit(Z, None, np.abs(Z[:, 0]) > 0.7)
     >>> [finding.model for finding in report.adversaries if finding.score > 0.9]
-    ['boosted trees', 'neural network']
+    ['boosted trees', 'neural network', 'nearest neighbours', 'quadratic']
     """
     seed = _checks.integer("seed", seed, 0)
     progress = None if progress is None else _checks.flag("progress", progress)
@@ -85,6 +87,7 @@ def audit(
     crossed = crossings(sample.sensitive)
     views = [view for s in sample.sensitive for view in readings(s)] + list(map(pooled, crossed))
     secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
+    _check_memory([*secrets, *sample.target], len(sample.Z))
     rows = dict.fromkeys(secrets, split.new) | dict.fromkeys(sample.target, split.test)
     predicted = _predict(sample, split.train, rows, seed, progress)
     kept = {y: predicted.pop(y) for y in sample.target}
@@ -108,21 +111,37 @@ def audit(
     )
 
 
+def _check_memory(variables: list[Variable], rows: int) -> None:
+    """The test holds several weights for each probe, class and row, and compares all classes."""
+    counts = [variable.count or 2 for variable in variables]
+    need = 8 * sum(count * (20 * rows + 30 * count) for count in counts)
+    job, fix = (
+        f"An audit of {max(counts):,} classes on {rows:,} rows",
+        "Merge classes, or give fewer rows.",
+    )
+    Workspace.on(adapter_named("numpy")).check_memory(need, job, fix)
+
+
 def _predict(
     sample: Sample, train: Host, rows: dict[Variable, Host], seed: int, progress: bool | None
 ) -> dict[Variable, Predictions]:
     """Each family's predictions of each variable, on that variable's `rows`."""
     features = prepare(sample.Z, train, sample.precision)
     found: dict[Variable, Predictions] = {variable: {} for variable in rows}
-    for variable, family in track([(v, f) for v in rows for f in FAMILIES], "audit", progress):
-        Z, known = features.seen_by(family), replace(variable, values=variable.values[train])
+    # What is kept of Y is a matter of ordinary models. Every family looks for S.
+    jobs = [(v, f) for v in rows for f in FAMILIES[: 3 if v in sample.target else None]]
+    for variable, family in track(jobs, "audit", progress):
+        Z, known = features.seen_by(family), (variable.values[train], variable.count)
+        effort = 0.5 if variable.sources else 1.0  # other readings and combinations can be many
         found[variable][family] = predictions(
-            family, Z[train], known, Z[rows[variable]], seed % 2**32
+            family, Z[train], *known, Z[rows[variable]], seed % 2**32, effort
         )
     return found
 
 
 def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
+    if sample.is_moved:
+        yield "Integers too large for float64 were audited, and are drawn, less their first value."
     if skipped:
         yield (
             f"Not audited: {listing(skipped)}, being constant on the rows to train on or on those"
@@ -151,6 +170,7 @@ def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
         yield (
             f"{repeated:,} of the {len(sample.Z):,} rows of Z equal another row and tend to"
             " share its S, so they were taken for copies, and the adversaries were scored only on"
-            " rows that they had no copy of. If they are different people, pass groups= with each"
-            " row's person."
+            " rows that they had no copy of. If they are different people, pass "
+            + GROUPS
+            + " with each row's person."
         )

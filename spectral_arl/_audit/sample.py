@@ -1,17 +1,22 @@
 """The arguments of `audit`, read and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host, to_host
 
-from .._input.columns import frame_columns, listing
+from .._advice import python_only, setting
+from .._errors import warn
+from .._input.classes import FEW_CLASSES, is_whole
+from .._input.columns import Frame, frame_columns, host_array, listing
 from .._input.dataset import check_aligned, read_groups
-from .._input.labels import FEW_CLASSES, Attribute, Classes, Labels, read_labels
+from .._input.labels import Attribute, Classes, Labels, read_labels
 from .._input.layout import Layout
 from .._input.rows import Rows, read_rows
+from .._precision import EXACT_INTEGERS
 from .variables import Variable
 
 _LARGEST = 1e100
@@ -33,6 +38,7 @@ class Sample:
     groups: Host | None
     decisions: Variable | None
     labels: tuple[str, ...] | None  # the categories, if Z is one column of text
+    is_moved: bool  # whether huge integers were moved toward 0
 
     @property
     def decided(self) -> Host:
@@ -45,14 +51,16 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
         isinstance(test, tuple | list) and len(test) == 3 and (test[1] is None) == (Y is None)
     ):
         raise TypeError("test must be a tuple (Z, Y, S), with Y None exactly if it is above.")
-    parts = [_rows(Z, "Z")]
+    origins: dict[Any, int] = {}
+    parts = [_rows(Z, "Z", origins)]
     if test is not None:
-        parts.append(_rows(test[0], "test Z", parts[0].layout))
+        parts.append(_rows(test[0], "test Z", origins, parts[0].layout))
     counts = list(map(len, parts))
     target = [] if Y is None else _variables("Y", Y, test and test[1], counts)
     sensitive = _variables("S", S, test and test[2], counts)
     fields = parts[0].layout.fields or ()
     sample = Sample(
+        is_moved=any(origins.values()),
         labels=fields[0].categories if len(fields) == 1 else None,
         Z=np.concatenate([rows.host(slice(0, len(rows))) for rows in parts], dtype="float64"),
         columns=parts[0].layout.names if parts[0].layout.fields else [],
@@ -72,12 +80,39 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
     return sample
 
 
-def _rows(Z: Any, name: str, layout: Layout | None = None) -> Rows:
+def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = None) -> Rows:
+    """`origins` has what is subtracted from each column of integers. The first rows set it."""
     if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
         Z = to_host(Z)[:, None]
     rows = read_rows(Z, name, layout)
     rows.check_finite()
-    return rows
+    if not any(origins.values()) and np.abs(rows.host(slice(0, len(rows)))).max() < EXACT_INTEGERS:
+        return rows
+
+    def moved(key: Any, values: Host) -> Host:
+        if not all(isinstance(value, Integral) for value in values):
+            return values
+        first = int(values[0])
+        origin = origins.setdefault(
+            key, first if abs(first) >= EXACT_INTEGERS and not layout else 0
+        )
+        exact = [int(value) - origin for value in values]
+        if len(set(map(float, exact))) < len(set(exact)):
+            warn(
+                f"{name} has integers so far apart that float64 loses their last digits, which the"
+                " audit therefore cannot see. Audit those apart, as a column of remainders."
+            )
+        return np.array(exact, "float64")
+
+    if columns := frame_columns(Z):
+        columns = [
+            c if c.categorical else replace(c, values=moved(c.key, c.values)) for c in columns
+        ]
+        return read_rows(Frame(columns), name, layout)
+    values = Z.toarray() if rows.is_sparse else host_array(Z, name)
+    return read_rows(
+        np.column_stack([moved(*column) for column in enumerate(values.T)]), name, layout
+    )
 
 
 def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Variable]:
@@ -153,10 +188,14 @@ def _decisions(decisions: Any, counts: list[int]) -> Variable:
             f"decisions must be one column; got {len(labels.columns)}. Audit each in turn."
         )
     classes = np.asarray(labels.attributes[0].classes)
-    fractions = classes.dtype.kind == "f" and not np.array_equal(classes, np.round(classes))
+    fractions = classes.dtype.kind == "f" and not is_whole(classes)
     if fractions or len(classes) > max(FEW_CLASSES, counts[-1] / 10):
         raise ValueError(
             f"decisions holds {len(classes)} distinct values ({listing(classes, 3)}), like scores."
-            " Give what was decided, such as decisions=scores > 0.5, and pass the scores as Z."
+            " Give what was decided"
+            + python_only(", such as decisions=scores > 0.5")
+            + ", and pass the scores as "
+            + setting("columns", python="Z")
+            + "."
         )
     return Variable("decisions", classes, labels.columns[0].astype("int64"))

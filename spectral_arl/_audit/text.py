@@ -1,9 +1,20 @@
 """An audit in words and in tables of text, which the printed report and the page share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from .._input.columns import aligned
-from .results import DECIDERS, Disparity, Finding, Gaps, GroupTable, Interval, Rate, Results
+from .results import (
+    DECIDERS,
+    Disparity,
+    Finding,
+    Gaps,
+    GroupRates,
+    GroupTable,
+    Interval,
+    Rate,
+    Results,
+)
 
 Table = list[list[str]]  # the first row is the header
 
@@ -103,16 +114,28 @@ def group_title(table: GroupTable) -> str:
     )
 
 
+def shown_groups(table: GroupTable, most: int | None) -> Sequence[GroupRates]:
+    """All, or the `most` that matter: those at either end of each gap, and then the largest."""
+    if most is None or len(table.groups) <= most:
+        return table.groups
+    ends: set[Any] = set()
+    for name in ("selection_rate", "true_positive_rate", "false_positive_rate"):
+        rates = {
+            g.group: r.value for g in table.groups if (r := getattr(g, name)) and not r.too_small
+        }
+        ends |= {end(rates, key=rates.__getitem__) for end in (min, max) if rates}
+    return sorted(table.groups, key=lambda g: (g.group not in ends, -g.rows))[:most]
+
+
 def group_rows(table: GroupTable, most: int | None = None) -> Table:
-    """With `most`, only that many of the largest groups."""
-    largest = sorted(table.groups, key=lambda g: -g.rows)[:most]
+    shown = shown_groups(table, most)
     rows = [
         [table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]
     ]
-    for g in table.groups if len(largest) == len(table.groups) else largest:
+    for g in shown:
         rates = g.selection_rate, g.true_positive_rate, g.false_positive_rate
         rows.append([str(g.group), f"{g.rows:,}", *map(interval, rates)])
-    if hidden := len(table.groups) - len(largest):
+    if hidden := len(table.groups) - len(shown):
         rows.append([f"({hidden} more in by_group)", "", "", "", ""])
     found: list[Disparity | None] = [table.selection, table.true_positive, table.false_positive]
     rows.append(["largest gap", "", *(interval(d.gap if d else None) for d in found)])
@@ -133,15 +156,21 @@ def gap_line(gap: Gaps) -> str:
     return f"{subject} by {gap.attribute}: parity gap {gap.parity:.3f}{odds} ({whose})"
 
 
+def _widest_gap(table: GroupTable) -> float:
+    found = (table.selection, table.true_positive, table.false_positive)
+    return max((disparity.gap.value for disparity in found if disparity), default=0.0)
+
+
 def printed(results: Results) -> Iterator[str]:
     """The lines of the printed report."""
     yield f"Audit: trained on {results.train_rows:,} rows, scored on {results.test_rows:,} others"
     yield from aligned(findings_table(results))
-    for table in results.by_group[:_PRINTED_TABLES]:
+    widest = sorted(results.by_group, key=_widest_gap, reverse=True)[:_PRINTED_TABLES]
+    for table in (table for table in results.by_group if table in widest):
         rows = group_rows(table, _PRINTED_GROUPS)
         yield from ("", group_title(table), *aligned(rows), *[SMALL] * has_small_rates(rows))
-    if hidden := results.by_group[_PRINTED_TABLES:]:
-        yield f"({len(hidden)} more tables in by_group)"
+    if hidden := len(results.by_group) - len(widest):
+        yield f"({hidden} more tables, with smaller gaps, in by_group)"
     if results.by_group:
         yield ""
     yield from map(gap_line, results.gaps)

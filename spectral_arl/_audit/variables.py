@@ -8,7 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.labels import FEW_CLASSES
+from .._input.classes import FEW_CLASSES, crossed_classes, is_whole, joined_name, quartiles
 
 _MOST_CODES = 100  # distinct whole numbers that may still be the codes of classes
 _MOST_CELLS = 32  # of a combination that an adversary tells apart; the smallest others are pooled
@@ -46,20 +46,7 @@ class Variable:
 
     def quartiles(self) -> "Variable":
         """A number as classes: its quartiles, or its values if it has at most four."""
-        values = self.numbers()
-        edges = np.unique(values)
-        if len(edges) > 4:
-            edges = np.quantile(values, [0.25, 0.5, 0.75])
-            if edges[0] == values.max():  # ties at the top would leave a single class
-                edges = np.array([values[values < edges[0]].max()])
-        bins, codes = np.unique(np.searchsorted(edges, values), return_inverse=True)
-        ranges = [values[codes == k] for k in range(len(bins))]
-        for digits in (4, 8, 17):
-            ends = [[f"{end:.{digits}g}" for end in (v.min(), v.max())] for v in ranges]
-            names = [" to ".join(dict.fromkeys(pair)) for pair in ends]
-            if len(set(names)) == len(names):
-                break
-        return Variable(f"{self.name} (quartile)", np.array(names), codes, sources=(self.name,))
+        return Variable(f"{self.name} (quartile)", *quartiles(self.numbers()), sources=(self.name,))
 
     def coarse(self) -> "Variable":
         """As classes, and as few as is safe to assume."""
@@ -84,7 +71,7 @@ def readings(given: Variable) -> list[Variable]:
     distinct, codes = np.unique(given.values, return_inverse=True)
     if len(distinct) > 2:
         found.append(given.quartiles())
-    most = _MOST_CODES if np.array_equal(distinct, np.round(distinct)) else FEW_CLASSES
+    most = _MOST_CODES if is_whole(distinct) else FEW_CLASSES
     if given.ambiguous and 4 < len(distinct) <= min(most, len(codes) / 2):
         found.append(Variable(f"{given.name} (classes)", distinct, codes, sources=sources))
     return found
@@ -99,15 +86,9 @@ def crossings(attributes: list[Variable]) -> list[Variable]:
 
 
 def _crossed(attributes: tuple[Variable, ...]) -> Variable:
-    parts = [attribute.coarse() for attribute in attributes]
-    table = np.column_stack([part.values for part in parts])
-    cells, codes = np.unique(table, axis=0, return_inverse=True)
-    names = [
-        " & ".join(str(part.label(code)) for part, code in zip(parts, cell, strict=True))
-        for cell in cells
-    ]
-    sources = tuple(attribute.name for attribute in attributes)
-    return Variable(" & ".join(sources), np.array(names), codes.ravel(), sources=sources)
+    parts, sources = [a.coarse() for a in attributes], tuple(a.name for a in attributes)
+    cells = crossed_classes([np.asarray(p.classes) for p in parts], [p.values for p in parts])
+    return Variable(joined_name(sources), *cells, sources=sources)
 
 
 def pooled(crossed: Variable) -> Variable:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._audit.run import audit
+from .._base.model import load
+from .._cca.model import CCA
+from .._encoders.encoder import Encoder
+from .._erasers.eraser import Eraser
 from .._input.columns import listing
 from .._input.labels import Classes
 from .._input.rows import read_rows
-from .._models.base import load
-from .._models.cca import CCA
-from .._models.encoder import Encoder
-from .._models.erasure.eraser import Eraser
 from .options import (
     Printer,
     add_column_types,

@@ -1,6 +1,7 @@
 """The commands that learn from a table: fit, frontier, erase and cca."""
 
 import argparse
+import warnings
 from collections import Counter
 from dataclasses import asdict, replace
 from itertools import chain
@@ -11,14 +12,18 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._base.fingerprint import Fingerprint
+from .._cca.fit import cca
+from .._cca.model import CCA
+from .._encoders.certified.holdout import held_out_rows
+from .._encoders.fit import fit, frontier
+from .._erasers.erase import erase
+from .._errors import RangeWarning
 from .._input.columns import Frame, aligned, listing
+from .._input.dataset import read_units
 from .._input.labels import Crossed
 from .._input.rows import read_rows
-from .._input.whole_numbers import ALWAYS_CLASSES, Verdict, judge
-from .._models.cca import CCA, cca
-from .._models.erase import erase
-from .._models.fingerprint import Fingerprint
-from .._models.fit import fit, frontier
+from .._input.whole_numbers import ALWAYS_CLASSES, Interpretation, interpret
 from .._tables.writer import csv_file
 from . import model_options
 from .options import (
@@ -81,6 +86,7 @@ def _command(commands: Any, name: str, run: Any, about: str) -> argparse.Argumen
     parser.set_defaults(run=run)
     group = add_source(parser)
     add_columns(group, "--features", "the columns of X (default: all that have no other use)")
+    add_groups(group)
     add_column_types(group)
     group.add_argument(
         "--keep-spelling",
@@ -94,7 +100,6 @@ def _command(commands: Any, name: str, run: Any, about: str) -> argparse.Argumen
 def _add_labels(parser: argparse.ArgumentParser, target: bool = True) -> None:
     if target:
         add_columns(parser, "--target", "what Z must keep", required=True)
-        add_groups(parser)
     add_columns(parser, "--sensitive", "what Z must hide", required=True)
     add_crossed(parser)
     add_columns(
@@ -117,6 +122,7 @@ def _reading(
     table, extra = read_source(args.data, args.labels, args)
     from .._tables.roles import Reading
 
+    roles |= {"groups": [args.groups]} if args.groups else {}
     roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
     ignored, chosen = ([table.find(n) for n in names] for names in (args.ignore, args.features))
     claimed = Counter(chain(*roles.values(), ignored, chosen))
@@ -129,16 +135,21 @@ def _reading(
     if others := set(reading.nonlinear) - set(roles.get("sensitive", ())):
         raise ValueError(f"--nonlinear is for columns of --sensitive; got {listing(others)}.")
     unused = [name for name in table.names if name not in claimed]
-    features = chosen or reading.usable([name for name in unused if name not in extra])
+    candidates = [name for name in unused if name not in extra]
+    features = chosen or reading.usable(candidates)
+    if args.drop_missing:
+        labels = [n for role in ("target", "sensitive", "groups") for n in roles.get(role, [])]
+        # CCA has no labels, so there the flag drops the rows that would have been filled.
+        unfilled = [name for name in features if name in table.lengths or "view" in roles]
+        reading.drop_missing(unfilled + roles.get("view", []), labels)
+    if getattr(args, "adversary", None) == "any":  # the rows of the certificate decide nothing
+        groups = reading.groups(roles["groups"][0]) if args.groups else None
+        adversary = model_options.trade_off(args)["adversary"]
+        units = read_units(groups, len(reading.table))
+        reading = replace(reading, report=[], fitting=~held_out_rows(adversary, args.seed, units))
+        features = chosen or reading.usable(candidates)
     left = ignored + [name for name in unused if chosen or name in extra]
     reading.report += [(name, "left out", "not asked for") for name in left]
-    if args.drop_missing:
-        labels = [
-            name for role in ("target", "sensitive", "groups") for name in roles.get(role, [])
-        ]
-        # CCA has no labels, so there the flag drops the rows that would have been filled.
-        unfilled = [name for name in features if name in table.lengths or not labels]
-        reading.drop_missing(unfilled + roles.get("view", []), labels)
     return reading, roles | {"features": features}
 
 
@@ -150,18 +161,20 @@ def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
 
 def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[str, Any]]:
     """The printer, and the arguments X and S, with Y and groups if the command has those."""
-    roles |= {"groups": [args.groups]} if getattr(args, "groups", None) else {}
     reading, columns = _reading(args, **roles)
     start = len(reading.report)
     given: dict[str, Any] = {"X": reading.features(columns["features"])}
-    if "groups" in roles:
+    if args.groups:
         given["groups"] = reading.groups(columns["groups"][0])
     features, reading.report = reading.report[start:], reading.report[:start]
 
-    def ask_the_data(values: Host) -> Verdict:
-        if len(np.unique(values)) <= ALWAYS_CLASSES:
-            return Verdict(True)
-        return judge(values, read_rows(given["X"], fitting=True), given.get("groups"))
+    def ask_the_data(values: Host) -> Interpretation:
+        seen = np.arange(len(values)) if reading.fitting is None else reading.fitting.nonzero()[0]
+        if len(np.unique(values[seen])) <= ALWAYS_CLASSES:
+            return Interpretation(True)
+        rows = read_rows(replace(given["X"], fitting=reading.fitting), fitting=True)
+        groups = given["groups"][seen] if args.groups else None
+        return interpret(values[seen], rows.select(seen), groups)
 
     if "target" in roles:  # the other criteria compare rows within classes
         free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
@@ -188,7 +201,9 @@ def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) ->
 
 def _with_fingerprint(model: Any, X: Frame) -> Any:
     """By which the audit command notices the training rows."""
-    fingerprint = Fingerprint.of(read_rows(X, layout=model._projection.layout))
+    with already_noted():
+        warnings.simplefilter("ignore", RangeWarning)  # of rows that were held out
+        fingerprint = Fingerprint.of(read_rows(X, layout=model._projection.layout))
     return replace(model, _origin=replace(model._origin, fingerprint=fingerprint))
 
 
@@ -260,8 +275,9 @@ def run_cca(args: argparse.Namespace) -> None:
     if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
         prefix = f"{args.labels.stem}."
         Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])
+    groups = reading.groups(columns["groups"][0]) if args.groups else None
     printer = _report(args, reading)
-    model = cca(X, Y, n_components=args.n_components, **model_options.model(args))
+    model = cca(X, Y, n_components=args.n_components, groups=groups, **model_options.model(args))
     held_out = model.held_out_correlations
     _finish(
         printer,

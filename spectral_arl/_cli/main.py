@@ -11,6 +11,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 from .. import __version__
+from .._advice import Message
 from .._errors import is_refusal
 from . import audit, learn, machine, sites, transform
 from .options import in_flags
@@ -108,10 +109,16 @@ def _report(error: Exception) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"spectral-arl: warning: {in_flags(str(message))}", file=sys.stderr)
+    print(
+        "spectral-arl: warning:"
+        f" {in_flags(_message(message) if isinstance(message, Warning) else message)}",
+        file=sys.stderr,
+    )
 
 
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
+    if error.args and isinstance(error.args[0], Message):
+        return error.args[0]
     return str(error) or "out of memory"

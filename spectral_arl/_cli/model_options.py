@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._base.adversaries import Certified, Nonlinear
 from .._input.dataset import EqualOpportunity
 from .._input.labels import Classes
 from .._kernels import NAMED
-from .._models.adversaries import Certified, Nonlinear
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend
 from .options import add_backend

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from spectral_arl_backends import NAMES
 
+from .._advice import Setting, spelled
 from .._errors import require_extra
 from .._files.atomic import check_writable
 from .._input.columns import aligned
@@ -144,51 +145,22 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
             raise ValueError(f"The output {output} would replace the input. Choose another name.")
 
 
-_FLAGS = {
-    "run sa.audit": "run spectral-arl audit",
-    "Run sa.audit": "Run spectral-arl audit",
-    "frontier(...).curve()": "spectral-arl frontier",
-    "frontier(...).bounds": "spectral-arl frontier",
-    "Use solver=sa.Nystrom()": "Use --landmarks M",
-    "Use sa.Nystrom with fewer landmarks": "Give --landmarks a smaller number",
-    "Use sa.RandomFeatures with fewer features": "Give --random-features a smaller number",
-    "Use sa.Nystrom()": "Use --landmarks M",
-    ', or sa.Exact(method="cg"), which recomputes the kernel': "",
-    "Pass standardize=True": "Leave out --no-standardize",
-    "Pass criterion=sa.EqualOpportunity(positive=...)": "Pass --positive CLASS",
-    "Wrap it in sa.Classes": "Name it with --categorical",
-    "adversary=sa.Nonlinear(strength=...)": "--strength",
-    'fit with adversary="any"': "fit with --adversary any",
-    "adversary=sa.Certified(max_advantage=...)": "--max-advantage",
-    'with criterion="equalized_odds"': "with --criterion equalized_odds",
-    'use criterion="demographic_parity"': "use --criterion demographic_parity",
-    "as sa.Classes or sa.Crossed makes it, or use predict": "with --categorical, or use --predict",
-    "sa.Crossed combines": "--crossed combines",
-    "as pandas.qcut does": "or name it with --categorical",
-    "pass decisions=": "pass --decisions COLUMN",
-    ", such as decisions=scores > 0.5, and pass the scores as Z": ", and scores with --columns",
-    'use kernel="table"': "use --kernel table",
-    "make it a missing value": "leave those cells empty",
-    ", as the command line does, or rename it to confirm": " of --features, unless it is meant",
-    "pass groups=": "pass --groups",
-    "groups= names": "--groups names",
-    'use sa.fit(X, Y, S, adversary="any")': "use spectral-arl fit --adversary any",
-    'use sa.fit(X, Y, S, adversary="nonlinear")': "use spectral-arl fit --adversary nonlinear",
-    "use sa.fit(X, Y, S)": "use spectral-arl fit",
-    "Raise noise": "Raise --noise",
-    "Leave keep out": "Leave --keep out",
-    "keep works with": "--keep works with",
-    'adversary="linear"': "--adversary linear",
-    'adversary="nonlinear" ': "--adversary nonlinear ",
-    "or sa.fit with": "or spectral-arl fit with",
-}
-
-
 def in_flags(text: str) -> str:
-    """`text`, with its advice for Python turned into advice for the command line."""
-    for python, flag in _FLAGS.items():
-        text = text.replace(python, flag)
-    return text
+    """`text`, with each setting that it carries spelled as the command line takes it."""
+    return spelled(text, _flag)
+
+
+def _flag(setting: Setting) -> str:
+    if setting.name == "command":
+        return f"spectral-arl {setting.value}"
+    if setting.name == "standardize":  # which is the default here
+        return "Leave out --no-standardize"
+    value = (
+        f" {setting.value:g}"
+        if isinstance(setting.value, float)
+        else f" {setting.value}" * (setting.value is not None)
+    )
+    return setting.name and f"--{setting.name.replace('_', '-')}{value}"
 
 
 class Printer:

@@ -5,10 +5,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .._models.base import load
-from .._models.cca import CCA
-from .._models.encoder import Encoder
-from .._models.erasure.eraser import Eraser
+from .._base.model import load
+from .._cca.model import CCA
+from .._encoders.encoder import Encoder
+from .._erasers.eraser import Eraser
 from .._projection import Projection
 from .._tables.writer import table_file
 from .options import (

@@ -21,7 +21,7 @@ Tree = dict[str, Any]
 """JSON values and arrays, as they are written. Every key is part of the format."""
 
 FORMAT = "spectral_arl"
-VERSION = 3  # the newest that is read
+VERSION = 4  # of the models that are written, and the newest that is read
 _LARGEST_HEADER = 2**27  # bytes
 _MOST_INFLATION = 100  # times the file's size. `save` does not compress, but users may.
 
@@ -54,6 +54,9 @@ class Node:
 
     def node(self, key: str) -> "Node":
         return Node(self._values[key], self._arrays)
+
+    def optional(self, key: str, read: Callable[["Node"], T]) -> T | None:
+        return read(self.node(key)) if self.has(key) else None
 
     def nodes(self, key: str) -> list["Node"]:
         return [Node(value, self._arrays) for value in self.get(key, list)]

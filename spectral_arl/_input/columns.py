@@ -41,9 +41,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Frame:
-    """A data frame of our own, as the command line reads it."""
+    """A data frame of our own. If `fitting` marks some rows, only those shape its layout."""
 
     columns: list[Column]
+    fitting: Host | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Rows with their labels and weights, and the fairness criteria, which only change what S is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -9,19 +9,21 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._advice import setting
 from .._errors import UnseenWarning, warn
 from .._files.archive import Node, Tree
 from .._precision import inverse_spread
 from .._spectral import Objective
 from .._workspace import Workspace, row_blocks
-from .columns import host_array, listing, plain
+from .columns import Frame, frame_columns, host_array, listing, plain
 from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
 from .layout import Layout
 from .rows import DaskRows, Rows, read_rows
+from .split import MIN_ROWS_TO_VALIDATE, deal, renumbered
 from .tokens import Tokens
 
 _SAMPLE_ROWS = 256
-_FEW_EFFECTIVE_ROWS = 30
+_OVERALL = setting("criterion", "demographic_parity")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,11 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
     if len(target) > 1 or classes is None:
         raise ValueError(
             f"criterion={criterion!r} compares rows within each class of Y, so Y must be one column"
-            ' of classes. Wrap it in sa.Classes, or use criterion="demographic_parity".'
+            " of classes. "
+            + setting("categorical", python="Wrap it in sa.Classes")
+            + ", or use "
+            + _OVERALL
+            + "."
         )
     if not isinstance(criterion, EqualOpportunity):
         return criterion
@@ -72,7 +78,9 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
     if positive not in known:
         raise ValueError(
             f"Equal opportunity needs the positive class of Y, one of {listing(known)}; got"
-            f" positive={positive!r}. Pass criterion=sa.EqualOpportunity(positive=...)."
+            f" positive={positive!r}. Pass "
+            + setting("positive", python="criterion=sa.EqualOpportunity(positive=...)")
+            + "."
         )
     return EqualOpportunity(positive=known[known.index(positive)])
 
@@ -83,13 +91,13 @@ def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Hos
         return S
     strata, classes = Y.columns[0].astype("int64"), np.asarray(Y.attributes[0].classes).tolist()
     if isinstance(criterion, EqualOpportunity):
-        strata = np.where(strata == classes.index(criterion.positive), 0, -1)
+        strata, classes = np.where(strata == classes.index(criterion.positive), 0, -1), [0]
     weights = np.ones(len(strata)) if weights is None else weights
-    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(strata.max() + 1)]
+    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(len(classes))]
     if not any(len(rows) and S.varies(rows) for rows in members):
         raise ValueError(
             f"S is constant within the classes of Y that criterion={criterion!r} looks at, so there"
-            ' is nothing to hide. Use criterion="demographic_parity".'
+            " is nothing to hide. Use " + _OVERALL + "."
         )
     means = tuple(
         np.array([_mean(attribute, column[rows], weights[rows]) for rows in members])
@@ -102,10 +110,8 @@ def _mean(attribute: Attribute, values: Host, weights: Host) -> Host:
     """The weighted mean of the attribute's columns, which is exact for a constant one."""
     if not len(values):
         return np.zeros(attribute.width)
-    first, spans = (
-        attribute.encode(values[:1])[0],
-        row_blocks(len(values), max(1, 2**15 // attribute.width)),
-    )
+    first = attribute.encode(values[:1])[0]
+    spans = row_blocks(len(values), max(1, 2**15 // attribute.width))
     total = sum(weights[span] @ (attribute.encode(values[span]) - first) for span in spans)
     return np.asarray(first + total / weights.sum())
 
@@ -136,12 +142,16 @@ class LabelSchema:
         return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
 
     @property
-    def strata(self) -> list[str]:
-        """The classes of Y within which S is hidden, as text. Empty if it is hidden overall."""
+    def _within(self) -> tuple[int, ...]:
+        """The positions of the classes of Y within which S is hidden. Empty if that is overall."""
         if isinstance(self.criterion, EqualOpportunity):
-            return [repr(self.criterion.positive)]
-        within = self.target[0].classes if self.criterion == "equalized_odds" else None
-        return [] if within is None else list(map(repr, within.tolist()))
+            return (np.asarray(self.target[0].classes).tolist().index(self.criterion.positive),)
+        return tuple(range(self.target_width)) if self.criterion == "equalized_odds" else ()
+
+    @property
+    def strata(self) -> list[str]:
+        """The same classes, as text."""
+        return [repr(np.asarray(self.target[0].classes)[k].item()) for k in self._within]
 
     def with_units(self, tt: Host) -> "LabelSchema":
         """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
@@ -153,7 +163,8 @@ class LabelSchema:
     @property
     def objective(self) -> Objective:
         assert self.units is not None
-        return Objective(self.target_width, np.repeat(self.units, self.widths), self.fewest_rows)
+        units, within = np.repeat(self.units, self.widths), self._within
+        return Objective(self.target_width, units, self.fewest_rows, within)
 
     def write(self) -> Tree:
         def attribute(a: Attribute) -> Tree:
@@ -162,8 +173,7 @@ class LabelSchema:
 
         criterion, positive = self.criterion, None
         if isinstance(criterion, EqualOpportunity):
-            positive = np.asarray(self.target[0].classes).tolist().index(criterion.positive)
-            criterion = "equal_opportunity"
+            criterion, positive = "equal_opportunity", self._within[0]
         return {
             "target": list(map(attribute, self.target)),
             "sensitive": list(map(attribute, self.sensitive)),
@@ -236,6 +246,30 @@ class Dataset:
     def views(self) -> list[Rows]:
         return [self.rows] if self.second_view is None else [self.rows, self.second_view]
 
+    def each_view(self) -> list["Dataset"]:
+        return [replace(self, rows=rows, second_view=None) for rows in self.views]
+
+    @property
+    def units(self) -> Host:
+        """Each row's unit: its group, or else its own position among all the user's rows."""
+        return self.rows.start + np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def unit_count(self) -> int:
+        """How many units have a row that counts."""
+        return len(
+            self.present() if self.groups is None else np.unique(self.groups[self.present()])
+        )
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's sample size, for weights of mean 1."""
+        return (
+            len(self)
+            if self.weights is None
+            else float(len(self) ** 2 / (self.weights @ self.weights))
+        )
+
     @property
     def is_distributed(self) -> bool:
         return any(isinstance(view, DaskRows) for view in self.views)
@@ -252,9 +286,8 @@ class Dataset:
         """`Labels.entries` of T."""
         positions, values = zip(*(labels.entries(rows) for labels in self.labels), strict=True)
         starts = (0, sum(self.target.widths))
-        return np.hstack([at + j for at, j in zip(positions, starts, strict=False)]), np.hstack(
-            values
-        )
+        moved = [at + j for at, j in zip(positions, starts, strict=False)]
+        return np.hstack(moved), np.hstack(values)
 
     def present(self) -> Host:
         """The rows that count: those whose weight is not zero."""
@@ -275,23 +308,19 @@ class Dataset:
         return np.sort(self.draw(min(_SAMPLE_ROWS, max(16, affordable)), 0))
 
     def fold_numbers(self, count: int) -> Host:
-        """Each row's fold, out of `count`.
+        """Each row's fold, out of `count`."""
+        return deal(self.units, count) if self.folds is None else self.folds
 
-        Each run of `count` rows or groups is dealt out in turn, from a start with no period.
-        """
-        if self.folds is not None:
-            return self.folds
-        positions = self.rows.start + np.arange(len(self)) if self.groups is None else self.groups
-        mixed = (positions // count + 1).astype("uint64") * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        return np.asarray((positions + (mixed >> np.uint64(40)).astype("int64")) % count)
+    def folds_of_present(self, count: int) -> Host:
+        """`fold_numbers`, but rows of no weight are in none, so that no fold has only those."""
+        present, numbers = self.present(), np.full(len(self), -1)
+        numbers[present] = deal(renumbered(self.units[present]), count)
+        return numbers
 
     def select(self, rows: Host) -> "Dataset":
         """Some rows of X, left where they are, with their labels."""
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
-        groups = (
-            None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
-        )
+        groups = None if self.groups is None else renumbered(self.groups[rows])
         Y, S = self.target.subset(rows), self.sensitive.subset(rows)
         return Dataset(
             self.rows.select(rows), target=Y, sensitive=S, weights=weights, groups=groups
@@ -332,6 +361,11 @@ def read_groups(groups: Any, count: int, rows_name: str = "X") -> Host | None:
     return labels.columns[0].astype("int64")
 
 
+def read_units(groups: Any, count: int) -> Host:
+    """`Dataset.units`, before the rows are read."""
+    return np.arange(count) if (units := read_groups(groups, count)) is None else units
+
+
 def relative_weights(sample_weight: Any, count: int) -> Host | None:
     """The weights, scaled to mean 1."""
     weights = read_weights(sample_weight, count)
@@ -346,43 +380,74 @@ def relative_weights(sample_weight: Any, count: int) -> Host | None:
 
 def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
     """`effective` is Kish's sample size: (the sum of the weights)^2 / the sum of their squares."""
-    if effective < min(_FEW_EFFECTIVE_ROWS, rows / 4):
+    if effective < min(MIN_ROWS_TO_VALIDATE, rows / 4):
         warn(
             f"sample_weight is so uneven that the {rows:,} rows count as only {effective:.3g}, so"
             " the result describes those few. Check for a wrong weight, or cap the largest."
         )
 
 
-def read_training_set(
-    X: Any, Y: Any, S: Any, sample_weight: Any, groups: Any, criterion: Criterion
-) -> tuple[Dataset, LabelSchema]:
-    tokens = Tokens.read(X, sample_weight, fitting=True)
-    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
-    target = read_labels(tokens.labels(Y, "Y"), "Y", len(rows))
-    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), weights=weights)
-    refuse_nonlinear_target(target)
-    target.check(sensitive=False)
-    sensitive.check(sensitive=True)
-    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
-    data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
-    units = read_groups(tokens.labels(groups, "groups"), len(rows))
-    return with_criterion(
-        replace(data, groups=tokens.sequences if units is None else units), criterion
+def _read_labelled(
+    X: Any,
+    labels: dict[str, Any],
+    sample_weight: Any,
+    groups: Any,
+    layout: Layout | None = None,
+    like: LabelSchema | None = None,
+) -> Dataset:
+    """X with its `labels`, which are S and perhaps a target, under their arguments' names.
+
+    They are read for a new model or, given a fitted `layout` and schema `like`, as in that fit.
+    """
+    tokens = Tokens.read(X, sample_weight, layout, fitting=layout is None)
+    count, found = len(tokens.rows), {}
+    weights = relative_weights(tokens.weights, count)
+    for name, values in labels.items():
+        fitted = (like.sensitive if name == "S" else like.target) if like else None
+        own = read_labels(tokens.labels(values, name), name, count, fitted, weights=weights)
+        if not like:
+            own.check(sensitive=name == "S")
+        found[name == "S"] = own
+    units = read_groups(tokens.labels(groups, "groups"), count)
+    units = tokens.sequences if units is None else units
+    return Dataset(
+        tokens.rows,
+        target=found.get(False, NO_LABELS),
+        sensitive=found[True],
+        weights=weights,
+        groups=units,
     )
+
+
+def read_training_set(
+    X: Any,
+    Y: Any,
+    S: Any,
+    sample_weight: Any,
+    groups: Any,
+    criterion: Criterion,
+    held_out: Callable[[Host], Host] | None = None,
+) -> tuple[Dataset, LabelSchema]:
+    """`held_out` takes the rows' units, and marks those that must not shape a frame's layout."""
+    rows = X
+    if held_out and hasattr(X, "columns") and (columns := frame_columns(X, lazy=True)):
+        count = len(columns[0].values)
+        fitting, weights = ~held_out(read_units(groups, count)), read_weights(sample_weight, count)
+        rows = Frame(columns, fitting if weights is None else fitting & (weights > 0))
+    data = _read_labelled(rows, {"Y": Y, "S": S}, sample_weight, groups)
+    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
+    refuse_nonlinear_target(data.target)
+    return with_criterion(data, criterion)
 
 
 def read_held_out_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, layout: Layout, like: LabelSchema
 ) -> tuple[Dataset, LabelSchema]:
     """Other rows, read as the training rows were. They may have other classes."""
-    tokens = Tokens.read(X, sample_weight, layout=layout)
-    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
-    target = read_labels(tokens.labels(Y, "Y"), "Y", len(rows), like.target)
-    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), like.sensitive)
+    data = _read_labelled(X, {"Y": Y, "S": S}, sample_weight, None, layout, like)
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
-    data = Dataset(rows, target=target, sensitive=sensitive, weights=weights)
     data, schema = with_criterion(data, like.criterion)
-    pairs = zip(target.attributes + sensitive.attributes, like.target + like.sensitive, strict=True)
+    pairs = zip(schema.target + schema.sensitive, like.target + like.sensitive, strict=True)
     for attribute, fitted in pairs:
         _warn_of_new_classes(attribute, fitted)
     return data, replace(schema, units=like.units)
@@ -400,33 +465,36 @@ def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
             )
 
 
-def read_sensitive_set(X: Any, S: Any, sample_weight: Any, keep: Any) -> Dataset:
+def read_sensitive_set(X: Any, S: Any, sample_weight: Any, groups: Any, keep: Any) -> Dataset:
     """The rows of an eraser. Their target is `keep`, if that is given."""
-    tokens = Tokens.read(X, sample_weight, fitting=True)
-    rows, weights = tokens.rows, relative_weights(tokens.weights, len(tokens.rows))
-    sensitive = read_labels(tokens.labels(S, "S"), "S", len(rows), weights=weights)
-    sensitive.check(sensitive=True)
-    check_aligned(X=X, S=S, keep=keep, sample_weight=sample_weight)
-    data = Dataset(rows, sensitive=sensitive, weights=weights, groups=tokens.sequences)
-    refuse_constant(sensitive, "S", data)
-    if keep is None:
-        return data
-    target = read_labels(tokens.labels(keep, "keep"), "keep", len(rows), weights=weights)
-    target.check(sensitive=False)
-    refuse_constant(target, "keep", data)
-    return replace(data, target=target)
+    labels = {"S": S} if keep is None else {"keep": keep, "S": S}
+    data = _read_labelled(X, labels, sample_weight, groups)
+    check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
+    for name, own in zip(labels, data.labels, strict=True):
+        refuse_constant(own, name, data)
+    return data
 
 
 def read_views(
-    X: Any, Y: Any, sample_weight: Any, x: Layout | None = None, y: Layout | None = None
+    X: Any,
+    Y: Any,
+    sample_weight: Any,
+    groups: Any,
+    x: Layout | None = None,
+    y: Layout | None = None,
 ) -> Dataset:
     """Two views of the same samples, with the layouts `x` and `y` if they are given."""
     first, second = read_rows(X, "X", x, fitting=not x), read_rows(Y, "Y", y, fitting=not y)
     same_length(first, second)
-    check_aligned(X=X, Y=Y, sample_weight=sample_weight)
+    check_aligned(X=X, Y=Y, sample_weight=sample_weight, groups=groups)
     if len(first) == 1:
         raise ValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
-    return Dataset(first, second_view=second, weights=relative_weights(sample_weight, len(first)))
+    return Dataset(
+        first,
+        second_view=second,
+        weights=relative_weights(sample_weight, len(first)),
+        groups=read_groups(groups, len(first)),
+    )
 
 
 def same_length(first: Rows, second: Rows) -> None:

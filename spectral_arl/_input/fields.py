@@ -7,7 +7,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._advice import python_only
 from .._errors import RangeWarning, UnseenWarning, warn
+from .classes import FEW_CLASSES
 from .columns import (
     IDENTIFIER,
     MISSING_LABELS,
@@ -23,11 +25,10 @@ from .columns import (
     stray_text,
 )
 from .layout import GAP, UNSEEN, Field, Layout, repeated_names
-from .times import DATE, UnreadableTime, are_dates, are_months, is_date, text_days, typed_days
+from .times import UnreadableTime, kind_of_text, text_days, typed_days
 
 _FEW_CATEGORIES = 50
 _MOST_CATEGORIES = 1000
-_FEW_NUMBERS = 20  # distinct ones, up to which text such as "0", "1", "2+" may be categories
 _FAR_SHARE = 0.05  # of the rows
 
 
@@ -36,38 +37,44 @@ def like_an_identifier(distinct: int, rows: int) -> bool:
     return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
 
 
-def learn_layout(columns: list[Column], name: str, fitting: bool) -> Layout:
-    """Only when `fitting` a model to all its rows can gaps be filled."""
-    fields = tuple(_learn_field(column, f"{name}[{column.key!r}]", fitting) for column in columns)
+def learn_layout(columns: list[Column], name: str, fitting: bool, among: Host | None) -> Layout:
+    """From the rows `among`, or from all. Only when `fitting` a model can gaps be filled."""
+    fields = tuple(_learn_field(c, f"{name}[{c.key!r}]", fitting, among) for c in columns)
     if repeated := repeated_names(fields):
         raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
     return Layout(sum(field.width for field in fields), fields)
 
 
-def _learn_field(column: Column, label: str, fitting: bool) -> Field:
+def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) -> Field:
     field = Field(str(column.key), None, column.length)
     if isinstance(column.values, VectorEntry):
         return field
-    cells = _Cells(column, label)
+    cells = _Cells(column, label, among)
     if not fitting or column.length:
         cells.refuse_gaps()
     field = replace(field, indicator=bool(cells.gaps.any()))
+    if among is not None and not len(cells.values):  # it shows no more than its type
+        whole = _Cells(column, label)
+        if column.categorical or (whole.are_text and not whole.are_times):
+            return replace(field, categories=("",))
+        return _with_usual_values(replace(field, time=whole.are_times), cells.values)
     if cells.are_times:
         days, order = cells.days(column.date_order or "")
         field = replace(field, time=True, date_order=order)
-        return with_usual_values(field, days) if fitting else field
+        return _with_usual_values(field, days) if fitting else field
     if not (cells.are_text or (column.categorical and (len(cells.values) or column.categories))):
         if fitting:
             _warn_of_identifier(cells, field.name)
-        return with_usual_values(field, cells.values) if fitting and not column.length else field
-    listed = np.array(column.categories, dtype=str)
+        return _with_usual_values(field, cells.values) if fitting and not column.length else field
+    # The list in a categorical's type was made from all the rows, so a split cannot use it.
+    listed = np.array(column.categories if among is None else (), dtype=str)
     categories = np.union1d(_as_text(cells.distinct()[0], column.categories), listed)
     if not column.categorical:
         _check_text(cells)
     return replace(field, categories=tuple(categories.tolist()))
 
 
-def with_usual_values(field: Field, values: Host) -> Field:
+def _with_usual_values(field: Field, values: Host) -> Field:
     """The ends are rounded outward, so that a model does not hold its most extreme rows' cells."""
     values = values[~gaps_in(values)].astype("float64")
     if not len(values):
@@ -86,13 +93,18 @@ def with_usual_values(field: Field, values: Host) -> Field:
 
 
 class _Cells:
-    """A column without its `gaps`. Text is held as its distinct `values`, and their `positions`."""
+    """A column without its `gaps`. Text is held as its distinct `values`, and their `positions`.
 
-    def __init__(self, column: Column, label: str) -> None:
+    With `among`, it has only those rows.
+    """
+
+    def __init__(self, column: Column, label: str, among: Host | None = None) -> None:
         values = column.values
         self.column, self.label = column, label
         self.gaps = gaps_in(values) if values.ndim == 1 else np.zeros(len(values), bool)
-        self._rows = np.flatnonzero(~self.gaps) if self.gaps.any() else None
+        among = np.ones(len(values), bool) if among is None else among
+        kept, self.gaps, self.count = among & ~self.gaps, among & self.gaps, int(among.sum())
+        self._rows = None if kept.all() else np.flatnonzero(kept)
         if self._rows is not None:
             values = values[self._rows] if len(self._rows) else np.zeros(0, "float32")
         typed = None if column.categorical else typed_days(values)
@@ -109,8 +121,7 @@ class _Cells:
     def are_times(self) -> bool:
         if self._typed or not self.are_text or self.column.categorical:
             return self._typed
-        texts = self.distinct()[0].astype(str).tolist()
-        return are_dates(texts) or are_months(texts)
+        return kind_of_text(self.distinct()[0].astype(str).tolist()) == "times"
 
     def distinct(self) -> tuple[Host, Host]:
         """The distinct values, and the position among them of each row that has one."""
@@ -133,7 +144,7 @@ class _Cells:
         return whole
 
     def refuse_gaps(self) -> None:
-        if self._rows is not None:
+        if self.gaps.any():
             row = int(self.gaps.argmax())
             raise missing_value(self.label, self.column.values[row], row)
 
@@ -162,25 +173,24 @@ def _warn_of_identifier(cells: _Cells, name: str) -> None:
     if not (IDENTIFIER.fullmatch(name) and values.dtype.kind in "iuf") or np.any(values % 1):
         return
     count = len(np.unique(values))
-    if count == len(values) > _FEW_NUMBERS or like_an_identifier(count, len(values)):
+    if count == len(values) > FEW_CLASSES or like_an_identifier(count, len(values)):
         warn(
             f"{cells.label} has {count:,} distinct whole numbers, like an identifier, but is used"
-            " as a feature. Leave it out, as the command line does, or rename it to confirm."
+            " as a feature. Leave it out"
+            + python_only(", as the command line does, or rename it to confirm")
+            + "."
         )
 
 
 def _check_text(cells: _Cells) -> None:
     """One mark for a missing value turns a whole column into text when a file is read."""
     label, (values, positions) = cells.label, cells.distinct()
-    texts, rows = values.astype(str).tolist(), len(cells.gaps)
+    texts, rows = values.astype(str).tolist(), cells.count
     words = np.flatnonzero([as_number(text) is None for text in texts])
     numbers = len(texts) - len(words)
-    if len(words) and numbers > max(_FEW_NUMBERS, 4 * len(words)):
+    if len(words) and numbers > max(FEW_CLASSES, 4 * len(words)):
         first = int(positions[np.isin(positions, words).argmax()])
         raise stray_text(label, texts[first], cells.row_of(first))
-    dates = sum(map(is_date, texts))
-    if dates > max(_FEW_NUMBERS, 4 * (len(texts) - dates)):
-        cells.days("")  # which names the odd one
     if like_an_identifier(len(texts), rows):
         raise ValueError(
             f"{label} is text with {len(texts)} distinct values in {rows} rows"
@@ -190,7 +200,7 @@ def _check_text(cells: _Cells) -> None:
     if numbers > max(2, len(words)):
         others = listing(sorted(texts[j] for j in words))
         kind, remark = "numbers", f" (except {others})" * bool(others)
-    elif 2 * sum(bool(DATE.match(text)) for text in texts) > max(_FEW_NUMBERS, len(texts)):
+    elif kind_of_text(texts) == "doubtful times":
         kind, remark = "dates", ", of which not all can be read (a year needs four digits)"
     else:
         return
@@ -201,11 +211,12 @@ def _check_text(cells: _Cells) -> None:
 
 
 def encode_fields(
-    columns: list[Column], fields: tuple[Field, ...], name: str, closed: bool
+    columns: list[Column], fields: tuple[Field, ...], name: str, if_new: str
 ) -> list[Any]:
     """For each field, its numbers or its categories' positions.
 
-    A missing number is NaN. A category may be `GAP` or `UNSEEN`, unless the columns are `closed`.
+    A missing number is NaN. A category may be `GAP` or `UNSEEN`. `if_new` says what to do about
+    values that the fields do not expect: "refuse", "warn" or "allow".
     """
     lengths = {field.name: field.length for field in fields}
     # Of two columns with one name, the one whose vector has the fitted length is meant.
@@ -215,10 +226,10 @@ def encode_fields(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
             f" It has {listing(given, 20)}. Columns are matched by name."
         )
-    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", closed) for f in fields]
+    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", if_new) for f in fields]
 
 
-def _encode(column: Column, field: Field, label: str, closed: bool) -> Any:
+def _encode(column: Column, field: Field, label: str, if_new: str) -> Any:
     if column.length and field.length and column.length != field.length:
         raise ValueError(
             f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
@@ -231,13 +242,14 @@ def _encode(column: Column, field: Field, label: str, closed: bool) -> Any:
     if not len(column.values):
         return np.zeros(0)
     cells = _Cells(replace(column, categorical=bool(field.categories)), label)
-    if closed or not (field.categories or field.usual):
+    if if_new == "refuse" or not (field.categories or field.usual):
         cells.refuse_gaps()
     if field.categories:
-        return _positions(cells, field, field.categories, closed)
-    _warn_of_gaps(cells, field)
+        return _positions(cells, field, field.categories, if_new)
     numbers = cells.days(field.date_order)[0] if field.time else _numbers(cells)
-    _warn_if_far(numbers, field, label)
+    if if_new != "allow":
+        _warn_of_gaps(cells, field)
+        _warn_if_far(numbers, field, label)
     return cells.with_gaps(numbers, np.nan)
 
 
@@ -255,15 +267,15 @@ def _numbers(cells: _Cells) -> Host:
     return cells.values
 
 
-def _positions(cells: _Cells, field: Field, categories: tuple[str, ...], closed: bool) -> Host:
+def _positions(cells: _Cells, field: Field, categories: tuple[str, ...], if_new: str) -> Host:
     values, positions = cells.distinct()
     values, known = _as_text(values, categories), np.array(categories)
     codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
     unseen = known[codes] != values
-    if unseen.any():
+    if unseen.any() and if_new != "allow":
         count = np.count_nonzero(unseen[positions])
         found = f"{cells.label} has {count} rows with new categories ({listing(values[unseen])})."
-        if closed:
+        if if_new == "refuse":
             raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
         warn(
             f"{found} The model never saw them, so they count as none of the known ones.",
@@ -271,7 +283,7 @@ def _positions(cells: _Cells, field: Field, categories: tuple[str, ...], closed:
         )
     # A file's marks for a missing value are categories, which a data frame has as missing values.
     marks = [j for j, text in enumerate(categories) if text.lower() in MISSING_LABELS]
-    if field.indicator or not marks:
+    if not marks and if_new != "allow":
         _warn_of_gaps(cells, field)
     codes = np.where(unseen, UNSEEN, codes).astype(np.min_scalar_type(-len(known) - 1))
     return cells.with_gaps(codes[positions], GAP if field.indicator or not marks else marks[0])

@@ -10,9 +10,11 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._advice import python_only, setting
 from .._checks import Immutable
 from .._errors import warn
 from .._precision import ROUNDING, SMALLEST_SPREAD, SWAMPING, usual_spread
+from .classes import FEW_CLASSES, bin_edges, bin_names, crossed_classes, few_values, is_whole
 from .columns import (
     Column,
     entry_names,
@@ -23,7 +25,6 @@ from .columns import (
     spelling_key,
 )
 
-FEW_CLASSES = 20
 _KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are straight
 
 
@@ -141,21 +142,6 @@ class Attribute(Immutable):
             return np.column_stack([np.interp(values, self.knots, e) for e in np.eye(self.width)])
         return values[:, None].astype("float64")
 
-    def binned(self, values: Host) -> "Attribute":
-        """A number as classes: the quartiles of `values` or, if it has knots, their octiles."""
-        if len(distinct := few_values(values)) <= 4:
-            edges = distinct[:-1]
-        else:  # a value that fills a quantile, such as 0, is a bin of its own at either end
-            shares = np.linspace(0, 1, 5 if self.knots is None else _KNOTS)[1:-1]
-            quantiles = np.quantile(values, shares, method="inverted_cdf")
-            edges = np.unique(np.minimum(quantiles, values[values < values.max()].max()))
-        digits = next(d for d in range(4, 18) if len({f"{e:.{d}g}" for e in edges}) == len(edges))
-        above, up_to = ([f"{word} {e:.{digits}g}" for e in edges] for word in ("above", "up to"))
-        names = [
-            ", ".join(filter(None, pair)) for pair in zip(["", *above], [*up_to, ""], strict=True)
-        ]
-        return Attribute(self.label, self.key, np.array(names), edges=edges.astype("float64"))
-
     def check(self, rows: int, sensitive: bool) -> None:
         """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
         if self.undeclared is None:
@@ -186,7 +172,7 @@ def _check_numbers(label: str, values: Host, suspect: bool, advice: str) -> None
     """A few fractions are `suspect` too where they may be the codes of classes, rescaled."""
     if not 3 <= len(values) <= FEW_CLASSES:
         return
-    whole = np.array_equal(values, np.round(values))
+    whole = is_whole(values)
     message = (
         f"{label} holds floats with {len(values)} distinct {'whole ' * whole}values"
         f" ({listing(values)}), which may be classes or numbers. Read as numbers, classes can leak"
@@ -287,14 +273,8 @@ def _coded(values: Host) -> tuple[Host, Host]:
     return classes, codes.astype(np.min_scalar_type(-len(classes) - 1))
 
 
-def few_values(values: Host) -> Host:
-    """The distinct values, or enough of them to show that they are too many to be classes."""
-    first = np.unique(values[:1000])  # which saves sorting a long column of measurements
-    return np.asarray((first if len(first) > FEW_CLASSES else np.unique(values))[: FEW_CLASSES + 1])
-
-
 def _is_new_kind(values: Host, fitted: Attribute) -> bool:
-    fractions = values.dtype.kind == "f" and not np.array_equal(values, np.round(values))
+    fractions = values.dtype.kind == "f" and not is_whole(values)
     return fractions and np.asarray(fitted.classes).dtype.kind != "f"
 
 
@@ -370,6 +350,19 @@ class Labels:
         strata = None if self.strata is None else self.strata[rows]
         return replace(self, columns=tuple(c[rows] for c in self.columns), strata=strata)
 
+    def binned(self, rows: slice | Host) -> "Labels":
+        """These labels with each number as classes, whose edges are taken from some `rows`."""
+        attributes, columns = list(self.attributes), list(self.columns)
+        for j, attribute in enumerate(self.attributes):
+            if attribute.classes is None:
+                _warn_of_probabilities(attribute.label, columns[j])
+                edges = bin_edges(columns[j][rows], 4 if attribute.knots is None else _KNOTS - 1)
+                attributes[j] = Attribute(
+                    attribute.label, attribute.key, bin_names(edges), edges=edges
+                )
+                columns[j] = np.searchsorted(edges, columns[j])
+        return Labels(tuple(attributes), tuple(columns), self.flat)
+
     def check(self, sensitive: bool) -> None:
         for attribute in self.attributes:
             attribute.check(len(self.columns[0]), sensitive)
@@ -406,6 +399,16 @@ class Labels:
 
 
 NO_LABELS = Labels((), ())
+
+
+def _warn_of_probabilities(label: str, values: Host) -> None:
+    if 0 <= values.min() <= values.max() <= 1 and not is_whole(values):
+        warn(
+            f"{label} lies between 0 and 1, like the probability of belonging to a group. It is cut"
+            " into bins, and what is stated covers those bins, not the groups, which Z may still"
+            " reveal. To cover the groups, give each row's true group. To confirm the bins, cut"
+            " them yourself."
+        )
 
 
 def read_labels(
@@ -469,29 +472,27 @@ def _crossed(found: list[Found], name: str) -> Found:
         raise ValueError(f"sa.Crossed needs columns of one length, and {name} has none such.")
     named = all(column.key is not None for column, _, _ in found)
     found = sorted(found, key=lambda entry: str(entry[0].key)) if named else found
-    names, codes = [""], np.zeros(len(found[0][0].values), "int64")
+    classes, columns = [], []
     for column, label, wrapper in found:
-        attribute, own = read_attribute(column, label, wrapper or Classes(None), None)
-        classes = np.asarray(attribute.classes)
-        fractions = classes.dtype.kind == "f" and not np.array_equal(classes, np.round(classes))
-        most = FEW_CLASSES if fractions else max(FEW_CLASSES, len(own) / 2)
-        if attribute.classes is None or (not wrapper and len(classes) > most):
+        attribute, codes = read_attribute(column, label, wrapper or Classes(None), None)
+        own = np.asarray(attribute.classes)
+        fractions = own.dtype.kind == "f" and not is_whole(own)
+        most = FEW_CLASSES if fractions else max(FEW_CLASSES, len(codes) / 2)
+        if attribute.classes is None or (not wrapper and len(own) > most):
             raise ValueError(
-                f"sa.Crossed combines classes, but {label} is a number, or has too many values. Cut"
-                " it into bins first, as pandas.qcut does."
+                setting("crossed", python="sa.Crossed")
+                + f" combines classes, but {label} is a number, or has too many values. Cut it into"
+                " bins first" + python_only(", as pandas.qcut does") + "."
             )
-        classes = (
-            classes.astype("int64") if classes.dtype.kind == "f" and not fractions else classes
-        )
-        texts = [
-            repr(text) if "&" in text or "'" in text[:1] else text
-            for text in classes.astype(str).tolist()
-        ]
-        used, codes = np.unique(codes * len(texts) + own, return_inverse=True)
-        names = [f"{names[k // len(texts)]} & {texts[k % len(texts)]}" for k in used.tolist()]
+        classes.append(own)
+        columns.append(codes)
+    names, codes = crossed_classes(classes, columns)
     parts = tuple(str(column.key) for column, _, _ in found if named)
-    values = np.array([text.removeprefix(" & ") for text in names], dtype=object)[codes]
-    return Column(" & ".join(parts) or None, values, parts=parts), name, Classes(None)
+    return (
+        Column(" & ".join(parts) or None, names.astype(object)[codes], parts=parts),
+        name,
+        Classes(None),
+    )
 
 
 def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:

@@ -1,6 +1,7 @@
 """X, in whatever form it came, read a block of rows at a time."""
 
 import math
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_nam
 from .._workspace import Workspace, row_blocks
 from .columns import (
     Column,
+    Frame,
     VectorEntry,
     frame_columns,
     host_array,
@@ -22,22 +24,12 @@ from .columns import (
     stacked,
     stray_text,
 )
-from .fields import encode_fields, learn_layout, with_usual_values
+from .fields import encode_fields, learn_layout
 from .layout import Layout
 
 _NARROW = ("float32", "float16", "bfloat16")
 _MOSTLY_ZERO = 0.05  # the share of entries, above which dense blocks multiply faster
-_ON_EVERY_GPU = (
-    "float16",
-    "float32",
-    "float64",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "bool",
-)
+_ON_EVERY_GPU = re.compile("float(16|32|64)|int(8|16|32|64)|uint8|bool")
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ class Rows:
         if ops == self.ops:
             return ops.astype(self.take(rows), dtype)
         values = self.ops.to_host(self.take(rows))
-        if ops.on_gpu and ops.has_float64 and values.dtype.name in _ON_EVERY_GPU:
+        if ops.on_gpu and ops.has_float64 and _ON_EVERY_GPU.fullmatch(values.dtype.name):
             return ops.astype(ops.from_host(values, values.dtype.name), dtype)  # a faster cast
         return ops.from_host(values, dtype)
 
@@ -112,7 +104,7 @@ class Rows:
 
     def on_device(self, work: Workspace) -> "Rows":
         """These rows, with a copy on the workspace's device, from which blocks are then read."""
-        ops, spans = work.ops, row_blocks(len(self), work.block_rows(self.width))
+        ops, spans = work.ops, row_blocks(len(self), work.block_rows(self.width, self.precision))
         with ops.context():
             blocks = (self.block(span, ops, self.precision) for span in spans)
             copy = ops.stack_rows(blocks, (len(self), self.width), self.precision)
@@ -123,10 +115,6 @@ class Rows:
         """Some rows, left where they are."""
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return SelectedRows((self, rows), self.name, self.layout, self.ops, self.dtype)
-
-    def filled_from(self, rows: Host) -> "Rows":
-        """These rows, with any gaps filled by what only some of them show."""
-        return self
 
     def subset(self, rows: Host) -> "Rows":
         """Some rows, copied to the host."""
@@ -186,13 +174,6 @@ class FrameRows(Rows):
             block[:, start : start + field.width] = field.numbers(part(values))
             start += field.width
         return block
-
-    def filled_from(self, rows: Host) -> Rows:
-        pairs = zip(self.layout.fields or (), self.data, strict=True)
-        fields = tuple(
-            with_usual_values(f, v[rows]) if f.indicator and f.usual else f for f, v in pairs
-        )
-        return replace(self, layout=replace(self.layout, fields=fields))
 
 
 class DaskRows(Rows):
@@ -258,10 +239,6 @@ class UploadedRows(Rows):
     def take(self, rows: slice | Host) -> Array:
         return self.data[0].take(rows)
 
-    def filled_from(self, rows: Host) -> Rows:
-        has_gaps = any(field.indicator and field.usual for field in self.layout.fields or ())
-        return self.data[0].filled_from(rows) if has_gaps else self
-
     def block(self, rows: slice | Host, ops: Adapter, dtype: str) -> Array:
         return self.data[ops == self.data[1].ops].block(rows, ops, dtype)
 
@@ -321,7 +298,9 @@ def read_batches(
     elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
         X, columns, layout
     ):
-        rows = _frame_rows(columns, name, layout, closed, fitting)
+        rows = _frame_rows(
+            columns, name, layout, closed, fitting, X.fitting if isinstance(X, Frame) else None
+        )
         return rows, (len(rows),)
     elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
         # One row of a pandas frame, whose index holds the columns' names.
@@ -397,11 +376,16 @@ def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layo
 
 
 def _frame_rows(
-    columns: list[Column], name: str, layout: Layout | None, closed: bool, fitting: bool = False
+    columns: list[Column],
+    name: str,
+    layout: Layout | None,
+    closed: bool,
+    fitting: bool = False,
+    among: Host | None = None,
 ) -> Rows:
     if layout is None or layout.fields is None:
         _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
-        learned = learn_layout(columns, name, fitting)
+        learned = learn_layout(columns, name, fitting, among)
         if layout and learned.needs_frame:
             raise TypeError(
                 f"{name} has text or categorical columns, or dates, but the model was fitted on an"
@@ -409,7 +393,9 @@ def _frame_rows(
             )
         layout = learned
     fields = layout.fields or ()
-    data = encode_fields(columns, fields, name, closed)
+    data = encode_fields(
+        columns, fields, name, "refuse" if closed else "allow" if fitting else "warn"
+    )
     numeric = {v.dtype.name for v, field in zip(data, fields, strict=True) if not field.categories}
     dtype = "float32" if numeric and numeric <= set(_NARROW) else "float64"
     return FrameRows(data, name, layout, adapter_named("numpy"), dtype)

@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from typing import Literal
 
 import numpy as np
 
 from spectral_arl_backends import Host
+
+from .classes import FEW_CLASSES
 
 DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -19,7 +22,6 @@ ORDERS = ("dmy", "mdy")
 
 _MONTH = re.compile(r"[12]\d{3}[-/]\d\d|(?:\d\d?[-/]|[^\W\d]{3,9}[ -])[12]\d{3}")
 _MONTH_FORMS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
-_FEW_MONTHS = 20  # up to which they do well as categories, and may be seasons such as 2010/11
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -40,16 +42,31 @@ def is_date(text: str) -> bool:
     return False
 
 
-def are_dates(texts: Sequence[str]) -> bool:
-    """Whether all have the form of a date, and most of those that are tried are one."""
+def kind_of_text(texts: Sequence[str]) -> Literal["times", "doubtful times", "categories"]:
+    """What a column holds, from its distinct texts. Files and data frames both ask this.
+
+    Among "times" there may be a few others, which reading them will name. "doubtful times" are
+    mostly like dates, but are too few to tell, or have years of two digits.
+    """
+    if _are_months(texts):
+        return "times"
     tried = texts[:: max(1, len(texts) // 100)]
-    return all(map(_has_full_year, texts)) and 2 * sum(map(is_date, tried)) >= len(tried)
+    if 2 * sum(bool(DATE.match(t)) and (is_date(t) or not _has_full_year(t)) for t in tried) <= len(
+        tried
+    ):
+        return "categories"
+    others = len(texts) - sum(map(_has_full_year, texts))
+    clear = not others or len(texts) - others > max(FEW_CLASSES, 4 * others)
+    return "times" if clear else "doubtful times"
 
 
-def are_months(texts: Sequence[str]) -> bool:
-    """Whether these distinct texts are many, and all like 2024-01, 01/2024 or Jan 2024."""
+def _are_months(texts: Sequence[str]) -> bool:
+    """Whether these distinct texts are many, and all like 2024-01, 01/2024 or Jan 2024.
+
+    A few do well as categories, and may be seasons such as 2010/11.
+    """
     with suppress(ValueError):
-        return len(texts) > _FEW_MONTHS and all(_MONTH.fullmatch(t) and _day(t, "") for t in texts)
+        return len(texts) > FEW_CLASSES and all(_MONTH.fullmatch(t) and _day(t, "") for t in texts)
     return False
 
 

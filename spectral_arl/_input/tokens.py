@@ -9,10 +9,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .classes import FEW_CLASSES
 from .columns import host_array, plain
-from .labels import FEW_CLASSES, Classes, Numeric
+from .labels import Classes, Numeric
 from .layout import Layout
 from .rows import Rows, as_training_rows, read_batches, read_rows
+from .split import renumbered
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Tokens:
         """For each row, the number of its sequence, if X has several."""
         if self.positions is None or self.axes[0] < 2:
             return None
-        return np.unique(self.positions // math.prod(self.axes[1:]), return_inverse=True)[1]
+        return renumbered(self.positions // math.prod(self.axes[1:]))
 
     def second_view(self, Y: Any, layout: Layout | None) -> Rows:
         """The same rows of a batch of another view."""

@@ -8,8 +8,8 @@ from spectral_arl_backends import Host
 
 from .._errors import warn
 from .._precision import whitener
+from .classes import FEW_CLASSES
 from .dataset import Dataset
-from .labels import FEW_CLASSES
 from .rows import Rows
 
 ALWAYS_CLASSES = 5
@@ -25,7 +25,7 @@ _NOTICEABLE = 0.2  # of all that the values explain, which a smooth curve must m
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Interpretation:
     """Whether the values are `classes`, and the `reason`, which is empty if X had no say.
 
     X explains the share `as_number` of their variance, and `as_classes` of their indicators'.
@@ -37,7 +37,9 @@ class Verdict:
     as_classes: float = 0.0
 
 
-def judge(values: Host, X: Rows, groups: Host | None = None, memory: float = 2**28) -> Verdict:
+def interpret(
+    values: Host, X: Rows, groups: Host | None = None, memory: float = 2**28
+) -> Interpretation:
     """A number, unless rows of each value differ in X by more than a smooth curve and chance allow.
 
     Hiding or keeping a number takes one dimension where classes take one each. But if the values
@@ -45,7 +47,7 @@ def judge(values: Host, X: Rows, groups: Host | None = None, memory: float = 2**
     """
     count = len(np.unique(values))
     if count <= ALWAYS_CLASSES or count > min(_MOST_CLASSES, len(values) / 2):
-        return Verdict(count <= ALWAYS_CLASSES)
+        return Interpretation(count <= ALWAYS_CLASSES)
     rng = np.random.default_rng(0)
     # One person's rows, like copies of a row, share a value and much else, whatever it means.
     units = np.arange(len(values)) if groups is None else np.unique(groups, return_index=True)[1]
@@ -58,10 +60,10 @@ def judge(values: Host, X: Rows, groups: Host | None = None, memory: float = 2**
     return _compare(Z @ whitener(Z.T @ Z / len(Z), 1e-9), values, rng)
 
 
-def by_count(values: Host, sensitive: bool) -> Verdict:
+def by_count(values: Host, sensitive: bool) -> Interpretation:
     """Where there is no X to ask, or classes are needed. Hiding classes hides the number too."""
     most = min(_MOST_CODES, len(values) // 2) if sensitive else 0
-    return Verdict(len(np.unique(values)) <= max(FEW_CLASSES, most))
+    return Interpretation(len(np.unique(values)) <= max(FEW_CLASSES, most))
 
 
 def _directions(X: Host, rng: np.random.Generator) -> Host:
@@ -73,12 +75,12 @@ def _directions(X: Host, rng: np.random.Generator) -> Host:
     return X if X.shape[1] <= 2 * most else X @ rng.normal(size=(X.shape[1], 2 * most))
 
 
-def _compare(Z: Host, values: Host, rng: np.random.Generator) -> Verdict:
+def _compare(Z: Host, values: Host, rng: np.random.Generator) -> Interpretation:
     """Split what the values explain of the whitened Z, whose rows are in the values' order."""
     _, starts, sizes = np.unique(values, return_index=True, return_counts=True)
     (n, r), roots = Z.shape, np.sqrt(sizes)[:, None]
     if len(sizes) <= 2 or not r:
-        return Verdict(False, "X does not tell its values apart")
+        return Interpretation(False, "X does not tell its values apart")
     ranks, degree = (2 * starts + sizes) / n - 1, int(np.clip((len(sizes) - 1) // 3, 2, 6))
     curves = np.linalg.qr(roots * np.polynomial.legendre.legvander(ranks, degree))[0]
 
@@ -98,7 +100,9 @@ def _compare(Z: Host, values: Host, rng: np.random.Generator) -> Verdict:
     reason = (
         "its values differ in X in no order" if classes else "nothing in X sets single values apart"
     )
-    return Verdict(bool(classes), reason, float(number), float(explained / n / (len(sizes) - 1)))
+    return Interpretation(
+        bool(classes), reason, float(number), float(explained / n / (len(sizes) - 1))
+    )
 
 
 def warn_of_quantities(data: Dataset, linear: bool, memory: float) -> None:
@@ -112,7 +116,10 @@ def warn_of_quantities(data: Dataset, linear: bool, memory: float) -> None:
                 continue
             if len(classes) <= ALWAYS_CLASSES:
                 continue
-            found, label = judge(classes[codes], data.rows, data.groups, memory), attribute.label
+            found, label = (
+                interpret(classes[codes], data.rows, data.groups, memory),
+                attribute.label,
+            )
             needed = max(0.1, 3 * found.as_classes)
             if found.classes or not found.reason or found.as_number < needed:
                 continue

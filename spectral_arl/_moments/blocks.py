@@ -33,10 +33,11 @@ def moved(x: Array, ops: Adapter) -> Array:
 
 @dataclass(frozen=True)
 class Features:
-    """map(x), or map(x) L^-T with a lower triangular `factor` L."""
+    """map(x), or map(x) L^-T with a lower triangular `factor` L, evaluated in `dtype`."""
 
     map: Map
     factor: Array = None
+    dtype: str = "float64"
 
     def on(self, ops: Adapter) -> Self:
         return replace(self, factor=moved(self.factor, ops))
@@ -60,7 +61,7 @@ class Blocks:
 def feature_blocks(
     features: Features, rows: Rows, sample: Host, work: Workspace, may_be_sparse: bool
 ) -> Blocks:
-    ops, basis, dtype = work.ops, features.map, work.dtype
+    ops, basis, dtype = work.ops, features.map, features.dtype
     input_dtype = max(dtype, rows.precision)
     if isinstance(basis, CentredColumns) and not basis.shift.any():  # X itself, which needs no copy
         values = rows.host(sample)
@@ -69,7 +70,7 @@ def feature_blocks(
             centre *= np.count_nonzero(values, axis=0) > len(values) / 2
             entries = 4 * (1 + rows.entry_count // len(rows))
             return Blocks(lambda X, at: X.sparse_block(at), centre, entries, 2**18, is_sparse=True)
-        _check_range(values, rows.name, work)
+        _check_range(values, rows.name, dtype)
         if np.all(np.abs(centre) <= _NEAR_ORIGIN * values.std(axis=0)):
             centre = np.zeros(rows.width)
         # Each block also costs a pass over the sums. A slice of X costs nothing to make.
@@ -84,16 +85,16 @@ def feature_blocks(
         block = reader.read(X, at)
         return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
 
-    few = sample[:: -(-len(sample) // work.block_rows(reader.footprint))]
+    few = sample[:: -(-len(sample) // work.block_rows(reader.footprint, dtype))]
     centre = rough_mean(ops.to_host(evaluate(rows, few)))
-    length = min(2**13, _LARGEST_REUSED // (work.itemsize * reader.footprint))
+    length = min(2**13, _LARGEST_REUSED // (np.dtype(dtype).itemsize * reader.footprint))
     return Blocks(evaluate, centre, reader.footprint, length)
 
 
-def label_blocks(data: Dataset, sample: Host, work: Workspace) -> Blocks:
+def label_blocks(data: Dataset, sample: Host, work: Workspace, dtype: str) -> Blocks:
     """Its `read` ignores the rows, and takes positions in `data`."""
     values, width = data.label_block(sample), data.label_width
-    _check_range(values, "Y or S", work)
+    _check_range(values, "Y or S", dtype)
     centre, count = rough_mean(values), sum(labels.entry_count for labels in data.labels)
     if width - count <= max(_MANY_CLASSES, 4 * count):
         return Blocks(lambda _, at: work.ops.from_host(data.label_block(at)), centre, width)
@@ -103,10 +104,10 @@ def label_blocks(data: Dataset, sample: Host, work: Workspace) -> Blocks:
     return Blocks(lambda _, at: Entries(*data.label_entries(at), width), centre, footprint)
 
 
-def _check_range(sample: Host, name: str, work: Workspace) -> None:
+def _check_range(sample: Host, name: str, dtype: str) -> None:
     spread = np.ptp(sample, axis=0)
     low, high = FLOAT32_RANGE
-    if work.dtype == "float32" and np.any((spread > 0) & ((spread < low) | (spread > high))):
+    if dtype == "float32" and np.any((spread > 0) & ((spread < low) | (spread > high))):
         raise LostPrecision(f"{name} has columns of an extreme scale")
 
 
@@ -148,9 +149,9 @@ def _spans(count: int, length: int) -> Iterator[slice]:
     return (slice(start, min(start + length, count)) for start in range(0, count, length))
 
 
-def block_length(rows: int, x: Blocks, t: Blocks, work: Workspace) -> int:
+def block_length(rows: int, x: Blocks, t: Blocks, work: Workspace, dtype: str) -> int:
     affordable = work.memory // (128 * (x.footprint + 2 * t.footprint))
-    most = max(work.block_rows(x.footprint + 2 * t.footprint), min(x.length, affordable))
+    most = max(work.block_rows(x.footprint + 2 * t.footprint, dtype), min(x.length, affordable))
     length = next(row_blocks(rows, most)).stop
     if work.ops.fixed_shapes:  # one of a few lengths, to which each fold's last block is padded
         length += -length % 2 ** max(6, length.bit_length() - 5)

@@ -97,7 +97,7 @@ def _dense_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
     ops, xp, rows = work.ops, work.ops.xp, data.rows
     origin, first, second = ops.from_host(centre), 0.0, 0.0
     reach = xp.zeros_like(origin)
-    for span in row_blocks(len(rows), work.in_float64().block_rows(rows.width)):
+    for span in row_blocks(len(rows), work.block_rows(rows.width)):
         weighted = block = rows.block(span, ops, "float64") - origin
         if data.weights is not None:
             weighted = block * ops.from_host(data.weights[span, None])

@@ -160,7 +160,7 @@ def covariances(data: Dataset, work: Workspace, *features: Features, folds: int 
     """In each fold, the covariances of X's `features` with the labels, or the second view's."""
     if not data.is_distributed:
         return _stream(features, folds, data, work)
-    sent = [Features(f.map, f.factor).on(adapter_named("numpy")) for f in features]
+    sent = [Features(f.map, f.factor, f.dtype).on(adapter_named("numpy")) for f in features]
     return summarize(data, work, partial(_stream, sent, folds))
 
 
@@ -174,7 +174,7 @@ def label_covariances(data: Dataset, work: Workspace) -> Covariances:
 
 def output_covariances(map: Map, data: Dataset, work: Workspace) -> list[Covariances]:
     """The covariances of a map's outputs with the labels, on the host, for each of `data.folds`."""
-    work = replace(work.in_float64(), progress=False)
+    work = replace(work, progress=False)
     count = 1 if data.folds is None else max(0, int(data.folds.max())) + 1
     padded = map.then(Affine.linear(np.eye(map.width, max(1, map.width))))  # never empty
     with work.ops.job():
@@ -199,7 +199,7 @@ def held_out_moments(projection: Projection, data: Dataset, objective: Objective
 
 
 def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Workspace) -> Folds:
-    sample = data.sample(work)
+    sample, dtype = data.sample(work), features[0].dtype
     if data.folds is None and folds == 1:
         members, counts = None, [len(data)]
     else:
@@ -209,14 +209,22 @@ def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Works
     if not (len(sample) and any(counts)):
         return Folds((None,) * folds)
     x = feature_blocks(features[0], data.rows, sample, work, may_be_sparse=True)
-    reading = replace(work.on_host(), progress=work.progress) if x.is_sparse else work
+    reading = work
+    if x.is_sparse:  # SciPy multiplies such rows, on the host and in float64
+        reading, dtype = replace(work.on_host(), progress=work.progress), "float64"
     if data.second_view is None:
-        t = label_blocks(data, sample, reading)
+        t = label_blocks(data, sample, reading, dtype)
     else:
-        t = feature_blocks(features[1], data.second_view, sample, reading, may_be_sparse=False)
-    centres, length = (x.centre, t.centre), block_length(max(counts), x, t, reading)
+        t = feature_blocks(
+            replace(features[1], dtype=dtype),
+            data.second_view,
+            sample,
+            reading,
+            may_be_sparse=False,
+        )
+    centres, length = (x.centre, t.centre), block_length(max(counts), x, t, reading, dtype)
     sums = [
-        SparseAccumulator(centres) if x.is_sparse else Accumulator(work.ops, centres, work.dtype)
+        SparseAccumulator(centres) if x.is_sparse else Accumulator(work.ops, centres, dtype)
         for _ in range(folds)
     ]
     for k, *blocks in _read(
@@ -231,7 +239,7 @@ def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Works
         for total, count in zip(sums, counts, strict=True)
     ]
     for part in filter(None, parts):
-        _check_finite(part, data, work)
+        _check_finite(part, data, dtype)
     return Folds(tuple(parts))
 
 
@@ -252,13 +260,13 @@ def _read(
         yield step.fold, x.read(views[0], within), t.read(views[-1], second), weights
 
 
-def _check_finite(part: Covariances, data: Dataset, work: Workspace) -> None:
+def _check_finite(part: Covariances, data: Dataset, dtype: str) -> None:
     """A NaN or infinity anywhere in the rows reaches the moments, so X needs no pass of its own."""
     if np.isfinite(part.variance).all() and np.isfinite(part.tt).all():
         return
     for rows in data.views:
         rows.check_finite()
-    if work.dtype == "float32":
+    if dtype == "float32":
         raise LostPrecision("the features overflow")
     raise too_large(data.rows.name if np.isfinite(part.tt).all() else "Y or S")
 

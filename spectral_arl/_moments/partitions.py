@@ -31,10 +31,10 @@ class Summary(Protocol):
 
 
 S = TypeVar("S", bound=Summary)
-Task = Callable[[Dataset, Workspace], S]
+Summarizer = Callable[[Dataset, Workspace], S]
 
 
-def summarize(data: Dataset, work: Workspace, task: Task[S]) -> S:
+def summarize(data: Dataset, work: Workspace, task: Summarizer[S]) -> S:
     """``task(data, work)``, or the sum of the task over the partitions of Dask arrays."""
     if not data.is_distributed:
         return task(data, work)
@@ -42,7 +42,7 @@ def summarize(data: Dataset, work: Workspace, task: Task[S]) -> S:
 
     views = data.views
     bounds = _bounds(next(view for view in views if isinstance(view, DaskRows)))
-    shared = dask.delayed(_Opaque((task, replace(work.backend, dtype=work.dtype))))  # sent once
+    shared = dask.delayed(_Opaque((task, work.backend)))  # sent once
     # Each chain of partitions is added up on one device, and only its total travels.
     results: list[Any] = [None] * min(len(bounds), _task_slots())
     partitions = zip(bounds, *(_split(view, bounds) for view in views), strict=True)
@@ -141,13 +141,13 @@ def _run(shared: _Opaque, earlier: _Subtotal | None, outline: _Opaque, *blocks: 
     def fill(empty: Rows, block: Any) -> Rows:
         return replace(read_rows(block, empty.name), layout=empty.layout, start=empty.start)
 
-    task: Task[Summary]
+    task: Summarizer[Summary]
     backend: Backend
     (task, backend), data = shared.value, outline.value
     second = None if data.second_view is None else fill(data.second_view, blocks[1])
     data = replace(data, rows=fill(data.rows, blocks[0]), second_view=second)
     ops, fallback = connect(backend, data.rows.ops)
     with ops.job():
-        summary = task(data, Workspace.open(backend, ops, backend.dtype))
+        summary = task(data, Workspace.open(backend, ops))
     found = _Subtotal(summary, {fallback}, ops)
     return found.plus(earlier) if earlier else found

@@ -4,6 +4,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._advice import setting
 from .._errors import warn
 from .._input.columns import listing
 from .._input.rows import Rows
@@ -15,7 +16,7 @@ from .columns import ColumnStatistics
 _TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
 _FEW_CELLS = 0.1  # of a column
 _LEFT_TO_OTHERS = 0.1  # of its variance, below which those few set its scale
-_FEWEST_ROWS = 50
+_MIN_ROWS_FOR_QUANTILES = 50
 
 
 def warn_of_scales(
@@ -28,7 +29,7 @@ def warn_of_scales(
         _warn_of_unequal_scales(columns, rows)
 
 
-def _farthest(
+def _most_distant_cell(
     rows: Rows, j: int, centre: float, beyond: float = np.inf
 ) -> tuple[int, float, int, float]:
     """The row and value that are farthest from `centre` in column j.
@@ -51,7 +52,7 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
     if not len(columns := dominated(variance, spread)):
         return False
     j = columns[variance[columns].argmax()]
-    row, value, _, _ = _farthest(rows, j, centre[j])
+    row, value, _, _ = _most_distant_cell(rows, j, centre[j])
     if abs(value) > 1:  # a code or a slip, rather than a probability that is rarely large
         warn(
             f"A few extreme values make up nearly all the variance of {len(columns)} columns of"
@@ -65,7 +66,7 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
 def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
     """Those that lie over halfway to a column's farthest, if they have nearly all its variance."""
     numeric, sample = ~rows.layout.indicators, columns.sample
-    if numeric.sum() > _TABLE_COLUMNS or rows.is_sparse or len(sample) < _FEWEST_ROWS:
+    if numeric.sum() > _TABLE_COLUMNS or rows.is_sparse or len(sample) < _MIN_ROWS_FOR_QUANTILES:
         return
     inner = np.clip(sample, *np.quantile(sample, [_FEW_CELLS, 1 - _FEW_CELLS], axis=0))
     spread = inner.var(axis=0) * (np.ptp(inner, axis=0) > 0)
@@ -73,13 +74,15 @@ def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
     suspects = np.flatnonzero(numeric & (spread > 0) & (spread < rest))
     for j in suspects[np.argsort(spread[suspects] / rest[suspects])][:5]:
         centre = columns.usual[0][j]
-        row, value, count, squares = _farthest(rows, j, centre, columns.reach[j] / 2)
+        row, value, count, squares = _most_distant_cell(rows, j, centre, columns.reach[j] / 2)
         if 0 < count <= _FEW_CELLS * len(rows) and squares < len(rows) * rest[j] and abs(value) > 1:
             warn(
                 f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
                 f" {rows.name}, so the kernel hardly sees the others: it is {value:.10g} at row"
                 f' {row}, where most rows are near {centre:.3g}. If that is a code for "unknown",'
-                ' make it a missing value. Or use kernel="table", which ignores scale.'
+                " make it a missing value. Or use "
+                + setting("kernel", "table")
+                + ", which ignores scale."
             )
 
 
@@ -101,6 +104,7 @@ def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
     else:
         return
     warn(
-        f"The columns of {name} differ so much in scale that the kernel {effect}. Pass"
-        f" standardize=True, or rescale {name}."
+        f"The columns of {name} differ so much in scale that the kernel {effect}. "
+        + setting("standardize", python="Pass standardize=True")
+        + f", or rescale {name}."
     )

@@ -2,32 +2,29 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._advice import setting
 from .._errors import LostPrecision, warn
 from .._input.dataset import Dataset
+from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import ScaledKernel
 from .._maps import FourierFeatures
 from .._moments.covariances import covariances
 from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
 from .._workspace import Workspace
-from .base import (
-    FEWEST_ROWS,
-    RidgeRegression,
-    Solution,
-    Solver,
-    check_float32,
-    label_bytes,
-    rounding_error,
-)
+from .base import RidgeRegression, Solution, Solver, check_float32, label_bytes, rounding_error
 from .equations import Penalty
+from .features import FeatureSet
 from .iterative import IterativeRegression, iterative_bytes
 from .kernel_blocks import ROWS_FOR_A_LANDMARK, KernelBlocks
 from .landmarks import Landmarks, draw_landmarks, factor_landmarks
-from .primal import FeatureSet, PrimalRegression, PrimalSolver
+from .plan import DIRECT, Attempt, Plan, Task
+from .primal import PrimalRegression, PrimalSolver
 
 _LARGE = 1e10  # rows x landmarks^2, below which even slow float64 takes no time
 _CLEAR_WIN = 0.5  # the estimated time of conjugate gradients over the direct solve's, to take them
@@ -35,12 +32,9 @@ _FEWEST_LANDMARKS = 2  # in a subsample, below which a comparison of kernels mea
 
 
 class _ApproximateSolver(PrimalSolver):
-    def regression(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> RidgeRegression:
-        if self.columns and work.dtype == "float32":
-            self.columns.check_float32(self.scaled)
-        return _ApproximateRegression(self, data, ridge, validate, work)
+    def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
+        self.check_reach(attempt)
+        return _ApproximateRegression(self, task, attempt)
 
 
 class _ApproximateRegression(PrimalRegression):
@@ -48,24 +42,21 @@ class _ApproximateRegression(PrimalRegression):
 
     data: Dataset
 
-    def __init__(
-        self,
-        solver: PrimalSolver,
-        data: Dataset,
-        ridge: float | None,
-        validate: bool,
-        work: Workspace,
-    ) -> None:
-        self._solver, rule = solver, solver.rule_of_thumb(data, work)
-        features = solver.features(data, rule if ridge is None else ridge, work)
-        moments = covariances(data, work, features, folds=solver.fold_count if validate else 1)
+    def __init__(self, solver: PrimalSolver, task: Task, attempt: Attempt) -> None:
+        data, work, rule = task.data, task.work, solver.rule_of_thumb(task.data, task.work)
+        self._read_again = partial(solver.regression, attempt=attempt)
+        ridge = rule if task.ridge is None else task.ridge
+        features = solver.features(data, ridge, work, attempt.dtype)
+        moments = covariances(data, work, features, folds=solver.fold_count if task.validate else 1)
         super().__init__(features, moments, work, data=data, rule=rule)
 
     def solve(self, ridge: float) -> Solution:
         if ridge < self.features.least_ridge:
-            return self._solver.regression(self.data, ridge, False, self.work).solve(ridge)
+            return self._read_again(Task(self.data, self.work, ridge)).solve(ridge)
         solution = super().solve(ridge)
-        if self.work.dtype == "float32":  # the map itself must be accurate too, not just the fit
+        if (
+            self.features.dtype == "float32"
+        ):  # the map itself must be accurate too, not just the fit
             error = rounding_error(solution.projection.map, self.data, self.work)
             check_float32(replace(solution.regression, error=error), solution.feature_count)
         return solution
@@ -74,11 +65,15 @@ class _ApproximateRegression(PrimalRegression):
 @dataclass(frozen=True, kw_only=True)
 class FourierSolver(_ApproximateSolver):
     noun = "random features"
-    advice: str = "Use sa.RandomFeatures with fewer features."
+    advice: str = (
+        "Give " + setting("random_features", python="sa.RandomFeatures") + " fewer features."
+    )
 
-    def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
+    def features(
+        self, data: Dataset, ridge: float, work: Workspace, dtype: str = "float64"
+    ) -> FeatureSet:
         drawn = FourierFeatures.draw(self.scaled, self.count, self.seed)
-        return FeatureSet(drawn, layout=data.rows.layout)
+        return FeatureSet(drawn, dtype=dtype, layout=data.rows.layout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,19 +83,21 @@ class NystromSolver(_ApproximateSolver):
     landmarks: Host | None = None
     method: str = "auto"
     noun = "landmarks"
-    advice: str = "Use sa.Nystrom with fewer landmarks."
+    advice: str = "Give " + setting("landmarks", python="sa.Nystrom") + " fewer landmarks."
 
-    def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
+    def features(
+        self, data: Dataset, ridge: float, work: Workspace, dtype: str = "float64"
+    ) -> FeatureSet:
         """Forming K_nm' K_nm squares the condition number.
 
         Whitening each block by the landmarks' Cholesky factor prevents that but doubles the work,
         so it is skipped where the conditioning makes that safe.
         """
         ops, landmarks = work.ops, self._landmarks(data, work)
-        plain = FeatureSet(landmarks.features, layout=data.rows.layout)
+        plain = FeatureSet(landmarks.features, dtype=dtype, layout=data.rows.layout)
         size = float(ops.to_host(ops.xp.linalg.diagonal(landmarks.matrix)).mean())
-        rounding = EPS[work.dtype] * landmarks.amplification * size
-        if work.dtype == "float64":
+        rounding = EPS[dtype] * landmarks.amplification * size
+        if dtype == "float64":
             if ridge >= (least := rounding / UNWHITENED_ERROR):
                 return replace(plain, penalty=Penalty(landmarks.matrix), least_ridge=least)
             return replace(plain, factor=landmarks.factor)
@@ -115,81 +112,71 @@ class NystromSolver(_ApproximateSolver):
         rows = draw_landmarks(data, self.count, self.seed) if given is None else given
         return factor_landmarks(self.scaled, rows, work.ops)
 
-    def _spare_memory(self, data: Dataset, validate: bool, work: Workspace) -> float:
+    def _spare_memory(self, task: Task) -> float:
         """What conjugate gradients leave for blocks of the kernel."""
-        vectors = iterative_bytes(data, self.count, self.fold_count * validate)
-        return 0.8 * work.memory - sum(self.memory_needed(data, 1.0, False)) - vectors
+        vectors = iterative_bytes(task.data, self.count, self.fold_count * task.validate)
+        matrices = sum(self.memory_needed(replace(task, ridge=1.0, validate=False)))
+        return 0.8 * task.work.memory - matrices - vectors
 
-    def check_memory(
-        self,
-        data: Dataset,
-        ridge: float | None,
-        validate: bool,
-        work: Workspace,
-        solves: bool = True,
-    ) -> None:
-        super().check_memory(data, ridge, validate, work, solves)
-        if self.method == "cg" and ridge == 0:
+    def check_memory(self, task: Task, solves: bool = True) -> None:
+        super().check_memory(task, solves)
+        data, work = task.data, task.work
+        if self.method == "cg" and task.ridge == 0:
             raise ValueError(
                 'sa.Nystrom(method="cg") needs a ridge above 0. Give one, or use method="direct".'
             )
         if self.method == "cg" and not data.is_distributed:
             job = f"Conjugate gradients on {len(data):,} rows and {data.label_width} label columns"
-            need = work.memory - self._spare_memory(data, validate, work)
+            need = work.memory - self._spare_memory(task)
             work.check_memory(need, job, 'Use sa.Nystrom(method="direct").')
 
-    def attempts(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> list[Workspace]:
+    def plan(self, task: Task) -> Plan:
         """Rounding in a direct float32 solve is too coarse for the ridges that validation finds."""
-        direct = super().attempts(data, ridge, validate, work)
+        data, gpu = task.data, task.work.gpu
         if self.method == "cg":
             if not data.is_distributed:
-                return [work.iterating(work.backend.dtype or "float32", promised=True)]
+                return task.iterating(task.dtype or "float32", expected=True), DIRECT
             warn('method="cg" needs X in one place, and X is a Dask array, so method="direct" ran.')
-        spare = self._spare_memory(data, validate, work)
-        barred = ridge == 0 or work.backend.dtype == "float64" or data.is_distributed
-        if self.method != "auto" or barred or spare < 0:
-            return direct
-        large, cost = len(data) * self.count**2 >= _LARGE, self._cost(data, validate, spare, work)
-        mixed = work.iterating("float32", promised=work.avoids_float64)
-        if work.backend.dtype == "float32" or (work.avoids_float64 and large):
-            first = (
-                [] if large and (ridge is None or cost < 1) else [replace(work, dtype="float32")]
-            )
-            return [*first, mixed] if cost < 32 or not large else first
-        if large and cost < _CLEAR_WIN * (1 if work.gpu else 2):
-            return [mixed]
+        barred = task.ridge == 0 or task.dtype == "float64" or data.is_distributed
+        if self.method != "auto" or barred or self._spare_memory(task) < 0:
+            return task.direct_plan()
+        large, cost = len(data) * self.count**2 >= _LARGE, self._cost(task)
+        mixed = task.iterating("float32", expected=task.avoids_float64)
+        if task.dtype == "float32" or (task.avoids_float64 and large):
+            first = [] if large and (task.ridge is None or cost < 1) else [task.in_float32()]
+            return (*first, mixed, DIRECT) if cost < 32 or not large else (*first, DIRECT)
+        if large and cost < _CLEAR_WIN * (1 if gpu else 2):
+            return mixed, DIRECT
         # Where float64 products are as fast as any, whitening in float32 only doubles the work.
-        return [] if work.gpu and large else direct
+        return (DIRECT,) if gpu and large else task.direct_plan()
 
-    def _cost(self, data: Dataset, validate: bool, spare: float, work: Workspace) -> float:
+    def _cost(self, task: Task) -> float:
         """The time of conjugate gradients, over that of the Gram matrix and kernel in float32.
 
         Each is counted in operations for one entry of the kernel. A pass is bound by memory.
         """
+        data, spare, on_gpu = task.data, self._spare_memory(task), task.work.gpu
         n, m, labels = len(data), self.count, max(1, data.label_width - 2)
         kernel = 2 * self.scaled.width * (not data.rows.mostly_zero) + 200
         recomputed = kernel * max(0.0, 1 - spare / (4 * n * m))
 
         def one_pass(columns: int) -> float:
-            return min(math.inf if work.gpu else 40 + 10 * columns, 130 + 4 * columns) + recomputed
+            return min(math.inf if on_gpu else 40 + 10 * columns, 130 + 4 * columns) + recomputed
 
-        passes = 14 * one_pass(labels) + 24 * validate * one_pass(labels * self.fold_count)
+        passes = 14 * one_pass(labels) + 24 * task.validate * one_pass(labels * self.fold_count)
         preconditioner = 2 * m * min(1, ROWS_FOR_A_LANDMARK * m / n)
-        return (kernel * (1 if work.avoids_float64 else 3) + preconditioner + passes) / (m + kernel)
+        return (kernel * (1 if task.avoids_float64 else 3) + preconditioner + passes) / (m + kernel)
 
-    def regression(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> RidgeRegression:
-        if not work.iterative:
-            return super().regression(data, ridge, validate, work)
-        if self.columns and work.mixed:
-            self.columns.check_float32(self.scaled, mixed=True)
-        spare = self._spare_memory(data, validate, work)
-        blocks = KernelBlocks(self._landmarks(data, work), data, self.seed, spare, work)
-        rule = self.rule_of_thumb(data, work)
-        return IterativeRegression(blocks, data, self.fold_count * validate, rule, work)
+    def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
+        if attempt.method != "cg":
+            return super().regression(task, attempt)
+        self.check_reach(attempt)
+        landmarks, rule = (
+            self._landmarks(task.data, task.work),
+            self.rule_of_thumb(task.data, task.work),
+        )
+        blocks = KernelBlocks(landmarks, task, attempt, self.seed, self._spare_memory(task))
+        return IterativeRegression(blocks, task, self.fold_count * task.validate, rule)
 
 
 @dataclass(frozen=True)
@@ -205,17 +192,17 @@ class TuningSubsample:
         cls, solver: Solver, data: Dataset, rows: int, landmarks: int, work: Workspace
     ) -> "TuningSubsample | None":
         """Draw at most so many rows and landmarks. None if they are too few to validate on."""
-        labels, width = (
-            data.label_width,
-            max(data.rows.width, solver.scaled.width) + data.label_width,
-        )
-        memory = max(0, work.memory - label_bytes(labels, 0, 5))
+        labels = data.label_width
+        width = max(data.rows.width, solver.scaled.width) + labels
+        memory = max(0, work.memory - label_bytes(labels, 0, FOLDS))
         affordable = min(int((memory / 200) ** 0.5), memory // (128 * width + 500 * labels))
         rows = min(
             rows, affordable if rows == landmarks else min(10 * affordable, memory // (32 * width))
         )
         small = data.subset(np.sort(data.draw(rows, solver.seed)))
-        if len(small) < FEWEST_ROWS or not all(y.varies(slice(None)) for y in small.labels):
+        if len(small) < MIN_ROWS_TO_VALIDATE or not all(
+            y.varies(slice(None)) for y in small.labels
+        ):
             return None
         if small.groups is not None and not small.groups.any():  # one group makes only one fold
             return None
@@ -228,4 +215,4 @@ class TuningSubsample:
 
     def regression(self, scaled: ScaledKernel) -> RidgeRegression:
         solver = NystromSolver(scaled=scaled, count=len(self.landmarks), landmarks=self.landmarks)
-        return solver.regression(self.data, 0.0, True, self.work)
+        return solver.regression(Task(self.data, self.work, validate=True))

@@ -14,8 +14,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
+from .._advice import setting
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
+from .._input.split import FOLDS
 from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import (
@@ -31,11 +33,9 @@ from .._precision import EPS, FLOAT32_ERROR, inverse_spread
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
+from .plan import DIRECT, Attempt, Plan, Task
 
 FEWER_LABELS = "Use fewer classes or columns in Y and S, or allow more memory."
-
-FEWEST_ROWS = 30
-"""The fewest rows on which anything is validated."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class RidgeRegression(ABC):
 
     data: Dataset | None
     work: Workspace
+    mixed: bool = False  # whether it is solved in mixed precision
     labels: Covariances
     folds: Sequence[int]
     feature_count: float = math.inf
@@ -139,23 +140,20 @@ class Solver(ABC):
         sample = self.columns.sample if self.columns else data.rows.host(data.sample(work))
         return kernel_variance(self.scaled, sample, work) / len(data.present())
 
-    def attempts(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> list[Workspace]:
-        """Where to try the regression, in turn, before it is solved directly in float64."""
-        return [work] if work.dtype == "float32" else []
+    def plan(self, task: Task) -> Plan:
+        return task.direct_plan()
 
     @abstractmethod
-    def check_memory(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> None:
+    def check_memory(self, task: Task) -> None:
         """Refuse a `regression` that cannot run, before it allocates."""
 
     @abstractmethod
-    def regression(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> RidgeRegression:
-        """Read the rows. `ridge` is the one that will be used, if that is known."""
+    def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
+        """Read the rows."""
+
+    def check_reach(self, attempt: Attempt) -> None:
+        if self.columns and attempt.dtype == "float32":
+            self.columns.check_float32(self.scaled, attempt.mixed)
 
 
 def label_bytes(labels: int, features: int, folds: int) -> int:
@@ -165,7 +163,7 @@ def label_bytes(labels: int, features: int, folds: int) -> int:
 
 def calibration_folds(data: Dataset) -> int:
     """How many folds to deal the rows into, when they are left out only to calibrate."""
-    return int(np.clip(len(data) // 1000, 5, 30))
+    return int(np.clip(len(data) // 1000, FOLDS, 30))
 
 
 def relative_error(ff: Host, error: Host, rank: int) -> float:
@@ -214,5 +212,7 @@ def check_eigh(ops: Adapter, size: int, advice: str) -> None:
     if size > ops.largest_eigh:
         raise ValueError(
             f"This fit needs the eigendecomposition of a matrix of {size:,} rows, and CUDA's is"
-            f' reported to fail above {ops.largest_eigh:,}. {advice} Or use backend="numpy".'
+            f" reported to fail above {ops.largest_eigh:,}. {advice} Or use "
+            + setting("backend", "numpy")
+            + "."
         )

@@ -1,20 +1,18 @@
 """The exact kernel regression by conjugate gradients, with a Nystrom preconditioner."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._errors import LostPrecision
 from .._projection import RowReader
-from .iterative import column_products, column_ratios
+from .iterative import column_products, conjugate_gradients
 from .landmarks import draw_landmarks, factor_landmarks
 from .tiles import KernelMatrix, indefinite
 
-
-class NotConverged(ValueError):
-    pass
+_MOST_STEPS = 1000  # when there is nothing to fall back on
 
 
 def preconditioner_rank(count: int, memory: float) -> int:
@@ -28,38 +26,42 @@ def solve_cg(
 ) -> tuple[Host, Host]:
     """V = (H K H + shift I)^-1 T and K V, where H projects out the direction `K.sqrt_weights`.
 
-    The columns of T are solved side by side, within `steps` passes and `memory` bytes.
+    It keeps up to `memory` bytes of K. After any given `steps`, it gives way to the next attempt.
     """
     ops, xp = K.work.ops, K.work.ops.xp
     e = ops.from_host(K.sqrt_weights[:, None] / np.linalg.norm(K.sqrt_weights))
+    rank, B = preconditioner_rank(len(K), memory), ops.from_host(T)
+    inverse = _preconditioner(K, shift, rank)
 
     def centred(x: Array) -> Array:
         return x - e * xp.sum(e * x, axis=0)
 
-    dot, ratio = partial(column_products, ops), partial(column_ratios, ops)
-    rank = preconditioner_rank(len(K), memory)
-    precondition = _preconditioner(K, shift, rank)
-    residual = ops.from_host(T)
-    V, KV, direction = (xp.zeros_like(residual) for _ in range(3))
-    energy = np.zeros(T.shape[1])
-    for _ in K.work.track(range(steps), "conjugate gradients"):
-        guess = centred(precondition(residual))
-        energy, before = dot(residual, guess), energy
-        direction = guess + ratio(energy, before) * direction
-        product = K.multiply(direction, memory - 8 * len(K) * rank)
-        image = centred(product) + shift * direction
-        curvature = dot(direction, image)
-        if not np.all(curvature >= 0):
+    def largest_square(x: Array) -> float:
+        return float(column_products(ops, x := centred(x), x).max())
+
+    def precondition(x: Array) -> Array:
+        return centred(inverse(centred(x)))
+
+    def multiply(x: Array) -> Array:
+        """Not centred, so that the residual gives K V. The preconditioner removes the rest."""
+        image = K.multiply(x, memory - 8 * len(K) * rank) + shift * x
+        if not np.all(column_products(ops, x, image) >= 0):
             raise indefinite(K, shift)
-        step = ratio(energy, curvature)
-        V, KV, residual = V + step * direction, KV + step * product, residual - step * image
-        fitted = centred(KV)
-        error = float(np.sqrt(dot(residual, residual).max() / dot(fitted, fitted).max()))
-        if error <= tol:
+        return image
+
+    for V, residual, _ in conjugate_gradients(
+        multiply, precondition, B, steps or _MOST_STEPS, K.work
+    ):
+        KV = B - residual - shift * V
+        if (error := largest_square(residual) / (largest_square(KV) or 1e-300)) <= tol**2:
+            K.release()
             return ops.to_host(V), ops.to_host(KV)
-    raise NotConverged(
-        f"Conjugate gradients reached a residual of {error:.1e}, not tol={tol:g}, in {steps} steps."
-        f' Raise ridge={shift / len(K):g} or tol, or use sa.Exact(method="cholesky").'
+    if steps:
+        raise LostPrecision(f"they do not converge in {steps} steps")
+    raise ValueError(
+        f"Conjugate gradients reached a residual of {error**0.5:.1e}, not tol={tol:g}, in"
+        f" {_MOST_STEPS} steps. Raise ridge={shift / len(K):g} or tol, or use"
+        ' sa.Exact(method="cholesky").'
     )
 
 

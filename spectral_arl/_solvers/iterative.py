@@ -1,7 +1,7 @@
 """Ridge regression by conjugate gradients, on features whose covariance is never formed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -11,12 +11,14 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
+from .._input.split import MIN_ROWS_TO_VALIDATE
 from .._maps import Affine, Map
 from .._moments.covariances import Covariances, too_large
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
-from .base import FEWEST_ROWS, RidgeRegression, Solution, calibration_folds
+from .base import RidgeRegression, Solution, calibration_folds
+from .plan import Task
 
 Operator = Callable[[Array], Array]
 
@@ -32,7 +34,8 @@ class FeatureMatrix(ABC):
     steps: int  # the most that conjugate gradients may take
     tolerance: float  # of the residual, relative to the right-hand side
     fold_tolerance: float  # the same, for a fit that is only scored
-    farthest: float  # the `distance` that is accepted
+    max_error: float  # the `solution_error` that is accepted
+    mixed: bool = False  # whether A is in float32
 
     @abstractmethod
     def times(self, U: Array) -> Array:
@@ -55,7 +58,7 @@ class FeatureMatrix(ABC):
         """The map from a row of X to its row of A U."""
 
     @abstractmethod
-    def distance(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
+    def solution_error(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
         """About how far U is from the solution for `cross`, given its `residual`, as a share."""
 
     def checked(self, solution: Solution) -> Solution:
@@ -95,17 +98,17 @@ class IterativeRegression(RidgeRegression):
 
     data: Dataset
 
-    def __init__(
-        self, matrix: FeatureMatrix, data: Dataset, folds: int, rule: float, work: Workspace
-    ) -> None:
+    def __init__(self, matrix: FeatureMatrix, task: Task, folds: int, rule: float) -> None:
         """`folds` is how many to validate on, or 0."""
-        ops = work.ops
+        data, work, ops, self.mixed = task.data, task.work, task.work.ops, matrix.mixed
         self._matrix, self.data, self._rule, self.work = matrix, data, rule, work
         self._numbers = data.fold_numbers(folds or calibration_folds(data))
         self._weights = np.ones(len(data)) if data.weights is None else data.weights
         present = np.flatnonzero(np.bincount(self._numbers, self._weights)).tolist()
         self.folds = (
-            present if folds and len(present) > 1 and len(data.present()) >= FEWEST_ROWS else []
+            present
+            if folds and len(present) > 1 and len(data.present()) >= MIN_ROWS_TO_VALIDATE
+            else []
         )
         self._T = ops.from_host(data.label_block(slice(None)))
         self._systems: dict[tuple[int, ...], _Systems] = {}
@@ -121,9 +124,9 @@ class IterativeRegression(RidgeRegression):
     def solve(self, ridge: float) -> Solution:
         systems = self._systems_without((_ALL_ROWS,))
         U, multiply = self._iterate(systems, ridge, self._matrix.tolerance)
-        distance = self._matrix.distance(U, systems.cross - multiply(U), systems.cross, ridge)
-        if not distance <= self._matrix.farthest:
-            raise LostPrecision(f"their residual stays at {distance:.1e}")
+        error = self._matrix.solution_error(U, systems.cross - multiply(U), systems.cross, ridge)
+        if not error <= self._matrix.max_error:
+            raise LostPrecision(f"their residual stays at {error:.1e}")
         solution, _ = self._solution(U, self._matrix.times(U), self._numbers >= 0, self.labels)
         return self._matrix.checked(solution)
 
@@ -196,8 +199,11 @@ class IterativeRegression(RidgeRegression):
             mean_part = systems.means * xp.sum(systems.means * U, axis=0)
             return matrix.normal(U, systems.weights) - mean_part + ridges * U
 
-        steps = self.work.track(range(matrix.steps), "conjugate gradients")
-        U = conjugate_gradients(ops, multiply, precondition, systems.cross, tolerance, steps)
+        steps = conjugate_gradients(multiply, precondition, systems.cross, matrix.steps, self.work)
+        U, _, energy = next(steps)
+        goal = tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0))
+        while np.any(energy > goal) and (step := next(steps, None)):
+            U, _, energy = step
         return U, multiply
 
     def _solution(
@@ -221,33 +227,31 @@ def rescored(solution: Solution, moments: Covariances) -> Solution:
 
 
 def conjugate_gradients(
-    ops: Adapter,
-    multiply: Operator,
-    precondition: Operator,
-    B: Array,
-    tolerance: float,
-    steps: Iterable[int],
-) -> Array:
-    """Solve for each column of B, until its residual has fallen to `tolerance` or `steps` ends."""
+    multiply: Operator, precondition: Operator, B: Array, steps: int, work: Workspace
+) -> Iterator[tuple[Array, Array, Host]]:
+    """Solve A U = B for the columns of B side by side. The caller decides when to stop.
+
+    Before the first step and after each, it yields U, the residual R = B - A U, and each column's
+    energy R' precondition(R).
+    """
+    ops = work.ops
+
+    def ratios(a: Host, b: Host) -> Array:
+        """a / b on the device, and 0 for a column that has nothing left to solve."""
+        return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))
+
     U, direction, residual = ops.xp.zeros_like(B), ops.xp.zeros_like(B), B
-    energy = goal = np.zeros(B.shape[1])
-    for count in steps:
+    energy = np.zeros(B.shape[1])
+    for count in work.track(range(steps + 1), "conjugate gradients"):
         guess = precondition(residual)
         energy, before = column_products(ops, residual, guess), energy
-        goal = goal if count else tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0))
-        if not np.any(energy > goal):
-            break
-        direction = guess + column_ratios(ops, energy, before) * direction
-        image = multiply(direction)
-        step = column_ratios(ops, energy, column_products(ops, direction, image))
-        U, residual = U + step * direction, residual - step * image
-    return U
+        yield U, residual, energy
+        if count < steps:
+            direction = guess + ratios(energy, before) * direction
+            image = multiply(direction)
+            step = ratios(energy, column_products(ops, direction, image))
+            U, residual = U + step * direction, residual - step * image
 
 
 def column_products(ops: Adapter, a: Array, b: Array) -> Host:
     return ops.to_host(ops.xp.sum(a * b, axis=0))
-
-
-def column_ratios(ops: Adapter, a: Host, b: Host) -> Array:
-    """a / b on the device, and 0 for a column that has nothing left to solve."""
-    return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))

@@ -8,16 +8,16 @@ import numpy as np
 from spectral_arl_backends import Array
 
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
 from .._maps import Affine, Map
 from .._moments.blocks import Features, rough_mean
 from .._moments.covariances import covariances, output_covariances
-from .._precision import EPS, MIXED_ERROR, UNASKED_MIXED_ERROR
+from .._precision import EPS
 from .._projection import RowReader
-from .._workspace import Workspace, row_blocks
+from .._workspace import row_blocks
 from .base import Solution, accept_mixed, relative_error, rounding_error
 from .iterative import FeatureMatrix, Operator, rescored
 from .landmarks import Landmarks
+from .plan import Attempt, Task
 
 ROWS_FOR_A_LANDMARK = 6  # in the subsample whose covariance is the preconditioner
 _JITTER = EPS["float32"] / 8
@@ -27,7 +27,7 @@ _CACHED = 2**22  # bytes of a block that is still in the cache for its second pr
 class KernelBlocks(FeatureMatrix):
     """A = (K_nm - a rough mean) L^-T, for the landmarks' Cholesky factor L.
 
-    Only the blocks of K_nm are in the workspace's type. L is applied to the other operand, in
+    Only the blocks of K_nm are in the attempt's type. L is applied to the other operand, in
     float64, and nothing squares the condition number in float32. As many blocks as fit in `memory`
     bytes are kept, and the others are recomputed in each pass.
     """
@@ -35,35 +35,32 @@ class KernelBlocks(FeatureMatrix):
     steps = 100
 
     def __init__(
-        self, landmarks: Landmarks, data: Dataset, seed: int, memory: float, work: Workspace
+        self, landmarks: Landmarks, task: Task, attempt: Attempt, seed: int, memory: float
     ) -> None:
-        self._features, self._factor, self._data, self._work = (
-            landmarks.features,
-            landmarks.factor,
-            data,
-            work,
-        )
-        ops, dtype, width = work.ops, work.dtype, self._features.width
-        self.tolerance, self.fold_tolerance = (1e-4, 3e-3) if work.mixed else (1e-10, 1e-8)
-        self.farthest, self._jitter = 1e-8, 0.0
-        if work.mixed:
-            self.farthest = MIXED_ERROR if work.promised else UNASKED_MIXED_ERROR
-            self._steady(landmarks)
+        self._features, self._factor = landmarks.features, landmarks.factor
+        self._task, self._data, self._work = task, task.data, task.work
+        self._dtype, self.mixed = attempt.dtype, attempt.mixed
+        data, work, ops, dtype = task.data, task.work, task.work.ops, attempt.dtype
+        row_bytes = self._features.width * np.dtype(dtype).itemsize
+        self.tolerance, self.fold_tolerance = (1e-4, 3e-3) if self.mixed else (1e-10, 1e-8)
+        self.max_error, self._jitter = attempt.max_error if self.mixed else 1e-8, 0.0
+        if self.mixed:
+            self._add_jitter(landmarks)
         self._covariance = self._subsample_covariance(seed)
         self._reader = RowReader.of(
             self._features, data.rows, ops, dtype, max(dtype, data.rows.precision)
         )
-        length = work.block_rows(self._reader.footprint)
+        length = work.block_rows(self._reader.footprint, dtype)
         sample = self._reader.read(data.rows, data.sample(work)[:length])
         self._centre = rough_mean(ops.to_host(sample))
         self._origin = ops.from_host(self._centre, dtype)
         if ops.name == "numpy":
-            length = min(length, max(256, _CACHED // (width * work.itemsize)))
+            length = min(length, max(256, _CACHED // row_bytes))
         self._spans = list(row_blocks(len(data), length))
-        self._room = int(memory // (self._spans[0].stop * width * work.itemsize))
+        self._room = int(memory // (self._spans[0].stop * row_bytes))
         self._kept: list[Array] = []
 
-    def _steady(self, landmarks: Landmarks) -> None:
+    def _add_jitter(self, landmarks: Landmarks) -> None:
         """Where landmarks are nearly redundant, a fit would use the blocks' rounding as features.
 
         Jitter of the size of that rounding, on their kernel matrix, makes doing so too costly.
@@ -80,9 +77,8 @@ class KernelBlocks(FeatureMatrix):
     def _subsample_covariance(self, seed: int) -> Array:
         data, work = self._data, replace(self._work, progress=False)
         rows = np.sort(data.draw(ROWS_FOR_A_LANDMARK * self._features.width, seed + 1))
-        return (
-            covariances(data.select(rows), work, Features(self._features, self._factor)).total().xx
-        )
+        whitened = Features(self._features, self._factor, self._dtype)
+        return covariances(data.select(rows), work, whitened).total().xx
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
         for j, span in enumerate(self._spans):
@@ -96,7 +92,7 @@ class KernelBlocks(FeatureMatrix):
             yield span, block
 
     def _narrow(self, x: Array) -> Array:
-        return self._work.ops.astype(x, self._work.dtype)
+        return self._work.ops.astype(x, self._dtype)
 
     def _unwhitened(self, U: Array) -> Array:
         return self._work.ops.solve_triangular(self._factor, U, transpose=True)
@@ -138,7 +134,7 @@ class KernelBlocks(FeatureMatrix):
         W = self._work.ops.to_host(self._narrow(self._unwhitened(U))).astype("float64")
         return self._features.then(Affine(W, -self._centre @ W))
 
-    def distance(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
+    def solution_error(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
         """What one more step would change in the fitted values, without the jitter."""
         ops = self._work.ops
         excess = ridge * self._jitter * ops.solve_triangular(self._factor, self._unwhitened(U))
@@ -150,15 +146,15 @@ class KernelBlocks(FeatureMatrix):
 
     def checked(self, solution: Solution) -> Solution:
         data, work = self._data, self._work
-        if not work.mixed:
+        if not self.mixed:
             return solution
         fitted = solution.projection.map
-        if data.rows.precision == "float64" and not work.avoids_float64:
+        if data.rows.precision == "float64" and not self._task.avoids_float64:
             # One pass in float64 makes the scores, and the absence of leakage, exact.
             solution = rescored(solution, output_covariances(fitted, data, work)[0])
         measured = replace(solution.regression, error=rounding_error(fitted, data, work))
-        regression, dtype = accept_mixed(measured, self._features.width, self.farthest)
-        dtype = max(dtype, work.backend.dtype or data.rows.precision)
+        regression, dtype = accept_mixed(measured, self._features.width, self.max_error)
+        dtype = max(dtype, self._task.precision)
         return replace(
             solution, regression=regression, projection=replace(solution.projection, dtype=dtype)
         )

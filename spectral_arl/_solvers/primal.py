@@ -1,39 +1,24 @@
 """Ridge regression on a finite set of features, from their second moments."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_for
+from spectral_arl_backends import Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
-from .._input.layout import Layout
+from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import LINEAR, ScaledKernel
-from .._maps import Affine, CentredColumns
-from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, constant_rows, covariances
-from .._moments.scales import warn_of_extremes
-from .._precision import (
-    EPS,
-    FLOAT32_LABELS,
-    cancellation_floor,
-    dominated,
-    inverse_spread,
-    is_constant,
-    rank_cutoff,
-    spectral_norm,
-    usual_spread,
-)
-from .._projection import Projection
+from .._precision import EPS, FLOAT32_LABELS, spectral_norm
 from .._workspace import Workspace
 from .base import (
     FEWER_LABELS,
-    FEWEST_ROWS,
     RidgeRegression,
     Solution,
     Solver,
@@ -42,40 +27,13 @@ from .base import (
     check_float32,
     label_bytes,
 )
-from .equations import NormalEquations, Penalty
+from .equations import NormalEquations
+from .features import FeatureSet, column_features, feature_moments
+from .plan import DIRECT, Attempt, Task
 
 _MATRICES = 7  # m x m arrays in float64, at the peak of a solve
 _EIGH_MATRICES = 5  # more, for an eigendecomposition
-_MOST_EXTREME = 1e12  # standard deviations of the usual rows
 _FAR_SMALLER = 1e-4  # a column's variance, over the median one
-
-
-@dataclass(frozen=True, kw_only=True)
-class FeatureSet(Features):
-    """Features of rows with the columns `layout`, and the penalty that a ridge puts on them.
-
-    Their moments are accurate enough for any ridge from `least_ridge` up. If they are the columns
-    of X in another basis, `to_columns` maps them back.
-    """
-
-    layout: Layout
-    penalty: Penalty = field(default_factory=Penalty)
-    least_ridge: float = 0.0
-    to_columns: Affine | None = None
-
-    def of_columns(self, moments: Covariances) -> Covariances:
-        """The `moments` of these features, in the basis that the user knows."""
-        back = self.to_columns
-        return moments.map_features(back.weights, back.offset) if back else moments
-
-    def projection(self, weights: Host, mean: Host, work: Workspace) -> Projection:
-        """The map (features(x) - mean) weights."""
-        if (ops := adapter_for(self.factor)) is None:
-            combined = self.map.combined(weights, mean, work.dtype)
-        else:
-            folded = ops.solve_triangular(self.factor, ops.from_host(weights), transpose=True)
-            combined = self.map.then(Affine(ops.to_host(folded), -mean @ weights))
-        return Projection(combined, self.layout, work.dtype, work.gpu)
 
 
 class PrimalRegression(RidgeRegression):
@@ -97,20 +55,20 @@ class PrimalRegression(RidgeRegression):
         self.features, self.work, self.data = features, work, data
         self._moments, self._method, self._rule = moments, method, rule
         present = {k: part for k, part in enumerate(moments.parts) if part}
-        enough = len(present) > 1 and sum(part.count for part in present.values()) >= FEWEST_ROWS
+        enough = (
+            len(present) > 1
+            and sum(part.count for part in present.values()) >= MIN_ROWS_TO_VALIDATE
+        )
         self.folds = list(present) if enough else []
         self._equations_without: dict[int, NormalEquations] = {}
         first, self.feature_count = next(iter(present)), features.map.width
         self.labels = self._without(first).moments + present[first] if enough else moments.total()
-        self.equations = self._equations(self.labels)
-
-    def _equations(self, moments: Covariances) -> NormalEquations:
-        return NormalEquations(moments, self.features.penalty, self.work.dtype)
+        self.equations = features.equations(self.labels)
 
     def _without(self, fold: int) -> NormalEquations:
         if fold not in self._equations_without:
             rest = (part for k, part in enumerate(self._moments.parts) if part and k != fold)
-            self._equations_without[fold] = self._equations(reduce(add, rest))
+            self._equations_without[fold] = self.features.equations(reduce(add, rest))
         return self._equations_without[fold]
 
     def fold_numbers(self) -> Host:
@@ -147,7 +105,7 @@ class PrimalRegression(RidgeRegression):
         if not varying:
             raise constant_rows("X")
         solution, _ = self._solve(self.equations, ridge, self._method)
-        if self.work.dtype == "float32":
+        if self.features.dtype == "float32":
             spread = np.sqrt(np.diagonal(tt))[:, None]
             if spectral_norm(spread * self.labels.label_whitener) ** 2 * FLOAT32_LABELS > 1:
                 raise LostPrecision("columns of Y and S are nearly dependent")
@@ -172,17 +130,14 @@ class PrimalRegression(RidgeRegression):
         part = covariances(data, replace(self.work, progress=False), self.features).total()
         rest = self.labels + replace(part, count=-part.count, weight=-part.weight)
         # Whatever varies only in that fold is left with rounding errors, which must count as zero.
-        noise = (100 * EPS[self.work.dtype]) ** 0.5
+        noise = (100 * EPS[self.features.dtype]) ** 0.5
         varies = np.diagonal(rest.tt) > 100 * EPS["float64"] * np.diagonal(self.labels.tt)
         floor = np.maximum(
             self.features.penalty.floor, noise * np.sqrt(abs(self.equations.variance))
         )
         penalty = replace(self.features.penalty, floor=floor)
-        return NormalEquations(
-            replace(rest, xt=rest.xt * varies, tt=rest.tt * np.outer(varies, varies)),
-            penalty,
-            self.work.dtype,
-        ), part
+        rest = replace(rest, xt=rest.xt * varies, tt=rest.tt * np.outer(varies, varies))
+        return NormalEquations(rest, penalty, self.features.dtype), part
 
     def _solve(
         self, equations: NormalEquations, ridge: float, method: str
@@ -205,14 +160,10 @@ class PrimalSolver(Solver):
     advice: str
 
     @abstractmethod
-    def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
-        """The features, in a form whose moments are accurate enough for `ridge` and any larger."""
-
-    def refined(
-        self, features: FeatureSet, moments: Covariances, data: Dataset, work: Workspace
+    def features(
+        self, data: Dataset, ridge: float, work: Workspace, dtype: str = "float64"
     ) -> FeatureSet:
-        """`features`, or better ones if their `moments` show that the rows must be read again."""
-        return features
+        """The features, in a form whose moments are accurate enough for `ridge` and any larger."""
 
     def approximates(self, data: Dataset) -> bool:
         return 4 * self.count < len(data)
@@ -220,38 +171,30 @@ class PrimalSolver(Solver):
     @property
     def fold_count(self) -> int:
         """Each fold costs an m x m factorisation for every ridge that is tried."""
-        return 5 if self.count <= 1000 else 3
+        return FOLDS if self.count <= 1000 else 3
 
-    def memory_needed(
-        self, data: Dataset, ridge: float | None, validate: bool, solves: bool = True
-    ) -> tuple[int, int]:
+    def memory_needed(self, task: Task, solves: bool = True) -> tuple[int, int]:
         """The bytes for the features, and for the labels.
 
         Unless it `solves` for an encoder, the labels need no more than their own moments.
         """
-        count, labels, folds = self.count, data.label_width, self.fold_count * validate
+        data, count, folds = task.data, self.count, self.fold_count * task.validate
+        labels = data.label_width
         width = max(data.rows.width, self.scaled.width)
-        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (ridge == 0)
+        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (task.ridge == 0)
         need = 8 * (matrices * count**2 + (self.copies * count + 128) * width)
         if solves and data.target.attributes:
             return need, label_bytes(labels, count, folds or 2)
         return need, 8 * (8 + 3 * folds) * labels * (labels + 2 * count)
 
-    def check_memory(
-        self,
-        data: Dataset,
-        ridge: float | None,
-        validate: bool,
-        work: Workspace,
-        solves: bool = True,
-    ) -> None:
-        need, for_labels = self.memory_needed(data, ridge, validate, solves)
-        count, labels = self.count, data.label_width
+    def check_memory(self, task: Task, solves: bool = True) -> None:
+        need, for_labels = self.memory_needed(task, solves)
+        data, work, count, labels = task.data, task.work, self.count, task.data.label_width
         job = f"A fit with {count:,} {self.noun}" + f" and {labels:,} label columns" * (labels > 0)
         work.check_memory(
             need + for_labels, job, self.advice if need > for_labels else FEWER_LABELS
         )
-        if ridge == 0 and data.target.attributes:
+        if task.ridge == 0 and data.target.attributes:
             check_eigh(work.ops, count, "Use a ridge above 0.")
 
 
@@ -273,58 +216,13 @@ class LinearSolver(PrimalSolver):
         """The moments themselves give the columns' means and scales."""
         return self
 
-    def features(self, data: Dataset, ridge: float, work: Workspace) -> FeatureSet:
-        layout = data.rows.layout
-        floor = cancellation_floor(data.rows.host(data.sample(work)))
-        penalty = Penalty(
-            None, data.rows.precision, ~layout.indicators & self.standardize, floor=floor
-        )
-        return FeatureSet(CentredColumns(np.zeros(self.count)), layout=layout, penalty=penalty)
-
-    def refined(
-        self, features: FeatureSet, moments: Covariances, data: Dataset, work: Workspace
+    def features(
+        self, data: Dataset, ridge: float, work: Workspace, dtype: str = "float64"
     ) -> FeatureSet:
-        """A row that is extreme in several columns leaves their covariance no digits for the rest.
+        return column_features(data, self.standardize, work, dtype)
 
-        The few directions of such rows are still accurate. With those shrunk to the scale of the
-        usual rows, a second pass is as accurate as a QR factorisation.
-        """
-        penalty, ops, variance = features.penalty, moments.ops, moments.variance
-        centre, spread = usual_spread(data.rows.host(data.sample(work)))
-        if len(far := dominated(variance, spread)) and work.dtype == "float32":
-            raise LostPrecision("a few rows lie far from the rest")
-        warn_of_extremes(data.rows, variance, centre, spread)
-        if len(far) < 2:
-            return features
-        fallback = np.minimum(np.sqrt(np.maximum(variance, 0)), np.median(spread[spread > 0]))
-        spread = np.where(spread > 0, spread, fallback)
-        spread *= ~is_constant(variance, moments.x_mean, data.rows.precision, penalty.floor)
-        scale = inverse_spread(spread**2)
-        values, vectors = np.linalg.eigh(scale[:, None] * ops.to_host(moments.xx) * scale)
-        if values[-1] > _MOST_EXTREME**2:
-            raise ValueError(
-                f"{data.rows.name} has values over {_MOST_EXTREME:g} times as far out as the rest,"
-                " which leaves float64 no digits for the other rows. Drop or correct them."
-            )
-        extreme = values > max(1e6, rank_cutoff(len(values)) * values[-1])
-        V, size, identity = vectors[:, extreme], np.sqrt(values[extreme]), np.eye(len(values))
-        forth = scale[:, None] * (identity + V * (1 / size - 1) @ V.T)
-        back = Affine((identity + V * (size - 1) @ V.T) * spread, centre)
-        diagonal = np.where(penalty.standardized, spread**2, 1)
-        matrix = ops.from_host(forth.T * diagonal @ forth)
-        mixed = CentredColumns(centre).then(Affine.linear(forth))
-        return replace(features, map=mixed, penalty=Penalty(matrix), to_columns=back)
-
-    def regression(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> PrimalRegression:
-        def on(features: FeatureSet) -> PrimalRegression:
-            moments = covariances(data, work, features, folds=self.fold_count if validate else 1)
-            return PrimalRegression(features, moments, work, data=data, method=self.method)
-
-        first = on(self.features(data, 0.0, work))
-        features = self.refined(first.features, first.labels, data, work)
-        if features is first.features:
-            return first
-        del first  # whose matrices would otherwise count twice
-        return on(features)
+    def regression(self, task: Task, attempt: Attempt = DIRECT) -> PrimalRegression:
+        data, work, folds = task.data, task.work, self.fold_count if task.validate else 1
+        columns = self.features(data, 0.0, work, attempt.dtype)
+        (features,), moments = feature_moments([columns], data, folds, work)
+        return PrimalRegression(features, moments, work, data=data, method=self.method)

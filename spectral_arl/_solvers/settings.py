@@ -10,6 +10,7 @@ import numpy as np
 from spectral_arl_backends import Adapter
 
 from .. import _checks
+from .._advice import setting
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset
 from .._input.rows import read_rows
@@ -18,8 +19,9 @@ from .._moments.blocks import rough_mean
 from .._workspace import Workspace
 from .approximate import FourierSolver, NystromSolver
 from .base import Solver
-from .dual import DualSolver, LinearDualSolver
+from .dual import NYSTROM, DualSolver, LinearDualSolver
 from .landmarks import distinct
+from .plan import Attempt, Task
 from .primal import LinearSolver, PrimalSolver
 from .sparse import SparseSolver
 
@@ -101,9 +103,7 @@ class Exact(SolverSettings):
         method = "auto" if sparse and self.method == "cg" else self.method
         direct: Solver
         if primal and narrow and method != "cg":
-            direct = LinearSolver.of(
-                data.rows.width, method=method, advice="Use solver=sa.Nystrom()."
-            )
+            direct = LinearSolver.of(data.rows.width, method=method, advice="Use " + NYSTROM + ".")
         else:
             dual = LinearDualSolver if primal else DualSolver
             direct = dual(scaled=scaled, method=method, tol=self.tol)
@@ -258,11 +258,10 @@ class FeatureSettings:
 
     @classmethod
     def of(cls, kernel: Any, solver: Any, standardize: Any, seed: Any) -> "FeatureSettings":
-        standardize, seed = (
-            _checks.flag("standardize", standardize),
-            _checks.integer("seed", seed, 0),
+        standardize = _checks.flag("standardize", standardize)
+        return cls(
+            as_kernel(kernel), as_solver(solver), standardize, _checks.integer("seed", seed, 0)
         )
-        return cls(as_kernel(kernel), as_solver(solver), standardize, seed)
 
     def by_default(self, approximate: SolverSettings) -> "FeatureSettings":
         """Replace "auto" by `Exact` for a linear kernel, and by `approximate` for the others."""
@@ -270,26 +269,24 @@ class FeatureSettings:
             self, solver=self.solver or (Exact() if self.kernel == LINEAR else approximate)
         )
 
-    def chosen_for(self, data: Dataset, ridge: float | None, work: Workspace) -> "FeatureSettings":
+    def chosen_for(self, task: Task) -> "FeatureSettings":
         """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
-        defaults = _Defaults.of(work.ops)
-        most, method = (
-            (defaults.eigh_rows, "eigh") if ridge == 0 else (defaults.exact_rows, "cholesky")
-        )
+        data, work, defaults = task.data, task.work, _Defaults.of(task.work.ops)
+        most = defaults.eigh_rows if task.ridge == 0 else defaults.exact_rows
         landmarks = defaults.landmarks
         if data.rows.is_sparse:  # the encoder stores its rows dense
             most = landmarks = Nystrom().landmarks
         exact = DualSolver(scaled=self._scaled(data, work))
-        need = exact.memory_needed(method, data, work.in_float64())
+        need = exact.memory_needed(Attempt("eigh" if task.ridge == 0 else "cholesky"), data, work)
         if len(data) <= most and need <= work.memory and not data.is_distributed:
             return self.by_default(Exact())
         affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * exact.scaled.width))
         return self.by_default(Nystrom(min(landmarks, max(_FEWEST_LANDMARKS, affordable))))
 
-    def resolve(self, data: Dataset, work: Workspace) -> Solver:
-        solver = (self.solver or Exact())._resolve(self._scaled(data, work), data)
+    def resolve(self, task: Task) -> Solver:
+        solver = (self.solver or Exact())._resolve(self._scaled(task.data, task.work), task.data)
         return replace(solver, standardize=self.standardize, seed=self.seed)
 
     def primal(self, data: Dataset, work: Workspace, purpose: str) -> PrimalSolver:
@@ -297,8 +294,12 @@ class FeatureSettings:
         solver = (self.solver or Exact())._primal(self._scaled(data, work), data)
         if solver is None:
             raise ValueError(
-                f"{purpose} works from a finite set of features, which solver=sa.Exact() does not"
-                " have. Use sa.Nystrom(), which is exact when every row is a landmark."
+                purpose
+                + " works from a finite set of features, which "
+                + setting("exact", python="solver=sa.Exact()")
+                + " does not have. Use "
+                + setting("landmarks", python="sa.Nystrom()")
+                + ", which is exact when every row is a landmark."
             )
         return replace(solver, standardize=self.standardize, seed=self.seed)
 

@@ -11,6 +11,7 @@ from spectral_arl_backends import Host
 from .._errors import InsufficientMemoryError
 from .._input.dataset import Dataset
 from .._input.sparse import CentredSparse
+from .._input.split import FOLDS
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns, Map
 from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel
@@ -18,15 +19,15 @@ from .._moments.scales import warn_of_extremes
 from .._workspace import Workspace
 from .base import RidgeRegression, Solver, label_bytes
 from .iterative import FeatureMatrix, IterativeRegression, Operator, iterative_bytes
+from .plan import DIRECT, Attempt, Plan, Task
 
-_FOLDS = 5
 _FEW_LABELS = 64  # columns, above which one factorisation is quicker than iterating for each
 
 
 class SparseColumns(FeatureMatrix):
     """The centred and scaled columns that vary. SciPy multiplies them, on the host."""
 
-    steps, tolerance, fold_tolerance, farthest = 3000, 1e-10, 1e-4, 1e-8
+    steps, tolerance, fold_tolerance, max_error = 3000, 1e-10, 1e-4, 1e-8
 
     def __init__(self, scaled: ScaledKernel, columns: ColumnStatistics, data: Dataset) -> None:
         self._scaled, self._used = scaled, np.flatnonzero(columns.variance * scaled.scale)
@@ -48,7 +49,7 @@ class SparseColumns(FeatureMatrix):
         inverse = 1 / (self._variance + ridge)
         return (lambda R: R) if columns > rows else lambda R: inverse * R
 
-    def distance(self, U: Host, residual: Host, cross: Host, ridge: float) -> float:
+    def solution_error(self, U: Host, residual: Host, cross: Host, ridge: float) -> float:
         """Each column counts in its own units, or a large one would hide the others' residuals."""
         scale = (self._variance + ridge) ** -0.5
         return float(np.linalg.norm(scale * residual) / (np.linalg.norm(scale * cross) or 1))
@@ -72,48 +73,47 @@ class SparseSolver(Solver):
         scaled = scale_kernel(LINEAR, columns, data.rows, self.standardize)
         return replace(self, scaled=scaled, columns=columns)
 
-    def _is_direct(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> bool:
-        if ridge == 0:
+    def _is_direct(self, task: Task) -> bool:
+        if task.ridge == 0:
             return True
-        if data.label_width > _FEW_LABELS and not self.asked:
+        if task.data.label_width > _FEW_LABELS and not self.asked:
             with suppress(InsufficientMemoryError):
-                self.direct.check_memory(data, ridge, validate, work)
+                self.direct.check_memory(task)
                 return True
         return False
 
-    def check_memory(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> None:
-        if self._is_direct(data, ridge, validate, work):
-            return self.direct.check_memory(data, ridge, validate, work)
+    def check_memory(self, task: Task) -> None:
+        if self._is_direct(task):
+            return self.direct.check_memory(task)
+        data, folds = task.data, FOLDS * task.validate
         entries, columns = data.rows.entry_count, data.rows.width
-        need = 48 * entries + 160 * columns + iterative_bytes(data, columns, _FOLDS * validate)
-        need += label_bytes(data.label_width, columns, _FOLDS * validate)
+        need = 48 * entries + 160 * columns + iterative_bytes(data, columns, folds)
+        need += label_bytes(data.label_width, columns, folds)
         job = f"A fit on {entries:,} sparse entries and {data.label_width:,} label columns"
-        return work.check_memory(need, job, "Use fewer rows or classes, or allow more memory.")
+        return task.work.check_memory(need, job, "Use fewer rows or classes, or allow more memory.")
 
-    def attempts(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> list[Workspace]:
-        host = replace(work.on_host(), progress=work.progress).iterating("float64", self.asked)
-        return [] if self._is_direct(data, ridge, validate, work) else [host]
+    def plan(self, task: Task) -> Plan:
+        return (
+            (DIRECT,) if self._is_direct(task) else (task.iterating("float64", self.asked), DIRECT)
+        )
 
-    def regression(
-        self, data: Dataset, ridge: float | None, validate: bool, work: Workspace
-    ) -> RidgeRegression:
+    def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
         assert self.columns
-        if work.iterative:
+        data, work = task.data, task.work
+        if attempt is not DIRECT:
             rule = float(self.columns.variance @ self.scaled.scale**2) / len(data.present())
             matrix = SparseColumns(self.scaled, self.columns, data)
-            return IterativeRegression(matrix, data, _FOLDS * validate, rule, work)
-        direct = replace(self.direct, standardize=self.standardize, seed=self.seed)
+            on_host = replace(task, work=replace(work.on_host(), progress=work.progress))
+            return IterativeRegression(matrix, on_host, FOLDS * task.validate, rule)
+        direct, task = (
+            replace(self.direct, standardize=self.standardize, seed=self.seed),
+            replace(task, dtype="float64"),
+        )
         try:
-            direct.check_memory(data, ridge, validate, work)
+            direct.check_memory(task)
         except InsufficientMemoryError as error:
             raise InsufficientMemoryError(
                 "Conjugate gradients did not converge on the sparse rows. Raise the ridge, or pass"
                 f" standardize=True. A direct solve cannot take over: {error}"
             ) from None
-        return direct.adapted(data, work).regression(data, ridge, validate, work)
+        return direct.adapted(data, work).regression(task)

@@ -29,10 +29,11 @@ def tile_size(work: Workspace, width: int) -> int:
 
 
 class KernelMatrix:
-    """D K D, where the diagonal of D is `sqrt_weights`, from the rows' weights."""
+    """D K D, where the diagonal of D is the rows' `sqrt_weights`. Tiles are in `dtype`."""
 
-    def __init__(self, data: Dataset, scaled: ScaledKernel, work: Workspace) -> None:
-        self.data, self.scaled, self.work = data, scaled, work
+    def __init__(self, data: Dataset, scaled: ScaledKernel, work: Workspace, dtype: str) -> None:
+        self.data, self.scaled, self.work, self.dtype = data, scaled, work, dtype
+        self._itemsize = np.dtype(dtype).itemsize
         self.sqrt_weights = np.ones(len(data)) if data.weights is None else np.sqrt(data.weights)
         self.spans = list(
             row_blocks(len(data), tile_size(work, max(data.rows.width, scaled.width)))
@@ -52,18 +53,18 @@ class KernelMatrix:
 
     @property
     def tile_bytes(self) -> int:
-        return int(self.spans[0].stop ** 2 * self.work.itemsize)
+        return int(self.spans[0].stop ** 2 * self._itemsize)
 
     def _operands(self, side: Callable[[object, Array], Array]) -> Callable[[int], Array]:
         rows, work, spans = self.data.rows, self.work, self.spans
-        ops, input_dtype = work.ops, max(work.dtype, rows.precision)
-        arrays = placed_arrays(ops, self.scaled.arrays(), work.dtype, input_dtype)
+        ops, input_dtype = work.ops, max(self.dtype, rows.precision)
+        arrays = placed_arrays(ops, self.scaled.arrays(), self.dtype, input_dtype)
 
         def operand(i: int) -> Array:
             block = rows.block(spans[i], ops, input_dtype)
-            return side(ops.xp, scaled_rows(ops, arrays, block, work.dtype))
+            return side(ops.xp, scaled_rows(ops, arrays, block, self.dtype))
 
-        small = len(rows) * self.scaled.width * work.itemsize < min(work.memory / 32, 2**28)
+        small = len(rows) * self.scaled.width * self._itemsize < min(work.memory / 32, 2**28)
         return cache(operand) if small else operand
 
     def tile(self, i: int, j: int) -> Array:
@@ -74,18 +75,18 @@ class KernelMatrix:
             values = self.scaled.kernel._of_products(
                 a.inner(b), a.squared_lengths(), b.squared_lengths()
             )
-            tile = ops.from_host(values, self.work.dtype)
+            tile = ops.from_host(values, self.dtype)
         else:
             tile = self.scaled.kernel._between(ops, self._left(i), self._right(j))
         if self.data.weights is not None:
-            tile *= ops.from_host(self.sqrt_weights[self.spans[i], None], self.work.dtype)
-            tile *= ops.from_host(self.sqrt_weights[self.spans[j]], self.work.dtype)
+            tile *= ops.from_host(self.sqrt_weights[self.spans[i], None], self.dtype)
+            tile *= ops.from_host(self.sqrt_weights[self.spans[j]], self.dtype)
         return tile
 
     def split(self, columns: Array) -> list[Array]:
         """A matrix with n rows, in the tiles' type and cut to their heights."""
         ops = self.work.ops
-        return [ops.astype(ops.take_rows(columns, span), self.work.dtype) for span in self.spans]
+        return [ops.astype(ops.take_rows(columns, span), self.dtype) for span in self.spans]
 
     def multiply(self, columns: Array, memory: float = 0) -> Array:
         """D K D columns, in float64. Up to `memory` bytes of tiles are kept for the next call."""
@@ -169,7 +170,7 @@ def _substitute(K: KernelMatrix, L: Tiles, b: Host) -> Host:
 
 
 def indefinite(K: KernelMatrix, shift: float) -> Exception:
-    if K.work.dtype == "float32":
+    if K.dtype == "float32":
         return LostPrecision("the ridge is lost in the rounding of the kernel matrix")
     return ValueError(
         f"The kernel matrix is not positive definite with ridge={shift / len(K):g}. Either the"
@@ -180,7 +181,7 @@ def indefinite(K: KernelMatrix, shift: float) -> Exception:
 
 def solve_eigh(K: KernelMatrix, T: Host, shift: float) -> tuple[Host, Host]:
     """V = (H K H + shift I)^+ T and K V, where H projects out the direction `K.sqrt_weights`."""
-    ops, xp, dtype = K.work.ops, K.work.ops.xp, K.work.dtype
+    ops, xp, dtype = K.work.ops, K.work.ops.xp, K.dtype
     if dtype == "float32" and not shift:
         raise LostPrecision("ridge=0 needs the rank of the kernel matrix")
     e = K.sqrt_weights[:, None] / np.linalg.norm(K.sqrt_weights)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from .._input.columns import MISSING_LABELS, listing, spelling_key
 from .._input.dataset import LabelSchema
@@ -76,13 +75,12 @@ def _categories(
     table: Table, wanted: Field, known: tuple[str, ...]
 ) -> tuple[Any, list[str | None]]:
     """A column in the model's spelling, and its cells that the model does not know."""
-    column = table.respelled(wanted.name, known)
-    labels = strings(column)
-    new = ~np.isin(labels, known)
-    gaps = new & table.missing(wanted.name, False)
+    column = table.as_categories(wanted.name, known)
+    labels = strings(column.drop_null())
     expected = wanted.indicator or any(text.lower() in MISSING_LABELS for text in known)
-    unknown = labels[new & ~gaps].tolist() + [None] * (0 if expected else int(gaps.sum()))
-    return pc.if_else(gaps, None, column), unknown
+    return column, labels[~np.isin(labels, known)].tolist() + [None] * (
+        0 if expected else column.null_count
+    )
 
 
 def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:

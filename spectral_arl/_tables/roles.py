@@ -11,16 +11,19 @@ from spectral_arl_backends import Host
 from .._input.columns import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, Frame, listing
 from .._input.fields import like_an_identifier
 from .._input.labels import Classes, Numeric
-from .._input.whole_numbers import Verdict, by_count
+from .._input.whole_numbers import Interpretation, by_count
 from .notation import is_fraction
 from .table import DROP_ROWS, Table, strings
 
-Judge = Callable[[Host], Verdict]
+Interpreter = Callable[[Host], Interpretation]
 
 
 @dataclass
 class Reading:
-    """Decides what each column is, and keeps a `report` of (column, role, how it was read)."""
+    """Decides what each column is, and keeps a `report` of (column, role, how it was read).
+
+    If `fitting` marks some rows, only those decide, and the others are read as new rows would be.
+    """
 
     table: Table
     categorical: Sequence[str] = ()
@@ -28,6 +31,7 @@ class Reading:
     keep_spelling: bool = False
     nonlinear: Sequence[str] = ()
     report: list[tuple[str, str, str]] = field(default_factory=list)
+    fitting: Host | None = None
 
     def __post_init__(self) -> None:
         self.categorical = [self.table.find(name) for name in self.categorical]
@@ -35,26 +39,27 @@ class Reading:
         self.numeric = [*map(self.table.find, self.numeric), *self.nonlinear]
         if both := set(self.categorical) & set(self.numeric):
             raise ValueError(f"{listing(both)} cannot be both --categorical and --numeric.")
+        self._seen = self.table if self.fitting is None else self.table.select(self.fitting)
 
     def is_numeric(self, name: str) -> bool:
         declared = name in self.numeric or name in self.categorical
-        return name in self.numeric if declared else self.table.holds_numbers(name)
+        return name in self.numeric if declared else self._seen.holds_numbers(name)
 
-    def _holds_months(self, name: str) -> bool:
-        return name not in self.categorical and self.table.holds_months(name)
+    def _holds_times(self, name: str) -> bool:
+        return name not in self.categorical and self._seen.holds_times(name)
 
     def drop_missing(self, features: Sequence[str], labels: Sequence[str]) -> None:
         """Remove rows without a label, or a number in `features`. Missing text is a category."""
         table = self.table
         missing = np.zeros(len(table), dtype=bool)
         for name in (*features, *labels):
-            numeric = self.is_numeric(name) or (name not in labels and self._holds_months(name))
+            numeric = self.is_numeric(name) or (name not in labels and self._holds_times(name))
             if numeric or name in labels:
                 missing |= table.missing(name, numeric)
         if missing.all():
             raise ValueError(f"Every row of {table.source} has a missing value. Try --ignore.")
         table.notes.append(f"dropped {missing.sum():,} of {len(table):,} rows with missing values")
-        self.table = table.select(~missing)
+        self.table = self._seen = table.select(~missing)
 
     def usable(self, names: Sequence[str]) -> list[str]:
         """`names`, less the columns that are empty or that only identify a row."""
@@ -69,14 +74,14 @@ class Reading:
         return kept
 
     def _why_useless(self, name: str) -> str:
-        table, named = self.table, bool(IDENTIFIER.fullmatch(name))
+        table, named = self._seen, bool(IDENTIFIER.fullmatch(name))
         if table.missing(name, True).all():
             return "has no values"
         if name in self.categorical or name in self.numeric:
             return ""
         if FRAME_INDEX.fullmatch(name) and not any(map(is_fraction, table.counts(name))):
             return "a data frame's index"
-        if not named and (table.holds_numbers(name) or table.holds_months(name)):
+        if not named and (table.holds_numbers(name) or table.holds_times(name)):
             return ""
         distinct = len(table.counts(name))
         if (named and distinct == len(table)) or like_an_identifier(distinct, len(table)):
@@ -89,41 +94,47 @@ class Reading:
         columns: dict[str, Any] = {}
         orders: dict[str, str] = {}
         for name in names:
-            numeric = self.is_numeric(name)
-            if not numeric and not self._holds_months(name):
-                columns[name] = self._labels(name).dictionary_encode()
+            are_times = self._holds_times(name)
+            if not (are_times or self.is_numeric(name)):
+                columns[name] = self._categories(name).dictionary_encode()
                 classes = columns[name].dictionary.to_pylist()
                 self.report.append((name, role, self._describe(name, classes)))
                 continue
             gaps = "" if fills and name not in table.lengths else DROP_ROWS
-            if not numeric or table.holds_dates(name):
-                columns[name], orders[name] = table.days(name, choose=True, gaps=gaps)
+            if are_times:
+                order = "" if self.fitting is None else self._seen.days(name, choose=True)[1]
+                columns[name], found = table.days(name, order, choose=True, gaps=gaps)
+                orders[name] = found if self.fitting is None else order
                 how = "dates" + {"dmy": ", day first", "mdy": ", month first", "": ""}[orders[name]]
             else:
-                columns[name] = table.feature(name, True, gaps)
+                columns[name] = (
+                    table.feature(name, True, gaps) if fills else table.exact_numbers(name)
+                )
                 how = "durations, in days" if name in table.per_day else "numbers"
             missing = np.count_nonzero(np.isnan(columns[name]))
             self.report.append((name, role, how + f"; {missing:,} missing" * bool(missing)))
         return table.frame(columns, orders)
 
     def labels(
-        self, names: Sequence[str], role: str, judge: Judge | None = None
+        self, names: Sequence[str], role: str, interpret: Interpreter | None = None
     ) -> dict[str, Classes | Numeric]:
-        return {name: self.label(name, role, judge) for name in names}
+        return {name: self.label(name, role, interpret) for name in names}
 
-    def label(self, name: str, role: str, judge: Judge | None = None) -> Classes | Numeric:
-        """`judge` decides what whole numbers are. Without one, classes are wanted if possible."""
+    def label(
+        self, name: str, role: str, interpret: Interpreter | None = None
+    ) -> Classes | Numeric:
+        """`interpret` decides what whole numbers are. Without one, classes are preferred."""
         if self.is_numeric(name):
             values = self.table.numbers(name, choose=True)
             if name in self.numeric or not np.array_equal(values, np.round(values)):
                 nonlinear = name in self.nonlinear
                 self.report.append((name, role, "numbers" + ", and curves of them" * nonlinear))
                 return Numeric(values, nonlinear=nonlinear)
-            verdict = judge(values) if judge else by_count(values, role == "sensitive")
-            because = f", as {verdict.reason}" * bool(verdict.reason)
-            if not verdict.classes:
+            found = interpret(values) if interpret else by_count(values, role == "sensitive")
+            because = f", as {found.reason}" * bool(found.reason)
+            if not found.classes:
                 flags = "for classes: --categorical"
-                if role == "sensitive" and judge:
+                if role == "sensitive" and interpret:
                     flags += "; to hide curves of it too: --nonlinear"
                 self.report.append((name, role, f"numbers{because} ({flags})"))
                 return Numeric(values)
@@ -150,6 +161,12 @@ class Reading:
 
     def _labels(self, name: str) -> Any:
         return self.table.cells(name) if self.keep_spelling else self.table.respelled(name)
+
+    def _categories(self, name: str) -> Any:
+        if self.fitting is None:
+            return self._labels(name)
+        known = Reading(self._seen, keep_spelling=self.keep_spelling)._labels(name).unique()
+        return self.table.as_categories(name, known.to_pylist())
 
     def _describe(self, name: str, classes: list[Any]) -> str:
         counts = self.table.counts(name)

@@ -23,15 +23,10 @@ from .._input.columns import (
     same_numbers,
     spelling_key,
 )
-from .._input.times import DATE, UnreadableTime, are_months, text_days
+from .._input.times import DATE, UnreadableTime, kind_of_text, text_days
+from .._precision import EXACT_INTEGERS
 from .dialect import TableOptions
-from .notation import (
-    MISSING_NUMBERS,
-    NEARLY_A_NUMBER,
-    WHICH_MARK,
-    number_pattern,
-    thousands_marks,
-)
+from .notation import MISSING_NUMBERS, NEARLY_A_NUMBER, WHICH_MARK, number_pattern, thousands_marks
 
 DROP_ROWS = "Fill it in, or pass --drop-missing to leave such rows out."
 REMOVE_ROWS = "Fill it in, or remove such rows."
@@ -206,7 +201,7 @@ class Table:
         if cells and self._plain_numbers(name) is not None:
             return True
         pattern = re.compile(number_pattern(self._home(name).decimal))
-        like = [bool(pattern.match(c) or NEARLY_A_NUMBER.match(c) or DATE.match(c)) for c in cells]
+        like = [bool(pattern.match(c) or NEARLY_A_NUMBER.match(c)) for c in cells]
         return bool(like) and 2 * sum(like) >= len(like)
 
     def _sample(self, name: str) -> list[str]:
@@ -216,14 +211,23 @@ class Table:
             cells = _spread(_present(self.cells(name)), 2000)
         return list(cells.to_pylist())
 
-    def holds_dates(self, name: str) -> bool:
-        cells = _spread(self._sample(name), 100) if self.is_text(name) else []
-        return 2 * sum(bool(DATE.match(cell)) for cell in cells) > len(cells)
-
-    def holds_months(self, name: str) -> bool:
+    def holds_times(self, name: str) -> bool:
+        """Whether the column is meant as dates or months, though some of its cells may be wrong."""
         if name in self.categorical or not self.is_text(name):
             return False
-        return are_months(_present(pc.unique(self.cells(name))).to_pylist())
+        if self._plain_numbers(name) is not None:
+            return False
+        return kind_of_text(_present(pc.unique(self.cells(name))).to_pylist()) != "categories"
+
+    def exact_numbers(self, name: str) -> Host:
+        """`feature`, with no gaps, and as integers if float64 would round some of those."""
+        values = self.feature(name, True, DROP_ROWS)
+        if np.abs(values).max(initial=0) >= EXACT_INTEGERS:
+            with suppress(pa.ArrowInvalid):
+                return _host(
+                    pc.cast(self.column(name), pa.uint64() if values.min() >= 0 else pa.int64())
+                )
+        return values
 
     def feature(self, name: str, choose: bool = False, gaps: str = "") -> Host:
         """`numbers` in the column's own precision, with durations in days as in a data frame."""
@@ -321,6 +325,12 @@ class Table:
                 self.notes.append(note)
         positions = pc.index_in(self.cells(name), pa.array(list(new), pa.string()))
         return pa.array(list(new.values()), pa.string()).take(positions)
+
+    def as_categories(self, name: str, known: Sequence[str]) -> Any:
+        """`respelled`, with null for each mark of a missing value that is not among the `known`."""
+        column = self.respelled(name, known)
+        is_new = ~np.isin(strings(column), known)
+        return pc.if_else(is_new & self.missing(name, False), None, column)
 
 
 def trimmed(column: Any) -> Any:

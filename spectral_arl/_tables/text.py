@@ -29,7 +29,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 
 def encoding_of(path: Path, private: bool) -> str:
-    """chardet's verdict on the first bytes that can show one, or on a `private` file's first 4."""
+    """chardet's found on the first bytes that can show one, or on a `private` file's first 4."""
     import chardet
 
     with open_bytes(path) as stream:

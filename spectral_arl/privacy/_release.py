@@ -8,18 +8,20 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._base.model import Origin
+from .._cca.model import CCA
+from .._cca.pairs import make_cca
 from .._checks import Immutable
+from .._encoders.frontier import Frontier, make_frontier
 from .._errors import warn
 from .._files.archive import Node, read_archive, write_archive
 from .._input.dataset import LabelSchema
 from .._input.labels import Attribute
-from .._models.base import Origin
-from .._models.cca import CCA, make_cca
-from .._models.frontier import Frontier, make_frontier
 from .._moments.covariances import Covariances, Folds
 from .._precision import rank_cutoff
 from .._projection import Projection
-from .._solvers.primal import FeatureSet, PrimalRegression
+from .._solvers.features import FeatureSet
+from .._solvers.primal import PrimalRegression
 from .._solvers.settings import Exact, as_ridge, as_solver
 from .._workspace import Workspace
 from ._guarantee import Guarantee, Terms, read_terms, write_terms

@@ -55,7 +55,7 @@ def quantise(z: Host, bound: float) -> Host:
 def workspace_for(records: Records, backend: Backend | str | None) -> Workspace:
     if as_backend(backend).dtype == "float32":
         raise ValueError('The sums must be exact, which dtype="float32" is not. Leave dtype out.')
-    work = open_workspace(backend, records.ops, "float64")
+    work = open_workspace(backend, records.ops)
     job = f"A release with {records.width:,} columns"
     work.check_memory(48 * (records.width + 1) ** 2, job, "Use fewer columns or random features.")
     return work

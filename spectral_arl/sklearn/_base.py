@@ -13,13 +13,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spectral_arl_backends import ForkSafeLock, Host, adapter_for, to_host
 
+from .._batches.moments import Moments
 from .._errors import warn
+from .._input.classes import FEW_CLASSES, few_values, is_whole
 from .._input.columns import Column, frame_columns
 from .._input.dataset import read_groups
-from .._input.labels import FEW_CLASSES, Classes, Numeric, few_values
+from .._input.labels import Classes, Numeric
 from .._input.rows import read_rows
-from .._input.whole_numbers import ALWAYS_CLASSES, judge
-from .._models.batches import Moments
+from .._input.whole_numbers import ALWAYS_CLASSES, interpret
 
 _FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
 _lock = ForkSafeLock()
@@ -32,6 +33,9 @@ def _frame(X: Any) -> Any:
 
 class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Holds one fitted model. After `partial_fit` it is solved for when it is first needed."""
+
+    # A splitter's groups must not become an error for those who route metadata.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     _fitted: Any
     _moments: Moments | None
@@ -55,6 +59,12 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self._fitted is None and self._moments is not None:
             self._fitted = self._solve(self._moments, self._batch_settings)
         return self._fitted
+
+    def _arguments(self, sample_weight: Any, groups: Any) -> dict[str, Any]:
+        """The keywords of the function that the estimator stands for."""
+        settings: dict[str, Any] = self.get_params(deep=False)
+        own = {k: v for k, v in settings.items() if k not in ("sensitive_columns", "random_state")}
+        return own | {"seed": self._seed(), "sample_weight": sample_weight, "groups": groups}
 
     def _keep(self, model: Any) -> Self:
         self._fitted, self._moments = model, None
@@ -214,7 +224,7 @@ def _repeated_values(column: Any) -> int:
     if found.categorical or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         return 0
     distinct = np.unique(values)
-    repeats = 2 if np.array_equal(distinct, np.round(distinct)) else 10
+    repeats = 2 if is_whole(distinct) else 10
     return len(distinct) * (2 < len(distinct) <= len(values) // repeats)
 
 
@@ -229,13 +239,13 @@ def _kind_of(name: Any, column: Any, X: Any, groups: Any) -> type[Classes] | typ
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the fit reads X again, and warns itself
         rows = read_rows(X, fitting=True)
-    verdict = judge(np.asarray(column), rows, read_groups(groups, len(rows)))
+    found = interpret(np.asarray(column), rows, read_groups(groups, len(rows)))
     warn(
         f"The sensitive column {name!r} has {count} values, which were read as"
-        f" {'classes' if verdict.classes else 'a number'}: {verdict.reason or 'they are many'}. To"
+        f" {'classes' if found.classes else 'a number'}: {found.reason or 'they are many'}. To"
         " say which it is, pass sensitive_features=sa.Classes(S) or sa.Numeric(S)."
     )
-    return Classes if verdict.classes else Numeric
+    return Classes if found.classes else Numeric
 
 
 def _more_codes(name: Any, codes: Host, column: Any) -> Host:

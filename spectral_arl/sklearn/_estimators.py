@@ -9,13 +9,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from .._batches.moments import Moments
+from .._cca.fit import cca
+from .._encoders.fit import fit
+from .._encoders.frontier import TradeOff
+from .._erasers.erase import erase
 from .._errors import EmptyEncoderError, warn
 from .._input.labels import Classes, Numeric
-from .._models.batches import Moments
-from .._models.cca import cca
-from .._models.erase import erase
-from .._models.fit import fit
-from .._models.frontier import TradeOff
 from ._base import SensitiveTransformer, Supervised, Transformer
 
 
@@ -26,9 +26,6 @@ def _streams(estimator: Any) -> bool:
 
 class _Encoding(Supervised, SensitiveTransformer):
     """The parameters and the fit that the three estimators of an encoder share."""
-
-    # A splitter's groups must not become an error for those who route metadata.
-    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     def __init__(
         self,
@@ -93,12 +90,10 @@ class _Encoding(Supervised, SensitiveTransformer):
         -------
         self
         """
-        y, settings = self._target(self._required(y)), self.get_params(deep=False)
+        y = self._target(self._required(y))
         X, S = self._separate(X, sensitive_features, groups=groups)
-        del settings["sensitive_columns"], settings["random_state"]
-        per_row = {"sample_weight": sample_weight, "groups": groups}
         try:
-            model = fit(X, y, S, seed=self._seed(), **per_row, **settings)
+            model = fit(X, y, S, **self._arguments(sample_weight, groups))
         except EmptyEncoderError as error:
             if not isinstance(self, ClassifierMixin | RegressorMixin):
                 raise
@@ -335,7 +330,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         *,
         sensitive_columns: Any = None,
         ridge: float | str = "auto",
-        adversary: str = "linear",
+        adversary: Any = "linear",
         noise: float = 0.0,
         backend: Any = None,
         random_state: Any = 0,
@@ -353,7 +348,13 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         return self._model
 
     def fit(
-        self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Learn the eraser.
 
@@ -361,17 +362,15 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         ----------
         X : shape (n, d)
         y : ignored
-        sensitive_features : shape (n,) or (n, attributes), optional
-            S, unless it is among the columns of X.
-        sample_weight : shape (n,), optional
+        sensitive_features, sample_weight, groups : optional
+            As in `SpectralARL.fit`.
 
         Returns
         -------
         self
         """
-        X, S = self._separate(X, sensitive_features)
-        settings = {key: getattr(self, key) for key in ("ridge", "adversary", "noise", "backend")}
-        return self._keep(erase(X, S, sample_weight=sample_weight, seed=self._seed(), **settings))
+        X, S = self._separate(X, sensitive_features, groups=groups)
+        return self._keep(erase(X, S, **self._arguments(sample_weight, groups)))
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -478,7 +477,7 @@ class CCA(Supervised, Transformer):
         y = y if hasattr(y, "shape") else np.asarray(y)
         return np.asarray(y)[:, None] if len(y.shape) == 1 else y
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn the canonical pairs.
 
         Parameters
@@ -486,16 +485,15 @@ class CCA(Supervised, Transformer):
         X : shape (n, d)
         y : shape (n,) or (n, d_y)
             The second view.
-        sample_weight : shape (n,), optional
+        sample_weight, groups : shape (n,), optional
+            As in `SpectralARL.fit`.
 
         Returns
         -------
         self
         """
-        Y, settings = self._view(y), self.get_params(deep=False)
-        del settings["random_state"]
-        X = self._checked(X, reset=True)
-        return self._keep(cca(X, Y, sample_weight=sample_weight, seed=self._seed(), **settings))
+        Y, X = self._view(y), self._checked(X, reset=True)
+        return self._keep(cca(X, Y, **self._arguments(sample_weight, groups)))
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:

@@ -1,0 +1,1 @@
+"""What encoders, erasers and CCA share: their record, their files and the adversaries."""

@@ -1,0 +1,101 @@
+"""The adversaries, as users choose them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _checks
+from .._advice import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nonlinear:
+    """Refine the encoder until nonlinear adversaries also learn little of S.
+
+    The result is a local optimum. Its protection is measured, not proven: check it with `audit`.
+
+    Parameters
+    ----------
+    strength : float, optional
+        The share of Y's variance worth giving up for each share of S's that is hidden. Useful
+        values run from about 1 to 300. By default, the least that hides as well as any does on
+        validation rows. If none hides S, Z is then halved in width until one does, unless
+        `n_components` was given.
+
+    Examples
+    --------
+    >>> Nonlinear(strength=30)
+    Nonlinear(strength=30.0)
+    """
+
+    strength: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.strength is not None:
+            strength = _checks.number("strength", self.strength, open_low=True)
+            object.__setattr__(self, "strength", strength)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certified:
+    """Hide S from every adversary, and prove it on rows that are held out.
+
+    Z takes a few values, which every group fills in the same proportions. The encoder's
+    `certificate` bounds what anyone can learn of S from one row's Z.
+
+    Parameters
+    ----------
+    levels : int, optional
+        The most values that Z may take. More keep more of Y, and weaken the certificate. By default
+        the number is chosen on the fitting rows.
+    max_advantage : float, optional
+        Give the most useful encoder found whose certificate is at most this, or an error that says
+        how many rows that would take. By default the groups are made as alike as they can be.
+    confidence : float
+        The probability, over the draw of the rows, that the certificate holds.
+    holdout : float
+        The share of the rows, or of `groups`, that is kept for the certificate and shapes nothing.
+
+    Examples
+    --------
+    >>> Certified(max_advantage=0.1)
+    Certified(levels=None, max_advantage=0.1, confidence=0.95, holdout=0.25)
+    """
+
+    levels: int | None = None
+    max_advantage: float | None = None
+    confidence: float = 0.95
+    holdout: float = 0.25
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            n: _checks.share(n, getattr(self, n)) for n in ("confidence", "holdout")
+        }
+        if self.levels is not None:
+            checked["levels"] = _checks.integer("levels", self.levels, 2)
+        if self.max_advantage is not None:
+            checked["max_advantage"] = _checks.share("max_advantage", self.max_advantage)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+Adversary = Nonlinear | Certified | str
+LINEAR_ADVERSARY, NONLINEAR, ANY = (setting("adversary", a) for a in ("linear", "nonlinear", "any"))
+
+
+def as_adversary(adversary: Any) -> Adversary:
+    """The adversary's settings, or "linear", which has none."""
+    if isinstance(adversary, Nonlinear | Certified):
+        return adversary
+    named: dict[str, Adversary] = {"linear": "linear", "nonlinear": Nonlinear(), "any": Certified()}
+    return named[
+        _checks.choice("adversary", adversary, named, "sa.Nonlinear(...), sa.Certified(...)")
+    ]
+
+
+def require_linear(adversary: Any, where: str) -> None:
+    if (checked := as_adversary(adversary)) != "linear":
+        name = ANY if isinstance(checked, Certified) else NONLINEAR
+        raise ValueError(
+            name + f" cannot be used with {where}: it makes one encoder, by several passes over the"
+            f" rows themselves. Call sa.fit(X, Y, S, {name}) on rows in memory."
+        )

@@ -1,0 +1,126 @@
+"""A multinomial logistic regression on a few thousand rows, to turn scores into probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.dataset import Dataset
+from .._maps import Affine
+from .._precision import whitener
+from .._workspace import Workspace
+
+_MOST_ROWS = 4000
+_PRECISIONS = (np.inf, 30.0, 1.0, 0.01)  # of the prior on each coefficient, for uncorrelated inputs
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """`inputs` of shape (n, r), with each row's class among `count`, and its weight."""
+
+    inputs: Host
+    classes: Host
+    weights: Host
+    count: int
+
+    def subset(self, rows: Host) -> "LabelledRows":
+        return LabelledRows(self.inputs[rows], self.classes[rows], self.weights[rows], self.count)
+
+
+def fit_logits(rows: LabelledRows, guess: Host | None, cautious: bool = False) -> Affine:
+    """A multinomial logistic regression, as the map from inputs to logits.
+
+    The logits are a inputs `guess` + inputs D + b. `guess` (r x classes) gives a score that is
+    already good but for its scale, so D is shrunk to 0, as far as a quarter of the rows finds best.
+    That serves many classes with few rows, and also ordered classes, whose middle ones least
+    squares never predicts. A `cautious` fit has no D, and keeps away from 0 and 1.
+    """
+    weights = rows.weights / rows.weights.sum()
+    mean = weights @ rows.inputs
+    centred = rows.inputs - mean
+    white = whitener(centred.T @ (weights[:, None] * centred), 1e-10)
+    n, unknowns = len(weights), white.shape[1] * rows.count
+    guess = np.zeros((len(mean), rows.count)) if guess is None else guess
+    guess = guess / (np.sqrt(weights @ np.sum((centred @ guess) ** 2, axis=1)) or 1)
+    problem = _Logistic(centred @ white, centred @ guess, rows, 0.1 if cautious else 1 / (n + 2))
+    if cautious or unknowns > 2 * n:
+        precision = np.inf
+    elif 200 * unknowns < n:
+        precision = _PRECISIONS[-1]
+    else:
+        held = np.random.default_rng(0).random(n) < 0.25
+        losses = [
+            problem.loss(problem.solve(~held * weights, p), held * weights)[0] for p in _PRECISIONS
+        ]
+        precision = _PRECISIONS[int(np.argmin(losses))]
+    a, b, D = problem.split(problem.solve(weights, precision))
+    matrix = a * guess + (white @ D if D.size else 0)
+    return Affine(matrix, b - mean @ matrix)
+
+
+class _Logistic:
+    """The loss of `fit_logits` on whitened `inputs`. Its unknowns are [a, b, D], as one vector.
+
+    Each row's class is right with probability 1 - `smoothing`, which keeps the logits finite.
+    """
+
+    def __init__(self, inputs: Host, scores: Host, rows: LabelledRows, smoothing: float) -> None:
+        self._inputs, self._scores = np.ascontiguousarray(inputs.T), np.ascontiguousarray(scores.T)
+        self._count = rows.count
+        self._targets = np.full(self._scores.shape, smoothing / rows.count)
+        self._targets[rows.classes, np.arange(len(inputs))] += 1 - smoothing
+
+    def split(self, unknowns: Host) -> tuple[float, Host, Host]:
+        k = self._count
+        return unknowns[0], unknowns[1 : k + 1], unknowns[k + 1 :].reshape(-1, k)
+
+    def loss(self, unknowns: Host, weights: Host) -> tuple[float, Host]:
+        """The weighted cross-entropy, and its gradient."""
+        a, b, D = self.split(unknowns)
+        inputs = self._inputs[: len(D)]
+        logits = a * self._scores + b[:, None] + D.T @ inputs
+        logits -= logits.max(axis=0)
+        odds = np.exp(logits)
+        total = odds.sum(axis=0)
+        value = weights @ (np.log(total) - np.sum(self._targets * logits, axis=0))
+        slopes = (odds / total - self._targets) * weights
+        parts = [np.vdot(slopes, self._scores)], slopes.sum(axis=1), (inputs @ slopes.T).ravel()
+        return float(value), np.concatenate(parts)
+
+    def solve(self, weights: Host, precision: float) -> Host:
+        from scipy.optimize import minimize
+
+        free = 0 if precision == np.inf else len(self._inputs) * self._count
+        prior = np.r_[np.zeros(1 + self._count), np.full(free, precision / len(weights))]
+
+        def objective(unknowns: Host) -> tuple[float, Host]:
+            value, gradient = self.loss(unknowns, weights)
+            return value + prior @ unknowns**2 / 2, gradient + prior * unknowns
+
+        shares = self._targets @ weights
+        start = np.r_[0.0, np.log(shares / shares.max()), np.zeros(free)]
+        bounds = [(0, None)] + [(None, None)] * (
+            len(start) - 1
+        )  # a larger guess is never less likely
+        options = {"maxiter": 200, "ftol": 1e-9, "gtol": 1e-6}
+        return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
+
+
+def calibration_rows(data: Dataset, among: Host | bool, work: Workspace) -> LabelledRows:
+    """A few thousand of the rows `among`, whose inputs are their positions.
+
+    Rare classes get as many rows as they can fill, and weights restore each class's share.
+    """
+    classes, count = data.target.columns[0], data.target.attributes[0].width
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    most = min(_MOST_ROWS, work.memory // (200 * data.label_width))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(among & (weights > 0)))
+    shuffled, each = classes[order], max(2, most // count)
+    edges = np.cumsum(np.bincount(shuffled, minlength=count))[:-1]
+    firsts = [part[:each] for part in np.split(np.argsort(shuffled, kind="stable"), edges)]
+    rows = np.sort(order[np.concatenate(firsts)])
+    totals, drawn = (np.bincount(classes[at], weights[at], count) for at in (slice(None), rows))
+    return LabelledRows(
+        rows, classes[rows], weights[rows] * totals[classes[rows]] / drawn[classes[rows]], count
+    )

@@ -1,0 +1,232 @@
+"""What all fitted models share: the record of how they were made, `save` and `load`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from typing import Any, ClassVar
+
+from .._checks import Immutable
+from .._files.archive import VERSION, Node, Tree, read_archive, write_archive
+from .._kernels import Kernel, as_kernel
+from .._layers import layer
+from .._moments.covariances import Covariances
+from .._projection import Projection
+from .._solvers.base import Solution
+from .._solvers.settings import Exact, FeatureSettings, SolverSettings, read_solver
+from .._workspace import Workspace
+from .fingerprint import Fingerprint
+from .upgrade import upgraded
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """How a model was made.
+
+    `rows` is 0 where only covariances were given. `privacy` is the guarantee of a private release.
+    """
+
+    solver: SolverSettings
+    backend: str
+    ridge: float = 0.0
+    rows: int = 0
+    standardize: bool = False
+    mixed_precision: bool = False
+    privacy: str = ""
+    fingerprint: Fingerprint | None = None
+
+    @classmethod
+    def of(cls, settings: FeatureSettings, work: Workspace) -> "Origin":
+        solver = settings.solver or Exact()
+        return cls(solver=solver, backend=work.ops.name, standardize=settings.standardize)
+
+    def completed(self, moments: Covariances, ridge: float, method: str, features: int) -> "Origin":
+        """This record with what the fit found. Dask workers can differ in their backend."""
+        backend = "+".join(sorted(moments.ran_on)) or self.backend
+        solver = self.solver._as_run(method, features)
+        return replace(self, solver=solver, backend=backend, ridge=ridge, rows=moments.count)
+
+    def solved_by(self, solution: Solution, ridge: float, mixed: bool) -> "Origin":
+        found = self.completed(solution.labels, ridge, solution.method, solution.feature_count)
+        return replace(found, mixed_precision=mixed)
+
+    @property
+    def where(self) -> str:
+        """What the training scores were measured on, for a repr."""
+        if self.privacy:
+            return "the noisy released moments"
+        return f"the {self.rows:,} training rows" if self.rows else "the given covariances"
+
+    def describe(self, kernel: object, solver: object, ridge: Any = None) -> str:
+        """The settings, for a repr. CCA may have a `ridge` for each view."""
+        ridges = (
+            "({:.3g}, {:.3g})".format(*ridge) if isinstance(ridge, tuple) else f"{self.ridge:.3g}"
+        )
+        return (
+            f"kernel={getattr(kernel, '__name__', None) or repr(kernel)}, solver={solver!r},"
+            f" ridge={ridges}, backend={self.backend!r}"
+        ) + ", standardize=True" * self.standardize
+
+    def footnotes(self, *projections: Projection, stored_rows: int = 0) -> str:
+        """The last lines of a repr."""
+        stored = f"\n  It stores {stored_rows:,} rows of the data." if stored_rows else ""
+        if self.mixed_precision:
+            stored += (
+                "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
+            )
+        stored += "".join(projection.layout.footnotes() for projection in projections)
+        return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
+
+    def write(self) -> Tree:
+        fingerprint = self.fingerprint and vars(self.fingerprint)
+        return vars(self) | {"solver": self.solver._write(), "fingerprint": fingerprint}
+
+    @classmethod
+    def read(cls, node: Node) -> "Origin":
+        types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
+        types["mixed_precision"] = bool
+        values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
+        values["fingerprint"] = node.optional("fingerprint", Fingerprint.read)
+        return cls(solver=read_solver(node.node("solver")), **values)
+
+
+class Fitted(Immutable):
+    """Anything that a fit returns."""
+
+    _origin: Origin
+
+    @property
+    def backend(self) -> str:
+        """The name of the array library that really ran."""
+        return self._origin.backend
+
+    @property
+    def ridge(self) -> float:
+        """The ridge, as it was given or chosen."""
+        return self._origin.ridge
+
+
+class FittedOnX(Fitted):
+    """A fit that has one map, of the rows of X."""
+
+    _projection: Projection
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel, with the gamma that was used."""
+        return self._projection.map.kernel._argument
+
+    @property
+    def solver(self) -> SolverSettings:
+        """The solver that ran, with its method or its number of landmarks."""
+        return self._origin.solver
+
+
+class Model(Fitted, ABC):
+    """A fit that can be saved. A subclass's `_kind` names it in files."""
+
+    _kind: ClassVar[str]
+    _kinds: ClassVar[dict[str, type["Model"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "_kind"):
+            Model._kinds.setdefault(cls._kind, cls)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to an .npz file for `load`. A failure leaves any old file as it was.
+
+        Parameters
+        ----------
+        path : str or path
+            The file's exact name. A file of a private site or round is never replaced.
+
+        Returns
+        -------
+        None
+        """
+        write_archive(path, self._kind, VERSION, {"origin": self._origin.write(), **self._write()})
+
+    @abstractmethod
+    def _write(self) -> Tree:
+        """All of the model but its origin."""
+
+    @classmethod
+    @abstractmethod
+    def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> "Model":
+        """`kernels` are those that the user supplied, for X and for a second view."""
+
+
+class ModelOfX(Model):
+    """A model that is one map, of the rows of X."""
+
+    _projection: Projection
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each feature of X. A text column has one for each category."""
+        return self._projection.layout.names
+
+    def to_torch(self) -> Any:
+        """`transform` as a `torch.nn.Module`, to train through, compile or export.
+
+        It maps tensors with the columns `feature_names`, and holds copies of the arrays as buffers.
+        It never waits for the device, and a NaN passes through.
+
+        Returns
+        -------
+        torch.nn.Module
+            On the CPU until it is moved. It returns the float type that it is given, but computes
+            in float32 or wider, even after ``half()`` or under autocast.
+        """
+        return self._layer("torch")
+
+    def to_jax(self) -> Any:
+        """`transform` as a callable pytree, for `jit`, `vmap`, `grad` and `jax.export`.
+
+        Returns
+        -------
+        callable pytree
+            It maps arrays with the columns `feature_names`. Its leaves are the dict `arrays`.
+        """
+        return self._layer("jax")
+
+    def _layer(self, library: str) -> Any:
+        return layer(library, self._projection, type(self).__name__.lower())
+
+
+def load(path: str | PathLike[str], *, kernel: Any = None) -> Any:
+    """Read a model that `save` wrote, in this release or any earlier one.
+
+    No code in the file is run. The model transforms arrays of any backend, wherever it was fitted.
+
+    Parameters
+    ----------
+    path : str or path
+    kernel : function or pair of them, optional
+        Only for a model that was fitted with a kernel of your own: the same `kernel` argument.
+
+    Returns
+    -------
+    Encoder, Eraser or CCA
+        Whichever was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or has a later format.
+    """
+    kernels = [None if k is None else as_kernel(k) for k in as_pair("kernel", kernel)]
+
+    def read(kind: type[Model], node: Node) -> Model:
+        node = upgraded(node)
+        return kind._read(node, Origin.read(node.node("origin")), kernels)
+
+    return read_archive(path, {name: partial(read, kind) for name, kind in Model._kinds.items()})
+
+
+def as_pair(name: str, value: Any) -> tuple[Any, Any]:
+    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be one value, or a pair for X and Y; got {value!r}.")
+    return pair[0], pair[1]

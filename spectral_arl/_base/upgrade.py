@@ -1,0 +1,86 @@
+"""Model files of earlier formats, rewritten in memory as the current one."""
+
+from functools import partial
+
+from .._files.archive import Node, Tree
+
+
+def upgraded(node: Node) -> Node:
+    version = node.raw("version")
+    if version == 1:
+        node = node.rewritten(partial(_from_version_1, node))
+    if version <= 2:
+        node = node.rewritten(_from_version_2)
+    # Version 3 did not say what a certified encoder's protection cost.
+    return node.rewritten(lambda tree: tree | {"explained": None}) if version <= 3 else node
+
+
+def _from_version_2(tree: Tree) -> Tree:
+    """Version 2 had no mixed precision, no method for Nystrom, and no gaps or dates in a frame.
+
+    Its erasers were all linear, and its CCA had one given ridge.
+    """
+    plain = {"indicator": False, "time": False, "date_order": "", "usual": None}
+    tree = tree | {
+        key: tree[key] | {"fields": [field | plain for field in tree[key]["fields"]]}
+        for key in ("projection", "x", "y")
+        if key in tree and tree[key]["fields"]
+    }
+    origin = tree["origin"] | {"mixed_precision": False}
+    origin["solver"] = {"method": "auto"} | origin["solver"]
+    if tree["kind"] == "cca":
+        solver = {"method": "auto"} | tree["y_solver"]
+        tree |= {"y_solver": solver, "y_ridge": None, "held_out_correlations": None}
+    if tree["kind"] == "eraser":
+        tree |= {"precision": "float64", "keeps_target": False, "noise": 0.0}
+        tree |= {"held_out_auc": None, "probed_rows": 0}
+    return tree | {"origin": origin}
+
+
+def _from_version_1(node: Node, tree: Tree) -> Tree:
+    """Version 1 had one fixed form of map, basis(x) weights + offset, in place of a chain."""
+    backend = tree["origin"]["backend"]
+    tree = tree | {
+        key: _projection(tree[key], backend) for key in ("projection", "x", "y") if key in tree
+    }
+    tree["origin"] = tree["origin"] | {"fingerprint": None}
+    if tree["kind"] == "encoder":
+        labels = tree["labels"] | {"units": tree["units"]}
+        for side in ("target", "sensitive"):
+            labels[side] = [
+                attribute | {"edges": None, "parts": None} for attribute in labels[side]
+            ]
+        adversary = None if tree["strength"] is None else {"strength": tree["strength"]}
+        return tree | {
+            "labels": labels,
+            "adversary": adversary,
+            "certificate": None,
+            "logits": None,
+        }
+    if tree["kind"] == "eraser":
+        residual = {key: tree[key] for key in ("loadings", "kept", "fill")}
+        residual |= {"kind": "residual", "scores": tree["projection"]["map"]}
+        return tree | {"projection": tree["projection"] | {"map": residual}, "sensitive": []}
+    solvers = {}
+    for view in "xy":
+        count = len(node.node(view).array("weights", None, None))
+        solvers[f"{view}_solver"] = {
+            "columns": {"name": "exact", "method": "auto", "tol": 1e-5},
+            "sections": {"name": "nystrom", "count": count},
+            "waves": {"name": "random_features", "count": count},
+        }[tree[view]["basis"]["name"]]
+    origin = tree["origin"] | {"solver": solvers["x_solver"]}
+    return tree | {"origin": origin, "y_solver": solvers["y_solver"]}
+
+
+def _projection(tree: Tree, backend: str) -> Tree:
+    basis = tree["basis"]
+    kind = {"columns": "columns", "sections": "kernel", "waves": "fourier"}[basis["name"]]
+    features = basis | {"kind": kind}
+    if kind == "kernel":
+        features |= {
+            "landmarks": basis["anchors"],
+            "kernel": basis["kernel"] | {"library": backend},
+        }
+    affine = {"kind": "affine", "weights": tree["weights"], "offset": tree["offset"]}
+    return tree | {"map": {"kind": "chain", "steps": [features, affine]}}

@@ -1,0 +1,1 @@
+"""Second moments that grow batch by batch."""

@@ -1,0 +1,106 @@
+"""Small batches, held back until together they are worth the passes over an m x m matrix."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.dataset import Dataset
+from .._input.labels import Labels, in_order
+from .._input.rows import Rows
+from .._kernels import Kernel
+from .._workspace import Workspace
+from .sums import Attributes, attributes_of, merged_attributes
+
+_MOST_ROWS = 4096
+_LARGEST_VALUE = 1e30  # below which no sum of squares overflows, with any such weight
+
+
+def _room(data: Dataset, work: Workspace) -> int:
+    """How many rows may wait."""
+    width = sum(view.width for view in data.views) + data.label_width
+    return min(_MOST_ROWS, work.memory // (64 * width))
+
+
+def held_copy(data: Dataset, kernel: Kernel, work: Workspace) -> Dataset | None:
+    """A copy of a small batch, if adding it later is sure to succeed. Otherwise None."""
+    safe = kernel._is_built_in and kernel._shift_invariant
+    if not safe or 2 * len(data) > _room(data, work) or data.is_distributed:
+        return None
+    ops, xp, every = work.ops, work.ops.xp, slice(0, len(data))
+    with ops.context():
+        blocks = [view.block(every, ops, view.precision) * 1 for view in data.views]
+        peaks = [float(ops.to_host(xp.max(xp.abs(block)))) for block in blocks]
+    rows = np.arange(len(data))  # unlike a slice, these copy the labels
+    own = replace(data, target=data.target.subset(rows), sensitive=data.sensitive.subset(rows))
+    numbers = [column for labels in own.labels for column in labels.columns]
+    weights = None if data.weights is None else data.weights.copy()
+    peaks += [float(np.abs(values).max()) for values in (*numbers, weights) if values is not None]
+    if not all(peak < _LARGEST_VALUE for peak in peaks):  # nor NaN
+        return None
+    first, *second = (
+        Rows(block, view.name, view.layout, ops, view.precision, view.start)
+        for block, view in zip(blocks, data.views, strict=True)
+    )
+    return replace(own, rows=first, second_view=second[0] if second else None, weights=weights)
+
+
+@dataclass(frozen=True)
+class WaitingBatches:
+    """`attributes` are those of every batch so far, including those that were already added."""
+
+    attributes: Attributes
+    work: Workspace
+    batches: tuple[Dataset, ...] = ()
+    count: int = 0
+
+    def __len__(self) -> int:
+        return self.count
+
+    def takes(self, data: Dataset, work: Workspace) -> bool:
+        """Whether there is room, and the batch has the same device and types as the others."""
+        pairs = zip(data.views, self.batches[0].views, strict=True)
+        alike = all((a.ops, a.dtype) == (b.ops, b.dtype) for a, b in pairs)
+        return alike and len(self) + len(data) <= _room(data, work)
+
+    def plus(self, data: Dataset, names: str) -> "WaitingBatches":
+        """With one more batch, or an error if its labels do not match the others."""
+        attributes, _ = merged_attributes(self.attributes, attributes_of(data, names))
+        return WaitingBatches(attributes, self.work, (*self.batches, data), len(self) + len(data))
+
+    def joined(self) -> Dataset:
+        ops, batches = self.work.ops, self.batches
+        with ops.context():
+            first, *second = (
+                replace(parts[0], data=ops.xp.concat([part.data for part in parts], axis=0))
+                for parts in zip(*(batch.views for batch in batches), strict=True)
+            )
+        weights = None
+        if any(batch.weights is not None for batch in batches):
+            each = [np.ones(len(b)) if b.weights is None else b.weights for b in batches]
+            weights = np.concatenate(each)
+        groups = None
+        if any(batch.groups is not None for batch in batches):
+            groups = np.concatenate([batch.units for batch in batches])
+        return Dataset(
+            first,
+            target=self._labels("Y", [batch.target for batch in batches]),
+            sensitive=self._labels("S", [batch.sensitive for batch in batches]),
+            second_view=second[0] if second else None,
+            weights=weights,
+            groups=groups,
+        )
+
+    def _labels(self, name: str, parts: list[Labels]) -> Labels:
+        """The labels of all the batches, coded by the classes of all."""
+        attributes = self.attributes.get(name, ())
+        columns: list[list[Host]] = [[] for _ in attributes]
+        for part in parts:
+            order = in_order([a.key for a in part.attributes], attributes, name)
+            for column, attribute, j in zip(columns, attributes, order, strict=True):
+                own, values = part.attributes[j].classes, part.columns[j]
+                if own is not None and attribute.classes is not None:
+                    values = np.searchsorted(attribute.classes, own)[values]
+                column.append(values)
+        return Labels(attributes, tuple(map(np.concatenate, columns)), parts[0].flat)

@@ -1,0 +1,1 @@
+"""Canonical correlation analysis, from the same second moments as an encoder."""

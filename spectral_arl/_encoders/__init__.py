@@ -1,0 +1,1 @@
+"""`fit` and `frontier`, and the encoders that they return."""

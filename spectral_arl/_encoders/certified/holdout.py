@@ -1,0 +1,116 @@
+"""The rows that shape a certified encoder, and those that are kept for its certificate."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from ..._advice import setting
+from ..._base.adversaries import ANY, Certified
+from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
+from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
+from ..._solvers.base import FEWER_LABELS
+from ..._solvers.plan import Task
+from ..._workspace import Workspace
+from .certificate import Comparison, comparisons
+from .search import most_levels
+
+MAX_ADVANTAGE = setting("max_advantage", python="adversary=sa.Certified(max_advantage=...)")
+_MOST_ROWS = 200_000  # on which the levels are balanced
+
+
+def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
+    """Which rows are kept for the certificate. It is known before any of them is read."""
+    return hold_out(units, adversary.holdout, np.random.default_rng(seed))
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """`schema` is that of the `fitting` rows, with any number in S cut into bins."""
+
+    fitting: Dataset
+    held: Dataset
+    schema: LabelSchema
+    adversary: Certified
+    seed: int
+    work: Workspace
+
+    @classmethod
+    def draw(cls, task: Task, schema: LabelSchema, adversary: Certified, seed: int) -> "HoldOut":
+        data, present = task.data, task.data.present()
+        if data.weights is not None and np.ptp(data.weights[present]):
+            raise ValueError(
+                'adversary="any" takes no unequal sample_weight: its certificate counts independent'
+                " rows, and would be too confident. Leave the weights out, or draw the rows that"
+                " they describe, with groups= for any that repeat."
+            )
+        is_held, count = held_out_rows(adversary, seed, data.units)[present], data.unit_count
+        fitting, held = present[~is_held], present[is_held]
+        if (
+            len(fitting) < MIN_ROWS_TO_HOLD_OUT
+            or count * (1 - adversary.holdout) < MIN_UNITS
+            or not len(held)
+        ):
+            raise ValueError(
+                ANY
+                + f" needs at least {MIN_ROWS_TO_HOLD_OUT} rows, in at least {MIN_UNITS} groups,"
+                f" beside those that it holds out; got {len(fitting)}, from {count} in all. Its"
+                " certificate takes thousands to mean much."
+            )
+        data = replace(data, sensitive=data.sensitive.binned(fitting), weights=None)
+        first, binned = with_criterion(data.select(fitting), schema.criterion)
+        S = condition_on_target(schema.criterion, data.target, data.sensitive, None)
+        binned = replace(binned, scale_labels=schema.scale_labels)
+        return cls(
+            first, replace(data, sensitive=S).select(held), binned, adversary, seed, task.work
+        )
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return comparisons(self.held.sensitive, self.held.groups, self.schema.strata, self.work)
+
+    def check_attainable(self) -> None:
+        """Refuse, before any work, a `max_advantage` that the sampling error alone exceeds."""
+        margin = max(c.margins(self.adversary.confidence).max() for c in self.comparisons)
+        if self.adversary.max_advantage and margin >= self.adversary.max_advantage:
+            raise self.too_few_rows(f"their sampling error alone is {min(1, margin):.3f}", 0)
+
+    def too_few_rows(self, evidence: str, reached: float) -> ValueError:
+        """Two levels need the margin, and room for about two standard errors of their imbalance."""
+        limit, rows = self.adversary.max_advantage, len(self.fitting) + len(self.held)
+        assert limit
+        found = comparisons(
+            self.fitting.sensitive, self.fitting.groups, self.schema.strata, self.work
+        )
+        worst = max(found, key=lambda comparison: comparison.variance.max())
+        start = (
+            setting("max_advantage", limit)
+            + f" cannot be certified on {len(self.held):,} held-out rows: {evidence}."
+        )
+        group = worst.groups[int(worst.counts.argmin())]
+        if not worst.counts.all():
+            return ValueError(
+                start + f" For {worst.name}, the group {group!r} has next to no rows. Merge it with"
+                " another, or drop it."
+            )
+        ratio = len(self.held) / len(self.fitting)
+        margin = worst.margins(self.adversary.confidence).max() / ratio**0.5
+        bound = max(1.1 * reached, margin + np.sqrt(worst.variance.max() * (1 + 1 / ratio)))
+        needed = float(f"{rows * max(1.2, (bound / limit) ** 2):.2g}")
+        return ValueError(
+            start + f" It would take about {needed:,.0f} rows in all, where there are {rows:,}. The"
+            f" limit is set by the group {group!r} of {worst.name}. Use more rows, a larger holdout"
+            " or a larger " + setting("max_advantage") + ", or merge small groups."
+        )
+
+    def balancing_rows(self) -> Host:
+        """The fitting rows on which the levels are balanced: all, unless they are very many."""
+        data, labels, work = self.fitting, self.fitting.label_width, self.work
+        levels = most_levels(self.adversary, data)
+        each = 8 * (12 * labels + 200 + 6 * levels + min(300, levels * sum(data.sensitive.widths)))
+        fixed = 8 * len(self.held) * (2 * labels + 2 * levels + 20)
+        job = ANY + f" with {labels:,} label columns"
+        work.check_memory(2 * (fixed + each * min(len(data), 5000)), job, FEWER_LABELS)
+        return np.sort(data.draw(min(_MOST_ROWS, (work.memory // 2 - fixed) // each), self.seed))

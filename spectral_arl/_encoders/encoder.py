@@ -1,0 +1,300 @@
+"""The fitted encoder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host, adapter_named
+
+from .._advice import Message, command, setting
+from .._base.adversaries import ANY, Adversary, Certified, Nonlinear
+from .._base.model import FittedOnX, Model, ModelOfX, Origin
+from .._files.archive import Node, Tree
+from .._input.dataset import Criterion, LabelSchema, read_held_out_set
+from .._kernels import Kernel
+from .._maps import Affine, read_map
+from .._moments.covariances import held_out_moments
+from .._projection import Projection
+from .._spectral import Scores
+from .calibration import Calibration
+from .certified.certificate import Certificate
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Encoder(FittedOnX, ModelOfX):
+    """A map from X to Z that keeps Y and hides S. Made by `fit`, `Frontier.encoder` and `load`.
+
+    On the training rows Z has mean 0 and identity covariance.
+
+    Attributes
+    ----------
+    lam : float
+        The trade-off, as given or as found for a budget.
+    eigenvalues : array of shape (n_components,)
+        Those of B / n that belong to the columns of Z. All are 0 at lam = 1.
+    train : Scores
+        On the training rows.
+    validation : Scores or None
+        On training rows that were held out in turn. None if nothing was chosen by validation.
+    certificate : Certificate or None
+        With ``adversary="any"``, a bound on what anyone can learn of S, from held-out rows.
+    """
+
+    lam: float
+    eigenvalues: Host
+    train: Scores
+    validation: Scores | None
+    certificate: Certificate | None = None
+    _projection: Projection
+    _predictor: Affine  # by least squares, from Z to the columns of Y
+    _schema: LabelSchema
+    _origin: Origin
+    _calibration: Calibration | None = None
+    _adversary: Adversary = "linear"
+    # The shares of Y's variance that a certified Z, and the same model without protection, explain
+    # on the held-out rows. Files before version 4 do not have them.
+    _explained: tuple[float, ...] | None = None
+    _kind = "encoder"
+
+    @property
+    def n_components(self) -> int:
+        """The number of columns of Z: at most the rank of Y."""
+        return self._projection.width
+
+    @property
+    def weights(self) -> Host:
+        """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
+        if self.certificate:
+            raise AttributeError('weights do not exist with adversary="any". Use transform.')
+        return self._projection.linear_weights("weights")
+
+    @property
+    def classes(self) -> Host:
+        """The classes of Y, in the order of `predict_proba`, if it is one attribute of classes."""
+        first, *others = self._schema.target
+        if others or first.classes is None:
+            raise AttributeError("classes exist only if Y is one attribute of classes.")
+        return first.classes
+
+    @property
+    def criterion(self) -> Criterion:
+        """The fairness criterion under which S is hidden."""
+        return self._schema.criterion
+
+    @property
+    def adversary(self) -> Adversary:
+        """Either "linear", or `Nonlinear` or `Certified` with the strength or levels used."""
+        return self._adversary
+
+    def transform(self, X: Any) -> Any:
+        """Encode rows. S is not needed.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        Z : array of shape (..., n_components)
+            In the library, device and float type of X, and differentiable in PyTorch and JAX.
+            Lists, data frames and sparse matrices give NumPy arrays. A certified Z, which takes a
+            few values, has no gradient.
+        """
+        return self._projection.transform(X)
+
+    def predict(self, X: Any) -> Host:
+        """Predict Y from Z by least squares.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        Y : NumPy array of shape (...) or (..., attributes)
+            With a column for each attribute, unless Y was one vector. Class labels come back as
+            they were given.
+        """
+        return self._decode(self._projection.on_host(X))
+
+    def predict_proba(self, X: Any) -> Host:
+        """The probability of each class of Y, given Z alone, as calibrated on held-out rows.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        NumPy array of shape (..., classes)
+            In the order of `classes`. Each row adds up to 1.
+        """
+        self._require_probabilities()
+        return self._probabilities(self._projection.on_host(X))
+
+    def _require_probabilities(self) -> Calibration:
+        if self._calibration:
+            return self._calibration
+        if not hasattr(self, "classes"):
+            raise ValueError(
+                "Probabilities need a Y that is one attribute of classes. Fit with such a Y, as"
+                " "
+                + setting("categorical", python="sa.Classes or sa.Crossed")
+                + " makes it, or use "
+                + setting("predict")
+                + "."
+            )
+        raise ValueError(
+            "This encoder must be refitted for probabilities: they are calibrated on held-out rows,"
+            " and it comes from an older release's file, from batches or from a private release."
+            " Fit it again on the rows themselves."
+        )
+
+    def _probabilities(self, Z: Host) -> Host:
+        from scipy.special import softmax
+
+        logits = self._require_probabilities().logits.place(adapter_named("numpy"))
+        rows = Z.reshape(int(np.prod(Z.shape[:-1])), Z.shape[-1]).astype("float64")
+        count, p = len(self.classes), softmax(logits(rows), axis=1)
+        # No fit on n rows can show that a class is far rarer than 1 / n. Smaller probabilities are
+        # bent up to this floor, smoothly, so that they keep their order.
+        floor = 1 / (count * (self._origin.rows + 2))
+        p = np.where(p < 2 * floor, floor + p**2 / (4 * floor), p)
+        return np.asarray(p / p.sum(axis=1, keepdims=True)).reshape(*Z.shape[:-1], count)
+
+    def _decode(self, Z: Host) -> Host:
+        columns = Z @ self._predictor.weights + self._predictor.offset
+        target, answers = self._schema.target, []
+        edges = np.cumsum([attribute.width for attribute in target])[:-1]
+        for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
+            classes = attribute.classes
+            answers.append(part[..., 0] if classes is None else classes[part.argmax(axis=-1)])
+        if self._schema.flat_target:
+            return np.asarray(answers[0])
+        mixed = len({answer.dtype.kind for answer in answers}) > 1
+        return np.stack([np.asarray(a, dtype=object if mixed else None) for a in answers], axis=-1)
+
+    def evaluate(self, X: Any, Y: Any, S: Any, *, sample_weight: Any = None) -> Scores:
+        """The scores on other rows, in the units of `train`.
+
+        Both predictors are fitted afresh to these rows, so on n rows even pure noise shows a
+        leakage near (sqrt(n_components) + sqrt(columns of S))^2 / n.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+            Rows with the columns of the fit.
+        Y, S : shape (n,) or (n, attributes), or a dict of columns
+            Their labels, which are read as they were in the fit.
+        sample_weight : shape (n,), optional
+
+        Returns
+        -------
+        Scores
+            The floats `target_mse`, `adversary_mse` and `leakage`.
+        """
+        data, schema = read_held_out_set(
+            X, Y, S, sample_weight, self._projection.layout, self._schema
+        )
+        moments = held_out_moments(self._projection, data, schema.objective)
+        return moments.scores(np.eye(self.n_components))
+
+    def _has_small_folds(self) -> bool:
+        """Whether pure noise would show a leakage of over a tenth, on a fifth of the rows."""
+        columns = sum(self._schema.widths) - self._schema.target_width
+        return bool((self.n_components**0.5 + columns**0.5) ** 2 > 0.1 * self._origin.rows / 5)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Encoder(n_components={self.n_components}, lam={self.lam:.6g},"
+            f" {self._origin.describe(self.kernel, self.solver)})",
+            f"  on {self._origin.where}: {self.train}",
+        ]
+        if self.validation:
+            lines.append(f"  on validation rows: {self.validation}")
+            if self._has_small_folds():
+                lines.append("  The folds are so small that these are pessimistic: use evaluate.")
+        if self.criterion != "demographic_parity":
+            lines.append(f"  S is scored within classes of Y: criterion={self.criterion!r}")
+        projection = self._projection
+        footnotes = self._origin.footnotes(projection, stored_rows=projection.map.stored_rows)
+        return Message("\n").join([*lines, *self._protection()]) + footnotes
+
+    def _protection(self) -> Iterator[str]:
+        """The lines of the repr that say from whom S is hidden."""
+        if not self.certificate:
+            yield "  Leakage bounds a linear adversary, on those rows only."
+            if self._adversary == "linear":
+                yield (
+                    "  A nonlinear one may recover much more: run "
+                    + command("audit")
+                    + ", or fit with "
+                    + ANY
+                    + "."
+                )
+            else:
+                yield (
+                    f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
+                    " measured, not proven. Run " + command("audit") + "."
+                )
+            return
+        if self._explained:
+            kept, unprotected = self._explained
+            yield f"  There it explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
+        yield from (f"  {line}" for line in repr(self.certificate).splitlines())
+        if not self._explained and self._projection.layout.needs_frame:
+            yield "  This certificate may be false: an older release let the held-out rows shape"
+            yield "  the table's categories and gaps. Run sa.certify on fresh rows, or fit again."
+
+    def _write(self) -> Tree:
+        return {
+            "projection": self._projection.write(),
+            "labels": self._schema.write(),
+            "lam": self.lam,
+            "eigenvalues": self.eigenvalues,
+            "train": asdict(self.train),
+            "validation": self.validation and asdict(self.validation),
+            "coefficients": self._predictor.weights,
+            "target_mean": self._predictor.offset,
+            "adversary": None if isinstance(self._adversary, str) else asdict(self._adversary),
+            "certificate": self.certificate and asdict(self.certificate),
+            "explained": self._explained,
+            "logits": self._calibration and self._calibration.logits.write(),
+        }
+
+    @classmethod
+    def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
+        projection = Projection.read(node.node("projection"), kernels[0])
+        schema = LabelSchema.read(node.node("labels"))
+        r, p = projection.width, schema.target_width
+        certificate = node.optional("certificate", Certificate._read)
+        explained = node.items("explained", float) if node.has("explained") else None
+        if explained is not None and len(explained) != 2:
+            raise ValueError("the explained shares are not two")
+        kind = Certified if certificate else Nonlinear
+        logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
+        if logits and logits.width != p:
+            raise ValueError("the logits do not match the classes")
+        return cls(
+            lam=node.get("lam", float),
+            eigenvalues=node.array("eigenvalues", r),
+            train=_read_scores(node.node("train")),
+            validation=node.optional("validation", _read_scores),
+            _projection=projection,
+            _predictor=Affine(node.array("coefficients", r, p), node.array("target_mean", p)),
+            _schema=schema,
+            _origin=origin,
+            certificate=certificate,
+            _explained=explained,
+            _calibration=Calibration.fitted(logits) if logits else None,
+            _adversary=kind(**node.get("adversary", dict)) if node.has("adversary") else "linear",
+        )
+
+
+def _read_scores(node: Node) -> Scores:
+    return Scores(*(node.get(key, float) for key in ("target_mse", "adversary_mse", "leakage")))

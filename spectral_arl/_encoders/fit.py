@@ -1,0 +1,240 @@
+"""`fit` and `frontier`: rows -> features -> one ridge regression -> one small problem -> a map."""
+
+from dataclasses import replace
+from typing import Any
+
+from .._advice import setting
+from .._base.adversaries import (
+    ANY,
+    NONLINEAR,
+    Adversary,
+    Certified,
+    Nonlinear,
+    as_adversary,
+    require_linear,
+)
+from .._input.dataset import Criterion
+from .._kernels import KernelArgument
+from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings
+from .._workspace import Backend
+from .certified.build import certified_encoder
+from .certified.holdout import MAX_ADVANTAGE, HoldOut
+from .encoder import Encoder
+from .frontier import Frontier, TradeOff
+from .nonlinear.refine import Refinement, check_refinement
+from .problem import Problem
+
+
+def fit(
+    X: Any,
+    Y: Any,
+    S: Any,
+    *,
+    kernel: KernelArgument = "rbf",
+    solver: SolverSettings | str = "auto",
+    ridge: float | str = "auto",
+    lam: float | None = None,
+    max_leakage: float | None = None,
+    min_adversary_mse: float | None = None,
+    n_components: int | None = None,
+    adversary: Adversary = "linear",
+    criterion: Criterion = "demographic_parity",
+    backend: Backend | str | None = None,
+    standardize: bool = False,
+    scale_labels: bool = True,
+    sample_weight: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Encoder:
+    """The encoder Z(X) that minimises (1 - lam) J_y - lam J_s, in closed form.
+
+    J_y and J_s are the mean squared errors of the best linear predictors of Y and of S from Z. The
+    cost is that of one ridge regression. Z has at most as many columns as Y has rank: one, for a
+    binary target. To keep a whole embedding, see `erase`.
+
+    Parameters
+    ----------
+    X : shape (n, d)
+        An array of any backend, a list, a data frame, a SciPy sparse matrix or a Dask array. A
+        frame may have text, dates and missing values.
+    Y, S : shape (n,) or (n, attributes), or a dict of columns
+        The target, and what to hide. Text, booleans, categoricals and integers are classes. Floats
+        are numbers. `Classes` and `Numeric` say otherwise, and `Crossed` combines attributes.
+    kernel : {"rbf", "table", "linear", "polynomial", "laplacian"}, a kernel object, or a function
+        "table" is for columns of mixed units: it sees only the order of each column's values.
+        A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
+    solver : "auto", Exact, Nystrom or RandomFeatures
+        "auto" is exact for a linear kernel and up to 10,000 rows, and otherwise Nystrom with 2,000
+        landmarks. On a GPU both numbers are 2 to 4 times larger.
+    ridge : "auto" or float
+        Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
+        pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
+    lam : float from 0 to 1, optional
+        0 ignores S. 1, the default, allows no linear leakage.
+    max_leakage, min_adversary_mse : float, optional
+        In place of `lam`: the most useful encoder found that meets this budget on the training
+        rows. `Frontier.encoder` meets one on other rows.
+    n_components : int, optional
+        The most columns that Z may have.
+    adversary : {"linear", "nonlinear", "any"}, Nonlinear or Certified
+        Whom S is hidden from. "linear" is the closed form. "nonlinear" refines it, with no proof.
+        "any" gives a Z with a few values, and a `certificate` that holds against everyone.
+    criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"} or EqualOpportunity
+        Hide S overall, within each class of Y, or within its positive class.
+    backend : {"numpy", "cupy", "jax", "torch", "auto"} or Backend, optional
+        By default, that of X. One that cannot be used gives way to NumPy, with a
+        `BackendFallbackWarning`.
+    standardize : bool
+        Scale each numeric column of X to variance 1.
+    scale_labels : bool
+        Scale each attribute to total variance 1, so that `lam` does not depend on units. False is
+        the paper's objective.
+    sample_weight : shape (n,), optional
+        A weight of 2 counts a row twice, except where rows are drawn: for folds and landmarks.
+    groups : shape (n,), optional
+        Which person, or other unit, each row is from. A unit's rows stay together in validation
+        and in the rows that are held out for a certificate, which counts them as one.
+    seed : int
+        For landmarks, random features and subsamples.
+    progress : bool, optional
+        By default, long steps show a bar at a terminal or in a notebook.
+
+    Returns
+    -------
+    Encoder
+        Its `transform` maps rows of shape (..., d) to Z of shape (..., n_components).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> encoder = fit(X, y, X[:, 1] > 0)
+    >>> encoder.transform(X).shape
+    (442, 1)
+    >>> encoder.train.leakage < 1e-12
+    True
+    """
+    wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
+    adversary = as_adversary(adversary)
+    if adversary != "linear" and (wanted.name, wanted.value) != ("lam", 1):
+        name, own = NONLINEAR, setting("strength", python="adversary=sa.Nonlinear(strength=...)")
+        if isinstance(adversary, Certified):
+            name, own = ANY, MAX_ADVANTAGE
+        raise ValueError(
+            name
+            + " cannot be used with "
+            + setting(wanted.name, wanted.value)
+            + ", which is a trade-off with a linear adversary. Set its own with "
+            + own
+            + "."
+        )
+    problem = Problem.read(
+        (X, Y, S, sample_weight, groups),
+        FeatureSettings.of(kernel, solver, standardize, seed),
+        ridge=ridge,
+        criterion=criterion,
+        scale_labels=scale_labels,
+        backend=backend,
+        progress=progress,
+        adversary=adversary,
+    )
+    if isinstance(adversary, Certified):
+        return _fit_certified(problem, adversary, wanted.n_components)
+    if isinstance(adversary, Nonlinear):
+        return _fit_nonlinear(problem, wanted, adversary)
+    problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
+    return problem.solve(*problem.tuned_solver())._useful_encoder(wanted)
+
+
+def frontier(
+    X: Any,
+    Y: Any,
+    S: Any,
+    *,
+    kernel: KernelArgument = "rbf",
+    solver: SolverSettings | str = "auto",
+    ridge: float | str = "auto",
+    adversary: str = "linear",
+    criterion: Criterion = "demographic_parity",
+    backend: Backend | str | None = None,
+    standardize: bool = False,
+    scale_labels: bool = True,
+    sample_weight: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Frontier:
+    """The optimal encoders for every lam, at the cost of one.
+
+    Parameters
+    ----------
+    X : shape (n, d)
+    Y, S : shape (n,) or (n, attributes), or a dict of columns
+        The rows, their target and what to hide, as in `fit`.
+    kernel, solver, ridge, criterion, backend
+        As in `fit`.
+    standardize, scale_labels, sample_weight, groups, seed, progress
+        As in `fit`.
+    adversary : "linear"
+        The only one that has a closed form for every trade-off.
+
+    Returns
+    -------
+    Frontier
+        Its `encoder` gives one trade-off, and its `curve` scores many.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> front = frontier(X, y, X[:, 1] > 0, kernel="linear", ridge=0)
+    >>> front.curve([0, 1]).leakage.round(4)
+    array([0.0036, 0.    ])
+    >>> round(front.encoder(max_leakage=0.001).train.leakage, 6)
+    0.001
+    """
+    require_linear(adversary, "frontier")
+    problem = Problem.read(
+        (X, Y, S, sample_weight, groups),
+        FeatureSettings.of(kernel, solver, standardize, seed),
+        ridge=ridge,
+        criterion=criterion,
+        scale_labels=scale_labels,
+        backend=backend,
+        progress=progress,
+    )
+    return problem.solve(*problem.tuned_solver())
+
+
+def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
+    """The spectral solution, then its refinement over the same features."""
+    task = replace(problem.task, dtype="float64")
+    problem = replace(problem, task=task, settings=problem.settings.by_default(Nystrom()))
+    primal, data, work = (
+        problem.settings.primal(task.data, task.work, NONLINEAR),
+        task.data,
+        task.work,
+    )
+    check_refinement(primal, data, work)
+    solver, origin = problem.tuned_solver()
+    spectral = problem.solve(solver, origin)._useful_encoder(wanted)
+    with work.ops.job():
+        features = replace(primal, scaled=solver.scaled).features(data, spectral.ridge, work)
+        refinement = Refinement(spectral, features, data, solver.seed, work)
+        return refinement.run(adversary.strength, may_narrow=wanted.n_components is None)
+
+
+def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
+    """The same regression, without the rows that are held out, and then levels in its place."""
+    split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
+    task = replace(problem.task, data=split.fitting, validate=True)
+    problem = replace(problem, task=task, schema=split.schema, hides=False)
+    # Each of these refuses a job that is too large or hopeless, the quickest first.
+    split.balancing_rows()
+    problem.solver()
+    split.check_attainable()
+    solver, origin = problem.tuned_solver()
+    return problem.run(
+        solver, lambda found: certified_encoder(split, found, task.ridge, origin, most)
+    )

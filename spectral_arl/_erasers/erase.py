@@ -1,0 +1,263 @@
+"""Remove S from X, and keep everything else."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Array, Host
+
+from .. import _checks
+from .._advice import Message, setting
+from .._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Certified, Nonlinear
+from .._errors import warn
+from .._input.classes import cross
+from .._input.dataset import Dataset, read_sensitive_set
+from .._input.labels import Labels
+from .._input.layout import Layout
+from .._input.rows import Rows
+from .._input.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out, renumbered
+from .._maps import CentredColumns, Map
+from .._moments.blocks import Features
+from .._moments.covariances import covariances, too_large
+from .._precision import is_constant
+from .._projection import host_outputs
+from .._solvers.settings import as_ridge
+from .._workspace import Backend, Workspace, open_workspace, row_blocks
+from .eraser import Eraser
+from .linear import FIT, KEEP, erase_linearly, warn_of_limits
+from .maps import Noise
+from .transport import check_size, fit_transport, groups_of
+from .trial import best_auc, probe_rows
+
+_TRIAL_SHARE = 0.4  # of the rows, which a trial fit leaves to the probes
+_MIN_SEQUENCES = 40  # below which a trial cannot keep each sequence on one side
+_ALARMING_AUC = 0.85
+
+
+def erase(
+    X: Any,
+    S: Any,
+    *,
+    ridge: float | str = "auto",
+    keep: Any = None,
+    adversary: str | Nonlinear = "linear",
+    noise: float = 0.0,
+    backend: Backend | str | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Eraser:
+    """The map x - C_xs (C_sx C^+ C_xs)^+ C_sx C^+ (x - mean), which removes S and keeps the rest.
+
+    On the training rows, its output has no covariance with S, but for any noise. With
+    ``ridge=0``, C is the covariance of X, and no affine map does that with less change to those
+    rows: it is LEACE (Belrose et al., 2023). It costs n d min(n, d) operations. For batches, see
+    `Moments.eraser`.
+
+    Parameters
+    ----------
+    X : array of shape (n, d) or (..., d)
+        In any form that `fit` takes.
+    S : shape (n,) or (n, attributes), or a dict of columns
+        What to remove, as in `fit`.
+    ridge : "auto" or float
+        The diagonal of C is raised by this share of the variance that S leaves unexplained in each
+        column, so it has no units. Without it, a fit on about as many rows as columns ruins new
+        rows. "auto" is 0 above 20 rows for each column, and grows as the rows get fewer.
+    keep : labels, optional
+        A target Y, as in `fit`, whose covariance with X stays as it is (SPLINCE, Holstege et al.,
+        2025). For the linear adversary only.
+    adversary : {"linear", "nonlinear"} or Nonlinear()
+        "nonlinear" first moves each group of S to the same mean and covariance, and measures what
+        probes still find. Numbers in S are cut into bins for that, and attributes are crossed. It
+        costs (n + 50 d) d^2 operations for each group.
+    noise : float
+        Add noise of this many standard deviations to each column. It is a function of the row and
+        of `seed`, so that seeing a row twice does not average it away.
+    groups : shape (n,), optional
+        Which person, or other unit, each row is from. A unit's rows stay together in the trial
+        that gives `held_out_auc`. They do not change a linear eraser, only its warning of few rows.
+    backend, sample_weight, progress
+        As in `fit`.
+    seed : int
+        For the noise and the probes. Choose a secret one if the noise must not be known.
+
+    Returns
+    -------
+    Eraser
+        Its `transform` maps rows of shape (..., d) to rows of the same shape.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.array([[0.0, 1.0], [2.0, 3.0], [4.0, 1.0], [6.0, 3.0], [1.0, 5.0], [5.0, 5.0]])
+    >>> group = np.array([0, 0, 1, 1, 0, 1])
+    >>> clean = erase(X, group).transform(X)
+    >>> np.allclose(clean[group == 0].mean(axis=0), clean[group == 1].mean(axis=0))
+    True
+    """
+    settings = _Settings(
+        as_ridge(ridge), _checks.number("noise", noise), _checks.integer("seed", seed, 0)
+    )
+    if (is_nonlinear := _is_nonlinear(adversary)) and keep is not None:
+        raise ValueError(
+            KEEP
+            + " works with "
+            + LINEAR_ADVERSARY
+            + " only, as the nonlinear step changes every covariance. Leave one out, or use "
+            + FIT
+            + ", which has a target."
+        )
+    data = read_sensitive_set(X, S, sample_weight, groups, keep)
+    if groups is None and data.unit_count < _MIN_SEQUENCES:
+        data = replace(data, groups=None)
+    work = open_workspace(backend, data.rows.ops, progress)
+    if is_nonlinear:
+        eraser = _erase_nonlinearly(data, settings, work)
+    elif settings.noise:
+        eraser = _erase_with_noise(data, settings, work)
+    else:
+        eraser = erase_linearly(data, settings.ridge, work, work.backend.dtype)
+    # Where each unit has one S, as a person does, the units are all that there is to learn from.
+    is_by_unit = groups is not None and cross(
+        [data.units, *map(renumbered, data.sensitive.columns)]
+    )[0].size == len(np.unique(data.units))
+    warn_of_limits(
+        eraser, *((data.unit_count, "groups") if is_by_unit else (data.effective_rows, "rows"))
+    )
+    return eraser
+
+
+def _is_nonlinear(adversary: Any) -> bool:
+    if not isinstance(adversary, Nonlinear | Certified):
+        return (
+            _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
+            == "nonlinear"
+        )
+    if adversary != Nonlinear():
+        raise ValueError(
+            f"adversary={adversary!r} is for sa.fit, which has a target to trade against S. For"
+            " sa.erase pass sa.Nonlinear(), and raise noise to hide more."
+        )
+    return True
+
+
+@dataclass(frozen=True)
+class _Settings:
+    ridge: float | None
+    noise: float
+    seed: int
+
+    def with_noise(self, eraser: Eraser, mean: Host, variance: Host) -> Eraser:
+        """It comes last: fitted to noisy rows, the linear step would miss what is left of S."""
+        if not self.noise:
+            return eraser
+        clean = eraser._projection
+        noisy = Noise.draw(clean.map, mean, variance, eraser._precision, self.noise, self.seed)
+        return replace(eraser, noise=self.noise, _projection=replace(clean, map=noisy))
+
+
+def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+    columns = data.rows.width
+    fix = "Use fewer columns, or allow more memory."
+    work.check_memory(Noise.memory_needed(columns), f"Noise for {columns:,} columns", fix)
+    with work.ops.job():
+        X = covariances(data, work, Features(CentredColumns(np.zeros(columns)))).total()
+        variance = X.variance * ~is_constant(X.variance, X.x_mean, data.rows.precision)
+    mean = X.x_mean
+    del X
+    return settings.with_noise(erase_linearly(data, settings.ridge, work), mean, variance)
+
+
+def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+    """A trial fit without 40% of the rows is probed on those. The last fit has them all."""
+    present, units = data.present(), data.unit_count
+    if len(present) < MIN_ROWS_TO_HOLD_OUT or _TRIAL_SHARE * units < MIN_UNITS:
+        raise ValueError(
+            NONLINEAR + f" needs at least {MIN_ROWS_TO_HOLD_OUT} rows, in at least"
+            f" {math.ceil(MIN_UNITS / _TRIAL_SHARE)} groups, as it holds some"
+            f" out; got {len(present)}, in {units}. Give more, or use " + LINEAR_ADVERSARY + "."
+        )
+    binned, rng = data.sensitive.binned(present), np.random.default_rng([settings.seed, 2])
+    groups = groups_of(binned, present)
+    check_size(len(present), data.rows.width, groups.widths[0], work)
+    is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
+    held, rest = present[is_held], present[~is_held]
+    if not (groups.varies(held) and groups.varies(rest)):
+        raise ValueError(
+            NONLINEAR
+            + " holds rows out, but nearly all rows are of one class of S. Give more rows of the"
+            " others, or use " + LINEAR_ADVERSARY + "."
+        )
+    probed = probe_rows(len(held), data.rows.width, groups.widths[0], work)
+    trial = _transport_and_erase(data.select(rest), groups.subset(rest), settings, work)
+    held = np.sort(rng.permutation(held)[:probed])
+    with work.ops.job():
+        Z = host_outputs(trial._projection.map, data.rows, held, work)
+    del trial
+    if not np.isfinite(Z).all():
+        data.rows.check_finite()
+        raise too_large(data.rows.name)
+    folds = data.select(held).fold_numbers(FOLDS)
+    auc = best_auc(Z, binned.subset(held).columns, folds, data.rows.precision, settings.seed)
+    del Z
+    if auc > _ALARMING_AUC:
+        apart = (
+            Message()
+            if data.groups is not None
+            else " If several rows are one person's, pass " + GROUPS + "."
+        )
+        warn(
+            f"A nonlinear probe still finds S with AUC {auc:.2f} on held-out rows, where chance is"
+            " 0.5. Raise "
+            + setting("noise")
+            + f" (it is {settings.noise:g}) or, if there is a target to keep, use "
+            + FIT
+            + " with "
+            + ANY
+            + "."
+            + apart
+        )
+    eraser = _transport_and_erase(data, groups, settings, work)
+    return replace(eraser, held_out_auc=auc, _probed_rows=len(held))
+
+
+def _transport_and_erase(
+    data: Dataset, groups: Labels, settings: _Settings, work: Workspace
+) -> Eraser:
+    with work.ops.job():
+        transport, variance = fit_transport(data, groups, work)
+    eraser = _erase_after(transport, data, settings.ridge, work)
+    return settings.with_noise(eraser, transport.shift, variance)
+
+
+def _erase_after(first: Map, data: Dataset, ridge: float | None, work: Workspace) -> Eraser:
+    """`first`, and then the linear eraser of its outputs."""
+    X, placed = data.rows, first.place(work.ops)
+    at_once = work.block_rows(first.footprint)
+    outputs = _MappedRows((X, placed, at_once), X.name, Layout(X.width), work.ops, "float64")
+    last = erase_linearly(replace(data, rows=outputs), ridge, work)
+    projection = replace(last._projection, map=first.then(last._projection.map), layout=X.layout)
+    return replace(last, _projection=projection, _precision=X.precision)
+
+
+class _MappedRows(Rows):
+    """The outputs of a map, made on request.
+
+    `data` has the `Rows` to map, the placed map, and how many rows it may take at once.
+    """
+
+    def __len__(self) -> int:
+        return len(self.data[0])
+
+    def take(self, rows: slice | Host) -> Array:
+        source, function, at_once = self.data
+        with self.ops.context():
+            block = source.block(rows, self.ops, "float64")
+            if (count := block.shape[0]) <= at_once:
+                return function(block)
+            parts = (function(self.ops.take_rows(block, at)) for at in row_blocks(count, at_once))
+            return self.ops.stack_rows(parts, (count, self.width), "float64")

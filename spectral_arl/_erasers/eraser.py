@@ -1,0 +1,176 @@
+"""The fitted eraser."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spectral_arl_backends import Adapter, Array, Host
+
+from .. import _checks
+from .._advice import Message, command
+from .._base.model import Model, ModelOfX, Origin
+from .._files.archive import Node, Tree
+from .._kernels import Kernel
+from .._layers import layer
+from .._maps import Affine, Arrays, CentredColumns, Map, Residual
+from .._projection import Projection
+from .maps import Noise, Transport
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Eraser(ModelOfX):
+    """A map that removes S from X, and returns the same columns. Made by `erase` and `load`.
+
+    Attributes
+    ----------
+    noise : float
+        As it was given.
+    held_out_auc : float or None
+        With ``adversary="nonlinear"``, the AUC for S of the best of the audit's five probes, on
+        rows that a trial fit never saw. Chance is 0.5. It is the mean over the classes, weighted by
+        their sizes if that gives more, and the highest among the attributes and their crossing.
+    """
+
+    noise: float = 0.0
+    held_out_auc: float | None = None
+    _projection: Projection
+    _origin: Origin
+    _sensitive: tuple[str, ...]  # the columns of S, if they had names
+    _precision: str  # of the rows of the fit
+    _keeps_target: bool = False
+    _probed_rows: int = 0
+    _kind = "eraser"
+
+    @property
+    def adversary(self) -> str:
+        """Either "linear" or "nonlinear"."""
+        return "nonlinear" if isinstance(_steps(self._projection)[0], Transport) else "linear"
+
+    @property
+    def rank(self) -> int:
+        """The number of directions that are removed linearly."""
+        return len(self._loadings)
+
+    @property
+    def _loadings(self) -> Host:
+        return _steps(self._projection)[-1].arrays()["loadings"]
+
+    @property
+    def mean(self) -> Host:
+        """Shape (d,): a linear eraser is x - (x - mean) weights loadings."""
+        return self._matrix("mean")
+
+    @property
+    def weights(self) -> Host:
+        """Shape (d, rank): they give a row's scores for S. For a linear eraser only."""
+        return self._matrix("weights")
+
+    @property
+    def loadings(self) -> Host:
+        """Shape (rank, d): the directions that are removed. For a linear eraser only."""
+        return self._matrix("loadings")
+
+    def _matrix(self, name: str) -> Host:
+        if not (arrays := self._linear_arrays()):
+            raise AttributeError(
+                f'{name} exists only with adversary="linear" and no noise. Use transform.'
+            )
+        return arrays[name]
+
+    def _linear_arrays(self) -> dict[str, Host]:
+        """Those of `_project`. There are none unless the eraser is linear."""
+        map = self._projection.map
+        match map.scores.steps if isinstance(map, Residual) else None:
+            case CentredColumns(shift), Affine(weights, offset):
+                own = map.arrays()
+                # As loadings @ weights is the identity, the offset is a move of the mean.
+                mean = shift - offset @ own["loadings"]
+                whole = {} if own["kept"].all() else {k: own[k] for k in ("kept", "fill")}
+                return {"mean": mean, "weights": weights, "loadings": own["loadings"]} | whole
+        return {}
+
+    def transform(self, X: Any) -> Any:
+        """Remove S from rows. S itself is not needed.
+
+        Parameters
+        ----------
+        X : shape (..., d)
+            Rows with the columns of the fit, in any form that `fit` takes.
+
+        Returns
+        -------
+        array of shape (..., d)
+            With the columns `feature_names`. Types and devices are as in `Encoder.transform`.
+        """
+        return self._projection.transform(X)
+
+    def _layer(self, library: str) -> Any:
+        arrays = self._linear_arrays()
+        lean = {"apply": _project, "arrays": arrays} if arrays else {}
+        return layer(library, self._projection, "eraser", dtype=self._precision, **lean)
+
+    def __repr__(self) -> str:
+        settings = ", adversary='nonlinear'" * (self.adversary != "linear")
+        settings += f", noise={self.noise:g}" * bool(self.noise)
+        kept = ", and has the covariance with Y that X had" * self._keeps_target
+        lines = [
+            f"Eraser(columns={self._projection.width}, rank={self.rank}{settings},"
+            f" ridge={self.ridge:.3g}, backend={self.backend!r})",
+            f"On {self._origin.where}, no linear adversary with a convex loss beats a constant"
+            + ", before the noise is added" * bool(self.noise)
+            + ":",
+            f"the output is uncorrelated with S{kept}.",
+        ]
+        if self.held_out_auc is None:
+            lines.append(
+                "New rows keep a trace of S. A threshold on one column, or a nonlinear adversary,"
+                " may recover much more: run " + command("audit") + "."
+            )
+        else:
+            lines += [
+                f"On {self._probed_rows:,} rows that a trial fit never saw, a nonlinear probe"
+                f" finds S with AUC {self.held_out_auc:.2f} (chance is 0.5).",
+                "That is measured, not proven. A probe with more rows finds more: run "
+                + command("audit")
+                + ".",
+            ]
+        return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
+
+    def _write(self) -> Tree:
+        return {
+            "projection": self._projection.write(),
+            "sensitive": list(self._sensitive),
+            "precision": self._precision,
+            "keeps_target": self._keeps_target,
+            "noise": self.noise,
+            "held_out_auc": self.held_out_auc,
+            "probed_rows": self._probed_rows,
+        }
+
+    @classmethod
+    def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
+        projection = Projection.read(node.node("projection"), None)
+        if not isinstance(_steps(projection)[-1], Residual):
+            raise ValueError("the map is not an eraser's")
+        return cls(
+            noise=node.get("noise", float),
+            held_out_auc=node.get("held_out_auc", float) if node.has("held_out_auc") else None,
+            _projection=projection,
+            _origin=origin,
+            _sensitive=node.items("sensitive", str),
+            _precision=_checks.choice("precision", node.raw("precision"), ("float32", "float64")),
+            _keeps_target=node.get("keeps_target", bool),
+            _probed_rows=node.get("probed_rows", int),
+        )
+
+
+def _steps(projection: Projection) -> tuple[Map, ...]:
+    """Any transport, and the linear step."""
+    map = projection.map
+    return (map.clean if isinstance(map, Noise) else map).steps
+
+
+def _project(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+    """A linear `Residual` in the fewest operations, whose number sets the time of a small batch."""
+    rows = rows - (rows - arrays["mean"]) @ arrays["weights"] @ arrays["loadings"]
+    return rows * arrays["kept"] + arrays["fill"] if "kept" in arrays else rows

@@ -1,0 +1,275 @@
+"""The linear eraser: the least change to X that leaves it uncorrelated with S."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._advice import command, setting
+from .._base.model import Origin
+from .._errors import LostPrecision, warn
+from .._input.classes import FEW_CLASSES
+from .._input.dataset import Dataset
+from .._input.labels import Attribute, column_names
+from .._kernels import LINEAR, ScaledKernel
+from .._maps import Affine, CentredColumns, Residual
+from .._moments.columns import column_statistics
+from .._moments.covariances import Covariances, Folds, label_covariances
+from .._precision import EPS, WHOLLY_ERASED, dominated, inverse_spread, spectral_norm
+from .._projection import host_outputs
+from .._solvers.base import Solution
+from .._solvers.dual import LinearDualSolver, column_sums
+from .._solvers.equations import Penalty
+from .._solvers.plan import Attempt, Task, run
+from .._solvers.primal import LinearSolver, PrimalRegression
+from .._solvers.settings import Exact
+from .._solvers.tiles import KernelMatrix
+from .._spectral import Objective, Spectrum, fitted_basis
+from .._workspace import Workspace
+from .eigenvalues import median_above_rounding, median_correlation_eigenvalue
+from .eraser import Eraser
+
+_ENOUGH_ROWS = 20  # for each column, above which ridge="auto" is 0
+_NEARLY_ALL = 1e-3  # of the variance of S that X leaves unexplained
+_SAME_DIRECTION = 1e-5  # the sine of an angle
+_CLOSE_IN_FLOAT32 = 0.1
+_MANY_COLUMNS = 500  # below which their covariance is quick to form and factor
+KEEP, FIT = setting("keep"), command("fit")
+_INSTEAD_OF_KEEP = "Leave " + KEEP + " out, or use " + FIT + ", which trades one against the other."
+
+
+def erase_linearly(
+    data: Dataset, ridge: float | None, work: Workspace, dtype: str | None = "float64"
+) -> Eraser:
+    """Remove `data.sensitive`, and keep any `data.target`. A `ridge` of None is chosen."""
+    if ridge != 0 and (wide := _erase_few_rows(data, ridge, work)):
+        return wide
+    solver, task = LinearSolver.of(data.rows.width), Task(data, work, dtype=dtype)
+    solver.check_memory(task)
+
+    def job(attempt: Attempt) -> Eraser:
+        regression = solver.regression(task, attempt)
+        return make_eraser(regression, data.sensitive.attributes, ridge, data.effective_rows)
+
+    return run(solver.plan(task), job, work)
+
+
+def warn_of_limits(eraser: Eraser, count: float, unit: str) -> None:
+    """Warn if so few rows, or other units, leave S in new rows, or if much of X was removed.
+
+    The means that an eraser evens out have sampling errors, which new rows do not share. With d
+    columns and n rows, those leave a leakage of about d / (n + d) of an S that X shows clearly.
+    """
+    columns, rank = int(eraser._loadings.any(axis=0).sum()), eraser.rank
+    if 0 < count < 2 * columns and rank < columns:
+        warn(
+            f"{count:,.0f} {unit} are too few to erase S from {columns:,} columns. It is"
+            " uncorrelated with these rows, but in new ones a linear adversary can still find much"
+            f" of it (a leakage of up to about {columns / (count + columns):.2f}). Use several"
+            f" times as many {unit} as columns, or reduce the"
+            " columns first, and check fresh rows with " + command("audit") + "."
+        )
+    if max(FEW_CLASSES, columns / 4) < rank < columns:
+        warn(
+            f"The eraser removes {rank:,} of the {columns:,} directions of X: one for each class or"
+            " column of S, even where the classes differ only by chance. Merge small classes or, if"
+            " there is a"
+            " target to keep, use " + FIT + "."
+        )
+
+
+def make_eraser(
+    regression: PrimalRegression,
+    sensitive: Sequence[Attribute],
+    ridge: float | None,
+    effective_rows: float,
+) -> Eraser:
+    """From the regression of S, after any Y to keep, on the columns of X."""
+    features, work, equations = regression.features, regression.work, regression.equations
+    moments = features.of_columns(regression.labels)
+    variance = moments.variance if features.to_columns else equations.variance
+    if ridge is None:
+        share = _ridge_share(moments.count, effective_rows, np.count_nonzero(equations.variance))
+        ridge = share and share * median_correlation_eigenvalue(equations)
+    if ridge:  # a column that is S itself gets no penalty, and so is still removed whole
+        unexplained = _unexplained(variance, moments)
+        penalty = (
+            Penalty() if features.to_columns else replace(features.penalty, diagonal=unexplained)
+        )
+        features = replace(features, penalty=penalty)
+        regression = PrimalRegression(features, Folds((regression.labels,)), work)
+    solution = regression.solve(ridge)
+    if features.dtype == "float32" and spectral_norm(solution.regression.ft) > 1 - _NEARLY_ALL:
+        raise LostPrecision("X holds S almost exactly, and rounding errors would still show it")
+
+    def covariance_with(weights: Host) -> Host:
+        return moments.ops.to_host(moments.ops.matmul(moments.xx, moments.ops.from_host(weights)))
+
+    precision = features.penalty.columns or "float64"
+    columns = _Columns(
+        moments.x_mean, variance, moments.variance == 0, moments.xt, covariance_with, precision
+    )
+    return _eraser(solution, columns, sensitive, ridge, work)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The moments of X. `variance` is 0 where X `is_constant`, or varies only by rounding."""
+
+    mean: Host
+    variance: Host
+    is_constant: Host
+    xt: Host
+    covariance_with: Callable[[Host], Host]  # the covariance of X with X weights
+    precision: str
+
+
+def _eraser(
+    solution: Solution, X: _Columns, sensitive: Sequence[Attribute], ridge: float, work: Workspace
+) -> Eraser:
+    """Subtract from X what the fitted values of S predict of it."""
+    U, varies = fitted_basis(solution.regression), X.variance > 0
+    loadings = (varies[:, None] * X.xt @ (solution.regression.whitener @ U)).T
+    if kept_width := len(solution.labels.tt) - sum(attribute.width for attribute in sensitive):
+        exposed, G = _sparing_target(solution, kept_width)
+        loadings, U = exposed.T @ loadings, U @ G
+    scores = solution.projection.times(U)
+    # Whatever share of a score is left in the output is all that varies in its direction, so least
+    # squares would find it. It must be removed exactly, and in float64.
+    scores = scores.times(np.linalg.inv(loadings @ scores.linear_weights("weights")))
+    weights = scores.linear_weights("weights")
+    cross = X.covariance_with(weights)
+    with_change = weights.T @ cross @ loadings  # the scores' covariance with what is subtracted
+    removed = np.sum(loadings * (2 * cross.T - with_change), axis=0)
+    if kept_width:
+        _warn_of_large_change(np.sum(loadings * with_change), X.variance.sum())
+    kept = X.variance - removed >= WHOLLY_ERASED * X.variance
+    # A column that varies only by rounding is made constant, in case that rounding follows S.
+    kept = np.where(varies, kept, X.is_constant)
+    if not np.any(kept & varies):
+        warn(
+            "Nothing of X is left: every direction of it is correlated with S, as when S has more"
+            " classes than X has columns. Use fewer classes, or "
+            + FIT
+            + " with a target and a budget."
+        )
+    residual = Residual(scores.map, loadings, kept.astype(float), np.where(kept, 0, X.mean))
+    origin = Origin(solver=Exact(), backend=work.ops.name)
+    origin = origin.completed(solution.labels, ridge, solution.method, len(kept))
+    return Eraser(
+        _projection=replace(scores, map=residual, dtype="float64"),
+        _origin=origin,
+        _sensitive=tuple(column_names(sensitive)),
+        _precision=X.precision,
+        _keeps_target=kept_width > 0,
+    )
+
+
+def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
+    """Two bases in the outputs H = F U: of their covariance with S, and of the scores to subtract.
+
+    The scores have no covariance with Y, the first `p` labels, so subtracting them changes none.
+    """
+    tt = solution.labels.tt
+    spectrum = Spectrum(solution.regression, tt, Objective(p, np.ones(len(tt)), 0))
+    target, exposed = spectrum.useful, spectrum.exposed
+    G = exposed - target @ (target.T @ exposed)
+    sine = np.linalg.svd(G, compute_uv=False).min(initial=1)
+    if sine < _CLOSE_IN_FLOAT32 and solution.projection.dtype == "float32":
+        raise LostPrecision("X covaries with keep and with S in nearly the same direction")
+    if sine < _SAME_DIRECTION:
+        raise ValueError(
+            "S cannot be removed while keep is kept: X covaries with both in one direction, which"
+            " would have to vanish and to stay. That happens when one of them decides part of the"
+            " other, or X has fewer columns than they have classes. " + _INSTEAD_OF_KEEP
+        )
+    # The share of each column of Y that X explains, and the part of that which goes with S.
+    unit = inverse_spread(np.diagonal(tt)[:p])
+    before, lost = (
+        np.sum((spectrum.coefficients(B) * unit) ** 2, axis=0) for B in (target, exposed)
+    )
+    if np.any(large := (lost > before / 4) & (lost > 0.05)):
+        j = np.argmax(lost * large)
+        warn(
+            "The covariance with " + KEEP + " stays, but the task does not: a linear model explains"
+            f" {before[j]:.0%} of the variance of one of its classes or columns from X, and"
+            f" {before[j] - lost[j]:.0%} from the erased rows. They go with S, so any eraser of S"
+            " loses that much. To hide S only within their classes, use "
+            + FIT
+            + " with "
+            + setting("criterion", "equalized_odds")
+            + "."
+        )
+    return exposed, G
+
+
+def _warn_of_large_change(change: float, variance: float) -> None:
+    if change > variance:
+        warn(
+            f"To keep the covariance with keep, rows move by {(change / variance) ** 0.5:.3g} times"
+            " their own spread, as X covaries with keep and with S in nearly the same direction. "
+            + _INSTEAD_OF_KEEP
+        )
+
+
+def _unexplained(variance: Host, moments: Covariances) -> Host:
+    """What least squares on S leaves of each column's `variance`."""
+    explained = np.sum((moments.xt @ moments.label_whitener) ** 2, axis=1)
+    return np.asarray(np.maximum(variance - explained, 0))
+
+
+def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eraser | None:
+    """The same eraser from n x n matrices. None unless X is wide, and has nothing unusual."""
+    rows, n, attempt = data.rows, len(data), Attempt("cholesky")
+    if data.is_distributed or rows.width < max(_MANY_COLUMNS, 2 * n):
+        return None
+    with work.ops.job():
+        X, labels = column_statistics(data, work), label_covariances(data, work)
+        shares = (np.ones(n) if data.weights is None else data.weights)[:, None] / n
+
+        def solver(variance: Host) -> LinearDualSolver:
+            """That of the columns, each divided by the root of its `variance`."""
+            return LinearDualSolver(scaled=ScaledKernel(LINEAR, X.mean, inverse_spread(variance)))
+
+        def covariance_with(weights: Host) -> Host:
+            scores = CentredColumns(X.mean).then(Affine.linear(weights))
+            return column_sums(
+                rows, X.mean, shares * host_outputs(scores, rows, np.arange(n), work), work
+            )
+
+        need = solver(X.variance).memory_needed(Attempt("eigh"), data, work)
+        if need > work.memory or len(dominated(X.variance, X.usual[1])):
+            return None
+        xt = column_sums(
+            rows, X.mean, shares * (data.label_block(slice(None)) - labels.t_mean), work
+        )
+        unexplained = _unexplained(X.variance, replace(labels, xt=xt))
+        if np.any(unexplained < _NEARLY_ALL * X.variance):
+            return None
+        if ridge is None:
+            # The rows' inner products have the eigenvalues of the columns' correlations, times n.
+            K = KernelMatrix(data, solver(X.variance).scaled, work, "float64").dense()
+            median = median_above_rounding(work.ops.to_host(work.ops.eigh(K)[0]) / n, "float64")
+            ridge = median * _ridge_share(
+                labels.count, data.effective_rows, np.count_nonzero(X.variance)
+            )
+        # Such a ridge would be lost in the rounding of the kernel matrix.
+        if ridge <= EPS["float64"] ** 0.5 * X.variance @ inverse_spread(unexplained) ** 2:
+            return None
+        solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)
+        columns = _Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
+        return _eraser(solution, columns, data.sensitive.attributes, ridge, work)
+
+
+def _ridge_share(rows: float, effective_rows: float, columns: Any) -> float:
+    """The default ridge over the median eigenvalue of the columns' correlations.
+
+    Sampling drives the smallest eigenvalues toward 0 as the rows approach the columns in number,
+    and new rows then vary far more along them than the training rows did. The median is the scale
+    of the eigenvalues that can be trusted, and a few strong factors do not move it.
+    """
+    rows = rows if effective_rows > rows / 4 else effective_rows  # only under very uneven weights
+    return float(2 * min(1, 2 * columns / rows) ** 2) if 0 < rows <= _ENOUGH_ROWS * columns else 0.0

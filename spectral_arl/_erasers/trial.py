@@ -1,0 +1,71 @@
+"""What the probes find of the groups in an eraser's output, on rows that it was not fitted on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.classes import cross
+from .._probes.families import FAMILIES, predictions
+from .._probes.features import prepare
+from .._probes.metrics import aucs
+from .._workspace import Workspace
+
+_PROBED_ROWS = 500, 4000  # between which the memory decides
+_SLOW = ("boosted trees", "neural network")
+
+
+def probe_rows(available: int, columns: int, groups: int, work: Workspace) -> int:
+    """How many of the `available` rows the probes take."""
+
+    def need(rows: int) -> int:
+        return 8 * (rows * (rows + 12 * columns + 30 * groups + 200) + 4 * columns**2)
+
+    rows = min(available, _PROBED_ROWS[1])
+    while rows > _PROBED_ROWS[0] and need(rows) > work.memory:
+        rows = max(_PROBED_ROWS[0], rows * 9 // 10)
+    job = f"The nonlinear eraser's probe on {rows:,} rows"
+    work.check_memory(need(rows), job, "Allow more memory.")
+    return rows
+
+
+def best_auc(Z: Host, attributes: Sequence[Host], folds: Host, precision: str, seed: int) -> float:
+    """The best probe's AUC for the combinations of the `attributes`, each fold held out in turn.
+
+    Each attribute is scored alone as well, so that one that is hidden does not make up for one that
+    is not. A slow probe stops after the first fold, unless it was the best there.
+    """
+    examples, groups = cross(attributes)
+    inputs, count = prepare(Z, np.arange(len(Z)), precision), len(examples)
+    first, *others = (folds == k for k in np.unique(folds))
+
+    def scores(family: str, held: Host) -> Host:
+        """Less the groups' shares of the other rows, which would count against this fold's rows."""
+        rows, known = inputs.seen_by(family), groups[~held]
+        found = predictions(family, rows[~held], known, count, rows[held], seed % 2**32)
+        return np.asarray(found - np.bincount(known, minlength=count) / len(known))
+
+    def auc(found: Host, rows: Host) -> float:
+        each = [0.5]
+        for codes in (groups, *attributes):
+            members = codes[examples, None] == np.arange(codes.max() + 1)
+            each += [_mean_auc(found @ members, codes[rows])] if np.ptp(codes[rows]) else []
+        return max(each)
+
+    start = {family: scores(family, first) for family in FAMILIES}
+    leader = max(FAMILIES, key=lambda family: auc(start[family], first))
+    order = np.concatenate([np.flatnonzero(held) for held in (first, *others)])
+    return max(
+        auc(np.concatenate([start[family], *(scores(family, held) for held in others)]), order)
+        for family in FAMILIES
+        if family == leader or family not in _SLOW
+    )
+
+
+def _mean_auc(scores: Host, codes: Host) -> float:
+    """Over the classes, or weighted by their sizes if that is more: rare ones may be unlearned."""
+    each = [estimate.value for estimate, _ in aucs(scores, codes).values()]
+    return float(
+        max(np.mean(each), np.average(each, weights=np.unique(codes, return_counts=True)[1]))
+    )

@@ -1,1 +1,0 @@
-"""The public models. Each reads as its steps, in order."""
