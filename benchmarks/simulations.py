@@ -1,11 +1,16 @@
 """How often a certificate fails, in seeded simulations whose true total variation is known."""
 
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
+from io import StringIO
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 
 import spectral_arl as sa
+from spectral_arl._cli.main import main as run_command
 
 from .report import command_line, markdown
 
@@ -50,6 +55,61 @@ def fitted(seed, people, shares, repeats=1, on_fitting_rows=False, **settings):
     return certificate.advantage, np.abs(histograms[:, None] - histograms).sum(axis=2).max() / 2
 
 
+def residents(rng, rows: int, gaps: bool) -> pd.DataFrame:
+    """The majority lives in 12 towns, and each of the minority in a town of their own."""
+    minority, skill = rng.random(rows) < 0.3, rng.normal(size=rows)
+    town = np.where(minority, rng.integers(12, 2**40, rows), rng.integers(12, size=rows))
+    y = skill + 0.7 * minority + 0.5 * rng.normal(size=rows) > 0.3
+    # Some gaps are so rare that the held-out rows may be the only ones to have any.
+    income = np.where(gaps * (rng.random(rows) < 0.002 * minority), np.nan, rng.random(rows))
+    skill = np.where(gaps * (rng.random(rows) < 0.05 + 0.2 * minority), np.nan, skill)
+    columns = {"skill": skill, "income": income, "town": np.char.add("t", town.astype(str))}
+    return pd.DataFrame(columns | {"y": y, "minority": minority})
+
+
+def from_frame(seed, gaps=False, town="str", kernel="rbf", in_file=False, rows=1500):
+    """(bound, truth) for a table. The truth is counted on 10,000 fresh rows, to about 0.02."""
+    rng, names = np.random.default_rng(seed), ["skill", "income", "town"]
+    table, fresh = residents(rng, rows, gaps).astype({"town": town}), residents(rng, 10_000, gaps)
+    if in_file:
+        with (
+            TemporaryDirectory() as folder,
+            redirect_stdout(StringIO()),
+            redirect_stderr(StringIO()),
+        ):
+            source, model = f"{folder}/table.csv", f"{folder}/model.npz"
+            table.to_csv(source, index=False)
+            roles = [
+                "--target",
+                "y",
+                "--sensitive",
+                "minority",
+                "--kernel",
+                kernel,
+                "--no-standardize",
+            ]
+            run_command(
+                ["fit", source, *roles, "--adversary", "any", "--seed", str(seed), "-o", model]
+            )
+            encoder = sa.load(model)
+    else:
+        encoder = sa.fit(
+            table[names], table.y, table.minority, kernel=kernel, adversary="any", seed=seed
+        )
+    shares = pd.crosstab(encoder.transform(fresh)[:, 0], fresh.minority, normalize="columns")
+    return encoder.certificate.advantage, np.abs(shares[True] - shares[False]).sum() / 2
+
+
+FRAMES = {
+    "a frame with rare categories": from_frame,
+    "the same as a `Categorical`": partial(from_frame, town="category"),
+    "with gaps too": partial(from_frame, gaps=True),
+    'with gaps, `kernel="table"`': partial(from_frame, gaps=True, kernel="table"),
+    "the command, with rare categories": partial(from_frame, in_file=True),
+    "the command, with gaps, `--kernel table`": partial(
+        from_frame, gaps=True, kernel="table", in_file=True
+    ),
+}
 CASES = {
     "`certify`, equal groups": partial(known_levels, sizes=[500, 500]),
     "`certify`, groups of 40 and 4,000": partial(known_levels, sizes=[40, 4000]),
@@ -77,14 +137,15 @@ def simulate(case, runs: int) -> np.ndarray:
     """A (bound, truth) for each run that gave a certificate."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The certificate is too weak|On the held-out rows")
+        warnings.filterwarnings("ignore", ".*(never saw|the fit saw none)")
         found = np.array([case(seed) for seed in range(runs)])
     return found[~np.isnan(found[:, 0])]
 
 
 def main() -> None:
     runs, table = 5 if command_line(__doc__, "5 runs of each").parse_args().quick else 400, []
-    for name, case in (CASES | CONTROLS).items():
-        bound, truth = simulate(case, runs).T
+    for name, case in (CASES | FRAMES | CONTROLS).items():
+        bound, truth = simulate(case, max(1, runs // 4) if name in FRAMES else runs).T
         means = (f"{values.mean():.3f}" for values in (truth, bound))
         table.append([name, len(bound), *means, f"{np.mean(truth > bound):.1%}"])
     print(markdown(["case", "runs", "mean truth", "mean bound", "failures"], table))

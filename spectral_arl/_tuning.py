@@ -28,7 +28,7 @@ _GAMMA_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma
 _GAMMA_SAMPLE = (4000, 400)  # rows and landmarks
 _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
 
-TOLERATED_LEAKAGE = 0.05
+TOLERATED_LEAKAGE = 0.025
 """On held-out rows, beyond chance and beyond that on the fitted rows. More is penalised."""
 _ROWS_FOR_A_FEATURE = 20  # above which a fit cannot memorise that much
 _LEAKAGE_PRICE = 4.0  # in explained variance
@@ -54,6 +54,7 @@ class Fold:
     spectrum: Spectrum
     target_mean: Host
     held_out: Covariances
+    independent_rows: float  # that the held-out ones are worth
     classes: Sequence[Covariances] = ()
 
     def predictions(self, lam: float, rank: int | None) -> "Predictions":
@@ -79,7 +80,7 @@ class Fold:
             zz, zs, ss = zz - zy @ zy.T, zs - zy @ sy.T, ss - sy @ sy.T
             share = max(float(held.t_mean[list(objective.within)].sum()), 1 / held.count)
         correlations = whitener(zz, 1e-9).T @ zs @ whitener(ss, 1e-9)
-        chance = sum(size**0.5 for size in correlations.shape) / held.count**0.5
+        chance = sum(size**0.5 for size in correlations.shape) / self.independent_rows**0.5
         found = min(1.0, spectral_norm(correlations) / share**0.5) - chance / share**0.5
         if lam < 1:
             found -= self.spectrum.train.scores(G).leakage ** 0.5 / share**0.5
@@ -179,6 +180,8 @@ class CrossValidation:
         self.regression, self._hides = regression, hides
         self._objective = schema.with_units(regression.labels.tt).objective
         self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
+        data, count = regression.data, regression.labels.count
+        self._worth_of_a_row = min(data.effective_rows, data.unit_count) / count if data else 1.0
         # One fold scores the fit well enough if no ridges are compared, and each is then costly.
         self._scored = regression.scored_folds[: 1 if _keeps_all(regression, schema) else None]
 
@@ -188,7 +191,9 @@ class CrossValidation:
             solution, held_out = self.regression.solve_without(k, ridge)
             spectrum = Spectrum(solution.regression, solution.labels.tt, self._objective)
             mean = solution.labels.t_mean[: self._objective.p]
-            self._fits[ridge, k] = solution, Fold(spectrum, mean, held_out.map_features(spectrum.U))
+            rows = held_out.count * self._worth_of_a_row
+            fold = Fold(spectrum, mean, held_out.map_features(spectrum.U), rows)
+            self._fits[ridge, k] = solution, fold
         return self._fits[ridge, k]
 
     def has_fit(self, ridge: float, k: int) -> bool:
@@ -218,7 +223,7 @@ class CrossValidation:
         excess = np.mean(
             [fold.excess_leakage(1, None, self._objective) for fold in folds if self._hides] or 0
         )
-        penalty = _LEAKAGE_PRICE * max(0.0, float(excess) - TOLERATED_LEAKAGE / 2)
+        penalty = _LEAKAGE_PRICE * max(0.0, float(excess) - TOLERATED_LEAKAGE)
         return Validation(folds, self._objective).explained() - penalty
 
     def at(self, ridge: float) -> Validation | None:

@@ -9,6 +9,13 @@ import pytest
 from spectral_arl._cli.main import main
 from spectral_arl_backends import Unavailable, adapter_for, adapter_named
 
+# The tests' arrays are tiny, so JAX would spend nearly all its time on optimising their code.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+)
+
 LIBRARIES = ["numpy", "jax", "torch", "strict", "cupy"]
 
 

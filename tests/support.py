@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import spectral_arl as sa
+from spectral_arl._kernels import TableKernel
 from spectral_arl_backends import to_host
 
 DATA = Path(os.environ.get("SPECTRAL_ARL_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -29,8 +31,19 @@ SOLVERS = {
         "solver": sa.Nystrom(40),
     },
     "random-features": {"kernel": RBF, "ridge": 1e-3, "solver": sa.RandomFeatures(40)},
+    "iterative-nystrom": {
+        "kernel": RBF,
+        "ridge": 1e-3,
+        "solver": sa.Nystrom(40, "cg"),
+        "backend": sa.Backend(dtype="float64"),
+    },
+    "sparse": {"kernel": "linear", "ridge": 1e-3, "solver": sa.Exact("cg", tol=1e-10)},
+    "table": {"kernel": TableKernel(0.1), "ridge": 1e-3},
 }
 every_solver = pytest.mark.parametrize("settings", SOLVERS.values(), ids=SOLVERS)
+
+
+few_rows_to_erase = pytest.mark.filterwarnings("ignore:.* rows are too few to erase")
 
 
 def make(n=150, d=5, seed=0):
@@ -41,6 +54,13 @@ def make(n=150, d=5, seed=0):
     s = (X[:, 0] + 0.5 * X[:, 1] ** 2 + 0.5 * noise[0] > 0.5).astype(int)
     scores = [X[:, 0] + X[:, 1] + 0.5 * noise[1], X[:, 2] + X[:, 0] * X[:, 1] + noise[2], 0 * s]
     return X, np.argmax(scores, axis=0), s
+
+
+def rows_for(settings, X):
+    """X as it takes to reach this solver: for the sparse one, beside many empty columns."""
+    if settings != SOLVERS["sparse"]:
+        return X
+    return scipy.sparse.hstack([X, scipy.sparse.csr_array((len(X), 2100))], "csr")
 
 
 def shared(name):

@@ -67,3 +67,68 @@ def test_an_attribute_that_hardly_varies_is_skipped_with_a_note(rng, veterans):
     report = sa.audit(rng.normal(size=400) + 2 * s, None, S)
     assert report.verdict.startswith("sex leaks")
     assert "Not audited: 'veteran'" in report.notes[0]
+
+
+def applicants(n=1200):
+    rng = np.random.default_rng(0)
+    score, sex = rng.normal(size=n), rng.choice(["f", "m"], n)
+    return score, np.where(score + rng.normal(size=n) > 0, "approved", "denied"), sex
+
+
+def test_yes_is_the_class_that_it_agrees_with_whatever_the_alphabet_says():
+    score, y, sex = applicants()
+    report = sa.audit(score, y, sex, decisions=score > 0)
+    (table,) = report.by_group
+    women = (sex == "f") & (y == "approved")
+    assert (table.selected, table.groups[0].group) == ("approved", "f")
+    assert table.groups[0].true_positive_rate.value == pytest.approx(np.mean(score[women] > 0))
+    assert "A decision of True is taken to predict Y = 'approved'" in repr(report)
+    unrelated = sa.audit(score, y, sex, decisions=np.arange(1200) % 2 == 0)
+    assert unrelated.by_group[0].true_positive is None
+    assert "do not clearly follow one" in repr(unrelated)
+
+
+@pytest.mark.parametrize("form", [np.array, list, pd.Series, lambda z: pd.DataFrame({"z": z})])
+def test_a_leak_in_the_last_bit_of_huge_integers(form):
+    s = np.arange(200) % 2
+    Z = (2**60 + s).tolist()
+    assert sa.audit(form(Z), None, s).leaks
+    assert sa.audit(form(Z[:99]), None, s[:99], test=(form(Z[99:]), None, s[99:])).leaks
+    assert sa.leakage([[z] for z in Z], s) == pytest.approx(1)
+
+
+def test_a_leak_far_from_zero_in_floats_and_in_a_file(cli):
+    s = np.arange(200) % 2
+    assert sa.audit(1e15 + s, None, s).leaks
+    pd.DataFrame({"z": 2**60 + s, "s": s}).to_csv("t.csv", index=False)
+    cli("audit", "t.csv", "--columns", "z", "--sensitive", "s", "--fail-on-leak", code=3)
+
+
+def test_a_perfect_score_has_an_interval():
+    y = np.arange(100) % 2
+    report = sa.audit(y + np.linspace(0, 0.1, 100), y, y)
+    kept, found = report.utility[0], report.adversaries[0]
+    assert (kept.score, kept.low) == (1, pytest.approx(0.025 ** (1 / 50)))
+    assert (found.score, found.low) == (1, pytest.approx(0.025 ** (1 / 25)))
+
+
+def test_the_group_behind_the_largest_gap_is_shown():
+    town = np.repeat([*(f"town {k}" for k in range(32)), "hamlet"], [50] * 32 + [25])
+    decisions = (np.arange(len(town)) % 2 == 0) & (town != "hamlet")
+    report = sa.audit(
+        np.random.default_rng(0).normal(size=len(town)), None, town, decisions=decisions
+    )
+    assert "\nhamlet " in repr(report)
+    assert ">hamlet</text>" in report._repr_html_().partition("What can be recovered")[0]
+
+
+def test_crossed_names_cannot_be_confused():
+    rng = np.random.default_rng(0)
+    S = {"a": rng.choice(["x", "x & y"], 400), "b": rng.choice(["y & z", "z"], 400)}
+    report = sa.audit(rng.normal(size=400), None, S, decisions=rng.random(400) < 0.5)
+    assert len({group.group for group in report.by_group[-1].groups}) == 4
+
+
+def test_an_audit_of_thousands_of_classes_is_refused_quickly():
+    with pytest.raises(MemoryError, match="20,000 classes"):
+        sa.audit(np.arange(200_000.0), None, sa.Classes(np.arange(200_000) % 20_000))

@@ -1,11 +1,12 @@
 """Input that must simply work."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.sparse
-from support import SOLVERS, close, every_solver, make
+from support import SOLVERS, close, every_solver, make, rows_for
 
 import spectral_arl as sa
 
@@ -204,8 +205,11 @@ def test_a_weight_of_two_counts_a_row_twice(settings):
     X, y, s = make()
     weights = np.random.default_rng(0).integers(0, 4, len(X))
     if isinstance(settings.get("solver"), sa.Nystrom):
-        settings = settings | {"solver": sa.Nystrom(X[:40])}
-    repeated = [np.repeat(v, weights, axis=0) for v in (X, y, s)]
+        settings = settings | {"solver": replace(settings["solver"], landmarks=X[:40])}
+    if settings == SOLVERS["table"]:
+        pytest.skip("its knots are the quantiles of rows that are drawn, whatever their weights")
+    X, rows = rows_for(settings, X), np.repeat(np.arange(len(X)), weights)
+    repeated = X[rows], y[rows], s[rows]
     weighted = sa.fit(X, y, s, sample_weight=weights * 0.3, lam=0.5, **settings)
     plain = sa.fit(*repeated, lam=0.5, **settings)
     close(weighted.transform(X), plain.transform(X), 1e-7)

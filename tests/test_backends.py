@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import RBF, SOLVERS, close, every_solver, make
+from support import RBF, SOLVERS, close, every_solver, few_rows_to_erase, make
 
 import spectral_arl as sa
 from spectral_arl_backends import to_host
@@ -27,8 +27,8 @@ def test_agrees_with_the_reference(xp, settings, dtype, tolerance):
     close(Z, expected.transform(new), tolerance)
     close(encoder.train, expected.train, tolerance)
     close(given, X.astype(dtype), 0)
-    if settings["ridge"] and settings["kernel"] in ("linear", RBF):  # float32 must really have run
-        assert encoder._projection.dtype == dtype
+    if settings["ridge"] and settings["kernel"] in ("linear", RBF) and "backend" not in settings:
+        assert encoder._projection.dtype == dtype  # float32 must really have run
 
 
 @pytest.mark.parametrize("method", ["cholesky", "cg"])
@@ -177,6 +177,7 @@ def test_float32_with_validation_agrees(xp, solver):
     close(encoder.predict_proba(xp(X)), expected.predict_proba(X), 1e-2)
 
 
+@few_rows_to_erase
 def test_many_classes_and_wide_rows(xp):
     X, _, s = make(600)
     y = sa.Classes(np.digitize(X[:, 2], np.linspace(-2, 2, 49)))

@@ -7,6 +7,7 @@ import pytest
 from support import close
 
 import spectral_arl as sa
+from spectral_arl.sklearn import CCA
 
 
 def views(n, x_columns=80, y_columns=6, seed=0):
@@ -105,3 +106,13 @@ def test_the_command(cli):
 def test_auto_is_for_both_views():
     with pytest.raises(TypeError, match=r'two numbers.*Pass ridge="auto" to choose both'):
         sa.cca(*views(100)[:2], ridge=("auto", 0.1))
+
+
+def test_near_copies_of_a_person_do_not_relate_unrelated_views():
+    rng, person = np.random.default_rng(0), np.arange(150).repeat(12)
+    X, Y = rng.normal(size=(2, 150, 20))[:, person] + 0.05 * rng.normal(size=(2, 1800, 20))
+    assert sa.cca(X, Y, ridge="auto").held_out_correlations[0] > 0.4
+    assert abs(sa.cca(X, Y, ridge="auto", groups=person).held_out_correlations[0]) < 0.3
+    assert abs(CCA(ridge="auto").fit(X, Y, groups=person).cca_.held_out_correlations[0]) < 0.3
+    with pytest.warns(UserWarning, match="may mean nothing: on 150 groups"):
+        sa.cca(X, Y, groups=person)

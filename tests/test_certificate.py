@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import spectral_arl as sa
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from benchmarks.simulations import CASES, CONTROLS, simulate
+from benchmarks.simulations import CASES, CONTROLS, FRAMES, simulate
 
 Z = np.repeat([0.0, 1, 2, 0, 1, 2], [500, 300, 200, 1200, 1000, 800])
 S = np.repeat(["f", "m"], [1000, 3000])
@@ -95,3 +95,10 @@ def test_the_bound_fails_no_more_often_than_it_says(name, case):
 @pytest.mark.parametrize(("name", "case"), CONTROLS.items(), ids=CONTROLS)
 def test_that_test_catches_an_unsound_certificate(name, case):
     assert fails_too_often(name, case)
+
+
+@pytest.mark.parametrize("case", FRAMES.values(), ids=FRAMES)
+def test_the_bound_holds_for_a_table(case):
+    pytest.importorskip("pyarrow")
+    ((bound, truth),) = simulate(case, 1)
+    assert truth < bound < 1

@@ -171,7 +171,7 @@ def test_an_internal_error_is_not_called_the_users_mistake(cli, monkeypatch):
 def test_advice_names_flags(cli):
     words = ["--target", "grade", "--sensitive", "sex", "--exact", "--memory-limit", "10kB"]
     text = cli("fit", "clean.csv", *words, "-o", "m.npz", code=2)
-    assert text.endswith("Use --landmarks M.\n")
+    assert text.endswith("Use --landmarks.\n")
 
 
 def test_parquet_vectors_whose_entries_would_share_names(cli):
@@ -218,3 +218,36 @@ def test_a_certified_model_with_crossed_attributes_groups_and_probabilities(cli)
         "e.npz",
     )
     assert sa.load("e.npz").rank == 3
+
+
+def test_the_rows_of_a_certificate_decide_nothing_about_the_columns(cli):
+    rng, held = np.random.default_rng(1), np.random.default_rng(0).permutation(1200) < 300
+    skill, sex = rng.normal(size=1200), rng.integers(2, size=1200)
+    table = pd.DataFrame({"skill": skill, "city": rng.choice(["Lyon", "Oslo"], 1200), "sex": sex})
+    table = table.assign(note="", grade=skill + rng.normal(size=1200) > 0)
+    changed = table.assign(city=table.city.mask(held, rng.choice(["LYON", "?", "Bern"], 1200)))
+    changed = changed.assign(note=np.where(held, "late", ""), skill=table.skill.mask(held & sex))
+    for name, rows in (("a", table), ("b", changed)):
+        rows.to_csv(f"{name}.csv", index=False)
+        cli("fit", f"{name}.csv", *FIT, "--adversary", "any", "-o", f"{name}.npz")
+    a, b = sa.load("a.npz"), sa.load("b.npz")
+    assert a.feature_names == b.feature_names == ["skill", "city=Lyon", "city=Oslo"]
+    assert np.array_equal(a.transform(table), b.transform(table))
+
+
+def test_groups_for_erase_and_cca(cli):
+    rng, person = np.random.default_rng(0), np.arange(150).repeat(8)
+    rows = rng.normal(size=(150, 40))[person] + 0.05 * rng.normal(size=(1200, 40))
+    table = pd.DataFrame(rows).add_prefix("x").assign(person=person)
+    table.assign(sex=rng.integers(2, size=150)[person]).to_csv("t.csv", index=False)
+    first, second = (",".join(f"x{j}" for j in half) for half in (range(20), range(20, 40)))
+    erase = "erase", "--sensitive", "sex", "--adversary", "nonlinear", "-o", "m.npz"
+    cca = "cca", "--y", second, "--ridge", "auto"
+
+    def found(command, key, *more):
+        words = command[0], "t.csv", "--features", first, *command[1:], *more, "--json"
+        return np.ravel(json.loads(cli(*words))[key])[0]
+
+    assert found(erase, "held_out_auc", "--groups", "person") < 0.75 < found(erase, "held_out_auc")
+    key = "held_out_correlations"
+    assert found(cca, key, "--groups", "person") < 0.3 < found(cca, key)

@@ -59,7 +59,7 @@ def test_mistakes(cli):
         ("m.npz", "clean.csv", "--columns", "height"): "one or the other",
         ("m.npz", "clean.csv", "--numeric", "city"): "The model decides",
         ("m.npz", "clean.csv", "--report", "clean.csv"): "would replace the input",
-        ("clean.csv", "--decisions", "height", "--sensitive", "sex"): "with --columns",
+        ("clean.csv", "--decisions", "height", "--sensitive", "sex"): "as --columns",
     }.items():
         assert message in cli("audit", *arguments, code=2)
 

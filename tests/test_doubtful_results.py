@@ -1,11 +1,14 @@
 """A result that means nothing, or that a few values decide, is right or comes with a warning."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from oracle import canonical_correlations, least_squares_error, one_hot
-from support import SOLVERS, close, make
+from support import SOLVERS, close, make, shared
 
 import spectral_arl as sa
+from benchmarks import data
 
 X, y, s = make(1200, 6)
 NOISE = np.random.default_rng(7).normal(size=(1200, 40))
@@ -175,3 +178,52 @@ def test_a_probability_that_is_rarely_large_is_no_extreme_value():
         sa.Moments().update(rows, S=s).eraser().transform(rows),
         1e-9,
     )
+
+
+def confounded(n, agreement, seed):
+    """An embedding in which the domain S is plain to see, and agrees with Y in so many rows."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n)
+    s = np.where(rng.random(n) < agreement, y, 1 - y)
+    X = rng.normal(size=(n, 200))
+    X[:, :2] += np.c_[1.5 * y, 3 * s]
+    return X, y, s
+
+
+@pytest.mark.parametrize("kernel", ["rbf", sa.RBF(0.005)], ids=["validated", "given"])
+def test_a_fit_that_memorises_s_says_so(kernel):
+    fit = partial(sa.fit, *confounded(800, 0.9, 0), ridge=1e-7, criterion="equalized_odds")
+    with pytest.warns(UserWarning, match="hidden on the training rows only"):
+        encoder = fit(kernel=kernel)
+    assert encoder.train.leakage < 1e-9 < 0.05 < encoder.evaluate(*confounded(4000, 0.9, 1)).leakage
+    assert fit(kernel=kernel, lam=0).n_components == 1  # it claims nothing, so it does not warn
+
+
+def test_tuning_counts_what_leaks_on_held_out_rows():
+    shared("reviews.npz")
+    X, y, s = data.embeddings("reviews")
+    train, test = np.split(np.flatnonzero(s < 2), [3000])
+    train = train[(s[train] == y[train]) | (np.random.default_rng(0).random(3000) < 1 / 9)]
+    encoder = sa.fit(X[train], y[train], s[train], criterion="equalized_odds")
+    right, cell = encoder.predict(X[test]) == y[test], 2 * y[test] + s[test]
+    assert min(right[cell == k].mean() for k in range(4)) > 0.47
+    assert encoder.evaluate(X[test], y[test], s[test]).leakage < 0.25
+
+
+def test_an_eraser_from_too_few_rows_says_what_new_rows_keep():
+    rng = np.random.default_rng(0)
+    s = rng.integers(2, size=20_100)
+    X = rng.normal(size=(20_100, 300)) + s[:, None]
+    with pytest.warns(UserWarning, match=r"100 rows are too few.*up to about 0\.75"):
+        eraser = sa.erase(X[:100], s[:100])
+    assert 0.5 < sa.leakage(eraser.transform(X[100:]), s[100:]) < 0.85
+
+
+def test_an_eraser_that_removes_much_of_x_or_the_task_says_so():
+    rng = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="removes 49 of the 64 directions"):
+        sa.erase(rng.normal(size=(3000, 64)), sa.Classes(np.arange(3000) % 50))
+    X, y, s = confounded(4000, 0.9, 0)
+    with pytest.warns(UserWarning, match="stays, but the task does not"):
+        Z = sa.erase(X[:, :5], s, keep=y).transform(X[:, :5])
+    assert sa.leakage(Z, y) < sa.leakage(X[:, :5], y) / 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from oracle import canonical_correlations, one_hot
 from sklearn.neighbors import NearestNeighbors
-from support import close, make, shared
+from support import close, few_rows_to_erase, make, shared
 
 import spectral_arl as sa
 from spectral_arl_backends import to_host
@@ -13,6 +13,7 @@ X, y, s = make(300, 8)
 @pytest.mark.parametrize(
     "rows", [X + 3, np.hstack([X, X[:, :2]]), make(300, 400)[0]], ids=["tall", "singular", "wide"]
 )
+@few_rows_to_erase
 def test_equals_concept_erasure(rows):
     torch, leace = pytest.importorskip("torch"), pytest.importorskip("concept_erasure")
     S = torch.tensor(np.column_stack([one_hot(y), X[:, 3] ** 2]))
@@ -78,6 +79,7 @@ def neighbours_kept(before, after):
 
 
 @pytest.mark.parametrize("rows", [300, 384, 400])
+@few_rows_to_erase
 def test_new_sentence_embeddings_keep_their_neighbours(rows):
     with np.load(shared("reviews.npz")) as data:
         embeddings, domain = data["X"] * data["scale"], data["s"]
@@ -87,6 +89,7 @@ def test_new_sentence_embeddings_keep_their_neighbours(rows):
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("rows", [60, 100, 110, 300])
+@few_rows_to_erase
 def test_about_as_many_rows_as_columns(rows, dtype):
     W, _, S = make(3000, 100)
     units = np.geomspace(1e-3, 1e3, 100)
@@ -121,6 +124,7 @@ def test_a_column_that_follows_s_within_its_rounding_harms_no_other():
     close(clean[:, :-1], sa.erase(X, s).transform(X), 1e-4)
 
 
+@few_rows_to_erase
 def test_rows_of_next_to_no_weight_do_not_count_as_enough():
     W, _, S = make(3000, 100)
     weights = np.where(np.arange(3000) < 100, 1, 1e-9)

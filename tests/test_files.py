@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SOLVERS, close, every_solver, make
+from support import SOLVERS, close, every_solver, make, rows_for
 
 import spectral_arl as sa
 
@@ -25,13 +25,14 @@ FIXTURES = sorted((Path(__file__).parent / "fixtures" / "models").glob("*.npz"))
 
 @every_solver
 def test_save_then_load_changes_nothing(settings, tmp_path):
+    rows = rows_for(settings, X)
     Y = np.array(["é", "b", "c"])[y]
-    encoder = sa.fit(X, Y, {"sex": s}, lam=0.4, **settings)
+    encoder = sa.fit(rows, Y, {"sex": s}, lam=0.4, **settings)
     encoder.save(tmp_path / "model")
     for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
-        close(copy.transform(X), encoder.transform(X), 0)
-        assert copy.predict(X).tolist() == encoder.predict(X).tolist()
-        assert copy.evaluate(X, Y, s) == encoder.evaluate(X, Y, s)
+        close(copy.transform(rows), encoder.transform(rows), 0)
+        assert copy.predict(rows).tolist() == encoder.predict(rows).tolist()
+        assert copy.evaluate(rows, Y, s) == encoder.evaluate(rows, Y, s)
         assert (repr(copy), copy.train, copy.ridge) == (repr(encoder), encoder.train, encoder.ridge)
         assert not copy.eigenvalues.flags.writeable
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
@@ -94,8 +95,8 @@ def test_foreign_truncated_and_newer_files(tmp_path):
         (pickle.dumps({}), "not a file of spectral_arl"),
         (other.getvalue(), "not a file of spectral_arl"),
         (
-            rewritten(content, lambda h, _: h.update(version=4)),
-            "version 4, which is newer.*Upgrade",
+            rewritten(content, lambda h, _: h.update(version=5)),
+            "version 5, which is newer.*Upgrade",
         ),
         (rewritten(content, lambda h, _: h.update(kind="oracle")), "holds a 'oracle'"),
         (rewritten(content, lambda _, a: a.update(array0=np.array([{}]))), "damaged"),
@@ -105,7 +106,7 @@ def test_foreign_truncated_and_newer_files(tmp_path):
             sa.load(path)
 
 
-def rows_for(model):
+def fixture_rows(model):
     """The fixtures' rows. Their dates do not show which comes first, so the file must say."""
     import pandas as pd
 
@@ -123,7 +124,7 @@ def outputs(model):
     """What a model of any kind makes of the fixtures' rows."""
     if isinstance(model, sa.CCA):
         return np.hstack(model.transform(X[:6], X[:6, :2] ** 2))
-    return model.transform(rows_for(model))
+    return model.transform(fixture_rows(model))
 
 
 def without_new_defaults(solver):
@@ -140,12 +141,19 @@ def test_files_of_every_released_format_load_whole(path):
     model = sa.load(path)
     close(outputs(model), np.array(expected.pop("outputs")), 1e-10)
     if "probabilities" in expected:
-        close(model.predict_proba(rows_for(model)), np.array(expected.pop("probabilities")), 1e-10)
+        close(
+            model.predict_proba(fixture_rows(model)), np.array(expected.pop("probabilities")), 1e-10
+        )
     if "held_out_correlations" in expected:
         assert model.held_out_correlations.tolist() == expected.pop("held_out_correlations")
     for name, value in expected.items():
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
         assert found == value or without_new_defaults(found) == value
+
+
+def test_an_older_certificate_of_a_frame_says_that_it_may_be_false():
+    doubted = [path.stem for path in FIXTURES if "may be false" in repr(sa.load(path))]
+    assert doubted == ["v3-encoder-certified-frame"]
 
 
 def entries(tree):

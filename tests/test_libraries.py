@@ -87,7 +87,7 @@ def test_jax_products_are_lowered_for_cuda_at_full_precision(jax):
 @every_solver
 def test_jax_agrees_with_numpy_on_the_steps_that_only_a_gpu_takes(jax, settings, monkeypatch):
     monkeypatch.setattr("spectral_arl_backends._jax.JaxAdapter.on_gpu", True)
-    encoder = sa.fit(X, y, s, backend="jax", **settings)
+    encoder = sa.fit(X, y, s, **settings | {"backend": sa.Backend("jax", dtype="float64")})
     close(encoder.transform(X), sa.fit(X, y, s, **settings).transform(X), 1e-7)
 
 

@@ -62,14 +62,14 @@ def test_blocks_are_kept_where_they_fit_and_recomputed_otherwise():
 
     def fit(limit):
         sizes.clear()
-        backend = sa.Backend(memory_limit=limit, dtype="float32")
+        backend = sa.Backend(memory_limit=limit, dtype="float64")
         encoder = sa.fit(rows, target, group, kernel=kernel, ridge=1e-4, solver=CG, backend=backend)
         return encoder.transform(X), sum(sizes) / len(rows)
 
     rows, target, group = make(20_000)
     (kept, once), (recomputed, often) = fit("200MB"), fit("15MB")
     assert once < 1.5 < 5 < often
-    close(kept, recomputed, 1e-3)
+    close(kept, recomputed, 1e-6)
 
 
 def test_a_stalled_solve_falls_back_and_says_so(monkeypatch):

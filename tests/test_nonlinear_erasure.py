@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
-from support import close, make, shared
+from sklearn.neighbors import KNeighborsClassifier
+from support import close, few_rows_to_erase, make, shared
 
 import spectral_arl as sa
-from benchmarks import data, erasure
+from benchmarks import data
+from spectral_arl._erasers import transport
 from spectral_arl._erasers.trial import best_auc
+from spectral_arl.sklearn import Eraser
 
 
 def clouds(n=4000, d=8, groups=2, seed=0, stretch=3.0):
@@ -51,19 +54,36 @@ def test_a_difference_in_spread_is_erased_on_new_rows(groups):
     assert f"AUC {eraser.held_out_auc:.2f}" in repr(eraser)
 
 
-def test_sampling_error_in_the_covariances_is_not_turned_into_a_leak():
+@pytest.mark.filterwarnings("ignore:A nonlinear probe")
+def test_sampling_error_in_the_covariances_is_not_turned_into_a_leak(monkeypatch):
     (X, s), (new, new_s) = clouds(600, 60, stretch=1), clouds(6000, 60, seed=5, stretch=1)
-    assert quadratic_auc(nonlinear(X, s).transform(new), new_s) < 0.62
+    shrunk = quadratic_auc(nonlinear(X, s).transform(new), new_s)
+    monkeypatch.setattr(transport, "_confirmed_ratios", lambda ratios, held_out: ratios)
+    assert shrunk - 0.5 < (quadratic_auc(nonlinear(X, s).transform(new), new_s) - 0.5) / 2
 
 
-@pytest.mark.parametrize(("name", "most", "least"), [("words", 0.85, 0.94), ("reviews", 0.85, 0.7)])
-def test_real_embeddings(name, most, least):
-    shared(f"{name}.npz")
-    X, _, s = data.embeddings(name)
-    fit, train, test = erasure.protocol(len(X))
-    Z = nonlinear(X[fit], s[fit]).transform(X)
-    assert erasure.kernel_auc(Z, s, train, test) <= most
-    assert erasure.variance_kept(X, Z, train, test) >= least
+def test_the_stated_auc_is_near_that_of_neighbours_on_as_many_fresh_rows():
+    shared("words.npz")
+    X, _, s = data.embeddings("words")
+    eraser = nonlinear(X[:5000], s[:5000], noise=0.8)
+    Z, s = eraser.transform(X[5000:10_000]), s[5000:10_000]
+    probe = KNeighborsClassifier(20, weights="distance", metric="cosine").fit(Z[:1600], s[:1600])
+    found = roc_auc_score(s[1600:], probe.predict_proba(Z[1600:])[:, 1])
+    assert found > 0.7
+    assert eraser.held_out_auc > found - 0.04
+
+
+def test_near_copies_of_a_person_are_not_taken_for_a_leak():
+    rng, person = np.random.default_rng(0), np.arange(150).repeat(12)
+    X = rng.normal(size=(150, 10))[person] + 0.05 * rng.normal(size=(1800, 10))
+    s = rng.integers(2, size=150)[person]
+    with pytest.warns(UserWarning, match="still finds S.*pass groups="):
+        assert nonlinear(X, s).held_out_auc > 0.95
+    assert nonlinear(X, s, groups=person).held_out_auc < 0.75
+    estimator = Eraser(adversary=sa.Nonlinear()).fit(X, sensitive_features=s, groups=person)
+    assert estimator.eraser_.held_out_auc < 0.75
+    with pytest.raises(ValueError, match=r"strength=3.0\) is for sa.fit"):
+        sa.erase(X, s, adversary=sa.Nonlinear(strength=3))
 
 
 def test_the_columns_units_and_origins_do_not_matter():
@@ -182,6 +202,7 @@ def test_keep_is_the_least_change_that_leaves_the_covariance_with_the_target(xp)
 @pytest.mark.parametrize(
     ("n", "d", "dtype"), [(60, 40, "float64"), (60, 600, "float64"), (900, 20, "float32")]
 )
+@few_rows_to_erase
 def test_keep_holds_with_any_ridge_shape_and_weights(n, d, dtype):
     X, y, s = make(n, d)
     X, Y, weights = X.astype(dtype), X[:, 3:5] ** 3, np.arange(n) % 3
@@ -192,6 +213,7 @@ def test_keep_holds_with_any_ridge_shape_and_weights(n, d, dtype):
     close(covariance(Z, s), np.zeros((d, 1)), tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:The covariance with keep stays")
 def test_keep_says_why_it_cannot():
     X, y, s = make(400, 8)
     for rows, keep in [(X, s), (X, 2 * y + s), (X[:, :2], y), (X.astype("float32"), s)]:
@@ -201,6 +223,7 @@ def test_keep_says_why_it_cannot():
         assert sa.erase(X, X[:, 0], keep=X[:, 0] + 0.05 * X[:, 1]).rank == 1
 
 
+@pytest.mark.filterwarnings("ignore:The covariance with keep stays")
 def test_a_linear_eraser_shows_its_matrices():
     X, y, s = make()
     for rows in (X + 100, (X + 100).astype("float32")):

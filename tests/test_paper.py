@@ -8,7 +8,7 @@ import pytest
 from oracle import Paper, canonical_correlations, least_squares_error, one_hot, ridge_encoder
 from scipy.optimize import minimize
 from sklearn.metrics.pairwise import laplacian_kernel, polynomial_kernel, rbf_kernel
-from support import close, close_up_to_sign, dataset, every_solver, make
+from support import close, close_up_to_sign, dataset, every_solver, make, rows_for
 
 import spectral_arl as sa
 
@@ -85,8 +85,9 @@ def test_no_random_or_trained_encoder_is_better():
 @pytest.mark.parametrize("lam", [0, 0.5, 1])
 def test_scores_are_those_of_least_squares_on_the_returned_z(settings, lam):
     X, y, s = make()
+    X, (new, *labels) = rows_for(settings, X), make(seed=1)
     encoder = sa.fit(X, y, s, lam=lam, scale_labels=False, **settings)
-    for rows, scores in [((X, y, s), encoder.train), (make(seed=1), None)]:
+    for rows, scores in [((X, y, s), encoder.train), ((rows_for(settings, new), *labels), None)]:
         Z, Y, S = encoder.transform(rows[0]), one_hot(rows[1]), one_hot(rows[2])
         errors = least_squares_error(Z, Y), least_squares_error(Z, S)
         expected = (*errors, canonical_correlations(Z, S)[0] ** 2)

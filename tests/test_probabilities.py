@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
-from support import RBF, SOLVERS, close, dataset, every_solver, make
+from support import RBF, SOLVERS, close, dataset, every_solver, make, rows_for
 
 import spectral_arl as sa
 from spectral_arl.sklearn import SpectralARLClassifier, SpectralARLRegressor
@@ -27,13 +27,14 @@ def best_loss(encoder, rows, labels):
 
 @every_solver
 def test_nearly_as_good_as_z_allows(settings, tmp_path):
-    encoder = sa.fit(X, y, s, **settings)
-    found = encoder.predict_proba(NEW)
-    close(found.sum(axis=1), np.ones(len(NEW)), 1e-12)
-    assert log_loss(new_y, found) < best_loss(encoder, NEW, new_y) + 0.03
+    new = rows_for(settings, NEW)
+    encoder = sa.fit(rows_for(settings, X), y, s, **settings)
+    found = encoder.predict_proba(new)
+    close(found.sum(axis=1), np.ones(len(new)), 1e-12)
+    assert log_loss(new_y, found) < best_loss(encoder, new, new_y) + 0.03
     encoder.save(tmp_path / "model")
     for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
-        close(copy.predict_proba(NEW), found, 0)
+        close(copy.predict_proba(new), found, 0)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +146,10 @@ def test_encoders_that_have_no_probabilities_say_why():
 def test_a_pickle_holds_no_rows():
     encoder = sa.fit(*make(5000), kernel="linear")
     assert len(pickle.dumps(encoder)) < 4000
+
+
+def test_no_class_that_was_seen_is_ruled_out():
+    target = np.digitize(X[:, 2], [-1, 0, 1])  # which X decides
+    for adversary in ("linear", sa.Nonlinear(strength=1)):
+        encoder = sa.fit(X, target, s, kernel="linear", adversary=adversary)
+        assert encoder.predict_proba(30 * NEW).min() > 0.1 / len(X)

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.sparse import csr_array, hstack, random_array
-from support import close, make
+from support import close, few_rows_to_erase, make
 
 import spectral_arl as sa
 from spectral_arl import _precision, _tuning
@@ -89,6 +89,7 @@ def test_a_default_fit_on_many_sparse_columns_takes_little_memory():
     assert encoder.predict_proba(X)[y, 1].mean() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:S is hidden on the training rows only")
 def test_sparse_rows_get_the_usual_checks(monkeypatch):
     X, y, s = documents(400, 2100)
     spoiled = X.tolil()
@@ -156,6 +157,7 @@ def test_a_large_whitener_is_the_pseudo_inverse(gap):
 
 
 @pytest.mark.parametrize("settings", [{}, {"ridge": 0.1}, {"sample_weight": np.arange(60) % 3}])
+@few_rows_to_erase
 def test_erasing_from_few_wide_rows_agrees_with_the_covariance(monkeypatch, settings):
     X, y, _ = make(60, 600)
     X = X * np.geomspace(1e-3, 1e3, 600) + 50
@@ -168,6 +170,7 @@ def test_erasing_from_few_wide_rows_agrees_with_the_covariance(monkeypatch, sett
 
 
 @pytest.mark.parametrize(("rows", "decay"), [(3000, 0), (3000, 1), (700, 0.5)])
+@few_rows_to_erase
 def test_the_estimated_default_ridge_is_near_the_exact_one(monkeypatch, rows, decay):
     X, _, s = make(rows, 1100)
     X = X * np.arange(1, 1101) ** -float(decay) @ np.linalg.qr(make(1100, 1100, 1)[0])[0]

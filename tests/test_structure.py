@@ -131,7 +131,9 @@ def test_the_base_of_the_kernels_is_no_kernel_itself():
 def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
     solver = settings.get("solver", "auto")
     if isinstance(solver, sa.Nystrom):  # so that both fits have the same landmarks
-        settings = settings | {"solver": (solver := sa.Nystrom(X[:40]))}
+        settings = settings | {"solver": (solver := replace(solver, landmarks=X[:40]))}
+    if settings == SOLVERS["table"]:
+        pytest.skip("the folds share the knots of all the rows")
     ridge = settings["ridge"]
     problem = Problem.read(
         (X, y, s, None, None),
@@ -139,7 +141,7 @@ def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
         ridge=ridge,
         criterion="demographic_parity",
         scale_labels=True,
-        backend=None,
+        backend=settings.get("backend"),
         progress=False,
     )
     solver, task = problem.tuned_solver()[0], replace(problem.task, validate=True)

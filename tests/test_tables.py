@@ -80,7 +80,7 @@ REFUSED = {
     "day or month": (FRAME.assign(height="01/02/2024").to_csv(), "--dates dmy or --dates mdy"),
     "century": (FRAME.assign(height="13/02/55").to_csv(), "Write years with four digits"),
     "no such day": (
-        FRAME.assign(height="2024-02-30").to_csv(),
+        FRAME.assign(height=[f"2024-02-{30 - k % 9}" for k in range(120)]).to_csv(),
         "line 2: column 'height' has '2024",
     ),
     "ambiguous mark": ("x;sex;grade\n1.250;F;a\n2.500;M;b\n", "--decimal"),
@@ -274,7 +274,7 @@ def test_advice_on_a_numeric_target_names_flags(cli):
     assert "--criterion demographic_parity" in cli(*fit, "--criterion", "equalized_odds", code=2)
     cli(*fit)
     text = cli("transform", "m.npz", "clean.csv", "--probabilities", "-o", "z.csv", code=2)
-    assert "with --categorical, or use --predict" in text
+    assert "as --categorical makes it, or use --predict" in text
 
 
 def test_parquet_and_npy(cli):

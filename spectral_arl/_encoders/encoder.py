@@ -163,7 +163,7 @@ class Encoder(FittedOnX, ModelOfX):
         count, p = len(self.classes), softmax(logits(rows), axis=1)
         # No fit on n rows can show that a class is far rarer than 1 / n. Smaller probabilities are
         # bent up to this floor, smoothly, so that they keep their order.
-        floor = 1 / (count * (self._origin.rows + 2))
+        floor = 1 / (count * max(self._origin.rows, 1000))
         p = np.where(p < 2 * floor, floor + p**2 / (4 * floor), p)
         return np.asarray(p / p.sum(axis=1, keepdims=True)).reshape(*Z.shape[:-1], count)
 

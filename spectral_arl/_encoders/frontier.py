@@ -304,11 +304,13 @@ class Frontier(FittedOnX):
         lam, rank, objective = encoder.lam, encoder.n_components, self._schema.objective
         excess = [fold.excess_leakage(lam, rank, objective) for fold in self._leakage_checks]
         if lam and excess and np.mean(excess) > TOLERATED_LEAKAGE:
+            least = encoder.train.leakage + float(np.mean(excess))
+            found = max(least, encoder.validation.leakage if encoder.validation else 0)
             warn(
                 "S is hidden on the training rows only. Their leakage is"
-                f" {encoder.train.leakage:.2f}, but on held-out rows it is at least"
-                f" {np.mean(excess):.2f} more, beyond chance: the fit has memorised its rows. Use"
-                " more rows, a larger "
+                f" {encoder.train.leakage:.2f}, but that of held-out rows is {found:.2f} or more,"
+                " which chance does not explain: the fit has memorised its rows. Use more rows, a"
+                " larger "
                 + setting("ridge")
                 + " or fewer features"
                 + ("." if self.kernel == "linear" else ", or " + setting("kernel", "linear") + ".")

@@ -191,7 +191,7 @@ def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
     before, lost = (
         np.sum((spectrum.coefficients(B) * unit) ** 2, axis=0) for B in (target, exposed)
     )
-    if np.any(large := (lost > before / 4) & (lost > 0.05)):
+    if np.any(large := (lost > before / 2) & (lost > 0.05)):
         j = np.argmax(lost * large)
         warn(
             "The covariance with " + KEEP + " stays, but the task does not: a linear model explains"
@@ -226,6 +226,9 @@ def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eras
     rows, n, attempt = data.rows, len(data), Attempt("cholesky")
     if data.is_distributed or rows.width < max(_MANY_COLUMNS, 2 * n):
         return None
+    unscaled = LinearDualSolver(scaled=ScaledKernel.unscaled(LINEAR, rows.width))
+    if unscaled.memory_needed(Attempt("eigh"), data, work) > work.memory:
+        return None
     with work.ops.job():
         X, labels = column_statistics(data, work), label_covariances(data, work)
         shares = (np.ones(n) if data.weights is None else data.weights)[:, None] / n
@@ -240,8 +243,7 @@ def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eras
                 rows, X.mean, shares * host_outputs(scores, rows, np.arange(n), work), work
             )
 
-        need = solver(X.variance).memory_needed(Attempt("eigh"), data, work)
-        if need > work.memory or len(dominated(X.variance, X.usual[1])):
+        if len(dominated(X.variance, X.usual[1])):
             return None
         xt = column_sums(
             rows, X.mean, shares * (data.label_block(slice(None)) - labels.t_mean), work

@@ -30,7 +30,7 @@ from .levels import Predictions
 from .maps import Levels
 from .search import Candidate, Search
 
-_COLLAPSED = 0.25  # of what the unprotected model explains
+_COLLAPSED = 0.15  # of what the unprotected model explains
 
 
 def certified_encoder(

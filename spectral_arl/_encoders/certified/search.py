@@ -14,6 +14,7 @@ from .levels import Predictions, Rule, balanced_levels
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _ROWS_FOR_A_LEVEL = 20
 _PRICE = 3.0  # the share of the attainable usefulness that one unit of the bound is worth
+_HOPELESS = 0.9  # a bound, from levels that could not be balanced, at which they are S itself
 _SLACKS = (*np.geomspace(1e-3, 4, 7), 1e6)
 
 
@@ -65,6 +66,8 @@ class Search:
         strict, limit = self._strict(), self._adversary.max_advantage
         best = _best(strict)
         if limit is None:
+            if best.imbalance > 3 and best.bound > _HOPELESS:
+                return [self._try(1, 1.0)]
             if best.imbalance > 3:
                 warn(
                     "The groups could not be made to fill the levels alike, as when many rows are"
