@@ -1,13 +1,10 @@
 """The audit's false alarms, the share of planted leaks that it finds, and its cost.
 
-python -m benchmarks.audit [--part alarms leaks cost] [--baseline CHECKOUT]
+python -m benchmarks.audit [--part alarms leaks cost]
 """
 
-import json
-import os
-import subprocess
 import sys
-from pathlib import Path
+import time
 
 import numpy as np
 from scipy.stats import binomtest
@@ -172,55 +169,20 @@ def alarms(kinds: dict, audits: int, stream: int) -> list[dict]:
     return results
 
 
-_TIMED = """
-import json, sys, time, numpy as np, spectral_arl as sa
-Z, y, s = (np.load(sys.argv[1])[name] for name in "Zys")
-sa.audit(Z[:400], y[:400], s[:400])  # imports are not the audit's
-start = time.process_time()
-sa.audit(Z, y, s)
-print(json.dumps([time.process_time() - start, sa.__file__]))
-"""
-
-
-def cpu_seconds(checkout: Path, arrays: Path) -> float:
-    """One audit by the code in `checkout`, in a process of its own."""
-    paths = os.pathsep.join([str(checkout), str(checkout / "backends")])
-    command, environment = (
-        [sys.executable, "-c", _TIMED, arrays],
-        os.environ | {"PYTHONPATH": paths},
-    )
-    done = subprocess.run(
-        command, cwd=checkout, env=environment, stdout=subprocess.PIPE, check=True
-    )
-    seconds, source = json.loads(done.stdout)
-    if not Path(source).is_relative_to(checkout):
-        raise SystemExit(f"{checkout} holds no spectral_arl. Give --baseline a checkout.")
-    return seconds
-
-
-def cost(baseline: Path | None, quick: bool, out: Path) -> list[dict]:
+def cost(quick: bool) -> list[dict]:
     train, test = [data.census_like(600, k) for k in (0, 1)] if quick else data.splits("adult")
     encoded = sa.fit(*train, kernel="linear").transform(test[0])
-    checkouts = {"seconds": Path(__file__).parents[1]} | (
-        {"baseline": baseline} if baseline else {}
-    )
-    results, arrays = [], (out / "audit-rows.npz").resolve()
-    race = test[0][:, 66:71].argmax(axis=1)
+    results, race = [], test[0][:, 66:71].argmax(axis=1)
     for name, (Z, S) in {
         "a linear encoder's Z, sex": (encoded, test[2]),
         "all 123 columns of X, sex": (test[0], test[2]),
         "a linear encoder's Z, sex and race": (encoded, np.column_stack([test[2], race])),
     }.items():
-        np.savez(arrays, Z=Z, y=test[1], s=S)
-        runs = [
-            [cpu_seconds(path.resolve(), arrays) for path in checkouts.values()]
-            for _ in range(1 if quick else 3)
-        ]
-        best = np.min(runs, axis=0).round(2).tolist()
-        results.append({"data": name, "rows": len(Z), **dict(zip(checkouts, best, strict=True))})
-        if baseline:
-            results[-1]["ratio"] = round(best[0] / best[1], 2)
-    arrays.unlink()
+        start = time.perf_counter()
+        sa.audit(Z, test[1], S, progress=False)
+        results.append(
+            {"data": name, "rows": len(Z), "seconds": round(time.perf_counter() - start, 1)}
+        )
     return results
 
 
@@ -228,7 +190,6 @@ def main() -> None:
     parser = command_line(__doc__, "one audit of each kind, and a small generated table")
     parts = ["alarms", "leaks", "cost"]
     parser.add_argument("--part", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--baseline", type=Path, help="another checkout, to compare the cost with")
     args, too_many = parser.parse_args(), []
     for part in args.part:
         if part == "alarms":
@@ -240,7 +201,7 @@ def main() -> None:
         elif part == "leaks":
             results = alarms(LEAKS, 1 if args.quick else 20, 1)
         else:
-            results = cost(args.baseline, args.quick, args.out)
+            results = cost(args.quick)
         write_csv(args.out / f"audit-{part}.csv", results)
         print(markdown(list(results[0]), [list(row.values()) for row in results]), end="\n\n")
     if too_many:

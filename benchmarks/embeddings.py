@@ -1,6 +1,6 @@
 """Remove gender from real sentence embeddings, and keep the occupation.
 
-Needs `pip install 'transformers<5'` beside PyTorch, and downloads a 90 MB model.
+Needs `pip install transformers` beside PyTorch, and downloads a 90 MB model.
 """
 
 from itertools import product
@@ -59,7 +59,7 @@ def main() -> None:
         scores = [f"{finding.score:.2f}" for finding in (report.utility[0], *report.adversaries)]
         table.append([name, Z.shape[1], *scores])
     header = ["representation", "columns", "occupation accuracy"]
-    print(markdown([*header, "linear AUC", "tree AUC", "network AUC"], table))
+    print(markdown([*header, *(finding.model for finding in report.adversaries)], table))
 
 
 if __name__ == "__main__":

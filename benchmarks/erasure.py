@@ -1,6 +1,6 @@
-"""What nonlinear probes find in erased embeddings, against what is kept of them.
+"""What the audit's probes find in erased embeddings, against what is kept of them.
 
-The first 55% of the rows fit the eraser, the next 30% train the probes, and the rest score them.
+Of the shuffled rows, 55% fit the eraser, 30% train the probes, and the rest score them.
 """
 
 import time
@@ -8,21 +8,20 @@ import warnings
 from itertools import product
 
 import numpy as np
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
-from sklearn.neural_network import MLPClassifier
 
 import spectral_arl as sa
+from spectral_arl._probes.families import FAMILIES, predictions
+from spectral_arl._probes.features import prepare
 
 from . import data, tables
 from .report import command_line, markdown, write_csv
 
-NOISES = (0, 0.4, 0.7, 0.8, 0.9, 1.1, 1.5, 2.0, 2.5)
+ERASERS = [(None, 0), ("linear", 0), ("linear", 0.8), ("linear", 1.6)]
+ERASERS += [("nonlinear", noise) for noise in (0, 0.8, 1.6)]
 NEIGHBOURS = 10
-GOAL = 0.65  # the AUC at which the methods are compared
-NEAR_GOAL = {"linear": (1.5, 1.75, 2.0), "nonlinear": (0.65, 0.78, 0.9)}  # noises around it
 
 
 def protocol(rows: int) -> tuple[slice, slice, slice]:
@@ -34,16 +33,14 @@ def mean_auc(s: np.ndarray, scores: np.ndarray) -> float:
     return float(np.mean([roc_auc_score(s == g, score) for g, score in enumerate(scores.T)]))
 
 
-def kernel_auc(Z: np.ndarray, s: np.ndarray, train: slice, test: slice) -> float:
-    T = np.eye(s.max() + 1)[s[train]]
-    probe = KernelRidge(0.3, kernel="rbf", gamma=1 / Z[train].var(axis=0).sum())
-    return mean_auc(s[test], probe.fit(Z[train], T - T.mean(axis=0)).predict(Z[test]))
-
-
-def network_auc(Z: np.ndarray, s: np.ndarray, train: slice, test: slice) -> float:
-    Z = ((Z - Z[train].mean(axis=0)) / Z[train].var(axis=0).mean() ** 0.5).astype("float32")
-    probe = MLPClassifier((256,), random_state=0).fit(Z[train], s[train])
-    return mean_auc(s[test], probe.predict_proba(Z[test]))
+def probe_aucs(Z: np.ndarray, s: np.ndarray, seed: int) -> dict[str, float]:
+    _, train, test = protocol(len(Z))
+    inputs, found = prepare(Z, np.arange(len(Z))[train], "float64"), {}
+    for family in FAMILIES:
+        rows = inputs.seen_by(family)
+        scores = predictions(family, rows[train], s[train], s.max() + 1, rows[test], seed)
+        found[family] = mean_auc(s[test], scores)
+    return found
 
 
 def variance_kept(X: np.ndarray, Z: np.ndarray, train: slice, test: slice) -> float:
@@ -66,7 +63,7 @@ def neighbours_kept(X: np.ndarray, Z: np.ndarray, groups: np.ndarray) -> float:
 
 def measure(X: np.ndarray, y: np.ndarray | None, s: np.ndarray, Z: np.ndarray) -> dict:
     _, train, test = protocol(len(X))
-    task = None
+    task = np.nan
     if y is not None:
         unit = Z / Z[train].var(axis=0).mean() ** 0.5
         task = (
@@ -75,8 +72,6 @@ def measure(X: np.ndarray, y: np.ndarray | None, s: np.ndarray, Z: np.ndarray) -
             .score(unit[test], y[test])
         )
     return {
-        "kernel AUC": kernel_auc(Z, s, train, test),
-        "network AUC": network_auc(Z, s, train, test),
         "variance kept": variance_kept(X, Z, train, test),
         "neighbours kept": neighbours_kept(X[test], Z[test], 0 * s[test]),
         "the same within groups": neighbours_kept(X[test], Z[test], s[test]),
@@ -84,35 +79,29 @@ def measure(X: np.ndarray, y: np.ndarray | None, s: np.ndarray, Z: np.ndarray) -
     }
 
 
-def curves(name: str, X: np.ndarray, y: np.ndarray | None, s: np.ndarray, noises: tuple) -> list:
-    fit, rows = protocol(len(X))[0], []
-    blank = {"own AUC": None, "seconds": None}
-    rows.append({"data": name, "eraser": "none", "noise": 0} | measure(X, y, s, X) | blank)
-    for adversary in ("linear", "nonlinear"):
-        for noise in noises:
-            start = time.perf_counter()
-            eraser = sa.erase(X[fit], s[fit], adversary=adversary, noise=noise)
-            own = {"own AUC": eraser.held_out_auc, "seconds": time.perf_counter() - start}
-            row = {"data": name, "eraser": adversary, "noise": noise}
-            rows.append(row | measure(X, y, s, eraser.transform(X)) | own)
-            if worst(rows[-1]) < GOAL - 0.04:
-                break
-    return rows
+def trial(X, y, s, adversary: str | None, noise: float, seed: int) -> dict:
+    order = np.random.default_rng(seed).permutation(len(X))
+    X, y, s, fit = (
+        X[order],
+        None if y is None else y[order],
+        s[order].astype(int),
+        protocol(len(X))[0],
+    )
+    start, Z, stated = time.perf_counter(), X, np.nan
+    if adversary:
+        eraser = sa.erase(X[fit], s[fit], adversary=adversary, noise=noise, seed=seed)
+        Z, stated = eraser.transform(X), eraser.held_out_auc or np.nan
+    own = {"held_out_auc": stated, "seconds": time.perf_counter() - start}
+    aucs = probe_aucs(Z, s, seed)
+    return aucs | {"best AUC": max(aucs.values())} | measure(X, y, s, Z) | own
 
 
-def worst(row: dict) -> float:
-    return max(row["kernel AUC"], row["network AUC"])
-
-
-def at_goal(X: np.ndarray, s: np.ndarray, adversary: str, noises: tuple, seed: int) -> list[float]:
-    """The noise at which the better probe has the AUC `GOAL`, and the variance kept there."""
-    (fit, train, test), found = protocol(len(X)), []
-    for noise in reversed(noises):
-        Z = sa.erase(X[fit], s[fit], adversary=adversary, noise=noise, seed=seed).transform(X)
-        auc = max(probe(Z, s, train, test) for probe in (kernel_auc, network_auc))
-        found.append([auc, noise, variance_kept(X, Z, train, test)])
-    aucs, *others = np.transpose(found)
-    return [float(np.interp(GOAL, aucs, values, np.nan, np.nan)) for values in others]
+def summary(trials: list[dict]) -> dict:
+    """Over the seeds: each probe's highest AUC, and the mean of all else."""
+    worst = (*FAMILIES, "best AUC")
+    return {
+        k: float((np.max if k in worst else np.mean)([t[k] for t in trials])) for k in trials[0]
+    }
 
 
 def draw(rows: list[dict], path) -> None:
@@ -123,11 +112,11 @@ def draw(rows: list[dict], path) -> None:
     for axes, key in zip(figure.subplots(1, len(keys), sharey=True), keys, strict=True):
         for j, name in enumerate(dict.fromkeys(row["data"] for row in rows)):
             for eraser, style in (("linear", "--x"), ("nonlinear", "-o")):
-                own = [r for r in rows if (r["data"], r["eraser"]) == (name, eraser) and r[key]]
-                x, auc = [r[key] for r in own], list(map(worst, own))
+                own = [r for r in rows if (r["data"], r["eraser"]) == (name, eraser)]
+                x, auc = ([r[k] for r in own] for k in (key, "best AUC"))
                 axes.plot(x, auc, style, color=f"C{j}", markersize=4, label=f"{name}, {eraser}")
         axes.set(xlabel=key, ylim=(0.5, 1))
-    figure.axes[0].set_ylabel("the better probe's AUC for S")
+    figure.axes[0].set_ylabel("the best probe's AUC for S")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=100)
 
@@ -142,28 +131,26 @@ def threshold_on_adult() -> None:
 
 
 def main() -> None:
-    args = command_line(__doc__, "a few generated rows").parse_args()
-    warnings.filterwarnings("ignore", "A nonlinear probe|Stochastic Optimizer")
+    parser = command_line(__doc__, "a few generated rows")
+    parser.add_argument("--seeds", type=int, default=3)
+    args, rows = parser.parse_args(), []
+    warnings.filterwarnings("ignore", "A nonlinear probe")
     if args.quick:
-        X, y, s = data.gaussian(600, 12, "float64")
-        sets = {"generated": (X, y, s.astype(int))}
+        sets, seeds = {"generated": data.gaussian(600, 12, "float64")}, 1
     else:
-        sets = {name: data.embeddings(name) for name in ("words", "reviews")}
-    noises = NOISES[:2] if args.quick else NOISES
-    rows = [row for name, arrays in sets.items() for row in curves(name, *arrays, noises)]
+        sets, seeds = {name: data.embeddings(name) for name in ("words", "reviews")}, args.seeds
+    for (name, arrays), (adversary, noise) in product(sets.items(), ERASERS):
+        found = summary(
+            [trial(*arrays, adversary, noise, k) for k in range(seeds if adversary else 1)]
+        )
+        rows.append({"data": name, "eraser": adversary or "none", "noise": noise} | found)
     write_csv(args.out / "erasure.csv", rows)
     draw(rows, args.out / "erasure.png")
     cells = [
-        [f"{v:.3g}" if isinstance(v, float) else "" if v is None else v for v in r.values()]
+        [f"{v:.3f}".replace("nan", "") if isinstance(v, float) else v for v in r.values()]
         for r in rows
     ]
     print(markdown(list(rows[0]), cells))
-    table = []
-    for (name, (X, _, s)), (adversary, near) in product(sets.items(), NEAR_GOAL.items()):
-        found = np.array([at_goal(X, s, adversary, near, k) for k in range(1 if args.quick else 5)])
-        spans = [f"{v.mean():.3f} ({v.min():.3f} to {v.max():.3f})" for v in found.T]
-        table.append([name, adversary, *spans])
-    print(markdown(["data", "eraser", f"noise for AUC {GOAL}", "variance kept"], table))
     if not args.quick:
         threshold_on_adult()
 

@@ -5,13 +5,11 @@ The rows are split as in `benchmarks.erasure`: probes train on rows that the net
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import scale
 
 import spectral_arl as sa
 
 from . import data
-from .erasure import kernel_auc, mean_auc, protocol
+from .erasure import probe_aucs, protocol
 from .report import command_line, markdown
 
 WEIGHTS = (0, 1, 3, 10)
@@ -39,21 +37,16 @@ def train(X: torch.Tensor, y: torch.Tensor, s: torch.Tensor, weight: float, epoc
 
 
 def run(X: np.ndarray, y: np.ndarray, s: np.ndarray, weight: float, seed: int, epochs: int) -> list:
-    fit, probe, test = protocol(len(X))
+    fit, _, test = protocol(len(X))
     torch.manual_seed(seed)
     rows = torch.tensor((X - X[fit].mean(axis=0)) / X[fit].std(), dtype=torch.float32)
     body, head = train(rows[fit], torch.tensor(y[fit]).long(), torch.tensor(s[fit]), weight, epochs)
     with torch.no_grad():
         Z = body(rows)
         accuracy = np.mean(head(Z[test]).argmax(dim=1).numpy() == y[test])
-    Z = scale(Z.double().numpy())
-    linear = LogisticRegression(max_iter=2000).fit(Z[probe], s[probe]).predict_proba(Z[test])
-    return [
-        accuracy,
-        sa.leakage(Z[test], s[test]),
-        mean_auc(s[test], linear),
-        kernel_auc(Z, s, probe, test),
-    ]
+    Z = Z.double().numpy()
+    aucs = probe_aucs(Z, s, seed)
+    return [accuracy, sa.leakage(Z[test], s[test]), aucs["linear"], max(aucs.values())]
 
 
 def main() -> None:
@@ -62,8 +55,9 @@ def main() -> None:
     seeds, epochs, table = (1, 2, []) if args.quick else (3, 20, [])
     for weight in WEIGHTS:
         found = [run(X, y, s.astype(int), weight, seed, epochs) for seed in range(seeds)]
-        table.append([weight, *(f"{value:.3f}" for value in np.mean(found, axis=0))])
-    print(markdown(["weight", "task accuracy", "leakage", "linear AUC", "kernel AUC"], table))
+        worst = np.mean(found, axis=0)[0], *np.max(found, axis=0)[1:]
+        table.append([weight, *(f"{value:.3f}" for value in worst)])
+    print(markdown(["weight", "task accuracy", "leakage", "linear AUC", "best AUC"], table))
 
 
 if __name__ == "__main__":

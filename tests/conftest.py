@@ -19,6 +19,15 @@ os.environ.setdefault(
 LIBRARIES = ["numpy", "jax", "torch", "strict", "cupy"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """JAX compiles each operation for each shape, so only its main test is among the quick ones."""
+    for item in items:
+        on_jax = hasattr(item, "callspec") and item.callspec.params.get("xp") == "jax"
+        if on_jax and item.originalname != "test_agrees_with_the_reference":
+            item.add_marker(pytest.mark.slow)
+
+
 @dataclass
 class Library:
     ops: object

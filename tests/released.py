@@ -8,6 +8,7 @@ import inspect
 import json
 import sys
 from dataclasses import astuple, fields, is_dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,7 @@ def encoders():
     yield "batches", moments.frontier().encoder(lam=0.5)
 
 
+@cache
 def results():
     found = {}
     for name, encoder in encoders():

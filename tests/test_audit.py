@@ -35,6 +35,7 @@ def test_a_planted_nonlinear_leak_is_found():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_pure_noise_is_cleared(seed):
     rng = np.random.default_rng(seed)
     S = {

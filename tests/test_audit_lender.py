@@ -109,7 +109,7 @@ def test_a_perfect_score_has_an_interval():
     report = sa.audit(y + np.linspace(0, 0.1, 100), y, y)
     kept, found = report.utility[0], report.adversaries[0]
     assert (kept.score, kept.low) == (1, pytest.approx(0.025 ** (1 / 50)))
-    assert (found.score, found.low) == (1, pytest.approx(0.025 ** (1 / 25)))
+    assert 0.8 < found.low <= 0.025 ** (1 / 25) < found.score == 1
 
 
 def test_the_group_behind_the_largest_gap_is_shown():

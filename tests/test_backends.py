@@ -198,6 +198,7 @@ def test_a_certified_encoder(xp):
     encoder, expected = sa.fit(xp(X), y, s, **settings), sa.fit(X, y, s, **settings)
     Z = encoder.transform(xp(X))
     assert (encoder.backend, xp.owns(Z)) == (xp.name, True)
+    assert np.mean(np.abs(to_host(Z) - expected.transform(X)) < 0.05) > 0.97
     close(encoder.certificate.advantage, expected.certificate.advantage, 0.02)
     close(sa.certify(Z, s).advantage, sa.certify(expected.transform(X), s).advantage, 0.02)
 

@@ -75,6 +75,7 @@ def test_a_budget_that_held_out_rows_rule_out_says_so(front, held_out):
         front.encoder(max_leakage=1e-7, **held_out)
 
 
+@pytest.mark.slow
 def test_cifar_meets_every_budget_and_beats_plain_bisection():
     (X, y, s), _ = dataset("cifar100")
     front = sa.frontier(X, y, sa.Classes(s), kernel="linear", ridge=0, scale_labels=False)

@@ -88,11 +88,13 @@ def fails_too_often(name, case):
 
 
 @pytest.mark.parametrize(("name", "case"), CASES.items(), ids=CASES)
+@pytest.mark.slow
 def test_the_bound_fails_no_more_often_than_it_says(name, case):
     assert not fails_too_often(name, case)
 
 
 @pytest.mark.parametrize(("name", "case"), CONTROLS.items(), ids=CONTROLS)
+@pytest.mark.slow
 def test_that_test_catches_an_unsound_certificate(name, case):
     assert fails_too_often(name, case)
 

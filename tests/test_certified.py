@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import SOLVERS, close, dataset, every_solver, make, shared
+from support import SOLVERS, close, dataset, every_solver, make, rows_for, shared
 
 import spectral_arl as sa
-from spectral_arl_backends import to_host
 
 LINEAR = {"kernel": "linear", "adversary": "any"}
 few_rows = pytest.mark.filterwarnings("ignore:The certificate is too weak")
@@ -115,15 +114,12 @@ def test_a_number_is_hidden_by_the_bins_that_the_certificate_states(nonlinear, b
 
 @few_rows
 @every_solver
-def test_every_solver_on_every_library(xp, settings):
+def test_every_solver(settings):
     rows, value, group = people(500)
-    expected = sa.fit(rows, value > 0.5, group, adversary="any", **settings)
-    encoder = sa.fit(xp(rows), value > 0.5, group, adversary="any", **settings)
-    Z = encoder.transform(xp(NEW[:4000]))
-    assert (encoder.backend, xp.owns(Z)) == (xp.name, True)
-    assert np.mean(np.abs(to_host(Z) - expected.transform(NEW[:4000])) < 0.05) > 0.97
-    assert distance(to_host(Z), new_s[:4000]) < encoder.certificate.advantage
-    assert np.mean(encoder.predict(xp(NEW[:4000])) == (new_score[:4000] > 0.5)) > 0.7
+    encoder = sa.fit(rows_for(settings, rows), value > 0.5, group, adversary="any", **settings)
+    new = rows_for(settings, NEW[:4000])
+    assert distance(encoder.transform(new), new_s[:4000]) < encoder.certificate.advantage
+    assert np.mean(encoder.predict(new) == (new_score[:4000] > 0.5)) > 0.7
 
 
 def test_float32_sparse_frames_and_dask_give_the_same_levels():
@@ -165,6 +161,7 @@ def test_a_looser_max_advantage_buys_accuracy():
 
 
 @pytest.mark.parametrize("limit", [0.04, 0.055])
+@pytest.mark.slow
 def test_an_unattainable_max_advantage_says_how_many_rows_it_takes(limit):
     settings = {"kernel": "linear", "adversary": sa.Certified(max_advantage=limit)}
     with pytest.raises(ValueError, match=r"It would take about ([\d,]+) rows in all") as caught:
@@ -250,6 +247,7 @@ def test_refusals():
             call()
 
 
+@pytest.mark.slow
 def test_adult():
     train, (rows, y, sex) = dataset("adult")
     encoder = sa.fit(*train, adversary="any")
@@ -258,6 +256,7 @@ def test_adult():
     assert sa.certify(encoder.transform(rows), sex).advantage <= 0.045
 
 
+@pytest.mark.slow
 def test_reviews():
     with np.load(shared("reviews.npz")) as data:
         rows, y, domain = data["X"] * data["scale"], data["y"], data["s"]

@@ -15,6 +15,7 @@ import spectral_arl as sa
 from spectral_arl._cli.main import main
 
 
+@pytest.mark.slow
 def test_demo_and_backends(capsys):
     assert main(["demo"]) == 0
     table = np.loadtxt(capsys.readouterr().out.splitlines()[4:10])
@@ -144,6 +145,7 @@ def test_cca_transforms_its_own_second_file(cli, suffix):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs pipes")
+@pytest.mark.slow
 def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(cli, tmp_path):
     def unread(*words):
         reader, writer = os.pipe()
@@ -226,7 +228,9 @@ def test_the_rows_of_a_certificate_decide_nothing_about_the_columns(cli):
     table = pd.DataFrame({"skill": skill, "city": rng.choice(["Lyon", "Oslo"], 1200), "sex": sex})
     table = table.assign(note="", grade=skill + rng.normal(size=1200) > 0)
     changed = table.assign(city=table.city.mask(held, rng.choice(["LYON", "?", "Bern"], 1200)))
-    changed = changed.assign(note=np.where(held, "late", ""), skill=table.skill.mask(held & sex))
+    changed = changed.assign(
+        note=np.where(held, "late", ""), skill=table.skill.mask(held & (sex == 1))
+    )
     for name, rows in (("a", table), ("b", changed)):
         rows.to_csv(f"{name}.csv", index=False)
         cli("fit", f"{name}.csv", *FIT, "--adversary", "any", "-o", f"{name}.npz")

@@ -39,6 +39,7 @@ def spread():
     + [{"solver": sa.Nystrom(60), "standardize": True, "sample_weight": np.arange(3000) % 3}]
     + [{"kernel": "linear", "criterion": sa.EqualOpportunity(positive=1), "lam": 0.5}],
 )
+@pytest.mark.slow
 def test_equals_the_fit_in_memory(client, settings):
     encoder, expected = sa.fit(*spread(), **settings), sa.fit(X, y, s, **settings)
     Z = encoder.transform(spread()[0])
@@ -60,6 +61,7 @@ def test_chunks_of_unknown_length(client):
     close(encoder.weights, sa.fit(X[keep], y[keep], s[keep], **SOLVERS["linear"]).weights, 1e-8)
 
 
+@pytest.mark.slow
 def test_workers_run_the_backend_or_report_their_fallback(client):
     pytest.importorskip("jax")
     encoder = sa.fit(*spread(), backend=sa.Backend("jax", device="cpu"), **SOLVERS["linear"])

@@ -233,6 +233,7 @@ close(sa.erase(put(X), s).transform(put(X)), sa.erase(X, s).transform(X), 1e-3)
 """
 
 
+@pytest.mark.slow
 def test_jax_arrays_that_are_sharded_over_devices():
     pytest.importorskip("jax")
     settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
@@ -255,6 +256,7 @@ def test_dask_adds_partitions_up_on_the_card(fake_cupy, monkeypatch):
     assert pickle.loads(pickle.dumps(folds)).summary.parts[0].ops.name == "numpy"
 
 
+@pytest.mark.slow
 def test_ci_gpu_fails_without_cupy(tmp_path):
     if not shutil.which("bash"):
         pytest.skip("needs bash")
@@ -264,6 +266,7 @@ def test_ci_gpu_fails_without_cupy(tmp_path):
     assert (done.returncode, "CuPy has no GPU here" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_gpu_benchmark_that_runs_out_of_time_fails(tmp_path):
     pytest.importorskip("jax")
     command = [sys.executable, "-m", "benchmarks.suite", "--plan", "rehearsal", "--deadline", "0"]

@@ -32,6 +32,7 @@ def script(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(script(p))], ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     frameworks = ("torch", "jax") if page.stem == "embeddings" else ()
     for needed in ("pyarrow", "matplotlib", "opendp", "distributed", *frameworks):

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from oracle import canonical_correlations, least_squares_error, one_hot
-from support import SOLVERS, close, make, shared
+from support import SOLVERS, close, few_rows_to_erase, make, shared
 
 import spectral_arl as sa
 from benchmarks import data
@@ -39,6 +39,7 @@ def test_the_other_causes_of_a_useless_encoder():
         )
 
 
+@few_rows_to_erase
 def test_one_huge_weight():
     weights = np.r_[1e6, np.ones(1199)]
     for call in (
@@ -190,7 +191,7 @@ def confounded(n, agreement, seed):
     return X, y, s
 
 
-@pytest.mark.parametrize("kernel", ["rbf", sa.RBF(0.005)], ids=["validated", "given"])
+@pytest.mark.parametrize("kernel", [sa.RBF(0.005), sa.Laplacian(0.01)], ids=repr)
 def test_a_fit_that_memorises_s_says_so(kernel):
     fit = partial(sa.fit, *confounded(800, 0.9, 0), ridge=1e-7, criterion="equalized_odds")
     with pytest.warns(UserWarning, match="hidden on the training rows only"):
@@ -199,6 +200,7 @@ def test_a_fit_that_memorises_s_says_so(kernel):
     assert fit(kernel=kernel, lam=0).n_components == 1  # it claims nothing, so it does not warn
 
 
+@pytest.mark.slow
 def test_tuning_counts_what_leaks_on_held_out_rows():
     shared("reviews.npz")
     X, y, s = data.embeddings("reviews")
@@ -219,6 +221,7 @@ def test_an_eraser_from_too_few_rows_says_what_new_rows_keep():
     assert 0.5 < sa.leakage(eraser.transform(X[100:]), s[100:]) < 0.85
 
 
+@pytest.mark.filterwarnings("ignore:To keep the covariance")
 def test_an_eraser_that_removes_much_of_x_or_the_task_says_so():
     rng = np.random.default_rng(0)
     with pytest.warns(UserWarning, match="removes 49 of the 64 directions"):

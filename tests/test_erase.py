@@ -80,6 +80,7 @@ def neighbours_kept(before, after):
 
 @pytest.mark.parametrize("rows", [300, 384, 400])
 @few_rows_to_erase
+@pytest.mark.slow
 def test_new_sentence_embeddings_keep_their_neighbours(rows):
     with np.load(shared("reviews.npz")) as data:
         embeddings, domain = data["X"] * data["scale"], data["s"]

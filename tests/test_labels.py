@@ -122,6 +122,7 @@ def test_criteria_equalise_means_within_classes(criterion, hidden, tmp_path):
     close(loaded.evaluate(X, y, s, sample_weight=weights), encoder.train, 1e-10)
 
 
+@pytest.mark.slow
 def test_equalized_odds_on_adult():
     (X, y, s), (X_test, y_test, s_test) = dataset("adult")
     encoder = sa.fit(X, y, s, kernel="linear", criterion="equalized_odds")

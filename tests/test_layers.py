@@ -110,6 +110,7 @@ def test_a_nan_stays_in_its_row(torch, name):
 
 
 @every_model
+@pytest.mark.slow
 def test_a_module_compiles_whole_and_exports_with_any_batch(torch, name):
     module, rows = made(name, "torch")[0], torch.tensor(X[:24], dtype=torch.float32)
     torch.compiler.reset()

@@ -31,6 +31,7 @@ def numeric_gradient(encoder, rows, step=1e-6):
 
 
 @differentiable
+@pytest.mark.slow
 def test_jax_transformations(jax, name):
     encoder, new = sa.fit(X, y, s, **SOLVERS[name]), make(8, seed=1)[0]
     rows, slope = jax.numpy.asarray(new), numeric_gradient(encoder, new)
@@ -85,6 +86,7 @@ def test_jax_products_are_lowered_for_cuda_at_full_precision(jax):
 
 
 @every_solver
+@pytest.mark.slow
 def test_jax_agrees_with_numpy_on_the_steps_that_only_a_gpu_takes(jax, settings, monkeypatch):
     monkeypatch.setattr("spectral_arl_backends._jax.JaxAdapter.on_gpu", True)
     encoder = sa.fit(X, y, s, **settings | {"backend": sa.Backend("jax", dtype="float64")})
@@ -92,6 +94,7 @@ def test_jax_agrees_with_numpy_on_the_steps_that_only_a_gpu_takes(jax, settings,
 
 
 @pytest.mark.parametrize("name", ["linear", "nystrom"])
+@pytest.mark.slow
 def test_jax_compiles_nothing_for_more_blocks(jax, name, caplog):
     def compilations(n):
         caplog.clear()

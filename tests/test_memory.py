@@ -84,6 +84,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.slow
 def test_every_form_of_x(form):
     X, y, s = table(20_000, 64)
     rows = form(X)
@@ -153,6 +154,7 @@ MODES = {
 
 
 @pytest.mark.parametrize(("n", "d", "settings"), MODES.values(), ids=MODES)
+@pytest.mark.slow
 def test_every_mode_of_fit(n, d, settings):
     X, y, s = make(n, d)
     arguments = {"X": X, "Y": y, "S": s} | settings(X)
@@ -204,6 +206,7 @@ def test_the_other_models(call):
     ],
     ids=["the waves", "the probe's rows", "the columns", "the groups"],
 )
+@pytest.mark.slow
 def test_noisy_and_nonlinear_erasers(n, d, groups, adversary):
     X, S = table(n, d)[0], sa.Classes(np.arange(n) % groups)
     check_at_the_least_limit(

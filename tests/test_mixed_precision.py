@@ -97,6 +97,7 @@ def test_float32_is_kept_at_a_ridge_too_small_for_a_direct_solve(solver):
     assert (encoder.transform(X) - sa.fit(X, y, s, **given).transform(X)).std() < 2e-3
 
 
+@pytest.mark.slow
 def test_the_default_fit_on_adult_stays_in_float32():
     train, (X, y, _) = dataset("adult")
     narrow, wide = sa.fit(*train, backend=FLOAT32), sa.fit(*train)

@@ -26,6 +26,7 @@ def test_the_gradient_of_the_dependence():
 
 @pytest.mark.parametrize("numeric", [False, True], ids=["classes", "number"])
 @pytest.mark.parametrize("solver", ["linear", "nystrom"])
+@pytest.mark.slow
 def test_refinement_hides_what_the_spectral_solution_leaks(solver, numeric, tmp_path):
     rng = np.random.default_rng(0)
     level, signal = rng.integers(0, 3, 3000), rng.normal(size=(3000, 2))

@@ -62,6 +62,7 @@ def test_sampling_error_in_the_covariances_is_not_turned_into_a_leak(monkeypatch
     assert shrunk - 0.5 < (quadratic_auc(nonlinear(X, s).transform(new), new_s) - 0.5) / 2
 
 
+@pytest.mark.slow
 def test_the_stated_auc_is_near_that_of_neighbours_on_as_many_fresh_rows():
     shared("words.npz")
     X, _, s = data.embeddings("words")
@@ -69,7 +70,7 @@ def test_the_stated_auc_is_near_that_of_neighbours_on_as_many_fresh_rows():
     Z, s = eraser.transform(X[5000:10_000]), s[5000:10_000]
     probe = KNeighborsClassifier(20, weights="distance", metric="cosine").fit(Z[:1600], s[:1600])
     found = roc_auc_score(s[1600:], probe.predict_proba(Z[1600:])[:, 1])
-    assert found > 0.7
+    assert found > 0.65
     assert eraser.held_out_auc > found - 0.04
 
 

@@ -160,6 +160,7 @@ def test_features_that_say_nothing_give_no_encoder():
         sa.fit(X, (X[:, 0] != X[:, 1]), np.arange(40) < 20, kernel="linear", ridge=0, lam=0)
 
 
+@pytest.mark.slow
 def test_adult_has_the_reference_errors():
     (X, y, s), _ = dataset("adult")
     curve = sa.frontier(X, y, s, kernel="linear", **PAPER).curve([0, 0.5, 1])

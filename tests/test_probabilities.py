@@ -30,7 +30,7 @@ def test_nearly_as_good_as_z_allows(settings, tmp_path):
     new = rows_for(settings, NEW)
     encoder = sa.fit(rows_for(settings, X), y, s, **settings)
     found = encoder.predict_proba(new)
-    close(found.sum(axis=1), np.ones(len(new)), 1e-12)
+    close(found.sum(axis=1), np.ones(len(NEW)), 1e-12)
     assert log_loss(new_y, found) < best_loss(encoder, new, new_y) + 0.03
     encoder.save(tmp_path / "model")
     for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(encoder))):
@@ -128,6 +128,7 @@ def test_the_estimators_are_scored_by_scikit_learn(adversary):
     assert cross_val_score(SpectralARLRegressor(**settings), table, whole, cv=3).min() > 0.7
 
 
+@pytest.mark.slow
 def test_german():
     train, (rows, labels, _) = dataset("german")
     constant = log_loss(labels, np.full(len(labels), np.mean(train[1] == train[1].max())))

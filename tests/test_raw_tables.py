@@ -267,6 +267,7 @@ def test_the_table_kernel_needs_all_the_rows():
         sa.privacy.View(3, kernel=kernel, solver=sa.RandomFeatures(10))
 
 
+@pytest.mark.slow
 def test_the_table_kernel_on_raw_loans():
     loans = pd.read_csv(shared("hmeq.csv")).sample(frac=1, random_state=0)
     rows, bad, reason = loans.drop(columns=["BAD", "REASON"]), loans.BAD, loans.REASON.fillna("?")

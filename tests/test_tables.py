@@ -293,6 +293,7 @@ def test_parquet_and_npy(cli):
     close(pd.read_csv("z.csv").to_numpy(), expected.transform(X), 1e-12)
 
 
+@pytest.mark.slow
 def test_the_raw_adult_files(cli):
     names = "age,workclass,fnlwgt,education,years,marital,occupation,relationship,race,sex,"
     names += "gain,loss,hours,country,income"

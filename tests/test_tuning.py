@@ -65,6 +65,7 @@ def test_the_reported_settings_reproduce_the_fit():
 
 
 @pytest.mark.parametrize(("name", "least"), [("adult", 0.835), ("yaleb", 0.80)])
+@pytest.mark.slow
 def test_the_defaults_on_real_data(name, least):
     (X, y, s), (X_test, y_test, _) = dataset(name)
     encoder = sa.fit(X, sa.Classes(y), s)

@@ -24,10 +24,11 @@ jobs:
           python3 -m venv .venv
           pipx run uv pip install --python .venv --torch-backend cpu torch==2.13.0
       - run: ci/install
-      - run: python3 ci/test.py
+      - run: python3 ci/test.py && python3 ci/test.py -m slow
         env:
           SPECTRAL_ARL_REQUIRE: jax,torch
       - run: ci/lint
       - run: ci/benchmarks
       - run: PYTHON=.venv/bin/python ci/gpu --rehearse
       - run: python3 ci/newcomer.py
+      - run: python3 ci/minimums.py

@@ -33,6 +33,7 @@ from .trial import best_auc, probe_rows
 
 _TRIAL_SHARE = 0.4  # of the rows, which a trial fit leaves to the probes
 _MIN_SEQUENCES = 40  # below which a trial cannot keep each sequence on one side
+_ENOUGH_GROUPS, _MOST_TRIALS = 600, 4
 _ALARMING_AUC = 0.85
 
 
@@ -122,12 +123,12 @@ def erase(
     else:
         eraser = erase_linearly(data, settings.ridge, work, work.backend.dtype)
     # Where each unit has one S, as a person does, the units are all that there is to learn from.
-    is_by_unit = groups is not None and cross(
-        [data.units, *map(renumbered, data.sensitive.columns)]
-    )[0].size == len(np.unique(data.units))
-    warn_of_limits(
-        eraser, *((data.unit_count, "groups") if is_by_unit else (data.effective_rows, "rows"))
-    )
+    count, unit = data.effective_rows, "rows"
+    if groups is not None:
+        kinds, _ = cross([data.units, *map(renumbered, data.sensitive.columns)])
+        if len(kinds) == len(np.unique(data.units)):
+            count, unit = data.unit_count, "groups"
+    warn_of_limits(eraser, count, unit)
     return eraser
 
 
@@ -184,26 +185,10 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     binned, rng = data.sensitive.binned(present), np.random.default_rng([settings.seed, 2])
     groups = groups_of(binned, present)
     check_size(len(present), data.rows.width, groups.widths[0], work)
-    is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
-    held, rest = present[is_held], present[~is_held]
-    if not (groups.varies(held) and groups.varies(rest)):
-        raise ValueError(
-            NONLINEAR
-            + " holds rows out, but nearly all rows are of one class of S. Give more rows of the"
-            " others, or use " + LINEAR_ADVERSARY + "."
-        )
-    probed = probe_rows(len(held), data.rows.width, groups.widths[0], work)
-    trial = _transport_and_erase(data.select(rest), groups.subset(rest), settings, work)
-    held = np.sort(rng.permutation(held)[:probed])
-    with work.ops.job():
-        Z = host_outputs(trial._projection.map, data.rows, held, work)
-    del trial
-    if not np.isfinite(Z).all():
-        data.rows.check_finite()
-        raise too_large(data.rows.name)
-    folds = data.select(held).fold_numbers(FOLDS)
-    auc = best_auc(Z, binned.subset(held).columns, folds, data.rows.precision, settings.seed)
-    del Z
+    # One trial on a few dozen people is mostly luck, so several are averaged.
+    count = 1 if data.groups is None else min(_MOST_TRIALS, math.ceil(_ENOUGH_GROUPS / units))
+    trials = [_trial(data, binned, groups, rng, settings, work) for _ in range(count)]
+    auc = float(np.mean([found for found, _ in trials]))
     if auc > _ALARMING_AUC:
         apart = (
             Message()
@@ -222,7 +207,37 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
             + apart
         )
     eraser = _transport_and_erase(data, groups, settings, work)
-    return replace(eraser, held_out_auc=auc, _probed_rows=len(held))
+    return replace(eraser, held_out_auc=auc, _probed_rows=trials[0][1])
+
+
+def _trial(
+    data: Dataset,
+    binned: Labels,
+    groups: Labels,
+    rng: np.random.Generator,
+    settings: _Settings,
+    work: Workspace,
+) -> tuple[float, int]:
+    """The best probe's AUC for `binned` on rows that a fit left out, and the number of those."""
+    present = data.present()
+    is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
+    held, rest = present[is_held], present[~is_held]
+    if not (groups.varies(held) and groups.varies(rest)):
+        raise ValueError(
+            NONLINEAR + " holds rows out, but nearly all rows are of one class of S. Give more rows"
+            " of the others, or use " + LINEAR_ADVERSARY + "."
+        )
+    probed = probe_rows(len(held), data.rows.width, groups.widths[0], work)
+    trial = _transport_and_erase(data.select(rest), groups.subset(rest), settings, work)
+    held = np.sort(rng.permutation(held)[:probed])
+    with work.ops.job():
+        Z = host_outputs(trial._projection.map, data.rows, held, work)
+    del trial
+    if not np.isfinite(Z).all():
+        data.rows.check_finite()
+        raise too_large(data.rows.name)
+    folds, columns = data.select(held).fold_numbers(FOLDS), binned.subset(held).columns
+    return best_auc(Z, columns, folds, data.rows.precision, settings.seed), len(held)
 
 
 def _transport_and_erase(

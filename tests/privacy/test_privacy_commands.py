@@ -24,6 +24,7 @@ def blocks(language):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.slow
 def test_three_hospitals_and_an_aggregator_as_separate_processes(tmp_path, monkeypatch):
     needs_extra()
     pytest.importorskip("pyarrow")

@@ -97,6 +97,7 @@ def test_a_spent_budget_refuses_new_rounds_but_not_retries(sites):
     [(MEET.replace("{seconds}", "0.5"), 1), (NO_LOCK + MEET.replace("{seconds}", "60"), 2)],
     ids=["locked", "broken"],
 )
+@pytest.mark.slow
 def test_two_commands_at_once_cannot_overspend(sites, patch, sent):
     rounds = [Round(sites).publish() for _ in range(2)]
     errors = [process.communicate()[1] for process in [start(r, patch) for r in rounds]]
