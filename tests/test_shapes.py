@@ -21,7 +21,7 @@ from spectral_arl._solvers.sparse import SparseColumns
 def documents(n, d, seed=0):
     """Counts, beside a date and a constant, and labels that follow them."""
     rng = np.random.default_rng(seed)
-    counts = random_array((n, d - 2), density=0.02, rng=rng).tocsr() * 3
+    counts = random_array((n, d - 2), density=0.02, random_state=rng).tocsr() * 3
     date = rng.normal(size=(n, 1))
     scores = counts @ np.random.default_rng(9).normal(size=(d - 2, 2))
     scores = scores / scores.std(axis=0) + date

@@ -2,7 +2,7 @@
 
 import ast
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import spectral_arl as sa
 from spectral_arl._encoders.certified.maps import Levels, Monomials
 from spectral_arl._encoders.problem import Problem
 from spectral_arl._files.archive import read_archive, write_archive
-from spectral_arl._kernels import Kernel
+from spectral_arl._kernels import NAMED, Kernel
 from spectral_arl._maps import Affine, Map, Softmax, read_map
 from spectral_arl._solvers.settings import FeatureSettings
 from spectral_arl._tuning import CrossValidation
@@ -120,6 +120,22 @@ def test_a_subclass_of_a_kernel_never_loads_as_another_kernel(kernel, tmp_path):
     with pytest.raises(ValueError, match="not the function that this model was fitted with"):
         sa.load(tmp_path / "model", kernel=sa.RBF(0.2))
     close(sa.load(tmp_path / "model", kernel=kernel).transform(X), encoder.transform(X), 0)
+
+
+def test_the_manuals_recipe_for_a_new_kernel(monkeypatch, tmp_path):
+    @dataclass(frozen=True)
+    class Exponential(Kernel):
+        rate: float = 0.1
+        _name = "exponential"
+
+        def _between(self, ops, left, right):
+            return ops.xp.exp(self.rate * ops.matmul(left, right.T))
+
+    monkeypatch.setitem(NAMED, "exponential", Exponential)
+    for solver in (sa.Exact(), sa.Nystrom(40)):
+        encoder = sa.fit(X, y, s, kernel="exponential", solver=solver, lam=0)
+        encoder.save(tmp_path / "model")
+        close(sa.load(tmp_path / "model").transform(X), encoder.transform(X), 0)
 
 
 def test_the_base_of_the_kernels_is_no_kernel_itself():
