@@ -97,6 +97,13 @@ def test_a_leak_in_the_last_bit_of_huge_integers(form):
     assert sa.leakage([[z] for z in Z], s) == pytest.approx(1)
 
 
+def test_one_huge_code_hides_no_leak_and_signs_may_be_floats():
+    s = np.arange(200) % 2
+    assert sa.audit(np.r_[-(2**63), s[1:]], None, s).leaks
+    assert sa.audit(np.r_[0, 2**60 + s[1:]], None, s).leaks
+    assert "predict Y = 1.0" in repr(sa.audit(s, 2.0 * s - 1, s, decisions=s == 0))
+
+
 def test_a_leak_far_from_zero_in_floats_and_in_a_file(cli):
     s = np.arange(200) % 2
     assert sa.audit(1e15 + s, None, s).leaks

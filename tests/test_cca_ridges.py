@@ -114,5 +114,7 @@ def test_near_copies_of_a_person_do_not_relate_unrelated_views():
     assert sa.cca(X, Y, ridge="auto").held_out_correlations[0] > 0.4
     assert abs(sa.cca(X, Y, ridge="auto", groups=person).held_out_correlations[0]) < 0.3
     assert abs(CCA(ridge="auto").fit(X, Y, groups=person).cca_.held_out_correlations[0]) < 0.3
-    with pytest.warns(UserWarning, match="may mean nothing: on 150 groups"):
+    with pytest.warns(UserWarning, match="may mean nothing: on 1\\d\\d independent rows"):
         sa.cca(X, Y, groups=person)
+    X = rng.normal(size=(1800, 20))  # whose groups are no more alike than other rows
+    assert sa.cca(X, X + X[::-1, ::-1] / 2, groups=np.arange(1800) % 30).correlations[0] > 0.85

@@ -230,3 +230,19 @@ def test_an_eraser_that_removes_much_of_x_or_the_task_says_so():
     with pytest.warns(UserWarning, match="stays, but the task does not"):
         Z = sa.erase(X[:, :5], s, keep=y).transform(X[:, :5])
     assert sa.leakage(Z, y) < sa.leakage(X[:, :5], y) / 2
+
+
+def test_rows_of_one_sequence_count_as_fewer_only_if_they_are_alike():
+    rng = np.random.default_rng(0)
+    s, tokens = rng.integers(2, size=60), rng.normal(size=(60, 20, 200))
+    assert sa.erase(tokens, s).rank == 1
+    with pytest.warns(UserWarning, match="1,200 rows count as fewer"):
+        sa.erase(tokens + rng.normal(size=(60, 1, 200)), s)
+
+
+def test_an_auc_on_a_few_people_says_how_far_luck_reaches():
+    rng, person = np.random.default_rng(0), np.arange(20).repeat(8)
+    X = rng.normal(size=(20, 3))[person] + 0.05 * rng.normal(size=(160, 3))
+    assert "by luck up to 1.00" in repr(
+        sa.erase(X, person % 2, adversary="nonlinear", groups=person)
+    )

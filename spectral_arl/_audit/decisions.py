@@ -76,7 +76,8 @@ def _is_flag(values: Host | None) -> bool:
 
 def _is_yes_or_no(labels: Host) -> bool:
     words = [str(label).lower() for label in labels.tolist()]
-    return _is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"], ["-1", "1"])
+    signs = labels.tolist() == [-1, 1] or words == ["-1", "1"]
+    return signs or _is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"])
 
 
 def _decisions_in_z(sample: Sample) -> Variable | None:

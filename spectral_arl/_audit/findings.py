@@ -6,6 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._input.split import renumbered
 from .._probes import metrics
 from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
 from .rates import overall_rate
@@ -33,7 +34,7 @@ def recoveries(
     With `also_within`, an attribute that varies within units is tested inside them too. The two
     tests then share the allowance for false alarms.
     """
-    units = np.unique(units[rows], return_inverse=True)[1]
+    units = renumbered(units[rows])
     shuffled = rng.permutation(len(rows))
     chosen = shuffled[np.unique(units[shuffled], return_index=True)[1]]
     statistics = [

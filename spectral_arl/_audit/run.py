@@ -141,7 +141,7 @@ def _predict(
 
 def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
     if sample.is_moved:
-        yield "Integers too large for float64 were audited, and are drawn, less their first value."
+        yield "Integers too large for float64 were audited, and are drawn, less their median."
     if skipped:
         yield (
             f"Not audited: {listing(skipped)}, being constant on the rows to train on or on those"

@@ -92,11 +92,12 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
     def moved(key: Any, values: Host) -> Host:
         if not all(isinstance(value, Integral) for value in values):
             return values
-        first = int(values[0])
-        origin = origins.setdefault(
-            key, first if abs(first) >= EXACT_INTEGERS and not layout else 0
-        )
-        exact = [int(value) - origin for value in values]
+        whole = list(map(int, values))
+        middle = sorted(whole)[len(whole) // 2]
+        # The median is taken only if that leaves more values apart.
+        best = max((0, middle), key=lambda origin: len({float(v - origin) for v in whole}))
+        origin = origins.setdefault(key, 0 if layout else best)
+        exact = [value - origin for value in whole]
         if len(set(map(float, exact))) < len(set(exact)):
             warn(
                 f"{name} has integers so far apart that float64 loses their last digits, which the"

@@ -11,8 +11,12 @@ def upgraded(node: Node) -> Node:
         node = node.rewritten(partial(_from_version_1, node))
     if version <= 2:
         node = node.rewritten(_from_version_2)
-    # Version 3 did not say what a certified encoder's protection cost.
-    return node.rewritten(lambda tree: tree | {"explained": None}) if version <= 3 else node
+    # Version 3 did not say what protection cost, or what luck gives an eraser's probes.
+    return (
+        node.rewritten(lambda tree: tree | {"explained": None, "lucky_auc": None})
+        if version <= 3
+        else node
+    )
 
 
 def _from_version_2(tree: Tree) -> Tree:

@@ -327,7 +327,7 @@ class Moments:
             eraser = make_eraser(
                 regression, sums.attributes["S"], as_ridge(ridge), sums.effective_rows
             )
-        warn_of_limits(eraser, sums.effective_rows, "rows")
+        warn_of_limits(eraser, sums.count, sums.effective_rows)
         return eraser
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:

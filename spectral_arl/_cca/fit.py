@@ -111,7 +111,14 @@ def cca(
         ridges = given or choose_ridges(features, folds, most, work)
         origin = replace(Origin.of(settings[0], work), ridge=ridges[0])
         at_random = None if is_linear or data.is_distributed else paired_at_random
-        chance = Chance(data.unit_count, at_random) if given else None
+        chance = (
+            Chance(
+                len(data.present()) if groups is None else round(data.independent_rows(work)),
+                at_random,
+            )
+            if given
+            else None
+        )
         y_ridge = ridges[1] if len(ridges) > 1 else None
         model = make_cca(
             features,

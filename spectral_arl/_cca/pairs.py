@@ -7,6 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._advice import setting
 from .._base.model import Origin
 from .._errors import LostPrecision, warn
 from .._input.split import MIN_ROWS_TO_VALIDATE
@@ -103,8 +104,9 @@ def make_cca(
     correlations, (x_weights, x_loadings), (y_weights, y_loadings) = _pairs(x, y, moments.xt, most)
     if most and most > len(correlations):
         raise ValueError(
-            f"n_components={most} is more than the rank of the smaller view, {len(correlations)}."
-            f" Ask for at most {len(correlations)}, or leave n_components out."
+            setting("n_components", most)
+            + f" is more than the rank of the smaller view, {len(correlations)}. Ask for at most"
+            " that, or leave it out."
         )
     origin = origin.completed(moments, origin.ridge, "auto", features[0].map.width)
     signs = leading_signs(x_loadings)
@@ -163,7 +165,7 @@ def _warn_of_chance(
         else:
             level = _wachter_edge(x.effective_rank(), y.effective_rank(), chance.units)
         if np.arctanh(min(first, 1 - 1e-9)) < 1.5 * np.arctanh(min(level, 1 - 1e-9)):
-            units = f"{chance.units:,} {'rows' if chance.units == rows else 'groups'}"
+            units = f"{chance.units:,} {'independent ' * (chance.units != rows)}rows"
             warn(
                 f"The first correlation, {first:.2f}, may mean nothing: on {units} and with"
                 f" ridge={origin.ridge:g}, unrelated views would reach about {level:.2f}. Raise"

@@ -19,7 +19,7 @@ from .._moments.covariances import held_out_moments
 from .._projection import Projection
 from .._spectral import Scores
 from .calibration import Calibration
-from .certified.certificate import Certificate
+from .certified.certificate import Certificate, DoubtfulCertificate
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -247,9 +247,6 @@ class Encoder(FittedOnX, ModelOfX):
             kept, unprotected = self._explained
             yield f"  There it explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
         yield from (f"  {line}" for line in repr(self.certificate).splitlines())
-        if not self._explained and self._projection.layout.needs_frame:
-            yield "  This certificate may be false: an older release let the held-out rows shape"
-            yield "  the table's categories and gaps. Run sa.certify on fresh rows, or fit again."
 
     def _write(self) -> Tree:
         return {
@@ -276,6 +273,8 @@ class Encoder(FittedOnX, ModelOfX):
         explained = node.items("explained", float) if node.has("explained") else None
         if explained is not None and len(explained) != 2:
             raise ValueError("the explained shares are not two")
+        if certificate and not explained and projection.layout.needs_frame:
+            certificate = DoubtfulCertificate(**vars(certificate))
         kind = Certified if certificate else Nonlinear
         logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
         if logits and logits.width != p:

@@ -12,12 +12,11 @@ from .. import _checks
 from .._advice import Message, setting
 from .._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Certified, Nonlinear
 from .._errors import warn
-from .._input.classes import cross
 from .._input.dataset import Dataset, read_sensitive_set
 from .._input.labels import Labels
 from .._input.layout import Layout
 from .._input.rows import Rows
-from .._input.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out, renumbered
+from .._input.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from .._maps import CentredColumns, Map
 from .._moments.blocks import Features
 from .._moments.covariances import covariances, too_large
@@ -29,7 +28,7 @@ from .eraser import Eraser
 from .linear import FIT, KEEP, erase_linearly, warn_of_limits
 from .maps import Noise
 from .transport import check_size, fit_transport, groups_of
-from .trial import best_auc, probe_rows
+from .trial import best_auc, luckiest_auc, probe_rows
 
 _TRIAL_SHARE = 0.4  # of the rows, which a trial fit leaves to the probes
 _MIN_SEQUENCES = 40  # below which a trial cannot keep each sequence on one side
@@ -113,22 +112,17 @@ def erase(
             + ", which has a target."
         )
     data = read_sensitive_set(X, S, sample_weight, groups, keep)
+    work = open_workspace(backend, data.rows.ops, progress)
+    independent = data.independent_rows(work)
     if groups is None and data.unit_count < _MIN_SEQUENCES:
         data = replace(data, groups=None)
-    work = open_workspace(backend, data.rows.ops, progress)
     if is_nonlinear:
         eraser = _erase_nonlinearly(data, settings, work)
     elif settings.noise:
         eraser = _erase_with_noise(data, settings, work)
     else:
         eraser = erase_linearly(data, settings.ridge, work, work.backend.dtype)
-    # Where each unit has one S, as a person does, the units are all that there is to learn from.
-    count, unit = data.effective_rows, "rows"
-    if groups is not None:
-        kinds, _ = cross([data.units, *map(renumbered, data.sensitive.columns)])
-        if len(kinds) == len(np.unique(data.units)):
-            count, unit = data.unit_count, "groups"
-    warn_of_limits(eraser, count, unit)
+    warn_of_limits(eraser, len(data.present()), independent)
     return eraser
 
 
@@ -188,8 +182,8 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     # One trial on a few dozen people is mostly luck, so several are averaged.
     count = 1 if data.groups is None else min(_MOST_TRIALS, math.ceil(_ENOUGH_GROUPS / units))
     trials = [_trial(data, binned, groups, rng, settings, work) for _ in range(count)]
-    auc = float(np.mean([found for found, _ in trials]))
-    if auc > _ALARMING_AUC:
+    auc, luck, probed = np.mean(trials, axis=0).tolist()
+    if auc > max(_ALARMING_AUC, luck):
         apart = (
             Message()
             if data.groups is not None
@@ -207,7 +201,7 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
             + apart
         )
     eraser = _transport_and_erase(data, groups, settings, work)
-    return replace(eraser, held_out_auc=auc, _probed_rows=trials[0][1])
+    return replace(eraser, held_out_auc=auc, _lucky_auc=luck, _probed_rows=round(probed))
 
 
 def _trial(
@@ -217,8 +211,8 @@ def _trial(
     rng: np.random.Generator,
     settings: _Settings,
     work: Workspace,
-) -> tuple[float, int]:
-    """The best probe's AUC for `binned` on rows that a fit left out, and the number of those."""
+) -> tuple[float, float, int]:
+    """On rows that a fit left out: the best probe's AUC, the most by luck, and their number."""
     present = data.present()
     is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
     held, rest = present[is_held], present[~is_held]
@@ -237,7 +231,8 @@ def _trial(
         data.rows.check_finite()
         raise too_large(data.rows.name)
     folds, columns = data.select(held).fold_numbers(FOLDS), binned.subset(held).columns
-    return best_auc(Z, columns, folds, data.rows.precision, settings.seed), len(held)
+    auc = best_auc(Z, columns, folds, data.rows.precision, settings.seed)
+    return auc, luckiest_auc(columns, data.units[held]), len(held)
 
 
 def _transport_and_erase(

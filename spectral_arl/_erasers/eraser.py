@@ -39,6 +39,7 @@ class Eraser(ModelOfX):
     _precision: str  # of the rows of the fit
     _keeps_target: bool = False
     _probed_rows: int = 0
+    _lucky_auc: float | None = None  # the most that chance gives. Files before version 4 lack it.
     _kind = "eraser"
 
     @property
@@ -129,7 +130,10 @@ class Eraser(ModelOfX):
         else:
             lines += [
                 f"On {self._probed_rows:,} rows that a trial fit never saw, a nonlinear probe"
-                f" finds S with AUC {self.held_out_auc:.2f} (chance is 0.5).",
+                f" finds S with AUC {self.held_out_auc:.2f}.",
+                f"Chance gives 0.5, and by luck up to {self._lucky_auc:.2f}."
+                if self._lucky_auc
+                else "That is from an older release's weaker probes, and may be far too low.",
                 "That is measured, not proven. A probe with more rows finds more: run "
                 + command("audit")
                 + ".",
@@ -145,6 +149,7 @@ class Eraser(ModelOfX):
             "noise": self.noise,
             "held_out_auc": self.held_out_auc,
             "probed_rows": self._probed_rows,
+            "lucky_auc": self._lucky_auc,
         }
 
     @classmethod
@@ -161,6 +166,7 @@ class Eraser(ModelOfX):
             _precision=_checks.choice("precision", node.raw("precision"), ("float32", "float64")),
             _keeps_target=node.get("keeps_target", bool),
             _probed_rows=node.get("probed_rows", int),
+            _lucky_auc=node.get("lucky_auc", float) if node.has("lucky_auc") else None,
         )
 
 

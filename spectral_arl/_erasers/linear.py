@@ -57,19 +57,20 @@ def erase_linearly(
     return run(solver.plan(task), job, work)
 
 
-def warn_of_limits(eraser: Eraser, count: float, unit: str) -> None:
-    """Warn if so few rows, or other units, leave S in new rows, or if much of X was removed.
+def warn_of_limits(eraser: Eraser, rows: int, count: float) -> None:
+    """Warn if `rows` that are worth `count` leave S in new rows, or if much of X was removed.
 
     The means that an eraser evens out have sampling errors, which new rows do not share. With d
     columns and n rows, those leave a leakage of about d / (n + d) of an S that X shows clearly.
     """
     columns, rank = int(eraser._loadings.any(axis=0).sum()), eraser.rank
     if 0 < count < 2 * columns and rank < columns:
+        worth = f"By their weights or groups, {rows:,} rows count as fewer. " * (count < 0.9 * rows)
         warn(
-            f"{count:,.0f} {unit} are too few to erase S from {columns:,} columns. It is"
+            f"{worth}{count:,.0f} rows are too few to erase S from {columns:,} columns. It is"
             " uncorrelated with these rows, but in new ones a linear adversary can still find much"
             f" of it (a leakage of up to about {columns / (count + columns):.2f}). Use several"
-            f" times as many {unit} as columns, or reduce the"
+            f" times as many rows as columns, or reduce the"
             " columns first, and check fresh rows with " + command("audit") + "."
         )
     if max(FEW_CLASSES, columns / 4) < rank < columns:
@@ -182,7 +183,9 @@ def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
         raise LostPrecision("X covaries with keep and with S in nearly the same direction")
     if sine < _SAME_DIRECTION:
         raise ValueError(
-            "S cannot be removed while keep is kept: X covaries with both in one direction, which"
+            "S cannot be removed while "
+            + KEEP
+            + " is kept: X covaries with both in one direction, which"
             " would have to vanish and to stay. That happens when one of them decides part of the"
             " other, or X has fewer columns than they have classes. " + _INSTEAD_OF_KEEP
         )
@@ -209,8 +212,10 @@ def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
 def _warn_of_large_change(change: float, variance: float) -> None:
     if change > variance:
         warn(
-            f"To keep the covariance with keep, rows move by {(change / variance) ** 0.5:.3g} times"
-            " their own spread, as X covaries with keep and with S in nearly the same direction. "
+            "To keep the covariance with "
+            + KEEP
+            + f", rows move by {(change / variance) ** 0.5:.3g} times"
+            " their own spread, as X covaries with that and with S in nearly the same direction. "
             + _INSTEAD_OF_KEEP
         )
 

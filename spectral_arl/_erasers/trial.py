@@ -69,3 +69,21 @@ def _mean_auc(scores: Host, codes: Host) -> float:
     return float(
         max(np.mean(each), np.average(each, weights=np.unique(codes, return_counts=True)[1]))
     )
+
+
+def luckiest_auc(attributes: Sequence[Host], units: Host) -> float:
+    """About the most that `best_auc` gives by chance, on so few units of each class."""
+    errors = []
+    for codes in (cross(attributes)[1], *attributes):
+        sizes = np.array(
+            [
+                [len(np.unique(units[(codes == c) == side])) for side in (True, False)]
+                for c in np.unique(codes)
+            ]
+        )
+        variances = np.sum(1 / (12 * np.maximum(sizes, 1)), axis=1)
+        errors.append(
+            np.sqrt(variances[0] if len(sizes) == 2 else variances.sum() / len(sizes) ** 2)
+            * (len(sizes) > 1)
+        )
+    return min(1.0, 0.5 + 3 * float(max(errors)))

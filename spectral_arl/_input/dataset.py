@@ -9,7 +9,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._advice import setting
+from .._advice import Message, setting
 from .._errors import UnseenWarning, warn
 from .._files.archive import Node, Tree
 from .._precision import inverse_spread
@@ -56,6 +56,11 @@ def as_criterion(criterion: Any) -> Criterion:
     return EqualOpportunity() if name == "equal_opportunity" else name
 
 
+def _named(criterion: Criterion) -> Message:
+    name = "equal_opportunity" if isinstance(criterion, EqualOpportunity) else criterion
+    return setting("criterion", name, f"criterion={criterion!r}")
+
+
 def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Criterion:
     """`criterion`, checked against the target, and with its positive class named."""
     if criterion == "demographic_parity":
@@ -63,12 +68,9 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
     classes = target[0].classes
     if len(target) > 1 or classes is None:
         raise ValueError(
-            f"criterion={criterion!r} compares rows within each class of Y, so Y must be one column"
-            " of classes. "
-            + setting("categorical", python="Wrap it in sa.Classes")
-            + ", or use "
-            + _OVERALL
-            + "."
+            _named(criterion)
+            + " compares rows within each class of Y, so Y must be one column of classes. Mark it"
+            " with " + setting("categorical", python="sa.Classes") + ", or use " + _OVERALL + "."
         )
     if not isinstance(criterion, EqualOpportunity):
         return criterion
@@ -96,7 +98,9 @@ def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Hos
     members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(len(classes))]
     if not any(len(rows) and S.varies(rows) for rows in members):
         raise ValueError(
-            f"S is constant within the classes of Y that criterion={criterion!r} looks at, so there"
+            "S is constant within the classes of Y that "
+            + _named(criterion)
+            + " looks at, so there"
             " is nothing to hide. Use " + _OVERALL + "."
         )
     means = tuple(
@@ -270,6 +274,28 @@ class Dataset:
             else float(len(self) ** 2 / (self.weights @ self.weights))
         )
 
+    def independent_rows(self, work: Workspace) -> float:
+        """How many independent rows would give the covariance of X with the rest as precisely.
+
+        That is Kish's design effect: a unit's rows count as fewer only as far as they are alike,
+        both in X and in the labels or the second view. It is judged on a few pairs of them.
+        """
+        if self.groups is None:
+            return self.effective_rows
+        order = self.draw(len(self), 0)
+        order = order[np.argsort(self.groups[order], kind="stable")]
+        pairs = np.flatnonzero(np.diff(self.groups[order]) == 0)
+        pairs = np.random.default_rng(0).permutation(pairs)[: len(self.sample(work))]
+        if len(pairs) < 2:
+            return self.effective_rows
+        at = np.r_[order[pairs], order[pairs + 1]]
+        other = self.sensitive.block(at) if self.second_view is None else self.second_view.host(at)
+        alike, sizes = (
+            _likeness(self.rows.host(at)) * _likeness(other),
+            np.bincount(self.groups[order]),
+        )
+        return float(self.effective_rows / (1 + (sizes @ sizes / sizes.sum() - 1) * alike))
+
     @property
     def is_distributed(self) -> bool:
         return any(isinstance(view, DaskRows) for view in self.views)
@@ -329,6 +355,16 @@ class Dataset:
     def subset(self, rows: Host) -> "Dataset":
         """`select`, with the rows copied to the host."""
         return replace(self.select(rows), rows=self.rows.subset(rows))
+
+
+def _likeness(rows: Host) -> float:
+    """The mean correlation of the first half of the rows with the second, less its error."""
+    with np.errstate(all="ignore"):
+        rows = np.nan_to_num(rows - rows.mean(axis=0))
+        spread = inverse_spread(np.mean(rows**2, axis=0))
+        a, b = np.split(rows * spread, 2)
+        each = np.sum(a * b, axis=1) / max(1, np.count_nonzero(spread))
+    return float(np.clip(np.nan_to_num(each.mean() - each.std() / len(each) ** 0.5), 0, 1))
 
 
 def read_weights(sample_weight: Any, count: int, rows_name: str = "X") -> Host | None:
@@ -437,7 +473,7 @@ def read_training_set(
     data = _read_labelled(rows, {"Y": Y, "S": S}, sample_weight, groups)
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
     refuse_nonlinear_target(data.target)
-    return with_criterion(data, criterion)
+    return with_criterion(data, criterion, quiet=held_out is not None)  # the fitting rows will warn
 
 
 def read_held_out_set(
@@ -505,7 +541,9 @@ def same_length(first: Rows, second: Rows) -> None:
         )
 
 
-def with_criterion(data: Dataset, criterion: Criterion) -> tuple[Dataset, LabelSchema]:
+def with_criterion(
+    data: Dataset, criterion: Criterion, quiet: bool = False
+) -> tuple[Dataset, LabelSchema]:
     """`data` with S as the criterion has it, and the schema of its labels."""
     Y, S = data.target, data.sensitive
     refuse_constant(Y, "Y", data)
@@ -513,7 +551,7 @@ def with_criterion(data: Dataset, criterion: Criterion) -> tuple[Dataset, LabelS
     criterion = resolve_criterion(criterion, Y.attributes)
     S = condition_on_target(criterion, Y, S, data.weights)
     schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
-    if S.strata is not None:
+    if S.strata is not None and not quiet:
         _warn_of_small_classes(Y.columns[0][data.present()], S.strata[data.present()], schema)
     return replace(data, sensitive=S), schema
 
@@ -523,7 +561,8 @@ def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> No
     if len(small := np.asarray(schema.target[0].classes)[found[counts < schema.fewest_rows]]):
         warn(
             f"The classes {listing(small)} of Y have under {schema.fewest_rows} rows, too few to"
-            " measure leakage within. They count only by their share of all rows."
+            " measure leakage within. A fit counts them by their share of all rows, and a"
+            " certificate within them is weak."
         )
 
 

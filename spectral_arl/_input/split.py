@@ -94,7 +94,7 @@ def find_copies(Z: Host, labels: Sequence[Host], codes: Sequence[Host]) -> Host 
         return value if one_s and not is_whole(Z) and counts.mean() <= _MOST_COPIES else None
     level = counts[value] >= max(2 * _LEVEL_ROWS, _LEVEL_SHARE * len(Z))
     apart = np.where(level, len(counts) + np.arange(len(Z)), value)
-    copies = np.unique(apart, return_inverse=True)[1]
+    copies = renumbered(apart)
     if Z.shape[1] == 1:  # equal scores share S a little whenever the score leaks
         codes = [own for own in codes if _mostly_shared(copies, own)]
     return copies if any(_agreement(copies, own) > _AGREEMENT for own in codes) else None

@@ -97,7 +97,8 @@ class Reading:
             are_times = self._holds_times(name)
             if not (are_times or self.is_numeric(name)):
                 columns[name] = self._categories(name).dictionary_encode()
-                classes = columns[name].dictionary.to_pylist()
+                seen = columns[name] if self.fitting is None else columns[name].filter(self.fitting)
+                classes = seen.unique().to_pylist()
                 self.report.append((name, role, self._describe(name, classes)))
                 continue
             gaps = "" if fills and name not in table.lengths else DROP_ROWS

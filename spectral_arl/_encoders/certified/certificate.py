@@ -131,6 +131,21 @@ class Certificate:
         )
 
 
+class DoubtfulCertificate(Certificate):
+    """That of a table's model in a file before version 4."""
+
+    _CAVEAT = (
+        "This certificate may be false: an older release let the held-out rows shape the table's"
+        " categories and gaps. Run sa.certify on fresh rows, or fit again."
+    )
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"caveat": self._CAVEAT}
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n  {self._CAVEAT}"
+
+
 def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> Certificate:
     """Bound what any adversary can learn of S from one row's Z, whatever made Z.
 
