@@ -1,11 +1,13 @@
 """Public data sets, found through SPECTRAL_ARL_DATA, and generated stand-ins for them."""
 
+import gzip
 import os
 from pathlib import Path
 
 import numpy as np
 
 FOLDER = Path(os.environ.get("SPECTRAL_ARL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+FASHION = Path(os.environ.get("SPECTRAL_ARL_FASHION", "/usr/share/datasets/fashion-mnist"))
 
 
 def available(name: str) -> bool:
@@ -30,6 +32,31 @@ def embeddings(name: str) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     """(X, y, s) of a set whose rows are shuffled, and stored in 8 bits. y may be None."""
     data = load(name)
     return (data["X"] * data["scale"]).astype(float), data.get("y"), data["s"]
+
+
+def fashion() -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """Fashion-MNIST's (X, y, s) for training and testing, in float32. S is whether it is bright."""
+
+    def part(name: str) -> tuple[np.ndarray, ...]:
+        images, labels = (
+            np.frombuffer(
+                gzip.decompress((FASHION / f"{name}-{kind}-ubyte.gz").read_bytes()), "uint8"
+            )
+            for kind in ("images-idx3", "labels-idx1")
+        )
+        X = images[16:].reshape(-1, 784).astype("float32") / 255
+        return X, labels[8:].copy(), X.mean(axis=1) > 0.28
+
+    return part("train"), part("t10k")
+
+
+def images_like(rows: int) -> list[tuple[np.ndarray, ...]]:
+    """Fashion-MNIST's shape and scale, to train and to test: ten classes on a curved sheet."""
+    rng = np.random.default_rng(0)
+    latent = rng.standard_normal((rows + 2000, 12), "float32")
+    X = 0.4 * np.sin(latent @ rng.standard_normal((12, 784), "float32") / 4)
+    y = (np.sin(latent) @ rng.standard_normal((12, 10))).argmax(axis=1)
+    return [(X[at], y[at], latent[at, 0] > 0) for at in (slice(rows), slice(rows, None))]
 
 
 def census_like(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -62,11 +62,52 @@ def fit(
     return Job(lambda: sa.fit(X, y, s, **settings), lambda e: e.transform(X[:2000])[:, 0].tolist())
 
 
+def scored(
+    source, n, solver="auto", m=0, given=False, memory=None, backend="numpy", gpu=False
+) -> Job:
+    """A fit to n rows of "fashion", "adult" or "raw adult", whose probe is its test accuracy."""
+    settings = {"lam": 0} | ({"kernel": sa.RBF(0.00733), "ridge": 1e-6} if given else {})
+    if source == "fashion":
+        real = data.FASHION.is_dir() and n > 10_000
+        train, test = data.fashion() if real else data.images_like(n)
+    elif not data.available("adult"):
+        train, test, settings = data.census_like(n), data.census_like(2000, 1), {}
+    elif source == "adult":
+        (train, test), settings = data.splits("adult"), {}
+    else:
+        from .tables import adult
+
+        (train, test), settings = adult(0), {"kernel": "table", "lam": 0}
+    where = sa.Backend(backend, device="gpu" if gpu else "cpu", memory_limit=memory)
+    settings |= {
+        "solver": {"auto": "auto", "exact": sa.Exact(), "nystrom": sa.Nystrom(m or 1)}[solver]
+    }
+    X, y, s = (values[:n] for values in train)
+    return Job(
+        lambda: sa.fit(X, y, s, backend=where, progress=False, **settings),
+        lambda encoder: [100 * float(np.mean(encoder.predict(test[0]) == test[1]))],
+    )
+
+
+def half_kernel(n, d, backend="numpy", gpu=False) -> Job:
+    """The bare float32 products in half of a kernel matrix, in large tiles."""
+    library, count = floors.routines(backend, gpu), -(-n // (8192 if gpu else 2048))
+    block = library.put(np.random.default_rng(0).random((n // count, d), "float32"))
+    other = block + 1
+
+    def run():
+        for _ in range(count**2 // 2 or 1):
+            product = library.product(block, other)
+        library.wait(product)
+
+    return Job(run)
+
+
 def refit(n, source="adult") -> Job:
     """A fit that is given the values which the defaults choose."""
     X, y, s = table(source, n)
     tuned = sa.fit(X, y, s)
-    return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge))
+    return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver))
 
 
 def model(kind, n, d, backend, gpu) -> Job:
@@ -258,6 +299,10 @@ def gram_and_cholesky(n, d) -> Job:
 def factorise(routine, n, backend="numpy", gpu=False) -> Job:
     """Bare "cholesky" or "eigh". The matrix stays positive definite if it is factored in place."""
     library, block = floors.routines(backend, gpu), np.random.default_rng(0).random((n, 256))
+    if gpu:  # where it is built, and is never overwritten
+        block = library.put(block / n)
+        matrix = block @ block.T + library.eye(n)
+        return Job(lambda: library.wait(getattr(library, routine)(matrix)))
     matrix = np.tile(block, (1, -(-n // 256)))[:, :n] / n**2
     for i in range(0, n, 1024):
         matrix[i : i + 1024, i:] = matrix[i:, i : i + 1024].T.copy()

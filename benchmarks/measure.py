@@ -33,13 +33,13 @@ def watched(run):
 def measure(name: str, arguments: dict, budget: float) -> dict:
     """The best of as many runs as fit in `budget` seconds, after one that warms up and is watched.
 
-    A full run has at least three, unless the first took over 20 seconds. A fit returns host arrays,
-    so it is synchronised.
+    A full run has at least three, but on a CPU a first run of over 20 seconds stands alone. A fit
+    returns host arrays, so it is synchronised.
     """
     job, gpu = getattr(jobs, name)(**arguments), arguments.get("gpu", False)
     sa.fit(*jobs.table("gaussian:3", 50), kernel=sa.RBF(1), ridge=1)  # imports are not the job's
     result, first, peak = watched(job.run)
-    times, fewest = [], 3 if budget > 1 and first < 20 else 1
+    times, fewest = [first] * (first > 20 and not gpu), 3 if budget > 1 and first < 20 else 1
     while len(times) < fewest or (sum(times) < budget and len(times) < 200):
         start = time.perf_counter()
         job.run()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Ratio:
-    """`top` against `bottom`, a case or a number: by "seconds", "bytes" or "difference"."""
+    """`top` against a case or a number, by "seconds", "bytes", "difference" or "accuracy"."""
 
     top: str
     bottom: str | float
@@ -56,6 +56,39 @@ def iterative(plan: Plan, k: int) -> None:
     ratio(cg, direct, "<= 0.003", "difference")
     narrow = case("defaults/float32", "fit", solver="defaults", n=30_162 // k, dtype="float32")
     ratio(narrow, "defaults/tuned")
+
+
+def large(plan: Plan, k: int) -> None:
+    """Fashion-MNIST against its floor, the choice of landmarks, and memory as the rows grow."""
+    case, ratio, n = plan.case, plan.ratio, 60_000 // k // (2 if k > 1 else 1)
+    floor = case("fashion/floor", "half_kernel", n=n, d=784)
+    for name, arguments, floors, accuracy in [
+        ("defaults", {}, 3, 89.0),
+        ("nystrom", {"solver": "nystrom", "m": 8000 // k, "given": True}, 2, 88.8),
+        ("exact", {"solver": "exact", "given": True}, 5, 89.9),
+    ]:
+        ours = case(f"fashion/{name}", "scored", source="fashion", n=n, **arguments)
+        ratio(ours, floor, f"<= {floors}")
+        ratio(ours, 0, f">= {accuracy}", "accuracy")
+    ratio("fashion/exact", 10 * 2**30, "<= 1", "bytes")
+    part = {"source": "fashion", "n": 24_000 // k, "solver": "exact", "given": True}
+    ours = case("fashion/limited", "scored", memory=7 * 10**8, **part)
+    ratio(ours, case("fashion/limited floor", "half_kernel", n=part["n"], d=784), "<= 30")
+    ratio(ours, 7 * 10**8, "<= 1", "bytes")
+
+    adult = {"source": "adult", "n": 30_162 // k}
+    ours = case("landmarks/auto", "scored", **adult)
+    fixed = case("landmarks/2,000", "scored", solver="nystrom", m=2000 // k, **adult)
+    ratio(ours, fixed, "<= 0.5")
+    ratio(ours, fixed, ">= -0.3", "accuracy")
+    ratio(
+        case("landmarks/raw", "scored", source="raw adult", n=32_561 // k), 0, ">= 87.1", "accuracy"
+    )
+
+    narrow = {"solver": "cg", "source": "gaussian:20", "gamma": 1 / 40, "ridge": 1e-4}
+    for n in (8000 // k, 32_000 // k):
+        ours = case(f"centres/{n:,}", "fit", n=n, memory=8000 * n, **narrow)
+        ratio(ours, 8000 * n, "<= 1", "bytes")
 
 
 def shapes(plan: Plan, k: int) -> None:
@@ -130,6 +163,7 @@ def cpu(k: int, backends: list[str]) -> Plan:
     ours = case("reviews/tuned", "fit", solver="defaults", ask=False, **reviews)
     ratio(ours, case("reviews/given", "refit", **reviews), "<= 1.8")
     iterative(plan, k)
+    large(plan, k)
     shapes(plan, k)
     erasers(plan, k)
     views = {"n": 50_000 // k, "d": 200}
@@ -165,20 +199,34 @@ def cpu(k: int, backends: list[str]) -> Plan:
 
 
 def gpu(k: int, backends: list[str], on_gpu: bool) -> Plan:
-    """Each library in turn, against its own bare routines and this machine's NumPy."""
+    """Each library in turn, against its own bare routines and NumPy. What matters most is first."""
     plan = Plan()
     for backend in backends:
         where = {"backend": backend, "gpu": on_gpu}
+        _headlines(plan, k, where)
         _against_numpy(plan, k, where)
         _against_floors(plan, k, where)
     return plan
 
 
+def _headlines(plan: Plan, k: int, where: dict) -> None:
+    """The times are targets on an H100."""
+    case, ratio, backend = plan.case, plan.ratio, where["backend"]
+    shape = {"n": 10**6 // k, "m": 10_000 // k, "source": "gaussian:20", "gamma": 1 / 40, **where}
+    ours = case(f"nystrom/{backend}", "fit", solver="nystrom", ridge=1e-4, ask=False, **shape)
+    ratio(ours, 3, "<= 1")
+    images = {"source": "fashion", "n": 60_000 // k, **where}
+    ours = case(f"fashion/{backend}", "scored", solver="exact", given=True, **images)
+    ratio(ours, 2, "<= 1")
+    ratio(ours, case(f"fashion/bare {backend}", "half_kernel", n=images["n"], d=784, **where))
+    case(f"fashion, defaults/{backend}", "scored", **images)
+
+
 def _against_numpy(plan: Plan, k: int, where: dict) -> None:
     case, ratio, backend = plan.case, plan.ratio, where["backend"]
     for name, arguments in {
-        "cholesky": {"solver": "cholesky", "n": 10_000 // k},
-        "nystrom": {"solver": "nystrom:direct", "n": 100_000 // k, "m": 2000 // k},
+        "cholesky": {"solver": "cholesky", "n": 5000 // k},
+        "nystrom": {"solver": "nystrom:direct", "n": 30_000 // k, "m": 2000 // k},
     }.items():
         ours = case(f"small {name}/{backend}", "fit", **arguments, **where)
         ratio(base := case(f"small {name}/numpy", "fit", **arguments), ours)
@@ -192,11 +240,7 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
         case(f"defaults, float32/{backend}", "fit", dtype="float32", **census),
         case(f"defaults/{backend}", "fit", ask=False, **census),
     )
-    embeddings = {"n": 10**6 // k // k, "source": "gaussian:768", "dtype": "float32", **where}
-    case(f"defaults, embeddings/{backend}", "fit", solver="defaults", ask=False, **embeddings)
-    for model in ("certified", "erase", "nonlinear erase", "cca"):
-        case(f"{model}/{backend}", "model", kind=model, n=200_000 // k, d=768 // k, **where)
-    for routine, n in (("cholesky", 40_000 // k), ("eigh", 20_000 // k)):
+    for routine, n in (("cholesky", 40_000 // k), ("eigh", 10_000 // k)):
         ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
         ratio(
             ours,
@@ -204,8 +248,6 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
             "<= 1.3",
         )
     shape = {"n": 10**6 // k, "m": 10_000 // k, **where}
-    ours = case(f"nystrom/{backend}", "fit", solver="nystrom", ridge=1e-4, ask=False, **shape)
-    ratio(ours, 3, "<= 1")  # on an H100
     for dtype in ("float64", "float32"):
         ours = case(
             f"nystrom {dtype}/{backend}", "fit", solver="nystrom", ridge=1e-4, dtype=dtype, **shape
@@ -218,3 +260,7 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
             **shape,
         )
         ratio(ours, bare, "<= 1.3")
+    embeddings = {"n": 200_000 // k // k, "source": "gaussian:768", "dtype": "float32", **where}
+    case(f"defaults, embeddings/{backend}", "fit", solver="defaults", ask=False, **embeddings)
+    for model in ("certified", "erase", "cca", "nonlinear erase"):
+        case(f"{model}/{backend}", "model", kind=model, n=100_000 // k, d=768 // k, **where)

@@ -54,6 +54,9 @@ def evaluate(ratio: plans.Ratio, results: dict) -> dict | None:
     if ratio.measure == "difference":
         value = float(np.abs(np.subtract(top["probe"], bottom["probe"])).max())
         label = f"largest difference in Z, {ratio.top} and {ratio.bottom}"
+    elif ratio.measure == "accuracy":
+        value = top["probe"][0] - bottom.get("probe", [0])[0]
+        label = f"accuracy of {ratio.top}, in %" + f", less that of {ratio.bottom}" * bool(bottom)
     elif ratio.measure == "bytes":
         value = top["bytes"] / ratio.bottom
         label = f"peak memory of {ratio.top}, over {ratio.bottom / 2**20:,.0f} MiB"
@@ -111,16 +114,10 @@ def main() -> int:
         result = run_case(job, arguments, budget, left) | {"arguments": arguments}
         print(name, _outcome(result), file=sys.stderr, flush=True)
         results[name] = min(results.get(name, result), result, key=_rank)
+        _report(args, about, plan, results)  # so that a run that is cut short leaves its results
 
-    ratios = [found for ratio in plan.ratios if (found := evaluate(ratio, results))]
-    for result in results.values():
-        result.pop("probe", None)
-    stem = args.out / f"speed-{args.plan}"
-    report = {"machine": about, "quick": args.quick, "cases": results, "ratios": ratios}
-    stem.with_suffix(".json").write_text(json.dumps(report, indent=1))
-    text = "\n\n".join([json.dumps(about), *_tables(results, ratios)])
-    stem.with_suffix(".md").write_text(text + "\n")
-    print(text)
+    ratios, stem = _report(args, about, plan, results)
+    print(stem.with_suffix(".md").read_text())
     if find_spec("matplotlib") and any("seconds" in result for result in results.values()):
         plot(results, stem.with_suffix(".png"))
     wrong = any(r["met"] is False and "difference" in r["ratio"] for r in ratios)
@@ -128,6 +125,17 @@ def main() -> int:
     if skipped:
         print(f"{skipped} cases did not run. Allow more time, or fewer libraries.", file=sys.stderr)
     return int(wrong or skipped > 0 or any("failed" in result for result in results.values()))
+
+
+def _report(args, about: dict, plan: plans.Plan, results: dict) -> tuple[list[dict], Path]:
+    ratios = [found for ratio in plan.ratios if (found := evaluate(ratio, results))]
+    cases = {name: {k: v for k, v in r.items() if k != "probe"} for name, r in results.items()}
+    stem = args.out / f"speed-{args.plan}"
+    report = {"machine": about, "quick": args.quick, "cases": cases, "ratios": ratios}
+    stem.with_suffix(".json").write_text(json.dumps(report, indent=1))
+    text = "\n\n".join([json.dumps(about), *_tables(results, ratios)])
+    stem.with_suffix(".md").write_text(text + "\n")
+    return ratios, stem
 
 
 def _rank(result: dict) -> float:
@@ -155,7 +163,7 @@ def _tables(results: dict, ratios: list[dict]) -> list[str]:
         for name, r in sorted(results.items())
     ]
     verdicts = {True: "met", False: "MISSED", None: ""}
-    targets = [[r["ratio"], f"{r['value']:.3g}", r["target"], verdicts[r["met"]]] for r in ratios]
+    targets = [[r["ratio"], f"{r['value']:.4g}", r["target"], verdicts[r["met"]]] for r in ratios]
     return [
         markdown(["case", "seconds", "first run", "peak MiB", "solver"], cases),
         markdown(["ratio", "measured", "target", ""], targets),

@@ -54,6 +54,12 @@ class Kernel(ABC):
         raise NotImplementedError
 
     @property
+    def _kind(self) -> str:
+        """Its kind in `Adapter.kernel_values`, if it is one of those."""
+        kinds = {"rbf": "rbf", "table": "rbf", "laplacian": "laplacian"}
+        return kinds.get(self._name, "") if self._is_built_in else ""
+
+    @property
     def _takes_sparse_rows(self) -> bool:
         return self._by_products and self._is_built_in
 
@@ -175,7 +181,7 @@ class RBF(_WithGamma):
         return xp.concat([points, xp.ones_like(half), half], axis=1)
 
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
-        return ops.exp_product(left, right)
+        return ops.kernel_values("rbf", left, right)
 
     def _of_products(self, products: Host, left: Host, right: Host) -> Host:
         products -= left[:, None] / 2
@@ -222,7 +228,7 @@ class Laplacian(_WithGamma):
         return self.gamma or 1
 
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
-        return ops.xp.exp(-ops.l1_distances(left, right))
+        return ops.kernel_values("laplacian", left, right)
 
     def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
         return rng.standard_cauchy(shape)

@@ -218,8 +218,11 @@ class KernelFeatures(Map):
         return evaluate
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        left = self.kernel._left(ops.xp, scaled_rows(ops, arrays, rows, dtype))
-        return self.kernel._between(ops, left, arrays["landmarks"])
+        return self.kernel._between(ops, self.left(ops, arrays, rows, dtype), arrays["landmarks"])
+
+    def left(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        """The rows as operands of the kernel."""
+        return self.kernel._left(ops.xp, scaled_rows(ops, arrays, rows, dtype))
 
     def matrix(self, ops: Adapter) -> Array:
         """The landmarks' own kernel matrix, in float64."""

@@ -46,13 +46,13 @@ class Projection:
     """A `map` of rows that have the columns `layout`.
 
     `dtype` is the narrowest type in which the map is known to be accurate. `gpu` is the device
-    that ran the fit, which NumPy rows are sent to for as long as this process lives.
+    that ran the fit, with its memory, which NumPy rows are sent to while this process lives.
     """
 
     map: Map
     layout: Layout
     dtype: str
-    gpu: Adapter | None = None
+    gpu: Workspace | None = None
     _placed: dict[tuple[Adapter, str], PlacedMap] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,7 +88,7 @@ class Projection:
     def device_for(self, rows: Rows) -> Adapter:
         """Rows are transformed where they are, except that dense NumPy rows go to `gpu`."""
         travels = rows.ops.name == "numpy" and not rows.mostly_zero
-        return self.gpu if self.gpu and travels else rows.ops
+        return self.gpu.ops if self.gpu and travels else rows.ops
 
     def on_host(self, X: Any, name: str = "X") -> Host:
         """`transform`, as a NumPy array in float64."""
@@ -120,7 +120,7 @@ class Projection:
 
     def _apply(self, rows: Rows, ops: Adapter, dtype: str, out: str) -> Array:
         """The outputs, which are computed in `dtype` and returned in `out`."""
-        xp, count = ops.xp, len(rows)
+        xp, count, travels = ops.xp, len(rows), ops is not rows.ops
         if not count:
             return rows.ops.from_host(np.zeros((0, self.width)), dtype)
         total: Array = 0.0
@@ -134,7 +134,8 @@ class Projection:
                     yield Z
                 return
             function = self._placed_map(ops, dtype)
-            for span in row_blocks(count, _transform_rows(function)):
+            most = self.gpu.block_rows(self.map.footprint) if self.gpu and travels else count
+            for span in row_blocks(count, min(most, _transform_rows(function))):
                 block = rows.block(span, ops, dtype)
                 Z = function(block)
                 # A kernel can turn an infinite row into a finite one.
@@ -142,15 +143,16 @@ class Projection:
                 yield Z
 
         with ops.context():
-            Z = ops.stack_rows(outputs(), (count, self.width), out)
+            blocks = (ops.to_host(ops.astype(Z, out)) for Z in outputs()) if travels else outputs()
+            Z = rows.ops.stack_rows(blocks, (count, self.width), out)
             if not ops.all_finite(total):
                 rows.check_finite()
-                if not ops.all_finite(Z):
+                if not rows.ops.all_finite(Z):
                     raise ValueError(
                         f"{rows.name} holds values too large to transform in {dtype}. Check that"
                         " it has the units of the training rows."
                     )
-            return Z if ops is rows.ops else ops.to_host(Z)
+            return Z
 
     def _placed_map(self, ops: Adapter, dtype: str) -> PlacedMap:
         """Kept for later calls, unless its arrays are those of a trace, and die with it."""

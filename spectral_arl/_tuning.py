@@ -13,13 +13,18 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ._input.dataset import LabelSchema
-from ._input.split import MIN_ROWS_TO_VALIDATE
 from ._kernels import ScaledKernel
 from ._moments.covariances import Covariances, class_covariances
 from ._precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
-from ._projection import host_outputs
 from ._solvers.approximate import TuningSubsample
-from ._solvers.base import RidgeRegression, Solution, Solver, label_bytes
+from ._solvers.base import (
+    RidgeRegression,
+    Solution,
+    Solver,
+    folds_beside,
+    label_bytes,
+    may_memorise,
+)
 from ._solvers.plan import Task
 from ._spectral import Objective, Scores, Spectrum
 
@@ -30,7 +35,6 @@ _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
 
 TOLERATED_LEAKAGE = 0.025
 """On held-out rows, beyond chance and beyond that on the fitted rows. More is penalised."""
-_ROWS_FOR_A_FEATURE = 20  # above which a fit cannot memorise that much
 _LEAKAGE_PRICE = 4.0  # in explained variance
 
 
@@ -66,10 +70,13 @@ class Fold:
             np.sum(weights * moments.xt[:, : weights.shape[1]], axis=0),
         )
 
-    def excess_leakage(self, lam: float, rank: int | None, objective: Objective) -> float:
+    def excess_leakage(
+        self, lam: float, rank: int | None, objective: Objective, caution: float = 0.0
+    ) -> float:
         """The leakage on this fold that is explained neither by chance nor by that in the fit.
 
         Within classes of Y, it is the mean over those, which needs no further pass over the rows.
+        `caution` allows chance so many more standard errors.
         """
         G, p = self.spectrum.encoding(lam, rank), objective.p
         held = self.held_out.map_features(G)
@@ -80,7 +87,9 @@ class Fold:
             zz, zs, ss = zz - zy @ zy.T, zs - zy @ sy.T, ss - sy @ sy.T
             share = max(float(held.t_mean[list(objective.within)].sum()), 1 / held.count)
         correlations = whitener(zz, 1e-9).T @ zs @ whitener(ss, 1e-9)
-        chance = sum(size**0.5 for size in correlations.shape) / self.independent_rows**0.5
+        chance = (
+            caution + sum(size**0.5 for size in correlations.shape)
+        ) / self.independent_rows**0.5
         found = min(1.0, spectral_norm(correlations) / share**0.5) - chance / share**0.5
         if lam < 1:
             found -= self.spectrum.train.scores(G).leakage ** 0.5 / share**0.5
@@ -203,15 +212,10 @@ class CrossValidation:
         """The folds that are fitted already, or else one, if the fit could memorise its rows."""
         found = tuple(fold for (own, _), (_, fold) in self._fits.items() if own == ridge)
         data, regression = self.regression.data, self.regression
-        if found or data is None or not self._hides or data.unit_count < 2 * MIN_ROWS_TO_VALIDATE:
+        if found or data is None or not (self._hides and may_memorise(regression)):
             return found
-        if data.unit_count > _ROWS_FOR_A_FEATURE * regression.feature_count:
-            return ()
-        present = data.present()
-        numbers = regression.fold_numbers()[present]
-        if not all(labels.varies(present[numbers != numbers[0]]) for labels in data.labels):
-            return ()
-        return (self.fit_without(ridge, int(numbers[0]))[1],)
+        wanted = folds_beside(regression, Task(data, regression.work))
+        return tuple(self.fit_without(ridge, k)[1] for k in wanted[:1])
 
     def score(self, ridge: float) -> Host:
         """What settings are compared by, in each fold: `Validation.explained`, less a penalty.
@@ -244,10 +248,12 @@ class CrossValidation:
         assert data is not None
         numbers, found = regression.fold_numbers()[rows], np.empty((len(rows), data.label_width))
         for k in np.unique(numbers).tolist():
-            predictor = self.fit_without(ridge, k)[0].predictor()
-            found[numbers == k] = host_outputs(
-                predictor, data.rows, rows[numbers == k], regression.work
+            solution = self.fit_without(ridge, k)[0]
+            values, last = (
+                solution.values(data, rows[numbers == k], regression.work),
+                solution.to_labels,
             )
+            found[numbers == k] = values @ last.weights + last.offset
         return found
 
     def best_ridge(self) -> float:

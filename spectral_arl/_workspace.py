@@ -2,9 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from . import _checks
 from ._errors import BackendFallbackWarning, InsufficientMemoryError, warn
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+_devices: ContextVar[set[Adapter]] = ContextVar("devices")
 
 _PATIENCE = 1.0  # seconds before a progress bar that nobody asked for appears
 _USABLE = 0.85  # of the free memory; allocators and libraries need the rest
@@ -131,8 +136,8 @@ class Workspace:
         return cls.open(Backend(), connect(Backend(), ops)[0])
 
     @property
-    def gpu(self) -> Adapter | None:
-        return self.ops if self.ops.on_gpu else None
+    def gpu(self) -> "Workspace | None":
+        return self if self.ops.on_gpu else None
 
     def check_memory(self, size: float, job: str, fix: str) -> None:
         """Refuse `job` if it needs more than the available bytes."""
@@ -167,7 +172,24 @@ def open_workspace(
     ops, fallback = connect(backend, home)
     if fallback:
         warn(fallback, BackendFallbackWarning)
+    _devices.get(set()).add(ops)
     return Workspace.open(backend, ops, progress)
+
+
+def releases_device(function: Callable[P, T]) -> Callable[P, T]:
+    """Afterwards, a GPU gets back what the call's arrays left in the library's pool."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        token = _devices.set(used := set[Adapter]())
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _devices.reset(token)
+            for ops in used:
+                ops.release()
+
+    return call
 
 
 def block_rows(ops: Adapter, width: int, dtype: str) -> int:

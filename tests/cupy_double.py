@@ -4,6 +4,8 @@
 - Arrays are created on the current device, whatever device= says, and do not mix across devices.
 - Factorisations run in true float32. A failed Cholesky returns a finite buffer, unless asked.
 - syrk is wrong for a strided input, and solve_triangular casts b and overwrites it when allowed.
+- Arrays take memory from a pool, which keeps what is freed until it is told, and can run out.
+- A RawKernel is compiled for the host, with a thread for each of a block's threads.
 - An upload holds a pinned buffer, rounded up to a power of two, until the host has waited for it.
 
 The time inside its arithmetic is counted, so that a benchmark can tell the host's time from the
@@ -11,10 +13,16 @@ device's. It shows nothing of cuSOLVER's numerics, limits or speed.
 """
 
 import contextlib
+import ctypes
+import functools
 import importlib
 import operator
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
+import weakref
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -30,7 +38,29 @@ def reset():
     )
     vars(state).update(free=2**33, pool_limit=0, status=0, capability="90", foreign_pool=0)
     vars(state).update(uploaded=0, downloaded=0, pinned=[], most_pinned=0, upload_waits=0)
-    vars(state).update(seconds=0.0, calls=0, compiles=True, staging=[])
+    vars(state).update(seconds=0.0, calls=0, compiles=True, staging=[], float64_slowdown=1)
+    vars(state).update(live={}, used=0, pooled=0, most_used=0, launches=0, spoils_kernels=False)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def allocate(host):
+    """Count the memory behind `host`, until NumPy frees it."""
+    while isinstance(host.base, np.ndarray):
+        host = host.base
+    if id(host) in state.live:
+        return
+    if state.used + host.nbytes > min(state.free, state.pool_limit or state.free):
+        raise OutOfMemoryError(f"Out of memory allocating {host.nbytes:,} bytes")
+    state.live[id(host)], state.used = host.nbytes, state.used + host.nbytes
+    state.pooled, state.most_used = max(state.pooled, state.used), max(state.most_used, state.used)
+    weakref.finalize(host, deallocate, state.live, id(host))
+
+
+def deallocate(live, key):
+    state.used -= live.pop(key) * (live is state.live)
 
 
 class Device:
@@ -45,7 +75,7 @@ class Device:
 
     @property
     def mem_info(self):
-        return state.free, max(2**34, state.free)
+        return state.free - state.pooled, max(2**34, state.free)
 
     @property
     def compute_capability(self):
@@ -103,6 +133,7 @@ class ndarray:
 
     def __init__(self, host, device=None):
         self.host, self.device = host, device or Device()
+        allocate(host)
 
     shape = property(lambda self: self.host.shape)
     dtype = property(lambda self: self.host.dtype)
@@ -203,15 +234,68 @@ def solve_triangular(
 
 
 def ElementwiseKernel(in_params, out_params, operation, name):
-    """The adapter has one. Its source is compiled and run by a test of its own."""
+    """The adapter has two. Their sources are compiled and run by tests of their own."""
 
-    def l1_distances(left, right, columns, count, out):
+    def rbf(product, less, out):
+        return np.subtract(np.exp(product), less + state.spoils_kernels, out=out)
+
+    def laplacian(left, right, columns, count, less, out):
         assert (left.flags.c_contiguous, right.flags.c_contiguous) == (True, True)
         assert right.shape == (columns, count)
-        out[...] = scipy.spatial.distance.cdist(left, right.T, "cityblock")
-        return out
+        return rbf(-scipy.spatial.distance.cdist(left, right.T, "cityblock"), less, out)
 
-    return lift({"l1_distances": l1_distances}[name])
+    return lift({"rbf_values": rbf, "laplacian_values": laplacian}[name])
+
+
+ON_HOST = """
+#include <barrier>
+#include <cmath>
+#include <thread>
+#include <vector>
+using std::exp, std::fabs;
+struct Index { int x, y; };
+thread_local Index threadIdx, blockIdx;
+std::barrier<>* barrier;
+#define __global__
+#define __shared__ static
+#define __syncthreads() barrier->arrive_and_wait()
+%s
+extern "C" void launch(int width, int height, int threads, T* a, T* b, T* c, T* d, T* e,
+                       double* out, long long rows, long long count, long long share) {
+    std::barrier<> together(threads);
+    barrier = &together;
+    std::vector<std::jthread> running;
+    for (int t = 0; t < threads; ++t) running.emplace_back([=] {
+        for (int block = 0; block < width * height; ++block) {
+            threadIdx = {t, 0}, blockIdx = {block %% width, block / width};
+            kernel_product(a, b, c, d, e, out, rows, count, share);
+        }
+    });
+}
+"""
+
+
+@functools.cache
+def compiled(source):
+    if not shutil.which("g++"):
+        raise CompileException("there is no C++ compiler")
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "-std=c++20", "-shared", "-fPIC", "-pthread", "-x", "c++", "-"
+        subprocess.run(["g++", *flags, "-o", f"{folder}/k.so"], input=source, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/k.so")
+
+
+def RawKernel(code, name):
+    def launch(grid, block, arguments):
+        arrays, sizes = unwrap(arguments[:6]), arguments[6:]
+        assert all(a.flags.c_contiguous for a in arrays) and len({a.dtype for a in arrays[:5]}) == 1
+        assert all(type(size) is np.int64 for size in sizes)
+        pointers = (a.ctypes for a in arrays)
+        compiled(ON_HOST % code).launch(*grid, *block, *pointers, *map(ctypes.c_longlong, sizes))
+        arrays[5][...] += state.spoils_kernels
+        state.launches += 1
+
+    return launch
 
 
 def alloc(size):
@@ -248,7 +332,10 @@ def modules():
         is_hip=False,
     )
     pool = SimpleNamespace(
-        free_bytes=lambda: 2**20, used_bytes=lambda: 2**10, get_limit=lambda: state.pool_limit
+        free_bytes=lambda: state.pooled - state.used,
+        used_bytes=lambda: state.used,
+        get_limit=lambda: state.pool_limit,
+        free_all_blocks=lambda: setattr(state, "pooled", state.used),
     )
     pool.malloc = object()
     cuda = SimpleNamespace(
@@ -265,7 +352,8 @@ def modules():
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}
         | {"ndarray": ndarray, "asarray": asarray, "asnumpy": asnumpy, "linalg": linalg}
-        | {"cuda": cuda, "ElementwiseKernel": ElementwiseKernel, "__version__": "14.2.0"}
+        | {"cuda": cuda, "ElementwiseKernel": ElementwiseKernel, "RawKernel": RawKernel}
+        | {"__version__": "14.2.0"}
         | {"get_default_memory_pool": lambda: pool},
         "cupy.cublas": {"syrk": lift(syrk), "gemm": lift(gemm)},
         "cupyx": {"errstate": errstate},
@@ -290,5 +378,7 @@ def install(monkeypatch):
     ours = "spectral_arl_backends._cupy"
     monkeypatch.delitem(sys.modules, ours, raising=False)
     state.adapter = importlib.import_module(ours).connect(1)
+    slowdown = property(lambda _: state.float64_slowdown)
+    monkeypatch.setattr(type(state.adapter), "float64_slowdown", slowdown)
     yield state
     del sys.modules[ours]

@@ -221,3 +221,13 @@ def test_the_table_kernel(xp, dtype, tolerance):
             sa.fit(X.astype(float), y, s, **settings),
         )
         close(encoder.transform(xp(X, dtype)), expected.transform(X.astype(float)), tolerance)
+
+
+def test_leakage_noise_and_a_layer_on_the_device(xp):
+    X, y, s = make()
+    close(sa.leakage(xp(X), s), sa.leakage(X, s), 1e-9)
+    close(sa.erase(xp(X), s, noise=1).transform(xp(X)), sa.erase(X, s, noise=1).transform(X), 1e-7)
+    torch = pytest.importorskip("torch")
+    encoder = sa.fit(xp(X), y, s, **SOLVERS["laplacian"])
+    device = "cuda" if xp.ops.on_gpu and torch.cuda.is_available() else "cpu"
+    close(encoder.to_torch().to(device)(torch.tensor(X, device=device)), encoder.transform(X), 1e-9)

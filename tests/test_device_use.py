@@ -1,24 +1,26 @@
 """What a fit asks of a GPU and of its host, over the CuPy double, and in JAX and PyTorch."""
 
-import ctypes
+import gc
+import itertools
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cupy_double
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 from support import RBF, SOLVERS, close, make
 
 import spectral_arl as sa
 from spectral_arl._moments.partitions import _Subtotal
 from spectral_arl._solvers.base import Solver
-from spectral_arl_backends import _numpy, adapter_named
+from spectral_arl_backends import _numpy, _standard, adapter_named
 
 X, y, s = make()
 
@@ -83,26 +85,109 @@ def test_x_is_sent_once_as_it_lies(fake_cupy, monkeypatch, settings, free, dtype
 
 
 @pytest.mark.parametrize(
-    ("capability", "rows", "landmarks"),
+    ("slowdown", "rows", "is_exact"),
     [
-        (None, 10_001, 2000),
-        ("89", 20_000, 0),
-        ("89", 20_001, 4000),
-        ("90", 40_000, 0),
-        ("90", 40_001, 8000),
+        (None, 10_001, False),
+        (64, 20_000, True),
+        (64, 20_001, False),
+        (1, 40_000, True),
+        (1, 40_001, False),
     ],
 )
-def test_auto_takes_more_rows_and_landmarks_on_a_card(
-    fake_cupy, monkeypatch, capability, rows, landmarks
-):
+def test_auto_is_exact_on_more_rows_on_a_card(fake_cupy, monkeypatch, slowdown, rows, is_exact):
     def report(self, data, work):
-        raise StopIteration(getattr(self, "count", 0))
+        raise StopIteration(not hasattr(self, "count"))
 
     monkeypatch.setattr(Solver, "adapted", report)
-    fake_cupy.capability, fake_cupy.free = capability, 24 * 10**9
+    fake_cupy.float64_slowdown, fake_cupy.free = slowdown, 24 * 10**9
     with pytest.raises(StopIteration) as chosen:
-        sa.fit(*make(rows), backend="cupy" if capability else "numpy")
-    assert chosen.value.value == landmarks
+        sa.fit(*make(rows), backend="cupy" if slowdown else "numpy")
+    assert chosen.value.value == is_exact
+
+
+def test_the_speed_of_float64_is_measured_and_recorded(fake_cupy, monkeypatch, tmp_path):
+    clock = [0.0]
+
+    def matmul(self, a, b):
+        clock[0] += 30 if a.dtype == "float64" else 1
+        return a
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(fake_cupy.adapter), "matmul", matmul)
+        patch.setattr(_standard, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+        assert _standard._measured_slowdown.__wrapped__(fake_cupy.adapter) == 32
+    fake_cupy.float64_slowdown = 32
+    sa.fit(X, y, s, backend="cupy", **SOLVERS["nystrom"]).save(tmp_path / "model")
+    assert "float64 took 32 times" in repr(sa.load(tmp_path / "model"))
+
+
+def test_transform_keeps_to_the_limit_of_the_fit(fake_cupy):
+    rows, _, s = make(60_000, 40)
+    eraser = sa.erase(rows[:2000], s[:2000], backend=sa.Backend("cupy", memory_limit="4MB"))
+    fake_cupy.pool_limit, fake_cupy.downloaded = 4 * 10**6, 0
+    close(eraser.transform(rows), sa.erase(rows[:2000], s[:2000]).transform(rows), 1e-9)
+    assert fake_cupy.downloaded > 4 * fake_cupy.pool_limit
+    with fake_cupy.adapter.context(), pytest.raises(cupy_double.OutOfMemoryError):
+        fake_cupy.adapter.from_host(rows)
+
+
+@pytest.mark.parametrize("settings", [{}, {"solver": sa.Nystrom(100)}, {"solver": sa.Exact("cg")}])
+def test_the_pool_is_released_after_a_fit(fake_cupy, settings):
+    gc.disable()  # which must not be what frees the arrays
+    try:
+        sa.fit(*make(600), backend="cupy", **settings)
+    finally:
+        gc.enable()
+    assert fake_cupy.pooled < fake_cupy.most_used / 50
+
+
+def test_an_extreme_cell_is_found_without_downloading_x(fake_cupy):
+    rows, y, s = make(20_000, 50)
+    rows[777, 3] = 1e9
+    with pytest.warns(UserWarning, match="'x3' is 1000000000 at row 777"):
+        sa.fit(fake_cupy.adapter.from_host(rows), y, s, **SOLVERS["linear"])
+    assert fake_cupy.downloaded < rows.nbytes / 4
+
+
+@pytest.mark.parametrize("on_card", [False, True])
+def test_small_batches_do_not_wait_for_the_card(fake_cupy, on_card):
+    (rows, _, s), moments = make(3200), sa.Moments(backend=sa.Backend("cupy", device=1))
+    put = fake_cupy.adapter.from_host if on_card else np.asarray
+    moments.update(put(rows[:32]), S=s[:32])
+    fake_cupy.waits = 0
+    for start in range(32, 3200, 32):
+        moments.update(put(rows[start : start + 32]), S=s[start : start + 32])
+    assert fake_cupy.waits == 0
+    with pytest.raises(ValueError, match="contains NaN at row 3200"):
+        moments.update(put(np.nan * rows[:32]), S=s[:32]).eraser()
+    close(moments.eraser().transform(rows), sa.erase(rows, s).transform(rows), 1e-9)
+
+
+def test_torch_uploads_through_pinned_memory_and_waits_two_back(torch, monkeypatch):
+    from spectral_arl_backends import _torch
+
+    waited, count = [], itertools.count()
+
+    def record_event():
+        return SimpleNamespace(synchronize=partial(waited.append, next(count)))
+
+    monkeypatch.setattr(_torch, "_uploads", threading.local())
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda _: SimpleNamespace(record_event=record_event)
+    )
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
+    for k in range(4):
+        close(_torch._upload(torch.tensor(X + k), "cpu"), X + k, 0)
+    assert waited == [0, 1]
+
+
+def test_the_laplacian_kernel_in_torch_exports(torch):
+    encoder, rows = sa.fit(X, y, s, **SOLVERS["laplacian"]), torch.tensor(X, requires_grad=True)
+    shapes = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(
+        encoder.to_torch(), (rows[:4].detach().requires_grad_(),), dynamic_shapes=shapes
+    )
+    close(program.module()(rows), encoder.transform(X), 1e-10)
 
 
 def test_uploads_wait_for_the_card(fake_cupy, monkeypatch):
@@ -124,7 +209,7 @@ def test_another_librarys_pool_counts_as_free(fake_cupy):
     fake_cupy.free, fake_cupy.foreign_pool = 2**28, 2**33
     assert 0.85 * 2**33 < fake_cupy.adapter.free_memory() <= 2**33
     fake_cupy.foreign_pool = 2**20
-    assert fake_cupy.adapter.free_memory() == 2**28
+    assert fake_cupy.adapter.free_memory() == 2**28 - fake_cupy.pooled
 
 
 @pytest.mark.parametrize(
@@ -145,22 +230,8 @@ def test_the_laplacian_kernel_is_one_call_for_any_number_of_columns(fake_cupy):
         sa.fit(rows, y, s, backend="cupy", kernel=sa.Laplacian(1 / columns), ridge=1e-3)
         return fake_cupy.calls
 
+    calls(5)  # which checks our CUDA code
     assert calls(5) == calls(300)
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-def test_the_source_of_cupys_distance_kernel(fake_cupy, tmp_path):
-    body = sys.modules["spectral_arl_backends._cupy"]._L1_DISTANCES
-    (tmp_path / "l1.cc").write_text(
-        'typedef double T; extern "C" void run(T* left, T* right, long columns, long count, T* out,'
-        f" long size) {{ for (long i = 0; i < size; ++i) {{ T& total = out[i]; {body} }} }}"
-    )
-    subprocess.run(["g++", "-shared", "-fPIC", "l1.cc", "-o", "l1.so"], cwd=tmp_path, check=True)
-    left, right, out = X[:7].copy(), X[7:10].T.copy(), np.zeros((7, 3))
-    sizes = map(ctypes.c_long, right.shape)
-    run = ctypes.CDLL(str(tmp_path / "l1.so")).run
-    run(left.ctypes, right.ctypes, *sizes, out.ctypes, ctypes.c_long(out.size))
-    close(out, cdist(X[:7], X[7:10], "cityblock"), 1e-14)
 
 
 def test_the_laplacian_gradient_in_torch_is_taken_in_pieces(monkeypatch):

@@ -206,6 +206,7 @@ def test_cupy_streams_host_rows_and_never_waits_inside_the_loop(fake_cupy, dtype
         assert fake_cupy.factor_copies == 0
         return fake_cupy.waits
 
+    waits(500)  # in which our CUDA code is checked
     assert waits(2000) == waits(60_000)
 
 
@@ -224,7 +225,10 @@ def test_cupy_keeps_large_matrices_on_the_device(fake_cupy, settings):
 
 
 def test_cupys_free_memory_respects_the_pool(fake_cupy):
-    assert fake_cupy.adapter.free_memory() == 2**33 + 2**20
+    held = fake_cupy.adapter.from_host(np.zeros(2**7))
+    fake_cupy.adapter.from_host(np.zeros(2**17))  # which the pool keeps
+    assert fake_cupy.pooled > 2**20
+    assert fake_cupy.adapter.free_memory() == 2**33 - held.host.nbytes
     fake_cupy.pool_limit = 2**30
     assert fake_cupy.adapter.free_memory() == 2**30 - 2**10
 

@@ -67,7 +67,7 @@ def test_blocks_are_kept_where_they_fit_and_recomputed_otherwise():
         return encoder.transform(X), sum(sizes) / len(rows)
 
     rows, target, group = make(20_000)
-    (kept, once), (recomputed, often) = fit("200MB"), fit("15MB")
+    (kept, once), (recomputed, often) = fit("200MB"), fit("20MB")
     assert once < 1.5 < 5 < often
     close(kept, recomputed, 1e-6)
 
@@ -110,13 +110,13 @@ def test_a_card_with_slow_float64_takes_mixed_precision_unasked(fake_cupy, monke
     monkeypatch.setattr(approximate, "_LARGE", 1e6)
     monkeypatch.setattr(dual, "_MIXED_ROWS", 100)
 
-    def fit(capability, dtype=None):
-        fake_cupy.capability, backend = capability, sa.Backend("cupy", dtype=dtype)
+    def fit(slowdown, dtype=None):
+        fake_cupy.float64_slowdown, backend = slowdown, sa.Backend("cupy", dtype=dtype)
         return sa.fit(X[:900], y[:900], s[:900], kernel=RBF, solver=solver, backend=backend)
 
-    slow, fast = fit("89"), fit("90")
+    slow, fast = fit(64), fit(1)
     assert "mixed precision" in repr(slow)
-    assert "mixed precision" not in repr(fast) + repr(fit("89", "float64"))
+    assert "mixed precision" not in repr(fast) + repr(fit(64, "float64"))
     close(slow.transform(X), fast.transform(X), 3e-3)
 
 

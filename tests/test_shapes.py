@@ -180,7 +180,7 @@ def test_the_estimated_default_ridge_is_near_the_exact_one(monkeypatch, rows, de
 
 
 def test_small_batches_are_copied_and_give_the_fit_on_all_rows(monkeypatch):
-    monkeypatch.setattr("spectral_arl._batches.waiting._MOST_ROWS", 100)
+    monkeypatch.setattr("spectral_arl._batches.waiting._MOST_ROWS", {False: 100, True: 100})
     X, y, s = make(700)
     names, weights = np.array(["a", "bb", "ccc"])[y], np.arange(700) % 4 + 1.0
     weights[:70] = 1

@@ -28,7 +28,7 @@ LAYERS = [  # from the bottom up, as in docs/contributing.md
     {"_maps", "_projection", "_layers"},
     {"_moments"},
     {"_solvers"},
-    {"_tuning"},
+    {"_tuning", "_sizing"},
     {"_base", "_probes"},
     {"_encoders", "_erasers", "_cca", "_audit", "_leakage"},
     {"_batches"},
@@ -160,7 +160,7 @@ def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
         backend=settings.get("backend"),
         progress=False,
     )
-    solver, task = problem.tuned_solver()[0], replace(problem.task, validate=True)
+    solver, task = problem.tuned().solver, replace(problem.task, validate=True)
     regression = solver.regression(task, solver.plan(task)[0])
     found = CrossValidation(regression, problem.schema, True).predictions(ridge, np.arange(150))
     held = regression.fold_numbers() == 2

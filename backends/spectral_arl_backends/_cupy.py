@@ -5,9 +5,11 @@ for the one before the last, which keeps the device busy.
 """
 
 import threading
+import warnings
 from collections import deque
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -16,27 +18,17 @@ import cupy
 import cupyx
 import numpy as np
 
+from . import _cuda
+from ._numpy import HOST
 from ._standard import Adapter, Array, Host, Unavailable, fill_rows
 
 _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which also means no driver at all
 _INSTALL = "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for a CUDA 12 driver)"
 _SMALL_UPLOAD = 2**16  # bytes
 _LARGEST_UPLOAD = 2**26  # bytes. Each is staged in pinned host memory until the device takes it.
+_WORTH_FUSING = 1e8  # values of the kernel, below which compiling takes longer than it saves
+_ENOUGH_BLOCKS = 2048  # of threads, to fill any card
 _uploads = threading.local()
-
-# One thread for each pair of rows. Neighbouring threads read neighbouring entries of `right`.
-_L1_DISTANCES = """
-    const long long row = i / count, other = i % count;
-    T sum = 0;
-    for (long long k = 0; k < columns; ++k) {
-        const T gap = left[row * columns + k] - right[k * count + other];
-        sum += gap < 0 ? -gap : gap;
-    }
-    total = sum;
-"""
-_l1_distances = cupy.ElementwiseKernel(
-    "raw T left, raw T right, int64 columns, int64 count", "T total", _L1_DISTANCES, "l1_distances"
-)
 
 
 class CuPyAdapter(Adapter):
@@ -97,14 +89,50 @@ class CuPyAdapter(Adapter):
     def stack_rows(self, blocks: Iterable[Array], shape: tuple[int, int], dtype: str) -> Array:
         return fill_rows(cupy.empty(shape, dtype), blocks)
 
-    def l1_distances(self, a: Array, b: Array) -> Array:
-        left, right = cupy.ascontiguousarray(a), cupy.ascontiguousarray(b.T)
-        distances = cupy.empty((a.shape[0], b.shape[0]), a.dtype)
-        return _l1_distances(left, right, *right.shape, distances)
+    def kernel_values(self, kind: str, a: Array, b: Array, less: Array | None = None) -> Array:
+        dtype = self.dtype_name(a)
+        if not _is_sound(self, kind, dtype, 0):
+            return super().kernel_values(kind, a, b, less)
+        return _elementwise(kind, a, b, cupy.zeros(1, dtype) if less is None else less)
+
+    def fuses(self, kind: str, dtype: str, width: int, entries: float) -> bool:
+        suits = (
+            kind in _cuda.ELEMENTWISE and width <= _cuda.WIDEST_POINT and entries >= _WORTH_FUSING
+        )
+        return suits and _is_sound(self, kind, dtype, width)
+
+    def kernel_product(
+        self, kind: str, a: Array, b: Array, weights: Array, less: tuple[Array, Array]
+    ) -> Array:
+        (rows, width), count, dtype = a.shape, b.shape[0], self.dtype_name(a)
+        blocks = -(-rows // _cuda.THREADS)
+        share = max(_cuda.TILE, -(-count * min(blocks, _ENOUGH_BLOCKS) // _ENOUGH_BLOCKS))
+        grid, results = (blocks, -(-count // share)), []
+        a, b, *offsets = map(cupy.ascontiguousarray, (a, b, *less))
+        for start in range(0, weights.shape[1], _cuda.MOST_COLUMNS):
+            given = weights[:, start : start + _cuda.MOST_COLUMNS]
+            columns = -(-given.shape[1] // 4) * 4  # few sizes, as each is compiled
+            padded, out = (
+                cupy.zeros((count, columns), dtype),
+                cupy.empty((grid[1], rows, columns), "float64"),
+            )
+            padded[:, : given.shape[1]] = given
+            arguments = a, b, padded, *offsets, out, *np.array([rows, count, share], "int64")
+            _raw_kernel(kind, dtype, width, columns)(grid, (_cuda.THREADS,), arguments)
+            results.append(xp.sum(out, axis=0)[:, : given.shape[1]])
+        return xp.concat(results, axis=1)
+
+    def release(self) -> None:
+        with self.context():
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def exp_product(self, a: Array, b: Array) -> Array:
         product = a @ b.T
         return cupy.exp(product, out=product)
+
+    def subtract_square(self, c: Array, a: Array) -> Array:
+        syrk, (a, c) = import_module("cupy.cublas").syrk, map(cupy.ascontiguousarray, (a, c))
+        return syrk("N", a, out=c, alpha=-1.0, beta=1.0, lower=True)
 
     def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
         a, b, c = (cupy.ascontiguousarray(x) for x in (a, b, c))
@@ -147,6 +175,53 @@ class CuPyAdapter(Adapter):
         with cupyx.errstate(linalg="raise"):
             values, vectors = cupy.linalg.eigh(a)
         return values, vectors
+
+
+@cache
+def _raw_kernel(kind: str, dtype: str, width: int, columns: int) -> Any:
+    return cupy.RawKernel(_cuda.kernel_product(kind, dtype, width, columns), "kernel_product")
+
+
+@cache
+def _elementwise_kernel(kind: str) -> Any:
+    return cupy.ElementwiseKernel(*_cuda.ELEMENTWISE[kind], f"{kind}_values")
+
+
+def _elementwise(kind: str, a: Array, b: Array, less: Array) -> Array:
+    if kind == "rbf":
+        product = a @ b.T
+        return _elementwise_kernel(kind)(product, less, product)
+    left, right = cupy.ascontiguousarray(a), cupy.ascontiguousarray(b.T)
+    values = cupy.empty((a.shape[0], b.shape[0]), a.dtype)
+    return _elementwise_kernel(kind)(left, right, *right.shape, less, values)
+
+
+@cache
+def _is_sound(ops: CuPyAdapter, kind: str, dtype: str, width: int) -> bool:
+    """Compare the fused kernel of this `width`, or for 0 the elementwise one, with NumPy, once."""
+    rng, size = np.random.default_rng(0), width or 3
+    shapes = (131, size), (70, size), (70, 5), (131,), (70,)
+    a, b, weights, *less = (rng.random(shape).astype(dtype) / size for shape in shapes)
+    expected = HOST.kernel_values(kind, a, b, less[1])
+    A, B, W, first, second = (ops.from_host(x, dtype) for x in (a, b, weights, *less))
+    try:
+        if width:
+            expected = (expected - less[0][:, None]) @ weights
+            found = ops.kernel_product(kind, A, B, W, (first, second))
+        else:
+            found = _elementwise(kind, A, B, second)
+        error = np.abs(ops.to_host(found) - expected).max() / np.abs(expected).max()
+        if error < 100 * np.finfo(dtype).eps:
+            return True
+        cause = f"is wrong by {error:.1e}"
+    except (cupy.cuda.compiler.CompileException, RuntimeError) as failure:
+        cause = f"does not run ({str(failure).strip()[:200]})"
+    warnings.warn(
+        f"On {ops.describe()}, our CUDA code for the {kind} kernel {cause}, so CuPy's own slower"
+        " operations take its place. Please report this.",
+        stacklevel=2,
+    )
+    return False
 
 
 def _upload(x: Host, dtype: str) -> Array:
@@ -203,6 +278,12 @@ def connect(device: int | str | None) -> Adapter:
     number = cupy.cuda.Device().id if device in (None, "gpu") else int(str(device))
     if number >= count:
         raise Unavailable(f"there is no CUDA device {number}: choose one of 0 to {count - 1}.")
+    return _working(number)
+
+
+@cache
+def _working(number: int) -> Adapter:
+    """Trying a card waits for it, so that is done once."""
     adapter = CuPyAdapter(xp, number)
     try:
         with adapter.context():  # the bare wheel loads, but has no cuBLAS, cuSOLVER or compiler

@@ -18,6 +18,7 @@ from ._standard import Adapter, Host, Unavailable, fill_rows, host_svd
 _SINGLE_THREADED = 2**16  # multiplications, below which BLAS wakes no thread
 _WIDEST_SYRK = 12_000  # the threaded AVX-512 syrk of OpenBLAS 0.3.30 crashes by 20,000 columns
 _THIN = 6  # columns, up to which a product for each beats one gemm, which repacks the large matrix
+_FEW_ROWS = 64  # up to which a left operand is cheap to copy into the order that gemm does best on
 _CACHED = 2**22  # bytes of a matrix that stay in the cache from one such product to the next
 _MIRROR_TILE = 256  # a transposed copy of this size stays in the cache
 
@@ -55,6 +56,7 @@ class NumPyAdapter(Adapter):
             return _thin_product(a, b)
         if len(a) <= _THIN and min(b.shape) >= 256:
             return _thin_product(b.T, a.T).T
+        a = np.ascontiguousarray(a) if len(a) <= _FEW_ROWS else a
         return _gemm(1.0, a, b, 0.0, np.empty((len(a), b.shape[1]), a.dtype))
 
     def exp_product(self, a: Host, b: Host) -> Host:
@@ -110,6 +112,12 @@ class NumPyAdapter(Adapter):
             total[:i, band] = total[band, :i].T
             total[band, band] = np.tril(total[band, band]) + np.tril(total[band, band], -1).T
         return np.asarray(total)
+
+    def triangular_gram(self, factor: Host) -> Host:
+        """A third of the work of syrk."""
+        if len(factor) > _WIDEST_SYRK:
+            return np.asarray(super().triangular_gram(factor))
+        return self.finish_gram(get_lapack_funcs("lauum", (factor,))(factor.T, lower=False)[0].T)
 
     def add_diagonal(self, a: Host, values: Host | float) -> Host:
         a[np.diag_indices(len(a))] += values

@@ -1,9 +1,11 @@
 """The adapter interface, implemented with the array API standard alone."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -19,7 +21,7 @@ Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
 
-_FAST_FLOAT64 = {"6.0", "7.0", "8.0", "9.0", "10.0"}  # the P100, V100, A100, H100 and B200 families
+_TIMED_SIZE = 2048  # of a product that takes any card far longer than a launch does
 _RESOLVED_SQUARE = 1e-9  # of the largest, above which an eigenvector keeps 7 digits
 _LARGEST_CUDA_EIGH = 23_000  # above which cuSOLVER is reported to fail
 
@@ -64,9 +66,12 @@ class Adapter:
         return ""
 
     @property
-    def slow_float64(self) -> bool:
-        """Whether float64 is 32 or 64 times slower than float32, as on workstation cards."""
-        return self.compute_capability not in {"", *_FAST_FLOAT64}
+    def float64_slowdown(self) -> int:
+        """The time of a product in float64 over that in float32, as a power of 2.
+
+        On a GPU it is measured once, as it runs from 1 to 64, and a card's name does not give it.
+        """
+        return _measured_slowdown(self) if self.on_gpu else 2
 
     @property
     def largest_eigh(self) -> float:
@@ -154,6 +159,26 @@ class Adapter:
         """exp(a b'), elementwise."""
         return self.xp.exp(a @ b.T)
 
+    def kernel_values(self, kind: str, a: Array, b: Array, less: Array | None = None) -> Array:
+        """A new array: exp(a b') for "rbf" or exp(-distances) for "laplacian", minus a row."""
+        values = self.exp_product(a, b) if kind == "rbf" else self.xp.exp(-self.l1_distances(a, b))
+        if less is not None:
+            values -= less
+        return values
+
+    def fuses(self, kind: str, dtype: str, width: int, entries: float) -> bool:
+        """Whether `kernel_product` serves so many `entries`, of points that have this `width`."""
+        return False
+
+    def kernel_product(
+        self, kind: str, a: Array, b: Array, weights: Array, less: tuple[Array, Array]
+    ) -> Array:
+        """(`kernel_values` - less[0][:, None] - less[1]) weights in float64, storing no matrix."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Hand the memory that the library has cached back to the device."""
+
     def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
         """c - a b'. Consumes `c`."""
         c -= a @ b.T
@@ -221,6 +246,10 @@ class Adapter:
         strips = [self.xp.concat([tile(i, j) for j in panels], axis=1) for i in panels]
         return self.xp.concat(strips, axis=0)
 
+    def triangular_gram(self, factor: Array) -> Array:
+        """A new array with L'L, for a lower triangular L."""
+        return self.astype(self.finish_gram(self.add_gram(None, factor)), self.dtype_name(factor))
+
     def add_diagonal(self, a: Array, values: Array | float) -> Array:
         """a + diag(values). Consumes `a`."""
         a += self.xp.eye(a.shape[0], dtype=a.dtype, device=self.device) * values
@@ -270,6 +299,21 @@ class Adapter:
         V, triangle = self.xp.linalg.qr(self.matmul(a.T, U))
         values = self.to_host(self.xp.linalg.diagonal(triangle))
         return U, self.from_host(np.abs(values)), V * self.from_host(np.where(values < 0, -1, 1))
+
+
+@cache
+def _measured_slowdown(ops: Adapter) -> int:
+    def seconds(dtype: str) -> float:
+        column = ops.from_host(np.linspace(0, 1, _TIMED_SIZE)[:, None], dtype)
+        a, times = column * column.T, []
+        for _ in range(4):  # the first may compile, and another job may hold up any one
+            start = time.perf_counter()
+            ops.to_host(ops.matmul(a, a)[:1, :1])
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    with ops.context():
+        return int(2 ** max(0, round(math.log2(seconds("float64") / seconds("float32")))))
 
 
 def host_svd(a: Host, count: int) -> tuple[Host, Host, Host]:

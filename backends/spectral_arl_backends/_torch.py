@@ -1,5 +1,7 @@
 """PyTorch."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
@@ -13,6 +15,9 @@ from ._host import SharedSetting
 from ._standard import Adapter, Array, Host, Unavailable
 
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_SMALL_UPLOAD, _LARGEST_UPLOAD = 2**16, 2**29  # bytes
+_L1_COLUMNS = 4  # whose differences are held at once
+_uploads = threading.local()
 _CDIST_BUFFER = 2**26  # numbers. On CUDA, cdist's gradient holds rows x landmarks x columns.
 
 
@@ -76,7 +81,14 @@ class TorchAdapter(Adapter):
         host = np.require(x, dtype, ["C", "W"])
         if any(stride < 0 for stride in host.strides):
             host = host.copy()
-        return torch.from_numpy(host).to(self.device)
+        tensor = torch.from_numpy(host)
+        if self.device.type == "cuda" and _SMALL_UPLOAD <= host.nbytes <= _LARGEST_UPLOAD:
+            return _upload(tensor, self.device)
+        return tensor.to(self.device)
+
+    def release(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
 
     def constant(self, x: Host, dtype: str) -> Array:
         with torch.inference_mode(False):  # an inference tensor cannot enter autograd later
@@ -113,10 +125,14 @@ class TorchAdapter(Adapter):
         return c.addmm_(a, b.T, alpha=-1)
 
     def l1_distances(self, a: Array, b: Array) -> Array:
+        # cdist cannot be exported, and on CUDA it gives each pair of rows a whole block of threads.
+        if self.is_traced(a) or (a.is_cuda and not a.requires_grad):
+            parts = zip(a.split(_L1_COLUMNS, 1), b.split(_L1_COLUMNS, 1), strict=True)
+            return sum((left[:, None] - right).abs().sum(2) for left, right in parts)
         if not a.requires_grad:
             return torch.cdist(a, b, p=1)
-        parts = a.split(max(1, _CDIST_BUFFER // b.numel()))
-        return torch.cat([torch.cdist(part, b, p=1) for part in parts])
+        pieces = a.split(max(1, _CDIST_BUFFER // b.numel()))
+        return torch.cat([torch.cdist(piece, b, p=1) for piece in pieces])
 
     def add_diagonal(self, a: Array, values: Array | float) -> Array:
         a.diagonal().add_(values)
@@ -132,6 +148,16 @@ class TorchAdapter(Adapter):
         self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
     ) -> Array:
         return torch.linalg.solve_triangular(factor.T if transpose else factor, b, upper=transpose)
+
+
+def _upload(tensor: Array, device: Any) -> Array:
+    """Through pinned memory, so that the host goes on. It waits for the upload before the last."""
+    pending = vars(_uploads).setdefault("events", deque())
+    if len(pending) == 2:
+        pending.popleft().synchronize()
+    placed = tensor.pin_memory().to(device, non_blocking=True)
+    pending.append(torch.cuda.current_stream(device).record_event())
+    return placed
 
 
 def owning(x: Array) -> Adapter:

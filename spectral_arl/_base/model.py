@@ -7,9 +7,10 @@ from functools import partial
 from os import PathLike
 from typing import Any, ClassVar
 
+from .._advice import setting
 from .._checks import Immutable
 from .._files.archive import VERSION, Node, Tree, read_archive, write_archive
-from .._kernels import Kernel, as_kernel
+from .._kernels import LINEAR, Kernel, as_kernel
 from .._layers import layer
 from .._moments.covariances import Covariances
 from .._projection import Projection
@@ -33,13 +34,21 @@ class Origin:
     rows: int = 0
     standardize: bool = False
     mixed_precision: bool = False
+    more_would_help: bool = False  # whether solver="auto" stopped while landmarks still paid
+    float64_slowdown: int = 0  # as it was measured on a GPU
     privacy: str = ""
     fingerprint: Fingerprint | None = None
 
     @classmethod
     def of(cls, settings: FeatureSettings, work: Workspace) -> "Origin":
         solver = settings.solver or Exact()
-        return cls(solver=solver, backend=work.ops.name, standardize=settings.standardize)
+        slowdown = work.ops.float64_slowdown if work.gpu and settings.kernel != LINEAR else 0
+        return cls(
+            solver=solver,
+            backend=work.ops.name,
+            standardize=settings.standardize,
+            float64_slowdown=slowdown,
+        )
 
     def completed(self, moments: Covariances, ridge: float, method: str, features: int) -> "Origin":
         """This record with what the fit found. Dask workers can differ in their backend."""
@@ -75,7 +84,15 @@ class Origin:
             stored += (
                 "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
             )
+        if self.float64_slowdown:
+            stored += f"\n  On its card, float64 took {self.float64_slowdown} times float32's time."
         stored += "".join(projection.layout.footnotes() for projection in projections)
+        if self.more_would_help:
+            stored += (
+                "\n  More landmarks would have helped, but cost more than is spent unasked: set "
+                + setting("landmarks", python="solver=sa.Nystrom(m) or sa.Exact()")
+                + "."
+            )
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
 
     def write(self) -> Tree:
@@ -85,7 +102,7 @@ class Origin:
     @classmethod
     def read(cls, node: Node) -> "Origin":
         types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
-        types["mixed_precision"] = bool
+        types |= {"mixed_precision": bool, "more_would_help": bool, "float64_slowdown": int}
         values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
         values["fingerprint"] = node.optional("fingerprint", Fingerprint.read)
         return cls(solver=read_solver(node.node("solver")), **values)

@@ -11,12 +11,13 @@ def upgraded(node: Node) -> Node:
         node = node.rewritten(partial(_from_version_1, node))
     if version <= 2:
         node = node.rewritten(_from_version_2)
-    # Version 3 did not say what protection cost, or what luck gives an eraser's probes.
-    return (
-        node.rewritten(lambda tree: tree | {"explained": None, "lucky_auc": None})
-        if version <= 3
-        else node
-    )
+    return node.rewritten(_from_version_3) if version <= 3 else node
+
+
+def _from_version_3(tree: Tree) -> Tree:
+    """Version 3 did not say what protection cost, what luck gives, or how a solver was chosen."""
+    origin = tree["origin"] | {"more_would_help": False, "float64_slowdown": 0}
+    return tree | {"explained": None, "lucky_auc": None, "origin": origin}
 
 
 def _from_version_2(tree: Tree) -> Tree:

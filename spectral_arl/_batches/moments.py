@@ -40,7 +40,8 @@ class Moments:
 
     With the same kernel, solver and numeric ridge, the result is that of one call on all the rows.
     Memory does not grow with their number. Small batches are copied, and wait in this object until
-    they make 4,096 rows, so they cost little more than large ones. A pickle holds only sums.
+    they make 4,096 rows, or 65,536 on a GPU, so they cost little more than large ones. A pickle
+    holds only sums.
 
     Parameters
     ----------
@@ -140,8 +141,9 @@ class Moments:
             return (self._sums.count if self._sums else 0) + len(self._waiting or ())
 
     def update(self, X: Any, Y: Any = None, S: Any = None, *, sample_weight: Any = None) -> Self:
-        """Add a batch of rows. After an error, nothing has changed.
+        """Add a batch of rows. After an error, this batch has not been added.
 
+        A NaN in a small batch on a GPU is reported by a later call, which leaves that batch out.
         A class may be absent from any batch. Several threads may call this at once.
 
         Parameters
@@ -200,7 +202,16 @@ class Moments:
     def _add_waiting(self) -> None:
         with _lock:
             if waiting := self._waiting:
-                self._add_rows(waiting.joined(), "".join(waiting.attributes), waiting.work)
+                try:
+                    self._add_rows(waiting.joined(), "".join(waiting.attributes), waiting.work)
+                except ValueError as error:
+                    self._waiting = waiting.without_bad_batches() or None
+                    lost = len(waiting) - len(self._waiting or ())
+                    raise ValueError(
+                        f"{error} That is in an earlier batch, which lay on a GPU and was not"
+                        f" checked until now. Its {lost:,} rows were left out, and all others are"
+                        " kept: repeat this call."
+                    ) from None
                 self._waiting = None
 
     def __getstate__(self) -> dict[str, Any]:

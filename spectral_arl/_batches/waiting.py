@@ -13,25 +13,28 @@ from .._kernels import Kernel
 from .._workspace import Workspace
 from .sums import Attributes, attributes_of, merged_attributes
 
-_MOST_ROWS = 4096
+_MOST_ROWS = {False: 4096, True: 2**16}  # on a CPU, and on a GPU
 _LARGEST_VALUE = 1e30  # below which no sum of squares overflows, with any such weight
 
 
 def _room(data: Dataset, work: Workspace) -> int:
     """How many rows may wait."""
     width = sum(view.width for view in data.views) + data.label_width
-    return min(_MOST_ROWS, work.memory // (64 * width))
+    return min(_MOST_ROWS[work.ops.on_gpu], work.memory // (64 * width))
 
 
 def held_copy(data: Dataset, kernel: Kernel, work: Workspace) -> Dataset | None:
-    """A copy of a small batch, if adding it later is sure to succeed. Otherwise None."""
+    """A copy of a small batch, if adding it later should succeed. Otherwise None.
+
+    To look at rows that lie on a GPU would be to wait for it, so those are checked later.
+    """
     safe = kernel._is_built_in and kernel._shift_invariant
     if not safe or 2 * len(data) > _room(data, work) or data.is_distributed:
         return None
-    ops, xp, every = work.ops, work.ops.xp, slice(0, len(data))
+    ops, every = work.ops, slice(0, len(data))
     with ops.context():
         blocks = [view.block(every, ops, view.precision) * 1 for view in data.views]
-        peaks = [float(ops.to_host(xp.max(xp.abs(block)))) for block in blocks]
+    peaks = [float(np.abs(view.host(every)).max()) for view in data.views if not view.ops.on_gpu]
     rows = np.arange(len(data))  # unlike a slice, these copy the labels
     own = replace(data, target=data.target.subset(rows), sensitive=data.sensitive.subset(rows))
     numbers = [column for labels in own.labels for column in labels.columns]
@@ -68,6 +71,18 @@ class WaitingBatches:
         """With one more batch, or an error if its labels do not match the others."""
         attributes, _ = merged_attributes(self.attributes, attributes_of(data, names))
         return WaitingBatches(attributes, self.work, (*self.batches, data), len(self) + len(data))
+
+    def without_bad_batches(self) -> "WaitingBatches":
+        """Less those whose rows are not finite, or far too large."""
+        good = tuple(
+            batch
+            for batch in self.batches
+            if all(
+                np.abs(view.host(slice(0, len(view)))).max() < _LARGEST_VALUE
+                for view in batch.views
+            )
+        )
+        return replace(self, batches=good, count=sum(map(len, good)))
 
     def joined(self) -> Dataset:
         ops, batches = self.work.ops, self.batches

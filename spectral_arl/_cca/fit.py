@@ -17,7 +17,7 @@ from .._moments.covariances import covariances
 from .._solvers.features import feature_moments
 from .._solvers.plan import Attempt, Task, run
 from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, as_ridge
-from .._workspace import Backend, open_workspace
+from .._workspace import Backend, open_workspace, releases_device
 from .model import CCA
 from .pairs import Chance, make_cca, validate_pairs
 from .ridges import choose_ridges
@@ -26,6 +26,7 @@ _LANDMARKS = 1000  # for each view, by default
 _MIN_ROWS_FOR_AUTO = 5 * FOLDS
 
 
+@releases_device
 def cca(
     X: Any,
     Y: Any,

@@ -9,7 +9,6 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._base.logistic import LabelledRows, calibration_rows, fit_logits
-from .._input.dataset import Dataset
 from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._maps import Affine, Map
 from .._projection import host_outputs
@@ -66,7 +65,7 @@ class HeldOutRows:
         `outputs` gives the H, and `spectrum` is that, of the fit to all the rows.
         """
         data, work = validation.regression.data, validation.regression.work
-        if data is None or not has_classes(data):
+        if data is None or not data.has_classes:
             return None
         numbers = validation.regression.fold_numbers()
         # With fewer rows, folds say too little, and the training rows themselves are used.
@@ -77,12 +76,12 @@ class HeldOutRows:
         on_host = not work.ops.on_gpu and outputs.kernel._library == "numpy"
         work, folds = work.on_host() if on_host else work, []
         for k in chosen or [-1]:
-            part = rows
             if chosen:
                 solution, fold = validation.fit_without(ridge, k)
                 spectrum, part = fold.spectrum, rows.subset(numbers[rows.inputs] == k)
-                outputs = solution.projection.times(spectrum.U).map
-            inputs = host_outputs(outputs, data.rows, part.inputs, work)
+                inputs = solution.values(data, part.inputs, work) @ spectrum.U
+            else:
+                part, inputs = rows, host_outputs(outputs, data.rows, rows.inputs, work)
             folds.append((spectrum, replace(part, inputs=inputs)))
         return cls(tuple(folds), not chosen)
 
@@ -94,11 +93,6 @@ class HeldOutRows:
         weights = np.concatenate([part.weights for part in parts])
         rows = LabelledRows(np.concatenate(inputs), classes, weights, parts[0].count)
         return Calibration(rows, Affine.linear(predictor.weights), self.in_sample)
-
-
-def has_classes(data: Dataset) -> bool:
-    """Whether Y is one attribute of classes."""
-    return [attribute.classes is not None for attribute in data.target.attributes] == [True]
 
 
 def _folds_to_use(validation: CrossValidation, ridge: float, numbers: Host) -> list[int]:

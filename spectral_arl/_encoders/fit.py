@@ -16,7 +16,7 @@ from .._base.adversaries import (
 from .._input.dataset import Criterion
 from .._kernels import KernelArgument
 from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings
-from .._workspace import Backend
+from .._workspace import Backend, releases_device
 from .certified.build import certified_encoder
 from .certified.holdout import MAX_ADVANTAGE, HoldOut
 from .encoder import Encoder
@@ -25,6 +25,7 @@ from .nonlinear.refine import Refinement, check_refinement
 from .problem import Problem
 
 
+@releases_device
 def fit(
     X: Any,
     Y: Any,
@@ -65,8 +66,8 @@ def fit(
         "table" is for columns of mixed units: it sees only the order of each column's values.
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
     solver : "auto", Exact, Nystrom or RandomFeatures
-        "auto" is exact for a linear kernel and up to 10,000 rows, and otherwise Nystrom with 2,000
-        landmarks. On a GPU both numbers are 2 to 4 times larger.
+        "auto" is exact for a linear kernel and up to 10,000 rows, or more on a GPU. Beyond that it
+        takes as many landmarks as validation finds to pay, up to every row.
     ridge : "auto" or float
         Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
         pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
@@ -144,9 +145,10 @@ def fit(
     if isinstance(adversary, Nonlinear):
         return _fit_nonlinear(problem, wanted, adversary)
     problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
-    return problem.solve(*problem.tuned_solver())._useful_encoder(wanted)
+    return problem.tuned().frontier()._useful_encoder(wanted)
 
 
+@releases_device
 def frontier(
     X: Any,
     Y: Any,
@@ -204,7 +206,7 @@ def frontier(
         backend=backend,
         progress=progress,
     )
-    return problem.solve(*problem.tuned_solver())
+    return problem.tuned().frontier()
 
 
 def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
@@ -217,8 +219,8 @@ def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> 
         task.work,
     )
     check_refinement(primal, data, work)
-    solver, origin = problem.tuned_solver()
-    spectral = problem.solve(solver, origin)._useful_encoder(wanted)
+    tuned = problem.tuned()
+    solver, spectral = tuned.solver, tuned.frontier()._useful_encoder(wanted)
     with work.ops.job():
         features = replace(primal, scaled=solver.scaled).features(data, spectral.ridge, work)
         refinement = Refinement(spectral, features, data, solver.seed, work)
@@ -228,13 +230,13 @@ def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> 
 def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
     """The same regression, without the rows that are held out, and then levels in its place."""
     split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
-    task = replace(problem.task, data=split.fitting, validate=True)
+    task = replace(problem.task, data=split.fitting, validate=True, every_fold=True)
     problem = replace(problem, task=task, schema=split.schema, hides=False)
     # Each of these refuses a job that is too large or hopeless, the quickest first.
     split.balancing_rows()
     problem.solver()
     split.check_attainable()
-    solver, origin = problem.tuned_solver()
-    return problem.run(
-        solver, lambda found: certified_encoder(split, found, task.ridge, origin, most)
+    tuned = problem.tuned()
+    return tuned.run(
+        lambda found, ridge: certified_encoder(split, found, ridge, tuned.origin, most)
     )

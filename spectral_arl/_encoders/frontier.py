@@ -302,7 +302,8 @@ class Frontier(FittedOnX):
     def _warn_of_held_out_rows(self, encoder: Encoder) -> None:
         self._warn_if_useless(encoder)
         lam, rank, objective = encoder.lam, encoder.n_components, self._schema.objective
-        excess = [fold.excess_leakage(lam, rank, objective) for fold in self._leakage_checks]
+        folds = self._leakage_checks
+        excess = [fold.excess_leakage(lam, rank, objective, 1 / len(folds)) for fold in folds]
         if lam and excess and np.mean(excess) > TOLERATED_LEAKAGE:
             least = encoder.train.leakage + float(np.mean(excess))
             found = max(least, encoder.validation.leakage if encoder.validation else 0)

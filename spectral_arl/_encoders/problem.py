@@ -12,9 +12,12 @@ from .._errors import InsufficientMemoryError
 from .._input.dataset import LabelSchema, as_criterion, read_training_set
 from .._input.whole_numbers import warn_of_quantities
 from .._kernels import LINEAR
+from .._sizing import choose_size
+from .._solvers.approximate import NystromSolver
 from .._solvers.base import RidgeRegression, Solver
-from .._solvers.plan import Task, run
-from .._solvers.settings import FeatureSettings, as_ridge
+from .._solvers.dual import DualSolver
+from .._solvers.plan import DIRECT, Attempt, Task, run
+from .._solvers.settings import Exact, FeatureSettings, as_ridge
 from .._tuning import choose_gamma
 from .._workspace import open_workspace
 from .certified.holdout import held_out_rows
@@ -67,24 +70,45 @@ class Problem:
         solver.check_memory(self.task)
         return solver, Origin.of(settings, self.task.work)
 
-    def tuned_solver(self) -> tuple[Solver, Origin]:
-        """`solver`, with its kernel scaled for the rows."""
-        (solver, origin), task = self.solver(), self.task
+    def tuned(self) -> "TunedProblem":
+        """With the kernel scaled for the rows and, for solver="auto", the landmarks that pay."""
+        (solver, origin), task, size = self.solver(), self.task, None
         with task.work.ops.job():
             solver = solver.adapted(task.data, task.work)
             if _tunes_gamma(self.settings, task.ridge):
                 solver = choose_gamma(solver, task, self.schema, self.hides)
-        return solver, origin
+            if not self.settings.solver and isinstance(solver, NystromSolver) and task.ridge != 0:
+                size = choose_size(solver, task, self.schema, self.hides)
+        if size is None:
+            return TunedProblem(self, solver, origin)
+        origin = replace(origin, more_would_help=size.more_would_help)
+        origin = replace(origin, solver=Exact()) if isinstance(size.solver, DualSolver) else origin
+        problem = replace(self, task=replace(task, ridge=size.ridge, validate=True))
+        return TunedProblem(problem, size.solver, origin, size.regression)
 
-    def run(self, solver: Solver, finish: Callable[[RidgeRegression], T]) -> T:
-        """What `finish` makes of the regression, in the first attempt that is accurate enough."""
-        task = self.task
-        return run(solver.plan(task), lambda way: finish(solver.regression(task, way)), task.work)
 
-    def solve(self, solver: Solver, origin: Origin) -> Frontier:
-        schema, ridge = self.schema, self.task.ridge
+@dataclass(frozen=True)
+class TunedProblem:
+    """A problem with its solver. `ready` is its regression, if tuning has made that already."""
+
+    problem: Problem
+    solver: Solver
+    origin: Origin
+    ready: RidgeRegression | None = None
+
+    def run(self, finish: Callable[[RidgeRegression, float | None], T]) -> T:
+        """What `finish` makes of the regression and any ridge, in the first attempt to succeed."""
+        task, solver = self.problem.task, self.solver
+
+        def job(attempt: Attempt) -> T:
+            return finish(self.ready or solver.regression(task, attempt), task.ridge)
+
+        return run((DIRECT,) if self.ready else solver.plan(task), job, task.work)
+
+    def frontier(self) -> Frontier:
+        schema, hides = self.problem.schema, self.problem.hides
         return self.run(
-            solver, lambda found: make_frontier(found, schema, ridge, origin, self.hides)
+            lambda found, ridge: make_frontier(found, schema, ridge, self.origin, hides)
         )
 
 

@@ -23,7 +23,7 @@ from .._moments.covariances import covariances, too_large
 from .._precision import is_constant
 from .._projection import host_outputs
 from .._solvers.settings import as_ridge
-from .._workspace import Backend, Workspace, open_workspace, row_blocks
+from .._workspace import Backend, Workspace, open_workspace, releases_device, row_blocks
 from .eraser import Eraser
 from .linear import FIT, KEEP, erase_linearly, warn_of_limits
 from .maps import Noise
@@ -36,6 +36,7 @@ _ENOUGH_GROUPS, _MOST_TRIALS = 600, 4
 _ALARMING_AUC = 0.85
 
 
+@releases_device
 def erase(
     X: Any,
     S: Any,

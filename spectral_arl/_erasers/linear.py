@@ -266,7 +266,7 @@ def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eras
         # Such a ridge would be lost in the rounding of the kernel matrix.
         if ridge <= EPS["float64"] ** 0.5 * X.variance @ inverse_spread(unexplained) ** 2:
             return None
-        solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)
+        solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)[0]
         columns = _Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
         return _eraser(solution, columns, data.sensitive.attributes, ridge, work)
 

@@ -247,6 +247,11 @@ class Dataset:
         return [labels for labels in (self.target, self.sensitive) if labels.attributes]
 
     @property
+    def has_classes(self) -> bool:
+        """Whether Y is one attribute of classes."""
+        return [attribute.classes is not None for attribute in self.target.attributes] == [True]
+
+    @property
     def views(self) -> list[Rows]:
         return [self.rows] if self.second_view is None else [self.rows, self.second_view]
 

@@ -37,8 +37,9 @@ def _most_distant_cell(
     Also the number of cells `beyond` that distance, and the sum of the others' squared distances.
     """
     found, count, squares = [], 0, 0.0
-    for span in row_blocks(len(rows), max(1, 2**16 // rows.width)):
-        values = rows.host(span)[:, j].astype("float64")
+    for span in row_blocks(len(rows), max(1, (2**27 if rows.ops.on_gpu else 2**16) // rows.width)):
+        with rows.ops.context():  # only this column leaves a GPU
+            values = np.asarray(rows.ops.to_host(rows.take(span)[:, j]), "float64")
         distance = np.abs(values - centre)
         row, near = int(distance.argmax()), distance[distance <= beyond]
         found.append((distance[row], -span.start - row, values[row]))

@@ -17,17 +17,26 @@ from .._maps import FourierFeatures
 from .._moments.covariances import covariances
 from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
 from .._workspace import Workspace
-from .base import RidgeRegression, Solution, Solver, check_float32, label_bytes, rounding_error
+from .base import (
+    RidgeRegression,
+    Solution,
+    Solver,
+    check_float32,
+    kernel_cost,
+    label_bytes,
+    pass_cost,
+    rounding_error,
+)
 from .equations import Penalty
 from .features import FeatureSet
 from .iterative import IterativeRegression, iterative_bytes
-from .kernel_blocks import ROWS_FOR_A_LANDMARK, KernelBlocks
+from .kernel_blocks import ROWS_FOR_A_LANDMARK, KernelBlocks, preconditions_by_landmarks
 from .landmarks import Landmarks, draw_landmarks, factor_landmarks
 from .plan import DIRECT, Attempt, Plan, Task
 from .primal import PrimalRegression, PrimalSolver
 
 _LARGE = 1e10  # rows x landmarks^2, below which even slow float64 takes no time
-_CLEAR_WIN = 0.5  # the estimated time of conjugate gradients over the direct solve's, to take them
+_CLEAR_WIN = 0.7  # the estimated time of conjugate gradients over the direct solve's, to take them
 _FEWEST_LANDMARKS = 2  # in a subsample, below which a comparison of kernels means nothing
 
 
@@ -132,7 +141,7 @@ class NystromSolver(_ApproximateSolver):
 
     def plan(self, task: Task) -> Plan:
         """Rounding in a direct float32 solve is too coarse for the ridges that validation finds."""
-        data, gpu = task.data, task.work.gpu
+        data = task.data
         if self.method == "cg":
             if not data.is_distributed:
                 return task.iterating(task.dtype or "float32", expected=True), DIRECT
@@ -140,32 +149,45 @@ class NystromSolver(_ApproximateSolver):
         barred = task.ridge == 0 or task.dtype == "float64" or data.is_distributed
         if self.method != "auto" or barred or self._spare_memory(task) < 0:
             return task.direct_plan()
-        large, cost = len(data) * self.count**2 >= _LARGE, self._cost(task)
+        direct, iterative = self._costs(task)
+        large, cost = len(data) * self.count**2 >= _LARGE, iterative / direct
         mixed = task.iterating("float32", expected=task.avoids_float64)
         if task.dtype == "float32" or (task.avoids_float64 and large):
             first = [] if large and (task.ridge is None or cost < 1) else [task.in_float32()]
-            return (*first, mixed, DIRECT) if cost < 32 or not large else (*first, DIRECT)
-        if large and cost < _CLEAR_WIN * (1 if gpu else 2):
+            return (*first, mixed, DIRECT) if cost < 16 or not large else (*first, DIRECT)
+        if large and cost < _CLEAR_WIN:
             return mixed, DIRECT
         # Where float64 products are as fast as any, whitening in float32 only doubles the work.
-        return (DIRECT,) if gpu and large else task.direct_plan()
+        return (DIRECT,) if task.work.ops.float64_slowdown == 1 and large else task.direct_plan()
 
-    def _cost(self, task: Task) -> float:
-        """The time of conjugate gradients, over that of the Gram matrix and kernel in float32.
+    def cost(self, task: Task) -> float:
+        direct, iterative = self._costs(task)
+        return iterative if self.plan(task)[0].method == "cg" else direct
 
-        Each is counted in operations for one entry of the kernel. A pass is bound by memory.
-        """
-        data, spare, on_gpu = task.data, self._spare_memory(task), task.work.gpu
+    def _costs(self, task: Task) -> tuple[float, float]:
+        """Those of the direct solve, and of conjugate gradients."""
+        data, spare, ops = task.data, self._spare_memory(task), task.work.ops
         n, m, labels = len(data), self.count, max(1, data.label_width - 2)
-        kernel = 2 * self.scaled.width * (not data.rows.mostly_zero) + 200
+        kernel, wide = kernel_cost(self.scaled, data), ops.float64_slowdown
         recomputed = kernel * max(0.0, 1 - spare / (4 * n * m))
+        folds = self.fold_count if task.ridge is None or task.every_fold else 1
+        solves = 1 + folds * (3 if task.ridge is None else 1)
+        # Whitening in float32 doubles the work, and takes over where float64 would do worse.
+        direct = min(wide, 2) * n * m * (m + kernel) + wide * m**3 * (1 + solves) / 3
 
-        def one_pass(columns: int) -> float:
-            return min(math.inf if on_gpu else 40 + 10 * columns, 130 + 4 * columns) + recomputed
+        def passes(count: int, fits: int) -> float:
+            return count * n * m * (pass_cost(labels * fits, ops.on_gpu) + recomputed)
 
-        passes = 14 * one_pass(labels) + 24 * task.validate * one_pass(labels * self.fold_count)
-        preconditioner = 2 * m * min(1, ROWS_FOR_A_LANDMARK * m / n)
-        return (kernel * (1 if task.avoids_float64 else 3) + preconditioner + passes) / (m + kernel)
+        by_landmarks = preconditions_by_landmarks(n, m)
+        steps = 28 if by_landmarks else 14
+        iterative = passes(steps, 1) + passes(steps // 2, folds) * (
+            3 if task.ridge is None else 0.5
+        )
+        iterative += wide * m**3 + (
+            0 if by_landmarks else 2 * m**2 * min(n, ROWS_FOR_A_LANDMARK * m)
+        )
+        rescores = data.rows.precision == "float64" and not task.avoids_float64
+        return direct, iterative + n * m * kernel * (1 + wide * rescores)
 
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
         if attempt.method != "cg":

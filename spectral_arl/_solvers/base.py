@@ -17,7 +17,7 @@ from spectral_arl_backends import Adapter, Host
 from .._advice import setting
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
-from .._input.split import FOLDS
+from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import (
@@ -30,11 +30,12 @@ from .._moments.columns import (
 from .._moments.covariances import Covariances
 from .._moments.scales import warn_of_scales
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread
-from .._projection import Projection
+from .._projection import Projection, host_outputs
 from .._spectral import Regression
 from .._workspace import Workspace
 from .plan import DIRECT, Attempt, Plan, Task
 
+_ROWS_FOR_A_FEATURE = 20
 FEWER_LABELS = "Use fewer classes or columns in Y and S, or allow more memory."
 
 
@@ -43,12 +44,20 @@ class Solution:
     """`projection` gives the fitted values of the labels, as whitened in `regression`.
 
     `labels` has the moments of the rows that were fitted, and `method` names the factorisation.
+    `fitted` has the fitted values of every row, held out or not, if the solve gave them anyway.
     """
 
     projection: Projection
     regression: Regression
     labels: Covariances
     method: str
+    fitted: Host | None = None
+
+    def values(self, data: Dataset, rows: Host, work: Workspace) -> Host:
+        """The fitted values of some `rows` of the regression's data."""
+        if self.fitted is None:
+            return host_outputs(self.projection.map, data.rows, rows, work)
+        return np.asarray(self.fitted[rows])
 
     @property
     def feature_count(self) -> int:
@@ -56,8 +65,12 @@ class Solution:
 
     def predictor(self) -> Map:
         """The map from a row to its fitted values of T = [Y S], in the labels' own units."""
-        back = self.regression.whitener.T @ self.labels.tt
-        return self.projection.map.then(Affine(back, self.labels.t_mean))
+        return self.projection.map.then(self.to_labels)
+
+    @property
+    def to_labels(self) -> Affine:
+        """The last step of `predictor`."""
+        return Affine(self.regression.whitener.T @ self.labels.tt, self.labels.t_mean)
 
 
 class RidgeRegression(ABC):
@@ -77,6 +90,7 @@ class RidgeRegression(ABC):
     data: Dataset | None
     work: Workspace
     mixed: bool = False  # whether it is solved in mixed precision
+    iterates: bool = False  # whether its folds are solved in the passes of the whole
     labels: Covariances
     folds: Sequence[int]
     feature_count: float = math.inf
@@ -140,6 +154,10 @@ class Solver(ABC):
         sample = self.columns.sample if self.columns else data.rows.host(data.sample(work))
         return kernel_variance(self.scaled, sample, work) / len(data.present())
 
+    def cost(self, task: Task) -> float:
+        """The time of a fit, in operations of a large float32 product, if it is known."""
+        return math.inf
+
     def plan(self, task: Task) -> Plan:
         return task.direct_plan()
 
@@ -154,6 +172,43 @@ class Solver(ABC):
     def check_reach(self, attempt: Attempt) -> None:
         if self.columns and attempt.dtype == "float32":
             self.columns.check_float32(self.scaled, attempt.mixed)
+
+
+def folds_beside(regression: RidgeRegression, task: Task) -> list[int]:
+    """The folds without which a fit will be wanted too: to score, calibrate or look for leaks."""
+    data, numbers = task.data, regression.fold_numbers()
+    present = data.present()
+    if regression.folds:
+        wanted = regression.folds if task.every_fold else regression.scored_folds
+    elif data.unit_count >= 2 * MIN_ROWS_TO_VALIDATE and (
+        data.has_classes or may_memorise(regression)
+    ):
+        wanted = [int(numbers[present].min())]
+    else:
+        wanted = []
+    rests = {k: present[numbers[present] != k] for k in wanted}
+    return [
+        k for k, rest in rests.items() if len(rest) and all(y.varies(rest) for y in data.labels)
+    ]
+
+
+def may_memorise(regression: RidgeRegression) -> bool:
+    """Whether it has so many features that it may hide S on its own rows alone."""
+    data = regression.data
+    return bool(data and data.unit_count <= _ROWS_FOR_A_FEATURE * regression.feature_count)
+
+
+def pass_cost(columns: int, on_gpu: bool) -> float:
+    """Both products with a kept block, for each entry, in operations of a large float32 product.
+
+    They are bound by memory until the columns are many.
+    """
+    return min(math.inf if on_gpu else 40 + 10 * columns, 130 + 4 * columns)
+
+
+def kernel_cost(scaled: ScaledKernel, data: Dataset) -> float:
+    """That of one value of the kernel, in the same operations."""
+    return 2 * scaled.width * (not data.rows.mostly_zero) + 200
 
 
 def label_bytes(labels: int, features: int, folds: int) -> int:

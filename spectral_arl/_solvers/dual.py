@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.linalg import norm
@@ -13,7 +13,7 @@ from spectral_arl_backends import Host
 from .._advice import python_only, setting
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
-from .._input.rows import Rows
+from .._input.rows import Rows, read_rows
 from .._input.sparse import CentredSparse
 from .._input.split import FOLDS
 from .._kernels import ScaledKernel
@@ -31,8 +31,11 @@ from .base import (
     accept_mixed,
     check_eigh,
     check_float32,
+    folds_beside,
+    kernel_cost,
     label_bytes,
     needs_eigh,
+    pass_cost,
 )
 from .cg import solve_cg
 from .plan import DIRECT, Attempt, Plan, Task, run
@@ -41,7 +44,11 @@ from .tiles import KernelMatrix, indefinite, solve_cholesky, solve_eigh, tile_si
 _CG_USUAL_STEPS = 30  # a Cholesky factorisation must cost more than this for CG to be tried
 _MIXED_STEPS = 200  # after which float64 takes over
 _MIXED_ROWS = 4000  # below which even slow float64 takes no time
-_CG_MOST_ROWS = 100_000  # beyond which recomputing the kernel takes hours, and must be asked for
+# On a CPU and on a GPU. Beyond them, recomputing the kernel takes hours, and must be asked for.
+_CG_MOST_ROWS = {False: 100_000, True: 2_000_000}
+_HUGE_ROWS = 20_000  # from which float32 rows get mixed precision, and stop at its accuracy
+_MIXED_TOLERANCE = MIXED_ERROR / 2
+_FOLD_TOLERANCE = {True: 5e-3, False: 5e-2}  # of a fit that is scored, and of one to calibrate on
 _RECOMPUTE = 1e-10  # the error of a method's own K V, above which the product is formed outright
 _UNSOLVED = 1e-2  # the residual, relative to the labels, above which a factorisation has failed
 _SEARCH_ROWS = 1500  # on which the ridge is chosen
@@ -57,21 +64,46 @@ class DualSolver(Solver):
     tol: float = 1e-5
     copies_of_x: ClassVar[int] = 4  # made on the way to a model that stores it
 
-    def memory_needed(self, attempt: Attempt, data: Dataset, work: Workspace) -> float:
+    def memory_needed(
+        self, attempt: Attempt, data: Dataset, work: Workspace, fits: int = 2
+    ) -> float:
+        """The peak: while so many `fits` are solved, or afterwards, while the model is made."""
         n, d = len(data), max(data.rows.width, self.scaled.width)
+        model = 8 * n * (self.copies_of_x * d + 4 * fits * data.label_width)
+        small = label_bytes(data.label_width, d, FOLDS) + 8 * 128 * d
+        return max(self._solve_bytes(attempt, data, work, fits), model) + small
+
+    def _solve_bytes(self, attempt: Attempt, data: Dataset, work: Workspace, fits: int) -> float:
+        n, d, size = (
+            len(data),
+            max(data.rows.width, self.scaled.width),
+            np.dtype(attempt.dtype).itemsize,
+        )
         tile = min(n, tile_size(work, d))
         matrices = {
             "cholesky": n * (n + tile) / 2,
             "eigh": (7 if work.ops.on_gpu else 5) * n**2,
             "cg": 0,
-        }[attempt.method]
-        vectors = 12 * (data.label_width + 1) + self.copies_of_x * d
-        small = label_bytes(data.label_width, d, FOLDS) + 8 * 128 * d
-        return (
-            np.dtype(attempt.dtype).itemsize * (matrices + 4 * tile * (tile + d))
-            + 8 * n * vectors
-            + small
+        }
+        vectors = 14 * (data.label_width + 1) * (fits if attempt.method == "cg" else 1)
+        operands = (
+            2 * n * d * size
+            if n * d * size < work.memory / 32
+            else min(n * d * size, work.memory / 8)
         )
+        return (
+            size * (matrices[attempt.method] + 4 * tile * (tile + d)) + 8 * n * vectors + operands
+        )
+
+    def cost(self, task: Task) -> float:
+        """That of conjugate gradients, which is what a large problem gets."""
+        data, ops, attempt = task.data, task.work.ops, self.plan(task)[0]
+        entries, size = len(data) ** 2 / 2, np.dtype(attempt.dtype).itemsize
+        recomputed = max(0.0, 1 - 0.7 * task.work.memory / (size * entries))
+        steps, kernel = _CG_USUAL_STEPS * size / 4, kernel_cost(self.scaled, data)
+        columns = data.label_width * (FOLDS if task.every_fold else 1)
+        each = kernel * (1 + steps * recomputed) + steps * pass_cost(columns, ops.on_gpu)
+        return entries * each * (1 if size == 4 else ops.float64_slowdown)
 
     def _methods(self, task: Task, dtype: str) -> Plan:
         """The attempts in one precision, from the fastest to the surest."""
@@ -81,7 +113,11 @@ class DualSolver(Solver):
             return (Attempt("eigh" if task.ridge == 0 else self.method, dtype),)
         data, cholesky = task.data, Attempt("cholesky", dtype)
         if self.memory_needed(cholesky, data, task.work) > task.work.memory:
-            return (Attempt("cg", dtype) if len(data) <= _CG_MOST_ROWS else cholesky,)
+            return (
+                Attempt("cg", dtype)
+                if len(data) <= _CG_MOST_ROWS[task.work.ops.on_gpu]
+                else cholesky,
+            )
         # A pass is bound by memory: it costs as much as 60 operations an entry, or 4 a column.
         steps = len(data) // (3 * max(60, 4 * data.label_width))
         return (
@@ -94,7 +130,10 @@ class DualSolver(Solver):
         """Conjugate gradients correct the rounding that builds up in a float32 factorisation."""
         wide, large = self._methods(task, "float64"), len(task.data) >= _MIXED_ROWS
         narrow = task.in_float32(self._methods(task, "float32")[0])
-        wanted = task.dtype == "float32" or (task.avoids_float64 and large)
+        huge = (
+            task.precision == "float32" and len(task.data) >= _HUGE_ROWS and self.method == "auto"
+        )
+        wanted = huge or task.dtype == "float32" or (task.avoids_float64 and large)
         if not wanted or task.ridge == 0 or self.method not in ("auto", "cg"):
             return (narrow, *wide) if task.precision == "float32" else wide
         mixed = task.iterating("float32", expected=True, steps=_MIXED_STEPS)
@@ -132,41 +171,63 @@ class DualSolver(Solver):
         present = data.present()
         return KernelFeatures(scaled, data.rows.host(present)).then(Affine.linear(weights[present]))
 
-    def solve(self, task: Task, labels: Covariances, attempt: Attempt) -> Solution:
-        """The fit to all the task's rows, whose labels have the moments `labels`."""
+    def solve(
+        self, task: Task, labels: Covariances, attempt: Attempt, others: Sequence[Host] = ()
+    ) -> list[Solution]:
+        """The fit to all the task's rows, whose labels have the moments `labels`.
+
+        Conjugate gradients also give a rough fit to each set of rows that `others` marks.
+        """
         self._check_attempt(task, attempt)
         data, work, ridge, method = task.data, task.work, task.ridge or 0.0, attempt.method
-        n, scaled, white = len(data), self.kernel_at(ridge), labels.label_whitener
+        n, scaled = len(data), self.kernel_at(ridge)
+        masks = [np.ones(n, bool), *(others if method == "cg" else ())]
+        each = [labels, *(label_covariances(data.select(m.nonzero()[0]), work) for m in masks[1:])]
         K = KernelMatrix(data, scaled, work, attempt.dtype)
         d, shift = K.sqrt_weights[:, None], n * ridge
-        spans = row_blocks(n, work.block_rows(len(white)))
-        T = d * np.concatenate([(data.label_block(span) - labels.t_mean) @ white for span in spans])
+        Ts = [
+            m[:, None] * d * _whitened(data, own, work) for m, own in zip(masks, each, strict=True)
+        ]
         if method == "cg":
-            spare = 0.85 * (work.memory - self.memory_needed(attempt, data, work))
-            V, KV = solve_cg(K, T, shift, self.tol, attempt.steps, spare)
+            spare = 0.85 * (work.memory - self._solve_bytes(attempt, data, work, len(masks)))
+            systems = list(zip(masks, Ts, strict=True))
+            tolerances = self._tolerance(attempt, n), _FOLD_TOLERANCE[task.validate]
+            V, KV = solve_cg(K, systems, shift, tolerances, attempt.steps, spare)
         else:
-            V, KV = (solve_eigh if method == "eigh" else solve_cholesky)(K, T, shift)
+            V, KV = (solve_eigh if method == "eigh" else solve_cholesky)(K, Ts[0], shift)
+            K.release()
 
-        fitted = self.expansion(scaled, data, d * V, work)
-        error, dtype = _error(fitted, K, KV), attempt.dtype
-        if dtype == "float64" and not np.trace(error) <= _RECOMPUTE**2 * _spread(KV, d):
+        every, first = self.expansion(scaled, data, d * V, work), Ts[0].shape[1]
+        own = every.then(Affine.linear(np.eye(every.width, first)))
+        error, dtype = _error(own, K, KV[:, :first]), attempt.dtype
+        if dtype == "float64" and not np.trace(error) <= _RECOMPUTE**2 * _spread(KV[:, :first], d):
             KV = work.ops.to_host(K.multiply(work.ops.from_host(V)))
-            error = _error(fitted, K, KV)
-        mean = d.T @ KV / n
-        F = KV - d @ mean
-        regression = Regression(F.T @ T / n, F.T @ F / n, error, white)
-        if attempt.mixed:
-            if not norm(T - F - shift * V) <= MIXED_ERROR * norm(F):
-                raise LostPrecision("their residual stays too large")
-            regression, dtype = accept_mixed(regression, fitted.steps[0].width, MIXED_ERROR)
-            dtype = max(dtype, task.precision)
-        elif dtype == "float32":
-            check_float32(regression, fitted.steps[0].width)
-        elif method == "cholesky" and not norm(T - F - shift * V) <= _UNSOLVED * norm(T):
-            raise indefinite(K, shift)
-        centred = fitted.then(Affine(np.eye(fitted.width), -mean[0]))
-        projection = Projection(centred, data.rows.layout, dtype, work.gpu)
-        return Solution(projection, regression, labels, method)
+            error = _error(own, K, KV[:, :first])
+        solutions: list[Solution] = []
+        stop = 0
+        for inside, moments, T in zip(masks, each, Ts, strict=True):
+            at = slice(stop, stop := stop + T.shape[1])
+            kept = inside[:, None] * d
+            weight, mean = float(np.sum(kept**2)), kept.T @ KV[:, at] / np.sum(kept**2)
+            F = inside[:, None] * (KV[:, at] - d @ mean)
+            rounding = error if not solutions else np.zeros((T.shape[1],) * 2)
+            found = Regression(F.T @ T / weight, F.T @ F / weight, rounding, moments.label_whitener)
+            if not solutions:
+                left = norm(T - F - shift * V[:, at])
+                found, dtype = _checked(found, own.steps[0].width, attempt, (left, norm(F)))
+                if dtype == "float64" and method == "cholesky" and not left <= _UNSOLVED * norm(T):
+                    raise indefinite(K, shift)
+                dtype = max(dtype, task.precision) if attempt.mixed else dtype
+            centred = every.then(Affine(np.eye(every.width)[:, at], -mean[0]))
+            projection = Projection(centred, data.rows.layout, dtype, work.gpu)
+            fitted = KV[:, at] / np.where(d > 0, d, np.inf) - mean
+            solutions.append(Solution(projection, found, moments, method, fitted))
+        return solutions
+
+    def _tolerance(self, attempt: Attempt, rows: int) -> float:
+        """Steps on a huge matrix are costly, so by default they stop at mixed accuracy."""
+        is_default = (self.method, self.tol) == (DualSolver.method, DualSolver.tol)
+        return _MIXED_TOLERANCE if is_default and attempt.mixed and rows >= _HUGE_ROWS else self.tol
 
     def solve_roughly(self, task: Task) -> Solution:
         """A fit that is only scored on other rows, for which mixed precision is ample."""
@@ -174,7 +235,7 @@ class DualSolver(Solver):
         if plan[0].dtype == "float32" and plan[0].method == "cg" and self.method == "auto":
             solver = replace(self, tol=max(self.tol, _ROUGH_TOLERANCE))
             plan = task.iterating("float32", True, _MIXED_STEPS), *plan[1:]
-        return run(plan, partial(solver.solve, task, labels), task.work, quiet=True)
+        return run(plan, partial(solver.solve, task, labels), task.work, quiet=True)[0]
 
 
 class LinearDualSolver(DualSolver):
@@ -216,6 +277,8 @@ class DualRegression(RidgeRegression):
         self._rule, self.labels = solver.rule_of_thumb(data, work), label_covariances(data, work)
         folds = np.unique(self.fold_numbers()[data.present()]).tolist()
         self.folds = folds if task.validate and len(folds) > 1 else []
+        self.iterates = attempt.method == "cg"
+        self._beside: dict[tuple[int, float], Solution] = {}  # by fold and ridge
 
     @property
     def scored_folds(self) -> Sequence[int]:
@@ -236,10 +299,20 @@ class DualRegression(RidgeRegression):
         return [self._rule]
 
     def solve(self, ridge: float) -> Solution:
-        return self._solver.solve(replace(self._task, ridge=ridge), self.labels, self._attempt)
+        task, numbers = replace(self._task, ridge=ridge), self.fold_numbers()
+        folds = folds_beside(self, task)
+        others = [(numbers != k) & (numbers >= 0) for k in folds]
+        whole, *rough = self._solver.solve(task, self.labels, self._attempt, others)
+        self._beside = {(k, ridge): solution for k, solution in zip(folds, rough, strict=False)}
+        return whole
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
         numbers, work = self.fold_numbers(), self.work
+        held_out = replace(self.data, folds=np.where(numbers == fold, 0, -1))
+        if solution := self._beside.get((fold, ridge)):
+            held_out = replace(held_out, rows=read_rows(solution.fitted))
+            same = Affine.linear(np.eye(held_out.rows.width))
+            return solution, output_covariances(same, held_out, work.on_host())[0]
         rest = np.flatnonzero((numbers != fold) & (numbers >= 0))
         if not self.folds:  # a fit to a third of the rows costs a tenth as much, or less
             most = max(_SEARCH_ROWS, len(numbers) // 3)
@@ -248,8 +321,28 @@ class DualRegression(RidgeRegression):
         larger = ridge * self.labels.count / len(train)
         dtype = "float64" if self._attempt.dtype == "float64" else self._task.dtype
         solution = self._solver.solve_roughly(Task(train, work, larger, dtype=dtype))
-        held_out = replace(self.data, folds=np.where(numbers == fold, 0, -1))
+        solution = replace(solution, fitted=None)  # which were those of other rows
         return solution, output_covariances(solution.projection.map, held_out, work)[0]
+
+
+def _whitened(data: Dataset, labels: Covariances, work: Workspace) -> Host:
+    """T, centred and whitened by these moments."""
+    white = labels.label_whitener
+    spans = row_blocks(len(data), work.block_rows(len(white)))
+    return np.concatenate([(data.label_block(span) - labels.t_mean) @ white for span in spans])
+
+
+def _checked(
+    found: Regression, rank: int, attempt: Attempt, sizes: tuple[Any, Any]
+) -> tuple[Regression, str]:
+    """`found` and its map's type, if it is accurate. `sizes` are the residual's and the fit's."""
+    if attempt.mixed:
+        if not sizes[0] <= MIXED_ERROR * sizes[1]:
+            raise LostPrecision("their residual stays too large")
+        return accept_mixed(found, rank, MIXED_ERROR)
+    if attempt.dtype == "float32":
+        check_float32(found, rank)
+    return found, attempt.dtype
 
 
 def _error(fitted: Map, K: KernelMatrix, KV: Host) -> Host:

@@ -1,7 +1,7 @@
 """Ridge regression by conjugate gradients, on features whose covariance is never formed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -17,7 +17,7 @@ from .._moments.covariances import Covariances, too_large
 from .._projection import Projection
 from .._spectral import Regression
 from .._workspace import Workspace
-from .base import RidgeRegression, Solution, calibration_folds
+from .base import RidgeRegression, Solution, calibration_folds, folds_beside
 from .plan import Task
 
 Operator = Callable[[Array], Array]
@@ -31,6 +31,7 @@ class FeatureMatrix(ABC):
     All arguments and results are on the device, in float64.
     """
 
+    width: int
     steps: int  # the most that conjugate gradients may take
     tolerance: float  # of the residual, relative to the right-hand side
     fold_tolerance: float  # the same, for a fit that is only scored
@@ -68,7 +69,7 @@ class FeatureMatrix(ABC):
 
 def iterative_bytes(data: Dataset, features: int, folds: int) -> int:
     """The memory of the arrays with a row for each row of the data, or for each feature."""
-    columns = data.label_width * max(1, folds)
+    columns = data.label_width * (1 + max(1, folds))
     return 8 * (len(data) * (5 * columns + 6 * data.label_width) + 12 * features * columns)
 
 
@@ -97,11 +98,13 @@ class IterativeRegression(RidgeRegression):
     """
 
     data: Dataset
+    iterates = True
 
     def __init__(self, matrix: FeatureMatrix, task: Task, folds: int, rule: float) -> None:
         """`folds` is how many to validate on, or 0."""
         data, work, ops, self.mixed = task.data, task.work, task.work.ops, matrix.mixed
         self._matrix, self.data, self._rule, self.work = matrix, data, rule, work
+        self._task, self.feature_count = task, matrix.width
         self._numbers = data.fold_numbers(folds or calibration_folds(data))
         self._weights = np.ones(len(data)) if data.weights is None else data.weights
         present = np.flatnonzero(np.bincount(self._numbers, self._weights)).tolist()
@@ -121,28 +124,43 @@ class IterativeRegression(RidgeRegression):
     def starting_ridges(self) -> list[float]:
         return [self._rule]
 
+    @property
+    def scored_folds(self) -> Sequence[int]:
+        return self.folds if self._task.ridge is None else self.folds[:1]
+
     def solve(self, ridge: float) -> Solution:
-        systems = self._systems_without((_ALL_ROWS,))
-        U, multiply = self._iterate(systems, ridge, self._matrix.tolerance)
-        error = self._matrix.solution_error(U, systems.cross - multiply(U), systems.cross, ridge)
-        if not error <= self._matrix.max_error:
-            raise LostPrecision(f"their residual stays at {error:.1e}")
-        solution, _ = self._solution(U, self._matrix.times(U), self._numbers >= 0, self.labels)
-        return self._matrix.checked(solution)
+        """The folds that are wanted, and are not solved yet, share its passes."""
+        wanted = folds_beside(self, self._task)
+        others = [k for k in wanted if self._held_out[0] != ridge or k not in self._held_out[1]]
+        return self._matrix.checked(self._solve((_ALL_ROWS, *others), ridge))
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
         if self._held_out[0] != ridge or fold not in self._held_out[1]:
-            folds = tuple(self.folds) if fold in self.folds else (fold,)
-            systems = self._systems_without(folds)
-            U, _ = self._iterate(systems, ridge, self._matrix.fold_tolerance)
-            F, fits = self._matrix.times(U), {}
-            edges = pairwise(accumulate(systems.widths, initial=0))
-            for k, labels, (a, b) in zip(folds, systems.labels, edges, strict=True):
-                solution, mean = self._solution(U[:, a:b], F[:, a:b], self._numbers != k, labels)
-                held_out = self._moments(F[:, a:b], self._numbers == k)
-                fits[k] = solution, replace(held_out, x_mean=held_out.x_mean - mean)
-            self._held_out = ridge, fits
+            self._solve(tuple(self.folds) if fold in self.folds else (fold,), ridge)
         return self._held_out[1][fold]
+
+    def _solve(self, folds: tuple[int, ...], ridge: float) -> Solution:
+        """Fit without each of the `folds`, and return the first fit. The held-out ones are kept."""
+        matrix, systems = self._matrix, self._systems_without(folds)
+        U, multiply = self._iterate(systems, ridge, folds[0] == _ALL_ROWS)
+        if folds[0] == _ALL_ROWS:
+            own, cross = (a[:, : systems.widths[0]] for a in (U, systems.cross))
+            error = matrix.solution_error(own, cross - multiply(own), cross, ridge)
+            if not error <= matrix.max_error:
+                raise LostPrecision(f"their residual stays at {error:.1e}")
+        F, solutions = matrix.times(U), []
+        self._held_out = ridge, self._held_out[1] if self._held_out[0] == ridge else {}
+        edges = pairwise(accumulate(systems.widths, initial=0))
+        for k, labels, (a, b) in zip(folds, systems.labels, edges, strict=True):
+            solution, mean = self._solution(U[:, a:b], F[:, a:b], self._numbers != k, labels)
+            solutions.append(solution)
+            if k != _ALL_ROWS:
+                held_out = self._moments(F[:, a:b], self._numbers == k)
+                self._held_out[1][k] = (
+                    replace(solution, fitted=self.work.ops.to_host(F[:, a:b]) - mean),
+                    replace(held_out, x_mean=held_out.x_mean - mean),
+                )
+        return solutions[0]
 
     def _shares(self, among: Host) -> Array:
         weights = self._weights * among
@@ -186,25 +204,30 @@ class IterativeRegression(RidgeRegression):
             self._systems = {folds: _Systems(labels, weights, means, sums[:, len(folds) :])}
         return self._systems[folds]
 
-    def _iterate(self, systems: _Systems, ridge: float, tolerance: float) -> tuple[Array, Operator]:
-        """U, and the product with the matrices of the systems."""
+    def _iterate(self, systems: _Systems, ridge: float, is_final: bool) -> tuple[Array, Operator]:
+        """U, and the product with the systems' matrices. If it `is_final`, the first goes on."""
         ops, xp, matrix = self.work.ops, self.work.ops.xp, self._matrix
         each = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
-        ridges, precondition = (
-            ops.from_host(np.repeat(each, systems.widths)),
-            matrix.preconditioner(each[0]),
-        )
+        ridges, first = ops.from_host(np.repeat(each, systems.widths)), systems.widths[0] * is_final
+        goals: list[Host] = []
 
         def multiply(U: Array) -> Array:
-            mean_part = systems.means * xp.sum(systems.means * U, axis=0)
-            return matrix.normal(U, systems.weights) - mean_part + ridges * U
+            means, weights = systems.means[:, : U.shape[1]], systems.weights[:, : U.shape[1]]
+            mean_part = means * xp.sum(means * U, axis=0)
+            return matrix.normal(U, weights) - mean_part + ridges[: U.shape[1]] * U
 
-        steps = conjugate_gradients(multiply, precondition, systems.cross, matrix.steps, self.work)
-        U, _, energy = next(steps)
-        goal = tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0))
-        while np.any(energy > goal) and (step := next(steps, None)):
-            U, _, energy = step
-        return U, multiply
+        def unsettled(U: Array, residual: Array, energy: Host) -> int:
+            if not goals:
+                tolerance = np.where(
+                    np.arange(len(energy)) < first, matrix.tolerance, matrix.fold_tolerance
+                )
+                goals.append(tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0)))
+            return still_needed(energy > goals[0][: len(energy)], first)
+
+        inverse = matrix.preconditioner(each[0])
+        return conjugate_gradients(
+            multiply, inverse, systems.cross, unsettled, matrix.steps, self.work
+        )[0], multiply
 
     def _solution(
         self, U: Array, F: Array, among: Host, labels: Covariances
@@ -227,30 +250,48 @@ def rescored(solution: Solution, moments: Covariances) -> Solution:
 
 
 def conjugate_gradients(
-    multiply: Operator, precondition: Operator, B: Array, steps: int, work: Workspace
-) -> Iterator[tuple[Array, Array, Host]]:
-    """Solve A U = B for the columns of B side by side. The caller decides when to stop.
+    multiply: Operator,
+    precondition: Operator,
+    B: Array,
+    unsettled: Callable[[Array, Array, Host], int],
+    steps: int,
+    work: Workspace,
+) -> tuple[Array, Array]:
+    """U with A U = B, for the columns of B side by side, and the residual R = B - A U.
 
-    Before the first step and after each, it yields U, the residual R = B - A U, and each column's
-    energy R' precondition(R).
+    Before each step, `unsettled` gets U, R and each column's energy R' precondition(R), and says
+    how many of the first columns go on. So the operators must take any number of the first columns.
     """
-    ops = work.ops
+    ops, xp = work.ops, work.ops.xp
 
     def ratios(a: Host, b: Host) -> Array:
         """a / b on the device, and 0 for a column that has nothing left to solve."""
         return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))
 
-    U, direction, residual = ops.xp.zeros_like(B), ops.xp.zeros_like(B), B
-    energy = np.zeros(B.shape[1])
+    U, direction, residual = xp.zeros_like(B), xp.zeros_like(B), B
+    energy, settled = np.zeros(B.shape[1]), []
     for count in work.track(range(steps + 1), "conjugate gradients"):
         guess = precondition(residual)
         energy, before = column_products(ops, residual, guess), energy
-        yield U, residual, energy
-        if count < steps:
-            direction = guess + ratios(energy, before) * direction
-            image = multiply(direction)
-            step = ratios(energy, column_products(ops, direction, image))
-            U, residual = U + step * direction, residual - step * image
+        if not (width := unsettled(U, residual, energy)) or count == steps:
+            break
+        direction = guess + ratios(energy, before) * direction
+        if width < len(energy):
+            settled.append((U[:, width:], residual[:, width:]))
+            U, residual, direction = (a[:, :width] for a in (U, residual, direction))
+            energy = energy[:width]
+        image = multiply(direction)
+        step = ratios(energy, column_products(ops, direction, image))
+        U, residual = U + step * direction, residual - step * image
+    U, residual = (
+        xp.concat(list(a), axis=1) for a in zip((U, residual), *settled[::-1], strict=True)
+    )
+    return U, residual
+
+
+def still_needed(unsolved: Host, first: int) -> int:
+    """How many columns go on: all while any after the `first` is `unsolved`, and then those."""
+    return len(unsolved) if unsolved[first:].any() else first * bool(unsolved.any())
 
 
 def column_products(ops: Adapter, a: Array, b: Array) -> Host:

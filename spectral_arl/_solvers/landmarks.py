@@ -11,8 +11,9 @@ from spectral_arl_backends import Adapter, Array, Host
 from .._input.dataset import Dataset
 from .._kernels import ScaledKernel, not_psd
 from .._maps import KernelFeatures
-from .._precision import NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
+from .._precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
 
+_JITTER = EPS["float32"] / 8
 _PANEL = 128  # candidates in each round of the pivoted Cholesky factorisation
 _PIVOT_SHARE = 0.1  # of the largest residual, which a pivot must reach for stability
 
@@ -28,6 +29,19 @@ class Landmarks:
     matrix: Array
     factor: Array
     amplification: float
+
+    def for_float32(self, ops: Adapter) -> tuple[Array, float]:
+        """The factor with which to whiten the kernel's values in float32, and the jitter in it.
+
+        Where landmarks are nearly redundant, a fit would use the rounding of those values as
+        features. Jitter of the size of that rounding makes doing so too costly.
+        It consumes `matrix`.
+        """
+        share = _JITTER * self.features.width**0.5
+        if share * self.amplification <= 1:
+            return self.factor, 0.0
+        jitter = share * float(ops.to_host(ops.xp.linalg.diagonal(self.matrix)).mean())
+        return ops.cholesky(ops.add_diagonal(self.matrix, jitter), consume=True), jitter
 
 
 def draw_landmarks(data: Dataset, count: int, seed: int) -> Host:

@@ -10,6 +10,7 @@ from .._input.dataset import Dataset
 from .._precision import MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._workspace import Workspace
 
+_SLOW = 4  # times the time of float32
 T = TypeVar("T")
 
 
@@ -42,6 +43,7 @@ class Task:
     """A ridge regression on `data`. A `ridge` of None is still to be chosen.
 
     With `validate` its folds are kept apart. `dtype` is the precision that was asked for, if any.
+    With `every_fold`, a fit without each fold will be wanted, however costly.
     """
 
     data: Dataset
@@ -49,6 +51,7 @@ class Task:
     ridge: float | None = 0.0
     validate: bool = False
     dtype: str | None = "float64"
+    every_fold: bool = False
 
     @property
     def precision(self) -> str:
@@ -58,7 +61,9 @@ class Task:
     @property
     def avoids_float64(self) -> bool:
         """Whether float32 was asked for, or nothing was and the card's float64 is slow."""
-        return self.dtype == "float32" or (not self.dtype and self.work.ops.slow_float64)
+        return self.dtype == "float32" or (
+            not self.dtype and self.work.ops.float64_slowdown > _SLOW
+        )
 
     def in_float32(self, attempt: Attempt = DIRECT) -> Attempt:
         asked = 'dtype="float32" is not accurate enough here ({}), so float64 ran.'

@@ -14,6 +14,7 @@ from .._errors import LostPrecision
 from .._input.dataset import Dataset
 from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import LINEAR, ScaledKernel
+from .._maps import KernelFeatures
 from .._moments.covariances import Covariances, Folds, constant_rows, covariances
 from .._precision import EPS, FLOAT32_LABELS, spectral_norm
 from .._workspace import Workspace
@@ -27,7 +28,7 @@ from .base import (
     check_float32,
     label_bytes,
 )
-from .equations import NormalEquations
+from .equations import NormalEquations, Penalty
 from .features import FeatureSet, column_features, feature_moments
 from .plan import DIRECT, Attempt, Task
 
@@ -64,6 +65,22 @@ class PrimalRegression(RidgeRegression):
         first, self.feature_count = next(iter(present)), features.map.width
         self.labels = self._without(first).moments + present[first] if enough else moments.total()
         self.equations = features.equations(self.labels)
+
+    def leading(self, count: int) -> "PrimalRegression":
+        """The regression on the first `count` landmarks, from the same moments."""
+        features, own = self.features, slice(min(count, self.features.map.width))
+        kernel = features.map
+        assert isinstance(kernel, KernelFeatures)
+        factor, matrix = (
+            None if a is None else a[own, own] for a in (features.factor, features.penalty.matrix)
+        )
+        kernel = replace(kernel, landmarks=kernel.landmarks[own])
+        features = replace(features, map=kernel, factor=factor, penalty=Penalty(matrix))
+        parts = tuple(
+            part and replace(part, x_mean=part.x_mean[own], xx=part.xx[own, own], xt=part.xt[own])
+            for part in self._moments.parts
+        )
+        return PrimalRegression(features, Folds(parts), self.work, data=self.data, rule=self._rule)
 
     def _without(self, fold: int) -> NormalEquations:
         if fold not in self._equations_without:
@@ -155,6 +172,7 @@ class PrimalSolver(Solver):
     """
 
     count: int
+    most_folds: int = FOLDS
     noun: ClassVar[str]
     copies: ClassVar[int] = 6  # of an array with a row of X for each feature
     advice: str
@@ -171,7 +189,7 @@ class PrimalSolver(Solver):
     @property
     def fold_count(self) -> int:
         """Each fold costs an m x m factorisation for every ridge that is tried."""
-        return FOLDS if self.count <= 1000 else 3
+        return min(self.most_folds, FOLDS if self.count <= 1000 else 3)
 
     def memory_needed(self, task: Task, solves: bool = True) -> tuple[int, int]:
         """The bytes for the features, and for the labels.

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Adapter
-
 from .. import _checks
 from .._advice import setting
 from .._files.archive import Node, Tree
@@ -31,17 +29,21 @@ _FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than gu
 
 @dataclass(frozen=True)
 class _Defaults:
-    """The most rows that solver="auto" solves exactly, the same at ridge=0, and its landmarks."""
+    """The most rows that solver="auto" solves exactly without asking whether fewer would do.
+
+    At ridge=0 they are `eigh_rows`, and as nothing is validated, it then takes `landmarks`.
+    """
 
     exact_rows: int
     eigh_rows: int
     landmarks: int
 
     @classmethod
-    def of(cls, ops: Adapter) -> "_Defaults":
-        if not ops.on_gpu:
+    def of(cls, task: Task) -> "_Defaults":
+        if not task.work.gpu:
             return cls(10_000, 4_000, 2_000)
-        return cls(20_000, 4_000, 4_000) if ops.slow_float64 else cls(40_000, 12_000, 8_000)
+        slow = replace(task, dtype=None).avoids_float64
+        return cls(20_000, 4_000, 4_000) if slow else cls(40_000, 12_000, 8_000)
 
 
 class SolverSettings(ABC):
@@ -76,7 +78,8 @@ class Exact(SolverSettings):
         and recomputes what does not fit in memory. "auto" takes the fastest that applies.
     tol : float
         The residual, relative to the fitted values, at which conjugate gradients stop. A linear
-        fit on sparse rows, whose steps are cheap, always goes on to 1e-10.
+        fit on sparse rows, whose steps are cheap, always goes on to 1e-10. In mixed precision on
+        20,000 rows or more, the default method and tol stop at 1.5e-3.
 
     Examples
     --------
@@ -273,7 +276,7 @@ class FeatureSettings:
         """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
-        data, work, defaults = task.data, task.work, _Defaults.of(task.work.ops)
+        data, work, defaults = task.data, task.work, _Defaults.of(task)
         most = defaults.eigh_rows if task.ridge == 0 else defaults.exact_rows
         landmarks = defaults.landmarks
         if data.rows.is_sparse:  # the encoder stores its rows dense

@@ -35,6 +35,7 @@ class SparseColumns(FeatureMatrix):
         self._rows = CentredSparse.of(
             data.rows.sparse_block(slice(None))[:, self._used], shift, scale
         )
+        self.width = len(self._used)
         self._variance = columns.variance[self._used, None] * scale[:, None] ** 2
 
     def times(self, U: Host) -> Host:

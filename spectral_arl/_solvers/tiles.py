@@ -5,7 +5,8 @@ limits of cuSOLVER, and return to Python often enough for a progress bar and Ctr
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -33,15 +34,17 @@ class KernelMatrix:
 
     def __init__(self, data: Dataset, scaled: ScaledKernel, work: Workspace, dtype: str) -> None:
         self.data, self.scaled, self.work, self.dtype = data, scaled, work, dtype
-        self._itemsize = np.dtype(dtype).itemsize
+        self.itemsize = np.dtype(dtype).itemsize
         self.sqrt_weights = np.ones(len(data)) if data.weights is None else np.sqrt(data.weights)
-        self.spans = list(
-            row_blocks(len(data), tile_size(work, max(data.rows.width, scaled.width)))
-        )
+        most = tile_size(work, max(data.rows.width, scaled.width))
+        size = min(most, -(-next(row_blocks(len(data), most)).stop // 16) * 16)  # whole vectors
+        self.spans = [slice(i, min(i + size, len(data))) for i in range(0, len(data), size)]
         self.pairs = [(i, j) for i in range(len(self.spans)) for j in range(i + 1)]
         self._kept: Tiles = {}
-        self._left = self._operands(scaled.kernel._left)
-        self._right = self._operands(scaled.kernel._right)
+        # A pass goes along the rows of tiles, so it matters most to keep the right operands.
+        size = len(data) * scaled.width * self.itemsize
+        self._left = self._operands(scaled.kernel._left, size < min(work.memory / 32, 2**26))
+        self._right = self._operands(scaled.kernel._right, size < work.memory / 8)
         self._sparse = [
             CentredSparse.of(data.rows.sparse_block(span), scaled.shift, scaled.multiplier)
             for span in self.spans
@@ -53,9 +56,9 @@ class KernelMatrix:
 
     @property
     def tile_bytes(self) -> int:
-        return int(self.spans[0].stop ** 2 * self._itemsize)
+        return int(self.spans[0].stop ** 2 * self.itemsize)
 
-    def _operands(self, side: Callable[[object, Array], Array]) -> Callable[[int], Array]:
+    def _operands(self, side: Callable[[object, Array], Array], keep: bool) -> Any:
         rows, work, spans = self.data.rows, self.work, self.spans
         ops, input_dtype = work.ops, max(self.dtype, rows.precision)
         arrays = placed_arrays(ops, self.scaled.arrays(), self.dtype, input_dtype)
@@ -64,8 +67,7 @@ class KernelMatrix:
             block = rows.block(spans[i], ops, input_dtype)
             return side(ops.xp, scaled_rows(ops, arrays, block, self.dtype))
 
-        small = len(rows) * self.scaled.width * self._itemsize < min(work.memory / 32, 2**28)
-        return cache(operand) if small else operand
+        return lru_cache(None if keep else 1)(operand)
 
     def tile(self, i: int, j: int) -> Array:
         """A new array with the tile in row i and column j."""
@@ -90,9 +92,15 @@ class KernelMatrix:
 
     def multiply(self, columns: Array, memory: float = 0) -> Array:
         """D K D columns, in float64. Up to `memory` bytes of tiles are kept for the next call."""
-        ops, parts = self.work.ops, self.split(columns)
+        ops, kernel = self.work.ops, self.scaled.kernel
+        if not self._sparse and ops.fuses(
+            kernel._kind, self.dtype, self._right(0).shape[1], len(self) ** 2
+        ):
+            return self._fused_product(columns)
+        parts = self.split(columns)
         sums: list[Array] = [0.0] * len(parts)
-        for i, j in self.pairs:
+        is_long = len(self._kept) < len(self.pairs)
+        for i, j in self.work.track(self.pairs, "kernel") if is_long else self.pairs:
             tile = self._kept[i, j] if (i, j) in self._kept else self.tile(i, j)
             if (len(self._kept) + 1) * self.tile_bytes <= memory:
                 self._kept[i, j] = tile
@@ -101,8 +109,21 @@ class KernelMatrix:
                 sums[j] = sums[j] + ops.astype(ops.matmul(parts[i].T, tile).T, "float64")
         return ops.xp.concat(sums, axis=0)
 
+    def _fused_product(self, columns: Array) -> Array:
+        """The same with no tiles, in memory that grows only in step with the rows."""
+        ops, spans = self.work.ops, range(len(self.spans))
+        left, right = (
+            ops.xp.concat(list(map(side, spans)), axis=0) for side in (self._left, self._right)
+        )
+        d, none = ops.from_host(self.sqrt_weights[:, None]), 0 * left[:, 0]
+        return d * ops.kernel_product(
+            self.scaled.kernel._kind, left, right, d * columns, (none, none)
+        )
+
     def release(self) -> None:
         self._kept.clear()
+        self._left.cache_clear()
+        self._right.cache_clear()
 
     def dense(self) -> Array:
         xp, tiles = self.work.ops.xp, {pair: self.tile(*pair) for pair in self.pairs}

@@ -21,7 +21,7 @@ from ..._solvers.plan import Task
 from ..._spectral import OutputMoments, Scores
 from ..._tuning import choose_ridge
 from ..._workspace import Workspace
-from ..calibration import Calibration, has_classes
+from ..calibration import Calibration
 from ..encoder import Encoder
 from .certificate import Certificate, make_certificate, warn_if_weak
 from .expectations import calibrate
@@ -62,7 +62,7 @@ def certified_encoder(
     scale = np.sqrt(sizes)[:, None]
     predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
     nearest = Affine(-2 * values.T, np.sum(values**2, axis=1))
-    logits = nearest.then(Levels(np.log(np.maximum(means, 1e-12)))) if has_classes(data) else None
+    logits = nearest.then(Levels(np.log(np.maximum(means, 1e-12)))) if data.has_classes else None
 
     projection = replace(solution.projection, map=to_means.then(Z))
     on_held = replace(split.held, rows=read_rows(held))
@@ -90,7 +90,7 @@ def certified_encoder(
         _adversary=replace(split.adversary, levels=max(2, len(means))),
     )
     advice = "Accept more leakage, with " + MAX_ADVANTAGE
-    if has_classes(data) and not schema.strata:
+    if data.has_classes and not schema.strata:
         advice += ", or hide S within the classes of Y, with " + setting(
             "criterion", "equalized_odds"
         )
@@ -135,6 +135,8 @@ def _regress(
     if data is None or not count:
         raise ValueError(ANY + " needs rows enough to validate on. Give more rows or groups.")
     share = (count - 1) / count
+    if folds.regression is regression and regression.iterates:  # one ridge, for one shared solve
+        share = 1.0
     for_folds, ridge = (chosen, chosen / share) if ridge is None else (ridge * share, ridge)
     rows = split.balancing_rows()
     return regression.solve(ridge), folds.predictions(for_folds, rows), data.select(rows), ridge

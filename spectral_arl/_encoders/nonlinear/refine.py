@@ -22,7 +22,7 @@ from ..._solvers.features import FeatureSet
 from ..._solvers.plan import Task
 from ..._solvers.primal import PrimalSolver
 from ..._workspace import Workspace
-from ..calibration import Calibration, has_classes
+from ..calibration import Calibration
 from ..encoder import Encoder
 from .dependence import draw_frequencies
 from .descent import Descent, MeasuredRows
@@ -147,7 +147,7 @@ class Refinement:
 
     def _calibration(self, weights: Host, held: Host, coefficients: Host) -> Calibration | None:
         """From the predictions, on the rows `held` out, of the encoder that has these `weights`."""
-        if not has_classes(self.data):
+        if not self.data.has_classes:
             return None
         moments, rows = (
             self.train.map_features(weights),

@@ -1,0 +1,109 @@
+"""How many landmarks `solver="auto"` takes: as many as pay, up to every row.
+
+Landmarks in a random order are nested, so one fit's moments also score its first half. Small fits
+grow while the last doubling gained. Beyond those, the gains are extrapolated, and the size is
+limited by a cost that follows from the shapes and the device.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ._input.dataset import Dataset, LabelSchema
+from ._solvers.approximate import NystromSolver
+from ._solvers.base import RidgeRegression, Solver, kernel_cost
+from ._solvers.dual import DualSolver
+from ._solvers.plan import Task
+from ._solvers.primal import PrimalRegression
+from ._tuning import CrossValidation, choose_ridge
+
+_FIRST, _LAST = 500, 2000  # landmarks, of the fits that are scored
+_WORTH_DOUBLING = 0.01  # the share of the remaining error that it must remove
+_COSTLY = 4e12  # operations, each of which asks as much again of a doubling
+_DECAY = 0.7  # of the gain, from one doubling to the next
+_NO_ERROR = 1e-3  # of the variance of Y
+_TRIAL_COST = 4e11  # operations, in one of those fits on a CPU
+_MOST_COST = 1e13  # the same, in a fit that nobody asked to be so large: a minute or two
+_GPU_SPEED = 50  # times a CPU's
+
+
+@dataclass(frozen=True)
+class Size:
+    """The `solver` and `ridge` to use, and their `regression` if it is at hand already."""
+
+    solver: Solver
+    ridge: float
+    regression: RidgeRegression | None = None
+    more_would_help: bool = False
+
+
+def choose_size(solver: NystromSolver, task: Task, schema: LabelSchema, hides: bool) -> Size | None:
+    """`solver` has as many landmarks as a direct fit can afford. None if nothing is validated."""
+    last = min(_LAST, solver.count)
+    count = min(_FIRST, last)
+    while True:
+        trial = replace(solver, count=count, method="direct", most_folds=3)
+        data = _trial_rows(trial, task)
+        share = len(data.present()) / len(task.data.present())
+        own = Task(data, task.work, task.ridge and task.ridge / share, validate=True)
+        if not all(labels.varies(slice(None)) for labels in data.labels):
+            return None
+        regression = trial.regression(own)
+        if not (isinstance(regression, PrimalRegression) and regression.folds):
+            return None
+        ridge, folds = choose_ridge(regression, schema, own.ridge, hides)
+        half = CrossValidation(regression.leading(count // 2), schema, hides)
+        score, before = (float(own.score(ridge).mean()) for own in (folds, half))
+        # More rows would have made more of the landmarks.
+        gain = (score - before) / max(1 - score, _NO_ERROR) / share**0.5
+        if gain * _DECAY <= _WORTH_DOUBLING or count == last:
+            break
+        count = min(last, count * (4 if gain * _DECAY**2 > _WORTH_DOUBLING else 2))
+    task, small = replace(task, ridge=ridge * share, validate=True), replace(solver, count=count)
+    chosen, next_gain = _extrapolated(small, gain, task)
+    reusable = chosen is small and share == 1 and task.dtype != "float32"
+    return Size(
+        chosen, ridge * share, regression if reusable else None, next_gain > _WORTH_DOUBLING
+    )
+
+
+def _speed(task: Task) -> float:
+    return _GPU_SPEED if task.work.gpu else 1
+
+
+def _trial_rows(trial: NystromSolver, task: Task) -> Dataset:
+    """All the rows, unless that is over twice as costly as a trial may be."""
+    data, m = task.data, trial.count
+    each = task.work.ops.float64_slowdown * m * (m + kernel_cost(trial.scaled, data))
+    count = max(10 * m, int(_TRIAL_COST * _speed(task) / each))
+    return data if len(data) <= 2 * count else data.select(np.sort(data.draw(count, trial.seed)))
+
+
+def _extrapolated(solver: NystromSolver, gain: float, task: Task) -> tuple[Solver, float]:
+    """The largest solver that is worth its cost, and what one more doubling should gain."""
+    exact = DualSolver(
+        scaled=solver.scaled,
+        standardize=solver.standardize,
+        seed=solver.seed,
+        columns=solver.columns,
+    )
+    # A model stores its landmarks dense, so sparse rows get no more.
+    while (gain := gain * _DECAY) > _WORTH_DOUBLING and not task.data.rows.is_sparse:
+        larger = replace(solver, count=min(2 * solver.count, len(task.data)))
+        cost, of_exact = (_cost(one, task) / _speed(task) for one in (larger, exact))
+        least = min(cost, of_exact)
+        if least > _MOST_COST or gain < _WORTH_DOUBLING * (1 + least / _COSTLY):
+            break
+        if of_exact <= cost or larger.count == len(task.data):
+            return (exact if of_exact <= cost else larger), 0.0
+        solver = larger
+    return solver, gain
+
+
+def _cost(solver: Solver, task: Task) -> float:
+    try:
+        solver.check_memory(task)
+    except ValueError:  # it is too large, or its rows are on a cluster
+        return math.inf
+    return solver.cost(task)
