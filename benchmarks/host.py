@@ -17,7 +17,7 @@ from tests import cupy_double
 from . import data
 from .report import command_line, markdown
 
-CARDS = {"H100": ("90", 80 * 10**9), "RTX 4090": ("89", 24 * 10**9)}  # capability and memory
+CARDS = {"H100": (1, 80 * 10**9), "RTX 4090": (64, 24 * 10**9)}  # float64's slowdown, and memory
 
 
 def plain_copy(X: np.ndarray) -> float:
@@ -36,7 +36,7 @@ def measure(X, y, s, card: str, memory: float, **settings) -> dict:
         state = next(cupy_double.install(patch))
         sa.fit(X[:200], y[:200], s[:200], kernel=sa.RBF(1e-3), ridge=1.0, lam=0)  # for its imports
         cupy_double.reset()
-        state.capability, state.free = CARDS[card][0], int(min(memory, CARDS[card][1]))
+        state.float64_slowdown, state.free = CARDS[card][0], int(min(memory, CARDS[card][1]))
         state.staging = [np.ones(2**27, "uint8")]
         start = time.perf_counter()
         encoder = sa.fit(X, y, s, backend="cupy", progress=False, **settings)
