@@ -22,7 +22,7 @@ _FIRST, _LAST = 500, 2000  # landmarks, of the fits that are scored
 _WORTH_DOUBLING = 0.01  # the share of the remaining error that it must remove
 _COSTLY = 4e12  # operations, each of which asks as much again of a doubling
 _DECAY = 0.7  # of the gain, from one doubling to the next
-_NO_ERROR = 1e-3  # of the variance of Y
+_NO_ERROR, _CLEAR_GAIN = 1e-3, 3e-3  # of the variance of Y
 _TRIAL_COST = 4e11  # operations, in one of those fits on a CPU
 _MOST_COST = 1e13  # the same, in a fit that nobody asked to be so large: a minute or two
 _GPU_SPEED = 50  # times a CPU's
@@ -55,17 +55,17 @@ def choose_size(solver: NystromSolver, task: Task, schema: LabelSchema, hides: b
         ridge, folds = choose_ridge(regression, schema, own.ridge, hides)
         half = CrossValidation(regression.leading(count // 2), schema, hides)
         score, before = (float(own.score(ridge).mean()) for own in (folds, half))
-        # More rows would have made more of the landmarks.
-        gain = (score - before) / max(1 - score, _NO_ERROR) / share**0.5
+        # Where little is explained yet, a clear gain is set against that, as more should follow.
+        scale = min(1 - score, 2 * score) if score - before > _CLEAR_GAIN else 1 - score
+        gain = (score - before) / max(scale, _NO_ERROR) / share**0.5  # more rows would gain more
         if gain * _DECAY <= _WORTH_DOUBLING or count == last:
             break
         count = min(last, count * (4 if gain * _DECAY**2 > _WORTH_DOUBLING else 2))
-    task, small = replace(task, ridge=ridge * share, validate=True), replace(solver, count=count)
+    ridge = task.ridge or ridge * share
+    task, small = replace(task, ridge=ridge, validate=True), replace(solver, count=count)
     chosen, next_gain = _extrapolated(small, gain, task)
     reusable = chosen is small and share == 1 and task.dtype != "float32"
-    return Size(
-        chosen, ridge * share, regression if reusable else None, next_gain > _WORTH_DOUBLING
-    )
+    return Size(chosen, ridge, regression if reusable else None, next_gain > _WORTH_DOUBLING)
 
 
 def _speed(task: Task) -> float:

@@ -105,3 +105,22 @@ def test_many_float32_rows_never_see_the_kernel_in_float64(monkeypatch):
     encoder = sa.fit(X.astype("float32"), y, s, solver=sa.Exact(), **given)
     assert (types, "mixed precision" in repr(encoder)) == ({"float32"}, True)
     assert np.sqrt(np.mean((encoder.transform(X) - expected) ** 2)) < 3e-3
+
+
+def test_a_fit_that_explains_little_as_yet_goes_on(small, monkeypatch):
+    monkeypatch.setattr(_sizing, "_WORTH_DOUBLING", 0.05)
+    rng = np.random.default_rng(0)
+    X = rng.choice([-1.0, 1.0], (3000, 10))
+    y = (X[:, :3].prod(axis=1) > 0) ^ (rng.random(3000) < 0.15)
+    encoder = sa.fit(X, y, rng.random(3000) < 0.5, kernel=sa.RBF(0.5), ridge=1e-4)
+    assert isinstance(encoder.solver, sa.Exact) or encoder.solver.landmarks >= 96
+    assert encoder.ridge == 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:The certificate is too weak")
+def test_folds_that_do_not_fit_beside_the_whole_are_solved_apart():
+    X, _, s = make(1500, 4)
+    y = sa.Classes(np.digitize(X[:, 2], np.quantile(X[:, 2], np.arange(1, 20) / 20)))
+    given = {"kernel": RBF, "ridge": 1e-2, "solver": sa.Exact("cg")}
+    backend, adversary = sa.Backend(memory_limit="18MB"), sa.Certified(levels=3)
+    assert sa.fit(X, y, s, adversary=adversary, backend=backend, **given).certificate.levels == 3

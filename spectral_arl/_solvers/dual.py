@@ -176,12 +176,16 @@ class DualSolver(Solver):
     ) -> list[Solution]:
         """The fit to all the task's rows, whose labels have the moments `labels`.
 
-        Conjugate gradients also give a rough fit to each set of rows that `others` marks.
+        Conjugate gradients also give a rough fit to the first sets of rows that `others` marks.
         """
         self._check_attempt(task, attempt)
         data, work, ridge, method = task.data, task.work, task.ridge or 0.0, attempt.method
         n, scaled = len(data), self.kernel_at(ridge)
         masks = [np.ones(n, bool), *(others if method == "cg" else ())]
+        while (
+            len(masks) > 2 and self.memory_needed(attempt, data, work, len(masks)) > work.memory / 2
+        ):
+            masks.pop()  # which is then solved on its own
         each = [labels, *(label_covariances(data.select(m.nonzero()[0]), work) for m in masks[1:])]
         K = KernelMatrix(data, scaled, work, attempt.dtype)
         d, shift = K.sqrt_weights[:, None], n * ridge
