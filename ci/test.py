@@ -7,6 +7,6 @@ from environment import ROOT, prepare, run
 
 # The tests are small: one thread in each of several processes is the quickest.
 threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-workers = ["-n", min(4, os.cpu_count() or 1), "--dist", "loadfile"]
+workers = ["-n", min(4, os.cpu_count() or 1)]
 python = prepare("cli,dask,plot,privacy,test")
 run(python, "-m", "pytest", "-q", *workers, *sys.argv[1:], cwd=ROOT, env=os.environ | threads)
