@@ -14,20 +14,12 @@ import spectral_arl as sa
 from . import data
 from .report import command_line, markdown
 
-ADULT_COLUMNS = (
-    "age workclass fnlwgt education education-num marital-status occupation relationship race sex"
-    " capital-gain capital-loss hours-per-week native-country income"
-)
-
 
 def raw_adult() -> list[tuple]:
-    parts = []
-    for part in ("train", "test"):
-        path, names = data.FOLDER / f"adult-{part}.csv", ADULT_COLUMNS.split()
-        table = pd.read_csv(path, names=names, skipinitialspace=True, comment="|")
-        X = table.drop(columns=["income", "sex", "fnlwgt"])
-        parts.append((X, table.income.str.startswith(">").to_numpy(int), table.sex.to_numpy(str)))
-    return parts
+    return [
+        (t.drop(columns=["income", "sex", "fnlwgt"]), t.income.to_numpy(int), t.sex.to_numpy(str))
+        for t in data.raw_adult()
+    ]
 
 
 def reviews() -> list[tuple]:

@@ -34,6 +34,19 @@ def embeddings(name: str) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     return (data["X"] * data["scale"]).astype(float), data.get("y"), data["s"]
 
 
+def raw_adult() -> list:
+    """The published training and test tables, as data frames whose text is categories."""
+    import pandas as pd
+
+    names = "age workclass fnlwgt education years marital occupation relationship race sex gain"
+    names += " loss hours country income"
+    options = {"names": names.split(), "skipinitialspace": True, "na_values": "?", "comment": "|"}
+    parts = [pd.read_csv(FOLDER / f"adult-{part}.csv", **options) for part in ("train", "test")]
+    table = pd.concat(parts, ignore_index=True).assign(income=lambda t: t.income.str[0] == ">")
+    table = table.astype({name: "category" for name in table if table[name].dtype.kind == "O"})
+    return [table[: len(parts[0])], table[len(parts[0]) :]]
+
+
 def fashion() -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
     """Fashion-MNIST's (X, y, s) for training and testing, in float32. S is whether it is bright."""
 

@@ -10,7 +10,8 @@ from ._base.model import load
 from ._batches.moments import Moments
 from ._cca.fit import cca
 from ._cca.model import CCA
-from ._encoders.certified.certificate import Certificate, certify
+from ._encoders.certified.bound import certify
+from ._encoders.certified.certificate import Certificate
 from ._encoders.encoder import Encoder
 from ._encoders.fit import fit, frontier
 from ._encoders.frontier import Frontier

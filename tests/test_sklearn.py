@@ -14,6 +14,8 @@ from support import RBF, close, make
 import spectral_arl as sa
 from spectral_arl.sklearn import (
     CCA,
+    CertifiedClassifier,
+    CertifiedRegressor,
     Eraser,
     SpectralARL,
     SpectralARLClassifier,
@@ -44,6 +46,8 @@ def exceptions(estimator):
         SpectralARLRegressor(sensitive_columns=0, lam=0.1, kernel=RBF, ridge=1e-3),
         SpectralARLClassifier(sensitive_columns=0, kernel="linear", ridge=1e-3),
         SpectralARLRegressor(sensitive_columns=0, kernel="linear", ridge=1e-3),
+        CertifiedClassifier(LogisticRegression(), sensitive_columns=0, cv=2),
+        CertifiedRegressor(LinearRegression(), sensitive_columns=0, cv=2),
         Eraser(sensitive_columns=0),
         CCA(ridge=1e-3),
         Renamed(ridge=1e-3),

@@ -11,13 +11,12 @@ from .._advice import setting
 from .._input.classes import FEW_CLASSES
 from .._input.columns import listing
 from .._probes.metrics import correlation
-from .rates import FEWEST_IN_GROUP, group_sizes, group_table, largest_gap
-from .results import DECIDERS, Distribution, Gaps, GroupTable
+from .rates import FEWEST_IN_GROUP, group_table, largest_gap
+from .results import DECIDERS, Gaps, GroupTable
 from .sample import Sample
 from .variables import Variable, readings
 
 _NEARLY_CONSTANT = 0.1  # of Y's own variation, below which predictions of Y say nothing
-_DRAWN_COLUMNS = 2
 _AGREEMENT = 3.0  # standard errors by which "yes" must go with a class, to be taken to mean it
 
 
@@ -45,7 +44,7 @@ def compare_groups(
     """Of the user's decisions or, failing those, of the `linear` predictions on the `test` rows."""
     found = Comparison()
     units = np.arange(len(sample.Z)) if sample.groups is None else sample.groups
-    attributes = [g for attribute in sample.sensitive for g in _groupings(attribute)] + crossed
+    attributes = groupings(sample) + crossed
     own = list(_own_decisions(sample, found.notes))
     for decisions in own or [_predicted(y, p, test) for y, p in linear.items()]:
         if _is_constant(decisions):
@@ -59,6 +58,11 @@ def compare_groups(
     return found
 
 
+def groupings(sample: Sample) -> list[Variable]:
+    """Each attribute of S, as the groups that are compared."""
+    return [groups for attribute in sample.sensitive for groups in _groupings(attribute)]
+
+
 def _groupings(attribute: Variable) -> list[Variable]:
     others = [view for view in readings(attribute)[1:] if view.classes is not None]
     # Among dozens of ages, the widest gap is noise.
@@ -68,7 +72,7 @@ def _groupings(attribute: Variable) -> list[Variable]:
     return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
 
 
-def _is_flag(values: Host | None) -> bool:
+def is_flag(values: Host | None) -> bool:
     return (
         values is not None and values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
     )
@@ -77,7 +81,7 @@ def _is_flag(values: Host | None) -> bool:
 def _is_yes_or_no(labels: Host) -> bool:
     words = [str(label).lower() for label in labels.tolist()]
     signs = labels.tolist() == [-1, 1] or words == ["-1", "1"]
-    return signs or _is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"])
+    return signs or is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"])
 
 
 def _decisions_in_z(sample: Sample) -> Variable | None:
@@ -85,7 +89,7 @@ def _decisions_in_z(sample: Sample) -> Variable | None:
     Z = sample.Z[sample.decided]
     if sample.labels and len(sample.labels) == 2:
         return Variable("Z", np.array(sample.labels), Z[:, -1].astype("int64"))
-    if Z.shape[1] == 1 and (_is_flag(sample.Z) or (np.abs(sample.Z) == 1).all()):
+    if Z.shape[1] == 1 and (is_flag(sample.Z) or (np.abs(sample.Z) == 1).all()):
         return Variable("Z", np.arange(2), (Z[:, 0] > 0).astype("int64"))
     return None
 
@@ -101,7 +105,7 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
             f"Each of the decisions {listing(labels)} has its own tables. For a ratio of selection"
             " rates, read those of the favourable one."
         )
-    targets = map(_two_values_as_classes, sample.target)
+    targets = map(two_values_as_classes, sample.target)
     matched = [(y, as_y) for y in targets if (as_y := _as_classes(chosen, y, rows)) is not None]
     for y, as_y in matched:
         selected = None if both else int(as_y[-1]) if len(as_y) == 2 else 1
@@ -123,7 +127,7 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
             )
 
 
-def _two_values_as_classes(target: Variable) -> Variable:
+def two_values_as_classes(target: Variable) -> Variable:
     if target.classes is not None or len(distinct := np.unique(target.values)) > 2:
         return target
     return Variable(target.name, distinct, np.searchsorted(distinct, target.values))
@@ -138,7 +142,7 @@ def _as_classes(chosen: Variable, target: Variable, rows: Host) -> Host | None:
         return np.array([classes.index(c) for c in given.tolist()])
     if len(classes) != 2 or not _is_yes_or_no(given):
         return None
-    is_yes = given.astype("int64") if _is_flag(given) else np.arange(2)
+    is_yes = given.astype("int64") if is_flag(given) else np.arange(2)
     if _is_yes_or_no(target.classes):
         return is_yes
     # The alphabet says nothing of names such as "approved" and "denied". Only the rows can.
@@ -202,21 +206,3 @@ def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comp
         )
     else:
         found.gaps.append(Gaps(chosen.name, attribute.name, parity, odds, decisions.decided_by))
-
-
-def distributions(sample: Sample) -> Iterator[Distribution]:
-    """Quantiles of the first columns of Z that are more than flags, in each large enough group."""
-    rows = sample.decided
-    units = rows if sample.groups is None else sample.groups[rows]
-    drawn = (j for j in range(sample.Z.shape[1]) if not _is_flag(sample.Z[rows, j]))
-    for _, j in zip(range(_DRAWN_COLUMNS), drawn, strict=False):
-        name, column = sample.columns[j] if sample.columns else f"Z[:, {j}]", sample.Z[rows, j]
-        for attribute in sample.sensitive:
-            coarse = attribute.coarse()
-            groups = coarse.values[rows]
-            for g in np.flatnonzero(group_sizes(groups, units) >= FEWEST_IN_GROUP).tolist():
-                values = column[groups == g]
-                quantiles = np.quantile(values, [0.1, 0.25, 0.5, 0.75, 0.9], method="nearest")
-                yield Distribution(
-                    name, attribute.name, coarse.label(g), len(values), tuple(quantiles.tolist())
-                )

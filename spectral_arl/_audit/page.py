@@ -1,35 +1,22 @@
-"""An audit as one HTML page. All text enters through `_tag` or a chart, which escape it."""
+"""An audit as one HTML page: a summary, and then the detail, folded away."""
 
-from collections.abc import Iterable, Iterator
-from html import escape
-from itertools import groupby
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, zip_longest
 from typing import Any
 
+from .._encoders.certified.certificate import Certificate, rounded_up
 from . import text
 from .charts import BLUE, GREY, RED, Mark, chart
+from .facts import ModelFacts
+from .markup import STYLE, bullets, folded, table, tag
 from .rates import FEWEST_IN_GROUP
-from .results import DECIDERS, GroupTable, Rate, Results
+from .results import Bands, GroupTable, Rate, Results
+from .summary import summary
 
 _DRAWN_GROUPS = 30
+_GROUPS_ACROSS = 5  # that fit on a printed page
 
-# Every rule is under one class, so that a notebook's own style is left alone.
-_STYLE = """<style>
-.sa-audit { max-width: 860px; margin: 0 auto; padding: 8px 24px 24px; background: #fff;
-  color: #1c2128; font: 15px/1.5 system-ui, sans-serif; overflow-wrap: anywhere }
-.sa-audit h2 { margin-top: 1.8em; border-bottom: 1px solid #d0d7de; font-size: 1.25em }
-.sa-audit h3 { margin: 1.6em 0 0.4em; font-size: 1em }
-.sa-audit .verdict { padding: 2px 16px; border-left: 5px solid #1f5fa8; background: #eef4fb }
-.sa-audit .verdict.leak { border-color: #b3261e; background: #fcefee }
-.sa-audit .headline { font-size: 1.2em; font-weight: 600 }
-.sa-audit .small { color: #57606a; font-size: 13px }
-.sa-audit .scroll { overflow-x: auto }
-.sa-audit table { width: 100%; border-collapse: collapse; font-size: 13px;
-  font-variant-numeric: tabular-nums; overflow-wrap: normal }
-.sa-audit th, .sa-audit td { padding: 3px 8px; border-bottom: 1px solid #e1e4e8; text-align: left }
-.sa-audit th { background: #f6f8fa }
-.sa-audit svg { display: block; width: 100%; margin: 12px 0; break-inside: avoid }
-.sa-audit pre { padding: 12px; background: #f6f8fa; font-size: 13px; white-space: pre-wrap }
-</style>"""
 
 _LIMITS = (
     "A leak that is found is evidence that Z and S are related. Where they are independent, at most"
@@ -49,7 +36,7 @@ _LIMITS = (
 )
 
 
-def document(results: Results, model: Any) -> str:
+def document(results: Results, model: ModelFacts) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -59,63 +46,77 @@ def document(results: Results, model: Any) -> str:
     )
 
 
-def article(results: Results, model: Any) -> str:
-    parts = [_tag("h1", "Audit"), *_verdict(results), *_decisions(results), *_recovery(results)]
-    parts += _distributions(results)
-    if (certificate := getattr(model, "certificate", None)) is not None:
-        parts += [_tag("h2", "Certificate"), _tag("pre", str(certificate))]
-    parts += [*_settings(results, model), _tag("h2", "Limits of this evidence"), _list(_LIMITS)]
+def article(results: Results, model: ModelFacts) -> str:
+    parts = [
+        *summary(results, model),
+        folded("The certificate in full", _certificate(model.certificate)),
+        folded("Bands by group", _bands(results)),
+        folded("Decisions by group", _decisions(results)),
+        folded("What can be recovered", _recovery(results)),
+        folded("Values by group", () if results.bands else _distributions(results)),
+        folded("The model", _model(model)),
+        folded("Settings", _settings(results)),
+        folded("Limits of this evidence", [bullets(_LIMITS)]),
+    ]
     # The last two classes stop notebooks from reading text between dollar signs as mathematics.
     opening = '<div class="sa-audit tex2jax_ignore mathjax_ignore">'
-    return "\n".join([_STYLE, opening, *parts, "</div>"])
+    return "\n".join([STYLE, opening, *parts, "</div>"])
 
 
-def _tag(name: str, words: str, kind: str = "") -> str:
-    attribute = f' class="{kind}"' * bool(kind)
-    return f"<{name}{attribute}>{escape(words)}</{name}>"
+def _certificate(found: Any) -> Iterator[str]:
+    if not isinstance(found, Certificate):
+        return
+    yield tag("pre", repr(replace(found, by_group=())))
+    if found.by_group:
+        about = "Each group against the largest of its attribute. These bounds hold one at a time."
+        rows = [
+            [b.attribute, b.group, f"{b.rows:,}", b.reference, rounded_up(b.advantage)]
+            for b in found.by_group
+        ]
+        header = ["attribute", "group", "held-out rows", "against", "bound"]
+        yield tag("p", about, "small") + table([header, *rows])
 
 
-def _list(items: Iterable[str]) -> str:
-    return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
-
-
-def _table(rows: text.Table) -> str:
-    cells = ("".join(_tag("td" if k else "th", cell) for cell in row) for k, row in enumerate(rows))
-    return f'<div class="scroll"><table>{"".join(f"<tr>{row}</tr>" for row in cells)}</table></div>'
-
-
-def _verdict(results: Results) -> Iterator[str]:
-    leaks = any(finding.significant for finding in results.adversaries)
-    yield f'<div class="verdict{" leak" * leaks}">'
-    headline = (
-        "The audited data reveals sensitive information."
-        if leaks
-        else "No model that was tried recovered a sensitive attribute from the audited data."
+def _bands(results: Results) -> Iterator[str]:
+    if not results.bands:
+        return
+    outcome = results.bands[0].outcome
+    yield tag(
+        "p",
+        "Bands are numbered from the lowest score. A cell has the share of the group that is in the"
+        " band"
+        + f", and then the mean, or rate, of {outcome} on those rows" * bool(outcome)
+        + f". A * marks under {FEWEST_IN_GROUP} rows.",
+        "small",
     )
-    yield _tag("p", headline, "headline") + _tag("p", text.verdict(results))
-    judged = [(table, table.selection.gap) for table in results.by_group if table.selection]
-    if judged:
-        table, gap = max(judged, key=lambda pair: (pair[1].low, pair[1].value))
-        small = sum(group.too_small for group in table.groups)
-        yield _tag(
-            "p",
-            f"In {DECIDERS[table.decided_by]}, the clearest gap in selection rates is between"
-            f" groups of {table.attribute}: {100 * gap.value:.1f} percentage points (95% interval"
-            f" {100 * gap.low:.1f} to {100 * gap.high:.1f})."
-            + " No gap is clearly above 0." * (gap.low <= 0)
-            + f" That leaves out groups too small to judge: {small:,} of them." * bool(small),
-        )
-    yield "</div>"
-    if results.notes:
-        yield _tag("h2", "Notes") + _list(results.notes)
+    for attribute, each in groupby(results.bands, lambda found: found.attribute):
+        groups = list(each)
+        yield tag("h3", attribute)
+        for start in range(0, len(groups), _GROUPS_ACROSS):
+            yield table(
+                list(zip(*_band_columns(groups[start : start + _GROUPS_ACROSS]), strict=True))
+            )
+
+
+def _band_columns(groups: list[Bands]) -> Iterator[list[str]]:
+    yield ["band", *map(str, range(len(groups[0].rows)))]
+    for found in groups:
+        total, cells = sum(found.rows), []
+        for rows, mean in zip_longest(found.rows, found.outcomes):
+            cell = f"{rows / total:.1%}" + ("" if mean is None else f" · {_mean(mean)}")
+            cells.append(cell + "*" * (0 < rows < FEWEST_IN_GROUP))
+        yield [f"{found.group} ({total:,} rows)", *cells]
+
+
+def _mean(value: float) -> str:
+    return f"{value:.3f}" if 0.001 <= abs(value) < 10 or not value else f"{value:,.6g}"
 
 
 def _decisions(results: Results) -> Iterator[str]:
     if not (results.gaps or results.by_group):
         return
-    yield _tag("h2", "Decisions by group")
-    yield _list(map(text.gap_line, results.gaps))
-    yield _tag(
+    yield bullets(map(text.gap_line, results.gaps))
+    yield tag(
         "p",
         "The selection rate is the share of a group that gets the decision. The true-positive rate"
         " is that share among rows with that outcome, and the false-positive rate among the others."
@@ -123,18 +124,19 @@ def _decisions(results: Results) -> Iterator[str]:
         f" Brackets hold 95% intervals. A rate needs {FEWEST_IN_GROUP} independent rows to count.",
         "small",
     )
-    for table in results.by_group:
-        rows = text.group_rows(table)
-        yield _tag("h3", text.group_title(table)) + _table(rows)
+    for found in results.by_group:
+        rows = text.group_rows(found)
+        yield tag("h3", text.group_title(found)) + table(rows)
         if text.has_small_rates(rows):
-            yield _tag("p", text.SMALL, "small")
-        yield from _rate_charts(table)
+            yield tag("p", text.SMALL, "small")
+        if not found.is_crossed:
+            yield from _rate_charts(found)
 
 
-def _rate_charts(table: GroupTable) -> Iterator[str]:
-    groups = text.shown_groups(table, _DRAWN_GROUPS)
+def _rate_charts(found: GroupTable) -> Iterator[str]:
+    groups = text.shown_groups(found, _DRAWN_GROUPS)
     cut = f", in {len(groups)} groups: the extreme and the largest" * (
-        len(groups) < len(table.groups)
+        len(groups) < len(found.groups)
     )
     columns: dict[str, list[Rate | None]] = {
         "Selection rate": [g.selection_rate for g in groups],
@@ -158,8 +160,7 @@ def _rate_charts(table: GroupTable) -> Iterator[str]:
 
 
 def _recovery(results: Results) -> Iterator[str]:
-    yield _tag("h2", "What can be recovered")
-    yield _tag(
+    yield tag(
         "p",
         "Models were trained to predict each sensitive attribute (hide) and each target (keep) from"
         " the audited data, Z, and were scored on other rows. An AUC of 0.5, or a correlation of 0,"
@@ -180,14 +181,13 @@ def _recovery(results: Results) -> Iterator[str]:
         ]
         if marks:
             yield chart(f"{title} of each adversary (dashed: chance)", marks, span, sum(span) / 2)
-    yield _table(text.findings_table(results))
+    yield table(text.findings_table(results))
 
 
 def _distributions(results: Results) -> Iterator[str]:
     if results.distributions:
-        yield _tag("h2", "Values by group")
         about = "The dot is the median, the band the middle half, and the line the middle 80%."
-        yield _tag("p", about, "small")
+        yield tag("p", about, "small")
     for (column, attribute), each in groupby(
         results.distributions, lambda d: (d.column, d.attribute)
     ):
@@ -200,7 +200,7 @@ def _distributions(results: Results) -> Iterator[str]:
         yield chart(f"{column} by {attribute}", marks, span)
 
 
-def _settings(results: Results, model: Any) -> Iterator[str]:
+def _settings(results: Results) -> Iterator[str]:
     groups = "none declared" if results.test_groups is None else f"{results.test_groups:,}"
     rows = [
         ["setting", "value"],
@@ -210,6 +210,12 @@ def _settings(results: Results, model: Any) -> Iterator[str]:
         ["people or other groups among the scored rows", groups],
         ["seed", str(results.seed)],
     ]
-    yield _tag("h2", "Settings") + _table(rows)
-    if model is not None:
-        yield _tag("h3", "The audited model") + _tag("pre", repr(model))
+    yield table(rows)
+
+
+def _model(model: ModelFacts) -> Iterator[str]:
+    if model.features:
+        yield tag("p", f"Its {len(model.features):,} features: {', '.join(model.features)}.")
+    yield from (tag("p", f"{name}: {digest}") for name, digest in model.fingerprints)
+    if model.settings:
+        yield tag("pre", model.settings)

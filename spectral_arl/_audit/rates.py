@@ -100,9 +100,8 @@ def group_table(
     )
     selection, true_positive, false_positive = (s.disparity() for s in shares)
     target, decided_by, label = about
-    return GroupTable(
-        attribute.name, target, decided_by, label, found, selection, true_positive, false_positive
-    )
+    disparities, crossed = (selection, true_positive, false_positive), len(attribute.sources) > 1
+    return GroupTable(attribute.name, target, decided_by, label, found, *disparities, crossed)
 
 
 def largest_gap(outcomes: Host, groups: Host, units: Host) -> float | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._files.atomic import File, atomic_write
 from . import page, text
+from .facts import ModelFacts
 from .results import Results
 
 
@@ -36,6 +37,8 @@ class Audit(Results):
         What a reader needs to know to interpret the figures.
     on_training_rows : bool
         Whether the command line found rows that the audited model was fitted on.
+    bands : tuple of Bands
+        If Z takes at most 100 values, each group's rows and mean outcome in each of them.
     """
 
     @property
@@ -67,19 +70,19 @@ class Audit(Results):
         ----------
         path : str or path
         model : optional
-            What made Z. The page shows its `repr` as its settings, and its `certificate` if it has
-            one.
+            What made Z: an encoder, an eraser or a scikit-learn estimator. The page shows its
+            features, fingerprint and settings, any certificate, and what protection cost.
 
         Returns
         -------
         None
         """
-        content = page.document(self, model).encode("utf-8", "backslashreplace")
+        content = page.document(self, ModelFacts.of(model)).encode("utf-8", "backslashreplace")
         with atomic_write(path) as stream:
             stream.write(content)
 
     def _repr_html_(self) -> str:
-        return page.article(self, None)
+        return page.article(self, ModelFacts())
 
     def __repr__(self) -> str:
         return "\n".join(text.printed(self))

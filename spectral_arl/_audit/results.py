@@ -127,6 +127,7 @@ class GroupTable:
     """How often the class `selected` of `target` is chosen in each group of `attribute`.
 
     `decided_by` is as in `Gaps`. A disparity is None if fewer than two groups can be judged.
+    `is_crossed` says that the audit made the attribute, as a combination of the user's.
     """
 
     attribute: str
@@ -137,6 +138,7 @@ class GroupTable:
     selection: Disparity | None
     true_positive: Disparity | None
     false_positive: Disparity | None
+    is_crossed: bool = False
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,21 @@ class Distribution:
     group: Any
     rows: int
     percentiles: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Bands:
+    """One group's `rows` in each band of a Z that takes few values, from the lowest Z.
+
+    `outcomes` has the mean of `outcome` on those rows, or None where there are none. It is empty
+    unless the first target is a number, or has two classes.
+    """
+
+    attribute: str
+    group: Any
+    rows: tuple[int, ...]
+    outcome: str
+    outcomes: tuple[float | None, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -167,3 +184,4 @@ class Results:
     seed: int = 0
     notes: tuple[str, ...] = ()
     on_training_rows: bool = False
+    bands: tuple[Bands, ...] = ()

@@ -14,12 +14,13 @@ from .._input.split import GROUPS
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import prepare
 from .._workspace import Workspace, track
-from .decisions import compare_groups, distributions
+from .decisions import compare_groups
 from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
 from .rates import group_sizes
 from .report import Audit
 from .sample import Sample, read_sample
 from .split import Split, split_rows
+from .values import bands, distributions
 from .variables import MOST_COMBINATIONS, Variable, crossings, pooled, readings
 
 
@@ -108,6 +109,7 @@ def audit(
         test_groups=None if groups is None else len(np.unique(split.units[split.test])),
         seed=seed,
         notes=(*_notes(sample, split, skipped), *compared.notes),
+        bands=tuple(bands(sample)),
     )
 
 

@@ -1,7 +1,10 @@
 """The adversaries, as users choose them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from .. import _checks
 from .._advice import setting
@@ -44,9 +47,11 @@ class Certified:
 
     Parameters
     ----------
-    levels : int, optional
-        The most values that Z may take. More keep more of Y, and weaken the certificate. By default
-        the number is chosen on the fitting rows.
+    levels : int, or a list of shares, optional
+        How many values, or bands, Z takes. More keep more of Y, and weaken the certificate. By
+        default the number is chosen on the fitting rows. For two classes or one number, the bands
+        are about equal in size, with an edge where the likelier class changes. A list that adds up
+        to 1 gives each band's share of the rows instead, lowest score first.
     max_advantage : float, optional
         Give the most useful encoder found whose certificate is at most this, or an error that says
         how many rows that would take. By default the groups are made as alike as they can be.
@@ -61,7 +66,7 @@ class Certified:
     Certified(levels=None, max_advantage=0.1, confidence=0.95, holdout=0.25)
     """
 
-    levels: int | None = None
+    levels: int | Sequence[float] | None = None
     max_advantage: float | None = None
     confidence: float = 0.95
     holdout: float = 0.25
@@ -70,12 +75,29 @@ class Certified:
         checked: dict[str, Any] = {
             n: _checks.share(n, getattr(self, n)) for n in ("confidence", "holdout")
         }
-        if self.levels is not None:
+        if np.ndim(self.levels) == 1:  # type: ignore[arg-type]
+            checked["levels"] = _band_shares(self.levels)
+        elif self.levels is not None:
             checked["levels"] = _checks.integer("levels", self.levels, 2)
         if self.max_advantage is not None:
             checked["max_advantage"] = _checks.share("max_advantage", self.max_advantage)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def _count(self) -> int | None:
+        """The number of bands that is asked for."""
+        return len(self.levels) if isinstance(self.levels, Sequence) else self.levels
+
+
+def _band_shares(given: Any) -> tuple[float, ...]:
+    shares = tuple(_checks.number("levels", share, -np.inf) for share in given)
+    if len(shares) < 2 or min(shares) <= 0 or abs(sum(shares) - 1) > 1e-3:
+        raise ValueError(
+            "levels must be a number of bands, or their shares of the rows: two or more, each above"
+            f" 0, that add up to 1; got levels={list(shares)}, which add up to {sum(shares):g}."
+        )
+    return shares
 
 
 Adversary = Nonlinear | Certified | str

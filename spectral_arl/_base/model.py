@@ -162,7 +162,10 @@ class Model(Fitted, ABC):
         -------
         None
         """
-        write_archive(path, self._kind, VERSION, {"origin": self._origin.write(), **self._write()})
+        write_archive(path, *self._archive())
+
+    def _archive(self) -> tuple[str, int, Tree]:
+        return self._kind, VERSION, {"origin": self._origin.write(), **self._write()}
 
     @abstractmethod
     def _write(self) -> Tree:

@@ -17,7 +17,9 @@ def upgraded(node: Node) -> Node:
 def _from_version_3(tree: Tree) -> Tree:
     """Version 3 did not say what protection cost, what luck gives, or how a solver was chosen."""
     origin = tree["origin"] | {"more_would_help": False, "float64_slowdown": 0}
-    return tree | {"explained": None, "lucky_auc": None, "origin": origin}
+    if certificate := tree.get("certificate"):  # nor did it bound each group
+        tree = tree | {"certificate": certificate | {"by_group": [], "shares": []}}
+    return tree | {"explained": None, "accuracy": None, "lucky_auc": None, "origin": origin}
 
 
 def _from_version_2(tree: Tree) -> Tree:

@@ -139,7 +139,7 @@ def _from_model(
         given = {"Z": np.asarray(model.transform(X)), **_read_per_row(args, reading)}
         own_labels = Y and not (args.target or args.sensitive)
         scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
-        shared = _training_rows(model, X, given["Z"])
+        shared = training_rows(model, X)
     given |= _as_declared(reading, Y, S)
     printer.reading(table)
     if scores:
@@ -173,15 +173,15 @@ def _either_way(name: str, labels: Any, reading: "Reading") -> Any:
     )
 
 
-def _training_rows(model: Encoder | Eraser, X: Any, Z: Any) -> int:
-    """About how many rows of X, whose output is Z, the model was fitted on."""
+def training_rows(model: Encoder | Eraser, X: Any) -> int:
+    """About how many rows of X the model was fitted on."""
     origin, rows = model._origin, read_rows(X, layout=model._projection.layout)
     if origin.fingerprint:
         return origin.fingerprint.shared_with(rows)
     if len(rows) != origin.rows:
         return 0
     # A fit centres its scores, so their mean is 0 on its own rows, and about 1 / sqrt(n) on others.
-    Z = Z.astype("float64")
+    Z = model._projection.on_host(X)
     Z = rows.host(slice(0, len(rows))) - Z if isinstance(model, Eraser) else Z
     centred = np.linalg.norm(Z.mean(axis=0)) < 1e-3 * np.linalg.norm(Z.std(axis=0)) / len(Z) ** 0.5
     return len(rows) if centred else 0

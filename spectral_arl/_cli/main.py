@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__
 from .._advice import Message
 from .._errors import is_refusal
-from . import audit, learn, machine, sites, transform
+from . import audit, certify, learn, machine, sites, transform
 from .options import in_flags
 
 _EXIT_CODES = """\
@@ -21,7 +21,7 @@ exit codes:
   0    done
   1    an internal error, with its traceback
   2    the arguments or the files are wrong, and the message says how
-  3    audit --fail-on-leak found a leak
+  3    audit --fail-on-leak found a leak, or certify a bound above --max-advantage
   130  interrupted"""
 
 
@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=_Command
     )
-    for module in (machine, learn, transform, audit, sites):
+    for module in (machine, learn, transform, audit, certify, sites):
         module.register(commands)
     return parser
 

@@ -22,6 +22,13 @@ def _ridge(text: str) -> float | str:
         raise argparse.ArgumentTypeError(f"give a number, or auto, not {text!r}") from None
 
 
+def _levels(text: str) -> int | list[float]:
+    try:
+        return list(map(float, text.split(","))) if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a whole number, or shares, not {text!r}") from None
+
+
 def add_ridge(group: Any, default: str = "auto") -> None:
     group.add_argument("--ridge", type=_ridge, default=default, help="(default: %(default)s)")
 
@@ -136,7 +143,8 @@ def add_trade_off(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--strength", type=float, help="against a nonlinear adversary")
     group = parser.add_argument_group("the certificate", "For --adversary any.")
-    group.add_argument("--levels", type=int, metavar="N", help="the most values of Z")
+    about = "the number of bands, or their shares, lowest score first: 0.2,0.6,0.2"
+    group.add_argument("--levels", type=_levels, metavar="N", help=about)
     group.add_argument("--max-advantage", type=float, metavar="A", help="the bound to meet")
     group.add_argument("--confidence", type=float, metavar="P", help="(default: 0.95)")
     group.add_argument("--holdout", type=float, metavar="SHARE", help="(default: 0.25)")

@@ -95,6 +95,7 @@ def read_for_model(
     model: Any,
     args: argparse.Namespace,
     per_row: Sequence[str] = (),
+    with_target: bool = True,
 ) -> tuple["Table", tuple[Any, Any, Any]]:
     """(X, Y, S) for a saved model. Its own label columns are used, unless others are named.
 
@@ -105,7 +106,7 @@ def read_for_model(
 
     schema, layout = getattr(model, "_schema", None), model._projection.layout
     hidden = args.sensitive or getattr(model, "_sensitive", ())
-    target, sensitive = expected.label_names(table, schema, args.target, hidden)
+    target, sensitive = expected.label_names(table, schema, args.target, hidden, with_target)
     per_row = [table.find(name) for name in per_row]
     others = [*extra, *args.ignore, *per_row]
     if args.drop_missing:

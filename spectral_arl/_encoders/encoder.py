@@ -20,6 +20,12 @@ from .._projection import Projection
 from .._spectral import Scores
 from .calibration import Calibration
 from .certified.certificate import Certificate, DoubtfulCertificate
+from .certified.later import certify_later
+
+_OLD_TABLE = (  # in a file before version 4
+    "This certificate may be false: an older release let the held-out rows shape the table's"
+    " categories and gaps. Certify it on fresh rows, or fit again."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,6 +62,7 @@ class Encoder(FittedOnX, ModelOfX):
     # The shares of Y's variance that a certified Z, and the same model without protection, explain
     # on the held-out rows. Files before version 4 do not have them.
     _explained: tuple[float, ...] | None = None
+    _accuracy: tuple[float, ...] | None = None  # likewise, if Y is one attribute of classes
     _kind = "encoder"
 
     @property
@@ -204,6 +211,38 @@ class Encoder(FittedOnX, ModelOfX):
         moments = held_out_moments(self._projection, data, schema.objective)
         return moments.scores(np.eye(self.n_components))
 
+    def certify(self, X: Any, S: Any, *, groups: Any = None, Y: Any = None) -> Certificate:
+        """Certify this encoder again, on rows that played no part in its fit.
+
+        A number in S is cut into the fit's own bins. The encoder must have been fitted with
+        ``adversary="any"``.
+
+        Parameters
+        ----------
+        X : shape (n, d)
+            Rows with the columns of the fit, such as those of a later month.
+        S : shape (n,) or (n, attributes), or a dict of columns
+            It is read as it was in the fit.
+        groups : shape (n,), optional
+            As in `fit`.
+        Y : shape (n,), optional
+            Needed, and used, only under equalized odds and equal opportunity.
+
+        Returns
+        -------
+        Certificate
+            At the fit's confidence. Its `shares` and `fit_shares` show how the bands have moved.
+        """
+        if not self.certificate:
+            raise ValueError(
+                "This encoder's Z is continuous, so its bound would be 1. Fit with "
+                + ANY
+                + ", or run "
+                + command("audit")
+                + "."
+            )
+        return certify_later(self._projection, self._schema, self.certificate, (X, Y, S, groups))
+
     def _has_small_folds(self) -> bool:
         """Whether pure noise would show a leakage of over a tenth, on a fifth of the rows."""
         columns = sum(self._schema.widths) - self._schema.target_width
@@ -246,6 +285,8 @@ class Encoder(FittedOnX, ModelOfX):
         if self._explained:
             kept, unprotected = self._explained
             yield f"  There it explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
+        if self._accuracy:
+            yield "  Its accuracy there is {:.1%} ({:.1%} unprotected).".format(*self._accuracy)
         yield from (f"  {line}" for line in repr(self.certificate).splitlines())
 
     def _write(self) -> Tree:
@@ -261,6 +302,7 @@ class Encoder(FittedOnX, ModelOfX):
             "adversary": None if isinstance(self._adversary, str) else asdict(self._adversary),
             "certificate": self.certificate and asdict(self.certificate),
             "explained": self._explained,
+            "accuracy": self._accuracy,
             "logits": self._calibration and self._calibration.logits.write(),
         }
 
@@ -270,11 +312,9 @@ class Encoder(FittedOnX, ModelOfX):
         schema = LabelSchema.read(node.node("labels"))
         r, p = projection.width, schema.target_width
         certificate = node.optional("certificate", Certificate._read)
-        explained = node.items("explained", float) if node.has("explained") else None
-        if explained is not None and len(explained) != 2:
-            raise ValueError("the explained shares are not two")
+        explained, accuracy = (_read_pair(node, key) for key in ("explained", "accuracy"))
         if certificate and not explained and projection.layout.needs_frame:
-            certificate = DoubtfulCertificate(**vars(certificate))
+            certificate = DoubtfulCertificate(**vars(certificate), caveat=_OLD_TABLE)
         kind = Certified if certificate else Nonlinear
         logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
         if logits and logits.width != p:
@@ -290,6 +330,7 @@ class Encoder(FittedOnX, ModelOfX):
             _origin=origin,
             certificate=certificate,
             _explained=explained,
+            _accuracy=accuracy,
             _calibration=Calibration.fitted(logits) if logits else None,
             _adversary=kind(**node.get("adversary", dict)) if node.has("adversary") else "linear",
         )
@@ -297,3 +338,10 @@ class Encoder(FittedOnX, ModelOfX):
 
 def _read_scores(node: Node) -> Scores:
     return Scores(*(node.get(key, float) for key in ("target_mse", "adversary_mse", "leakage")))
+
+
+def _read_pair(node: Node, key: str) -> tuple[float, ...] | None:
+    pair = node.items(key, float) if node.has(key) else None
+    if pair is not None and len(pair) != 2:
+        raise ValueError(f"{key} does not hold two numbers")
+    return pair

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._advice import setting
 from .._base.adversaries import (
     ANY,
@@ -13,16 +15,21 @@ from .._base.adversaries import (
     as_adversary,
     require_linear,
 )
-from .._input.dataset import Criterion
+from .._errors import warn
+from .._input.dataset import Criterion, Dataset
 from .._kernels import KernelArgument
+from .._projection import host_outputs
 from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings
-from .._workspace import Backend, releases_device
-from .certified.build import certified_encoder
+from .._workspace import Backend, Workspace, releases_device
+from .certified.build import from_regression
 from .certified.holdout import MAX_ADVANTAGE, HoldOut
 from .encoder import Encoder
 from .frontier import Frontier, TradeOff
 from .nonlinear.refine import Refinement, check_refinement
 from .problem import Problem
+
+_LIKE_A_SCORE = 0.1  # Somers' D of a column for Y, which is an AUC of 0.55
+_MANY_REVERSED = 0.02  # of the pairs of rows
 
 
 @releases_device
@@ -141,11 +148,15 @@ def fit(
         adversary=adversary,
     )
     if isinstance(adversary, Certified):
-        return _fit_certified(problem, adversary, wanted.n_components)
-    if isinstance(adversary, Nonlinear):
-        return _fit_nonlinear(problem, wanted, adversary)
-    problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
-    return problem.tuned().frontier()._useful_encoder(wanted)
+        encoder = _fit_certified(problem, adversary, wanted.n_components)
+    elif isinstance(adversary, Nonlinear):
+        encoder = _fit_nonlinear(problem, wanted, adversary)
+    else:
+        problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
+        encoder = problem.tuned().frontier()._useful_encoder(wanted)
+    if problem.hides:
+        _warn_of_reordered_scores(encoder, problem.task.data, problem.task.work)
+    return encoder
 
 
 @releases_device
@@ -230,13 +241,31 @@ def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> 
 def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
     """The same regression, without the rows that are held out, and then levels in its place."""
     split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
-    task = replace(problem.task, data=split.fitting, validate=True, every_fold=True)
+    task = replace(problem.task, data=split.shaping, validate=True, every_fold=True)
     problem = replace(problem, task=task, schema=split.schema, hides=False)
     # Each of these refuses a job that is too large or hopeless, the quickest first.
     split.balancing_rows()
     problem.solver()
     split.check_attainable()
     tuned = problem.tuned()
-    return tuned.run(
-        lambda found, ridge: certified_encoder(split, found, ridge, tuned.origin, most)
-    )
+    return tuned.run(lambda found, ridge: from_regression(split, found, ridge, tuned.origin, most))
+
+
+def _warn_of_reordered_scores(encoder: Encoder, data: Dataset, work: Workspace) -> None:
+    """A lone column is usually some model's score, from which S is hidden only by reordering it."""
+    if data.rows.width > 1 or not data.target.is_ordered or not encoder.n_components:
+        return
+    rows = np.sort(data.draw(1000, 0))
+    with work.ops.job():
+        z = host_outputs(encoder._projection.map, data.rows, rows, work)[:, 0]
+    x, y = data.rows.host(rows)[:, 0].astype("float64"), data.target.block(rows)[:, -1]
+    order, of_y, of_z = (np.sign(v[:, None] - v).astype("int8") for v in (x, y, np.round(z, 6)))
+    agreement = np.sum(order * of_y) / max(1, np.count_nonzero(order * of_y))
+    reversed_pairs = np.mean(order * of_z * np.sign(agreement) < 0)
+    if abs(agreement) > _LIKE_A_SCORE and reversed_pairs > _MANY_REVERSED:
+        warn(
+            f"X is one column, like a score, and Z reverses its order for {reversed_pairs:.0%} of"
+            " the pairs of rows, so a better score can get a worse Z. From a score alone, S can be"
+            " hidden in no other way. To protect a model that you have, give it and its features"
+            " to sa.sklearn.CertifiedClassifier or CertifiedRegressor."
+        )

@@ -1,5 +1,6 @@
 """An .npz file that holds a tree of JSON values and arrays, and no pickle."""
 
+import hashlib
 import io
 import json
 import math
@@ -85,6 +86,18 @@ def _typed(value: Any, kind: type[T], key: str) -> T:
 
 
 def write_archive(path: str | PathLike[str], kind: str, version: int, content: Tree) -> None:
+    members = _members(kind, version, content)
+    with atomic_write(path, Content(kind) if kind == "release" else None) as stream:
+        np.savez(stream, **members)
+
+
+def archive_digest(kind: str, version: int, content: Tree) -> str:
+    """The SHA-256 of the file that `write_archive` makes. NumPy puts no time in it."""
+    np.savez(stream := io.BytesIO(), **_members(kind, version, content))
+    return hashlib.sha256(stream.getbuffer()).hexdigest()
+
+
+def _members(kind: str, version: int, content: Tree) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
 
     def store(array: Host) -> dict[str, str]:
@@ -93,8 +106,7 @@ def write_archive(path: str | PathLike[str], kind: str, version: int, content: T
 
     tree = {"format": FORMAT, "version": version, "kind": kind, **content}
     header = json.dumps(tree, default=store, allow_nan=False).encode()
-    with atomic_write(path, Content(kind) if kind == "release" else None) as stream:
-        np.savez(stream, header=np.frombuffer(header, np.uint8), **arrays)
+    return {"header": np.frombuffer(header, np.uint8), **arrays}
 
 
 def read_archive(path: str | PathLike[str], readers: Mapping[str, Callable[[Node], T]]) -> T:

@@ -313,6 +313,11 @@ class Labels:
             return tuple(attribute.width for attribute in self.attributes)
         return tuple(mean.size for mean in self.means)
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether these are one number or two classes, so that one score predicts them."""
+        return len(self.attributes) == 1 and self.attributes[0].width <= 2
+
     def block(self, rows: slice | Host) -> Host:
         parts = [a.encode(c[rows]) for a, c in zip(self.attributes, self.columns, strict=True)]
         if self.strata is not None:

@@ -18,10 +18,14 @@ Unseen = dict[str, Counter[str | None]]  # for each column its new categories, a
 
 
 def label_names(
-    table: Table, schema: LabelSchema | None, target: Sequence[str], sensitive: Sequence[str]
+    table: Table,
+    schema: LabelSchema | None,
+    target: Sequence[str],
+    sensitive: Sequence[str],
+    with_target: bool,
 ) -> tuple[list[str], list[str]]:
     """The columns of Y and of S: those that are given, or else the model's own."""
-    if schema and not target:
+    if schema and with_target and not target:
         target = [a.key for a in schema.target if a.key]
         if target and set(map(spelling_key, target)).isdisjoint(map(spelling_key, table.names)):
             table.notes.append(f"it has no column {listing(target)}, so only S is audited")

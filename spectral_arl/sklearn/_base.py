@@ -8,7 +8,8 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spectral_arl_backends import ForkSafeLock, Host, adapter_for, to_host
@@ -26,9 +27,18 @@ _FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
 _lock = ForkSafeLock()
 
 
-def _frame(X: Any) -> Any:
+def eager_frame(X: Any) -> Any:
     frame = nw.from_native(X, pass_through=True, eager_only=True)
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def class_target(y: Any) -> Classes:
+    """y as classes, once it has passed scikit-learn's checks."""
+    values = column_or_1d(y.values if isinstance(y, Classes) else y, warn=True)
+    if not isinstance(y, Classes):
+        assert_all_finite(values, input_name="y")
+        check_classification_targets(values)
+    return Classes(y if hasattr(y, "iloc") and y.ndim == 1 else values)
 
 
 class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -100,7 +110,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Data frames keep their text and are matched by name. Device arrays are not moved."""
-        if _frame(X) is not None:
+        if eager_frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
         owner = adapter_for(X)
@@ -159,14 +169,14 @@ class SensitiveTransformer(Transformer):
         return self._without(X), S
 
     def _sensitive_columns(self, X: Any) -> dict[Any, Any]:
-        if (frame := _frame(X)) is not None:
+        if (frame := eager_frame(X)) is not None:
             return {name: frame.get_column(name).to_native() for name in self._names(frame)}
         S = _columns(X, self._hidden)
         S = S.toarray() if hasattr(S, "toarray") else to_host(S)
         return {f"x{j}": values for j, values in zip(self._hidden, S.T, strict=True)}
 
     def _positions(self, X: Any) -> list[int]:
-        given, count, frame = self.sensitive_columns, self.n_features_in_, _frame(X)
+        given, count, frame = self.sensitive_columns, self.n_features_in_, eager_frame(X)
         names = [] if frame is None else list(frame.columns)
         columns = [] if given is None else [given] if np.ndim(given) == 0 else list(given)
         if len(columns) == count and all(isinstance(c, bool | np.bool_) for c in columns):
@@ -187,7 +197,7 @@ class SensitiveTransformer(Transformer):
     def _without(self, X: Any) -> Any:
         if not self._hidden:
             return X
-        if (frame := _frame(X)) is not None:
+        if (frame := eager_frame(X)) is not None:
             return frame.drop(self._names(frame), strict=False).to_native()
         return _columns(X, [j for j in range(X.shape[1]) if j not in self._hidden])
 

@@ -4,9 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, OneToOneFeatureMixin, RegressorMixin
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._batches.moments import Moments
@@ -15,8 +14,8 @@ from .._encoders.fit import fit
 from .._encoders.frontier import TradeOff
 from .._erasers.erase import erase
 from .._errors import EmptyEncoderError, warn
-from .._input.labels import Classes, Numeric
-from ._base import SensitiveTransformer, Supervised, Transformer
+from .._input.labels import Numeric
+from ._base import SensitiveTransformer, Supervised, Transformer, class_target
 
 
 def _streams(estimator: Any) -> bool:
@@ -232,11 +231,7 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
         return self._model.classes
 
     def _target(self, y: Any) -> Any:
-        values = column_or_1d(y.values if isinstance(y, Classes) else y, warn=True)
-        if not isinstance(y, Classes):
-            assert_all_finite(values, input_name="y")
-            check_classification_targets(values)
-        return Classes(y if hasattr(y, "iloc") and y.ndim == 1 else values)
+        return class_target(y)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, as `Encoder.predict_proba` gives it.

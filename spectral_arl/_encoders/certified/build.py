@@ -1,13 +1,13 @@
 """The certified encoder: cut the fitting rows' predictions into levels, and certify."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
 from ..._advice import setting
-from ..._base.adversaries import ANY
+from ..._base.adversaries import ANY, Certified
 from ..._base.model import Origin
 from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema
@@ -15,25 +15,36 @@ from ..._input.rows import read_rows
 from ..._maps import Affine, Map
 from ..._moments.covariances import class_covariances, output_covariances
 from ..._precision import is_constant
-from ..._projection import host_outputs
+from ..._projection import Projection, host_outputs
 from ..._solvers.base import RidgeRegression, Solution
-from ..._solvers.plan import Task
 from ..._spectral import OutputMoments, Scores
 from ..._tuning import choose_ridge
 from ..._workspace import Workspace
 from ..calibration import Calibration
 from ..encoder import Encoder
-from .certificate import Certificate, make_certificate, warn_if_weak
-from .expectations import calibrate
+from .balance import Banding, Predictions
+from .bound import comparisons, make_certificate, warn_if_weak
+from .certificate import Certificate
+from .expectations import Expectations, calibrate
 from .holdout import MAX_ADVANTAGE, HoldOut
-from .levels import Predictions
+from .later import band_numbers
 from .maps import Levels
-from .search import Candidate, Search
+from .search import Search
 
 _COLLAPSED = 0.15  # of what the unprotected model explains
 
 
-def certified_encoder(
+@dataclass(frozen=True)
+class Predictor:
+    """A model of T = [Y S], as `projection`, with its `expectations` out of fold on `data`."""
+
+    projection: Projection
+    expectations: Expectations
+    data: Dataset
+    origin: Origin
+
+
+def from_regression(
     split: HoldOut,
     regression: RidgeRegression,
     ridge: float | None,
@@ -41,80 +52,134 @@ def certified_encoder(
     most: int | None,
 ) -> Encoder:
     """From the regression on the fitting rows, with at most `most` columns in Z."""
-    work, schema = regression.work, split.schema.with_units(regression.labels.tt)
-    solution, fitted, data, ridge = _regress(split, regression, ridge)
-    expectations = calibrate(fitted, data, schema.objective)
-    ratio = len(split.held) / len(data)
-    search = Search(expectations.rows, Task(data, work), schema, split.adversary, ratio, split.seed)
-
-    front = solution.predictor().then(expectations.map)
-    held = host_outputs(front, split.held.rows, np.arange(len(split.held)), work)
-    costs, levels, certificate = _certify(split, search.candidates(), expectations.rows, held)
-
-    # One more row, at the overall mean, keeps a level's probabilities away from 0 and 1.
-    Y, sizes = data.target.block(slice(None)), np.bincount(levels)
-    means = (np.array([np.bincount(levels, column) for column in Y.T]).T + Y.mean(axis=0)) / (
-        sizes[:, None] + 1
+    split = replace(
+        split, schema=split.schema.with_units(regression.labels.tt), work=regression.work
     )
-    to_means = front.then(costs).then(Levels(means))
-    Z, train = _whitened(to_means, split.fitting, schema, most, work)
+    solution, fitted, data, ridge = _regress(split, regression, ridge)
+    predictor = Predictor(
+        replace(solution.projection, map=solution.predictor()),
+        calibrate(fitted, data, split.schema.objective),
+        data,
+        origin.solved_by(solution, ridge, regression.mixed),
+    )
+    return certified_encoder(split, predictor, most)
+
+
+def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None) -> Encoder:
+    work, schema, data, rows = split.work, split.schema, model.data, model.expectations.rows
+    compared = comparisons(data.sensitive, data.groups, schema.strata, work, only_present=True)
+    search = Search(rows, data, compared, split.adversary, len(split.held) / len(data), split.seed)
+    front = model.projection.map.then(model.expectations.map)
+    held = replace(
+        split.held,
+        rows=read_rows(host_outputs(front, split.held.rows, np.arange(len(split.held)), work)),
+    )
+    banding, held_bands, certificate = _certify(split, search.candidates(), held)
+
+    means, sizes = _band_means(banding.of_rows, data), np.bincount(banding.of_rows)
+    Z, train = _whitened(front.then(banding.to(means)), split.fitting, schema, most, work)
     values = means @ Z.weights + Z.offset
     scale = np.sqrt(sizes)[:, None]
     predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
     nearest = Affine(-2 * values.T, np.sum(values**2, axis=1))
     logits = nearest.then(Levels(np.log(np.maximum(means, 1e-12)))) if data.has_classes else None
 
-    projection = replace(solution.projection, map=to_means.then(Z))
-    on_held = replace(split.held, rows=read_rows(held))
-    validation = _moments(costs.then(Levels(values)), on_held, schema, work.on_host())
-    scores = validation.scores(np.eye(Z.width))
-    # The first columns of `held` are y(x), the same regression's prediction of Y.
-    p = schema.target_width
-    free = _moments(Affine.linear(np.eye(held.shape[1], p)), on_held, schema, work.on_host())
+    validation = _moments(banding.to(values), held, schema, work.on_host())
+    scores, p = validation.scores(np.eye(Z.width)), schema.target_width
+    # The first columns of `held` are y(x), the same model's prediction of Y.
+    free = _moments(Affine.linear(np.eye(held.rows.width, p)), held, schema, work.on_host())
     errors = scores.target_mse, free.scores(np.eye(p)).target_mse
-    kept, unprotected = (
-        max(0.0, 1 - mse / validation.total_y) if validation.total_y else 0.0 for mse in errors
+    explained = (
+        max(0.0, 1 - e / validation.total_y) if validation.total_y else 0.0 for e in errors
     )
+    numbers = band_numbers(values)
+    shares = np.bincount(numbers[held_bands], minlength=numbers.max() + 1) / len(held)
+    asked = split.adversary.levels
     encoder = Encoder(
         lam=1.0,
         eigenvalues=np.zeros(Z.width),
         train=train,
         validation=scores,
-        certificate=certificate,
-        _projection=projection,
+        certificate=replace(certificate, shares=tuple(shares.tolist())),
+        _projection=replace(model.projection, map=front.then(banding.to(values))),
         _predictor=Affine(predictor[:-1], predictor[-1]),
         _calibration=Calibration.fitted(logits) if logits else None,
         _schema=schema,
-        _origin=origin.solved_by(solution, ridge, regression.mixed),
-        _explained=(kept, unprotected),
-        _adversary=replace(split.adversary, levels=max(2, len(means))),
+        _origin=model.origin,
+        _explained=tuple(explained),
+        _accuracy=_accuracies(means[held_bands], held, rows) if data.has_classes else None,
+        _adversary=replace(
+            split.adversary, levels=asked if isinstance(asked, tuple) else max(2, len(means))
+        ),
     )
+    _check_result(encoder, split)
+    _check_bands(split.adversary, sizes / sizes.sum())
+    return encoder
+
+
+def _band_means(bands: Host, data: Dataset) -> Host:
+    """The mean of Y in each band. Bands that have an order get means that rise with it."""
+    from scipy.optimize import isotonic_regression
+
+    # One more row, at the overall mean, keeps a band's probabilities away from 0 and 1.
+    Y, sizes = data.target.block(slice(None)), np.bincount(bands) + 1
+    means = (np.array([np.bincount(bands, y) for y in Y.T]).T + Y.mean(axis=0)) / sizes[:, None]
+    if not data.target.is_ordered:
+        # Bands with the same few rows of each class would otherwise have one Z.
+        return np.asarray(means + 1e-4 * np.linspace(0, 1, len(means))[:, None] * (Y[0] - means))
+    last = means[:, -1]
+    even = np.linspace(last.min(), last.max(), len(last))  # which tells apart bands that are pooled
+    last = 0.99 * isotonic_regression(last, weights=sizes).x + 0.01 * even
+    return np.column_stack([1 - last, last])[:, -Y.shape[1] :]
+
+
+def _accuracies(probabilities: Host, held: Dataset, rows: Predictions) -> tuple[float, ...]:
+    """On the `held` rows: that of the bands' `probabilities`, and that of y(x) itself."""
+    ((part, mean),), y = rows.classes, held.target.columns[0]
+    both = probabilities, held.rows.host(slice(0, len(held)))[:, part] + mean
+    return tuple(float(np.mean(p.argmax(axis=1) == y)) for p in both)
+
+
+def _check_bands(adversary: Certified, shares: Host) -> None:
+    """Warn if the bands, which have these `shares` of the fitting rows, are not those asked for."""
+    asked, cause = adversary.levels, "Rows with equal predictions share a band, and too few differ."
+    if len(shares) < (adversary._count or 0):
+        warn(
+            f"There are {len(shares)} bands, not the {adversary._count} that were asked for."
+            f" {cause}"
+        )
+    elif isinstance(asked, tuple) and np.abs(shares - asked).max() > 0.02:
+        warn(f"The bands have the shares {shares.round(3).tolist()}, not {list(asked)}. {cause}")
+
+
+def _check_result(encoder: Encoder, split: HoldOut) -> None:
+    """Refuse an encoder that is empty, and warn of one that proves or keeps next to nothing."""
+    assert encoder.certificate and encoder._explained
+    (kept, unprotected), rows = encoder._explained, len(split.held)
     advice = "Accept more leakage, with " + MAX_ADVANTAGE
-    if data.has_classes and not schema.strata:
+    if split.fitting.has_classes and not split.schema.strata:
         advice += ", or hide S within the classes of Y, with " + setting(
             "criterion", "equalized_odds"
         )
     cost = f"Without protection, the same model explains {unprotected:.1%} of Y's variance"
-    if not Z.width:
+    if not encoder.n_components:
         raise EmptyEncoderError(
             "With "
             + ANY
             + " the encoder is empty (Z has no columns): all that X says about Y also reveals S."
             f" {cost}. " + advice + "."
         ).about(encoder)
-    warn_if_weak(certificate, len(held), "set fewer levels")
-    if kept < _by_chance(Z.width, len(held)):
+    warn_if_weak(encoder.certificate, rows, "set fewer levels")
+    if kept < _by_chance(encoder.n_components, rows):
         warn(
             "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
             f" nothing about Y, or nothing that does not also reveal S. {cost}."
         )
-    elif kept < _COLLAPSED * (unprotected - _by_chance(p, len(held))):
+    elif kept < _COLLAPSED * (unprotected - _by_chance(split.schema.target_width, rows)):
         warn(
             f"On the held-out rows, this encoder explains only {kept:.1%} of Y's variance. {cost},"
-            " so most of"
-            " what X says about Y was given up to hide S. " + advice + "."
+            " so most of what X says about Y was given up to hide S. " + advice + "."
         )
-    return encoder
 
 
 def _by_chance(columns: int, rows: int) -> float:
@@ -143,28 +208,28 @@ def _regress(
 
 
 def _certify(
-    split: HoldOut, candidates: list[Candidate], rows: Predictions, held: Host
-) -> tuple[Affine, Host, Certificate]:
-    """A candidate's costs of the levels that it uses, the levels of `rows`, and its certificate.
+    split: HoldOut, candidates: list[Banding], held: Dataset
+) -> tuple[Banding, Host, Certificate]:
+    """One of the candidates, the bands of the `held` rows, and its certificate.
 
     Several candidates are tested in their order, which was fixed beforehand, until one misses
     `max_advantage`. That chooses among them without spending any confidence. But the one that is
     chosen may have been lucky, so it is certified at `max_advantage` itself, unless it is the last.
     """
     limit, chosen = split.adversary.max_advantage or np.inf, None
-    for candidate in candidates:
-        rule = candidate.rule
-        used, levels = np.unique(rule.levels(rows), return_inverse=True)
-        costs = Affine(np.hstack([rule.slopes, rule.multipliers])[used].T, rule.offsets[used])
-        found = np.argmin(held @ costs.weights + costs.offset, axis=1)
-        certificate = make_certificate(split.comparisons, found, split.adversary.confidence)
-        certificate = replace(certificate, within=tuple(map(str, split.schema.strata)))
+    for banding in candidates:
+        numbered = banding.to(np.arange(banding.count, dtype=float)[:, None])
+        bands = host_outputs(numbered, held.rows, np.arange(len(held)), split.work.on_host())
+        bands = bands.astype("int64").ravel()
+        certificate = make_certificate(split.comparisons, bands, split.adversary.confidence)
+        certificate = replace(certificate, within=tuple(split.schema.strata))
         if certificate.advantage > limit:
             if chosen is None:
                 reached = certificate.advantage
                 raise split.too_few_rows(f"the safest encoder found reaches {reached:.3f}", reached)
-            return *chosen[:2], replace(chosen[2], advantage=limit)
-        chosen = costs, levels, certificate
+            by_group = tuple(replace(bound, advantage=limit) for bound in chosen[2].by_group)
+            return *chosen[:2], replace(chosen[2], advantage=limit, by_group=by_group)
+        chosen = banding, bands, certificate
     assert chosen
     return chosen
 

@@ -1,36 +1,33 @@
-"""A bound on what any adversary learns of S from a Z that takes finitely many values.
-
-Let a be the total variation between Z's distributions in two groups. On n0 and n1 independent rows
-that played no part in making Z, with probability 1 - delta,
-
-    a <= (the total variation of the two histograms) + sqrt(ln(1 / delta) (1 / n0 + 1 / n1) / 2).
-
-The set of values that attains a, and the pair of groups with the largest a, are both fixed before
-the rows are drawn. So Hoeffding's inequality needs no correction for either. Certifying a discrete
-representation is from FARE (Jovanovic et al., ICML 2023).
-"""
+"""A certificate: its bounds, what follows from them, and how it reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
-
 from ... import _checks
-from ..._base.adversaries import ANY
-from ..._errors import warn
 from ..._files.archive import Node
-from ..._input.classes import are_bin_names, cross
-from ..._input.columns import Column, frame_columns, host_array, listing, plain
-from ..._input.dataset import check_aligned, constant_labels, read_groups
-from ..._input.labels import Labels, read_labels
-from ..._input.split import renumbered
-from ..._workspace import Workspace
+from ..._input.classes import are_bin_names
+from ..._input.columns import aligned, listing
 
-_WEAK = 0.3  # an advantage that allows an AUC above 0.75
+_LISTED = 12  # groups of one attribute, or bands, in a repr
+
+
+@dataclass(frozen=True)
+class GroupBound:
+    """The `advantage` between a `group` of so many `rows` and the largest of its attribute."""
+
+    attribute: str
+    group: str
+    reference: str
+    rows: int
+    advantage: float
+
+
+def rounded_up(bound: float) -> str:
+    return f"{math.ceil(bound * 1000 - 1e-9) / 1000:.3f}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +51,14 @@ class Certificate:
     within : tuple of str
         Under equalized odds and equal opportunity, the classes of Y within each of which the bound
         and its limits hold. They do not then hold over all rows. Otherwise it is empty.
+    by_group : tuple
+        A bound for each group against the largest of its attribute, with the fields `attribute`,
+        `group`, `reference`, `rows` and `advantage`. Each holds with `confidence` one at a time.
+        Only the overall `advantage` holds for all of them together.
+    shares : tuple of float
+        For an encoder, the share of these rows in each of its bands, from the lowest Z.
+    fit_shares : tuple of float
+        From `Encoder.certify`, the same on the rows that the fit held out.
     """
 
     advantage: float
@@ -62,6 +67,9 @@ class Certificate:
     levels: int
     weakest: tuple[str, str, str]
     within: tuple[str, ...] = ()
+    by_group: tuple[GroupBound, ...] = ()
+    shares: tuple[float, ...] = ()
+    fit_shares: tuple[float, ...] = ()
 
     @property
     def auc(self) -> float:
@@ -87,12 +95,10 @@ class Certificate:
             With all the attributes, in a form that `json.dumps` accepts.
         """
         limits = {"auc": self.auc, "accuracy": self.accuracy, "parity_gap": self.parity_gap}
-        return asdict(self) | {"weakest": list(self.weakest), "within": list(self.within)} | limits
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()} | limits
 
     def __repr__(self) -> str:
-        def up(bound: float) -> str:
-            return f"{math.ceil(bound * 1000 - 1e-9) / 1000:.3f}"
-
+        up = rounded_up
         lines = [
             f"Certificate(advantage={up(self.advantage)}, confidence={self.confidence:g},"
             f" levels={self.levels})",
@@ -113,9 +119,36 @@ class Certificate:
             )
         for attribute, counts in self.counts.items():
             shown = [f"{count:,} of {group!r}" for group, count in counts.items()]
-            more = f", and {len(shown) - 12} more groups" * (len(shown) > 12)
-            lines.append(f"  Held-out rows for {attribute}: {', '.join(shown[:12])}{more}")
-        return "\n".join(lines)
+            more = f", and {len(shown) - _LISTED} more groups" * (len(shown) > _LISTED)
+            lines.append(f"  Held-out rows for {attribute}: {', '.join(shown[:_LISTED])}{more}")
+        return "\n".join([*lines, *self._group_lines(), *self._movement_lines()])
+
+    def _group_lines(self) -> Iterator[str]:
+        """With only two groups, their bound is the overall one."""
+        if len(self.by_group) > 1:
+            yield "  Each group against the largest of its attribute. These hold one at a time:"
+            shown = sorted(self.by_group, key=lambda b: -b.advantage)[:_LISTED]
+            for b in (b for b in self.by_group if b in shown):
+                pair = f"{b.group!r} against {b.reference!r}"
+                yield f"    {rounded_up(b.advantage)}  {b.attribute}: {pair}"
+            if more := len(self.by_group) - len(shown):
+                yield f"    and {more} that are no larger, in by_group"
+
+    def _movement_lines(self) -> Iterator[str]:
+        if not self.fit_shares:
+            return
+        moves = np.subtract(self.shares, self.fit_shares)
+        yield f"  The bands' shares have moved by {np.abs(moves).sum() / 2:.1%} of the rows in all:"
+        shown = np.sort(np.argsort(-np.abs(moves), kind="stable")[: 2 * _LISTED])
+        rows = [
+            [str(k), f"{self.fit_shares[k]:.1%}", f"{self.shares[k]:.1%}", f"{moves[k]:+.1%}"]
+            for k in shown
+        ]
+        yield from (
+            f"    {line}" for line in aligned([["band", "in the fit", "now", "change"], *rows])
+        )
+        if more := len(moves) - len(shown):
+            yield f"    and {more} that moved less, in shares"
 
     @classmethod
     def _read(cls, node: Node) -> "Certificate":
@@ -128,202 +161,24 @@ class Certificate:
             node.get("levels", int),
             (attribute, first, second),
             node.items("within", str),
+            tuple(map(_read_group_bound, node.nodes("by_group"))),
+            node.items("shares", float),
         )
 
 
-class DoubtfulCertificate(Certificate):
-    """That of a table's model in a file before version 4."""
-
-    _CAVEAT = (
-        "This certificate may be false: an older release let the held-out rows shape the table's"
-        " categories and gaps. Run sa.certify on fresh rows, or fit again."
+def _read_group_bound(node: Node) -> GroupBound:
+    attribute, group, reference = (
+        node.get(key, str) for key in ("attribute", "group", "reference")
     )
+    advantage = _checks.number("advantage", node.get("advantage", float), 0, 1)
+    return GroupBound(attribute, group, reference, node.get("rows", int), advantage)
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"caveat": self._CAVEAT}
+
+@dataclass(frozen=True, repr=False)
+class DoubtfulCertificate(Certificate):
+    """One with a condition that could not be checked, which its `caveat` states."""
+
+    caveat: str = ""
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n  {self._CAVEAT}"
-
-
-def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> Certificate:
-    """Bound what any adversary can learn of S from one row's Z, whatever made Z.
-
-    The rows must be fresh: they played no part in fitting or choosing the encoder. The bound is
-    useful only if Z takes a few values. For a continuous Z it is 1.
-
-    Parameters
-    ----------
-    Z : shape (n,) or (n, r)
-        Numbers, or the names of categories. Two rows have one value only if they are exactly equal.
-    S : shape (n,) or (n, attributes), or a dict of columns
-        As in `fit`. A number is cut at its quartiles, or with ``nonlinear=True`` its octiles, and
-        only those bins are covered. Each attribute is covered alone, unless they are `Crossed`.
-    groups : shape (n,), optional
-        Which person, or other independent unit, each row is from. Without it, the rows themselves
-        must be independent.
-    confidence : float
-
-    Returns
-    -------
-    Certificate
-        The bound, as `advantage`, and the limits on AUC, accuracy and parity gaps that follow.
-
-    Examples
-    --------
-    >>> rng = np.random.default_rng(0)
-    >>> round(certify(rng.integers(4, size=20_000), rng.random(20_000) < 0.5).advantage, 2)
-    0.04
-    """
-    confidence, levels = _checks.share("confidence", confidence), level_numbers(Z)
-    sensitive = read_labels(S, "S", len(levels), rows_name="Z")
-    sensitive.check(sensitive=True)
-    if not sensitive.varies(slice(None)):
-        raise constant_labels("S", len(levels))
-    check_aligned(Z=Z, S=S, groups=groups)
-    units, work = read_groups(groups, len(levels), "Z"), Workspace.on(adapter_named("numpy"))
-    found = comparisons(sensitive.binned(slice(None)), units, (), work)
-    certificate = make_certificate(found, levels, confidence)
-    warn_if_weak(certificate, len(levels), "fit with " + ANY)
-    return certificate
-
-
-def level_numbers(Z: Any) -> Host:
-    """For each row of Z, a number from 0 that only equal rows share."""
-    columns = frame_columns(Z)
-    if columns is None:
-        values = host_array(Z, "Z")
-        if values.ndim not in (1, 2):
-            raise ValueError(f"Z must be a vector or a matrix; got shape {values.shape}.")
-        columns = [Column(None, column) for column in np.atleast_2d(values.T)]
-    if not (columns and len(columns[0].values)):
-        raise ValueError("Z has no rows or no columns. Give one row for each sample.")
-    return cross([renumbered(plain(column.values, "Z")) for column in columns])[1]
-
-
-class Comparison:
-    """One attribute's groups, on some `rows` with these `codes`, and the error of each pair.
-
-    `variance` is 1 / n0 + 1 / n1 for independent rows. Where rows belong together, it is the sum
-    over the units of (their share of one group + their share of the other)^2.
-    """
-
-    def __init__(
-        self, name: str, classes: Host, codes: Host, rows: Host, units: Host | None
-    ) -> None:
-        from scipy.sparse import csr_array
-
-        self.name, self.groups = name, classes.astype(str).tolist()
-        self.rows, self.codes = rows, codes.astype("int64")
-        self.counts = np.bincount(self.codes, minlength=len(classes))
-        own = np.arange(len(rows)) if units is None else units[rows]
-        shape = (int(own.max(initial=0)) + 1, len(classes))
-        shares = csr_array((1 / self.counts[self.codes], (own, self.codes)), shape)
-        products = (shares.T @ shares).toarray()
-        squares = np.where(self.counts > 0, np.diagonal(products), np.inf)
-        self.variance = squares[:, None] + squares + 2 * products
-        np.fill_diagonal(self.variance, 0)
-
-    def margins(self, confidence: float) -> Host:
-        return np.asarray(np.sqrt(-np.log1p(-confidence) * self.variance / 2))
-
-    def histograms(self, levels: Host) -> Host:
-        """Each group's share in each level, leaving out the levels that only one row has."""
-        levels = levels[self.rows]
-        shared = np.bincount(levels)[levels] > 1
-        _, used = np.unique(levels[shared], return_inverse=True)
-        counts = np.zeros((len(self.groups), used.max(initial=0) + 1))
-        np.add.at(counts, (self.codes[shared], used), 1)
-        return np.asarray(counts / np.maximum(self.counts, 1)[:, None])
-
-    def distances(self, levels: Host) -> Host:
-        """The total variation between the histograms of each pair of groups."""
-        H = self.histograms(levels)
-        found = np.array([1 - np.minimum(H[:, own > 0], own[own > 0]).sum(axis=1) for own in H])
-        return np.asarray(found * (1 - np.eye(len(H))))
-
-    def imbalance(self, levels: Host) -> float:
-        """The largest distance between two groups, over about what chance would make it."""
-        noise = 0.4 * np.sqrt(len(np.unique(levels)) * self.variance)
-        return float(np.max(self.distances(levels) / np.where(noise > 0, noise, 1)))
-
-    def expected_bound(self, levels: Host, confidence: float, ratio: float) -> float:
-        """The bound to expect on `ratio` times as many new rows, if these shaped the levels."""
-        H, found = self.histograms(levels), []
-        # The square of a mean absolute value.
-        noise = 2 / np.pi * np.minimum(self.variance, 1) * (1 + 1 / ratio)
-        for own, variance in zip(H, noise, strict=True):
-            shares = (H + own) / 2
-            found.append(
-                np.sqrt((H - own) ** 2 + variance[:, None] * shares * (1 - shares)).sum(axis=1) / 2
-            )
-        pairs = max(1, math.comb(np.count_nonzero(self.counts < 2 * self.counts.min() + 1), 2))
-        worst_of_many = 0.35 * np.sqrt(2 * np.log(pairs) * noise)
-        return float(min(1, np.max(found + worst_of_many + self.margins(confidence) / ratio**0.5)))
-
-
-def comparisons(
-    S: Labels,
-    units: Host | None,
-    strata: Sequence[str],
-    work: Workspace,
-    only_present: bool = False,
-) -> list[Comparison]:
-    """One for each attribute that has groups, in each class of Y that `strata` names, if any.
-
-    With `only_present`, a group that has no rows there is left out.
-    """
-    parts = [(f", where Y is {y}", np.flatnonzero(S.strata == k)) for k, y in enumerate(strata)]
-    parts, sizes = parts or [("", np.arange(len(S.columns[0])))], [a.width for a in S.attributes]
-    need = 8 * (2 * len(parts) * sum(size**2 for size in sizes) + 5 * max(sizes) ** 2)
-    work.check_memory(
-        need, f"Comparing each pair of {max(sizes):,} groups", "Give S fewer classes."
-    )
-    names, found = [attribute.key or attribute.label for attribute in S.attributes], []
-    for name, attribute, column in zip(names, S.attributes, S.columns, strict=True):
-        name = name if names.count(name) == 1 else attribute.label
-        for where, rows in parts:
-            classes, codes = np.asarray(attribute.classes), column[rows]
-            if only_present:
-                classes, codes = classes[np.unique(codes)], renumbered(codes)
-            found += [Comparison(name + where, classes, codes, rows, units)] * (len(classes) > 1)
-    return found
-
-
-def make_certificate(found: Sequence[Comparison], levels: Host, confidence: float) -> Certificate:
-    bounds = [c.distances(levels) + c.margins(confidence) for c in found]
-    k = int(np.argmax([bound.max() for bound in bounds]))
-    a, b = np.unravel_index(bounds[k].argmax(), bounds[k].shape)
-    return Certificate(
-        float(min(1.0, bounds[k].max())),
-        confidence,
-        {c.name: dict(zip(c.groups, c.counts.tolist(), strict=True)) for c in found},
-        len(np.unique(levels)),
-        (found[k].name, found[k].groups[a], found[k].groups[b]),
-    )
-
-
-def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> None:
-    if certificate.advantage <= _WEAK:
-        return
-    attribute, *pair = certificate.weakest
-    fewest, group = min((certificate.counts[attribute][name], name) for name in pair)
-    if fewest >= 10 and certificate.levels > max(20, rows / 20):
-        cause = f"Z takes {certificate.levels:,} values on {rows:,} rows: " + for_fewer_levels
-    elif (
-        fewest < 100
-        or fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3
-    ):
-        cause = (
-            f"For {attribute}, the group {group!r} has only {fewest:,} held-out rows: use more rows"
-            " or fewer levels, or merge small groups"
-        )
-    else:
-        cause = (
-            f"For {attribute}, Z differs between {pair[0]!r} and {pair[1]!r}, or their rows come"
-            " from few independent units"
-        )
-    warn(
-        f"The certificate is too weak to mean much: an advantage of {certificate.advantage:.2f}"
-        f" allows an AUC of {certificate.auc:.2f}. " + cause + "."
-    )
+        return f"{super().__repr__()}\n  {self.caveat}"

@@ -1,8 +1,9 @@
 """Calibrate a regression's fitted values into each row's expected target and expected groups."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -10,15 +11,16 @@ from spectral_arl_backends import Host, adapter_named
 
 from ..._base.logistic import LabelledRows, fit_logits
 from ..._input.dataset import Dataset
+from ..._input.labels import Labels
 from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective
-from .levels import Predictions
+from .balance import Predictions
 from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
 _ROWS_FOR_A_TERM = 50
-_CALIBRATION_ROWS = 30_000
+_CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,7 @@ def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations
     """From the out-of-fold `fitted` values of `data`, by regressions on their low-degree terms."""
     from scipy.linalg import block_diag
 
-    mean = fitted.mean(axis=0)
-    covariance = np.cov(fitted.T, bias=True)
-    white = whitener(covariance, 1e-10)
-    n, r = len(fitted), white.shape[1]
-    if not r:
-        raise ValueError("No feature of X is correlated with Y or S. Try another kernel.")
-    degree = max(
-        d for d in (1, 2, 3) if d == 1 or math.comb(r + d, d) <= min(45, n / _ROWS_FOR_A_TERM)
-    )
-    terms = Affine(white, -mean @ white).then(Monomials.up_to(degree, (fitted - mean) @ white))
-    inputs = terms.place(adapter_named("numpy"))(fitted)
-    guesses = np.eye(terms.width, r) @ white.T @ covariance  # from the terms back to fitted values
+    mean, (terms, inputs, guesses) = fitted.mean(axis=0), _low_degree_terms(fitted)
 
     T, p = data.label_block(slice(None)), objective.p
     fits, values = zip(*_regressions(inputs, guesses, data, T), strict=True)
@@ -55,11 +46,78 @@ def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations
     mixing[:-p, :p] *= 1 - _RAW
     blocks = (*(fit.width for fit in fits), *[1] * p)
     expected = logits.then(Softmax(blocks)).then(Affine.linear(mixing))
-    outputs = expected.place(adapter_named("numpy"))(inputs)
+    return _expectations(
+        terms.then(expected),
+        expected.place(adapter_named("numpy"))(inputs),
+        data,
+        objective,
+        terms.width,
+    )
 
+
+def calibrate_scores(
+    scores: Host, widths: Sequence[int], data: Dataset, objective: Objective
+) -> Expectations:
+    """From other models' out-of-fold `scores`: `widths` of them for Y and for each attribute of S.
+
+    They are a number's prediction, one logit for two cells, or the log-probability of each. y(x)
+    takes Y's own scores alone, and so keeps their order.
+    """
+    from scipy.linalg import block_diag
+
+    (terms, inputs, guesses), mean = _low_degree_terms(scores), scores.mean(axis=0)
+    T, fits, values = data.label_block(slice(None)), [], []
+    attributes = [(labels, column) for labels in data.labels for column in labels.columns]
+    spans = (
+        pairwise(accumulate(own, initial=0))
+        for own in (widths, data.target.widths + data.sensitive.widths)
+    )
+    for (labels, column), (a, b), (c, d) in zip(attributes, *spans, strict=True):
+        own = Affine(guesses[:, a:b], mean[a:b])
+        if labels.attributes[0].classes is None:
+            fits, values = [own], [np.eye(1)]
+            continue
+        cells, first = cells_of(labels, column)
+        guess = np.eye(b - a, len(first), len(first) - (b - a))
+        if labels is data.target:
+            fit = calibrated(scores[:, a:b], cells, guess)
+            fits.append(Affine(own.weights @ fit.weights, own.offset @ fit.weights + fit.offset))
+        else:
+            fits.append(calibrated(inputs, cells, own.weights @ guess))
+        values.append(T[first, c:d])
+    logits = Affine(np.hstack([f.weights for f in fits]), np.concatenate([f.offset for f in fits]))
+    expected = logits.then(Softmax(tuple(f.width for f in fits))).then(
+        Affine.linear(block_diag(*values))
+    )
+    outputs = expected.place(adapter_named("numpy"))(inputs)
+    return _expectations(terms.then(expected), outputs, data, objective, terms.width)
+
+
+def _low_degree_terms(fitted: Host) -> tuple[Map, Host, Host]:
+    """The map to such terms, their values, and the matrix from those back to `fitted`, centred."""
+    mean, covariance = fitted.mean(axis=0), np.cov(fitted.T, bias=True)
+    white = whitener(covariance, 1e-10)
+    n, r = len(fitted), white.shape[1]
+    if not r:
+        raise ValueError("No feature of X is correlated with Y or S. Try another kernel or model.")
+    degree = max(
+        d for d in (1, 2, 3) if d == 1 or math.comb(r + d, d) <= min(45, n / _ROWS_FOR_A_TERM)
+    )
+    terms = Affine(white, -mean @ white).then(Monomials.up_to(degree, (fitted - mean) @ white))
+    back = np.eye(terms.width, r) @ white.T @ covariance
+    return terms, terms.place(adapter_named("numpy"))(fitted), back
+
+
+def _expectations(
+    to_labels: Map, outputs: Host, data: Dataset, objective: Objective, terms: int
+) -> Expectations:
+    """From a map to the expected T = [Y S], of so many `terms`, and its out-of-fold `outputs`."""
+    from scipy.linalg import block_diag
+
+    T, p = data.label_block(slice(None)), objective.p
     units = objective.units[:p] / np.sqrt(T[:, :p].var(axis=0) @ objective.units[:p] ** 2)
     t = T[:, p:] - T[:, p:].mean(axis=0)
-    directions = _predictable(outputs[:, p:], t, terms.width)
+    directions = _predictable(outputs[:, p:], t, terms)
     centre = np.r_[T[:, :p].mean(axis=0), outputs[:, p:].mean(axis=0)]
     matrix = block_diag(np.diag(units), directions)
     y, g = np.vsplit(np.ascontiguousarray(((outputs - centre) @ matrix).T), [p])
@@ -72,14 +130,14 @@ def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations
     rows = Predictions(
         y, g, (t @ directions).T, [(span, (centre[:p] * units)[span]) for span in spans]
     )
-    return Expectations(terms.then(expected).then(Affine(matrix, -centre @ matrix)), rows)
+    return Expectations(to_labels.then(Affine(matrix, -centre @ matrix)), rows)
 
 
 def _regressions(
     inputs: Host, guesses: Host, data: Dataset, T: Host
 ) -> Iterator[tuple[Affine, Host]]:
     """For each attribute: a regression on `inputs`, and the columns of T for each output."""
-    start, few = 0, slice(None, None, -(-len(inputs) // _CALIBRATION_ROWS))
+    start = 0
     for labels in data.labels:
         for attribute, column, width in zip(
             labels.attributes, labels.columns, labels.widths, strict=True
@@ -95,17 +153,30 @@ def _regressions(
                     np.eye(1),
                 )
                 continue
-            # Within classes of Y, the columns of S follow from the pair (class of Y, group).
-            cells = column.astype("int64")
-            if labels.strata is not None:
-                cells = np.where(labels.strata < 0, -1, labels.strata * width + cells)
-            _, first, cells = np.unique(cells, return_index=True, return_inverse=True)
+            cells, first = cells_of(labels, column)
             values = T[first, own]
-            if len(first) == 1:  # a constant attribute
-                yield Affine(np.zeros((inputs.shape[1], 1)), np.ones(1)), values
-                continue
-            rows = LabelledRows(inputs[few], cells[few], np.ones(len(cells[few])), len(first))
-            yield fit_logits(rows, guesses[:, own] @ values.T), values
+            yield calibrated(inputs, cells, guesses[:, own] @ values.T), values
+
+
+def cells_of(labels: Labels, column: Host) -> tuple[Host, Host]:
+    """Each row's cell, which decides its columns for that attribute, and a row of each cell.
+
+    A cell is a class or, within the classes of Y, the pair (class of Y, group).
+    """
+    cells = column.astype("int64")
+    if labels.strata is not None:
+        cells = np.where(labels.strata < 0, -1, labels.strata * (cells.max() + 1) + cells)
+    _, first, cells = np.unique(cells, return_index=True, return_inverse=True)
+    return cells, first
+
+
+def calibrated(inputs: Host, cells: Host, guess: Host) -> Affine:
+    """`fit_logits` for the `cells`. Many of them get fewer rows, so that they cost no more."""
+    if (count := guess.shape[1]) == 1:  # a constant attribute
+        return Affine(np.zeros(guess.shape), np.ones(1))
+    most = max(20 * count, min(_CALIBRATION_ROWS, _CALIBRATION_LOGITS // count))
+    few = slice(None, None, -(-len(inputs) // most))
+    return fit_logits(LabelledRows(inputs[few], cells[few], np.ones(len(cells[few])), count), guess)
 
 
 def _predictable(g: Host, t: Host, terms: int) -> Host:

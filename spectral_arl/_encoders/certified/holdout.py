@@ -10,15 +10,18 @@ from spectral_arl_backends import Host
 from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
 from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
+from ..._input.labels import Labels
 from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from ..._solvers.base import FEWER_LABELS
 from ..._solvers.plan import Task
 from ..._workspace import Workspace
-from .certificate import Comparison, comparisons
-from .search import most_levels
+from .balance import MOST_UNKNOWNS
+from .bound import Comparison, comparisons
+from .search import cell_count
 
 MAX_ADVANTAGE = setting("max_advantage", python="adversary=sa.Certified(max_advantage=...)")
 _MOST_ROWS = 200_000  # on which the levels are balanced
+_TINY_ROWS, _TINY_SHARE = 40, 0.05  # a tiny group has under both, the second of the largest group
 
 
 def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
@@ -28,9 +31,13 @@ def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
 
 @dataclass(frozen=True)
 class HoldOut:
-    """`schema` is that of the `fitting` rows, with any number in S cut into bins."""
+    """`schema` is that of the `fitting` rows, with any number in S cut into bins.
+
+    The score is made from `shaping`: the same rows, with those of tiny groups in the largest one.
+    """
 
     fitting: Dataset
+    shaping: Dataset
     held: Dataset
     schema: LabelSchema
     adversary: Certified
@@ -38,8 +45,20 @@ class HoldOut:
     work: Workspace
 
     @classmethod
-    def draw(cls, task: Task, schema: LabelSchema, adversary: Certified, seed: int) -> "HoldOut":
+    def draw(
+        cls,
+        task: Task,
+        schema: LabelSchema,
+        adversary: Certified,
+        seed: int,
+        fewest: int = MIN_ROWS_TO_HOLD_OUT,
+    ) -> "HoldOut":
         data, present = task.data, task.data.present()
+        if isinstance(adversary.levels, tuple) and not data.target.is_ordered:
+            raise ValueError(
+                setting("levels") + " can give the bands' shares only if Y is one number or has two"
+                " classes, since other bands have no order. Give their number instead."
+            )
         if data.weights is not None and np.ptp(data.weights[present]):
             raise ValueError(
                 'adversary="any" takes no unequal sample_weight: its certificate counts independent'
@@ -48,14 +67,9 @@ class HoldOut:
             )
         is_held, count = held_out_rows(adversary, seed, data.units)[present], data.unit_count
         fitting, held = present[~is_held], present[is_held]
-        if (
-            len(fitting) < MIN_ROWS_TO_HOLD_OUT
-            or count * (1 - adversary.holdout) < MIN_UNITS
-            or not len(held)
-        ):
+        if len(fitting) < fewest or count * (1 - adversary.holdout) < MIN_UNITS or not len(held):
             raise ValueError(
-                ANY
-                + f" needs at least {MIN_ROWS_TO_HOLD_OUT} rows, in at least {MIN_UNITS} groups,"
+                ANY + f" needs at least {fewest} rows, in at least {MIN_UNITS} groups,"
                 f" beside those that it holds out; got {len(fitting)}, from {count} in all. Its"
                 " certificate takes thousands to mean much."
             )
@@ -63,8 +77,15 @@ class HoldOut:
         first, binned = with_criterion(data.select(fitting), schema.criterion)
         S = condition_on_target(schema.criterion, data.target, data.sensitive, None)
         binned = replace(binned, scale_labels=schema.scale_labels)
+        held_rows = replace(data, sensitive=S).select(held)
         return cls(
-            first, replace(data, sensitive=S).select(held), binned, adversary, seed, task.work
+            first,
+            _without_tiny_groups(first, binned),
+            held_rows,
+            binned,
+            adversary,
+            seed,
+            task.work,
         )
 
     @cached_property
@@ -108,9 +129,27 @@ class HoldOut:
     def balancing_rows(self) -> Host:
         """The fitting rows on which the levels are balanced: all, unless they are very many."""
         data, labels, work = self.fitting, self.fitting.label_width, self.work
-        levels = most_levels(self.adversary, data)
-        each = 8 * (12 * labels + 200 + 6 * levels + min(300, levels * sum(data.sensitive.widths)))
-        fixed = 8 * len(self.held) * (2 * labels + 2 * levels + 20)
+        cells, q = cell_count(self.adversary, data), sum(data.sensitive.widths)
+        each = 8 * (12 * labels + 200 + 6 * cells)
+        unknowns = min(MOST_UNKNOWNS, cells * q)
+        fixed = 8 * (len(self.held) * (2 * labels + 20) + 4 * unknowns * (unknowns + 256))
         job = ANY + f" with {labels:,} label columns"
         work.check_memory(2 * (fixed + each * min(len(data), 5000)), job, FEWER_LABELS)
         return np.sort(data.draw(min(_MOST_ROWS, (work.memory // 2 - fixed) // each), self.seed))
+
+
+def _without_tiny_groups(data: Dataset, schema: LabelSchema) -> Dataset:
+    """A few rows cannot show how to balance their group, and must not bend everyone's score."""
+    columns = []
+    for codes in data.sensitive.columns:
+        counts = np.bincount(codes)
+        tiny = counts < min(_TINY_ROWS, _TINY_SHARE * counts.max())
+        columns.append(np.where(tiny[codes], counts.argmax(), codes).astype(codes.dtype))
+    S = Labels(data.sensitive.attributes, tuple(columns), data.sensitive.flat)
+    strata = data.sensitive.strata
+    within = (
+        [slice(None)] if strata is None else [strata == k for k in np.unique(strata[strata >= 0])]
+    )
+    if not any(map(S.varies, within)):  # they are all that there is to hide
+        return data
+    return replace(data, sensitive=condition_on_target(schema.criterion, data.target, S, None))

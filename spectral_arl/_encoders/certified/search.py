@@ -1,37 +1,40 @@
-"""Choose the number of levels, and how strictly to balance them, on the fitting rows alone."""
+"""Choose the number of bands, and how strictly to balance them, on the fitting rows alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..._base.adversaries import Certified
 from ..._errors import warn
-from ..._input.dataset import Dataset, LabelSchema
-from ..._solvers.plan import Task
-from .certificate import comparisons
-from .levels import Predictions, Rule, balanced_levels
+from ..._input.dataset import Dataset
+from .balance import Banding, Predictions
+from .bound import Comparison
+from .cells import Cells
+from .score import POINTS, Score
 
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-_ROWS_FOR_A_LEVEL = 20
+_ROWS_FOR_A_BAND = 20
 _PRICE = 3.0  # the share of the attainable usefulness that one unit of the bound is worth
-_HOPELESS = 0.9  # a bound, from levels that could not be balanced, at which they are S itself
-_SLACKS = (*np.geomspace(1e-3, 4, 7), 1e6)
+_UNBALANCED = 3.0  # times the distance between two groups that chance would give
+_HOPELESS = 0.9  # a bound, from bands that could not be balanced, at which they are S itself
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A rule, with the share of Y's variance that its levels explain, and the bound to expect."""
+    """Bands, with the share of Y's variance that they explain, and the bound to expect."""
 
-    rule: Rule
-    count: int
+    banding: Banding
     explained: float
     bound: float
-    imbalance: float  # on the fitting rows, over what chance would give
 
 
-def most_levels(adversary: Certified, data: Dataset) -> int:
-    usual = min(max(32, 4 * _target_columns(data)), len(data) // _ROWS_FOR_A_LEVEL)
-    return adversary.levels or max(2, usual)
+def cell_count(adversary: Certified, data: Dataset) -> int:
+    """How many points the rows are shared among, with spares for those that end up empty."""
+    if data.target.is_ordered:
+        return POINTS
+    usual = min(max(POINTS, 3 * _target_columns(data) // 2), len(data) // _ROWS_FOR_A_BAND)
+    return max(2, usual, min(len(data), 3 * (adversary._count or 0) // 2))
 
 
 def _target_columns(data: Dataset) -> int:
@@ -41,100 +44,92 @@ def _target_columns(data: Dataset) -> int:
 
 
 class Search:
-    """`rows` has the predictions for the task's rows. `ratio` times as many are held out."""
+    """`rows` has the predictions for `data`, whose groups are `compared`.
+
+    `ratio` times as many rows are held out.
+    """
 
     def __init__(
         self,
         rows: Predictions,
-        task: Task,
-        schema: LabelSchema,
+        data: Dataset,
+        compared: Sequence[Comparison],
         adversary: Certified,
         ratio: float,
         seed: int,
     ) -> None:
-        self._rows, self._adversary, self._ratio, self._seed = rows, adversary, ratio, seed
-        data = task.data
-        self._comparisons = comparisons(
-            data.sensitive, data.groups, schema.strata, task.work, only_present=True
+        self._rows, self._compared, self._adversary, self._ratio = rows, compared, adversary, ratio
+        cells = cell_count(adversary, data)
+        self._most, self._classes = min(cells, len(data) // _ROWS_FOR_A_BAND), _target_columns(data)
+        self._balanced = (
+            Score.balanced(rows) if data.target.is_ordered else Cells.balanced(rows, cells, seed)
         )
-        Y = data.target.block(slice(None)) * schema.objective.units[: schema.target_width]
-        self._Y = (Y - Y.mean(axis=0)) / np.sqrt(Y.var(axis=0).sum())
-        self._most, self._classes = most_levels(adversary, data), _target_columns(data)
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[Banding]:
         """The one to certify or, under `max_advantage`, several, from safest to most useful."""
-        strict, limit = self._strict(), self._adversary.max_advantage
-        best = _best(strict)
+        asked, limit = self._adversary.levels, self._adversary.max_advantage
+        counts = sorted(c for c in {*_COUNTS, self._classes} if 2 <= c <= max(2, self._most))
+        strict = [self._try(levels) for levels in ([asked] if asked else counts)]
+        best = self._best(strict)
         if limit is None:
-            if best.imbalance > 3 and best.bound > _HOPELESS:
-                return [self._try(1, 1.0)]
-            if best.imbalance > 3:
-                warn(
-                    "The groups could not be made to fill the levels alike, as when many rows are"
-                    " equal, or Y all but decides S. The certificate still holds, but is weaker."
-                )
-            return [best]
-        counts = (
-            {best.count}
-            if self._adversary.levels
-            else {2, best.count, min(2 * best.count, self._most)}
-        )
-        found = strict + [c for count in sorted(counts) for c in self._relaxed(count, limit)]
+            return [self._checked(best)]
+        count = best.banding.count
+        tried = [asked] if asked else sorted({2, count, max(count, min(2 * count, self._most))})
+        found = strict + [c for levels in tried for c in self._relaxed(levels, limit)]
         found.sort(key=lambda candidate: candidate.bound)
         chosen = [next((c for c in found if c.explained > 0), found[0])]
         for candidate in found:
             if candidate.bound <= limit and candidate.explained > chosen[-1].explained:
                 chosen.append(candidate)
-        return chosen
+        return [candidate.banding for candidate in chosen]
 
-    def _strict(self) -> list[Candidate]:
-        """Rules with as exact a balance as can be had, with more levels until they stop paying."""
-        slack = 1 / len(self._Y)
-        if self._adversary.levels:
-            return [self._try(self._adversary.levels, slack)]
-        found: list[Candidate] = []
-        for count in sorted(c for c in {*_COUNTS, self._classes} if 2 <= c <= self._most):
-            found.append(self._try(count, slack))
-            if count >= self._classes and _best(found) not in found[-3:]:
-                break
-        return found
+    def _best(self, found: list[Candidate]) -> Candidate:
+        """The best trade of usefulness against the distance to expect between the large groups.
 
-    def _relaxed(self, count: int, limit: float) -> list[Candidate]:
+        A small group's bound is weak whatever the bands are, and must not coarsen everyone's.
+        """
+        most = max(candidate.explained for candidate in found) or 1
+
+        def worth(candidate: Candidate) -> float:
+            bands = candidate.banding.of_rows
+            distances = (c.expected_distance(bands, self._ratio) for c in self._compared)
+            return candidate.explained / most - _PRICE * max(distances, default=0)
+
+        return max([c for c in found if c.explained > 0.1 * most] or found[:1], key=worth)
+
+    def _checked(self, best: Candidate) -> Banding:
+        imbalance = max((c.imbalance(best.banding.of_rows) for c in self._compared), default=0)
+        if imbalance > _UNBALANCED and (best.bound > _HOPELESS or self._follows_from_s()):
+            return self._try(1).banding
+        if imbalance > _UNBALANCED:
+            warn(
+                "The groups could not be made to fill the levels alike, as when many rows are"
+                " equal, or Y all but decides S. The certificate still holds, but is weaker."
+            )
+        return best.banding
+
+    def _follows_from_s(self) -> bool:
+        """Whether y(x) is all but a function of S, so that only noise divides a group's rows."""
+        y, t = self._rows.y, self._rows.t
+        return bool(np.sum((y @ t.T / len(self._rows)) ** 2) > 0.98 * y.var(axis=1).sum())
+
+    def _relaxed(self, levels: int | Sequence[float], limit: float) -> list[Candidate]:
         """With more and more imbalance allowed, closing in on an expected bound of `limit`."""
-        found, low = [], _SLACKS[0] / 4
-        for high in _SLACKS:
-            found.append(self._try(count, high))
-            if found[-1].bound > limit:
-                break
-            low = high
-        for _ in range(4 * (low < high)):
-            found.append(self._try(count, middle := (low * min(high, 16 * low)) ** 0.5))
-            low, high = (middle, high) if found[-1].bound <= limit else (low, middle)
-        return found
+        found, low, high = [self._try(levels, 0)], 0.0, 1.0
+        for _ in range(7 * (found[0].bound > limit)):
+            found.append(self._try(levels, middle := (low + high) / 2))
+            low, high = (low, middle) if found[-1].bound <= limit else (middle, high)
+        # The held-out rows may refuse the last of those, so there are safer ones to fall back on.
+        high = 0 if found[0].bound <= limit else high
+        return found + [self._try(levels, high + (1 - high) * step) for step in (0.1, 0.25, 0.5)]
 
-    def _try(self, count: int, slack: float) -> Candidate:
-        rule = balanced_levels(self._rows, count, slack, self._seed)
-        levels, n = rule.levels(self._rows), len(self._Y)
-        sizes = np.bincount(levels)
-        sums = np.array([np.bincount(levels, column) for column in self._Y.T])
-        explained = np.sum(sums**2 / np.maximum(sizes, 1)) / n - np.count_nonzero(sizes) / n
-        confidence = self._adversary.confidence
-        # An attribute with a tiny group has no useful bound, whatever the levels are.
-        boundable = [
-            c for c in self._comparisons if c.margins(confidence).max() < self._ratio**0.5 / 2
-        ]
-        bound = max(
-            c.expected_bound(levels, confidence, self._ratio)
-            for c in boundable or self._comparisons
+    def _try(self, levels: int | Sequence[float], strength: float = 1) -> Candidate:
+        balanced = self._balanced if strength == 1 else self._balanced.relaxed(strength)
+        banding = balanced.cut(levels, equal=bool(self._adversary.levels))
+        bands, confidence = banding.of_rows, self._adversary.confidence
+        sums = np.array([np.bincount(bands, column) for column in self._rows.y])
+        sums -= np.outer(self._rows.y.mean(axis=1), sizes := np.bincount(bands))
+        bounds = (c.expected_bound(bands, confidence, self._ratio) for c in self._compared)
+        return Candidate(
+            banding, float(np.sum(sums**2 / sizes) / len(bands)), max(bounds, default=0)
         )
-        imbalance = max(c.imbalance(levels) for c in self._comparisons)
-        return Candidate(rule, count, float(explained), bound, imbalance)
-
-
-def _best(found: list[Candidate]) -> Candidate:
-    """The best trade of usefulness against the bound, among the useful and balanced, if any are."""
-    most = max(candidate.explained for candidate in found)
-    useful = [c for c in found if c.explained > 0.1 * most] or found[:1]
-    useful = [c for c in useful if c.imbalance <= 1] or useful
-    most = max(candidate.explained for candidate in useful)
-    return max(useful, key=lambda c: c.explained / (abs(most) or 1) - _PRICE * c.bound)

@@ -1,0 +1,70 @@
+"""The certify command: a certified model's bound on later rows."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from .. import _checks
+from .._base.model import load
+from .._encoders.certified.certificate import rounded_up
+from .._encoders.encoder import Encoder
+from .._errors import warn
+from .audit import training_rows
+from .options import Printer, add_columns, add_groups, add_json
+from .source import add_source, already_noted, read_for_model
+
+
+def register(commands: Any) -> None:
+    about = "bound what a certified model's bands reveal on later rows, and show how they moved"
+    parser = commands.add_parser("certify", help=about, description=about)
+    parser.add_argument("model", type=Path, help="from fit --adversary any")
+    group = add_source(parser)
+    add_columns(group, "--sensitive", "(default: the model's)")
+    add_columns(
+        group, "--target", "for equalized odds and equal opportunity (default: the model's)"
+    )
+    add_groups(group)
+    parser.add_argument(
+        "--max-advantage", type=float, metavar="A", help="exit with 3 above this bound"
+    )
+    add_json(parser)
+    parser.set_defaults(run=run_certify)
+
+
+def run_certify(args: argparse.Namespace) -> int:
+    limit = args.max_advantage
+    limit = None if limit is None else _checks.share("--max-advantage", limit)
+    model, printer = load(args.model), Printer(args)
+    if not (isinstance(model, Encoder) and model.certificate):
+        raise ValueError(
+            f"{args.model} has no certificate. Fit it with --adversary any, or run spectral-arl"
+            " audit."
+        )
+    per_row, within = [args.groups] * bool(args.groups), bool(model.certificate.within)
+    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args, per_row, within)
+    from .._tables.roles import Reading
+
+    groups = Reading(table).groups(table.find(args.groups)) if args.groups else None
+    printer.reading(table)
+    with already_noted():
+        if shared := training_rows(model, X):
+            doubt = (
+                f"The model was fitted on about {shared:,} of these rows, so a certificate on them"
+                " can be false. Give rows that it has not seen."
+            )
+            if limit:  # a pipeline reads no warning
+                raise ValueError(doubt)
+            warn(doubt)
+        certificate = model.certify(X, S, groups=groups, Y=Y)
+    fails = limit is not None and certificate.advantage > limit
+    printer.add(certificate, certificate=certificate.to_dict(), on_training_rows=bool(shared))
+    printer.finish()
+    if fails:
+        attribute, first, second = certificate.weakest
+        print(
+            f"spectral-arl: the bound of {rounded_up(certificate.advantage)} is above"
+            f" --max-advantage {limit:g}. It is set by {first!r} and {second!r} of {attribute!r}.",
+            file=sys.stderr,
+        )
+    return 3 if fails else 0

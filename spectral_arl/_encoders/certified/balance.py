@@ -1,0 +1,190 @@
+"""Share the rows out among some points, so that every group fills the points alike.
+
+A row's weights over the points are the soft minimum of its costs c_j(x) + m_j . g(x), where g(x)
+has its expected, centred group indicators. The multipliers m are those of the constraint that no
+point's weight is correlated with S, and maximise a smooth concave dual. This follows Chzhen, Hebiri
+and Taturyan (arXiv 2407.15453), whose rows are assigned to the points at random.
+
+Rows are columns here: costs have the shape (points, rows), and g the shape (labels, rows).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from ..._maps import Map
+from ..._workspace import row_blocks
+from .maps import Levels
+
+MOST_UNKNOWNS = 1600  # for a full Newton step. Beyond it, each point takes its own.
+_FEW_ROWS = 5000  # for the first temperatures, and for every Hessian
+_STEPS = 25
+_PRECISION = 0.2  # of the balance, in standard errors of its sampling noise
+# In whitened labels, this penalises a group's multipliers by 20 / (its rows), over all the points.
+_PENALTY = 20.0
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Out-of-fold y(x) and g(x), and the true labels `t` that g(x) estimates.
+
+    y(x) is scaled so that Y has total variance 1, and `t` is whitened. `classes` lists, for each
+    attribute of classes in Y, its entries of y(x) and their means.
+    """
+
+    y: Host
+    g: Host
+    t: Host
+    classes: Sequence[tuple[slice, Host]]
+
+    def __len__(self) -> int:
+        return int(self.y.shape[1])
+
+
+@dataclass(frozen=True)
+class Banding:
+    """A map from [y(x) g(x)] to the `costs` of some cells, each cell's band, and each row's."""
+
+    costs: Map
+    of_cells: Host
+    of_rows: Host
+
+    @property
+    def count(self) -> int:
+        return int(self.of_cells.max()) + 1
+
+    def to(self, values: Host) -> Map:
+        """The map from [y(x) g(x)] to its band's row of `values`."""
+        return self.costs.then(Levels(values[self.of_cells]))
+
+
+def weights(costs: Host, temperature: float) -> tuple[Host, Host]:
+    """Each row's weights over the points, and the soft minimum of its costs."""
+    least = costs.min(axis=0)
+    odds = np.exp(np.maximum((least - costs) / temperature, -30))
+    total = odds.sum(axis=0)
+    return odds / total, least - temperature * np.log(total)
+
+
+@dataclass(frozen=True)
+class Dual:
+    """The problem for m, at these `costs` of the rows whose expected labels are `g`."""
+
+    costs: Host
+    g: Host
+    penalty: float
+
+    @classmethod
+    def of(cls, costs: Host, rows: Predictions) -> "Dual":
+        return cls(costs, rows.g, _PENALTY / costs.size)
+
+    def thinned(self) -> "Dual":
+        """A few of the rows, with g(x) centred again, without which there is no maximum."""
+        few = _few(len(self.costs), self.costs.shape[1], len(self.g))
+        costs, g = (np.ascontiguousarray(a[:, few]) for a in (self.costs, self.g))
+        return Dual(costs, g - g.mean(axis=1, keepdims=True), _PENALTY / costs.size)
+
+    def at(self, m: Host, temperature: float) -> tuple[float, Host]:
+        """mean(soft minimum of the costs) - penalty |m|^2 / 2, and the rows' weights."""
+        w, least = weights(self.costs + m @ self.g, temperature)
+        return float(least.mean() - self.penalty * np.sum(m**2) / 2), w
+
+    def annealed(self, temperatures: Host, m: Host | None = None) -> Host:
+        """The maximum at the last of the `temperatures`, by way of those at the others."""
+        m, few = np.zeros((len(self.costs), len(self.g))) if m is None else m, self.thinned()
+        for temperature in temperatures:
+            m = few.maximum(m, temperature)
+        return self.maximum(m, temperature)
+
+    def maximum(self, m: Host, temperature: float) -> Host:
+        """By a damped Newton's method, from `m`."""
+        (value, w), n = self.at(m, temperature), self.costs.shape[1]
+        damping, hessian = 1e-4 / temperature, None
+        for _ in range(_STEPS):
+            gradient = w @ self.g.T / n - self.penalty * m
+            if np.sum(gradient**2) <= _PRECISION**2 * len(self.g) / n * np.mean(w.max(axis=0)):
+                break
+            if hessian is None:
+                hessian = _sensitivity(w, self.g, self.g, temperature)
+            tried = m + _solve(hessian, self.penalty + damping, gradient)
+            if (found := self.at(tried, temperature))[0] > value:
+                m, (value, w), damping, hessian = tried, found, damping / 8, None
+            else:
+                damping *= 8
+        return m
+
+    def corrected(self, m: Host, t: Host, temperature: float, hard: bool) -> Host:
+        """`m`, moved until the points covary with the true labels `t` no more than by chance.
+
+        That mends what g(x) gets wrong, by Levenberg and Marquardt's method. If rows go to one
+        point each, the weights are `hard`, and only their derivatives are the soft ones.
+        """
+
+        def imbalance(m: Host) -> tuple[Host, Host, float]:
+            soft = self.at(m, temperature)[1]
+            w = members(soft.argmax(axis=0), len(m)) if hard else soft
+            chance = np.sum(w**2, axis=0) @ np.sum(t**2, axis=0) / t.shape[1] ** 2
+            return w @ t.T / t.shape[1], soft, float(chance)
+
+        (left, w, chance), damping, J = imbalance(m), 1e-3, None
+        for _ in range(_STEPS):
+            if np.sum(left**2) <= chance or damping > 100:
+                break
+            if J is None:
+                J = _sensitivity(w, t, self.g, temperature)
+            normal, right = J.mT @ J, J.mT @ left.reshape(*J.shape[:2], 1)
+            scale = np.mean(np.diagonal(normal, 0, 1, 2)) + self.penalty**2
+            tried = m + _solve(normal, damping * scale, right).reshape(m.shape)
+            if np.sum((found := imbalance(tried))[0] ** 2) < np.sum(left**2):
+                m, (left, w, chance), damping, J = tried, found, damping / 5, None
+            else:
+                damping *= 8
+        return m
+
+
+def members(cells: Host, count: int) -> Host:
+    """Shape (count, rows): 1 where a row is in that cell."""
+    return np.asarray(cells == np.arange(count)[:, None], dtype=float)
+
+
+def _few(points: int, rows: int, labels: int) -> slice:
+    return slice(None, None, -(-rows // max(_FEW_ROWS, 10 * points * labels)))
+
+
+def _sensitivity(w: Host, labels: Host, g: Host, temperature: float) -> Host:
+    """Minus the derivative in m of the points' covariances with `labels`, as a stack of blocks.
+
+    With `labels` = g, that is minus the Hessian of the dual.
+    """
+    count, q = len(w), len(g)
+    every = np.arange(w.shape[1])
+    scale = 1 / (len(every) * temperature)
+    # A row that has settled on one point adds next to nothing.
+    undecided = every[w.max(axis=0) < 0.999]
+    rows = undecided[_few(count, max(1, len(undecided)), q)]
+    scale *= len(undecided) / max(1, len(rows))
+    if count * q > MOST_UNKNOWNS:  # twice the diagonal blocks bound the whole
+        blocks = []
+        for own in w:
+            at = rows[own[rows] > 1e-4]
+            blocks.append((labels[:, at] * (2 * own[at] * (1 - own[at]))) @ g[:, at].T)
+        return np.asarray(scale * np.array(blocks))
+    # Rows that are near one point are near few others, so only those take part in their product.
+    rows, matrix = rows[np.argsort(w[:, rows].argmax(axis=0))], np.zeros((count, q, count, q))
+    for span in row_blocks(len(rows), 256):
+        at = rows[span]
+        near = np.flatnonzero(w[:, at].max(axis=1) > 1e-4)
+        own = w[np.ix_(near, at)][:, None]
+        left, right = own * labels[:, at], own * g[:, at]
+        block = -np.tensordot(left, right, (2, 2))
+        block[np.arange(len(near)), :, np.arange(len(near))] += left @ g[:, at].T
+        matrix[np.ix_(near, np.arange(q), near, np.arange(q))] += block
+    return scale * matrix.reshape(1, count * q, count * q)
+
+
+def _solve(blocks: Host, diagonal: float, right: Host) -> Host:
+    matrices = blocks + diagonal * np.eye(blocks.shape[1])
+    return np.linalg.solve(matrices, right.reshape(*blocks.shape[:2], 1)).reshape(right.shape)
