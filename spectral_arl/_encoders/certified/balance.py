@@ -61,40 +61,46 @@ class Banding:
         return self.costs.then(Levels(values[self.of_cells]))
 
 
-def weights(costs: Host, temperature: float) -> tuple[Host, Host]:
-    """Each row's weights over the points, and the soft minimum of its costs."""
-    least = costs.min(axis=0)
-    odds = np.exp(np.maximum((least - costs) / temperature, -30))
-    total = odds.sum(axis=0)
-    return odds / total, least - temperature * np.log(total)
-
-
 @dataclass(frozen=True)
 class Dual:
-    """The problem for m, at these `costs` of the rows whose expected labels are `g`."""
+    """The problem for m, at these `costs` of the rows whose expected labels are `g`.
+
+    Both are float32, whose rounding is far below the sampling noise of the balance.
+    """
 
     costs: Host
     g: Host
     penalty: float
 
     @classmethod
-    def of(cls, costs: Host, rows: Predictions) -> "Dual":
-        return cls(costs, rows.g, _PENALTY / costs.size)
+    def of(cls, costs: Host, rows: Predictions, slack: float = 0.0) -> "Dual":
+        """With `slack`, the points' covariances with S may add up to about that times m."""
+        penalty = _PENALTY / costs.size + slack / len(costs)
+        return cls((costs - costs.min(axis=0)).astype("float32"), rows.g.astype("float32"), penalty)
 
     def thinned(self) -> "Dual":
         """A few of the rows, with g(x) centred again, without which there is no maximum."""
         few = _few(len(self.costs), self.costs.shape[1], len(self.g))
         costs, g = (np.ascontiguousarray(a[:, few]) for a in (self.costs, self.g))
-        return Dual(costs, g - g.mean(axis=1, keepdims=True), _PENALTY / costs.size)
+        return Dual(
+            costs, g - g.mean(axis=1, keepdims=True), max(self.penalty, _PENALTY / costs.size)
+        )
 
     def at(self, m: Host, temperature: float) -> tuple[float, Host]:
         """mean(soft minimum of the costs) - penalty |m|^2 / 2, and the rows' weights."""
-        w, least = weights(self.costs + m @ self.g, temperature)
-        return float(least.mean() - self.penalty * np.sum(m**2) / 2), w
+        w = m.astype("float32") @ self.g
+        w += self.costs
+        least = w.min(axis=0)
+        w -= least
+        w *= np.float32(-1 / temperature)
+        total = np.exp(np.maximum(w, -30, out=w), out=w).sum(axis=0)
+        w /= total
+        value = np.mean(least, dtype=float) - temperature * np.mean(np.log(total), dtype=float)
+        return float(value - self.penalty * np.sum(m**2) / 2), w
 
-    def annealed(self, temperatures: Host, m: Host | None = None) -> Host:
+    def annealed(self, temperatures: Host) -> Host:
         """The maximum at the last of the `temperatures`, by way of those at the others."""
-        m, few = np.zeros((len(self.costs), len(self.g))) if m is None else m, self.thinned()
+        m, few = np.zeros((len(self.costs), len(self.g))), self.thinned()
         for temperature in temperatures:
             m = few.maximum(m, temperature)
         return self.maximum(m, temperature)
@@ -147,7 +153,7 @@ class Dual:
 
 def members(cells: Host, count: int) -> Host:
     """Shape (count, rows): 1 where a row is in that cell."""
-    return np.asarray(cells == np.arange(count)[:, None], dtype=float)
+    return np.asarray(cells == np.arange(count)[:, None], dtype="float32")
 
 
 def _few(points: int, rows: int, labels: int) -> slice:

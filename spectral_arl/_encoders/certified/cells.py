@@ -42,20 +42,16 @@ class Cells:
         return cls(rows, slopes, offsets, np.zeros((len(centres), len(rows.g))))
 
     @classmethod
-    def balanced(cls, rows: Predictions, count: int, seed: int) -> "Cells":
+    def balanced(cls, rows: Predictions, count: int, seed: int, slack: float) -> "Cells":
         y = rows.y[:, :: -(-len(rows) // max(_CLUSTERED_ROWS, 50 * count))]
         centres, spread = _k_means(np.ascontiguousarray(y), count, np.random.default_rng(seed))
         cells, coldest = cls.around(centres, rows), 0.1 * spread
-        dual = Dual.of(cells._costs(), rows)
+        dual = Dual.of(cells._costs(), rows, slack)
         m = dual.annealed(np.geomspace(max(0.1, coldest), coldest, 5))
-        return replace(cells, m=dual.corrected(m, rows.t, coldest, hard=True))
+        return replace(cells, m=m if slack else dual.corrected(m, rows.t, coldest, hard=True))
 
     def _costs(self) -> Host:
         return np.asarray(self.slopes @ self.rows.y + self.m @ self.rows.g + self.offsets[:, None])
-
-    def relaxed(self, strength: float) -> "Cells":
-        """At a `strength` of 0, the cells ignore S."""
-        return replace(self, m=strength * self.m)
 
     @cached_property
     def _merged(self) -> tuple[Affine, Host, list[Host]]:

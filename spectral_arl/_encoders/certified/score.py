@@ -18,6 +18,7 @@ from .balance import MOST_UNKNOWNS, Banding, Dual, Predictions
 from .maps import Monomials
 
 POINTS = 32
+W = 0.5
 # Positions by p alone crowd into a few points where p is skewed. Those by its rank alone spend as
 # much on differences of 0.001 in a probability as on those of 0.1.
 _BY_RANK = 0.2
@@ -35,7 +36,7 @@ class Score:
     m: Host
 
     @classmethod
-    def balanced(cls, rows: Predictions) -> "Score":
+    def balanced(cls, rows: Predictions, slack: float) -> "Score":
         p, ranks = rows.y[-1], np.linspace(0, 1, POINTS + 1)
         knots = np.quantile(p, ranks)
         # A steeper piece would be lost to rounding in float32.
@@ -44,9 +45,11 @@ class Score:
         heights = _BY_RANK * ranks / ranks[-1] + (1 - _BY_RANK) * (knots - knots[0]) / np.ptp(knots)
         count = int(np.clip(MOST_UNKNOWNS // max(1, len(rows.g)), 8, POINTS))
         score = cls(rows, knots, heights, np.zeros((count, len(rows.g))))
-        dual = Dual.of((np.interp(p, knots, heights) - score._points[:, None]) ** 2, rows)
+        dual = Dual.of((np.interp(p, knots, heights) - score._points[:, None]) ** 2, rows, slack)
         m = dual.annealed(np.geomspace(0.1, score._temperature, 6))
-        return replace(score, m=dual.corrected(m, rows.t, score._temperature, hard=False))
+        return replace(
+            score, m=m if slack else dual.corrected(m, rows.t, score._temperature, hard=False)
+        )
 
     @property
     def _points(self) -> Host:
@@ -55,10 +58,6 @@ class Score:
     @property
     def _temperature(self) -> float:
         return _COLDEST / (len(self.m) - 1) ** 2
-
-    def relaxed(self, strength: float) -> "Score":
-        """At a `strength` of 0, the score ignores S."""
-        return replace(self, m=strength * self.m)
 
     @cached_property
     def _map(self) -> Map:
@@ -125,7 +124,7 @@ class _Order:
         """Evenly along a ruler, on either side of the `turn`."""
         count = min(count, len(self.counts))
         lengths = self.counts / self.counts.sum()
-        lengths = lengths if equal else (lengths + self._lengths_for_y()) / 2
+        lengths = lengths if equal else (1 - W) * lengths + W * self._lengths_for_y()
         # Rows with one score stay together, so they take up at most one band of the ruler.
         rest = np.cumsum(np.sort(lengths))[::-1][:count]
         ruler = np.cumsum(np.minimum(lengths, np.min(rest / np.arange(count, 0, -1))))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,9 @@ _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _ROWS_FOR_A_BAND = 20
 _PRICE = 3.0  # the share of the attainable usefulness that one unit of the bound is worth
 _UNBALANCED = 3.0  # times the distance between two groups that chance would give
+_SLACKS = (0.01, 3000.0)  # from next to no imbalance, to next to no balance
 _HOPELESS = 0.9  # a bound, from bands that could not be balanced, at which they are S itself
+_ALL_FROM_S = 0.98  # of the variance of y(x), beyond which only noise divides a group's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,21 +65,23 @@ class Search:
         self._rows, self._compared, self._adversary, self._ratio = rows, compared, adversary, ratio
         cells = cell_count(adversary, data)
         self._most, self._classes = min(cells, len(data) // _ROWS_FOR_A_BAND), _target_columns(data)
+        ordered = data.target.is_ordered
         self._balanced = (
-            Score.balanced(rows) if data.target.is_ordered else Cells.balanced(rows, cells, seed)
+            partial(Score.balanced, rows) if ordered else partial(Cells.balanced, rows, cells, seed)
         )
 
     def candidates(self) -> list[Banding]:
         """The one to certify or, under `max_advantage`, several, from safest to most useful."""
         asked, limit = self._adversary.levels, self._adversary.max_advantage
         counts = sorted(c for c in {*_COUNTS, self._classes} if 2 <= c <= max(2, self._most))
-        strict = [self._try(levels) for levels in ([asked] if asked else counts)]
+        balanced = self._balanced(0)
+        strict = [self._try(balanced, levels) for levels in ([asked] if asked else counts)]
         best = self._best(strict)
         if limit is None:
-            return [self._checked(best)]
+            return [balanced.cut(1, True) if self._is_hopeless(best) else best.banding]
         count = best.banding.count
         tried = [asked] if asked else sorted({2, count, max(count, min(2 * count, self._most))})
-        found = strict + [c for levels in tried for c in self._relaxed(levels, limit)]
+        found = strict + self._relaxed(tried, limit)
         found.sort(key=lambda candidate: candidate.bound)
         chosen = [next((c for c in found if c.explained > 0), found[0])]
         for candidate in found:
@@ -97,34 +103,35 @@ class Search:
 
         return max([c for c in found if c.explained > 0.1 * most] or found[:1], key=worth)
 
-    def _checked(self, best: Candidate) -> Banding:
+    def _is_hopeless(self, best: Candidate) -> bool:
+        """Whether any bands would be S itself. If they are only unbalanced, this warns."""
         imbalance = max((c.imbalance(best.banding.of_rows) for c in self._compared), default=0)
-        if imbalance > _UNBALANCED and (best.bound > _HOPELESS or self._follows_from_s()):
-            return self._try(1).banding
-        if imbalance > _UNBALANCED:
-            warn(
-                "The groups could not be made to fill the levels alike, as when many rows are"
-                " equal, or Y all but decides S. The certificate still holds, but is weaker."
-            )
-        return best.banding
-
-    def _follows_from_s(self) -> bool:
-        """Whether y(x) is all but a function of S, so that only noise divides a group's rows."""
+        if imbalance <= _UNBALANCED:
+            return False
         y, t = self._rows.y, self._rows.t
-        return bool(np.sum((y @ t.T / len(self._rows)) ** 2) > 0.98 * y.var(axis=1).sum())
+        from_s = np.sum((y @ t.T / len(self._rows)) ** 2) / y.var(axis=1).sum()
+        if best.bound > _HOPELESS or from_s > _ALL_FROM_S:
+            return True
+        warn(
+            "The groups could not be made to fill the levels alike, as when many rows are"
+            " equal, or Y all but decides S. The certificate still holds, but is weaker."
+        )
+        return False
 
-    def _relaxed(self, levels: int | Sequence[float], limit: float) -> list[Candidate]:
-        """With more and more imbalance allowed, closing in on an expected bound of `limit`."""
-        found, low, high = [self._try(levels, 0)], 0.0, 1.0
-        for _ in range(7 * (found[0].bound > limit)):
-            found.append(self._try(levels, middle := (low + high) / 2))
-            low, high = (low, middle) if found[-1].bound <= limit else (middle, high)
-        # The held-out rows may refuse the last of those, so there are safer ones to fall back on.
-        high = 0 if found[0].bound <= limit else high
-        return found + [self._try(levels, high + (1 - high) * step) for step in (0.1, 0.25, 0.5)]
+    def _relaxed(self, tried: Sequence[Any], limit: float) -> list[Candidate]:
+        """With more and more imbalance allowed, closing in on an expected bound of `limit`.
 
-    def _try(self, levels: int | Sequence[float], strength: float = 1) -> Candidate:
-        balanced = self._balanced if strength == 1 else self._balanced.relaxed(strength)
+        The held-out rows may refuse the last, so the safer ones on the way are kept too.
+        """
+        found, (low, high) = [], _SLACKS
+        for _ in range(8):
+            balanced = self._balanced(slack := (low * high) ** 0.5)
+            found += (own := [self._try(balanced, levels) for levels in tried])
+            low, high = (slack, high) if own[len(own) // 2].bound <= limit else (low, slack)
+        safer = map(self._balanced, low / np.array([1.3, 2, 4]))
+        return found + [self._try(balanced, levels) for balanced in safer for levels in tried]
+
+    def _try(self, balanced: Score | Cells, levels: int | Sequence[float]) -> Candidate:
         banding = balanced.cut(levels, equal=bool(self._adversary.levels))
         bands, confidence = banding.of_rows, self._adversary.confidence
         sums = np.array([np.bincount(bands, column) for column in self._rows.y])
