@@ -34,7 +34,7 @@ def population(shares) -> tuple[np.ndarray, np.ndarray]:
     return kinds, odds / odds.sum(axis=0) * shares
 
 
-def fitted(seed, people, shares, repeats=1, on_fitting_rows=False, **settings):
+def fitted(seed, people, shares, repeats=1, **settings):
     """(bound, truth) for an encoder that is fitted to a sample of the `population`."""
     (kinds, joint), rng = population(np.array(shares)), np.random.default_rng(seed)
     kind, S = np.divmod(rng.choice(joint.size, people, p=joint.ravel()), len(shares))
@@ -49,10 +49,22 @@ def fitted(seed, people, shares, repeats=1, on_fitting_rows=False, **settings):
         if "cannot be certified" not in str(error):
             raise
         return np.nan, np.nan
-    certificate = sa.certify(encoder.transform(X), S) if on_fitting_rows else encoder.certificate
     level = np.unique(encoder.transform(kinds), return_inverse=True)[1].ravel()
     histograms = np.array([np.bincount(level, column) / column.sum() for column in joint.T])
-    return certificate.advantage, np.abs(histograms[:, None] - histograms).sum(axis=2).max() / 2
+    truth = np.abs(histograms[:, None] - histograms).sum(axis=2).max() / 2
+    return encoder.certificate.advantage, truth
+
+
+def memorised(seed, rows=400) -> tuple[float, float]:
+    """(bound, truth) for decisions on the rows of their fit. One group's rows lie far apart."""
+    rng = np.random.default_rng(seed)
+    S, coin = rng.random((2, 6 * rows)) < 0.5
+    X = rng.normal(size=(6 * rows, 3)) * np.where(S, 30, 1)[:, None]
+    given = {"kernel": sa.RBF(10), "ridge": 1e-7, "lam": 0}
+    decided = sa.fit(X[:rows], coin[:rows], S[:rows], **given).predict(X)
+    new, in_group = decided[rows:], S[rows:]
+    truth = abs(new[in_group].mean() - new[~in_group].mean())
+    return sa.certify(decided[:rows], S[:rows]).advantage, truth
 
 
 def residents(rng, rows: int, gaps: bool) -> pd.DataFrame:
@@ -127,9 +139,7 @@ CONTROLS = {
     "wrongly: 20 rows a person, without `groups=`": partial(
         known_levels, sizes=[100, 100], repeats=20, declared=False
     ),
-    "wrongly: `certify` on the rows of the fit": partial(
-        fitted, people=2000, shares=[0.5, 0.5], levels=24, holdout=0.01, on_fitting_rows=True
-    ),
+    "wrongly: `certify` on the rows of the fit": memorised,
 }
 
 

@@ -57,7 +57,7 @@ def test_ages_are_compared_by_quartile_and_noise_is_no_headline(rng):
     z, age = rng.normal(size=1000), rng.integers(20, 70, 1000)
     report = sa.audit(z, None, {"age": age}, decisions=z > 0, seed=2**40)
     assert [len(table.groups) for table in report.by_group] == [4]
-    assert "No gap is clearly above 0" in report._repr_html_()
+    assert "Chance could explain it." in report._repr_html_()
 
 
 @pytest.mark.parametrize("veterans", [0, 1])

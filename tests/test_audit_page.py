@@ -1,7 +1,9 @@
 """The audit as a page, as text and as JSON."""
 
+import hashlib
 import json
 from dataclasses import replace
+from datetime import date
 from html.parser import HTMLParser
 
 import numpy as np
@@ -78,3 +80,51 @@ def test_notes_are_printed_and_the_released_keys_stay(report):
         (plain["utility"][0], "attribute model metric score low high chance significant accuracy"),
     ]:
         assert list(found)[: len(keys.split())] == keys.split()
+
+
+def test_the_summary_has_the_certificate_its_cost_and_the_worst_gap_and_the_rest_is_folded(
+    tmp_path,
+):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(6000, 2)), columns=["income", MARKUP])
+    sex = np.where(X.income + rng.normal(size=6000) > 0, "m", "f")
+    y = X.sum(axis=1).to_numpy() + rng.normal(size=6000) > 0
+    model = sa.fit(
+        X[:5000], y[:5000], sex[:5000], kernel="linear", adversary=sa.Certified(levels=4)
+    )
+    model.save(tmp_path / "m.npz")
+    X, y, sex = X[5000:], y[5000:], sex[5000:]
+    Z, decided = model.transform(X)[:, 0], model.predict(X)
+    found = sa.audit(Z, {"repaid": y}, {"sex": sex}, decisions=decided)
+    found.save(tmp_path / "a.html", model=sa.load(tmp_path / "m.npz"))
+    top, _, rest = (tmp_path / "a.html").read_text(encoding="utf-8").partition("<details>")
+    kept, free = model._accuracy
+    gap = abs(decided[sex == "m"].mean() - decided[sex == "f"].mean())
+    digest = hashlib.sha256((tmp_path / "m.npz").read_bytes()).hexdigest()
+    for words in (
+        found.verdict,
+        f"At most {np.ceil(1000 * model.certificate.advantage) / 1000:.3f}",
+        f"Accuracy: {kept:.1%}, against {free:.1%} unprotected.",
+        f"{100 * gap:.1f} points",
+        f"{date.today()} · 1,000 rows · model {digest[:12]}",
+    ):
+        assert words in Page(top).words
+    assert free - kept > 0.03 and "<svg" not in top
+    assert f"Its 2 features: income, {MARKUP}." in Page(rest).words
+    for bands in found.bands:
+        own = pd.Series(y[sex == bands.group]).groupby(Z[sex == bands.group])
+        assert (bands.rows, bands.outcomes) == (tuple(own.size()), tuple(own.mean()))
+        assert (
+            f"{bands.rows[2] / sum(bands.rows):.1%} · {bands.outcomes[2]:.3f}" in Page(rest).words
+        )
+    assert [bands.group for bands in found.bands] == ["f", "m"]
+
+
+def test_a_selection_rate_below_four_fifths_of_the_highest_is_flagged():
+    group = np.repeat(["a", "b", "c", "d"], [200, 200, 200, 5])
+    approved = np.concatenate(
+        [np.arange(n) < k for n, k in [(200, 100), (200, 80), (200, 79), (5, 0)]]
+    )
+    words = Page(sa.audit(approved, None, {"g": group})._repr_html_()).words
+    ratios = [words[words.index(name) + 3] for name in "abcd"]
+    assert ratios == ["reference", "0.800", "0.790 ▼", "too few rows"]

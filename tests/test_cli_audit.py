@@ -69,7 +69,7 @@ def test_the_page_of_a_model_with_options_between_the_files(cli):
     cli("audit", "m.npz", "--report", "r.html", "clean.csv")
     page = Path("r.html").read_text(encoding="utf-8")
     assert "The model was fitted on these rows" in page
-    assert "The audited model" in page
+    assert "SHA-256 of the saved model" in page
 
 
 def test_an_eraser_remembers_its_sensitive_columns(cli):

@@ -127,11 +127,14 @@ def outputs(model):
     return model.transform(fixture_rows(model))
 
 
-def without_new_defaults(solver):
-    """Nystrom had no method when the earlier formats were recorded."""
-    if isinstance(solver, list):
-        return list(map(without_new_defaults, solver))
-    return {key: value for key, value in solver.items() if (key, value) != ("method", "auto")}
+NEW_DEFAULTS = [("method", "auto"), ("by_group", []), ("shares", []), ("fit_shares", [])]
+
+
+def without_new_defaults(found):
+    """Fields of a solver or a certificate that were not there when the file was recorded."""
+    if isinstance(found, list):
+        return list(map(without_new_defaults, found))
+    return {k: v for k, v in found.items() if (k, v) not in NEW_DEFAULTS and k != "caveat"}
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)

@@ -19,7 +19,9 @@ FITS = {
 }
 FITS |= {
     "table": lambda: sa.fit(X, y, s, kernel="table", ridge=1e-3),
-    "certified": lambda: sa.fit(X, y, s, **SOLVERS["nystrom"], adversary=sa.Certified(levels=3)),
+    "certified": lambda: sa.fit(
+        *make(1600), **SOLVERS["nystrom"], adversary=sa.Certified(levels=3)
+    ),
     "float32": lambda: sa.fit(X.astype("float32"), y, s, **SOLVERS["linear"]),
     "eraser": lambda: sa.erase(X.astype("float32"), s),
     "whole column": lambda: sa.erase(X, X[:, 1]),

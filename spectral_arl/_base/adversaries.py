@@ -49,9 +49,10 @@ class Certified:
     ----------
     levels : int, or a list of shares, optional
         How many values, or bands, Z takes. More keep more of Y, and weaken the certificate. By
-        default the number is chosen on the fitting rows. For two classes or one number, the bands
-        are about equal in size, with an edge where the likelier class changes. A list that adds up
-        to 1 gives each band's share of the rows instead, lowest score first.
+        default the number is chosen on the fitting rows. For two classes, bands that you count are
+        about equal in size, with an edge where the likelier class changes. For a number they are
+        smaller in its tails. For either, a list that adds up to 1 gives each band's share of the
+        rows instead, lowest score first.
     max_advantage : float, optional
         Give the most useful encoder found whose certificate is at most this, or an error that says
         how many rows that would take. By default the groups are made as alike as they can be.

@@ -13,7 +13,7 @@ from spectral_arl_backends import Host
 
 Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
 
-_FLOOR = 1e-4  # added to a probability, which keeps its order and makes its logarithm finite
+_FLOOR = 1e-4  # below which probabilities keep their order, and little of their logarithm's range
 _MATCHED_ROWS = 4000
 _FEWEST_IN_CLASS = 2  # below which boosted trees cannot hold out rows to stop early by
 
@@ -59,7 +59,8 @@ class Scorer:
             return np.column_stack([np.log1p(-p), np.log(p)])
         known = np.asarray(model.classes_).tolist()
         if hasattr(model, "predict_proba"):
-            own = np.log(np.asarray(model.predict_proba(X), "float64") + _FLOOR)
+            p = np.asarray(model.predict_proba(X), "float64")
+            own = 0.95 * np.log(p + _FLOOR) + 0.05 * np.log(p + 1e-20)
         elif hasattr(model, "decision_function"):
             own = np.asarray(model.decision_function(X))
             own = own if own.ndim > 1 else np.column_stack([-own, own])

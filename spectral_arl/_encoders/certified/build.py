@@ -7,11 +7,12 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._advice import setting
-from ..._base.adversaries import ANY, Certified
+from ..._base.adversaries import ANY
 from ..._base.model import Origin
 from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema
 from ..._input.rows import read_rows
+from ..._input.split import equal_rows, renumbered
 from ..._maps import Affine, Map
 from ..._moments.covariances import class_covariances, output_covariances
 from ..._precision import is_constant
@@ -32,6 +33,8 @@ from .maps import Levels
 from .search import Search
 
 _COLLAPSED = 0.15  # of what the unprotected model explains
+_COMMON = 4  # equal rows in one fold
+_MAY_BE_EMPTY = 15  # expected rows, below which a band can miss the held-out rows by chance
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ def from_regression(
     )
     solution, fitted, data, ridge = _regress(split, regression, ridge)
     predictor = Predictor(
-        replace(solution.projection, map=solution.predictor()),
-        calibrate(fitted, data, split.schema.objective),
+        replace(solution.projection, map=(final := solution.predictor())),
+        calibrate(_pooled(fitted, final, data, split.work), data, split.schema.objective),
         data,
         origin.solved_by(solution, ridge, regression.mixed),
     )
@@ -113,7 +116,7 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
         ),
     )
     _check_result(encoder, split)
-    _check_bands(split.adversary, sizes / sizes.sum())
+    _check_bands(split, sizes / sizes.sum(), np.bincount(held_bands, minlength=len(sizes)))
     return encoder
 
 
@@ -140,15 +143,14 @@ def _accuracies(probabilities: Host, held: Dataset, rows: Predictions) -> tuple[
     return tuple(float(np.mean(p.argmax(axis=1) == y)) for p in both)
 
 
-def _check_bands(adversary: Certified, shares: Host) -> None:
-    """Warn if the bands, which have these `shares` of the fitting rows, are not those asked for."""
-    asked, cause = adversary.levels, "Rows with equal predictions share a band, and too few differ."
-    if len(shares) < (adversary._count or 0):
-        warn(
-            f"There are {len(shares)} bands, not the {adversary._count} that were asked for."
-            f" {cause}"
-        )
-    elif isinstance(asked, tuple) and np.abs(shares - asked).max() > 0.02:
+def _check_bands(split: HoldOut, planned: Host, counts: Host) -> None:
+    """Warn if the bands are not those asked for. `counts` has their held-out rows."""
+    asked, count, units = split.adversary.levels, split.adversary._count, split.held.unit_count
+    cause = "Rows with equal predictions share a band, and too few differ."
+    found, shares = np.sum((counts > 0) | (planned * units < _MAY_BE_EMPTY)), counts / counts.sum()
+    if found < (count or 0):
+        warn(f"There are {found} bands, not the {count} that were asked for. {cause}")
+    elif isinstance(asked, tuple) and np.abs(shares - asked).max() > 0.02 + 2 / units**0.5:
         warn(f"The bands have the shares {shares.round(3).tolist()}, not {list(asked)}. {cause}")
 
 
@@ -170,12 +172,14 @@ def _check_result(encoder: Encoder, split: HoldOut) -> None:
             f" {cost}. " + advice + "."
         ).about(encoder)
     warn_if_weak(encoder.certificate, rows, "set fewer levels")
+    # Few bands can follow only a few of Y's columns, whatever S is.
+    room = min(1, encoder.certificate.levels / split.schema.target_width)
     if kept < _by_chance(encoder.n_components, rows):
         warn(
             "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
             f" nothing about Y, or nothing that does not also reveal S. {cost}."
         )
-    elif kept < _COLLAPSED * (unprotected - _by_chance(split.schema.target_width, rows)):
+    elif kept < _COLLAPSED * room * (unprotected - _by_chance(split.schema.target_width, rows)):
         warn(
             f"On the held-out rows, this encoder explains only {kept:.1%} of Y's variance. {cost},"
             " so most of what X says about Y was given up to hide S. " + advice + "."
@@ -205,6 +209,24 @@ def _regress(
     for_folds, ridge = (chosen, chosen / share) if ridge is None else (ridge * share, ridge)
     rows = split.balancing_rows()
     return regression.solve(ridge), folds.predictions(for_folds, rows), data.select(rows), ridge
+
+
+def _pooled(fitted: Host, final: Map, data: Dataset, work: Workspace) -> Host:
+    """The out-of-fold values, with their mean for common rows that the `final` fit takes for equal.
+
+    Each fold gives such rows another value, and an edge between those would part no new rows.
+    """
+    first, kinds, counts = equal_rows(fitted.round(9))
+    common = np.flatnonzero(counts >= _COMMON)
+    common = common[np.argsort(first[common])]
+    if not len(common):
+        return fitted
+    pools = np.arange(len(first))
+    same = equal_rows(host_outputs(final, data.rows, first[common], work).round(5))
+    pools[common] = common[same[0]][same[1]]
+    pools = renumbered(pools[kinds])
+    sums = np.column_stack([np.bincount(pools, column) for column in fitted.T])
+    return np.asarray((sums / np.bincount(pools)[:, None])[pools])
 
 
 def _certify(

@@ -19,6 +19,7 @@ from .balance import Predictions
 from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
+_LOGIT = 0.01  # the weight there of another model's standardised logit
 _ROWS_FOR_A_TERM = 50
 _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
 
@@ -85,10 +86,12 @@ def calibrate_scores(
         else:
             fits.append(calibrated(inputs, cells, own.weights @ guess))
         values.append(T[first, c:d])
+    mixing = block_diag(*values)
+    if len(values[0]) == 2:  # the logit of two classes still orders rows that are all but sure
+        fits.append(Affine(guesses[:, :1] / (scores[:, 0].std() or 1), np.zeros(1)))
+        mixing = np.vstack([mixing, _LOGIT * (mixing[1] - mixing[0])])
     logits = Affine(np.hstack([f.weights for f in fits]), np.concatenate([f.offset for f in fits]))
-    expected = logits.then(Softmax(tuple(f.width for f in fits))).then(
-        Affine.linear(block_diag(*values))
-    )
+    expected = logits.then(Softmax(tuple(f.width for f in fits))).then(Affine.linear(mixing))
     outputs = expected.place(adapter_named("numpy"))(inputs)
     return _expectations(terms.then(expected), outputs, data, objective, terms.width)
 

@@ -18,7 +18,6 @@ from .balance import MOST_UNKNOWNS, Banding, Dual, Predictions
 from .maps import Monomials
 
 POINTS = 32
-W = 0.5
 # Positions by p alone crowd into a few points where p is skewed. Those by its rank alone spend as
 # much on differences of 0.001 in a probability as on those of 0.1.
 _BY_RANK = 0.2
@@ -78,14 +77,14 @@ class Score:
         inputs = np.vstack([self.rows.y, self.rows.g]).T
         return _Order.of(self._map.place(adapter_named("numpy"))(inputs)[:, 0], self.rows)
 
-    def cut(self, levels: int | Sequence[float], equal: bool) -> Banding:
-        """So many bands, or bands of these shares. Unless `equal`, some are narrower to suit Y."""
-        order = self._order
-        after = (
-            order.by_shares(levels)
-            if isinstance(levels, Sequence)
-            else order.by_count(levels, equal)
-        )
+    def cut(self, levels: int | Sequence[float], asked: bool) -> Banding:
+        """So many bands, or bands of these shares. A number that was `asked` for is more even."""
+        # Equal bands rank best, and narrow ones in the tails lose least of a number's variance.
+        order, for_y = self._order, ((not asked) + (not self.rows.classes)) / 2
+        if isinstance(levels, Sequence):
+            after = order.by_shares(levels)
+        else:
+            after = order.by_count(levels, for_y)
         edges = (order.scores[after] + order.scores[after + 1]) / 2
         # The cost of a band is the sum of (edge - score) over the edges below it.
         costs = Affine(-np.arange(len(edges) + 1.0)[None], np.r_[0, np.cumsum(edges)])
@@ -112,19 +111,22 @@ class _Order:
         distinct, at, counts = np.unique(np.round(scores / _RESOLUTION), False, True, True)
         sums, turn = np.bincount(at, rows.y[-1]), None
         for _, mean in rows.classes:
-            best = int(np.argmin(np.cumsum(sums + counts * (mean[1] - mean.mean()))))
-            turn = best if 0.01 < counts[: best + 1].sum() / len(at) < 0.99 else None
+            below = np.cumsum(counts) / len(at)
+            errors = np.cumsum(sums + counts * (mean[1] - mean.mean()))
+            # Their minimum is flat, and a few rows would move it far if they were not smoothed.
+            near = np.outer(np.linspace(-0.2, 0.2, 9), below * (1 - below)) + below
+            best = int(np.interp(near, below, errors).sum(axis=0).argmin())
+            turn = best if 0.01 < below[best] < 0.99 else None
         return cls(distinct * _RESOLUTION, at, counts, sums, turn)
 
     def by_shares(self, shares: Sequence[float]) -> Host:
         ruler = np.cumsum(self.counts)
         return _nearest(ruler, np.cumsum(shares)[:-1] / sum(shares) * ruler[-1])
 
-    def by_count(self, count: int, equal: bool) -> Host:
-        """Evenly along a ruler, on either side of the `turn`."""
+    def by_count(self, count: int, for_y: float) -> Host:
+        """Evenly along a ruler, on either side of the `turn`. `for_y` blends two such rulers."""
         count = min(count, len(self.counts))
-        lengths = self.counts / self.counts.sum()
-        lengths = lengths if equal else (1 - W) * lengths + W * self._lengths_for_y()
+        lengths = (1 - for_y) * self.counts / self.counts.sum() + for_y * self._lengths_for_y()
         # Rows with one score stay together, so they take up at most one band of the ruler.
         rest = np.cumsum(np.sort(lengths))[::-1][:count]
         ruler = np.cumsum(np.minimum(lengths, np.min(rest / np.arange(count, 0, -1))))
@@ -142,7 +144,8 @@ class _Order:
         means = np.diff(np.interp(grid, shares, np.r_[0, np.cumsum(self.sums)])) / np.diff(grid)
         rises = np.gradient(np.maximum.accumulate(means))
         along = np.r_[0, np.cumsum(rises ** (2 / 3) * np.diff(grid) ** (1 / 3))]
-        return np.asarray(np.diff(np.interp(shares, grid, along)) / (along[-1] or 1))
+        along = along / along[-1] if along[-1] else grid
+        return np.asarray(np.diff(np.interp(shares, grid, 0.99 * along + 0.01 * grid)))
 
 
 def _nearest(ruler: Host, marks: Host) -> Host:

@@ -92,14 +92,15 @@ class Search:
     def _best(self, found: list[Candidate]) -> Candidate:
         """The best trade of usefulness against the distance to expect between the large groups.
 
-        A small group's bound is weak whatever the bands are, and must not coarsen everyone's.
+        That is a mean over the attributes. A small group's bound is weak whatever the bands are,
+        and must not coarsen everyone's.
         """
         most = max(candidate.explained for candidate in found) or 1
 
         def worth(candidate: Candidate) -> float:
             bands = candidate.banding.of_rows
-            distances = (c.expected_distance(bands, self._ratio) for c in self._compared)
-            return candidate.explained / most - _PRICE * max(distances, default=0)
+            distances = [c.expected_distance(bands, self._ratio) for c in self._compared]
+            return candidate.explained / most - _PRICE * float(np.mean(distances or 0))
 
         return max([c for c in found if c.explained > 0.1 * most] or found[:1], key=worth)
 
@@ -132,7 +133,7 @@ class Search:
         return found + [self._try(balanced, levels) for balanced in safer for levels in tried]
 
     def _try(self, balanced: Score | Cells, levels: int | Sequence[float]) -> Candidate:
-        banding = balanced.cut(levels, equal=bool(self._adversary.levels))
+        banding = balanced.cut(levels, asked=bool(self._adversary.levels))
         bands, confidence = banding.of_rows, self._adversary.confidence
         sums = np.array([np.bincount(bands, column) for column in self._rows.y])
         sums -= np.outer(self._rows.y.mean(axis=1), sizes := np.bincount(bands))
