@@ -16,6 +16,7 @@ import spectral_arl as sa
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS = {"embeddings": ("torch", "jax"), "scores": ("torch", "onnxscript", "onnxruntime")}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -34,8 +35,7 @@ def script(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if any(script(p))], ids=lambda page: page.stem)
 @pytest.mark.slow
 def test_examples_run(page, tmp_path):
-    frameworks = ("torch", "jax") if page.stem == "embeddings" else ()
-    for needed in ("pyarrow", "matplotlib", "opendp", "distributed", *frameworks):
+    for needed in ("pyarrow", "matplotlib", "opendp", "distributed", *NEEDS.get(page.stem, ())):
         pytest.importorskip(needed)
     command = [sys.executable, "-W", "error::UserWarning", "-c", "\n".join(script(page))]
     environment = os.environ | {"MPLBACKEND": "agg"}
