@@ -1,7 +1,9 @@
-"""kernel="table" on raw public tables, beside the default kernel and boosted trees."""
+"""kernel="table" on raw public tables, beside boosted trees; and the cost of reading one row."""
 
 import time
+import timeit
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -67,11 +69,33 @@ def scores(name: str, train: tuple, test: tuple, seed: int) -> list[float]:
     return [100 * np.mean(model.predict(X) == y), auc, bound, seconds]
 
 
+def one_row(name: str, X: pd.DataFrame, y, s) -> list[str]:
+    """The milliseconds of `transform` on one row of a frame, and on the same row as an array."""
+    model = sa.fit(X, y, s, kernel="linear", ridge=1e-3)
+    numbers = np.random.default_rng(0).normal(size=(len(X), len(model.feature_names)))
+    plain = sa.fit(numbers, y, s, kernel="linear", ridge=1e-3)
+    calls = partial(model.transform, X[:1]), partial(plain.transform, numbers[:1])
+    frame, array = (1000 * min(timeit.repeat(call, number=1, repeat=30)) for call in calls)
+    return [name, f"{frame:.2f}", f"{array:.2f}", f"{frame / array:.1f}"]
+
+
+def one_row_table(quick: bool) -> str:
+    X, y, s = data.gaussian(2000, 768, "float64")
+    rows = [one_row("768 columns", pd.DataFrame(X).add_prefix("x"), y, s)]
+    source = generated if quick else adult
+    rows.append(one_row(source.__name__, *source(0)[0]))
+    return markdown(["one row of", "frame, ms", "array, ms", "ratio"], rows)
+
+
 def main() -> None:
     parser = command_line(__doc__, "a small generated table")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--one-row", action="store_true", help="only time `transform` on one row")
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore", UserWarning)
+    print(one_row_table(args.quick), end="\n\n")
+    if args.one_row:
+        return
     for source in [generated] if args.quick else [adult, loans]:
         for name in [*MODELS, "boosted trees"]:
             found = np.array(
