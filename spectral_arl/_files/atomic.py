@@ -93,11 +93,8 @@ def atomic_write(
         check_writable(path, content)
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     mode = 0o600 if secret else stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666
-    with _removed_at_exit(draft):
-        try:
-            descriptor = _create(draft, mode)
-        except OSError as error:
-            raise type(error)(error.errno, error.strerror, str(path)) from None
+    with _removed_at_exit(draft), _naming(path, draft):
+        descriptor = _create(draft, mode)
         with os.fdopen(descriptor, "wb") as stream:
             yield stream
             stream.flush()
@@ -106,7 +103,19 @@ def atomic_write(
                 os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
         check_writable(path, content)  # a long write gives time for another file to appear
         draft.replace(target)
-    _sync_folder(target.parent)
+        _sync_folder(target.parent)
+
+
+@contextmanager
+def _naming(path: File, draft: Path) -> Iterator[None]:
+    """Give `path` to an error of the system that names no file, or only the `draft`."""
+    try:
+        yield
+    except OSError as error:
+        names = {error.filename, error.filename2} - {None}
+        if not error.errno or (names and str(draft) not in map(str, names)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def _create(draft: Path, mode: int) -> int:
