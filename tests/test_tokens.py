@@ -114,3 +114,25 @@ def test_bad_masks_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             sa.erase(TOKENS, s, sample_weight=mask)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, sa.Classes, lambda v: {"y": v}])
+def test_a_label_of_minus_100_leaves_its_token_out(form):
+    Y = form(np.where(MASK, y.reshape(45, 8), -100))
+    expected = sa.fit(X[REAL], y[REAL], s[REAL], **LINEAR)
+    for mask in (None, MASK | (np.arange(8) == 7)):
+        encoder = sa.fit(PADDED, Y, s, sample_weight=mask, **LINEAR)
+        assert encoder.classes.tolist() == [0, 1, 2]
+        close(encoder.transform(X), expected.transform(X), 1e-9)
+    close(encoder.evaluate(PADDED, Y, s), expected.train, 1e-9)
+    close(sa.erase(PADDED, Y).transform(X), sa.erase(X[REAL], y[REAL]).transform(X), 1e-9)
+
+
+def test_minus_100_is_a_value_of_a_quantity_and_is_doubted_in_a_matrix():
+    values = np.where(REAL, y, -100)
+    found, expected = (sa.erase(rows, sa.Numeric(values)) for rows in (TOKENS, X))
+    close(found.transform(X), expected.transform(X), 1e-9)
+    with pytest.warns(UserWarning, match="S has the label -100, which was read as a class"):
+        sa.erase(X, values)
+    with pytest.raises(ValueError, match="Every token has the label -100"):
+        sa.erase(TOKENS, np.full(45, -100))

@@ -440,7 +440,7 @@ def _read_labelled(
 
     They are read for a new model or, given a fitted `layout` and schema `like`, as in that fit.
     """
-    tokens = Tokens.read(X, sample_weight, layout, fitting=layout is None)
+    tokens = Tokens.read(X, sample_weight, layout, fitting=layout is None).labelled(labels)
     count, found = len(tokens.rows), {}
     weights = relative_weights(tokens.weights, count)
     for name, values in labels.items():

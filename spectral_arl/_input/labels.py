@@ -25,6 +25,9 @@ from .columns import (
     spelling_key,
 )
 
+IGNORED = -100
+"""The label by which PyTorch and Hugging Face mark a token that has no class."""
+
 _KNOTS = 9  # quantiles, between which a nonlinear attribute's functions are straight
 
 
@@ -195,6 +198,11 @@ def _check_classes(label: str, classes: Host, rows: int, advice: str) -> None:
         warn(
             f"{label} holds {count} distinct integers, which were read as classes."
             f" To confirm or change that, {advice}."
+        )
+    if classes.dtype.kind == "i" and classes[classes < 0].tolist() == [IGNORED]:
+        warn(
+            f"{label} has the label {IGNORED}, which was read as a class. If it marks padding, drop"
+            f" those rows, or give X its token axis. To confirm it, pass sa.Classes({label})."
         )
     keys = list(map(spelling_key, classes.tolist())) if classes.dtype.kind == "U" else []
     if len(set(keys)) < len(keys):

@@ -1,7 +1,7 @@
 """X of shape (sequences, ..., d), such as the tokens of a batch, as rows with one label each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .classes import FEW_CLASSES
-from .columns import host_array, plain
-from .labels import Classes, Numeric
+from .classes import FEW_CLASSES, is_whole
+from .columns import frame_columns, host_array, plain
+from .labels import IGNORED, Classes, Numeric
 from .layout import Layout
 from .rows import Rows, as_training_rows, read_batches, read_rows
 from .split import renumbered
@@ -68,6 +68,24 @@ class Tokens:
         if self.positions is None or self.axes[0] < 2:
             return None
         return renumbered(self.positions // math.prod(self.axes[1:]))
+
+    def labelled(self, labels: Mapping[str, Any], batch: bool = False) -> "Tokens":
+        """These tokens, less those whose class is -100 in one of the named `labels`."""
+        if self.positions is None or not len(self.rows):
+            return self
+        kept = np.ones(len(self.rows), bool)
+        for name, values in labels.items():
+            for classes in _whole_numbers(self.labels(values, name)):
+                kept &= ~np.any(classes.reshape(len(kept), -1) == IGNORED, axis=1)
+        if kept.all():
+            return self
+        if not (kept.any() or batch):
+            raise ValueError(
+                f"Every token has the label {IGNORED} in {' or '.join(labels)}, which leaves it"
+                " out. Give some tokens a class."
+            )
+        weights = None if self.weights is None else self.weights[kept]
+        return Tokens(self.rows.select(kept.nonzero()[0]), self.axes, weights, self.positions[kept])
 
     def second_view(self, Y: Any, layout: Layout | None) -> Rows:
         """The same rows of a batch of another view."""
@@ -128,3 +146,26 @@ class Tokens:
             + several
             * (len(shape) > 1 and name != "sample_weight")
         )
+
+
+def _whole_numbers(labels: Any) -> Iterator[Host]:
+    """The arrays among `labels` that may be numbered classes."""
+    if labels is None or isinstance(labels, Numeric):
+        return
+    if isinstance(labels, Classes):
+        yield from _whole_numbers(labels.values)
+    elif isinstance(labels, Mapping | list):
+        for part in labels.values() if isinstance(labels, Mapping) else labels:
+            yield from _whole_numbers(part)
+    else:
+        arrays = [column.values for column in frame_columns(labels) or ()] or [labels]
+        yield from filter(_are_codes, arrays)
+
+
+def _are_codes(values: Host) -> bool:
+    """Integers are. So are floats that are whole and, but for -100, not negative."""
+    if values.dtype.kind == "O":
+        values = np.array(values.tolist())
+    if values.dtype.kind != "f":
+        return values.dtype.kind == "i"
+    return is_whole(values) and bool(np.all((values >= 0) | (values == IGNORED)))
