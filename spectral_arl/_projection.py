@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host
+from spectral_arl_backends import (
+    Adapter,
+    Array,
+    Host,
+    adapter_for,
+    densified,
+    is_sparse_tensor,
+    stored_values,
+    to_scipy,
+)
 
 from . import _checks
 from ._files.archive import Node, Tree
@@ -101,6 +110,8 @@ class Projection:
 
     def transform(self, X: Any, name: str = "X") -> Any:
         """The map of X, in X's library, device, float type and leading axes."""
+        if is_sparse_tensor(X):
+            return self._of_sparse_tensor(X, name)
         rows, batch = read_batches(X, name, self.layout)
         out = rows.dtype if "float" in rows.dtype else rows.ops.default_float()
         if isinstance(rows, DaskRows):
@@ -117,6 +128,21 @@ class Projection:
 
         dtype = "float64" if needs_float64 and ops.has_float64 else "float32"
         return rows.ops.differentiable(run, rows.data, dtype)
+
+    def _of_sparse_tensor(self, X: Any, name: str) -> Array:
+        """SciPy multiplies the rows, unless their own library has to follow the steps."""
+        values = stored_values(X)
+        ops = adapter_for(values)
+        assert ops
+        if X.ndim != 2 or ops.is_traced(values) or getattr(values, "requires_grad", False):
+            return self.transform(densified(X), name)
+        given = ops.dtype_name(values)
+        out, Z = (
+            given if "float" in given else ops.default_float(),
+            self.transform(to_scipy(X), name),
+        )
+        with ops.context():
+            return ops.astype(ops.from_host(Z, out if out in EPS else "float32"), out)
 
     def _apply(self, rows: Rows, ops: Adapter, dtype: str, out: str) -> Array:
         """The outputs, which are computed in `dtype` and returned in `out`."""

@@ -97,3 +97,15 @@ def test_a_worker_that_dies_part_way(client, tmp_path):
     encoder = sa.fit(rows, y, s, **SOLVERS["linear"])
     assert Path(marker).exists()
     close(encoder.transform(X), sa.fit(X, y, s, **SOLVERS["linear"]).transform(X), 1e-8)
+
+
+@pytest.mark.parametrize("ridge", ["auto", 1e-3])
+@pytest.mark.filterwarnings("ignore:.*no better than a constant")
+def test_wide_float32_rows_give_the_fit_in_memory(ridge):
+    rows, Y, S = make(60, 200)
+    rows, new = rows.astype("float32"), make(20, 200, seed=1)[0]
+    found, expected = (
+        sa.fit(given, Y, S, kernel="linear", ridge=ridge)
+        for given in (da.from_array(rows, 25), rows.astype("float64"))
+    )
+    close(found.transform(new), expected.transform(new), 1e-5)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_for, to_host
+from spectral_arl_backends import Host, adapter_for, densified, to_host
 
 from .._workspace import row_blocks
 
@@ -184,6 +184,7 @@ def _named(values: Host) -> Host:
 def host_array(data: Any, name: str) -> Host:
     """An array or nested list on the host. A list keeps the type of each of its items."""
     refuse_masked(data, name)
+    data = densified(data)
     if isinstance(data, list | tuple) and not (data and adapter_for(data[0])):
         return np.array(data, dtype=object)
     try:

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
+from spectral_arl_backends import (
+    Adapter,
+    Array,
+    Host,
+    adapter_for,
+    adapter_named,
+    densified,
+    is_sparse_tensor,
+    to_scipy,
+)
 
 from .._workspace import Workspace, row_blocks
 from .columns import (
@@ -285,6 +294,8 @@ def read_batches(
     X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
     """X as rows, and the leading axes that they were folded from."""
+    if is_sparse_tensor(X):
+        X = to_scipy(X) if X.ndim == 2 else densified(X)
     # A module that another thread is still importing has no names yet, and so no instances.
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
@@ -295,6 +306,8 @@ def read_batches(
     elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
         kind, ops = DaskRows, host
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+        if fitting and _is_better_gathered(X):
+            return read_batches(X.compute(), name, layout)
     elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
         X, columns, layout
     ):
@@ -321,6 +334,15 @@ def read_batches(
         with ops.context():
             X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
     return kind(X, name, layout, ops, dtype), shape[:-1]
+
+
+def _is_better_gathered(X: Any) -> bool:
+    """Whether a Dask array has fewer rows than columns, and is small beside the free memory.
+
+    It is then smaller than the covariance that each worker would send, which is singular too.
+    """
+    is_wide = X.ndim > 1 and math.prod(X.shape[:-1]) < X.shape[-1]
+    return bool(is_wide and 4 * X.nbytes < adapter_named("numpy").free_memory())
 
 
 def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
