@@ -9,7 +9,8 @@ from pathlib import Path
 from environment import ROOT, python_in, run
 
 EXTRAS = ("cli", "plot", "privacy")
-TESTS = "audit_lender cca erase files frames paper plot raw_tables shapes tables tuning"
+TESTS = "amounts audit_lender categories cca erase files frames paper plot raw_tables shapes"
+TESTS += " tables tuning workbooks"
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = (need for name in EXTRAS for need in project["optional-dependencies"][name])
@@ -22,7 +23,7 @@ threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 with tempfile.TemporaryDirectory() as folder:
     run(sys.executable, "-m", "venv", folder)
     python = python_in(Path(folder))
-    tools = "hypothesis", "pandas", "polars", "pytest", "pytest-xdist", "statsmodels"
+    tools = "hypothesis", "openpyxl", "pandas", "polars", "pytest", "pytest-xdist", "statsmodels"
     run(python, "-m", "pip", "install", "--quiet", "--only-binary=:all:", *pins, *tools)
     # Old releases warn of each other's deprecations, which says nothing about this package.
     quiet = "-W", "ignore::DeprecationWarning", "-p", "no:cacheprovider"

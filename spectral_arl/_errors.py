@@ -3,8 +3,14 @@
 import dis
 import sys
 import warnings
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
+
+from ._advice import Message
+
+T = TypeVar("T")
+_MOST_FAULTS = 20
 
 
 class BackendFallbackWarning(UserWarning):
@@ -69,3 +75,29 @@ def is_refusal(error: BaseException) -> bool:
     frame = trace.tb_frame
     ours = frame.f_globals.get("__name__", "").startswith("spectral_arl.")
     return bool(ours and dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS")
+
+
+def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:
+    """The result of each job. Their refusals are raised together, each on a line of one error."""
+    results: list[T] = []
+    faults: list[Exception] = []
+    for job in jobs:
+        try:
+            results.append(job())
+        except (ValueError, TypeError) as error:
+            if not is_refusal(error):
+                raise
+            faults.append(error)
+        if len(faults) > _MOST_FAULTS:
+            faults[-1] = ValueError("More columns have faults than these.")
+            break
+    if len(faults) > 1:
+        raise type(faults[0])(Message("\n").join(fault.args[0] for fault in faults))
+    if faults:
+        raise faults[0]
+    return results
+
+
+def escaped(text: str) -> str:
+    """A user's text for a message, with line breaks and a terminal's codes written out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

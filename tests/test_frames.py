@@ -91,13 +91,12 @@ def test_a_column_of_embeddings_is_one_feature_for_each_entry(frame):
         encoder.transform(frame({"e": np.hstack([X, X])}))
 
 
-def test_numbers_that_were_read_as_text_are_refused_unless_they_may_be_categories(frame):
+def test_digits_that_were_read_as_text_are_numbers_unless_they_may_be_categories(frame):
     def fit(distinct):
         power = np.where(np.arange(150) == 3, "?", (60 + np.arange(150) % distinct).astype(str))
-        sa.fit(frame({"a": X[:, 0], "hp": power}), y, s, **SOLVERS["linear"])
+        return sa.fit(frame({"a": X[:, 0], "hp": power}), y, s, lam=0, **SOLVERS["linear"])
 
-    with pytest.raises(TypeError, match=r"X\['hp'\] has '\?' at row 3"):
-        fit(40)
+    assert fit(40).feature_names == ["a", "hp", "hp is missing"]
     with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers \(except '\?'\)"):
         fit(12)
 

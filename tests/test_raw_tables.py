@@ -203,8 +203,8 @@ def test_an_identifier_gets_a_warning_and_an_unused_name_may_repeat():
         sa.fit(FULL.assign(customer_id=np.arange(600)), y, s, **LINEAR)
     encoder, notes = sa.fit(FULL, y, s, **LINEAR), FULL[["a", "a"]].set_axis(["n", "n"], axis=1)
     close(encoder.transform(pd.concat([FULL, notes], axis=1)), encoder.transform(FULL), 0)
-    with pytest.raises(ValueError, match="several columns named 'a'"):
-        encoder.transform(FULL[["a", *FULL]])
+    with pytest.raises(ValueError, match="several columns named 'a', with different values"):
+        encoder.transform(FULL[["b", *FULL]].set_axis(["a", *FULL], axis=1))
 
 
 @pytest.mark.parametrize(("fitted", "given"), [(1, 60), (60, 1)])

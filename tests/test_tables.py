@@ -76,7 +76,6 @@ REFUSED = {
     ),
     "text among numbers": (with_cell("height", "tall"), "'tall', where a plain number is needed"),
     "overflow": (with_cell("height", "1e999"), "not finite"),
-    "money": (FRAME.assign(balance="$" + FRAME.balance.astype(str)).to_csv(), "currency"),
     "day or month": (FRAME.assign(height="01/02/2024").to_csv(), "--dates dmy or --dates mdy"),
     "century": (FRAME.assign(height="13/02/55").to_csv(), "Write years with four digits"),
     "no such day": (
@@ -91,7 +90,7 @@ REFUSED = {
     "same name twice": (CLEAN.replace("height", "city", 1), "two columns are named 'city'"),
     "unnamed column": (CLEAN.replace("height", "", 1), "column 2 has no name"),
     "wrong name": (CLEAN.replace("grade", "grades", 1), "Did you mean 'grades'?"),
-    "workbook": ("PK\x03\x04", "Export it as CSV"),
+    "workbook": ("PK\x03\x04", "a damaged workbook"),
     "too wide": (",".join(f"c{j}" for j in range(20_001)), "the most that are read is 20,000"),
 }
 
@@ -245,7 +244,7 @@ def test_parquet_durations_are_days_as_in_a_data_frame(cli, unit):
 def test_identifiers_keep_their_parquet_types_and_gaps(cli):
     ids = pd.DataFrame(
         {
-            "id": FRAME.id.mask(X[:, 0] > 1),
+            "id": np.where(X[:, 0] > 1, None, FRAME.id),
             "at": pd.date_range("2024-01-01", periods=120, tz="Europe/Zurich"),
             "new": X[:, 0] > 0,
             "kind": FRAME.grade.astype("category"),
@@ -309,7 +308,7 @@ def test_the_raw_adult_files(cli):
 def test_another_column_never_turns_a_decimal_mark_into_thousands(cli, tmp_path):
     sa.fit(pd.DataFrame({"a": X[:, 0]}), y, s, lam=0, kernel="linear").save("m.npz")
     (tmp_path / "t.csv").write_text("a;code\n1,250;1.2\n2,125;1.3\n")
-    assert "'1,250' may hold a decimal mark" in cli(
+    assert "'1,250', which may hold a decimal mark" in cli(
         "transform", "m.npz", "t.csv", "-o", "z.csv", code=2
     )
     cli("transform", "m.npz", "t.csv", "-o", "z.csv", "--decimal", ",")

@@ -14,8 +14,21 @@ def upgraded(node: Node) -> Node:
     return node.rewritten(_from_version_3) if version <= 3 else node
 
 
+def _with_field_keys(tree: Tree, keys: Tree) -> Tree:
+    return tree | {
+        key: tree[key] | {"fields": [field | keys for field in tree[key]["fields"]]}
+        for key in ("projection", "x", "y")
+        if key in tree and tree[key]["fields"]
+    }
+
+
 def _from_version_3(tree: Tree) -> Tree:
-    """Version 3 did not say what protection cost, what luck gives, or how a solver was chosen."""
+    """Version 3 did not say what protection cost, what luck gives, or how a solver was chosen.
+
+    Nor did it read numbers or gaps from a frame's text.
+    """
+    plain = {"notation": {"decimal": "", "unit": "", "words": []}, "missing": None}
+    tree = _with_field_keys(tree, plain)
     origin = tree["origin"] | {"more_would_help": False, "float64_slowdown": 0}
     if certificate := tree.get("certificate"):  # nor did it bound each group
         tree = tree | {"certificate": certificate | {"by_group": [], "shares": []}}
@@ -28,11 +41,7 @@ def _from_version_2(tree: Tree) -> Tree:
     Its erasers were all linear, and its CCA had one given ridge.
     """
     plain = {"indicator": False, "time": False, "date_order": "", "usual": None}
-    tree = tree | {
-        key: tree[key] | {"fields": [field | plain for field in tree[key]["fields"]]}
-        for key in ("projection", "x", "y")
-        if key in tree and tree[key]["fields"]
-    }
+    tree = _with_field_keys(tree, plain)
     origin = tree["origin"] | {"mixed_precision": False}
     origin["solver"] = {"method": "auto"} | origin["solver"]
     if tree["kind"] == "cca":

@@ -12,9 +12,9 @@ from typing import Any
 
 from .. import __version__
 from .._advice import Message
-from .._errors import is_refusal
+from .._errors import escaped, is_refusal
 from . import audit, certify, learn, machine, sites, transform
-from .options import in_flags
+from .options import as_lines, in_flags
 
 _EXIT_CODES = """\
 exit codes:
@@ -104,21 +104,18 @@ def _report(error: Exception) -> int:
     if not mistake:
         print("spectral-arl: internal error. Please report the lines above.", file=sys.stderr)
         return 1
-    print(f"spectral-arl: error: {in_flags(_message(error))}", file=sys.stderr)
+    print(f"spectral-arl: error: {as_lines(in_flags(_message(error)))}", file=sys.stderr)
     return 2
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(
-        "spectral-arl: warning:"
-        f" {in_flags(_message(message) if isinstance(message, Warning) else message)}",
-        file=sys.stderr,
-    )
+    text = in_flags(_message(message) if isinstance(message, Warning) else message)
+    print(f"spectral-arl: warning: {as_lines(text)}", file=sys.stderr)
 
 
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+        return f"{escaped(str(error.filename))}: {error.strerror}."
     if error.args and isinstance(error.args[0], Message):
         return error.args[0]
     return str(error) or "out of memory"

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import NAMES
 
 from .._advice import Setting, spelled
-from .._errors import require_extra
+from .._errors import escaped, require_extra
 from .._files.atomic import check_writable
 from .._input.columns import aligned
+from .._input.layout import Layout
 from .._input.times import ORDERS
 from .._tables.dialect import TableOptions
 
@@ -64,13 +65,16 @@ def _count(text: str) -> int:
 def add_table_options(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group(
         "reading the file",
-        "CSV or TSV, also gzipped, Parquet or .npy. All but --names is worked out if not given.",
+        "CSV or TSV, also gzipped, .xlsx, Parquet or .npy. Most of this is worked out for you.",
     )
     add_columns(group, "--names", "the names of all columns, for a file with no header")
     group.add_argument("--delimiter", type=_delimiter, help="one character, or tab")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="either . or ,")
     group.add_argument("--encoding", type=_encoding, help="such as utf-8 or cp1251")
     group.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the table")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
+    about = "also read this as a missing value; repeat it for several"
+    group.add_argument("--missing", action="append", default=[], metavar="WORD", help=about)
     return group
 
 
@@ -105,12 +109,15 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object instead")
 
 
-def _table_options(args: argparse.Namespace) -> TableOptions:
+def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOptions:
+    """Those of the command, and any that the model with this `layout` was fitted with."""
     for package in ("pyarrow", "chardet"):
         require_extra(package, "cli", "Reading a table")
     if len(set(args.names)) != len(args.names) or "" in args.names:
         raise ValueError(f"--names must be distinct and not empty; got {','.join(args.names)}.")
     names = tuple(args.names) or None
+    fields = (layout and layout.fields) or ()
+    missing = [*args.missing, *(word for field in fields for word in field.missing or ())]
     return TableOptions(
         names,
         args.delimiter,
@@ -118,18 +125,25 @@ def _table_options(args: argparse.Namespace) -> TableOptions:
         args.encoding,
         args.skip_rows,
         getattr(args, "dates", None) or "",
+        sheet=args.sheet,
+        missing=tuple(dict.fromkeys(missing)),
+        categories=frozenset(c for field in fields for c in field.categories or ()),
     )
 
 
-def table_from(path: str | Path, args: argparse.Namespace, **changes: Any) -> "Table":
-    options = replace(_table_options(args), **changes)
+def table_from(
+    path: str | Path, args: argparse.Namespace, layout: Layout | None = None, **changes: Any
+) -> "Table":
+    options = replace(_table_options(args, layout), **changes)
     from .._tables.reader import read_table
 
     return read_table(Path(path), options)
 
 
-def batches_from(path: Path, args: argparse.Namespace, stem: str) -> Iterator["Table"]:
-    options = replace(_table_options(args), stem=stem)
+def batches_from(
+    path: Path, args: argparse.Namespace, layout: Layout, stem: str
+) -> Iterator["Table"]:
+    options = replace(_table_options(args, layout), stem=stem)
     from .._tables.reader import read_batches
 
     return read_batches(path, options)
@@ -163,6 +177,11 @@ def _flag(setting: Setting) -> str:
     return setting.name and f"--{setting.name.replace('_', '-')}{value}"
 
 
+def as_lines(text: str) -> str:
+    """`text`, with nothing left in it that a terminal would act on, but its line breaks."""
+    return "\n".join(map(escaped, text.split("\n")))
+
+
 class Printer:
     """Prints lines as they come or, with --json, one object at the end."""
 
@@ -173,7 +192,7 @@ class Printer:
     def add(self, text: object = None, **fields: Any) -> None:
         self._fields |= fields
         if text is not None and not self._json:
-            print(text, flush=True)
+            print(as_lines(str(text)), flush=True)
 
     def reading(self, table: "Table", report: Sequence[tuple[str, str, str]] = ()) -> None:
         """How the file was read."""
@@ -182,7 +201,7 @@ class Printer:
             names = [entry[0] for entry in run]
             many = [f"{names[0]} ... {names[-1]} ({len(names)} columns)"]
             rows += [(name, role, how) for name in (many if len(names) > 20 else names)]
-        lines = [f"Read {len(table):,} rows of {table.source}", *aligned(rows)]
+        lines = [f"Read {len(table):,} rows of {escaped(table.source)}", *aligned(rows)]
         self.add(
             "\n  ".join(lines + [f"Note: {note}" for note in table.notes]),
             rows=len(table),

@@ -5,10 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._errors import RangeWarning, UnseenWarning
+from .._errors import RangeWarning, UnseenWarning, all_or_faults, escaped
 from .._input.columns import listing
 from .._input.fields import gaps_note
 from .._input.layout import Layout
@@ -37,16 +38,20 @@ def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
 
 
 def read_source(
-    path: Path, labels: Path | None, args: argparse.Namespace
+    path: Path, labels: Path | None, args: argparse.Namespace, layout: Layout | None = None
 ) -> tuple["Table", list[str]]:
     """The table with the columns of `labels` beside its own, and the names of those."""
-    table = table_from(path, args)
+    table = table_from(path, args, layout)
     if labels is None:
         return table, []
     try:
-        more = table_from(labels, args, names=None, delimiter=None, skip_rows=None, stem="y")
+        more = table_from(
+            labels, args, layout, names=None, delimiter=None, skip_rows=None, sheet=None, stem="y"
+        )
     except ValueError as error:
-        only = "A file of labels needs a header: of the options, it takes --decimal and --encoding."
+        only = (
+            "A file of labels needs a header, and takes only --decimal, --encoding and --missing."
+        )
         raise ValueError(f"{error} ({only})") from None
     table = table.join(more, f"{labels.stem}.")
     return table, list(table.joined)
@@ -84,8 +89,8 @@ def counting_unseen(notes: list[str], layout: Layout) -> Iterator[dict[str, Coun
             notes.append(gaps_note(field.name, gaps, field))
         if counts:
             notes.append(
-                f"{field.name}: {counts.total():,} rows have categories that the model never saw,"
-                f" and count as none of the known ones: {listing(counts)}"
+                f"{escaped(field.name)}: {counts.total():,} rows have categories that the model"
+                f" never saw, and count as none of the known ones: {listing(counts)}"
             )
 
 
@@ -101,18 +106,21 @@ def read_for_model(
 
     `per_row` are further columns that the caller will read, such as the groups.
     """
-    table, extra = read_source(path, labels, args)
+    schema, layout = getattr(model, "_schema", None), model._projection.layout
+    table, extra = read_source(path, labels, args, layout)
     from .._tables import expected
 
-    schema, layout = getattr(model, "_schema", None), model._projection.layout
     hidden = args.sensitive or getattr(model, "_sensitive", ())
     target, sensitive = expected.label_names(table, schema, args.target, hidden, with_target)
     per_row = [table.find(name) for name in per_row]
     others = [*extra, *args.ignore, *per_row]
     if args.drop_missing:
         table = expected.without_missing(table, layout, target + sensitive + per_row, others)
-    Y = expected.model_labels(table, target, schema, "target")
-    S = expected.model_labels(table, sensitive, schema, "sensitive")
     with counting_unseen(table.notes, layout) as unseen:
-        X = expected.model_features(table, layout, target + sensitive + others, unseen)
+        jobs: list[Any] = [
+            partial(expected.model_labels, table, target, schema, "target"),
+            partial(expected.model_labels, table, sensitive, schema, "sensitive"),
+            partial(expected.model_features, table, layout, target + sensitive + others, unseen),
+        ]
+        Y, S, X = all_or_faults(jobs)
     return table, (X, Y or None, S)

@@ -9,6 +9,7 @@ from .._base.model import load
 from .._cca.model import CCA
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
+from .._input.columns import listing
 from .._projection import Projection
 from .._tables.writer import table_file
 from .options import (
@@ -57,14 +58,14 @@ def run_transform(args: argparse.Namespace) -> None:
     if args.view and not isinstance(model, CCA):
         raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
     projection = _projection(model, args.view)
-    batches = batches_from(args.data, args, _stem(projection))
+    batches = batches_from(args.data, args, projection.layout, _stem(projection))
     from .._tables.expected import model_features
 
     first, count = next(batches), 0
     header = [*args.id, *_output_names(model, projection, args.predict)]
     header += [f"probability_{name}" for name in (model.classes if args.probabilities else ())]
     if len(set(header)) < len(header):
-        raise ValueError(f"The output would have two columns of one name: {', '.join(header[:9])}.")
+        raise ValueError(f"The output would have two columns of one name: {listing(header, 9)}.")
     layout = projection.layout
     with table_file(args.output, header) as write, counting_unseen(first.notes, layout) as unseen:
         for table in chain([first], batches):

@@ -10,6 +10,9 @@ from spectral_arl_backends import Host
 FEW_CLASSES = 20
 """Distinct values, up to which numbers may well be the codes of classes."""
 
+ALWAYS_CLASSES = 5
+"""Values, up to which classes cost little, and lose nothing that the number holds."""
+
 
 def is_whole(values: Host) -> bool:
     return values.dtype.kind in "biu" or bool(np.array_equal(values, np.round(values)))

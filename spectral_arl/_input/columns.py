@@ -1,11 +1,8 @@
-"""Single columns of values from arrays, lists and data frames, and the spelling of their labels."""
+"""Single columns of values from arrays, lists and data frames."""
 
 import re
-import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
@@ -16,12 +13,10 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_for, densified, to_host
 
-from .._workspace import row_blocks
+from .._errors import escaped
+from .amounts import PLAIN, Notation, number_text
+from .series import Contents, frame_contents, pandas_contents, series_contents, texts_of
 
-_BLOCK = 2**15  # numbers of a column of vectors that are checked at once
-
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})
 FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data frames save theirs
 IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
 
@@ -37,6 +32,9 @@ class Column:
     length: int = 0  # of the vector that this is one entry of, if any
     parts: tuple[str, ...] | None = None  # the names of the columns that were crossed, if any
     date_order: str | None = None  # not None if the values are days that were read from dates
+    notation: Notation = PLAIN  # if the values are numbers that were read from text
+    words: Host | None = None  # then each row's position among the notation's words, or -1
+    missing: tuple[str, ...] = ()  # the words that the user had read as gaps
 
 
 @dataclass(frozen=True)
@@ -45,18 +43,6 @@ class Frame:
 
     columns: list[Column]
     fitting: Host | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class VectorEntry:
-    """One `position` in a series of vectors of finite numbers, which is never copied whole."""
-
-    series: Any
-    position: int
-    dtype: np.dtype[Any]
-
-    def __len__(self) -> int:
-        return len(self.series)
 
 
 def frame_columns(
@@ -73,49 +59,65 @@ def frame_columns(
         return None
     import narwhals.stable.v2 as nw
 
-    if type(data).__name__ == "Categorical":  # pandas' bare array, which narwhals does not know
-        return [Column(None, _named(np.asarray(data)), categorical=True)]
-    if hasattr(data, "iloc") and data.ndim == 2 and data.columns.has_duplicates:
-        data = _without_repeated_names(data, expected)
-    frame = nw.from_native(data, pass_through=True, allow_series=True)
+    array = data.array if hasattr(data, "iloc") and data.ndim == 1 else data
+    is_pandas = array is not data or type(data).__name__ == "Categorical"
+    if is_pandas and (own := pandas_contents(array)):
+        return _columns([getattr(data, "name", None)], [own], expected, is_series=True)
+    frame = nw.from_native(
+        _with_distinct_names(data, expected), pass_through=True, allow_series=True
+    )
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
-    if not isinstance(frame, nw.Series | nw.DataFrame):
-        return None
-    every = [frame] if isinstance(frame, nw.Series) else list(frame.iter_columns())
-    vectors = [_entries(series, lazy) for series in every]
-    stems = [
-        str(series.name or "x") if v else str(series.name)
-        for series, v in zip(every, vectors, strict=True)
-    ]
-    names = entry_names(list(zip(stems, map(len, vectors), strict=True)), expected)
+    if isinstance(frame, nw.Series):
+        return _columns([frame.name], [series_contents(frame, lazy)], expected, is_series=True)
+    if isinstance(frame, nw.DataFrame):
+        return _columns(frame.columns, list(frame_contents(frame, lazy)), expected)
+    return None
+
+
+def _columns(
+    names: Sequence[Any],
+    contents: list[Contents],
+    expected: Mapping[str, int] | None,
+    is_series: bool = False,
+) -> list[Column]:
+    lengths = [found.length for found in contents]
+    stems = [str(name or "x") if n else str(name) for name, n in zip(names, lengths, strict=True)]
+    every = entry_names(list(zip(stems, lengths, strict=True)), expected)
     columns = []
-    for series, entries, keys in zip(every, vectors, names, strict=True):
-        if entries:
-            columns += [Column(*pair, length=len(keys)) for pair in zip(keys, entries, strict=True)]
-            continue
-        values = _values(series)
-        if series.null_count() and values.dtype.kind not in "fMm":  # which have NaN or NaT
-            values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
-        key = None if series is frame and series.name in (None, "") else keys[0]
-        categorical = series.dtype in (nw.Categorical, nw.Enum)
-        # Polars shares the list of one Categorical with all others; an Enum has its own.
-        listed = series.dtype == nw.Enum or (categorical and series.implementation.is_pandas())
-        categories = series.cat.get_categories().to_numpy().astype(str).tolist() if listed else ()
-        values = _named(values) if categorical else values
-        columns.append(Column(key, values, categorical, tuple(categories)))
+    for (values, categories), keys, length in zip(contents, every, lengths, strict=True):
+        if length:
+            columns += [Column(*pair, length=length) for pair in zip(keys, values, strict=True)]
+        else:
+            key = None if is_series and names[0] in (None, "") else keys[0]
+            columns.append(Column(key, values, categories is not None, categories or ()))
     return columns
 
 
-def _without_repeated_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
-    """A pandas frame may repeat a name, which does no harm if a fitted model does not need it."""
-    repeated = frame.columns.duplicated(keep=False)
-    names = dict.fromkeys(map(str, frame.columns[repeated]))
-    if needed := [name for name in names if not expected or name in expected]:
+def _with_distinct_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
+    """pandas and Arrow may repeat a name. Equal columns are one, and unneeded ones do no harm."""
+    is_pandas = hasattr(frame, "iloc") and frame.ndim == 2
+    if not (frame.columns.has_duplicates if is_pandas else hasattr(frame, "from_batches")):
+        return frame
+    places: dict[Any, list[int]] = {}
+    for j, name in enumerate(frame.columns if is_pandas else frame.column_names):
+        places.setdefault(name, []).append(j)
+
+    def column(j: int) -> Any:
+        return frame.iloc[:, j] if is_pandas else frame.column(j)
+
+    unequal = [
+        name
+        for name, (first, *rest) in places.items()
+        if not all(column(first).equals(column(j)) for j in rest)
+    ]
+    if needed := [name for name in map(str, unequal) if not expected or name in expected]:
         raise ValueError(
-            f"The frame has several columns named {listing(needed)}. Give each its own name."
+            f"The frame has several columns named {listing(needed)}, with different values. Give"
+            " each its own name."
         )
-    return frame.loc[:, ~repeated]
+    kept = [at[0] for name, at in places.items() if name not in unequal]
+    return frame.iloc[:, kept] if is_pandas else frame.select(kept)
 
 
 def entry_names(
@@ -127,6 +129,8 @@ def entry_names(
     as `emb2` would, they are emb[0], emb[1]. `expected` has a fitted model's names, with their
     vectors' lengths, and these are kept whichever other columns are there now.
     """
+    if not any(length for _, length in columns):
+        return [[name] for name, _ in columns]
     short = [[f"{name}{j}" for j in range(length)] or [name] for name, length in columns]
     counts, known = Counter(chain(*short)), expected or {}
 
@@ -137,48 +141,6 @@ def entry_names(
         return [f"{name}[{j}]" for j in range(length)] if bracketed else usual
 
     return [named(*column, usual) for column, usual in zip(columns, short, strict=True)]
-
-
-def stacked(series: Any) -> Host:
-    """A series as an array, which is a matrix if its values are vectors of one length."""
-    values: Host = series.to_numpy()
-    if values.ndim == 1 and len(values) and isinstance(values[0], list | np.ndarray):
-        with suppress(ValueError):
-            return np.stack(list(values))
-    return values
-
-
-def _entries(series: Any, lazy: bool) -> list[Any]:
-    """The values of each entry, if `series` holds vectors of one length."""
-    first = stacked(series[:1])
-    if first.ndim != 2 or not first.shape[1]:
-        return []
-    length, types = first.shape[1], set()
-    for span in row_blocks(len(series) * lazy, max(1, _BLOCK // length)):
-        block = stacked(series[span])
-        sound = block.shape[1:] == (length,) and block.dtype.kind in "biuf"
-        types.add(block.dtype if sound and np.isfinite(block).all() else np.dtype(object))
-    if types and (dtype := np.result_type(*types)).kind != "O":
-        return [VectorEntry(series, j, dtype) for j in range(length)]
-    whole = stacked(series)  # whose entries are checked one by one, so that an error can name them
-    return list(whole.T) if whole.ndim == 2 else []
-
-
-def _values(series: Any) -> Host:
-    """A series as an array. Equal texts share one object, where a library would make one a row."""
-    if not (len(series) and isinstance(series[:1].to_numpy()[0], str)):
-        return np.asarray(series.to_numpy())
-    blocks = (series[span].to_numpy().tolist() for span in row_blocks(len(series), 4096))
-    texts = (sys.intern(v) if type(v) is str else v for v in chain.from_iterable(blocks))
-    return np.fromiter(texts, object, len(series))
-
-
-def _named(values: Host) -> Host:
-    """Categories of other types, such as the intervals of pandas.cut, as text."""
-    if values.dtype != object:
-        return values
-    usual = str | bytes | Real | np.bool_ | None
-    return np.array([v if isinstance(v, usual) else str(v) for v in values], dtype=object)
 
 
 def host_array(data: Any, name: str) -> Host:
@@ -208,6 +170,8 @@ def plain(values: Host, name: str, rows: Host | None = None) -> Host:
         raise TypeError(f"{name} holds nested lists. Give each row one flat list of numbers.")
     if values.dtype.kind in "OT":
         values = _unbox(values.astype(object, copy=False), name, rows)
+    if values.dtype.kind == "S" and not values.tobytes().isascii():
+        values = np.array(texts_of(values))
     if values.dtype.kind not in "biufUSMm":
         raise TypeError(f"{name} has type {values.dtype}. Give real numbers, booleans or text.")
     if values.dtype.kind in "fMm" and not (finite := np.isfinite(values)).all():
@@ -229,6 +193,18 @@ def factorized(values: Host, name: str, rows: Host | None = None) -> tuple[Host,
     found: dict[str, int] = {}
     positions = np.fromiter((found.setdefault(v, len(found)) for v in values), "int32", len(values))
     return np.array(list(found)), positions
+
+
+def as_one_type(values: Host) -> Host:
+    """A column that mixes text with numbers, as a spreadsheet's does, as text alone."""
+    types = set(map(type, values)) if values.dtype == object else set()
+    if (
+        len(types) < 2
+        or str not in types
+        or not all(issubclass(t, str | Real | Decimal) for t in types)
+    ):
+        return values
+    return np.array([str(v) if isinstance(v, str) else number_text(v) for v in values], object)
 
 
 def is_missing(value: Any) -> bool:
@@ -275,6 +251,8 @@ def _unbox(values: Host, name: str, rows: Host | None) -> Host:
             return whole
     elif all(issubclass(t, Real | Decimal | np.bool_) for t in types):
         return values.astype(float)
+    elif {t.__name__ for t in types} in ({"Period"}, {"Interval"}):
+        return np.array(texts_of(values))
     for row, value in enumerate(values):
         if is_missing(value):
             raise missing_value(name, value, _row(row, rows))
@@ -296,29 +274,6 @@ def listing(values: Iterable[Any], most: int = 5) -> str:
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table of text, with its columns padded to one width each."""
+    rows = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def spelling_key(text: str) -> str:
-    """What is left of a label without its case, spacing, Unicode form and final full stop."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return folded.removesuffix(".") or folded
-
-
-def as_number(text: str) -> float | None:
-    """The value of a label such as "1", "1.0" or "True"."""
-    try:
-        return float({"false": 0.0, "true": 1.0}.get(text.lower(), text))
-    except ValueError:
-        return None
-
-
-def same_numbers(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """Map each of `labels` to the `known` label that has the same value, if just one has."""
-    by_value: dict[float | None, list[str]] = {}
-    for label in known:
-        by_value.setdefault(as_number(label), []).append(label)
-    by_value.pop(None, None)
-    matches = {label: by_value.get(as_number(label), []) for label in labels}
-    return {label: found[0] for label, found in matches.items() if len(found) == 1}

@@ -1,6 +1,8 @@
 """From the columns of a data frame to a layout, and to that layout's numbers and categories."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,24 +10,15 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import python_only
-from .._errors import RangeWarning, UnseenWarning, warn
+from .._errors import RangeWarning, UnseenWarning, all_or_faults, escaped, warn
+from .amounts import Notation
+from .cells import Cells
 from .classes import FEW_CLASSES
-from .columns import (
-    IDENTIFIER,
-    MISSING_LABELS,
-    Column,
-    VectorEntry,
-    as_number,
-    factorized,
-    gaps_in,
-    listing,
-    missing_value,
-    same_numbers,
-    stacked,
-    stray_text,
-)
+from .columns import IDENTIFIER, Column, listing
 from .layout import GAP, UNSEEN, Field, Layout, repeated_names
-from .times import UnreadableTime, kind_of_text, text_days, typed_days
+from .series import SHORT_FRAME, VectorEntry, stacked
+from .spelling import are_among, same_values
+from .times import kind_of_text
 
 _FEW_CATEGORIES = 50
 _MOST_CATEGORIES = 1000
@@ -39,22 +32,27 @@ def like_an_identifier(distinct: int, rows: int) -> bool:
 
 def learn_layout(columns: list[Column], name: str, fitting: bool, among: Host | None) -> Layout:
     """From the rows `among`, or from all. Only when `fitting` a model can gaps be filled."""
-    fields = tuple(_learn_field(c, f"{name}[{c.key!r}]", fitting, among) for c in columns)
+    jobs = (partial(_learn_field, c, f"{name}[{c.key!r}]", fitting, among) for c in columns)
+    fields = tuple(all_or_faults(jobs))
     if repeated := repeated_names(fields):
         raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
     return Layout(sum(field.width for field in fields), fields)
 
 
 def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) -> Field:
-    field = Field(str(column.key), None, column.length)
+    field = Field(str(column.key), None, column.length, missing=column.missing if fitting else None)
     if isinstance(column.values, VectorEntry):
         return field
-    cells = _Cells(column, label, among)
+    cells = Cells(column, label, among)
+    if cells.are_times:
+        cells = cells.without_marks()
+    elif cells.are_text and not column.categorical and _holds_numbers(cells, fitting):
+        cells = Cells(cells.as_numbers(Notation(words=cells.number_text.words)), label, among)
     if not fitting or column.length:
         cells.refuse_gaps()
-    field = replace(field, indicator=bool(cells.gaps.any()))
+    field = replace(field, indicator=bool(cells.gaps.any()), notation=cells.column.notation)
     if among is not None and not len(cells.values):  # it shows no more than its type
-        whole = _Cells(column, label)
+        whole = Cells(column, label)
         if column.categorical or (whole.are_text and not whole.are_times):
             return replace(field, categories=("",))
         return _with_usual_values(replace(field, time=whole.are_times), cells.values)
@@ -66,17 +64,36 @@ def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) 
         if fitting:
             _warn_of_identifier(cells, field.name)
         return _with_usual_values(field, cells.values) if fitting and not column.length else field
-    # The list in a categorical's type was made from all the rows, so a split cannot use it.
-    listed = np.array(column.categories if among is None else (), dtype=str)
-    categories = np.union1d(_as_text(cells.distinct()[0], column.categories), listed)
     if not column.categorical:
         _check_text(cells)
-    return replace(field, categories=tuple(categories.tolist()))
+    # The list in a categorical's type was made from all the rows, so a split cannot use it.
+    categories = {
+        *_spelled(cells, column.categories),
+        *(column.categories if among is None else ()),
+    }
+    if fitting and "" in categories and len(categories) > 1:  # a gap, as it is in a file
+        field, categories = replace(field, indicator=True), categories - {""}
+    return replace(field, categories=tuple(sorted(categories)))
+
+
+def _holds_numbers(cells: Cells, fitting: bool) -> bool:
+    """Whether text is read as numbers, as a file's would be.
+
+    Whoever keeps plain digits as text may mean codes, so those stay categories, with a warning. So
+    do a few numbers among other texts, or among gaps that cannot be filled.
+    """
+    text = cells.number_text
+    if text.kind == "categories":
+        return False
+    if text.are_digits and text.is_ascii and not text.rows("word", "code", "other"):
+        return text.has_many_numbers and text.rows("gap") > 0
+    is_plain = text.kind == "numbers" and (fitting or not text.rows("word", "gap"))
+    return is_plain or text.has_many_numbers
 
 
 def _with_usual_values(field: Field, values: Host) -> Field:
     """The ends are rounded outward, so that a model does not hold its most extreme rows' cells."""
-    values = values[~gaps_in(values)].astype("float64")
+    values = values.astype("float64")
     if not len(values):
         return replace(field, usual=(0.0, 0.0, 0.0))
     low, middle, high = np.quantile(values, [0, 0.5, 1], method="lower").tolist()
@@ -92,83 +109,7 @@ def _with_usual_values(field: Field, values: Host) -> Field:
     return replace(field, usual=(low, middle, high))
 
 
-class _Cells:
-    """A column without its `gaps`. Text is held as its distinct `values`, and their `positions`.
-
-    With `among`, it has only those rows.
-    """
-
-    def __init__(self, column: Column, label: str, among: Host | None = None) -> None:
-        values = column.values
-        self.column, self.label = column, label
-        self.gaps = gaps_in(values) if values.ndim == 1 else np.zeros(len(values), bool)
-        among = np.ones(len(values), bool) if among is None else among
-        kept, self.gaps, self.count = among & ~self.gaps, among & self.gaps, int(among.sum())
-        self._rows = None if kept.all() else np.flatnonzero(kept)
-        if self._rows is not None:
-            values = values[self._rows] if len(self._rows) else np.zeros(0, "float32")
-        typed = None if column.categorical else typed_days(values)
-        dated = typed is not None and values.dtype.kind != "m"  # a duration is a plain number
-        self._typed = dated or column.date_order is not None
-        values = values if typed is None else typed
-        self.values, self.positions = factorized(values, label, self._rows)
-
-    @property
-    def are_text(self) -> bool:
-        return self.values.dtype.kind in "US"
-
-    @property
-    def are_times(self) -> bool:
-        if self._typed or not self.are_text or self.column.categorical:
-            return self._typed
-        return kind_of_text(self.distinct()[0].astype(str).tolist()) == "times"
-
-    def distinct(self) -> tuple[Host, Host]:
-        """The distinct values, and the position among them of each row that has one."""
-        if self.positions is None:
-            return np.unique(self.values, return_inverse=True)
-        return self.values, self.positions
-
-    def row_of(self, position: int) -> int:
-        """The first row with one of the distinct values."""
-        row = int(np.argmax(self.distinct()[1] == position))
-        return row if self._rows is None else int(self._rows[row])
-
-    def with_gaps(self, values: Host, gap: float) -> Host:
-        """A value for every row, from those for the rows that have one."""
-        if self._rows is None:
-            return values
-        dtype = np.result_type(values, "float32" if np.isnan(gap) else "int8")
-        whole = np.full(len(self.gaps), gap, dtype)
-        whole[self._rows] = values
-        return whole
-
-    def refuse_gaps(self) -> None:
-        if self.gaps.any():
-            row = int(self.gaps.argmax())
-            raise missing_value(self.label, self.column.values[row], row)
-
-    def days(self, order: str) -> tuple[Host, str]:
-        if self._typed or not len(self.values):
-            return self.values.astype("float64"), order
-        if not self.are_text:
-            raise TypeError(
-                f"{self.label} held dates in the fit, but now holds"
-                f" {listing(self.values[:3])}. Give dates."
-            )
-        texts, positions = self.distinct()
-        try:
-            days, order = text_days(texts.astype(str).tolist(), order)
-        except UnreadableTime as error:
-            fix = " Convert it, as pandas.to_datetime(..., dayfirst=True) does, or use categories."
-            where = f"{str(texts[error.position])!r} at row {self.row_of(error.position)}"
-            raise ValueError(
-                f"{self.label} has {where}, {error.cause}{fix * error.is_ambiguous}"
-            ) from None
-        return days[positions], order
-
-
-def _warn_of_identifier(cells: _Cells, name: str) -> None:
+def _warn_of_identifier(cells: Cells, name: str) -> None:
     values = cells.values
     if not (IDENTIFIER.fullmatch(name) and values.dtype.kind in "iuf") or np.any(values % 1):
         return
@@ -182,23 +123,17 @@ def _warn_of_identifier(cells: _Cells, name: str) -> None:
         )
 
 
-def _check_text(cells: _Cells) -> None:
-    """One mark for a missing value turns a whole column into text when a file is read."""
-    label, (values, positions) = cells.label, cells.distinct()
-    texts, rows = values.astype(str).tolist(), cells.count
-    words = np.flatnonzero([as_number(text) is None for text in texts])
-    numbers = len(texts) - len(words)
-    if len(words) and numbers > max(FEW_CLASSES, 4 * len(words)):
-        first = int(positions[np.isin(positions, words).argmax()])
-        raise stray_text(label, texts[first], cells.row_of(first))
+def _check_text(cells: Cells) -> None:
+    """Refuse, or warn, if text may not be meant as categories."""
+    label, texts, rows, written = cells.label, cells.texts, cells.count, cells.number_text
     if like_an_identifier(len(texts), rows):
         raise ValueError(
             f"{label} is text with {len(texts)} distinct values in {rows} rows"
             f" ({listing(sorted(texts), 3)}), like an identifier. Leave it out, convert it to"
             " numbers or dates, or make it categorical to get one feature for each value."
         )
-    if numbers > max(2, len(words)):
-        others = listing(sorted(texts[j] for j in words))
+    if written.kind != "categories" and written.distinct("number") > 2:
+        others = listing(sorted(written.texts("gap", "word", "code", "other")))
         kind, remark = "numbers", f" (except {others})" * bool(others)
     elif kind_of_text(texts) == "doubtful times":
         kind, remark = "dates", ", of which not all can be read (a year needs four digits)"
@@ -210,15 +145,13 @@ def _check_text(cells: _Cells) -> None:
     )
 
 
-def encode_fields(
-    columns: list[Column], fields: tuple[Field, ...], name: str, if_new: str
-) -> list[Any]:
+def encode_fields(columns: list[Column], layout: Layout, name: str, if_new: str) -> list[Any]:
     """For each field, its numbers or its categories' positions.
 
     A missing number is NaN. A category may be `GAP` or `UNSEEN`. `if_new` says what to do about
     values that the fields do not expect: "refuse", "warn" or "allow".
     """
-    lengths = {field.name: field.length for field in fields}
+    fields, lengths = layout.fields or (), layout.lengths
     # Of two columns with one name, the one whose vector has the fitted length is meant.
     given = {c.key: c for c in sorted(columns, key=lambda c: c.length == lengths.get(str(c.key)))}
     if missing := [field.name for field in fields if field.name not in given]:
@@ -226,7 +159,36 @@ def encode_fields(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
             f" It has {listing(given, 20)}. Columns are matched by name."
         )
-    return [_encode(given[f.name], f, f"{name}[{f.name!r}]", if_new) for f in fields]
+    found = [given[field.name] for field in fields]
+    values, doubtful = [c.values for c in found], np.flatnonzero(~_need_nothing(found, layout))
+    jobs = (
+        partial(_encode, found[j], fields[j], f"{name}[{fields[j].name!r}]", if_new)
+        for j in doubtful
+    )
+    for j, encoded in zip(doubtful, all_or_faults(jobs), strict=True):
+        values[j] = encoded
+    return values
+
+
+def _need_nothing(columns: list[Column], layout: Layout) -> Host:
+    """Which columns of a short frame are plain numbers in their usual range, checked at once."""
+    plain = np.array(
+        [
+            isinstance(c.values, np.ndarray)
+            and c.values.dtype.kind in "biuf"
+            and c.values.ndim == 1
+            and not (c.length or c.date_order is not None or c.notation.unit)
+            and not (f.categories or f.time or f.missing or f.notation.words)
+            for c, f in zip(columns, layout.fields or (), strict=True)
+        ],
+        bool,
+    )
+    if not plain.any() or len(columns) * len(columns[0].values) > SHORT_FRAME:
+        return np.zeros_like(plain)
+    block = np.array([columns[j].values for j in np.flatnonzero(plain).tolist()]).T
+    low, _, high = layout.usual[:, plain]
+    plain[plain] = np.all(np.isfinite(block) & ~(block < low) & ~(block > high), axis=0)
+    return plain
 
 
 def _encode(column: Column, field: Field, label: str, if_new: str) -> Any:
@@ -241,63 +203,78 @@ def _encode(column: Column, field: Field, label: str, if_new: str) -> Any:
         column = replace(column, values=stacked(entry.series)[:, entry.position])
     if not len(column.values):
         return np.zeros(0)
-    cells = _Cells(replace(column, categorical=bool(field.categories)), label)
+    cells = Cells(replace(column, categorical=bool(field.categories)), label)
+    if field.missing and not field.length and not column.missing:
+        cells = cells.without(partial(are_among, words=field.missing))
+    if field.time:
+        cells = cells.without_marks()
+    elif not field.categories:
+        cells = _as_numbers(cells, field, if_new)
     if if_new == "refuse" or not (field.categories or field.usual):
         cells.refuse_gaps()
     if field.categories:
-        return _positions(cells, field, field.categories, if_new)
-    numbers = cells.days(field.date_order)[0] if field.time else _numbers(cells)
+        return _positions(cells, field, if_new)
+    numbers = cells.days(field.date_order)[0] if field.time else cells.values
     if if_new != "allow":
-        _warn_of_gaps(cells, field)
+        _warn_of_gaps(label, int(cells.gaps.sum()), field)
         _warn_if_far(numbers, field, label)
-    return cells.with_gaps(numbers, np.nan)
+    numbers, words = cells.with_gaps(numbers, np.nan), cells.column.words
+    if not field.notation.words:
+        return numbers
+    words = np.full(len(numbers), -1) if words is None else words
+    return np.column_stack([numbers.astype("float64"), words])
 
 
-def _numbers(cells: _Cells) -> Host:
+def _as_numbers(cells: Cells, field: Field, if_new: str) -> Cells:
+    label = cells.label
     if cells.are_times:
-        raise TypeError(f"{cells.label} holds dates, but held numbers in the fit. Give numbers.")
+        raise TypeError(f"{label} holds dates, but held numbers in the fit. Give numbers.")
     if cells.are_text:
-        texts = cells.distinct()[0].astype(str).tolist()
-        for j in (j for j, text in enumerate(texts) if as_number(text) is None):
-            raise stray_text(cells.label, texts[j], cells.row_of(j))
-        raise TypeError(
-            f"{cells.label} holds {listing(texts[:3])} as text, where numbers are needed. Convert"
-            " the column to numbers."
+        cells = Cells(cells.as_numbers(field.notation, new_words=if_new == "allow"), label)
+    is_new_percentage = cells.column.notation.unit == "%" != field.notation.unit
+    if is_new_percentage and field.usual and abs(field.usual[1]) > 1:
+        raise ValueError(
+            f"{label} holds percentages, which are read as fractions, but the fit had numbers such"
+            f" as {field.fill_text}. Write them as in the fit."
         )
-    return cells.values
+    return cells
 
 
-def _positions(cells: _Cells, field: Field, categories: tuple[str, ...], if_new: str) -> Host:
-    values, positions = cells.distinct()
-    values, known = _as_text(values, categories), np.array(categories)
-    codes = np.minimum(np.searchsorted(known, values), len(known) - 1)
-    unseen = known[codes] != values
-    if unseen.any() and if_new != "allow":
-        count = np.count_nonzero(unseen[positions])
-        found = f"{cells.label} has {count} rows with new categories ({listing(values[unseen])})."
+def _spelled(cells: Cells, known: Collection[str]) -> list[str]:
+    """The distinct values as the `known` categories spell them: 1.0 and True may both be 1."""
+    same = same_values(cells.texts, known, numbers=not cells.are_text)
+    return [same.get(text, text) for text in cells.texts]
+
+
+def _positions(cells: Cells, field: Field, if_new: str) -> Host:
+    known, texts, rows = field.positions, _spelled(cells, field.positions), cells.distinct[1]
+    marks = () if field.missing is None else field.gap_marks
+    found = [known.get(t, field.gap_position if t.lower() in marks else UNSEEN) for t in texts]
+    codes = np.array(found, np.min_scalar_type(-len(known) - 1))[rows]
+    if UNSEEN in found and if_new != "allow":
+        new = listing(text for text, code in zip(texts, found, strict=True) if code == UNSEEN)
+        start = f"{cells.label} has {np.sum(codes == UNSEEN)} rows with new categories ({new})."
         if if_new == "refuse":
-            raise ValueError(f"{found} Make it a categorical that lists them all from the start.")
+            raise ValueError(f"{start} Make it a categorical that lists them all from the start.")
         warn(
-            f"{found} The model never saw them, so they count as none of the known ones.",
+            f"{start} The model never saw them, so they count as none of the known ones.",
             UnseenWarning,
         )
-    # A file's marks for a missing value are categories, which a data frame has as missing values.
-    marks = [j for j, text in enumerate(categories) if text.lower() in MISSING_LABELS]
-    if not marks and if_new != "allow":
-        _warn_of_gaps(cells, field)
-    codes = np.where(unseen, UNSEEN, codes).astype(np.min_scalar_type(-len(known) - 1))
-    return cells.with_gaps(codes[positions], GAP if field.indicator or not marks else marks[0])
+    codes = cells.with_gaps(codes, field.gap_position)
+    if if_new != "allow":
+        _warn_of_gaps(cells.label, int(np.count_nonzero(codes == GAP)), field)
+    return codes
 
 
-def _warn_of_gaps(cells: _Cells, field: Field) -> None:
-    if not field.indicator and cells.gaps.any():
-        warn(gaps_note(cells.label, int(cells.gaps.sum()), field), UnseenWarning)
+def _warn_of_gaps(label: str, count: int, field: Field) -> None:
+    if count and not field.indicator:
+        warn(gaps_note(label, count, field), UnseenWarning)
 
 
 def gaps_note(label: str, count: int, field: Field) -> str:
     return (
-        f"{label} has {count:,} missing values, where the fit saw none. They were filled by"
-        f" {field.fill_text}."
+        f"{escaped(label)} has {count:,} missing values, where the fit saw none. They were"
+        f" filled by {field.fill_text}."
     )
 
 
@@ -318,12 +295,3 @@ def _warn_if_far(values: Host, field: Field, label: str) -> None:
         f" {field.shown(high)}: it has values such as {field.shown(typical)}. Check its units."
     )
     warn(message, RangeWarning)
-
-
-def _as_text(values: Host, known: tuple[str, ...]) -> Host:
-    """Spelled as the `known` categories are, if the type has changed: 1.0 and True are both 1."""
-    if values.dtype.kind not in "biuf":
-        return values.astype(str)
-    labels = values.astype(str).tolist()
-    same = same_numbers(set(labels) - set(known), known)
-    return np.array([same.get(label, label) for label in labels], dtype=str)

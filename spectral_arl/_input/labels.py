@@ -14,6 +14,8 @@ from .._advice import python_only, setting
 from .._checks import Immutable
 from .._errors import warn
 from .._precision import ROUNDING, SMALLEST_SPREAD, SWAMPING, usual_spread
+from .amounts import PLAIN
+from .cells import Cells
 from .classes import FEW_CLASSES, bin_edges, bin_names, crossed_classes, few_values, is_whole
 from .columns import (
     Column,
@@ -22,8 +24,9 @@ from .columns import (
     frame_columns,
     host_array,
     listing,
-    spelling_key,
+    plain,
 )
+from .spelling import spelling_key
 
 IGNORED = -100
 """The label by which PyTorch and Hugging Face mark a token that has no class."""
@@ -238,6 +241,11 @@ def read_attribute(
         numeric = declared.classes is None or declared.edges is not None
     else:
         numeric = isinstance(declared, Numeric) if settled else kind == "f"
+    may_be_amounts = kind == "U" and (
+        numeric or (not settled and len(few_values(values)) > FEW_CLASSES)
+    )
+    if may_be_amounts and (amounts := _amounts(Cells(column, label), numeric)) is not None:
+        values, kind, numeric, settled = amounts, "f", True, True
     if not numeric:
         if isinstance(declared, Attribute) and _is_new_kind(values, declared):
             raise ValueError(
@@ -268,6 +276,15 @@ def read_attribute(
         knots = quantile_knots(values, weights, _KNOTS)
     undeclared = None if settled else few_values(values).astype("float64")
     return Attribute(label, column.key, knots=knots, undeclared=undeclared), values
+
+
+def _amounts(cells: Cells, declared: bool) -> Host | None:
+    """Text such as $1,007 as numbers, if it is `declared` so, or has too many for classes."""
+    text = cells.number_text
+    is_quantity = text.kind == "numbers" and text.has_many_numbers and not text.are_digits
+    if not (text.rows("number") if declared else is_quantity):
+        return None
+    return plain(cells.as_numbers(PLAIN).values, cells.label)
 
 
 def _coded(values: Host) -> tuple[Host, Host]:

@@ -24,17 +24,16 @@ from .._workspace import Workspace, row_blocks
 from .columns import (
     Column,
     Frame,
-    VectorEntry,
     frame_columns,
     host_array,
     is_missing,
     missing_value,
     refuse_masked,
-    stacked,
     stray_text,
 )
 from .fields import encode_fields, learn_layout
 from .layout import Layout
+from .series import VectorEntry, stacked
 
 _NARROW = ("float32", "float16", "bfloat16")
 _MOSTLY_ZERO = 0.05  # the share of entries, above which dense blocks multiply faster
@@ -180,8 +179,12 @@ class FrameRows(Rows):
         for field, values in zip(
             self.layout.fields or (), self.data if count else (), strict=False
         ):
-            block[:, start : start + field.width] = field.numbers(part(values))
+            if field.width == 1 and not field.categories:
+                block[:, start] = part(values)
+            else:
+                block[:, start : start + field.width] = field.numbers(part(values))
             start += field.width
+        np.copyto(block, self.layout.fills, where=np.isnan(block))
         return block
 
 
@@ -300,7 +303,7 @@ def read_batches(
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
     kind: type[Rows] = Rows
-    lengths = {field.name: field.length for field in layout.fields or ()} if layout else None
+    lengths = layout.lengths if layout else None
     if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
         kind, ops, X = SparseRows, host, X.tocsr()
     elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
@@ -416,8 +419,8 @@ def _frame_rows(
         layout = learned
     fields = layout.fields or ()
     data = encode_fields(
-        columns, fields, name, "refuse" if closed else "allow" if fitting else "warn"
+        columns, layout, name, "refuse" if closed else "allow" if fitting else "warn"
     )
-    numeric = {v.dtype.name for v, field in zip(data, fields, strict=True) if not field.categories}
-    dtype = "float32" if numeric and numeric <= set(_NARROW) else "float64"
+    numeric = {v.dtype for v, field in zip(data, fields, strict=True) if not field.categories}
+    dtype = "float32" if numeric and all(t.name in _NARROW for t in numeric) else "float64"
     return FrameRows(data, name, layout, adapter_named("numpy"), dtype)

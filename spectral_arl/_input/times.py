@@ -11,6 +11,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .classes import FEW_CLASSES
+from .spelling import Unreadable
 
 DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -24,14 +25,6 @@ _MONTH = re.compile(r"[12]\d{3}[-/]\d\d|(?:\d\d?[-/]|[^\W\d]{3,9}[ -])[12]\d{3}"
 _MONTH_FORMS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-class UnreadableTime(ValueError):
-    """The text at `position` is no time, or `is_ambiguous`. `cause` goes on from its value."""
-
-    def __init__(self, position: int, cause: str, is_ambiguous: bool = False) -> None:
-        super().__init__(cause)
-        self.position, self.cause, self.is_ambiguous = position, cause, is_ambiguous
 
 
 def is_date(text: str) -> bool:
@@ -76,13 +69,16 @@ def _has_full_year(text: str) -> bool:
 
 
 def typed_days(values: Host) -> Host | None:
-    """For NumPy's times and durations, or Python's dates. None for any other values."""
+    """For NumPy's times and durations, Python's dates and pandas' periods. None for the rest."""
     if values.dtype.kind in "Mm":
         start = np.datetime64(0, "D") if values.dtype.kind == "M" else np.timedelta64(0, "D")
         return np.asarray((values - start) / np.timedelta64(1, "D"))
     if values.dtype == object and len(values) and all(isinstance(v, date) for v in values):
         moments = (v if isinstance(v, datetime) else datetime.combine(v, time()) for v in values)
         return np.fromiter(map(_days, moments), float, len(values))
+    if values.dtype == object and len(values) and all(type(v).__name__ == "Period" for v in values):
+        starts = {period: _days(period.start_time) for period in set(values)}
+        return np.fromiter(map(starts.__getitem__, values), float, len(values))
     return None
 
 
@@ -100,12 +96,10 @@ def text_days(texts: Sequence[str], order: str = "") -> tuple[Host, str]:
         if all(text[:4].isdigit() for text in texts):  # the year comes first
             return readings[candidate], order
     if not readings:
-        raise UnreadableTime(max(failures), _why_not(texts[max(failures)], order))
+        raise Unreadable(max(failures), _why_not(texts[max(failures)], order))
     first, *other = readings.values()
     if other and (differ := first != other[0]).any():
-        raise UnreadableTime(
-            int(differ.argmax()), "whose day and month may be either way round.", True
-        )
+        raise Unreadable(int(differ.argmax()), "whose day and month may be either way round.", True)
     return first, order if other else next(iter(readings))
 
 

@@ -8,12 +8,10 @@ from spectral_arl_backends import Host
 
 from .._errors import warn
 from .._precision import whitener
+from .classes import ALWAYS_CLASSES as ALWAYS_CLASSES
 from .classes import FEW_CLASSES
 from .dataset import Dataset
 from .rows import Rows
-
-ALWAYS_CLASSES = 5
-"""Values, up to which classes cost little, and lose nothing that the number holds."""
 
 _MOST_CLASSES = 1000
 _MOST_CODES = 200

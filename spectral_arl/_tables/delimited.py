@@ -20,9 +20,8 @@ import pyarrow.csv
 
 from spectral_arl_backends import Host
 
-from .._input.columns import spelling_key
 from .dialect import TableOptions, sniff
-from .table import UNKNOWN_MARK, Table, trimmed
+from .table import Table, trimmed
 from .text import Record, Text
 
 _BATCH_CHARACTERS = 2**23
@@ -32,12 +31,11 @@ Batch = tuple[Host, list[Any], list[int]]  # the rows' lines, their columns, and
 def text_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     dialect = sniff(path, options)
     text, names, notes = dialect.text, dialect.names, list(dialect.notes)
-    decimal = dialect.decimal or (None if text.delimiter == "," else UNKNOWN_MARK)
 
     def table(lines: Host, columns: list[Any]) -> Table:
         found = Table.of(str(path), zip(names, columns, strict=True), lines, options)
         verbatim = {} if dialect.padded else found.verbatim
-        return replace(found, decimal=decimal, notes=notes, verbatim=verbatim)
+        return replace(found, decimal=dialect.decimal, notes=notes, verbatim=verbatim)
 
     count = 0
     blank: list[int] = []
@@ -45,7 +43,7 @@ def text_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         for lines, columns, empty in _batches(text, stream, len(names)):
             count, blank = count + len(lines), blank + empty
             if len(lines):
-                yield _without_totals(table(lines, columns))
+                yield table(lines, columns)
     if not count:
         yield table(np.zeros(0, int), [pa.array([], pa.string())] * len(names))
     if blank:
@@ -118,16 +116,3 @@ def _checked(record: Record, path: Path, width: int) -> Record:
             " --names."
         )
     return line, cells[:width]
-
-
-def _without_totals(table: Table) -> Table:
-    """`table`, unless its last row is one of totals."""
-    columns = table.columns.values()
-    first = next((cell for column in columns if (cell := column[-1].as_py())), "")
-    if spelling_key(first).rstrip(":") in ("total", "totals", "grand total", "sum") and not any(
-        column[:-1].index(first).as_py() >= 0 for column in columns
-    ):
-        raise ValueError(
-            f"{table.source}, line {table.lines[-1]} is a row of totals, not a sample. Remove it."
-        )
-    return table

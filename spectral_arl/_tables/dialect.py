@@ -3,13 +3,17 @@
 import codecs
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from .._input.columns import spelling_key
-from .notation import COMMA, MISSING_NUMBERS, POINT, WHICH_MARK, is_fraction, is_number
+import numpy as np
+
+from .._input.amounts import DecimalHints, NumberText, is_fraction, is_number
+from .._input.columns import listing
+from .._input.spelling import MISSING_NUMBERS, spelling_key
 from .text import Record, Text, encoding_of
 
 MOST_COLUMNS = 20_000
@@ -24,7 +28,8 @@ class TableOptions:
     In a `private` file only the first line is looked at for that. Otherwise one person's row could
     change how all the others are read, which no noise would cover. For the same reason a row is
     one line: an open quotation mark would swallow others. Such a file may have no rows.
-    `stem` starts the names of an array's columns.
+    `stem` starts the names of an array's columns. `missing` are further words for a gap.
+    `categories` are those of a model, which show that a last row called Total is a sample.
     """
 
     names: tuple[str, ...] | None = None
@@ -35,17 +40,20 @@ class TableOptions:
     date_order: str = ""
     private: bool = False
     stem: str = "x"
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    categories: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`text` starts where the data may. `decimal` is None if the file does not show it.
+    """`text` starts where the data may. `decimal` is what the file shows of its decimal mark.
 
     `padded` says that its first line has spaces beside the separators, which then mean nothing.
     """
 
     text: Text
-    decimal: str | None
+    decimal: DecimalHints
     names: tuple[str, ...]
     notes: tuple[str, ...]
     padded: bool = False
@@ -54,18 +62,12 @@ class Dialect:
 def sniff(path: Path, options: TableOptions) -> Dialect:
     notes: list[str] = []
     text = _text(path, options, notes)
-    sample = _sample(text, 1 if options.private else _SAMPLE_RECORDS)
-    if not sample:
-        raise ValueError(f"{path} is empty. Check that it was exported whole.")
-    names, body = _header(path, sample, options, notes)
+    sample = first_records(text.records(), options)
+    names, body = find_header(str(path), sample, options, notes)
+    decimal = decimal_hints(body, options, notes, doubts_point=text.delimiter != ",")
     if options.private:
         text = replace(text, first_line=sample[0][0] + (not body))
-        return Dialect(text, options.decimal, names, ())
-    if not body:
-        raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
-    decimal = options.decimal or _decimal(path, body, text.delimiter)
-    if decimal == ",":
-        notes.append("read numbers with a decimal comma")
+        return Dialect(text, decimal, names, ())
     top = sample[max(0, len(sample) - len(body) - 1)][0]  # the header, if there is one
     padded = _is_padded(replace(text, first_line=top))
     return Dialect(replace(text, first_line=body[0][0]), decimal, names, tuple(notes), padded)
@@ -88,10 +90,21 @@ def _text(path: Path, options: TableOptions, notes: list[str]) -> Text:
     return replace(text, delimiter=options.delimiter or _delimiter(text, rows))
 
 
-def _header(
-    path: Path, sample: list[Record], options: TableOptions, notes: list[str]
+def find_header(
+    path: str, sample: list[Record], options: TableOptions, notes: list[str]
 ) -> tuple[tuple[str, ...], list[Record]]:
     """The columns' names, and the part of `sample` that is data."""
+    if not sample:
+        raise ValueError(f"{path} is empty. Check that it was exported whole.")
+    names, body = _header(path, sample, options, notes)
+    if not (body or options.private):
+        raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
+    return names, body
+
+
+def _header(
+    path: str, sample: list[Record], options: TableOptions, notes: list[str]
+) -> tuple[tuple[str, ...], list[Record]]:
     width = len(options.names) if options.names else _width(sample)
     if width > MOST_COLUMNS:
         raise ValueError(
@@ -113,7 +126,7 @@ def _header(
         return options.names, body
     if guess and _stands_apart(header, body):
         raise ValueError(
-            f"{path}, line {line} ({', '.join(header[:4])}, ...) looks like a header. To replace it"
+            f"{path}, line {line} ({listing(header, 4)}) looks like a header. To replace it"
             " with --names, pass --skip-rows 1. If it is data, pass --skip-rows 0."
         )
     return options.names, sample[titles:]
@@ -131,9 +144,9 @@ def _stands_apart(first: list[str], body: list[Record]) -> bool:
     return unique and any(10 * len(column) <= len(body) for column in columns)
 
 
-def _sample(text: Text, most: int) -> list[Record]:
+def first_records(records: Iterable[Record], options: TableOptions) -> list[Record]:
     sample, count = [], 0
-    for line, cells in islice(text.records(), most):
+    for line, cells in islice(records, 1 if options.private else _SAMPLE_RECORDS):
         sample.append((line, [cell.strip() for cell in cells]))
         if (count := count + len(cells)) > 200_000:
             break
@@ -178,7 +191,7 @@ def _count_titles(sample: list[Record], width: int, options: TableOptions) -> in
 
 
 def _names(
-    path: Path, line: int, header: list[str], body: list[Record], doubt: bool
+    path: str, line: int, header: list[str], body: list[Record], doubt: bool
 ) -> tuple[str, ...]:
     names = [header[0] or "index", *header[1:]]
     fix = (
@@ -186,7 +199,10 @@ def _names(
         " is that line, say how many lines come before it with --skip-rows."
     )
     if "" in names:
-        raise ValueError(f"{path}, line {line}: column {names.index('') + 1} has no name. {fix}")
+        raise ValueError(
+            f"{path}, line {line}: column {names.index('') + 1} has no name. Name it, or remove"
+            f" what stands beside the table. {fix}"
+        )
     columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(names))]
     numeric = [n for n, c in zip(names, columns, strict=True) if c and is_number(c[0])]
     counted = any(numeric == [str(k + j) for j in range(len(numeric))] for k in (0, 1))
@@ -194,32 +210,21 @@ def _names(
     if not numeric:
         like_data = sum(n in c for n, c in zip(names, columns, strict=True)) > len(names) / 2
     if doubt and like_data:
-        shown = ", ".join(names[:4])
-        raise ValueError(f"{path}, line {line} ({shown}, ...) looks like data, not names. {fix}")
+        shown = listing(names, 4)
+        raise ValueError(f"{path}, line {line} ({shown}) looks like data, not names. {fix}")
     return tuple(names)
 
 
-def _decimal(path: Path, body: list[Record], delimiter: str) -> str | None:
-    """The mark of most of the numbers that can be read in only one way.
-
-    A column with no such number, like one of 1,250 and 2,125, takes its mark for a decimal one if
-    the rest of the file agrees. Another column never makes it a separator of thousands.
-    """
+def decimal_hints(
+    body: list[Record], options: TableOptions, notes: list[str], doubts_point: bool = False
+) -> DecimalHints:
+    """With the mark of most of the numbers in `body` that can be read in only one way."""
     votes: Counter[str] = Counter()
-    doubts: dict[str, tuple[int, str]] = {}
-    for column in zip_longest(*(cells for _, cells in body), fillvalue=""):
-        filled = [cell for cell in column if cell.lower() not in MISSING_NUMBERS]
-        numbers = [cell for cell in filled if is_number(cell)]
-        marked = [cell for cell in numbers if is_fraction(cell)]
-        if not marked or 2 * len(numbers) < len(filled):
-            continue
-        clear = [c for c in marked if bool(POINT.match(c)) != bool(COMMA.match(c))]
-        votes.update("." if POINT.match(cell) else "," for cell in clear)
-        for cell in marked if not clear else ():
-            doubts.setdefault("," if "," in cell else ".", (body[column.index(cell)][0], cell))
-    mark = votes.most_common(1)[0][0] if votes else None
-    doubts.pop(mark or ("." if delimiter == "," else ""), None)
-    if doubts:
-        line, cell = next(iter(doubts.values()))
-        raise ValueError(f"{path}, line {line}: {cell!r} {WHICH_MARK}")
-    return mark
+    rows = () if options.decimal or options.private else (cells for _, cells in body)
+    for column in zip_longest(*rows, fillvalue=""):
+        text = NumberText(column, np.ones(len(column), int))
+        votes += text.decimal_votes if text.kind != "categories" else Counter()
+    shown = votes.most_common(1)[0][0] if votes else ""
+    if "," in (shown, options.decimal):
+        notes.append("read numbers with a decimal comma")
+    return DecimalHints(options.decimal or "", shown, doubts_point)

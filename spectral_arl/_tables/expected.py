@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._input.columns import MISSING_LABELS, listing, spelling_key
+from .._errors import all_or_faults
+from .._input.columns import Column, listing
 from .._input.dataset import LabelSchema
 from .._input.labels import Attribute, Classes, Numeric, column_names
 from .._input.layout import Field, Layout
+from .._input.spelling import spelling_key
 from .roles import Reading
-from .table import Table, strings
+from .table import Table, category_column, strings
+
+_NO_FILL = "This model has no value to fill it with. Fill it in, or fit again on a table."
 
 Labels = dict[str, Classes | Numeric]
 Unseen = dict[str, Counter[str | None]]  # for each column its new categories, and None for gaps
@@ -52,39 +57,35 @@ def without_missing(
 
 def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: Unseen) -> Any:
     """X. `unseen` counts new categories and gaps. `others` are known to be no features."""
-    no_fill = "This model has no value to fill it with. Fill it in, or fit again on a table."
     if layout.fields is None:
         names = _unnamed(table, layout, others)
-        return np.column_stack([table.numbers(name, None, gaps=no_fill) for name in names])
-    columns, orders = {}, {}
-    for wanted in layout.fields:
-        name = wanted.name
-        new: list[str | None]
-        if wanted.categories:
-            columns[name], new = _categories(table, wanted, wanted.categories)
-        else:
-            if wanted.time:
-                columns[name], orders[name] = table.days(name, wanted.date_order)
-            elif wanted.usual:
-                columns[name] = table.feature(name)
-            else:  # such a model was fitted on durations in the file's own unit, if on any
-                columns[name] = table.numbers(name, None, gaps=no_fill)
-            new = [] if wanted.indicator else [None] * np.count_nonzero(np.isnan(columns[name]))
-        if new:
-            unseen.setdefault(name, Counter()).update(new)
-    return table.frame(columns, orders)
+        return np.column_stack(
+            all_or_faults(partial(table.numbers, n, None, gaps=_NO_FILL) for n in names)
+        )
+    return table.frame(all_or_faults(partial(_feature, table, f, unseen) for f in layout.fields))
 
 
-def _categories(
-    table: Table, wanted: Field, known: tuple[str, ...]
-) -> tuple[Any, list[str | None]]:
-    """A column in the model's spelling, and its cells that the model does not know."""
-    column = table.as_categories(wanted.name, known)
-    labels = strings(column.drop_null())
-    expected = wanted.indicator or any(text.lower() in MISSING_LABELS for text in known)
-    return column, labels[~np.isin(labels, known)].tolist() + [None] * (
-        0 if expected else column.null_count
-    )
+def _feature(table: Table, wanted: Field, unseen: Unseen) -> Column:
+    name = wanted.name
+    new: list[str | None] = []
+    if wanted.categories:
+        cells = table.as_categories(name, wanted.categories, wanted.gap_marks)
+        column, gaps = category_column(name, cells), cells.null_count
+        labels = strings(cells.drop_null())
+        new = labels[~np.isin(labels, wanted.categories)].tolist()
+    else:
+        if wanted.time:
+            column = table.days(name, wanted.date_order)
+        elif wanted.usual:
+            column = table.feature(name, wanted.notation)
+        else:  # such a model was fitted on durations in the file's own unit, if on any
+            column = Column(name, table.numbers(name, None, gaps=_NO_FILL))
+        gaps = np.count_nonzero(
+            np.isnan(column.values) & (column.words is None or column.words < 0)
+        )
+    if new := new + [None] * (0 if wanted.expects_gaps else gaps):
+        unseen.setdefault(name, Counter()).update(new)
+    return column
 
 
 def _unnamed(table: Table, layout: Layout, others: Sequence[str]) -> list[str]:
@@ -104,12 +105,12 @@ def model_labels(
     """Each column is read as it was in the fit, if it was there."""
     attributes = schema.target + schema.sensitive if schema else ()
     fitted = {spelling_key(a.key): a for a in attributes if a.key}
-    return {
-        name: _as_fitted(table, name, fitted[key])
-        if (key := spelling_key(name)) in fitted
-        else Reading(table).label(name, role)
-        for name in names
-    }
+
+    def read(name: str) -> Classes | Numeric:
+        attribute = fitted.get(spelling_key(name))
+        return _as_fitted(table, name, attribute) if attribute else Reading(table).label(name, role)
+
+    return dict(zip(names, all_or_faults(partial(read, name) for name in names), strict=True))
 
 
 def _as_fitted(table: Table, name: str, attribute: Attribute) -> Classes | Numeric:
@@ -132,5 +133,5 @@ def _as_fitted(table: Table, name: str, attribute: Attribute) -> Classes | Numer
         raise table.problem(name, 0, cause)
     if new.any():
         found = listing(np.unique(values[new]))
-        table.notes.append(f"{name}: {new.sum():,} rows have classes that are new: {found}")
+        table.note(name, f"{new.sum():,} rows have classes that are new: {found}")
     return Classes(values)

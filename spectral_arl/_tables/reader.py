@@ -1,8 +1,10 @@
-"""CSV and TSV (also gzipped), Parquet and .npy files, whole or in batches."""
+"""CSV and TSV (also gzipped), .xlsx, Parquet and .npy files, whole or in batches."""
 
 import gzip
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,19 +15,33 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import adapter_named
 
-from .._errors import InsufficientMemoryError
+from .._errors import InsufficientMemoryError, escaped
 from .._input.columns import entry_names
+from .._input.spelling import spelling_key
 from .._workspace import bytes_text
 from .delimited import text_batches
 from .dialect import MOST_COLUMNS, TableOptions
 from .table import Table
 from .text import open_bytes
+from .workbook import sheet_batches, unpacked_size
 
 _BATCH_CELLS = 2**19
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
+_TOTALS = ("total", "totals", "grand total", "sum")
+# For each of pandas' frequencies, NumPy's unit, how many make a period, and where period 0 starts.
+_PERIODS = {
+    "Y-DEC": ("Y", 1, 0),
+    "A-DEC": ("Y", 1, 0),
+    "Q-DEC": ("M", 3, 0),
+    "M": ("M", 1, 0),
+    "W-SUN": ("D", 7, -10),
+    "D": ("D", 1, 0),
+    "h": ("h", 1, 0),
+    "min": ("m", 1, 0),
+    "s": ("s", 1, 0),
+}
 _NOT_TABLES = {
-    b"PK\x03\x04": "a zip archive, such as a workbook or a saved model. Export it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Export it as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx, with no password",
     b"BZh9": "compressed, and not by gzip. Unpack it first",
     b"\xfd7zXZ": "compressed, and not by gzip. Unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed, and not by gzip. Unpack it first",
@@ -47,20 +63,48 @@ class _Flat(NamedTuple):
 
 def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
     """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
+    batches, again = _batches(path, options, whole), partial(_batches, path, options, False)
+    shared: dict[str, Any] = {"again": again, "orders": {}, "notations": {}}
+    return _without_totals(replace(batch, **shared) for batch in batches)
+
+
+def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
     with open_bytes(path) as stream:
         start, packed = stream.read(6), isinstance(stream, gzip.GzipFile)
-    if packed and start.startswith((b"PAR1", b"\x93NUMPY")):
+    if packed and start.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")):
         raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
     for magic, what in _NOT_TABLES.items():
         if start.startswith(magic):
             raise ValueError(f"{path} is {what}.")
+    if start.startswith(b"PK\x03\x04"):
+        _require_memory(path, unpacked_size(path) // 2)  # most of that is markup
+        return sheet_batches(path, options)
     if whole:
         _require_memory(path, path.stat().st_size)
     if start.startswith(b"PAR1"):
         return _parquet(path, options, whole)
     return _npy(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
+
+
+def _without_totals(batches: Iterator[Table]) -> Iterator[Table]:
+    """`batches`, unless the last row of a text file or a sheet is one of totals."""
+    last = next(batches)
+    for following in batches:
+        yield last
+        last = following
+    cells = (
+        (name, c[-1].as_py()) for name, c in last.columns.items() if len(c) and last.unit == "line"
+    )
+    name, first = next(((name, cell) for name, cell in cells if cell), ("", ""))
+    if spelling_key(first).rstrip(":") in _TOTALS and first not in last.options.categories:
+        assert last.again
+        if sum(batch.counts(name)[first] for batch in last.again()) == 1:
+            raise ValueError(
+                f"{last.source}, line {last.lines[-1]} is a row of totals, not a sample. Remove it."
+            )
+    yield last
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
@@ -70,7 +114,13 @@ def read_table(path: Path, options: TableOptions) -> Table:
         size += sum(column.nbytes for column in batch.columns.values())
         _require_memory(path, size // 2, free)  # a compressed file's own size says little
     columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batches[0].names}
-    return replace(batches[0], columns=columns, lines=np.concatenate([b.lines for b in batches]))
+    lines, repeated = (
+        np.concatenate([b.lines for b in batches]),
+        chain(*(b.repeated for b in batches)),
+    )
+    return replace(
+        batches[0], columns=columns, lines=lines, repeated=frozenset(repeated), again=None
+    )
 
 
 def _require_memory(path: Path, size: int, free: int | None = None) -> None:
@@ -121,18 +171,41 @@ def _readable(
     """A batch's flat columns. One that is `useless`, as the first batch shows, has no values."""
     parts: list[list[_Flat]] = []
     found = set(useless or ())
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        name = field.name
         try:
-            parts += [] if name in found else [_flat(path, name, column)]
+            parts += [] if name in found else [_flat(path, name, _unwrapped(field, column))]
         except (ValueError, pa.ArrowException) as error:
             if useless is not None:
                 raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
             found.add(name)
-            notes.append(f"{name}: has no values that can be read, being of type {column.type}")
+            notes.append(
+                escaped(f"{name}: has no values that can be read, being of type {column.type}")
+            )
         parts += [[_Flat(name, pa.repeat("", len(batch)))]] if name in found else []
     lengths = [(n, part[0].length) for n, part in zip(batch.schema.names, parts, strict=True)]
     pairs = zip(chain(*parts), chain(*entry_names(lengths)), strict=True)
     return [c._replace(name=name) if name.endswith("]") else c for c, name in pairs], found
+
+
+def _unwrapped(field: Any, column: Any) -> Any:
+    """A tensor as a flat list, in the order in which it is stored, and a period as its start."""
+    name = getattr(field.type, "extension_name", "")
+    if name == "arrow.fixed_shape_tensor":
+        return column.storage
+    # Arrow knows pandas' types only once pandas has used them.
+    recorded = field.metadata or {}
+    if name == "pandas.period":
+        frequency, column = field.type.freq, column.storage
+    elif recorded.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(recorded[b"ARROW:extension:metadata"])["freq"]
+    else:
+        return column
+    if frequency not in _PERIODS:
+        raise ValueError(f"Its periods have the frequency {frequency!r}. Save their first days.")
+    unit, length, origin = _PERIODS[frequency]
+    starts = (length * column.fill_null(0).to_numpy() + origin).astype(f"M8[{unit}]")
+    return pa.array(starts.astype("M8[s]"), mask=column.is_null().to_numpy(zero_copy_only=False))
 
 
 def _flat(path: Path, name: str, column: Any) -> list[_Flat]:

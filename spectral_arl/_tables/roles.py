@@ -1,19 +1,23 @@
 """From a table's columns to the X, Y and S of a new fit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from spectral_arl_backends import Host
 
-from .._input.columns import FRAME_INDEX, IDENTIFIER, MISSING_LABELS, Frame, listing
+from .._errors import all_or_faults
+from .._input.amounts import Notation, is_fraction
+from .._input.columns import FRAME_INDEX, IDENTIFIER, Column, Frame, listing
 from .._input.fields import like_an_identifier
 from .._input.labels import Classes, Numeric
+from .._input.spelling import MISSING_LABELS, missing_labels
 from .._input.whole_numbers import Interpretation, by_count
-from .notation import is_fraction
-from .table import DROP_ROWS, Table, strings
+from .table import DROP_ROWS, Table, category_column, strings
 
 Interpreter = Callable[[Host], Interpretation]
 
@@ -75,6 +79,8 @@ class Reading:
 
     def _why_useless(self, name: str) -> str:
         table, named = self._seen, bool(IDENTIFIER.fullmatch(name))
+        if name in table.repeated:  # which is refused with the other faults
+            return ""
         if table.missing(name, True).all():
             return "has no values"
         if name in self.categorical or name in self.numeric:
@@ -88,38 +94,65 @@ class Reading:
             return f"{distinct:,} distinct values, like an identifier"
         return ""
 
-    def features(self, names: Sequence[str], role: str = "feature", fills: bool = True) -> Frame:
-        """With `fills`, a missing number is NaN, for the model to fill."""
-        table = self.table
-        columns: dict[str, Any] = {}
-        orders: dict[str, str] = {}
-        for name in names:
-            are_times = self._holds_times(name)
-            if not (are_times or self.is_numeric(name)):
-                columns[name] = self._categories(name).dictionary_encode()
-                seen = columns[name] if self.fitting is None else columns[name].filter(self.fitting)
-                classes = seen.unique().to_pylist()
-                self.report.append((name, role, self._describe(name, classes)))
-                continue
-            gaps = "" if fills and name not in table.lengths else DROP_ROWS
-            if are_times:
-                order = "" if self.fitting is None else self._seen.days(name, choose=True)[1]
-                columns[name], found = table.days(name, order, choose=True, gaps=gaps)
-                orders[name] = found if self.fitting is None else order
-                how = "dates" + {"dmy": ", day first", "mdy": ", month first", "": ""}[orders[name]]
-            else:
-                columns[name] = (
-                    table.feature(name, True, gaps) if fills else table.exact_numbers(name)
+    def features(
+        self,
+        names: Sequence[str],
+        role: str = "feature",
+        fills: bool = True,
+        labels: Sequence[str] = (),
+    ) -> Frame:
+        """With `fills`, a missing number is NaN, for the model to fill.
+
+        The faults of all these columns, and of the columns of `labels`, are reported together.
+        """
+        trial = replace(self, report=[])
+        jobs: list[Callable[[], Any]] = [partial(trial.label, name, "") for name in labels]
+        jobs += [partial(self._feature, name, role, fills) for name in names]
+        return self.table.frame(all_or_faults(jobs)[len(labels) :])
+
+    def _feature(self, name: str, role: str, fills: bool) -> Column:
+        table, seen = self.table, self._seen
+        fillable = fills and name not in table.lengths
+        gaps = "" if fillable else DROP_ROWS
+        if self._holds_times(name):
+            column = seen.days(name, choose=True, gaps=gaps)
+            order = column.date_order or ""
+            if seen is not table:
+                column = replace(table.days(name, order, True, gaps), date_order=order)
+            how = "dates" + {"dmy": ", day first", "mdy": ", month first", "": ""}[order]
+        elif not self.is_numeric(name):
+            cells = self._categories(name, fills)
+            classes = (cells if self.fitting is None else cells.filter(self.fitting)).unique()
+            how = self._describe(name, classes.drop_null().to_pylist())
+            self.report.append(
+                (name, role, how + f"; {cells.null_count:,} missing" * bool(cells.null_count))
+            )
+            return category_column(name, cells)
+        else:
+            words = seen.words(name) if fillable else ()
+            column = (
+                seen.feature(name, Notation(words=words), True, gaps)
+                if fills
+                else table.exact_numbers(name)
+            )
+            if fills and seen is not table:
+                learned = column.notation
+                column = replace(
+                    table.feature(name, learned, True, gaps, new_words=fillable), notation=learned
                 )
-                how = "durations, in days" if name in table.per_day else "numbers"
-            missing = np.count_nonzero(np.isnan(columns[name]))
-            self.report.append((name, role, how + f"; {missing:,} missing" * bool(missing)))
-        return table.frame(columns, orders)
+            how = "durations, in days" if name in table.per_day else "numbers"
+        empty = np.isnan(column.values)
+        for k, word in enumerate(column.notation.words):
+            how += f"; {np.sum(column.words == k):,} rows of {word!r} get an indicator"
+            empty &= column.words != k
+        self.report.append((name, role, how + f"; {empty.sum():,} missing" * bool(empty.any())))
+        return column
 
     def labels(
         self, names: Sequence[str], role: str, interpret: Interpreter | None = None
     ) -> dict[str, Classes | Numeric]:
-        return {name: self.label(name, role, interpret) for name in names}
+        jobs = (partial(self.label, name, role, interpret) for name in names)
+        return dict(zip(names, all_or_faults(jobs), strict=True))
 
     def label(
         self, name: str, role: str, interpret: Interpreter | None = None
@@ -163,14 +196,16 @@ class Reading:
     def _labels(self, name: str) -> Any:
         return self.table.cells(name) if self.keep_spelling else self.table.respelled(name)
 
-    def _categories(self, name: str) -> Any:
-        if self.fitting is None:
-            return self._labels(name)
-        known = Reading(self._seen, keep_spelling=self.keep_spelling)._labels(name).unique()
-        return self.table.as_categories(name, known.to_pylist())
+    def _categories(self, name: str, fills: bool) -> Any:
+        """With `fills`, an empty cell is null."""
+        cells = Reading(self._seen, keep_spelling=self.keep_spelling)._labels(name)
+        if self.fitting is not None:
+            known = [text for text in cells.unique().to_pylist() if text]
+            return self.table.as_categories(name, known, missing_labels(known))
+        return pc.if_else(pc.equal(cells, ""), None, cells) if fills else cells
 
     def _describe(self, name: str, classes: list[Any]) -> str:
         counts = self.table.counts(name)
-        marks = {text: n for text, n in counts.items() if text.lower() in MISSING_LABELS}
+        marks = {t: n for t, n in counts.items() if t.lower() in MISSING_LABELS and t in classes}
         gaps = "".join(f"; {n:,} rows of {t!r} are a class of their own" for t, n in marks.items())
         return f"{len(classes)} classes: {listing(sorted(classes), 4)}{gaps}"

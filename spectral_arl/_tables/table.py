@@ -1,8 +1,7 @@
 """Columns of cells, and their conversion to numbers or text."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -14,25 +13,24 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import Host
 
-from .._input.columns import (
-    IDENTIFIER,
-    MISSING_LABELS,
-    Frame,
-    frame_columns,
-    listing,
-    same_numbers,
+from .._errors import escaped
+from .._input.amounts import NO_NUMBER, PLAIN, DecimalHints, Notation, NumberText
+from .._input.columns import IDENTIFIER, Column, Frame, listing
+from .._input.spelling import (
+    MISSING_NUMBERS,
+    Unreadable,
+    are_among,
+    missing_labels,
+    same_values,
     spelling_key,
 )
-from .._input.times import DATE, UnreadableTime, kind_of_text, text_days
+from .._input.times import DATE, kind_of_text, text_days
 from .._precision import EXACT_INTEGERS
 from .dialect import TableOptions
-from .notation import MISSING_NUMBERS, NEARLY_A_NUMBER, WHICH_MARK, number_pattern, thousands_marks
 
 DROP_ROWS = "Fill it in, or pass --drop-missing to leave such rows out."
 REMOVE_ROWS = "Fill it in, or remove such rows."
-
-UNKNOWN_MARK = ""
-"""A `decimal` that the first rows did not show, in a file that may well separate thousands."""
+_WHICH_MARK = "Say which the decimal mark is: --decimal . or --decimal ,"
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,19 @@ class Table:
     each column that came from a second file to that file's table, without its columns. `lengths`
     maps each entry of an embedding to that one's length. `categorical` is as the file's types say.
     `verbatim` has the columns as they were written, where reading trimmed or converted them.
-    `repeated` are the names that several columns have, which is an error only if one is read.
+    `repeated` are the names that several unequal columns have, an error only if one is read.
     `per_day` maps each column of durations to the number of its units in a day.
+
+    A batch of a longer file can read all the batches `again`. They share what one of them has
+    settled for a column: the `orders` of its dates, and the `notations` of its numbers.
     """
 
     source: str
     columns: dict[str, Any]
     lines: Host
     unit: str = "line"
-    decimal: str | None = None
+    options: TableOptions = field(default_factory=TableOptions)
+    decimal: DecimalHints = field(default_factory=DecimalHints)
     notes: list[str] = field(default_factory=list)
     joined: dict[str, "Table"] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
@@ -59,7 +61,10 @@ class Table:
     verbatim: dict[str, Any] = field(default_factory=dict)
     repeated: frozenset[str] = frozenset()
     per_day: dict[str, float] = field(default_factory=dict)
-    date_order: str = ""
+    again: Callable[[], Iterator["Table"]] | None = None
+    orders: dict[str, str] = field(default_factory=dict)
+    notations: dict[str, Notation] = field(default_factory=dict)
+    _texts: dict[str, tuple[NumberText, Host]] = field(default_factory=dict, init=False)
     _plain: dict[str, Host | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -68,16 +73,17 @@ class Table:
     ) -> "Table":
         """From named columns as the file has them."""
         pairs = list(columns)
-        given, counts = dict(pairs), Counter(name for name, _ in pairs)
-        kept = {n: trimmed(c) if pa.types.is_string(c.type) else c for n, c in given.items()}
+        given = dict(pairs)
+        kept = {name: _cleaned(column, options) for name, column in given.items()}
+        twins = ((n, _cleaned(c, options)) for n, c in pairs if c is not given[n])
         return cls(
             source,
             kept,
             lines,
-            decimal=options.decimal,
+            options=options,
+            decimal=DecimalHints(options.decimal or ""),
             verbatim={name: column for name, column in given.items() if column is not kept[name]},
-            repeated=frozenset(name for name, count in counts.items() if count > 1),
-            date_order=options.date_order,
+            repeated=frozenset(name for name, twin in twins if not _are_equal(twin, kept[name])),
         )
 
     @property
@@ -98,15 +104,20 @@ class Table:
         raise ValueError(
             f"{self.source} has no column {name!r}. "
             + (f"Did you mean {close[0]!r}? " if close else "")
-            + (f"Quote a name with a comma: '\"{close[0]}\"'. " if "," in "".join(close) else "")
+            + (
+                f"Quote a name with a comma: '\"{escaped(close[0])}\"'. "
+                if "," in "".join(close)
+                else ""
+            )
             + f"Its columns are {listing(self.names, 20)}."
         )
 
     def column(self, name: str) -> Any:
         if (name := self.find(name)) in self.repeated:
             raise ValueError(
-                f"{self._home(name).source}: two columns are named {name!r}. Rename one, or leave"
-                " both out with --ignore. If the file has no header, name its columns with --names."
+                f"{self._home(name).source}: two columns are named {name!r}, and they differ."
+                " Rename one, or leave both out with --ignore. If the file has no header, name its"
+                " columns with --names."
             )
         return self.columns[name]
 
@@ -146,15 +157,11 @@ class Table:
             categorical=self.categorical | {renamed[name] for name in other.categorical},
         )
 
-    def frame(self, values: dict[str, Any], orders: dict[str, str]) -> Frame:
-        """X, from the `values` that some of these columns were read as. Dates have `orders`."""
+    def frame(self, columns: Iterable[Column]) -> Frame:
+        """X, from the `columns` that some of these were read as."""
+        missing = self.options.missing
         return Frame(
-            [
-                replace(
-                    c, length=self.lengths.get(str(c.key), 0), date_order=orders.get(str(c.key))
-                )
-                for c in frame_columns(pa.table(values)) or []
-            ]
+            [replace(c, length=self.lengths.get(str(c.key), 0), missing=missing) for c in columns]
         )
 
     def _home(self, name: str) -> "Table":
@@ -181,80 +188,127 @@ class Table:
             return _host(pc.is_null(self.column(name), nan_is_null=True))
         if numeric and (plain := self._plain_numbers(name)) is not None:
             return np.asarray(np.isnan(plain))
-        return _host(_is_mark(self.cells(name), numeric))
+        cells = self.cells(name)
+        marks = MISSING_NUMBERS if numeric else missing_labels(pc.unique(cells).to_pylist())
+        return _host(_is_mark(cells, marks))
 
     def _plain_numbers(self, name: str) -> Host | None:
         """A text column that Arrow can read outright, as most can, with NaN for what is missing."""
         if (name := self.find(name)) not in self._plain:
-            cells, has_points = self.cells(name), self._home(name).decimal in (None, ".")
+            cells, hints = self.cells(name), self._home(name).decimal
+            has_points = (hints.declared or hints.elsewhere or "," * hints.doubts_point) != ","
             promising = has_points and _cast(cells[:200]) is not None  # a failure is slow
             self._plain[name] = _cast(cells) if promising else None
         return self._plain[name]
+
+    def _number_text(self, name: str) -> tuple[NumberText, Host]:
+        """The column's distinct cells, and each row's position among them."""
+        if (name := self.find(name)) not in self._texts:
+            coded = self.cells(name).dictionary_encode()
+            positions = np.asarray(coded.indices)
+            text = NumberText(_host(coded.dictionary).tolist(), np.bincount(positions))
+            self._texts[name] = text, positions
+        return self._texts[name]
 
     def holds_numbers(self, name: str) -> bool:
         """Whether the column is meant as numbers, though some of its cells may be wrong."""
         if name in self.categorical or not self.is_text(name):
             return name not in self.categorical
-        cells = self._sample(name)
-        if cells and all(re.fullmatch(f"[0-9]{{{len(cells[0])}}}", cell) for cell in cells):
-            return not any(cell.startswith("0") and cell != "0" for cell in cells)  # postcodes
-        if cells and self._plain_numbers(name) is not None:
+        plain = self._plain_numbers(name)
+        if plain is not None and np.any(plain > np.floor(plain)):
             return True
-        pattern = re.compile(number_pattern(self._home(name).decimal))
-        like = [bool(pattern.match(c) or NEARLY_A_NUMBER.match(c)) for c in cells]
-        return bool(like) and 2 * sum(like) >= len(like)
+        return self._number_text(name)[0].kind != "categories"
 
-    def _sample(self, name: str) -> list[str]:
-        """Up to about 2,000 cells that are not missing, from all through the column."""
-        cells = _present(_spread(self.cells(name), 2000))
-        if len(cells) < 100:  # a column that is mostly gaps may have all its values in other rows
-            cells = _spread(_present(self.cells(name)), 2000)
-        return list(cells.to_pylist())
+    def words(self, name: str) -> tuple[str, ...]:
+        """Those that stand among the column's numbers, and should each get an indicator."""
+        is_plain = not self.is_text(name) or self._plain_numbers(name) is not None
+        return () if is_plain else self._number_text(name)[0].words
 
     def holds_times(self, name: str) -> bool:
         """Whether the column is meant as dates or months, though some of its cells may be wrong."""
         if name in self.categorical or not self.is_text(name):
             return False
-        if self._plain_numbers(name) is not None:
+        if self._plain_numbers(name) is not None or self.holds_numbers(name):
             return False
         return kind_of_text(_present(pc.unique(self.cells(name))).to_pylist()) != "categories"
 
-    def exact_numbers(self, name: str) -> Host:
+    def exact_numbers(self, name: str) -> Column:
         """`feature`, with no gaps, and as integers if float64 would round some of those."""
-        values = self.feature(name, True, DROP_ROWS)
-        if np.abs(values).max(initial=0) >= EXACT_INTEGERS:
+        column = self.feature(name, PLAIN, choose=True, gaps=DROP_ROWS)
+        if np.abs(values := column.values).max(initial=0) >= EXACT_INTEGERS:
             with suppress(pa.ArrowInvalid):
-                return _host(
-                    pc.cast(self.column(name), pa.uint64() if values.min() >= 0 else pa.int64())
-                )
-        return values
+                kind = pa.uint64() if values.min() >= 0 else pa.int64()
+                return replace(column, values=_host(pc.cast(self.column(name), kind)))
+        return column
 
-    def feature(self, name: str, choose: bool = False, gaps: str = "") -> Host:
-        """`numbers` in the column's own precision, with durations in days as in a data frame."""
-        values, per_day = self.numbers(name, None, choose, gaps), self.per_day.get(self.find(name))
-        return values / per_day if per_day else values
+    def feature(
+        self,
+        name: str,
+        expected: Notation,
+        choose: bool = False,
+        gaps: str = "",
+        new_words: bool = False,
+    ) -> Column:
+        """Finite numbers, or the `expected` words. Durations are days, as in a data frame.
+
+        `choose` says that the user can still choose to read it in another way. `gaps` is the advice
+        for a missing value. If it is empty, such values are NaN, as are any `new_words`.
+        """
+        column = self._numbers(name, expected, choose, gaps, new_words)
+        per_day = self.per_day.get(self.find(name))
+        return replace(column, values=column.values / per_day) if per_day else column
 
     def numbers(
         self, name: str, dtype: str | None = "float64", choose: bool = False, gaps: str = DROP_ROWS
     ) -> Host:
-        """The column, all finite. With no `dtype`, a float32 column stays float32.
+        """`feature`, with no words, and in the file's units. With no `dtype`, float32 is kept."""
+        values: Host = self._numbers(name, PLAIN, choose, gaps).values
+        return values.astype(dtype or values.dtype, copy=False)
 
-        `choose` says that the user can still choose to read it in another way. `gaps` is the advice
-        for a missing value. If it is empty, such values are NaN.
-        """
-        missing = self._gaps(name, gaps)
+    def _numbers(
+        self, name: str, expected: Notation, choose: bool, gaps: str, new_words: bool = False
+    ) -> Column:
+        if gaps:
+            self._gaps(name, gaps)
         if not self.is_text(name):
             values = _host(self.column(name))
-        elif (plain := self._plain_numbers(name)) is not None:
-            values = plain
+            column = Column(name, values if values.dtype == "float32" else values.astype(float))
+        elif expected.decimal != "," and (plain := self._plain_numbers(name)) is not None:
+            column = Column(name, plain)
         else:
-            values = np.where(missing, np.nan, _host(self._parsed(name, missing, choose)))
-        values = values.astype(
-            dtype or ("float32" if values.dtype == "float32" else "float64"), copy=False
-        )
-        if (infinite := np.isinf(values)).any():
+            column = self._parsed(name, expected, choose, new_words)
+        if (infinite := np.isinf(column.values)).any():
             raise self.problem(name, int(infinite.argmax()), "which is not finite. Correct it.")
-        return values
+        return column
+
+    def _parsed(self, name: str, expected: Notation, choose: bool, new_words: bool) -> Column:
+        (text, at), hints = self._number_text(name), self._home(name).decimal
+        earlier = self.notations.get(name, PLAIN)
+        expected = replace(expected, unit=expected.unit or earlier.unit)
+        declared = hints.declared or earlier.decimal
+        try:
+            values, words, found = text.read(expected, replace(hints, declared=declared), new_words)
+        except Unreadable as error:
+            row, cause = int(np.argmax(at == error.position)), error.cause
+            if cause == NO_NUMBER:
+                cause = _why_not_a_number(self.cells(name)[row].as_py(), choose)
+            raise self.problem(name, row, cause + f" {_WHICH_MARK}" * error.is_ambiguous) from None
+        if self.options.private and found.decimal and not declared:  # other rows must not decide
+            marked = _host(pc.match_substring_regex(self.cells(name), r",|\..*\."))
+            raise self.problem(
+                name, int(marked.argmax()), f"which is no plain number. {_WHICH_MARK}"
+            )
+        self.notations[name] = Notation(
+            found.decimal or earlier.decimal, found.unit or earlier.unit
+        )
+        if found.unit:
+            self.note(name, f"read as {found.description}")
+        return Column(name, values[at], notation=found, words=words[at])
+
+    def note(self, name: str, text: str) -> None:
+        """Tell the user, once, what was done to a column."""
+        if (note := f"{escaped(name)}: {text}") not in self.notes:
+            self.notes.append(note)
 
     def _gaps(self, name: str, advice: str) -> Host:
         """Which numbers or dates are missing. With `advice` for that, none may be."""
@@ -264,42 +318,33 @@ class Table:
             raise self.problem(name, int(missing.argmax()), cause)
         return missing
 
-    def days(
-        self, name: str, order: str = "", choose: bool = False, gaps: str = ""
-    ) -> tuple[Host, str]:
-        """A column of dates, with NaN for the missing, and the order of its days and months.
+    def days(self, name: str, order: str = "", choose: bool = False, gaps: str = "") -> Column:
+        """A column of dates, with NaN for the missing.
 
-        The user's own order comes before the `order` that is expected. The rest is as in `numbers`.
+        The user's own order comes before the `order` that is expected. The rest is as in `feature`.
         """
         present, days = ~self._gaps(name, gaps), np.full(len(self), np.nan)
         coded = self.cells(name).filter(present).dictionary_encode()
         positions = np.asarray(coded.indices)
+        order = self.options.date_order or order or self.orders.get(name, "")
         try:
-            found, order = text_days(coded.dictionary.to_pylist(), self.date_order or order)
-        except UnreadableTime as error:
+            found, self.orders[name] = text_days(coded.dictionary.to_pylist(), order)
+        except Unreadable as error:
+            if error.is_ambiguous and (order := self._order_in_any_batch(name)):
+                return self.days(name, order, choose, gaps)
             row = np.flatnonzero(present)[np.argmax(positions == error.position)]
             fix = " Say which comes first: --dates dmy or --dates mdy." * error.is_ambiguous
             other = " Or leave the column out with --ignore." * choose
             raise self.problem(name, int(row), error.cause + fix + other) from None
         days[present] = found[positions]
-        return days, order
+        return Column(name, days, date_order=self.orders[name])
 
-    def _parsed(self, name: str, missing: Host, choose: bool) -> Any:
-        column, decimal = pc.if_else(missing, "0", self.cells(name)), self._home(name).decimal
-        lower = pc.ascii_lower(column)
-        for word, digit in (("true", "1"), ("false", "0")):
-            column = pc.if_else(pc.equal(lower, word), digit, column)
-        if not (parses := _matches(column, number_pattern(decimal))).all():
-            row = int(parses.argmin())
-            raise self.problem(name, row, _why_not_a_number(column[row].as_py(), choose))
-        if decimal == UNKNOWN_MARK:
-            marked = _matches(column, r"\.")
-            if marked.any() and _matches(column, number_pattern(","))[marked].all():
-                raise self.problem(name, int(marked.argmax()), f"which {WHICH_MARK}")
-        if decimal:
-            column = pc.replace_substring_regex(column, f"[{thousands_marks(decimal)}]", "")
-        column = pc.replace_substring(pc.replace_substring(column, ",", "."), "\u2212", "-")
-        return pc.cast(column, pa.float64())
+    def _order_in_any_batch(self, name: str) -> str:
+        for batch in self.again() if self.again else ():
+            with suppress(Unreadable):
+                if order := text_days(_present(pc.unique(batch.cells(name))).to_pylist())[1]:
+                    return order
+        return ""
 
     def require_labels(self, name: str, known: Sequence[str] = (), advice: str = DROP_ROWS) -> None:
         """Refuse a missing label, unless its mark is among the `known` classes."""
@@ -319,18 +364,43 @@ class Table:
         spellings = {spelling_key(label): label for label in reversed([*(known or ()), *usual])}
         exact = set(known or ())
         new = {old: old if old in exact else spellings[spelling_key(old)] for old in counts}
-        new |= same_numbers((old for old in counts if new[old] not in exact), exact)
+        same = same_values(set(new.values()), exact)
+        new = {old: same.get(label, label) for old, label in new.items()}
         for old in [old for old in usual if new[old] != old][:10]:
-            if (note := f"{name}: read {old!r} as {new[old]!r}") not in self.notes:
-                self.notes.append(note)
+            self.note(name, f"read {old!r} as {new[old]!r}")
         positions = pc.index_in(self.cells(name), pa.array(list(new), pa.string()))
         return pa.array(list(new.values()), pa.string()).take(positions)
 
-    def as_categories(self, name: str, known: Sequence[str]) -> Any:
-        """`respelled`, with null for each mark of a missing value that is not among the `known`."""
+    def as_categories(self, name: str, known: Sequence[str], marks: Collection[str]) -> Any:
+        """`respelled`, with null for each of the `marks` of a gap that is not among the `known`."""
         column = self.respelled(name, known)
-        is_new = ~np.isin(strings(column), known)
-        return pc.if_else(is_new & self.missing(name, False), None, column)
+        is_new = pc.invert(pc.is_in(column, pa.array(known, pa.string())))
+        return pc.if_else(pc.and_(is_new, _is_mark(column, marks)), None, column)
+
+
+def category_column(name: str, cells: Any) -> Column:
+    """From Arrow text, in which null is a gap."""
+    coded = cells.dictionary_encode()
+    texts = np.array([*coded.dictionary.to_pylist(), None], object)
+    return Column(name, texts[_host(coded.indices.fill_null(-1))], categorical=True)
+
+
+def _cleaned(column: Any, options: TableOptions) -> Any:
+    """Without spaces around its text, and with a gap for each of the user's words for one."""
+    is_text = pa.types.is_string(column.type)
+    column = trimmed(column) if is_text else column
+    if not options.missing:
+        return column
+    if not is_text:
+        return pc.if_else(are_among(_host(column), options.missing), None, column)
+    texts = pc.unique(column)
+    gaps = texts.filter(pa.array(are_among(_host(texts), options.missing)))
+    return pc.if_else(pc.is_in(column, gaps), "", column)
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """NaN equals NaN."""
+    return bool(first.cast(pa.string()).equals(second.cast(pa.string())))
 
 
 def trimmed(column: Any) -> Any:
@@ -341,26 +411,19 @@ def trimmed(column: Any) -> Any:
     return pc.utf8_trim(pc.utf8_trim_whitespace(column), "\0")
 
 
-def _is_mark(cells: Any, numeric: bool) -> Any:
-    return pc.is_in(
-        pc.ascii_lower(cells), pa.array(sorted(MISSING_NUMBERS if numeric else MISSING_LABELS))
-    )
+def _is_mark(cells: Any, marks: Collection[str] = MISSING_NUMBERS) -> Any:
+    return pc.is_in(pc.ascii_lower(cells), pa.array(sorted(marks)))
 
 
 def _present(cells: Any) -> Any:
-    return cells.filter(pc.invert(_is_mark(cells, True)))
-
-
-def _spread(cells: Any, count: int) -> Any:
-    """All of `cells`, or from `count` to twice as many at even steps."""
-    return cells[:: max(1, len(cells) // count)]
+    return cells.filter(pc.invert(_is_mark(cells)))
 
 
 def _cast(cells: Any) -> Host | None:
     with suppress(pa.ArrowInvalid):
         return _host(pc.cast(cells, pa.float64()))
     with suppress(pa.ArrowInvalid):
-        return _host(pc.cast(pc.if_else(_is_mark(cells, True), "nan", cells), pa.float64()))
+        return _host(pc.cast(pc.if_else(_is_mark(cells), "nan", cells), pa.float64()))
     return None
 
 
@@ -372,16 +435,9 @@ def strings(column: Any) -> Host:
     return np.asarray(_host(column), dtype=str)
 
 
-def _matches(column: Any, pattern: str) -> Host:
-    return _host(pc.match_substring_regex(column, pattern))
-
-
 def _why_not_a_number(cell: str, choose: bool) -> str:
     if DATE.match(cell):
         other = ", or leave the column out with --ignore" * choose
         return f"which is a date, where a number is needed. Correct it{other}."
     other = ", or read the column as classes with --categorical" * choose
-    return (
-        "where a plain number is needed. Correct it (no units, currency or brackets), or check"
-        f" --decimal{other}."
-    )
+    return f"where a plain number is needed. Correct it, or read it as a gap with --missing{other}."

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._files.atomic import atomic_write
-from .notation import POINT
+from .._input.amounts import form_of
 
 _ROW_GROUP = 2**25  # bytes
 _NOT_CSV = (".npy", ".npz", ".parquet", ".tsv", ".xlsx")
@@ -20,7 +20,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def as_text(cell: str) -> str:
     """`cell`, with a quote in front if a spreadsheet would run it as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and not POINT.match(cell) else cell
+    if not cell.startswith(_FORMULA_STARTS):
+        return cell
+    form = form_of(cell)
+    is_signed_number = "." in form.marks and cell[1:] == form.digits and not form.digits.isalpha()
+    return cell if is_signed_number and cell[0] in "+-" else f"'{cell}"
 
 
 @contextmanager

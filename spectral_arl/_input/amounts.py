@@ -1,0 +1,320 @@
+"""Numbers as people write them: 1,007.50, $12, 13.5%, (40), 0.52- and words in their place.
+
+Files and data frames both read a column of text through `NumberText`. The libraries for this either
+need to be told the locale, or guess at each cell alone, and so take 1.250 for 1250.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .classes import ALWAYS_CLASSES, FEW_CLASSES
+from .spelling import MISSING_NUMBERS, Unreadable, spelling_key
+
+NO_NUMBER = "where numbers are needed."
+
+_MOST_WORDS = 10
+_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    "\u00a0\u2009\u202f\u3000\u2212\u2013\u2019\uffe1\uffe5", "    --'£¥"
+)
+_CURRENCY_NAME = re.compile(
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR"
+    "|NGN|NOK|NZD|PHP|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+    "|Fr|Ft|Kč|kr|lei|Rp|Rs|zł|円|元|원"
+)
+_EXPONENT, _INFINITY = "[eE][-+]?[0-9]+", r"(?i:\binf(?:inity)?\b)"
+_DIGITS = re.compile(
+    rf"(?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,' ]*[0-9])?[.,]?(?:{_EXPONENT})?|{_INFINITY}"
+)
+# The signs, brackets and unit on either side of the digits, for which # stands.
+_AROUND = re.compile(r"([-+(]?) *([^-+()#]*?) *([-(]?) *# *(\)?-?) *([^-+()#]*?) *([-)]?)")
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_WHOLE = {  # by decimal mark. The last form is India's, as in 12,34,567.
+    ",": "[0-9]*|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+",
+    ".": "[0-9]*|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}",
+}
+_WITH_MARK = {
+    mark: re.compile(f"(?:{whole})(?:[{mark}][0-9]*)?(?:{_EXPONENT})?|{_INFINITY}")
+    for mark, whole in _WHOLE.items()
+}
+_CODE = re.compile(r"(?:[A-Z][A-Z./ -]*|[a-z]|[0-9]+[A-Z]+)[0-9].*|[0-9]{3,}[A-JLN-Z]")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column's numbers are written as text.
+
+    `decimal` is their decimal mark, if they have separators or a comma. `unit` is a currency or %.
+    `words` stand in the place of a number, as Exempt does, and each has an indicator.
+    """
+
+    decimal: str = field(default="", compare=False)
+    unit: str = field(default="", compare=False)
+    words: tuple[str, ...] = ()
+
+    @property
+    def description(self) -> str:
+        """For a report, such as "amounts of $"."""
+        if self.unit == "%":
+            return "percentages, as fractions"
+        return f"amounts of {self.unit}" if self.unit else "numbers"
+
+
+PLAIN = Notation()
+
+
+@dataclass(frozen=True)
+class DecimalHints:
+    """The decimal mark that the user has `declared`, and the one that a file shows `elsewhere`.
+
+    With `doubts_point`, as among semicolons, 1.250 may well be a thousand and a quarter.
+    """
+
+    declared: str = ""
+    elsewhere: str = ""
+    doubts_point: bool = False
+
+
+class Form(NamedTuple):
+    """What a text is. A "word" has no digit, and a "code" is like V57.
+
+    A number has its digits at `span`, and can be read with each of the decimal `marks`. A
+    "constant", such as True, is its `sign`.
+    """
+
+    kind: Literal["number", "constant", "gap", "word", "code", "other"]
+    digits: str = ""
+    span: slice = slice(0)
+    marks: str = ""
+    sign: int = 1
+    unit: str = ""
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether a number could be a code, like 250.83."""
+        return self.sign > 0 and not self.unit and self.digits.replace(".", "", 1).isdigit()
+
+    @property
+    def doubtful_mark(self) -> str:
+        """The comma or point of a number such as 1,250, which can be read in two ways."""
+        return next((m for m in self.marks if m in self.digits), "") * (len(self.marks) > 1)
+
+
+def form_of(text: str) -> Form:
+    lower = text.strip().lower()
+    if lower in MISSING_NUMBERS:
+        return Form("gap")
+    if lower in ("true", "false"):
+        return Form("constant", sign=int(lower == "true"))
+    if not (found := _DIGITS.search(text)):
+        is_zero = text.count("-") == 1 and _is_unit(text.replace("-", "").strip())  # as in accounts
+        return Form("constant", sign=0) if is_zero else Form("word")
+    digits, before, after = found[0], text[: found.start()], text[found.end() :]
+    after = after.lstrip("-") if digits[-1] in ".," else after  # 12,- has no cents
+    marks = "".join(mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(digits))
+    if marks and (around := _AROUND.fullmatch(f"{before}#{after}".strip())):
+        sign, unit = "".join(around.group(1, 3, 4, 6)), around[2] or around[5]
+        has_unit = _is_unit(unit) and not (around[2] and around[5]) and not before[-1:].isalpha()
+        if sign in _SIGNS and (has_unit or not unit):
+            unit = unit.removesuffix(".")
+            return Form("number", digits, slice(*found.span()), marks, _SIGNS[sign], unit)
+    if digits.isalpha():
+        return Form("word")
+    return Form("code" if _CODE.fullmatch(text.strip()) else "other")
+
+
+def _is_unit(text: str) -> bool:
+    sign = re.sub("^[A-Z]{0,3}", "", text)  # as in US$
+    is_sign = len(sign) == 1 and unicodedata.category(sign) == "Sc"
+    return is_sign or text == "%" or bool(_CURRENCY_NAME.fullmatch(text.removesuffix(".")))
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` is a number with no unit."""
+    return (form := form_of(text)).kind == "number" and not form.unit
+
+
+def is_fraction(text: str) -> bool:
+    return ("." in text or "," in text) and is_number(text)
+
+
+def number_text(value: float, mark: str = ".") -> str:
+    """A typed number, for a column that also has text. No other cell can change its reading."""
+    text = str(value).removesuffix(".0")
+    return (text + "0" * (text[-4:-3] == "." and text[-3:].isdigit())).replace(".", mark)
+
+
+class NumberText:
+    """A column's distinct `texts`, of which each is in `counts` rows, seen as numbers."""
+
+    def __init__(self, texts: Sequence[str], counts: Host) -> None:
+        self._texts, self._counts = texts, counts
+        # Most texts differ only in their digits, so each shape, such as $9,999, is parsed once.
+        joined = "\0".join([text.replace("\0", "") for text in texts])
+        self.is_ascii = joined.isascii()
+        joined = joined if self.is_ascii else joined.translate(_AS_ASCII)
+        data = np.frombuffer(joined.encode(errors="replace"), "uint8").copy()
+        is_digit = (data >= ord("0")) & (data <= ord("9"))
+        data[is_digit & ((data != ord("0")) | np.r_[False, is_digit[:-1]])] = ord("9")
+        shapes = data.tobytes().decode().split("\0")[: len(texts)]
+        numbers = {shape: k for k, shape in enumerate(dict.fromkeys(shapes))}
+        self._joined = joined
+        self._shape_of = np.fromiter(map(numbers.__getitem__, shapes), "intp", len(texts))
+        self._forms = list(map(form_of, numbers))
+        self._rows = np.bincount(self._shape_of, counts, len(numbers))
+        self._numbers = [form for form in self._forms if form.kind == "number"]
+
+    def _are(self, *kinds: str) -> Host:
+        return np.array([form.kind in kinds for form in self._forms], bool).take(self._shape_of)
+
+    def rows(self, *kinds: str) -> int:
+        return int(self._counts[self._are(*kinds)].sum())
+
+    def distinct(self, *kinds: str) -> int:
+        return int(self._are(*kinds).sum())
+
+    def texts(self, *kinds: str) -> list[str]:
+        return [self._texts[j] for j in np.flatnonzero(self._are(*kinds)).tolist()]
+
+    @property
+    def are_digits(self) -> bool:
+        """Whether all the numbers are plain digits."""
+        return all(form.is_bare and form.digits.isdigit() for form in self._numbers)
+
+    @property
+    def are_codes(self) -> bool:
+        """Whether the numbers are like postcodes, or stand among codes such as V57."""
+        lengths = {len(form.digits) for form in self._numbers}
+        padded = any(form.digits.startswith("09") for form in self._numbers)
+        if padded and len(lengths) == 1 and self.are_digits:
+            return True
+        return self.rows("code") > 1 and all(form.is_bare for form in self._numbers)
+
+    @property
+    def has_many_numbers(self) -> bool:
+        """Whether the distinct numbers are too many for categories, beside the other texts."""
+        return self.distinct("number") > max(
+            FEW_CLASSES, 4 * self.distinct("word", "code", "other")
+        )
+
+    @cached_property
+    def kind(self) -> Literal["numbers", "doubtful numbers", "categories"]:
+        """Among "doubtful numbers" are some other texts, which reading them will name."""
+        others = self.rows("word", "code", "other")
+        if not self._numbers or self.are_codes:
+            return "categories"
+        if self.rows("number") < max(others, self.rows("constant")) and not self.has_many_numbers:
+            return "categories"
+        if self.rows("code", "other") or len(self.words) < len(self._spellings):
+            return "doubtful numbers"
+        are_levels = others and self.are_digits and self.distinct("number") <= ALWAYS_CLASSES
+        return "categories" if are_levels else "numbers"
+
+    @cached_property
+    def _spellings(self) -> dict[str, Counter[str]]:
+        found: dict[str, Counter[str]] = {}
+        for j in np.flatnonzero(self._are("word")).tolist():
+            text = self._texts[j]
+            found.setdefault(spelling_key(text), Counter())[text.strip()] += self._counts[j]
+        return found
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        """The words that get an indicator. One in a single row is more likely to be a slip."""
+        repeated = [counts for counts in self._spellings.values() if counts.total() > 1]
+        usual = sorted(max(sorted(counts), key=counts.__getitem__) for counts in repeated)
+        return tuple(usual) if len(usual) <= _MOST_WORDS else ()
+
+    @property
+    def decimal_votes(self) -> Counter[str]:
+        """For each decimal mark, the rows that can be read with only that one."""
+        return self._rows_by([form.marks * (len(form.marks) == 1) for form in self._forms])
+
+    def _rows_by(self, keys: list[str]) -> Counter[str]:
+        """The rows that have each of the shapes' `keys`, other than the empty one."""
+        counts: Counter[str] = Counter()
+        for key, rows in zip(keys, self._rows, strict=True):
+            counts.update({key: int(rows)} if key else {})
+        return counts
+
+    def _refusal(self, form: Form, cause: str, is_ambiguous: bool = False) -> Unreadable:
+        position = np.argmax(self._shape_of == self._forms.index(form))
+        return Unreadable(int(position), cause, is_ambiguous)
+
+    def _decimal(self, expected: str, hints: DecimalHints) -> str:
+        if shown := hints.declared or "".join(m for m, _ in self.decimal_votes.most_common(1)):
+            return shown
+        found = ""
+        for form in (form for form in self._numbers if form.doubtful_mark):
+            mark = _likely_decimal(form, expected, hints)
+            if not mark or mark != (found := found or mark):
+                cause = "which may hold a decimal mark or a separator of thousands."
+                raise self._refusal(form, cause, True)
+        return found or "."
+
+    def _unit(self, expected: str) -> str:
+        units = self._rows_by([form.unit for form in self._forms])
+        unit = (expected or units.most_common(1)[0][0]) if units else ""
+        for form in self._numbers:
+            # A currency's sign is often left out, but 5 beside 5% may be either 5 or 0.05.
+            is_bare = unit == "%" and not form.unit and form.digits.strip("0.,")
+            if form.unit not in ("", unit) or is_bare:
+                cause = f"but is in {unit} elsewhere. Convert the column to one currency or unit."
+                raise self._refusal(form, cause)
+        return unit
+
+    def read(
+        self, expected: Notation, hints: DecimalHints, new_words: bool = False
+    ) -> tuple[Host, Host, Notation]:
+        """Each text's number or NaN, its place among the `expected` words or -1, and the notation.
+
+        With `new_words`, any other word is a gap.
+        """
+        values, words = np.full(len(self._texts), np.nan), np.full(len(self._texts), -1, "int8")
+        known = {spelling_key(word): k for k, word in enumerate(expected.words)}
+        faults = self._are("code", "other")
+        for j in np.flatnonzero(self._are("word")).tolist():
+            words[j] = known.get(spelling_key(self._texts[j]), -1)
+            faults[j] = words[j] < 0 and not new_words
+        if faults.any():
+            raise Unreadable(int(faults.argmax()), NO_NUMBER)
+        mark, unit = self._decimal(expected.decimal, hints), self._unit(expected.unit)
+        separators = {".": ", '", ",": ". '"}[mark]
+        texts = np.array(self._joined.split("\0"), object)
+        members = np.split(np.argsort(self._shape_of), np.cumsum(np.bincount(self._shape_of)))
+        for form, at in zip(self._forms, members, strict=False):
+            if form.kind == "constant":
+                values[at] = form.sign
+            elif form.kind == "number":
+                if mark not in form.marks:
+                    cause = f"but the decimal mark of the column is {mark!r}. Write it that way."
+                    raise self._refusal(form, cause)
+                digits = "\0".join([text[form.span] for text in texts[at]])
+                digits = digits.translate(str.maketrans(mark, ".", separators))
+                values[at] = form.sign * np.array(digits.split("\0"), float)
+                values[at] /= 100 if form.unit == "%" else 1
+        shows_mark = any("," in f.digits or separators[0] in f.digits for f in self._numbers)
+        return values, words, Notation(mark * shows_mark, unit, expected.words)
+
+
+def _likely_decimal(form: Form, expected: str, hints: DecimalHints) -> str:
+    """The decimal mark of a column whose numbers, like 1,250, do not show it. Empty if unknown.
+
+    Another column alone never makes a separator of thousands of it, except in money.
+    """
+    own, is_money = form.doubtful_mark, form.unit not in ("", "%")
+    if hints.elsewhere:
+        return hints.elsewhere * (hints.elsewhere in (own, expected) or is_money)
+    if expected:
+        return expected
+    if own == ",":  # after a currency's sign, as in $1,007
+        return "." * (is_money and form.span.start >= len(form.unit))
+    return "." * (not hints.doubts_point and form.unit in ("", "%", "$", "£", "¥", "USD", "GBP"))

@@ -1,0 +1,110 @@
+"""One sheet of an .xlsx workbook, as the cells of a text file."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._errors import require_extra
+from .._input.amounts import number_text
+from .._input.columns import listing
+from .._input.spelling import spelling_key
+from .dialect import TableOptions, decimal_hints, find_header, first_records
+from .table import Table
+from .text import Record
+
+_BATCH_CELLS = 2**19
+
+
+def unpacked_size(path: Path) -> int:
+    """The bytes that the zip archive `path` holds, if it is a workbook."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {member.filename: member.file_size for member in archive.infolist()}
+    except zipfile.BadZipFile as error:
+        raise ValueError(
+            f"{path} is a damaged workbook or zip archive ({error}). Copy it again."
+        ) from None
+    if "xl/workbook.xml" not in sizes:
+        raise ValueError(
+            f"{path} is a zip archive, such as a saved model, but no .xlsx workbook. Give the table"
+            " as .xlsx or CSV."
+        )
+    return sum(sizes.values())
+
+
+def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
+    """Its lines are the sheet's row numbers."""
+    sheet, notes = _sheet(path, options), list[str]()
+    source, records = f"{path}, sheet {sheet.name!r}", _records(sheet, options)
+    names, body = find_header(source, first_records(records, options), options, notes)
+    decimal = decimal_hints(body, options, notes)
+    # Only the sample's cells were trimmed, so the rows are read again from the first.
+    first = body[0][0] if body else next(records, (np.inf,))[0]
+    rest = (record for record in _records(sheet, options) if record[0] >= first)
+    size = max(1, _BATCH_CELLS // len(names))
+    for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):
+        for line, cells in batch:
+            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                raise ValueError(
+                    f"{source}, line {line} has {len(cells)} cells, but the table has {len(names)}"
+                    " columns. Remove what stands beside the table, or check --names."
+                )
+        columns = (
+            pa.array([cells[j] for _, cells in batch], pa.string()) for j in range(len(names))
+        )
+        lines = np.array([line for line, _ in batch], int)
+        table = Table.of(source, zip(names, columns, strict=True), lines, options)
+        yield replace(table, decimal=decimal, notes=notes)
+
+
+def _sheet(path: Path, options: TableOptions) -> Any:
+    """The one that the user has named, or the only visible one that holds anything."""
+    require_extra("python_calamine", "cli", "Reading a workbook")
+    import python_calamine as calamine
+
+    try:
+        with path.open("rb") as stream, calamine.load_workbook(stream) as book:
+            sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+            names = [sheet.name for sheet in sheets]
+            if options.sheet is not None:
+                if not (
+                    found := [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
+                ):
+                    raise ValueError(
+                        f"{path} has no sheet {options.sheet!r}. It has {listing(names, 20)}."
+                    )
+                return book.get_sheet_by_name(options.sheet if options.sheet in found else found[0])
+            visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
+            filled = list(islice((s for s in map(book.get_sheet_by_name, visible) if s.height), 2))
+    except calamine.CalamineError as error:
+        raise ValueError(
+            f"{path} cannot be read as a workbook ({error}). Export the table as CSV."
+        ) from None
+    if len(filled) != 1:
+        state = "several sheets" if filled else "no visible sheet that holds anything"
+        raise ValueError(f"{path} has {state}. Choose one of {listing(names, 20)} with --sheet.")
+    return filled[0]
+
+
+def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
+    """The rows that hold anything. calamine starts at the first row, and the first used column."""
+    mark = options.decimal or "."
+    rows = enumerate(sheet.iter_rows() if sheet.height else (), 1)
+    for line, row in islice(rows, options.skip_rows, None):
+        cells = [_text(value, mark) for value in row]
+        if any(map(str.strip, cells)):
+            yield line, cells
+
+
+def _text(value: Any, mark: str) -> str:
+    """A duration is in days. calamine gives an error, such as #N/A, as an empty text."""
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)
+    return number_text(value, mark) if isinstance(value, float) else str(value)

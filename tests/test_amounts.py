@@ -1,0 +1,222 @@
+"""Money, percentages, words and codes among numbers: the same in a file and in a data frame."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli_support import FEATURES, FIT, FRAME, X, s
+from support import close
+
+import spectral_arl as sa
+from spectral_arl._input.amounts import PLAIN, DecimalHints, NumberText
+
+SETTINGS = {"kernel": "linear", "ridge": 0.01, "standardize": True}
+CENTS = FRAME.balance
+WHOLE = CENTS.abs().round()
+EXEMPT = FRAME.index % 9 == 0
+FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+
+
+def fit(features):
+    return sa.fit(features, FRAME.grade, s, **SETTINGS)
+
+
+def written(values, positive, negative):
+    return values.map(lambda v: (negative if v < 0 else positive).format(abs(v)))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("$1,007", 1007),
+        ("$3.459", 3.459),
+        ("-$5", -5),
+        ("$-5", -5),
+        ("($1,200.50)", -1200.5),
+        ("$ (40)", -40),
+        ("(40) €", -40),
+        ("0.52-", -0.52),
+        ("\u22123", -3),
+        ("13.5%", 0.135),
+        ("-0,5 %", -0.005),
+        ("1.234,50 €", 1234.5),
+        ("12,- €", 12),
+        ("CHF 1'234.50", 1234.5),
+        ("R$ 7,5", 7.5),
+        ("Rs. 12,34,567", 1234567),
+        ("1\u202f234 kr", 1234),
+        ("1.5e3 EUR", 1500),
+        ("￥1,200".translate(FULL_WIDTH), 1200),
+    ],
+)
+def test_the_value_of_a_cell(text, value):
+    found = NumberText([text, "$ -"], np.ones(2)).read(PLAIN, DecimalHints())[0]
+    assert found.tolist() == pytest.approx([value, 0], rel=1e-15)
+
+
+@pytest.mark.parametrize(
+    "text", ["18-25", "3+", "--5", "(5", "-5-", "$5%", "5 kg", "$5K", "CAD1", "10²", "1,23,4", "<5"]
+)
+def test_what_is_no_number(text):
+    assert NumberText([text], np.ones(1)).rows("number") == 0
+
+
+SPELLINGS = {
+    "dollars": (WHOLE, WHOLE.map("${:,.0f}".format)),
+    "accounts": (CENTS, written(CENTS, "${:,.2f}", "(${:,.2f})")),
+    "a minus behind": (CENTS, written(CENTS, "{:.2f}", "{:.2f}-")),
+    "euros": (CENTS, CENTS.map("{:,.2f} €".format).str.translate(str.maketrans(",.", ".,"))),
+    "percent": (CENTS / 100, CENTS.map("{}%".format)),
+    "full width": (WHOLE, WHOLE.map("{:.0f}".format).str.translate(FULL_WIDTH)),
+}
+
+
+@pytest.mark.parametrize(("values", "texts"), SPELLINGS.values(), ids=SPELLINGS)
+def test_files_and_frames_give_the_result_of_plain_numbers(cli, values, texts):
+    plain, features = FEATURES.assign(balance=values), FEATURES.assign(balance=texts)
+    expected = fit(plain).transform(plain)
+    FRAME.assign(balance=texts).to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    for model in (fit(features), sa.load("m.npz")):
+        close(model.transform(plain), expected, 1e-9)
+        close(
+            np.vstack([model.transform(features[j : j + 1]) for j in range(8)]), expected[:8], 1e-9
+        )
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-9)
+
+
+def test_the_unit_is_noted_and_remembered(cli):
+    dollars = SPELLINGS["dollars"][1]
+    FRAME.assign(balance=dollars).to_csv("t.csv", index=False)
+    assert "Note: balance: read as amounts of $" in cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    assert "'balance' as amounts of $" in repr(model := sa.load("m.npz"))
+    with pytest.raises(ValueError, match=r"'€5' at row 0, but is in \$ elsewhere"):
+        model.transform(FEATURES[:1].assign(balance="€5"))
+    with pytest.raises(ValueError, match="holds percentages, which are read as fractions"):
+        model.transform(FEATURES[:1].assign(height="1.7%"))
+
+
+def test_the_decimal_mark_is_remembered(cli):
+    FRAME.assign(balance=SPELLINGS["euros"][1]).to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    model, row = sa.load("m.npz"), FEATURES[:1].assign(balance="1.250")
+    expected = model.transform(row.assign(balance=1250))
+    close(model.transform(row), expected, 0)
+    row[["city", "balance"]].assign(height=2).to_csv("row.csv", index=False)
+    cli("transform", "m.npz", "row.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), model.transform(row.assign(height=2)), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("form", "odd", "message"),
+    [
+        ("${}", "€5", "one currency or unit"),
+        ("{}%", "5", "one currency or unit"),
+        ("{}", "5 kg", "number is needed|numbers are needed"),
+        ("{}", "5,5", "decimal mark of the column is '.'"),
+    ],
+)
+def test_mixed_units_are_refused(cli, form, odd, message):
+    texts = CENTS.map(form.format).mask(EXEMPT, odd)
+    with pytest.raises((ValueError, TypeError), match=f"'{odd}' at row 0.*({message})"):
+        fit(FEATURES.assign(balance=texts))
+    FRAME.assign(balance=texts).to_csv("t.csv", index=False)
+    assert f"line 2: column 'balance' has '{odd}'" in cli(
+        "fit", "t.csv", *FIT, "-o", "m.npz", code=2
+    )
+
+
+def test_a_currency_cannot_change_between_batches(cli, monkeypatch):
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
+    fit(FEATURES).save("m.npz")
+    FEATURES[:2].assign(balance=["$5", "€5"]).to_csv("t.csv", index=False)
+    assert "but is in $ elsewhere" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
+
+
+@pytest.mark.parametrize("kind", [object, str])
+def test_a_word_among_numbers_gets_its_own_indicator(cli, kind):
+    gaps = FRAME.index % 9 == 1
+    column = CENTS.astype(kind).mask(EXEMPT, "Exempt").mask(gaps, "NA")
+    column[0] = "EXEMPT"
+    median = CENTS[~EXEMPT & ~gaps].quantile(0.5, "lower")
+    by_hand = FEATURES.assign(balance=CENTS.mask(EXEMPT | gaps, median))
+    by_hand = by_hand.assign(word=pd.Series(EXEMPT) * 1.0, gap=pd.Series(gaps) * 1.0)
+    settings, features = {"kernel": "linear", "ridge": 0}, FEATURES.assign(balance=column)
+    expected = sa.fit(by_hand, FRAME.grade, s, **settings).transform(by_hand)
+    FRAME.assign(balance=column).to_csv("t.csv", index=False)
+    text = cli("fit", "t.csv", *FIT[:-1], "0", "-o", "m.npz")
+    assert "14 rows of 'Exempt' get an indicator; 14 missing" in text
+    for model in (sa.fit(features, FRAME.grade, s, **settings), sa.load("m.npz")):
+        assert model.feature_names[-3:] == ["balance", "balance=Exempt", "balance is missing"]
+        assert "'Exempt' in 'balance'" in repr(model)
+        close(
+            np.vstack([model.transform(features[j : j + 1]) for j in range(3)]), expected[:3], 1e-8
+        )
+        close(model.transform(FEATURES[2:9]), expected[2:9], 1e-8)
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-8)
+    FEATURES.assign(balance="Waived").to_csv("t.csv", index=False)
+    assert "'Waived', where a plain number" in cli(
+        "transform", "m.npz", "t.csv", "-o", "z.csv", code=2
+    )
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_words_for_a_gap_are_given_once_and_remembered(cli, name):
+    gapped = FEATURES.mask(np.c_[EXEMPT, np.roll(EXEMPT, 1), np.roll(EXEMPT, 2)])
+    marked = gapped.fillna({"height": -999, "city": "unknown"})
+    marked["balance"] = gapped.balance.map(str).replace("nan", "Exempt")
+    getattr(FRAME.assign(**marked), f"to_{name[2:]}")(name, index=False)
+    words = ["--missing", "exempt", "--missing", "Unknown", "--missing", "-999"]
+    cli("fit", name, *FIT, *words, "-o", "m.npz")
+    expected = fit(gapped).transform(gapped)
+    close(sa.load("m.npz").transform(marked), expected, 1e-9)
+    cli("transform", "m.npz", name, "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-9)
+
+
+def test_codes_of_which_some_are_digits_are_categories(cli):
+    codes = np.resize([*(f"{250 + k}" for k in range(26)), "250.83", "V57", "E888", "A/5 21"], 120)
+    FRAME.assign(code=codes).to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "--lam", "0", "-o", "m.npz")
+    expected = sa.fit(FEATURES.assign(code=codes), FRAME.grade, s, lam=0, **SETTINGS)
+    assert sa.load("m.npz").feature_names == expected.feature_names
+    assert expected.feature_names[5:] == [f"code={code}" for code in sorted(set(codes))]
+
+
+def test_money_as_a_target():
+    expected = sa.fit(X, CENTS, s, **SETTINGS).transform(X)
+    texts = SPELLINGS["accounts"][1]
+    for Y in (texts, sa.Numeric(texts)):
+        close(sa.fit(X, Y, s, **SETTINGS).transform(X), expected, 1e-9)
+
+
+def test_the_faults_of_all_columns_are_reported_together(cli):
+    table = FRAME.astype(object).assign(day="01/02/2024", fee=CENTS.map("${}".format))
+    table.loc[3, "height"], table.loc[4, "balance"], table.loc[5, "fee"] = "tall", "5 kg", "€5"
+    table.to_csv("t.csv", index=False)
+    lines = cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2).splitlines()
+    assert [line.split("'")[1] for line in lines] == ["height", "balance", "day", "fee"]
+    with pytest.raises(TypeError) as caught:
+        fit(table[["height", "balance", "day", "fee"]])
+    assert len(str(caught.value).splitlines()) == 4
+    fit(FEATURES).save("m.npz")
+    assert len(cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2).splitlines()) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*certificate")
+def test_a_word_only_in_the_rows_of_a_certificate_shapes_nothing(cli):
+    from spectral_arl._encoders.certified.holdout import held_out_rows
+
+    table = pd.concat([FRAME.drop(columns="id")] * 10, ignore_index=True)
+    held = held_out_rows(sa.Certified(), 0, np.arange(1200))
+    table["balance"] = table.balance.astype(str).mask(held & (table.index % 5 == 0), "Exempt")
+    table.to_csv("t.csv", index=False)
+    flags = ["--adversary", "any", "--levels", "2", "--json"]
+    assert not json.loads(cli("fit", "t.csv", *FIT, *flags, "-o", "m.npz"))["fills"]
+    model = sa.fit(
+        table[list(FEATURES)], table.grade, table.sex, adversary=sa.Certified(levels=2), **SETTINGS
+    )
+    assert model.feature_names == sa.load("m.npz").feature_names == fit(FEATURES).feature_names

@@ -1,0 +1,87 @@
+""".xlsx workbooks."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli_support import EXPECTED, FEATURES, FIT, FRAME, X, s
+from support import close
+
+import spectral_arl as sa
+
+openpyxl = pytest.importorskip("openpyxl")
+FITTING = ["fit", "t.xlsx", *FIT, "-o", "m.npz"]
+
+
+def book(table=FRAME, above=(), indent=0):
+    workbook = openpyxl.Workbook()
+    workbook.active.title = "Loans"
+    for row in [*above, list(table), *table.astype(object).where(table.notna(), None).to_numpy()]:
+        workbook.active.append([None] * indent + list(row))
+    return workbook
+
+
+@pytest.mark.parametrize(("above", "indent"), [((), 0), (([], ["Survey", 2024], []), 2)])
+def test_a_sheet_gives_the_result_of_its_table(cli, monkeypatch, above, indent):
+    monkeypatch.setattr("spectral_arl._tables.workbook._BATCH_CELLS", 300)
+    book(above=above, indent=indent).save("t.xlsx")
+    assert ("skipped line 2, above the table" in cli(*FITTING)) == bool(above)
+    cli("transform", "m.npz", "t.xlsx", "--id", "id", "-o", "z.csv")
+    found = pd.read_csv("z.csv", index_col="id")
+    close(found.to_numpy(), EXPECTED.transform(FEATURES), 1e-12)
+    assert found.index.tolist() == FRAME.id.tolist()
+
+
+def test_cells_of_every_type(cli):
+    odd = X[:, 0] > 1
+    features = FEATURES.assign(
+        day=pd.to_datetime(19_500 + np.round(900 * X[:, 2]) / 4, unit="D"),
+        wait=pd.to_timedelta(np.round(50 + 9 * X[:, 1]), "h"),
+        rate=np.where(odd, np.nan, 1 + np.arange(120) % 4 / 4 + 0.125),
+        fee=FRAME.balance.abs().astype(object).mask(odd, "Exempt"),
+    )
+    workbook = book(
+        FRAME.assign(**features).assign(rate=features.rate.astype(object).mask(odd, "#N/A"))
+    )
+    workbook.save("t.xlsx")
+    expected = sa.fit(features, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    for more in ([], ["--decimal", ","]):
+        cli(*FITTING, *more)
+        close(sa.load("m.npz").transform(features), expected.transform(features), 1e-9)
+
+
+def test_one_of_several_sheets_is_chosen_by_name(cli):
+    workbook = book()
+    workbook.create_sheet("Empty", 0)
+    notes = workbook.create_sheet("Notes", 0)
+    notes.append(["made on", datetime.date(2024, 1, 31)])
+    workbook.save("t.xlsx")
+    assert "Choose one of 'Notes', 'Empty', 'Loans' with --sheet" in cli(*FITTING, code=2)
+    assert "has no sheet 'Loan'" in cli(*FITTING, "--sheet", "Loan", code=2)
+    assert "sheet 'Empty' is empty" in cli(*FITTING, "--sheet", "Empty", code=2)
+    assert "120 rows of t.xlsx, sheet 'Loans'" in cli(*FITTING, "--sheet", "loans")
+    notes.sheet_state, workbook.active = "hidden", 2
+    workbook.save("t.xlsx")
+    assert "120 rows of t.xlsx, sheet 'Loans'" in cli(*FITTING)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value", "message"),
+    [
+        ("B9", "tall", "sheet 'Loans', line 9: column 'height' has 'tall'"),
+        ("A122", "Total", "line 122 is a row of totals"),
+        ("H9", "see note", "remove what stands beside the table"),
+        ("XFD1048576", 1, "Cell limit exceeded"),
+    ],
+)
+def test_faults_are_named_with_their_row(cli, cell, value, message):
+    workbook = book()
+    workbook.active[cell] = value
+    workbook.save("t.xlsx")
+    assert message in cli(*FITTING, code=2)
+
+
+def test_other_archives_are_refused(cli):
+    EXPECTED.save("t.xlsx")
+    assert "but no .xlsx workbook" in cli(*FITTING, code=2)
