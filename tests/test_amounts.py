@@ -91,7 +91,8 @@ def test_the_unit_is_noted_and_remembered(cli):
     dollars = SPELLINGS["dollars"][1]
     FRAME.assign(balance=dollars).to_csv("t.csv", index=False)
     assert "Note: balance: read as amounts of $" in cli("fit", "t.csv", *FIT, "-o", "m.npz")
-    assert "'balance' as amounts of $" in repr(model := sa.load("m.npz"))
+    model = sa.load("m.npz")
+    assert "'balance' as amounts of $" in repr(model)
     with pytest.raises(ValueError, match=r"'€5' at row 0, but is in \$ elsewhere"):
         model.transform(FEATURES[:1].assign(balance="€5"))
     with pytest.raises(ValueError, match="holds percentages, which are read as fractions"):
@@ -189,8 +190,17 @@ def test_codes_of_which_some_are_digits_are_categories(cli):
 def test_money_as_a_target():
     expected = sa.fit(X, CENTS, s, **SETTINGS).transform(X)
     texts = SPELLINGS["accounts"][1]
-    for Y in (texts, sa.Numeric(texts)):
-        close(sa.fit(X, Y, s, **SETTINGS).transform(X), expected, 1e-9)
+    close(sa.fit(X, sa.Numeric(texts), s, **SETTINGS).transform(X), expected, 1e-9)
+    with pytest.warns(UserWarning, match="Y is text such as .* which was read as numbers"):
+        close(sa.fit(X, texts, s, **SETTINGS).transform(X), expected, 1e-9)
+
+
+def test_bare_numbers_as_text_are_categories_unless_they_are_too_many():
+    with pytest.warns(UserWarning, match="each of its 3 values is a category"):
+        fit(FEATURES.assign(code=np.resize(["250.01", "401.9", "428"], 120)))
+    plain = FEATURES.assign(balance=CENTS.abs())
+    text = plain.astype({"balance": str})
+    close(fit(text).transform(text), fit(plain).transform(plain), 1e-12)
 
 
 def test_the_faults_of_all_columns_are_reported_together(cli):

@@ -149,28 +149,31 @@ def is_fraction(text: str) -> bool:
 def number_text(value: float, mark: str = ".") -> str:
     """A typed number, for a column that also has text. No other cell can change its reading."""
     text = str(value).removesuffix(".0")
-    return (text + "0" * (text[-4:-3] == "." and text[-3:].isdigit())).replace(".", mark)
+    is_doubtful = text[-4:-3] == "." and bool(form_of(text).doubtful_mark)
+    return (text + "0" * is_doubtful).replace(".", mark)
 
 
 class NumberText:
     """A column's distinct `texts`, of which each is in `counts` rows, seen as numbers."""
 
     def __init__(self, texts: Sequence[str], counts: Host) -> None:
-        self._texts, self._counts = texts, counts
+        self._counts = counts
         # Most texts differ only in their digits, so each shape, such as $9,999, is parsed once.
         joined = "\0".join([text.replace("\0", "") for text in texts])
-        self.is_ascii = joined.isascii()
-        joined = joined if self.is_ascii else joined.translate(_AS_ASCII)
+        self._is_ascii = joined.isascii()
+        joined = joined if self._is_ascii else joined.translate(_AS_ASCII)
         data = np.frombuffer(joined.encode(errors="replace"), "uint8").copy()
         is_digit = (data >= ord("0")) & (data <= ord("9"))
         data[is_digit & ((data != ord("0")) | np.r_[False, is_digit[:-1]])] = ord("9")
         shapes = data.tobytes().decode().split("\0")[: len(texts)]
         numbers = {shape: k for k, shape in enumerate(dict.fromkeys(shapes))}
         self._joined = joined
-        self._shape_of = np.fromiter(map(numbers.__getitem__, shapes), "intp", len(texts))
+        self._shape_of = np.fromiter(map(numbers.__getitem__, shapes), "int32", len(texts))
         self._forms = list(map(form_of, numbers))
         self._rows = np.bincount(self._shape_of, counts, len(numbers))
         self._numbers = [form for form in self._forms if form.kind == "number"]
+        others = np.flatnonzero(~self._are("number")).tolist()
+        self._texts = {j: texts[j] for j in others}  # those of the numbers would fill the memory
 
     def _are(self, *kinds: str) -> Host:
         return np.array([form.kind in kinds for form in self._forms], bool).take(self._shape_of)
@@ -181,8 +184,15 @@ class NumberText:
     def distinct(self, *kinds: str) -> int:
         return int(self._are(*kinds).sum())
 
-    def texts(self, *kinds: str) -> list[str]:
-        return [self._texts[j] for j in np.flatnonzero(self._are(*kinds)).tolist()]
+    @property
+    def others(self) -> list[str]:
+        """The texts that are no numbers."""
+        return list(self._texts.values())
+
+    @property
+    def are_bare(self) -> bool:
+        """Whether all the numbers could be codes, like 250.83."""
+        return self._is_ascii and all(form.is_bare for form in self._numbers)
 
     @property
     def are_digits(self) -> bool:
@@ -278,7 +288,7 @@ class NumberText:
 
         With `new_words`, any other word is a gap.
         """
-        values, words = np.full(len(self._texts), np.nan), np.full(len(self._texts), -1, "int8")
+        values, words = np.full(len(self._counts), np.nan), np.full(len(self._counts), -1, "int8")
         known = {spelling_key(word): k for k, word in enumerate(expected.words)}
         faults = self._are("code", "other")
         for j in np.flatnonzero(self._are("word")).tolist():

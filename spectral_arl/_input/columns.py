@@ -21,7 +21,7 @@ FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data fra
 IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # freezing would triple what each column of a wide frame costs to make
 class Column:
     """Values as they were given. `key` is the column's name, if it had one."""
 
@@ -97,10 +97,11 @@ def _columns(
 def _with_distinct_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
     """pandas and Arrow may repeat a name. Equal columns are one, and unneeded ones do no harm."""
     is_pandas = hasattr(frame, "iloc") and frame.ndim == 2
-    if not (frame.columns.has_duplicates if is_pandas else hasattr(frame, "from_batches")):
+    names = frame.columns.tolist() if is_pandas else getattr(frame, "column_names", [])
+    if not isinstance(names, list) or len(set(names)) == len(names):
         return frame
     places: dict[Any, list[int]] = {}
-    for j, name in enumerate(frame.columns if is_pandas else frame.column_names):
+    for j, name in enumerate(names):
         places.setdefault(name, []).append(j)
 
     def column(j: int) -> Any:

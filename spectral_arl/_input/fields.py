@@ -47,7 +47,8 @@ def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) 
     if cells.are_times:
         cells = cells.without_marks()
     elif cells.are_text and not column.categorical and _holds_numbers(cells, fitting):
-        cells = Cells(cells.as_numbers(Notation(words=cells.number_text.words)), label, among)
+        notation = Notation(words=cells.number_text.words if fitting else ())
+        cells = Cells(cells.as_numbers(notation), label, among)
     if not fitting or column.length:
         cells.refuse_gaps()
     field = replace(field, indicator=bool(cells.gaps.any()), notation=cells.column.notation)
@@ -79,14 +80,15 @@ def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) 
 def _holds_numbers(cells: Cells, fitting: bool) -> bool:
     """Whether text is read as numbers, as a file's would be.
 
-    Whoever keeps plain digits as text may mean codes, so those stay categories, with a warning. So
+    Whoever keeps bare numbers as text may mean codes, so those stay categories, with a warning. So
     do a few numbers among other texts, or among gaps that cannot be filled.
     """
     text = cells.number_text
     if text.kind == "categories":
         return False
-    if text.are_digits and text.is_ascii and not text.rows("word", "code", "other"):
-        return text.has_many_numbers and text.rows("gap") > 0
+    if text.are_bare and not text.rows("word", "code", "other"):
+        are_measured = not text.are_digits and like_an_identifier(len(cells.texts), cells.count)
+        return are_measured or (text.has_many_numbers and text.rows("gap") > 0)
     is_plain = text.kind == "numbers" and (fitting or not text.rows("word", "gap"))
     return is_plain or text.has_many_numbers
 
@@ -133,7 +135,7 @@ def _check_text(cells: Cells) -> None:
             " numbers or dates, or make it categorical to get one feature for each value."
         )
     if written.kind != "categories" and written.distinct("number") > 2:
-        others = listing(sorted(written.texts("gap", "word", "code", "other")))
+        others = listing(sorted(written.others))
         kind, remark = "numbers", f" (except {others})" * bool(others)
     elif kind_of_text(texts) == "doubtful times":
         kind, remark = "dates", ", of which not all can be read (a year needs four digits)"
@@ -153,7 +155,9 @@ def encode_fields(columns: list[Column], layout: Layout, name: str, if_new: str)
     """
     fields, lengths = layout.fields or (), layout.lengths
     # Of two columns with one name, the one whose vector has the fitted length is meant.
-    given = {c.key: c for c in sorted(columns, key=lambda c: c.length == lengths.get(str(c.key)))}
+    given = {c.key: c for c in columns}
+    if len(given) < len(columns):
+        given |= {c.key: c for c in columns if c.length == lengths.get(str(c.key))}
     if missing := [field.name for field in fields if field.name not in given]:
         raise ValueError(
             f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."

@@ -281,10 +281,16 @@ def read_attribute(
 def _amounts(cells: Cells, declared: bool) -> Host | None:
     """Text such as $1,007 as numbers, if it is `declared` so, or has too many for classes."""
     text = cells.number_text
-    is_quantity = text.kind == "numbers" and text.has_many_numbers and not text.are_digits
+    is_quantity = text.kind == "numbers" and text.has_many_numbers and not text.are_bare
     if not (text.rows("number") if declared else is_quantity):
         return None
-    return plain(cells.as_numbers(PLAIN).values, cells.label)
+    values = plain(cells.as_numbers(PLAIN).values, label := cells.label)
+    if not declared:
+        warn(
+            f"{label} is text such as {listing(cells.texts, 2)}, which was read as numbers. To"
+            f" confirm or change that, pass sa.Numeric({label}) or sa.Classes({label})."
+        )
+    return values
 
 
 def _coded(values: Host) -> tuple[Host, Host]:

@@ -1,6 +1,7 @@
 """The values of a pandas, Polars or Arrow column, as a NumPy array that no gap changes."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,16 +66,18 @@ def frame_contents(frame: Any, lazy: bool) -> Iterator[Contents]:
 def _numbers_together(frame: Any) -> dict[int, Host]:
     """By position, the columns of numbers whose type many share, from one call for each type."""
     native, found = frame.to_native(), dict[int, Host]()
-    positions: dict[Any, list[int]] = {}
-    for j, dtype in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
-        positions.setdefault(dtype, []).append(j)
-    for at in (at for at in positions.values() if len(at) > _MANY_COLUMNS):
-        dtype = frame.get_column(frame.columns[at[0]]).dtype
-        if dtype.is_float() or dtype.is_integer():
-            is_pandas = hasattr(native, "iloc")
+    is_pandas, positions = hasattr(native, "iloc"), defaultdict(list)
+    types = native.schema.types if frame.implementation.is_pyarrow() else native.dtypes
+    for j, dtype in enumerate(types):
+        positions[dtype].append(j)
+    for dtype, at in positions.items():
+        if len(at) <= _MANY_COLUMNS or (is_pandas and not isinstance(dtype, np.dtype)):
+            continue
+        first = frame[:, at[0]].dtype
+        if first.is_float() or first.is_integer():
             block = native.take(at, axis=1).to_numpy() if is_pandas else frame[:, at].to_numpy()
-            if block.dtype.kind in ("f" if dtype.is_float() else "iu"):  # a gap changes the type
-                found |= dict(zip(at, block.T, strict=True))
+            if block.dtype.kind in ("f" if first.is_float() else "iu"):  # a gap changes the type
+                found.update(zip(at, block.T, strict=True))
     return found
 
 
@@ -84,13 +87,13 @@ def pandas_contents(array: Any) -> Contents | None:
     if dtype.name == "category":
         listed = _named(np.asarray(array.categories))
         return Contents(_taken(listed, array.codes), tuple(texts_of(listed)))
-    if dtype.kind not in "OUS" or (len(array) and isinstance(array[0], list | np.ndarray)):
-        is_plain = type(array).__name__ == "NumpyExtensionArray" and dtype.kind != "O"
-        return Contents(np.asarray(array)) if is_plain else None
-    if dtype.name == "object":
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        is_masked = type(array).__name__ != "NumpyExtensionArray" and array.isna().any()
+        return None if is_masked else Contents(np.asarray(array, dtype.numpy_dtype))
+    if dtype.name == "object" and not (len(array) and isinstance(array[0], list | np.ndarray)):
         values, gaps = np.asarray(array), array.isna()
         return Contents(np.where(gaps, None, values) if gaps.any() else values)  # type: ignore[call-overload]
-    if dtype.name.startswith(("period", "interval", "str")):
+    if dtype.name.startswith(("period", "interval", "string")) or dtype.name == "str":
         codes, distinct = array.factorize()
         return Contents(_taken(np.asarray(distinct, object), codes))
     return None

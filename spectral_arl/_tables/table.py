@@ -215,8 +215,13 @@ class Table:
         if name in self.categorical or not self.is_text(name):
             return name not in self.categorical
         plain = self._plain_numbers(name)
-        if plain is not None and np.any(plain > np.floor(plain)):
-            return True
+        if plain is not None and not np.isnan(plain).all():
+            is_whole = not np.any(plain > np.floor(plain))
+            may_be_codes = (
+                is_whole and _host(pc.starts_with(self.cells(name), "0"))[plain > 0].any()
+            )
+            if not may_be_codes:
+                return True
         return self._number_text(name)[0].kind != "categories"
 
     def words(self, name: str) -> tuple[str, ...]:

@@ -41,7 +41,8 @@ def unpacked_size(path: Path) -> int:
 
 def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     """Its lines are the sheet's row numbers."""
-    sheet, notes = _sheet(path, options), list[str]()
+    notes: list[str] = []
+    sheet = _sheet(path, options, notes)
     source, records = f"{path}, sheet {sheet.name!r}", _records(sheet, options)
     names, body = find_header(source, first_records(records, options), options, notes)
     decimal = decimal_hints(body, options, notes)
@@ -64,8 +65,8 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         yield replace(table, decimal=decimal, notes=notes)
 
 
-def _sheet(path: Path, options: TableOptions) -> Any:
-    """The one that the user has named, or the only visible one that holds anything."""
+def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
+    """The one that the user has named, or the only visible one that holds a table."""
     require_extra("python_calamine", "cli", "Reading a workbook")
     import python_calamine as calamine
 
@@ -82,11 +83,16 @@ def _sheet(path: Path, options: TableOptions) -> Any:
                     )
                 return book.get_sheet_by_name(options.sheet if options.sheet in found else found[0])
             visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
-            filled = list(islice((s for s in map(book.get_sheet_by_name, visible) if s.height), 2))
+            filled = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
     except calamine.CalamineError as error:
         raise ValueError(
             f"{path} cannot be read as a workbook ({error}). Export the table as CSV."
         ) from None
+    tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1]
+    if len(tables) == 1 < len(filled) and not options.private:
+        others = listing(sheet.name for sheet in filled if sheet is not tables[0])
+        notes.append(f"skipped the sheets {others}, of one row or column; --sheet decides")
+        return tables[0]
     if len(filled) != 1:
         state = "several sheets" if filled else "no visible sheet that holds anything"
         raise ValueError(f"{path} has {state}. Choose one of {listing(names, 20)} with --sheet.")
