@@ -3,7 +3,8 @@
 import dis
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -77,24 +78,37 @@ def is_refusal(error: BaseException) -> bool:
     return bool(ours and dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS")
 
 
-def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:
-    """The result of each job. Their refusals are raised together, each on a line of one error."""
-    results: list[T] = []
-    faults: list[Exception] = []
-    for job in jobs:
+class Faults(dict[Any, Exception]):
+    """The first refusal of each of several columns, so that one run reports them all."""
+
+    @contextmanager
+    def of(self, column: Any) -> Iterator[None]:
         try:
-            results.append(job())
+            yield
         except (ValueError, TypeError) as error:
             if not is_refusal(error):
                 raise
-            faults.append(error)
-        if len(faults) > _MOST_FAULTS:
-            faults[-1] = ValueError("More columns have faults than these.")
-            break
-    if len(faults) > 1:
-        raise type(faults[0])(Message("\n").join(fault.args[0] for fault in faults))
-    if faults:
-        raise faults[0]
+            if len(self) == _MOST_FAULTS and column not in self:
+                self[None] = ValueError("More columns have faults than these.")
+                self.report()
+            self.setdefault(column, error)
+
+    def report(self) -> None:
+        """Raise any that there are, each on a line of one error."""
+        if len(faults := list(self.values())) > 1:
+            lines = Message("\n").join(dict.fromkeys(fault.args[0] for fault in faults))
+            raise type(faults[0])(lines) from None
+        if faults:
+            raise faults[0]
+
+
+def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:
+    """The result of each job, or all their refusals together."""
+    results, faults = [], Faults()
+    for number, job in enumerate(jobs):
+        with faults.of(number):
+            results.append(job())
+    faults.report()
     return results
 
 

@@ -11,7 +11,7 @@ from spectral_arl_backends import Adapter, Array, adapter_for, adapter_named
 from . import _checks
 from ._input.columns import host_array
 from ._input.dataset import read_weights
-from ._input.labels import read_labels
+from ._input.labels import IGNORED, read_labels
 from ._input.layout import Layout
 from ._input.rows import Rows
 from ._input.tokens import Tokens
@@ -118,6 +118,7 @@ def _read(
     """The rows of Z that count, their `roots`, an orthonormal basis of S, and their number."""
     dtype = ops.dtype_name(Z)
     tokens = Tokens.masked(Rows(Z, "Z", Layout(Z.shape[1]), ops, dtype), axes, sample_weight, False)
+    tokens = tokens.labelled({"S": S})
     count = len(tokens.rows)
     weights = read_weights(tokens.weights, count, "Z")
     weights = np.ones(count) if weights is None else weights
@@ -145,7 +146,10 @@ def _traced(
     weights = xp.ones_like(Z[:, :1])
     if sample_weight is not None:
         weights = ops.astype(_for_each_row(ops, sample_weight, axes, "sample_weight"), dtype)
-    roots, S = xp.sqrt(weights / xp.sum(weights)), _for_each_row(ops, S, axes, "S")
+    S = _for_each_row(ops, S, axes, "S")
+    if len(axes) > 1 and ops.dtype_name(S).startswith("int"):
+        weights = weights * ops.astype(S[:, :1] != IGNORED, dtype)
+    roots = xp.sqrt(weights / xp.sum(weights))
     if "float" in ops.dtype_name(S):
         S = ops.astype(S, dtype)
         return Z, roots, _basis(ops, xp.where(roots > 0, S, xp.zeros_like(S)), roots, 0.0), count

@@ -239,6 +239,7 @@ class Moments:
             self._sums.check_addable(names)
         layouts = [*(features.layout for features in self._features), None, None]
         tokens = Tokens.read(X, sample_weight, layouts[0], batch=True)
+        tokens = tokens if S is None else tokens.labelled({"Y": Y, "S": S}, batch=True)
         rows, start, sequences = tokens.rows, self.n_samples, tokens.sequences
         groups = None if sequences is None else start + sequences
         data = Dataset(replace(rows, start=start), groups=groups)

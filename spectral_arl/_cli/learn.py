@@ -4,6 +4,7 @@ import argparse
 import warnings
 from collections import Counter
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from .._cca.model import CCA
 from .._encoders.certified.holdout import held_out_rows
 from .._encoders.fit import fit, frontier
 from .._erasers.erase import erase
-from .._errors import RangeWarning
+from .._errors import Faults, RangeWarning, all_or_faults
 from .._input.columns import Frame, aligned, listing
 from .._input.dataset import read_units
 from .._input.labels import Crossed
@@ -162,15 +163,17 @@ def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
 def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[str, Any]]:
     """The printer, and the arguments X and S, with Y and groups if the command has those."""
     reading, columns = _reading(args, **roles)
-    start = len(reading.report)
-    given: dict[str, Any] = {"X": reading.features(columns["features"])}
+    start, given, faults = len(reading.report), dict[str, Any](), Faults()
+    with faults.of("X"):
+        given["X"] = reading.features(columns["features"])
     if args.groups:
-        given["groups"] = reading.groups(columns["groups"][0])
+        with faults.of("groups"):
+            given["groups"] = reading.groups(columns["groups"][0])
     features, reading.report = reading.report[start:], reading.report[:start]
 
     def ask_the_data(values: Host) -> Interpretation:
         seen = np.arange(len(values)) if reading.fitting is None else reading.fitting.nonzero()[0]
-        if len(np.unique(values[seen])) <= ALWAYS_CLASSES:
+        if faults or len(np.unique(values[seen])) <= ALWAYS_CLASSES:
             return Interpretation(True)
         rows = read_rows(replace(given["X"], fitting=reading.fitting), fitting=True)
         groups = given["groups"][seen] if args.groups else None
@@ -178,10 +181,12 @@ def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[
 
     if "target" in roles:  # the other criteria compare rows within classes
         free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
-        given["Y"] = reading.labels(columns["target"], "target", ask_the_data if free else None)
-    given["S"] = reading.labels(
-        columns["sensitive"], "sensitive", None if args.crossed else ask_the_data
-    )
+        with faults.of("Y"):
+            given["Y"] = reading.labels(columns["target"], "target", ask_the_data if free else None)
+    with faults.of("S"):
+        ask = None if args.crossed else ask_the_data
+        given["S"] = reading.labels(columns["sensitive"], "sensitive", ask)
+    faults.report()
     given["S"] = Crossed(given["S"]) if args.crossed else given["S"]
     reading.report += features
     return _report(args, reading), given
@@ -271,7 +276,8 @@ def run_cca(args: argparse.Namespace) -> None:
     if not (args.y or args.labels):
         raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
     reading, columns = _reading(args, view=args.y)
-    X, Y = reading.features(columns["features"]), reading.features(columns["view"], "second view")
+    views = {"features": "feature", "view": "second view"}
+    X, Y = all_or_faults(partial(reading.features, columns[v], role) for v, role in views.items())
     if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
         prefix = f"{args.labels.stem}."
         Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])

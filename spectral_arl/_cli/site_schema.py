@@ -1,12 +1,14 @@
 """A schema from a TOML file, and a site's views from a table."""
 
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._errors import all_or_faults
 from .._input.columns import listing
 from .._kernels import RBF, Laplacian
 from .._solvers.settings import RandomFeatures
@@ -75,7 +77,9 @@ def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
         table.require_labels(name, classes, REMOVE_ROWS)
         return strings(table.cells(name))
 
-    return tuple(
-        {name: column(name, c) for name, c in zip(_names(view), view._class_lists, strict=True)}
-        for view in schema._views.values()
-    )
+    def columns(view: View) -> dict[str, Host]:
+        names = _names(view)
+        jobs = (partial(column, *pair) for pair in zip(names, view._class_lists, strict=True))
+        return dict(zip(names, all_or_faults(jobs), strict=True))
+
+    return tuple(all_or_faults(partial(columns, view) for view in schema._views.values()))

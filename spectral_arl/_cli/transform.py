@@ -69,9 +69,8 @@ def run_transform(args: argparse.Namespace) -> None:
     layout = projection.layout
     with table_file(args.output, header) as write, counting_unseen(first.notes, layout) as unseen:
         for table in chain([first], batches):
-            Z = projection.transform(
-                model_features(table, layout, [*args.id, *args.ignore], unseen)
-            )
+            X = model_features(table, layout, [*args.id, *args.ignore], unseen, batches)
+            Z = projection.transform(X)
             columns = [*map(table.as_written, args.id), *Z.T]
             if args.predict:
                 columns += list(model._decode(Z).reshape(len(table), -1).T)

@@ -1,13 +1,14 @@
 """From a table's columns to X, Y and S, as a saved model expects them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .._errors import all_or_faults
+from .._errors import Faults, all_or_faults
 from .._input.columns import Column, listing
 from .._input.dataset import LabelSchema
 from .._input.labels import Attribute, Classes, Numeric, column_names
@@ -55,14 +56,25 @@ def without_missing(
     return reading.table
 
 
-def model_features(table: Table, layout: Layout, others: Sequence[str], unseen: Unseen) -> Any:
-    """X. `unseen` counts new categories and gaps. `others` are known to be no features."""
-    if layout.fields is None:
-        names = _unnamed(table, layout, others)
-        return np.column_stack(
-            all_or_faults(partial(table.numbers, n, None, gaps=_NO_FILL) for n in names)
-        )
-    return table.frame(all_or_faults(partial(_feature, table, f, unseen) for f in layout.fields))
+def model_features(
+    table: Table, layout: Layout, others: Sequence[str], unseen: Unseen, rest: Iterable[Table] = ()
+) -> Any:
+    """X. `unseen` counts new categories and gaps. `others` are known to be no features.
+
+    If a column has a fault, the `rest` of the file's batches are searched for those of the others.
+    """
+    fields = layout.fields or [Field(name) for name in _unnamed(table, layout, others)]
+    table.find_all([field.name for field in fields])
+    faults = Faults()
+    for batch in chain([table], rest):
+        columns = []
+        for field in (field for field in fields if field.name not in faults):
+            with faults.of(field.name):
+                columns.append(_feature(batch, field, unseen))
+        if len(faults) in (0, len(fields)):
+            break
+    faults.report()
+    return table.frame(columns) if layout.fields else np.column_stack([c.values for c in columns])
 
 
 def _feature(table: Table, wanted: Field, unseen: Unseen) -> Column:

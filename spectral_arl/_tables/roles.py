@@ -94,21 +94,10 @@ class Reading:
             return f"{distinct:,} distinct values, like an identifier"
         return ""
 
-    def features(
-        self,
-        names: Sequence[str],
-        role: str = "feature",
-        fills: bool = True,
-        labels: Sequence[str] = (),
-    ) -> Frame:
-        """With `fills`, a missing number is NaN, for the model to fill.
-
-        The faults of all these columns, and of the columns of `labels`, are reported together.
-        """
-        trial = replace(self, report=[])
-        jobs: list[Callable[[], Any]] = [partial(trial.label, name, "") for name in labels]
-        jobs += [partial(self._feature, name, role, fills) for name in names]
-        return self.table.frame(all_or_faults(jobs)[len(labels) :])
+    def features(self, names: Sequence[str], role: str = "feature", fills: bool = True) -> Frame:
+        """With `fills`, a missing number is NaN, for the model to fill."""
+        jobs = (partial(self._feature, name, role, fills) for name in names)
+        return self.table.frame(all_or_faults(jobs))
 
     def _feature(self, name: str, role: str, fills: bool) -> Column:
         table, seen = self.table, self._seen

@@ -112,6 +112,16 @@ class Table:
             + f"Its columns are {listing(self.names, 20)}."
         )
 
+    def find_all(self, names: Sequence[str]) -> list[str]:
+        """`find` for each, with one error for all that are absent."""
+        keys = set() if self.columns.keys() >= set(names) else set(map(spelling_key, self.names))
+        if keys and len(absent := [n for n in names if spelling_key(n) not in keys]) > 1:
+            raise ValueError(
+                f"{self.source} has no columns {listing(absent, 20)}. Its columns are"
+                f" {listing(self.names, 20)}."
+            )
+        return list(map(self.find, names))
+
     def column(self, name: str) -> Any:
         if (name := self.find(name)) in self.repeated:
             raise ValueError(

@@ -411,12 +411,13 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         Returns
         -------
         array of str, of shape (output columns,)
-            A text column gives one name for each category.
+            A text column gives one name for each category, and a vector one for each entry.
         """
         check_is_fitted(self)
         names = np.delete(super().get_feature_names_out(input_features), self._hidden)
         layout = self._model._projection.layout
-        return np.array(layout.names, dtype=object) if layout.indicators.any() else names
+        is_expanded = layout.indicators.any() or any(layout.lengths.values())
+        return np.array(layout.names, dtype=object) if is_expanded else names
 
 
 class CCA(Supervised, Transformer):
