@@ -45,7 +45,10 @@ class LostPrecision(Exception):
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn, pointing at the first caller outside this package."""
+    """Warn in one line of plain text, pointing at the first caller outside this package."""
+    if not message.isprintable():
+        parts = getattr(message, "parts", [message])
+        message = Message(*(escaped(p) if isinstance(p, str) else p for p in parts))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(
         ("spectral_arl.", "contextlib")

@@ -47,6 +47,8 @@ def written(values, positive, negative):
         ("Rs. 12,34,567", 1234567),
         ("1\u202f234 kr", 1234),
         ("1.5e3 EUR", 1500),
+        ("\u0661\u0662\u066b\u0665\u066a", 0.125),
+        ("₹१,२३,४५६", 123456),
         ("￥1,200".translate(FULL_WIDTH), 1200),
     ],
 )
@@ -108,6 +110,22 @@ def test_the_decimal_mark_is_remembered(cli):
     row[["city", "balance"]].assign(height=2).to_csv("row.csv", index=False)
     cli("transform", "m.npz", "row.csv", "-o", "z.csv")
     close(pd.read_csv("z.csv").to_numpy(), model.transform(row.assign(height=2)), 1e-12)
+    with pytest.raises(ValueError, match=r"'1\.250' at row 0, which may hold a decimal mark"):
+        model.transform(FEATURES[:2].assign(balance=["1.250", "2.5"]))
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_the_first_batch_that_shows_a_decimal_mark_settles_it(cli, monkeypatch):
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("spectral_arl._tables.dialect._SAMPLE_RECORDS", 2)
+    (model := fit(FEATURES)).save("m.npz")
+    rows, words = FEATURES[:3].assign(height=2), ["transform", "m.npz", "t.csv", "-o", "z.csv"]
+    rows.assign(balance=["1", "2,5", "1.250"]).to_csv("t.csv", index=False)
+    cli(*words)
+    expected = model.transform(rows.assign(balance=[1, 2.5, 1250]))
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-12)
+    rows.assign(balance=["1", "1.250", "2,5"]).to_csv("t.csv", index=False)
+    assert "'2,5', but the decimal mark of the column is '.'" in cli(*words, code=2)
 
 
 @pytest.mark.parametrize(
@@ -203,17 +221,27 @@ def test_bare_numbers_as_text_are_categories_unless_they_are_too_many():
     close(fit(text).transform(text), fit(plain).transform(plain), 1e-12)
 
 
-def test_the_faults_of_all_columns_are_reported_together(cli):
+def test_the_faults_of_all_columns_are_reported_together(cli, monkeypatch):
     table = FRAME.astype(object).assign(day="01/02/2024", fee=CENTS.map("${}".format))
     table.loc[3, "height"], table.loc[4, "balance"], table.loc[5, "fee"] = "tall", "5 kg", "€5"
+    table.loc[6, "sex"] = None
     table.to_csv("t.csv", index=False)
-    lines = cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2).splitlines()
-    assert [line.split("'")[1] for line in lines] == ["height", "balance", "day", "fee"]
+
+    def faults(*words):
+        return [line.split("'")[1] for line in cli(*words, code=2).splitlines()]
+
+    assert faults("fit", "t.csv", *FIT, "-o", "m.npz") == ["height", "balance", "day", "fee", "sex"]
+    assert faults("audit", "t.csv", "--columns", "fee", "--sensitive", "sex") == ["fee", "sex"]
+    assert faults("cca", "t.csv", "--features", "day", "--y", "fee") == ["day", "fee"]
     with pytest.raises(TypeError) as caught:
         fit(table[["height", "balance", "day", "fee"]])
     assert len(str(caught.value).splitlines()) == 4
     fit(FEATURES).save("m.npz")
-    assert len(cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2).splitlines()) == 2
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
+    words = "transform", "m.npz", "t.csv", "-o", "z.csv"
+    assert faults(*words) == ["height", "balance"]
+    table[["id", "city"]].to_csv("t.csv")
+    assert "has no columns 'height', 'balance'" in cli(*words, code=2)
 
 
 @pytest.mark.filterwarnings("ignore:.*certificate")

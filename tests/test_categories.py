@@ -66,6 +66,28 @@ def test_arrow_and_polars(name):
         close(model.transform(rows[1:]), Z[1:], 1e-9)
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical.from_codes(np.where(GAP, -1, y), LEVELS["intervals"]),
+        pd.Series(pd.interval_range(0.0, 15.0, 3)[y]).mask(GAP),
+        pd.Series(LEVELS["periods"][y]).mask(GAP),
+    ],
+    ids=["cut", "intervals", "periods"],
+)
+def test_the_types_of_pandas_in_an_arrow_table(column):
+    frame = with_kind(column)
+    model = fit(frame)
+    close(model.transform(pa.Table.from_pandas(frame)), model.transform(frame), 0)
+
+
+def test_a_frame_is_matched_to_the_spellings_of_a_file(cli):
+    padded = FRAME.assign(city=" " + FRAME.city)
+    padded.to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    close(sa.load("m.npz").transform(padded), EXPECTED.transform(FEATURES), 1e-12)
+
+
 def test_other_spellings_of_intervals_and_dates(cli):
     for levels, others in [
         (LEVELS["intervals"], pd.interval_range(0.0, 15.0, 3)),
@@ -229,3 +251,13 @@ def test_names_and_values_stay_text_in_the_terminal(cli):
     assert "height\\x1b[H\\nforged" in text
     assert "\x1b" not in text
     assert "\nforged" not in text
+
+
+def test_names_stay_text_in_certificates_audits_and_warnings():
+    S = {"sex\x1b[H\nforged": y}
+    with pytest.warns(UserWarning, match="too weak") as caught:
+        certificate = sa.certify(y[:, None], S)
+    report = sa.audit(X[:, :1], s, S)
+    for text in (repr(certificate), repr(report), str(caught[0].message)):
+        assert "sex\\x1b[H\\nforged" in text
+        assert "\x1b" not in text

@@ -95,6 +95,7 @@ def test_tokens_with_a_mask():
 
     close(loss(Z, y[:20], mask), expected, 1e-12)
     close(jax.jit(loss)(Z, y[:20], mask), expected, 1e-5)
+    close(jax.jit(sa.leakage)(Z, np.where(mask, y[:20, None], -100)), expected, 1e-5)
 
 
 def test_refusals():

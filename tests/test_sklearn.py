@@ -210,3 +210,9 @@ def test_landmarks_are_compared_by_value():
             sa.Nystrom(rows[:8]),
             sa.Nystrom(9),
         )
+
+
+def test_an_eraser_names_each_entry_of_a_column_of_vectors():
+    frame = pd.DataFrame({"age": X[:, 0], "emb": list(X[:, 1:3]), "sex": s})
+    clean = Eraser(sensitive_columns="sex").set_output(transform="pandas").fit_transform(frame)
+    assert list(clean) == ["age", "emb0", "emb1"]

@@ -125,6 +125,11 @@ def test_a_label_of_minus_100_leaves_its_token_out(form):
         assert encoder.classes.tolist() == [0, 1, 2]
         close(encoder.transform(X), expected.transform(X), 1e-9)
     close(encoder.evaluate(PADDED, Y, s), expected.train, 1e-9)
+    close(sa.leakage(PADDED, Y), sa.leakage(X[REAL], y[REAL]), 1e-12)
+    moments = sa.Moments()
+    moments.update(PADDED, Y, s)
+    moments.update(PADDED, np.full(45, -100), s)
+    close(moments.frontier(ridge=LINEAR["ridge"]).encoder().train, expected.train, 1e-9)
     close(sa.erase(PADDED, Y).transform(X), sa.erase(X[REAL], y[REAL]).transform(X), 1e-9)
 
 

@@ -33,6 +33,14 @@ def test_a_sheet_gives_the_result_of_its_table(cli, monkeypatch, above, indent):
     assert found.index.tolist() == FRAME.id.tolist()
 
 
+def test_an_empty_column_between_others_is_left_out(cli):
+    workbook = book()
+    workbook.active.insert_cols(3)
+    workbook.save("t.xlsx")
+    assert "Unnamed: 2  left out" in cli(*FITTING)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
 def test_cells_of_every_type(cli):
     odd = X[:, 0] > 1
     features = FEATURES.assign(

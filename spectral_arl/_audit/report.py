@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .._errors import escaped
 from .._files.atomic import File, atomic_write
 from . import page, text
 from .facts import ModelFacts
@@ -85,4 +86,4 @@ class Audit(Results):
         return page.article(self, ModelFacts())
 
     def __repr__(self) -> str:
-        return "\n".join(text.printed(self))
+        return "\n".join(map(escaped, text.printed(self)))

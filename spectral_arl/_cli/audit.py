@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from .._base.model import load
 from .._cca.model import CCA
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
+from .._errors import all_or_faults
 from .._input.columns import listing
 from .._input.labels import Classes
 from .._input.rows import read_rows
@@ -117,14 +119,15 @@ def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading"
     reading = Reading(table, args.categorical, args.numeric)
     if args.drop_missing:
         reading.drop_missing(columns, target + sensitive + per_row)
-    given = {
-        "Z": reading.features(columns, "audited", fills=False),
-        "Y": reading.labels(target, "target") or None,
-        "S": reading.labels(sensitive, "sensitive"),
-        **_read_per_row(args, reading),
-    }
+    jobs: list[Any] = [
+        partial(reading.features, columns, "audited", fills=False),
+        partial(reading.labels, target, "target"),
+        partial(reading.labels, sensitive, "sensitive"),
+        partial(_read_per_row, args, reading),
+    ]
+    Z, Y, S, more = all_or_faults(jobs)
     printer.reading(reading.table, reading.report)
-    return reading, given
+    return reading, {"Z": Z, "Y": Y or None, "S": S, **more}
 
 
 def _from_model(

@@ -124,6 +124,7 @@ def _reading(
     from .._tables.roles import Reading
 
     roles |= {"groups": [args.groups]} if args.groups else {}
+    table.find_all([*chain(*roles.values()), *args.ignore, *args.features])
     roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
     ignored, chosen = ([table.find(n) for n in names] for names in (args.ignore, args.features))
     claimed = Counter(chain(*roles.values(), ignored, chosen))

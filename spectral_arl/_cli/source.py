@@ -86,7 +86,7 @@ def counting_unseen(notes: list[str], layout: Layout) -> Iterator[dict[str, Coun
     for field in layout.fields or ():
         counts = unseen.get(field.name, Counter())
         if gaps := counts.pop(None, 0):
-            notes.append(gaps_note(field.name, gaps, field))
+            notes.append(gaps_note(escaped(field.name), gaps, field))
         if counts:
             notes.append(
                 f"{escaped(field.name)}: {counts.total():,} rows have categories that the model"

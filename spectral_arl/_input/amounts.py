@@ -23,8 +23,9 @@ NO_NUMBER = "where numbers are needed."
 
 _MOST_WORDS = 10
 _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    "\u00a0\u2009\u202f\u3000\u2212\u2013\u2019\uffe1\uffe5", "    --'£¥"
+    "\u00a0\u2009\u202f\u3000\u2212\u2013\u2019\uffe1\uffe5\u066a\u066b\u066c", "    --'£¥%.'"
 )
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")  # such as Arabic's or Devanagari's
 _CURRENCY_NAME = re.compile(
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR"
     "|NGN|NOK|NZD|PHP|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
@@ -161,7 +162,8 @@ class NumberText:
         # Most texts differ only in their digits, so each shape, such as $9,999, is parsed once.
         joined = "\0".join([text.replace("\0", "") for text in texts])
         self._is_ascii = joined.isascii()
-        joined = joined if self._is_ascii else joined.translate(_AS_ASCII)
+        if not self._is_ascii:
+            joined = _OTHER_DIGIT.sub(lambda d: str(int(d[0])), joined.translate(_AS_ASCII))
         data = np.frombuffer(joined.encode(errors="replace"), "uint8").copy()
         is_digit = (data >= ord("0")) & (data <= ord("9"))
         data[is_digit & ((data != ord("0")) | np.r_[False, is_digit[:-1]])] = ord("9")
@@ -260,12 +262,13 @@ class NumberText:
         return Unreadable(int(position), cause, is_ambiguous)
 
     def _decimal(self, expected: str, hints: DecimalHints) -> str:
-        if shown := hints.declared or "".join(m for m, _ in self.decimal_votes.most_common(1)):
-            return shown
-        found = ""
+        """Other rows never overrule the `expected` mark for a number that either mark can read."""
+        if hints.declared:
+            return hints.declared
+        found = shown = "".join(mark for mark, _ in self.decimal_votes.most_common(1))
         for form in (form for form in self._numbers if form.doubtful_mark):
-            mark = _likely_decimal(form, expected, hints)
-            if not mark or mark != (found := found or mark):
+            mark = shown or _likely_decimal(form, expected, hints)
+            if not mark or mark != (found := found or mark) or expected not in ("", mark):
                 cause = "which may hold a decimal mark or a separator of thousands."
                 raise self._refusal(form, cause, True)
         return found or "."

@@ -10,14 +10,14 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import python_only
-from .._errors import RangeWarning, UnseenWarning, all_or_faults, escaped, warn
+from .._errors import RangeWarning, UnseenWarning, all_or_faults, warn
 from .amounts import Notation
 from .cells import Cells
 from .classes import FEW_CLASSES
 from .columns import IDENTIFIER, Column, listing
 from .layout import GAP, UNSEEN, Field, Layout, repeated_names
 from .series import SHORT_FRAME, VectorEntry, stacked
-from .spelling import are_among, same_values
+from .spelling import are_among, known_spellings, same_values
 from .times import kind_of_text
 
 _FEW_CATEGORIES = 50
@@ -253,6 +253,9 @@ def _spelled(cells: Cells, known: Collection[str]) -> list[str]:
 def _positions(cells: Cells, field: Field, if_new: str) -> Host:
     known, texts, rows = field.positions, _spelled(cells, field.positions), cells.distinct[1]
     marks = () if field.missing is None else field.gap_marks
+    if marks and not known.keys() >= set(texts):
+        same = known_spellings(texts, field.categories or ())  # as in a file
+        texts = [same[text] if same[text] in known else text for text in texts]
     found = [known.get(t, field.gap_position if t.lower() in marks else UNSEEN) for t in texts]
     codes = np.array(found, np.min_scalar_type(-len(known) - 1))[rows]
     if UNSEEN in found and if_new != "allow":
@@ -277,7 +280,7 @@ def _warn_of_gaps(label: str, count: int, field: Field) -> None:
 
 def gaps_note(label: str, count: int, field: Field) -> str:
     return (
-        f"{escaped(label)} has {count:,} missing values, where the fit saw none. They were"
+        f"{label} has {count:,} missing values, where the fit saw none. They were"
         f" filled by {field.fill_text}."
     )
 

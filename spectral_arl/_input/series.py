@@ -106,8 +106,10 @@ def series_contents(series: Any, lazy: bool) -> Contents:
     if series.dtype == nw.Categorical and not series.implementation.is_polars():
         column = series.to_arrow()
         column = column.combine_chunks() if hasattr(column, "chunks") else column
-        listed = _named(column.dictionary.to_numpy(zero_copy_only=False))
+        listed = _named(_arrow_values(column.dictionary))
         return Contents(_taken(listed, column.indices.cast("int64").fill_null(-1).to_numpy()), ())
+    if series.implementation.is_pyarrow() and _is_of_pandas(series.to_native()):
+        return Contents(_arrow_values(series.to_native()))
     if entries := _entries(series, lazy):
         return Contents(entries)
     values = _values(series)
@@ -124,6 +126,17 @@ def series_contents(series: Any, lazy: bool) -> Contents:
         return Contents(values, tuple(series.dtype.categories))
     # Polars shares the list of one Categorical with all others.
     return Contents(values, () if series.dtype == nw.Categorical else None)
+
+
+def _is_of_pandas(column: Any) -> bool:
+    """Arrow holds a period as its number and an interval as its ends. pandas restores them."""
+    return getattr(column.type, "extension_name", "").startswith("pandas.")
+
+
+def _arrow_values(column: Any) -> Host:
+    if _is_of_pandas(column) and (contents := pandas_contents(column.to_pandas().array)):
+        return np.asarray(contents.values)
+    return np.asarray(column.to_numpy(zero_copy_only=False))
 
 
 def _taken(distinct: Host, codes: Host) -> Host:

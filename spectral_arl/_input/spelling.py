@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -42,6 +42,13 @@ def spelling_key(text: str) -> str:
     """What is left of a label without its case, spacing, Unicode form and final full stop."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return folded.removesuffix(".") or folded
+
+
+def known_spellings(labels: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """For each of `labels`, the first of the `known` ones, or else of these, with its key."""
+    first = {spelling_key(label): label for label in reversed([*known, *labels])}
+    exact = set(known)
+    return {label: label if label in exact else first[spelling_key(label)] for label in labels}
 
 
 def as_number(text: str) -> float | None:

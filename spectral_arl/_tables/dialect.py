@@ -193,7 +193,10 @@ def _count_titles(sample: list[Record], width: int, options: TableOptions) -> in
 def _names(
     path: str, line: int, header: list[str], body: list[Record], doubt: bool
 ) -> tuple[str, ...]:
+    columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(header))]
     names = [header[0] or "index", *header[1:]]
+    for j in (j for j, column in enumerate(columns) if column and not any(column)):
+        names[j] = names[j] or f"Unnamed: {j}"  # one that only parts others, as pandas names it
     fix = (
         "If the file has no header, name its columns with --names. If the header is elsewhere, or"
         " is that line, say how many lines come before it with --skip-rows."
@@ -203,7 +206,6 @@ def _names(
             f"{path}, line {line}: column {names.index('') + 1} has no name. Name it, or remove"
             f" what stands beside the table. {fix}"
         )
-    columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(names))]
     numeric = [n for n, c in zip(names, columns, strict=True) if c and is_number(c[0])]
     counted = any(numeric == [str(k + j) for j in range(len(numeric))] for k in (0, 1))
     like_data = not counted and all(is_number(n) or n.lower() in MISSING_NUMBERS for n in numeric)

@@ -20,6 +20,7 @@ from .._input.spelling import (
     MISSING_NUMBERS,
     Unreadable,
     are_among,
+    known_spellings,
     missing_labels,
     same_values,
     spelling_key,
@@ -285,11 +286,15 @@ class Table:
     ) -> Column:
         if gaps:
             self._gaps(name, gaps)
+        earlier = self.notations.get(name, PLAIN)
+        marks = expected.decimal, earlier.decimal
         if not self.is_text(name):
             values = _host(self.column(name))
             column = Column(name, values if values.dtype == "float32" else values.astype(float))
-        elif expected.decimal != "," and (plain := self._plain_numbers(name)) is not None:
+        elif "," not in marks and (plain := self._plain_numbers(name)) is not None:
             column = Column(name, plain)
+            if self.again and not earlier.decimal and np.any(plain > np.floor(plain)):
+                self.notations[name] = replace(earlier, decimal=".")
         else:
             column = self._parsed(name, expected, choose, new_words)
         if (infinite := np.isinf(column.values)).any():
@@ -372,14 +377,12 @@ class Table:
         values, counts = pc.value_counts(self.cells(name)).flatten()
         return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
 
-    def respelled(self, name: str, known: Sequence[str] | None = None) -> Any:
+    def respelled(self, name: str, known: Sequence[str] = ()) -> Any:
         """The column with one spelling for each label: that in `known`, or else the commonest."""
         counts = self.counts(name)
         usual = sorted(counts, key=lambda label: (-counts[label], label))
-        spellings = {spelling_key(label): label for label in reversed([*(known or ()), *usual])}
-        exact = set(known or ())
-        new = {old: old if old in exact else spellings[spelling_key(old)] for old in counts}
-        same = same_values(set(new.values()), exact)
+        new = known_spellings(usual, known)
+        same = same_values(set(new.values()), set(known))
         new = {old: same.get(label, label) for old, label in new.items()}
         for old in [old for old in usual if new[old] != old][:10]:
             self.note(name, f"read {old!r} as {new[old]!r}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
+from ..._errors import escaped
 from ..._files.archive import Node
 from ..._input.classes import are_bin_names
 from ..._input.columns import aligned, listing
@@ -120,7 +121,8 @@ class Certificate:
         for attribute, counts in self.counts.items():
             shown = [f"{count:,} of {group!r}" for group, count in counts.items()]
             more = f", and {len(shown) - _LISTED} more groups" * (len(shown) > _LISTED)
-            lines.append(f"  Held-out rows for {attribute}: {', '.join(shown[:_LISTED])}{more}")
+            groups = ", ".join(shown[:_LISTED])
+            lines.append(f"  Held-out rows for {escaped(attribute)}: {groups}{more}")
         return "\n".join([*lines, *self._group_lines(), *self._movement_lines()])
 
     def _group_lines(self) -> Iterator[str]:
@@ -130,7 +132,7 @@ class Certificate:
             shown = sorted(self.by_group, key=lambda b: -b.advantage)[:_LISTED]
             for b in (b for b in self.by_group if b in shown):
                 pair = f"{b.group!r} against {b.reference!r}"
-                yield f"    {rounded_up(b.advantage)}  {b.attribute}: {pair}"
+                yield f"    {rounded_up(b.advantage)}  {escaped(b.attribute)}: {pair}"
             if more := len(self.by_group) - len(shown):
                 yield f"    and {more} that are no larger, in by_group"
 

@@ -9,6 +9,7 @@ from spectral_arl_backends import Host
 
 from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
+from ..._errors import escaped
 from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
 from ..._input.labels import Labels
 from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
@@ -110,10 +111,10 @@ class HoldOut:
             setting("max_advantage", limit)
             + f" cannot be certified on {len(self.held):,} held-out rows: {evidence}."
         )
-        group = worst.groups[int(worst.counts.argmin())]
+        name, group = escaped(worst.name), worst.groups[int(worst.counts.argmin())]
         if not worst.counts.all():
             return ValueError(
-                start + f" For {worst.name}, the group {group!r} has next to no rows. Merge it with"
+                start + f" For {name}, the group {group!r} has next to no rows. Merge it with"
                 " another, or drop it."
             )
         ratio = len(self.held) / len(self.fitting)
@@ -122,7 +123,7 @@ class HoldOut:
         needed = float(f"{rows * max(1.2, (bound / limit) ** 2):.2g}")
         return ValueError(
             start + f" It would take about {needed:,.0f} rows in all, where there are {rows:,}. The"
-            f" limit is set by the group {group!r} of {worst.name}. Use more rows, a larger holdout"
+            f" limit is set by the group {group!r} of {name}. Use more rows, a larger holdout"
             " or a larger " + setting("max_advantage") + ", or merge small groups."
         )
 
