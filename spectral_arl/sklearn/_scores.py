@@ -67,7 +67,7 @@ class Scorer:
         else:
             own = np.asarray(model.predict(X))[:, None] == np.asarray(known)
         own = np.column_stack([own, own.min(axis=1)])  # for a class that its rows lacked
-        return 1.0 * own[:, [known.index(c) if c in known else -1 for c in classes]]
+        return np.asarray(own[:, [known.index(c) if c in known else -1 for c in classes]], float)
 
 
 def _classifies(estimator: Any) -> bool:

@@ -1,6 +1,6 @@
 """Choose the number of bands, and how strictly to balance them, on the fitting rows alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -66,7 +66,7 @@ class Search:
         cells = cell_count(adversary, data)
         self._most, self._classes = min(cells, len(data) // _ROWS_FOR_A_BAND), _target_columns(data)
         ordered = data.target.is_ordered
-        self._balanced = (
+        self._balanced: Callable[[float], Score | Cells] = (
             partial(Score.balanced, rows) if ordered else partial(Cells.balanced, rows, cells, seed)
         )
 
