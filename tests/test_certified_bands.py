@@ -173,6 +173,8 @@ def test_the_certify_command_can_fail_a_pipeline(cli):
     printed = cli("certify", "m.npz", "moved.csv", "--max-advantage", 0.1, code=3)
     assert "is above --max-advantage 0.1" in printed and "shares have moved" in printed
     assert "can be false" in cli("certify", "m.npz", "train.csv", "--max-advantage", 0.1, code=2)
+    later.assign(sex=later.sex.replace("f", "x")).to_csv("no_women.csv", index=False)
+    assert "sex = f" in cli("certify", "m.npz", "no_women.csv", "--max-advantage", 0.9, code=2)
     cli(*fit, "-o", "plain.npz")
     assert "has no certificate" in cli("certify", "plain.npz", "same.csv", code=2)
 

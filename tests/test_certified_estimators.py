@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -160,3 +161,51 @@ def test_a_model_that_is_sure_of_every_row_is_still_balanced():
         rows, rows.sum(axis=1) > 0, rows[:, 0] > 0
     )
     assert distance(model.transform(new), new[:, 0] > 0) < 0.07
+
+
+@few_rows
+@pytest.mark.filterwarnings("ignore:The groups could not", "ignore:There are . bands")
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_scorecard_of_few_distinct_rows_has_true_probabilities(wrapped, seed):
+    rng = np.random.default_rng(seed)
+    group = rng.random(48_000) < 0.5
+    rows = np.digitize(rng.normal(size=(48_000, 3)) + np.outer(group, [1, 0.5, 0]), [0, 1]) * 1.0
+    good = rows @ [1.5, 1, 0.7] + rng.logistic(size=48_000) > 3.5
+    train = rows[:8000], good[:8000], group[:8000]
+    if wrapped:
+        model = CertifiedClassifier(LogisticRegression(), adversary=TEN).fit(*train)
+    else:
+        model = sa.fit(*train, kernel="linear", adversary=TEN)
+    rates = pd.Series(good).groupby(model.predict_proba(rows)[:, 1]).agg(["mean", "size"])
+    assert (abs(rates["mean"] - rates.index) < 0.01 + 2 / np.sqrt(rates["size"] / 8)).all()
+
+
+def test_a_frozen_model_inside_another_is_found():
+    rows, value, _ = people(3000, 7)
+    frozen = FrozenEstimator(LogisticRegression().fit(rows, value > 0.5))
+    model = CertifiedClassifier(CalibratedClassifierCV(frozen, cv=2)).fit(X, y, s)
+    check(model)
+    assert "only if the frozen model" in repr(model.certificate_)
+
+
+@few_rows
+@pytest.mark.filterwarnings("ignore:The groups could not", "ignore:On the held-out rows")
+def test_a_model_of_one_column_gets_the_warning_too():
+    column = (X[:, 1] + 1.5 * s)[:, None]
+    with pytest.warns(UserWarning, match="reverses its order"):
+        CertifiedClassifier(LogisticRegression()).fit(column, column[:, 0] + X[:, 0] / 2 > 1, s)
+
+
+def test_the_page_says_what_the_certificate_covers_and_its_fingerprint_survives_a_pickle(tmp_path):
+    model = CertifiedClassifier(LogisticRegression()).fit(X, y, {"sex": s})
+    rows, pages = NEW[:600], []
+    report = sa.audit(
+        model.transform(rows), None, {"race": rows[:, 1] > 0}, decisions=model.predict(rows)
+    )
+    for given in (model, pickle.loads(pickle.dumps(model)), make_pipeline("passthrough", model)):
+        report.save(tmp_path / "a.html", model=given)
+        pages.append((tmp_path / "a.html").read_text(encoding="utf-8"))
+    assert pages[0] == pages[1]
+    assert "It covers sex, on rows" in pages[0] and "A gap on these rows is larger" in pages[0]
+    assert "can be false if an earlier step" in pages[2] and "earlier step" not in pages[0]

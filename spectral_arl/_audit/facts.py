@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.model import ModelOfX
+from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
 from .._encoders.encoder import Encoder
 from .._files.archive import archive_digest
+
+_NESTED = (
+    "It can be false if an earlier step, or a search, learned from the held-out rows. Put such"
+    " steps inside the certified estimator, or certify on fresh rows."
+)
 
 
 @dataclass(frozen=True)
@@ -23,21 +29,26 @@ class ModelFacts:
         """`model` may be anything. One of our estimators stands for the model that it holds."""
         if model is None:
             return cls()
-        inner = getattr(model, "_model", model)
+        last = getattr(model, "best_estimator_", model)
+        last = last.steps[-1][1] if hasattr(last, "steps") else last
+        inner = getattr(last, "_model", last)
         costs = []
         if isinstance(inner, Encoder):
             measures = {"Accuracy": inner._accuracy, "Variance of Y explained": inner._explained}
             costs = [(name, pair[0], pair[1]) for name, pair in measures.items() if pair]
-        if isinstance(inner, ModelOfX) and not hasattr(model, "_digest"):
-            layout = inner._projection.layout
-            features = [field.name for field in layout.fields] if layout.fields else layout.names
-            prints = [("SHA-256 of the saved model", archive_digest(*inner._archive()))]
+        features, prints = (
+            getattr(last, "_feature_names", getattr(model, "feature_names_in_", [])),
+            [],
+        )
+        if isinstance(inner, ModelOfX):
+            layout, wraps = inner._projection.layout, hasattr(last, "estimator_")
+            part = "map from the estimators' scores to the bands" if wraps else "saved model"
+            prints = [(f"SHA-256 of the {part}", archive_digest(*inner._archive()))]
             if rows := inner._origin.fingerprint:
                 prints.append((f"digest of its {rows.rows:,} training rows", rows.digest))
-        else:
-            features = getattr(model, "_feature_names", getattr(model, "feature_names_in_", []))
-            prints = (
-                [("joblib.hash of the model", model._digest)] if hasattr(model, "_digest") else []
-            )
+            if not wraps:
+                features = [f.name for f in layout.fields] if layout.fields else layout.names
         certificate = getattr(inner, "certificate", None)
+        if last is not model and type(certificate) is Certificate:
+            certificate = DoubtfulCertificate(**vars(certificate), caveat=_NESTED)
         return cls(repr(model), tuple(map(str, features)), tuple(prints), certificate, tuple(costs))

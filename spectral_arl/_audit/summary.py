@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from .._encoders.certified.certificate import Certificate, rounded_up
+from .._input.classes import are_bin_names
 from . import text
 from .facts import ModelFacts
 from .markup import FLAG, bullets, card, table, tag
@@ -27,14 +28,14 @@ def summary(results: Results, model: ModelFacts) -> Iterator[str]:
     yield tag("h1", "Audit") + tag("p", " · ".join(about), "small")
     yield f'<div class="verdict{" leak" * leaks}">'
     yield tag("p", headline, "headline") + tag("p", text.verdict(results)) + "</div>"
-    cards = [_certificate(model.certificate), _cost(model)] * bool(model.settings)
+    cards = [_certificate(model.certificate, results), _cost(model)] * bool(model.settings)
     yield f'<div class="cards">{"".join([*cards, _worst_gap(results)])}</div>'
     if results.notes:
         yield tag("h2", "Notes") + bullets(results.notes)
     yield from _against_references(results)
 
 
-def _certificate(found: Any) -> str:
+def _certificate(found: Any, results: Results) -> str:
     if not isinstance(found, Certificate):
         none = "Nothing is proved against other adversaries than those that were tried."
         return (
@@ -44,14 +45,23 @@ def _certificate(found: Any) -> str:
         )
     attribute, first, second = found.weakest
     within = f"Only where Y is {' or '.join(found.within)}, and not over all rows."
+    gaps = (t.selection.gap.low for t in _tables(results)[0] if t.selection)
+    is_exceeded = not found.within and max(gaps, default=0) > found.advantage
+    covered = dict.fromkeys(
+        name.partition(", where Y is ")[0] + " (in bins)" * are_bin_names(list(groups))
+        for name, groups in found.counts.items()
+    )
     return card(
         "Certificate",
         f"At most {rounded_up(found.advantage)}",
+        "A gap on these rows is larger, so it does not cover them, that attribute or those"
+        " decisions." * is_exceeded,
+        f"It covers {', '.join(covered)}, on rows like those that the fit held out.",
         f"With {100 * found.confidence:g}% confidence, no decision from one row's score differs"
         " more than that in rate between two groups of one attribute, and no adversary's AUC"
         f" exceeds {rounded_up(found.auc)}.",
         within * bool(found.within),
-        f"It is set by {first} and {second} of {attribute}." * (len(found.by_group) > 1),
+        f"It is set by {first!r} and {second!r} of {attribute}." * (len(found.by_group) > 1),
         found.to_dict().get("caveat", ""),
     )
 
@@ -60,12 +70,17 @@ def _cost(model: ModelFacts) -> str:
     title = "Cost of protection"
     if not model.costs:
         return card(title, "Not measured", "Compare with the audit of an unprotected model.")
-    _, kept, free = model.costs[0]
+    measure, kept, free = model.costs[0]
     lines = (
         f"{name}: {own:.1%}, against {other:.1%} unprotected." for name, own, other in model.costs
     )
     cost = round(100 * (free - kept), 1) + 0.0
-    return card(title, f"{cost} points", *lines, "On the rows that the fit held out.")
+    return card(
+        f"{title}, in {measure.split()[0].lower()}",
+        f"{cost} points",
+        *lines,
+        "On the rows that the fit held out.",
+    )
 
 
 def _worst_gap(results: Results) -> str:

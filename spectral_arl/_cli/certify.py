@@ -7,9 +7,10 @@ from typing import Any
 
 from .. import _checks
 from .._base.model import load
-from .._encoders.certified.certificate import rounded_up
+from .._encoders.certified.certificate import Certificate, rounded_up
 from .._encoders.encoder import Encoder
 from .._errors import warn
+from .._input.columns import listing
 from .audit import training_rows
 from .options import Printer, add_columns, add_groups, add_json
 from .source import add_source, already_noted, read_for_model
@@ -57,6 +58,11 @@ def run_certify(args: argparse.Namespace) -> int:
                 raise ValueError(doubt)
             warn(doubt)
         certificate = model.certify(X, S, groups=groups, Y=Y)
+    if limit and (absent := _absent(model.certificate, certificate)):
+        raise ValueError(
+            f"These rows cannot be compared on {listing(absent)}, so --max-advantage cannot be"
+            " checked. Give rows of every group that the fit had."
+        )
     fails = limit is not None and certificate.advantage > limit
     printer.add(certificate, certificate=certificate.to_dict(), on_training_rows=bool(shared))
     printer.finish()
@@ -68,3 +74,12 @@ def run_certify(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     return 3 if fails else 0
+
+
+def _absent(fitted: Certificate, later: Certificate) -> list[str]:
+    return [
+        f"{name} = {group}"
+        for name, counts in fitted.counts.items()
+        for group, rows in counts.items()
+        if rows and not later.counts.get(name, {}).get(group)
+    ]

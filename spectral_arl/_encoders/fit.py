@@ -154,8 +154,8 @@ def fit(
     else:
         problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
         encoder = problem.tuned().frontier()._useful_encoder(wanted)
-    if problem.hides:
-        _warn_of_reordered_scores(encoder, problem.task.data, problem.task.work)
+    if problem.hides and problem.task.data.rows.width == 1:
+        warn_if_reordered(encoder, problem.task.data, problem.task.work)
     return encoder
 
 
@@ -251,9 +251,9 @@ def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> 
     return tuned.run(lambda found, ridge: from_regression(split, found, ridge, tuned.origin, most))
 
 
-def _warn_of_reordered_scores(encoder: Encoder, data: Dataset, work: Workspace) -> None:
+def warn_if_reordered(encoder: Encoder, data: Dataset, work: Workspace) -> None:
     """A lone column is usually some model's score, from which S is hidden only by reordering it."""
-    if data.rows.width > 1 or not data.target.is_ordered or not encoder.n_components:
+    if not data.target.is_ordered or not encoder.n_components:
         return
     rows = np.sort(data.draw(1000, 0))
     with work.ops.job():

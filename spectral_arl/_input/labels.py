@@ -464,7 +464,7 @@ def read_labels(
             raise ValueError(
                 f"{label.partition('[:')[0]} has {len(column.values)} rows, but {rows_name} has"
                 f" {count}. Give one label for each row. Several attributes go side by side, as"
-                " columns or in a dict."
+                " columns or in a dict. scikit-learn cuts a data frame into folds, but not a dict."
             )
     if not found:
         raise ValueError(f"{name} has no columns. Give at least one.")

@@ -17,9 +17,10 @@ from .._base.adversaries import Certified, as_adversary
 from .._base.model import Origin
 from .._encoders.certified.build import Predictor, certified_encoder
 from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
-from .._encoders.certified.expectations import calibrate_scores, cells_of
+from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
 from .._encoders.certified.holdout import HoldOut
 from .._encoders.certified.later import bands_of
+from .._encoders.fit import warn_if_reordered
 from .._errors import EmptyEncoderError, warn
 from .._input.columns import listing
 from .._input.dataset import Dataset, as_criterion, check_aligned, read_training_set
@@ -32,7 +33,7 @@ from .._solvers.plan import Task
 from .._solvers.settings import Exact
 from .._workspace import Workspace
 from ._base import SensitiveTransformer, Supervised, class_target, eager_frame
-from ._scores import Folds, Scorer, cross_fitted, row_count
+from ._scores import Folds, Scorer, cross_fitted, frozen_parts, row_count, unfrozen
 
 _FROZEN = "It holds only if the frozen model was fitted, and chosen, on other rows than these."
 
@@ -96,10 +97,11 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         )
         scorers = [scorer for each in fits for scorer, _ in each]
         parts = [np.hstack([scores for _, scores in each]) for each in fits]
-        rows, new = (
-            read_rows(np.hstack(parts)),
-            read_rows(_scores(scorers, _safe_indexing(X, held))),
+        scores = final_where_common(
+            np.hstack(parts), lambda at: _scores(scorers, _safe_indexing(X, fitting[at]))
         )
+        later = _scores(scorers, _safe_indexing(X, held))
+        rows, new = read_rows(scores), read_rows(later)
         split = replace(
             split, fitting=replace(split.fitting, rows=rows), held=replace(split.held, rows=new)
         )
@@ -116,7 +118,9 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         except EmptyEncoderError as error:
             warn(f"This model predicts a constant. {error}")  # which lets a search go on
             model = error.encoder
-        if isinstance(self.estimator, FrozenEstimator):
+        if np.ndim(X) == 2 and np.shape(X)[1] == 1:
+            warn_if_reordered(model, split.held, split.work)
+        if frozen_parts(self):
             model = replace(
                 model, certificate=DoubtfulCertificate(**vars(model.certificate), caveat=_FROZEN)
             )
@@ -174,8 +178,8 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         # A class that only the held-out rows have gets no score.
         present = None if classes is None else classes[np.unique(codes)].tolist()
         yield [cross_fitted(self.estimator, X, y, present, folds)]
-        learner = self.estimator if self.attribute_estimator is None else self.attribute_estimator
-        learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
+        learner = self.attribute_estimator
+        learner = unfrozen(self.estimator) if learner is None else learner
         for column in data.sensitive.columns:
             cells, first = cells_of(data.sensitive, column)
             wanted = range(len(first))[len(first) == 2 :]
@@ -219,12 +223,6 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             for j, name in enumerate(getattr(self, "feature_names_in_", ()))
             if j not in self._hidden
         ]
-
-    @property
-    def _digest(self) -> str:
-        from joblib import hash
-
-        return str(hash(self))
 
     @property
     def _n_features_out(self) -> int:

@@ -74,6 +74,19 @@ def _classifies(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba") or bool(is_classifier(estimator))
 
 
+def frozen_parts(estimator: Any) -> dict[str, Any]:
+    """By the names of their parameters, such as a pipeline's steps."""
+    return {k: v for k, v in estimator.get_params().items() if isinstance(v, FrozenEstimator)}
+
+
+def unfrozen(estimator: Any) -> Any:
+    """A copy of which every part can be fitted."""
+    if isinstance(estimator, FrozenEstimator):
+        return unfrozen(estimator.estimator)
+    parts = {name: unfrozen(part) for name, part in frozen_parts(estimator).items()}
+    return clone(estimator).set_params(**parts)
+
+
 def row_count(X: Any) -> int:
     return int(X.shape[0] if hasattr(X, "shape") else len(X))
 

@@ -12,7 +12,6 @@ from ..._base.model import Origin
 from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema
 from ..._input.rows import read_rows
-from ..._input.split import equal_rows, renumbered
 from ..._maps import Affine, Map
 from ..._moments.covariances import class_covariances, output_covariances
 from ..._precision import is_constant
@@ -26,14 +25,13 @@ from ..encoder import Encoder
 from .balance import Banding, Predictions
 from .bound import comparisons, make_certificate, warn_if_weak
 from .certificate import Certificate
-from .expectations import Expectations, calibrate
+from .expectations import Expectations, calibrate, final_where_common
 from .holdout import MAX_ADVANTAGE, HoldOut
 from .later import band_numbers
 from .maps import Levels
 from .search import Search
 
 _COLLAPSED = 0.15  # of what the unprotected model explains
-_COMMON = 4  # equal rows in one fold
 _MAY_BE_EMPTY = 15  # expected rows, below which a band can miss the held-out rows by chance
 
 
@@ -59,9 +57,13 @@ def from_regression(
         split, schema=split.schema.with_units(regression.labels.tt), work=regression.work
     )
     solution, fitted, data, ridge = _regress(split, regression, ridge)
+    final = solution.predictor()
+    fitted = final_where_common(
+        fitted, lambda rows: host_outputs(final, data.rows, rows, split.work)
+    )
     predictor = Predictor(
-        replace(solution.projection, map=(final := solution.predictor())),
-        calibrate(_pooled(fitted, final, data, split.work), data, split.schema.objective),
+        replace(solution.projection, map=final),
+        calibrate(fitted, data, split.schema.objective),
         data,
         origin.solved_by(solution, ridge, regression.mixed),
     )
@@ -116,12 +118,12 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
         ),
     )
     _check_result(encoder, split)
-    _check_bands(split, sizes / sizes.sum(), np.bincount(held_bands, minlength=len(sizes)))
+    _check_bands(split, np.bincount(numbers, sizes) / sizes.sum(), shares)
     return encoder
 
 
 def _band_means(bands: Host, data: Dataset) -> Host:
-    """The mean of Y in each band. Bands that have an order get means that rise with it."""
+    """The mean of Y in each band. Where bands have an order, noise does not disturb it."""
     from scipy.optimize import isotonic_regression
 
     # One more row, at the overall mean, keeps a band's probabilities away from 0 and 1.
@@ -132,7 +134,13 @@ def _band_means(bands: Host, data: Dataset) -> Host:
         return np.asarray(means + 1e-4 * np.linspace(0, 1, len(means))[:, None] * (Y[0] - means))
     last = means[:, -1]
     even = np.linspace(last.min(), last.max(), len(last))  # which tells apart bands that are pooled
-    last = 0.99 * isotonic_regression(last, weights=sizes).x + 0.01 * even
+    rising = isotonic_regression(last, weights=sizes).x
+    squares = (Y[:, -1] - last[bands]) ** 2
+    noise = np.maximum(np.bincount(bands, squares) / sizes, squares.mean()) / sizes
+    luck = 2 * np.log(2 * len(last)) * len(data) / data.unit_count  # in squared standard errors
+    if np.all((rising - last) ** 2 <= luck * noise):  # or else the bands take their true order
+        last = rising
+    last = 0.99 * last + 0.01 * even
     return np.column_stack([1 - last, last])[:, -Y.shape[1] :]
 
 
@@ -143,11 +151,11 @@ def _accuracies(probabilities: Host, held: Dataset, rows: Predictions) -> tuple[
     return tuple(float(np.mean(p.argmax(axis=1) == y)) for p in both)
 
 
-def _check_bands(split: HoldOut, planned: Host, counts: Host) -> None:
-    """Warn if the bands are not those asked for. `counts` has their held-out rows."""
+def _check_bands(split: HoldOut, planned: Host, shares: Host) -> None:
+    """Warn if the bands are not those asked for. They have these `shares` of the held rows."""
     asked, count, units = split.adversary.levels, split.adversary._count, split.held.unit_count
     cause = "Rows with equal predictions share a band, and too few differ."
-    found, shares = np.sum((counts > 0) | (planned * units < _MAY_BE_EMPTY)), counts / counts.sum()
+    found = np.sum((shares > 0) | (planned * units < _MAY_BE_EMPTY))
     if found < (count or 0):
         warn(f"There are {found} bands, not the {count} that were asked for. {cause}")
     elif isinstance(asked, tuple) and np.abs(shares - asked).max() > 0.02 + 2 / units**0.5:
@@ -209,24 +217,6 @@ def _regress(
     for_folds, ridge = (chosen, chosen / share) if ridge is None else (ridge * share, ridge)
     rows = split.balancing_rows()
     return regression.solve(ridge), folds.predictions(for_folds, rows), data.select(rows), ridge
-
-
-def _pooled(fitted: Host, final: Map, data: Dataset, work: Workspace) -> Host:
-    """The out-of-fold values, with their mean for common rows that the `final` fit takes for equal.
-
-    Each fold gives such rows another value, and an edge between those would part no new rows.
-    """
-    first, kinds, counts = equal_rows(fitted.round(9))
-    common = np.flatnonzero(counts >= _COMMON)
-    common = common[np.argsort(first[common])]
-    if not len(common):
-        return fitted
-    pools = np.arange(len(first))
-    same = equal_rows(host_outputs(final, data.rows, first[common], work).round(5))
-    pools[common] = common[same[0]][same[1]]
-    pools = renumbered(pools[kinds])
-    sums = np.column_stack([np.bincount(pools, column) for column in fitted.T])
-    return np.asarray((sums / np.bincount(pools)[:, None])[pools])
 
 
 def _certify(

@@ -1,7 +1,7 @@
 """Calibrate a regression's fitted values into each row's expected target and expected groups."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -12,6 +12,7 @@ from spectral_arl_backends import Host, adapter_named
 from ..._base.logistic import LabelledRows, fit_logits
 from ..._input.dataset import Dataset
 from ..._input.labels import Labels
+from ..._input.split import equal_rows
 from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective
@@ -20,6 +21,7 @@ from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
 _LOGIT = 0.01  # the weight there of another model's standardised logit
+_COMMON = 4  # equal rows in one fold
 _ROWS_FOR_A_TERM = 50
 _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
 
@@ -30,6 +32,24 @@ class Expectations:
 
     map: Map
     rows: Predictions
+
+
+def final_where_common(fitted: Host, final: Callable[[Host], Host]) -> Host:
+    """The out-of-fold values, or the `final` fit's for equal rows that several folds have.
+
+    New rows of that kind get the final value. Edges between the folds' values would not part them.
+    """
+    first, kinds, counts = equal_rows(fitted.round(9))
+    rows = np.flatnonzero(counts[kinds] >= _COMMON)
+    if not len(rows):
+        return fitted
+    values, same = fitted.copy(), np.zeros(len(fitted), "int64")
+    values[rows] = final(rows)
+    same[rows] = 1 + equal_rows(values[rows].round(5))[1]
+    # Rows that share a leaf of a fold's tree, and not of the final one, are not equal.
+    of_kinds = same[first] * (np.bincount(kinds, same != same[first][kinds]) == 0)
+    is_common = (of_kinds > 0) & (np.bincount(of_kinds)[of_kinds] > 1)
+    return np.where(is_common[kinds, None], values, fitted)
 
 
 def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations:
