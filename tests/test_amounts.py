@@ -120,12 +120,104 @@ def test_the_first_batch_that_shows_a_decimal_mark_settles_it(cli, monkeypatch):
     monkeypatch.setattr("spectral_arl._tables.dialect._SAMPLE_RECORDS", 2)
     (model := fit(FEATURES)).save("m.npz")
     rows, words = FEATURES[:3].assign(height=2), ["transform", "m.npz", "t.csv", "-o", "z.csv"]
-    rows.assign(balance=["1", "2,5", "1.250"]).to_csv("t.csv", index=False)
+    rows.assign(balance=["1", "2,5", "1,250"]).to_csv("t.csv", index=False)
     cli(*words)
-    expected = model.transform(rows.assign(balance=[1, 2.5, 1250]))
+    expected = model.transform(rows.assign(balance=[1, 2.5, 1.25]))
     close(pd.read_csv("z.csv").to_numpy(), expected, 1e-12)
     rows.assign(balance=["1", "1.250", "2,5"]).to_csv("t.csv", index=False)
     assert "'2,5', but the decimal mark of the column is '.'" in cli(*words, code=2)
+
+
+@pytest.mark.parametrize("batch", [1, 2**23])
+@pytest.mark.parametrize(
+    ("fitted", "other", "text", "value"),
+    [
+        (CENTS, "2,5", "1.250", 1.25),
+        (CENTS, "$2,5", "$1,250", 1250),
+        (SPELLINGS["euros"][1], "2.5", "1.250", 1250),
+    ],
+)
+def test_no_other_row_changes_a_number(cli, monkeypatch, batch, fitted, other, text, value):
+    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", batch)
+    (model := fit(FEATURES.assign(balance=fitted))).save("m.npz")
+    rows = FEATURES[:2].assign(height=2, balance=[other, text])
+    close(model.transform(rows[1:]), model.transform(rows[1:].assign(balance=value)), 0)
+    with pytest.raises(ValueError, match="at row 1, which may hold a decimal mark"):
+        model.transform(rows)
+    rows.to_csv("t.csv", index=False)
+    assert "--decimal" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
+
+
+@pytest.mark.parametrize(
+    "form", ["${:.1f}K", "{:.0f} kg", "{:.0f}lbs", "R {:,.2f}", "{:.1f} mg/dL"]
+)
+def test_a_unit_that_is_not_read_is_named(cli, form):
+    texts = CENTS.abs().map(form.format)
+    with pytest.raises(ValueError, match=r"at row 0, .* Write plain numbers, all in one unit"):
+        fit(FEATURES.assign(balance=texts))
+    FRAME.assign(balance=texts).to_csv("t.csv", index=False)
+    assert "all in one unit" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+
+
+@pytest.mark.parametrize(("form", "count"), [("{} months", 3), ("0{}xx", 30), ("20{} Ford", 30)])
+def test_labels_that_start_with_a_number_stay_categories(form, count):
+    texts = [form.format(10 + j % count) for j in range(120)]
+    assert len(fit(FEATURES.assign(code=texts)).feature_names) == 5 + count
+
+
+@pytest.mark.parametrize(
+    ("values", "odd", "are_codes"),
+    [
+        (FRAME.index % 30 + 250, ["V57"], True),
+        (CENTS, ["<0.5"], False),
+        (CENTS.abs(), ["l2.5", "O5"], True),  # which must not get the column left out
+    ],
+)
+def test_categories_are_advised_only_for_what_may_be_codes(cli, values, odd, are_codes):
+    texts = [*odd, *map(str, values[len(odd) :])]
+    with pytest.raises(TypeError, match=f"'{odd[0]}' at row 0") as caught:
+        fit(FEATURES.assign(balance=texts))
+    FRAME.assign(balance=texts).to_csv("t.csv", index=False)
+    printed = cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    assert ("categorical" in str(caught.value)) == ("--categorical" in printed) == are_codes
+
+
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=120))
+UNTIDY = {
+    "spaces": (["Y", "N", None], ["Y", "N", " ", "Y ", " N", ""]),
+    "numbers among labels": (["1.0", "1.125", "x"], [1, 1.125, "x"]),
+    "padded dates": (DAYS.mask(EXEMPT), DAYS.dt.strftime(" %Y-%m-%d ").mask(EXEMPT, " ")),
+    "dates among text": (DAYS.mask(EXEMPT), DAYS.astype(object).mask(EXEMPT, "NA")),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*look like numbers")
+@pytest.mark.parametrize("pair", UNTIDY.values(), ids=UNTIDY)
+def test_an_untidy_frame_is_read_as_its_file_is(cli, pair):
+    tidy, untidy = (
+        FEATURES.assign(more=np.resize(np.array(v, object), 120) if isinstance(v, list) else v)
+        for v in pair
+    )
+    (model := fit(tidy)).save("m.npz")
+    expected = model.transform(tidy)
+    close(model.transform(untidy), expected, 0)
+    close(fit(untidy).transform(untidy), expected, 1e-9)
+    untidy.to_csv("t.csv", index=False)
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-9)
+
+
+def test_a_gap_takes_no_spelling_from_another_row(cli):
+    (model := fit(FEATURES.assign(city=FRAME.city.mask(EXEMPT)))).save("m.npz")
+    FEATURES[:3].assign(city=["n/a.", "n/a.", "n/a"]).to_csv("t.csv", index=False)
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy()[2:], model.transform(FEATURES[2:3].assign(city="")), 1e-9)
+
+
+def test_a_word_among_dates_can_be_a_gap(cli):
+    FRAME.assign(day=DAYS.astype(str).mask(EXEMPT, "Pending")).to_csv("t.csv", index=False)
+    assert "--missing" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    assert "dates; 14 missing" in cli("fit", "t.csv", *FIT, "--missing", "Pending", "-o", "m.npz")
 
 
 @pytest.mark.parametrize(

@@ -21,3 +21,8 @@ def test_a_file_that_grows_past_the_limit_is_named(cli, tmp_path, output):
     assert f"error: {output}: File too large" in text
     assert caught.value.errno == errno.EFBIG
     assert {path.name for path in tmp_path.iterdir()} == {"clean.csv", "m.npz"}
+
+
+def test_an_output_cannot_put_a_line_break_in_the_report(cli):
+    words = "fit", "clean.csv", "--target", "grade", "--sensitive", "sex", "-o", "m\n.npz"
+    assert r"'m\n.npz' has a control character" in cli(*words, code=2)

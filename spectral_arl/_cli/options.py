@@ -4,6 +4,7 @@ import argparse
 import codecs
 import csv
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -127,6 +128,7 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
         getattr(args, "dates", None) or "",
         sheet=args.sheet,
         missing=tuple(dict.fromkeys(missing)),
+        for_model=layout is not None,
         categories=frozenset(c for field in fields for c in field.categories or ()),
     )
 
@@ -153,6 +155,10 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or would cost an input."""
     if output is None:
         return
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", str(output)):
+        raise ValueError(
+            f"The output {str(output)!r} has a control character. Choose another name."
+        )
     check_writable(output)
     for path in filter(None, inputs):
         if output.exists() and path.exists() and output.samefile(path):

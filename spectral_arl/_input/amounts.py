@@ -16,10 +16,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .classes import ALWAYS_CLASSES, FEW_CLASSES
+from .classes import ALWAYS_CLASSES, FEW_CLASSES, like_an_identifier
 from .spelling import MISSING_NUMBERS, Unreadable, spelling_key
 
 NO_NUMBER = "where numbers are needed."
+STRAY = ("code", "measure", "other")  # the kinds of text that have digits, but are no numbers
 
 _MOST_WORDS = 10
 _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
@@ -47,6 +48,12 @@ _WITH_MARK = {
     for mark, whole in _WHOLE.items()
 }
 _CODE = re.compile(r"(?:[A-Z][A-Z./ -]*|[a-z]|[0-9]+[A-Z]+)[0-9].*|[0-9]{3,}[A-JLN-Z]")
+# A number with a unit that is not read: 5 mg/dL, 70kg, $1.2K, R 12.50; not 021xx or 2015 Ford.
+_MEASURE = re.compile(
+    r"[-+]?[0-9][0-9.,]*(?: [a-zµ°][^\s\d]*| [A-Z]{1,3}|[kK]|kg|lbs?|cm|km|mg)"
+    r"|[-+]?(?:[$£€¥][0-9][0-9.,]* ?|[0-9]+[.,][0-9]+)[A-Za-z]{1,3}"
+    r"|[A-Za-z]{1,3} [0-9][0-9., ]*[.,][0-9]{2}"
+)
 
 
 @dataclass(frozen=True)
@@ -76,22 +83,25 @@ PLAIN = Notation()
 class DecimalHints:
     """The decimal mark that the user has `declared`, and the one that a file shows `elsewhere`.
 
-    With `doubts_point`, as among semicolons, 1.250 may well be a thousand and a quarter.
+    With `doubts_point`, as among semicolons, 1.250 may well be a thousand and a quarter. `earlier`
+    is the mark of the column's earlier batches. `for_model` says that these are a model's new rows.
     """
 
     declared: str = ""
     elsewhere: str = ""
     doubts_point: bool = False
+    earlier: str = ""
+    for_model: bool = False
 
 
 class Form(NamedTuple):
     """What a text is. A "word" has no digit, and a "code" is like V57.
 
     A number has its digits at `span`, and can be read with each of the decimal `marks`. A
-    "constant", such as True, is its `sign`.
+    "constant", such as True, is its `sign`. A "measure", like 5 kg, has a unit that is not read.
     """
 
-    kind: Literal["number", "constant", "gap", "word", "code", "other"]
+    kind: Literal["number", "constant", "gap", "word", "code", "measure", "other"]
     digits: str = ""
     span: slice = slice(0)
     marks: str = ""
@@ -129,6 +139,8 @@ def form_of(text: str) -> Form:
             return Form("number", digits, slice(*found.span()), marks, _SIGNS[sign], unit)
     if digits.isalpha():
         return Form("word")
+    if _MEASURE.fullmatch(text.strip()):
+        return Form("measure")
     return Form("code" if _CODE.fullmatch(text.strip()) else "other")
 
 
@@ -208,24 +220,38 @@ class NumberText:
         padded = any(form.digits.startswith("09") for form in self._numbers)
         if padded and len(lengths) == 1 and self.are_digits:
             return True
-        return self.rows("code") > 1 and all(form.is_bare for form in self._numbers)
+        # Where the values are too many for categories, a few such texts are more likely slips.
+        too_many = like_an_identifier(len(self._counts), int(self._counts.sum()))
+        are_slips = too_many and self.has_many_numbers
+        return self.rows("code") > 1 and not are_slips and all(f.is_bare for f in self._numbers)
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whether categories are sound advice, for a column that cannot be read as numbers."""
+        return not self.has_many_numbers or (self.are_bare and self.rows("code") > 0)
+
+    @property
+    def are_measures(self) -> bool:
+        """Whether most rows are like 5 kg, with too many values for categories."""
+        others = self.rows("word", "code", "other")
+        return self.distinct("measure") > FEW_CLASSES and self.rows("measure") > others
 
     @property
     def has_many_numbers(self) -> bool:
         """Whether the distinct numbers are too many for categories, beside the other texts."""
-        return self.distinct("number") > max(
-            FEW_CLASSES, 4 * self.distinct("word", "code", "other")
-        )
+        return self.distinct("number") > max(FEW_CLASSES, 4 * self.distinct("word", *STRAY))
 
     @cached_property
     def kind(self) -> Literal["numbers", "doubtful numbers", "categories"]:
         """Among "doubtful numbers" are some other texts, which reading them will name."""
-        others = self.rows("word", "code", "other")
+        others = self.rows("word", *STRAY)
+        if self.are_measures:
+            return "doubtful numbers"
         if not self._numbers or self.are_codes:
             return "categories"
         if self.rows("number") < max(others, self.rows("constant")) and not self.has_many_numbers:
             return "categories"
-        if self.rows("code", "other") or len(self.words) < len(self._spellings):
+        if self.rows(*STRAY) or len(self.words) < len(self._spellings):
             return "doubtful numbers"
         are_levels = others and self.are_digits and self.distinct("number") <= ALWAYS_CLASSES
         return "categories" if are_levels else "numbers"
@@ -262,13 +288,19 @@ class NumberText:
         return Unreadable(int(position), cause, is_ambiguous)
 
     def _decimal(self, expected: str, hints: DecimalHints) -> str:
-        """Other rows never overrule the `expected` mark for a number that either mark can read."""
+        """The column's decimal mark.
+
+        If a model would read a number such as 1.250 on its own, by the `expected` mark or by
+        custom, then rows that show the other mark cause a refusal, and never another value.
+        """
         if hints.declared:
             return hints.declared
-        found = shown = "".join(mark for mark, _ in self.decimal_votes.most_common(1))
+        found = shown = hints.earlier or "".join(m for m, _ in self.decimal_votes.most_common(1))
+        own_hints = DecimalHints(doubts_point=hints.doubts_point)
         for form in (form for form in self._numbers if form.doubtful_mark):
             mark = shown or _likely_decimal(form, expected, hints)
-            if not mark or mark != (found := found or mark) or expected not in ("", mark):
+            alone = _likely_decimal(form, expected, own_hints) if hints.for_model else expected
+            if not mark or mark != (found := found or mark) or alone not in ("", mark):
                 cause = "which may hold a decimal mark or a separator of thousands."
                 raise self._refusal(form, cause, True)
         return found or "."
@@ -293,12 +325,14 @@ class NumberText:
         """
         values, words = np.full(len(self._counts), np.nan), np.full(len(self._counts), -1, "int8")
         known = {spelling_key(word): k for k, word in enumerate(expected.words)}
-        faults = self._are("code", "other")
+        faults = self._are(*STRAY)
         for j in np.flatnonzero(self._are("word")).tolist():
             words[j] = known.get(spelling_key(self._texts[j]), -1)
             faults[j] = words[j] < 0 and not new_words
         if faults.any():
-            raise Unreadable(int(faults.argmax()), NO_NUMBER)
+            first = int(faults.argmax())
+            fix = " Write plain numbers, all in one unit." * bool(self._are("measure")[first])
+            raise Unreadable(first, NO_NUMBER + fix)
         mark, unit = self._decimal(expected.decimal, hints), self._unit(expected.unit)
         separators = {".": ", '", ",": ". '"}[mark]
         texts = np.array(self._joined.split("\0"), object)

@@ -48,7 +48,7 @@ class Cells:
     def are_times(self) -> bool:
         if self._typed or not self.are_text or self.column.categorical:
             return self._typed
-        texts = [text for text in self.texts if text.lower() not in MISSING_NUMBERS]
+        texts = [text for text in self._trimmed if text.lower() not in MISSING_NUMBERS]
         return kind_of_text(texts) == "times"
 
     @cached_property
@@ -61,6 +61,10 @@ class Cells:
     @cached_property
     def texts(self) -> list[str]:
         return texts_of(self.distinct[0])
+
+    @cached_property
+    def _trimmed(self) -> list[str]:
+        return [text.strip() for text in self.texts]
 
     @cached_property
     def number_text(self) -> NumberText:
@@ -93,21 +97,26 @@ class Cells:
         """Dates, with a gap for each text such as NA."""
         if not self.are_text:
             return self
-        return self.without(lambda _: np.array([t.lower() in MISSING_NUMBERS for t in self.texts]))
+        marked = np.array([text.lower() in MISSING_NUMBERS for text in self._trimmed])
+        return self.without(lambda _: marked)
 
     def refuse_gaps(self) -> None:
         if self.gaps.any():
             row = int(self.gaps.argmax())
             raise missing_value(self.label, self.column.values[row], row)
 
-    def as_numbers(self, expected: Notation, new_words: bool = False) -> Column:
+    def as_numbers(
+        self, expected: Notation, for_model: bool = False, new_words: bool = False
+    ) -> Column:
         """The column of numbers that this text stands for. The rest is as in `NumberText.read`."""
+        hints = DecimalHints(for_model=for_model)
         try:
-            values, words, notation = self.number_text.read(expected, DecimalHints(), new_words)
+            values, words, notation = self.number_text.read(expected, hints, new_words)
         except Unreadable as error:
             text, row = self.texts[error.position], self.row_of(error.position)
             if error.cause == NO_NUMBER:
-                raise stray_text(self.label, text, row) from None
+                may_be_codes = not for_model and self.number_text.may_be_codes
+                raise stray_text(self.label, text, row, may_be_codes) from None
             fix = " Convert the column to numbers." * error.is_ambiguous
             raise ValueError(
                 f"{self.label} has {text!r} at row {row}, {error.cause}{fix}"
@@ -125,7 +134,7 @@ class Cells:
                 f" {listing(self.values[:3])}. Give dates."
             )
         try:
-            days, order = text_days(self.texts, order)
+            days, order = text_days(self._trimmed, order)
         except Unreadable as error:
             fix = " Convert it, as pandas.to_datetime(..., dayfirst=True) does, or use categories."
             where = f"{self.texts[error.position]!r} at row {self.row_of(error.position)}"

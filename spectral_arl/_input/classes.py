@@ -12,6 +12,13 @@ FEW_CLASSES = 20
 
 ALWAYS_CLASSES = 5
 """Values, up to which classes cost little, and lose nothing that the number holds."""
+_FEW_CATEGORIES = 50
+_MOST_CATEGORIES = 1000
+
+
+def like_an_identifier(distinct: int, rows: int) -> bool:
+    """Whether a column of text has too many values to be categories."""
+    return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
 
 
 def is_whole(values: Host) -> bool:

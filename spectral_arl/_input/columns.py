@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from itertools import chain
 from numbers import Integral, Real
@@ -197,12 +198,12 @@ def factorized(values: Host, name: str, rows: Host | None = None) -> tuple[Host,
 
 
 def as_one_type(values: Host) -> Host:
-    """A column that mixes text with numbers, as a spreadsheet's does, as text alone."""
+    """A column that mixes text with numbers or dates, as a spreadsheet's does, as text alone."""
     types = set(map(type, values)) if values.dtype == object else set()
     if (
         len(types) < 2
         or str not in types
-        or not all(issubclass(t, str | Real | Decimal) for t in types)
+        or not all(issubclass(t, str | Real | Decimal | date) for t in types)
     ):
         return values
     return np.array([str(v) if isinstance(v, str) else number_text(v) for v in values], object)
@@ -224,10 +225,12 @@ def gaps_in(values: Host) -> Host:
     return np.zeros(len(values), bool)
 
 
-def stray_text(name: str, value: Any, row: int) -> TypeError:
+def stray_text(name: str, value: Any, row: int, may_be_codes: bool = False) -> TypeError:
     return TypeError(
         f"{name} has {listing([value])} at row {row}, where numbers are needed. Correct it or, if"
         " it stands for no value, make it NaN in a data frame."
+        + " If the column holds codes, make it categorical."
+        * may_be_codes
     )
 
 

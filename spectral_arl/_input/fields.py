@@ -11,23 +11,16 @@ from spectral_arl_backends import Host
 
 from .._advice import python_only
 from .._errors import RangeWarning, UnseenWarning, all_or_faults, warn
-from .amounts import Notation
+from .amounts import STRAY, Notation
 from .cells import Cells
-from .classes import FEW_CLASSES
+from .classes import FEW_CLASSES, like_an_identifier
 from .columns import IDENTIFIER, Column, listing
 from .layout import GAP, UNSEEN, Field, Layout, repeated_names
 from .series import SHORT_FRAME, VectorEntry, stacked
 from .spelling import are_among, known_spellings, same_values
 from .times import kind_of_text
 
-_FEW_CATEGORIES = 50
-_MOST_CATEGORIES = 1000
 _FAR_SHARE = 0.05  # of the rows
-
-
-def like_an_identifier(distinct: int, rows: int) -> bool:
-    """Whether a column of text has too many values to be categories."""
-    return distinct > min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, rows / 2))
 
 
 def learn_layout(columns: list[Column], name: str, fitting: bool, among: Host | None) -> Layout:
@@ -72,7 +65,9 @@ def _learn_field(column: Column, label: str, fitting: bool, among: Host | None) 
         *_spelled(cells, column.categories),
         *(column.categories if among is None else ()),
     }
-    if fitting and "" in categories and len(categories) > 1:  # a gap, as it is in a file
+    if fitting:  # as in a file, spaces around a value mean nothing, and an empty one is a gap
+        categories = set(map(str.strip, categories))
+    if fitting and "" in categories and len(categories) > 1:
         field, categories = replace(field, indicator=True), categories - {""}
     return replace(field, categories=tuple(sorted(categories)))
 
@@ -86,11 +81,11 @@ def _holds_numbers(cells: Cells, fitting: bool) -> bool:
     text = cells.number_text
     if text.kind == "categories":
         return False
-    if text.are_bare and not text.rows("word", "code", "other"):
+    if text.are_bare and not text.rows("word", *STRAY):
         are_measured = not text.are_digits and like_an_identifier(len(cells.texts), cells.count)
         return are_measured or (text.has_many_numbers and text.rows("gap") > 0)
     is_plain = text.kind == "numbers" and (fitting or not text.rows("word", "gap"))
-    return is_plain or text.has_many_numbers
+    return is_plain or text.has_many_numbers or text.are_measures
 
 
 def _with_usual_values(field: Field, values: Host) -> Field:
@@ -234,7 +229,7 @@ def _as_numbers(cells: Cells, field: Field, if_new: str) -> Cells:
     if cells.are_times:
         raise TypeError(f"{label} holds dates, but held numbers in the fit. Give numbers.")
     if cells.are_text:
-        cells = Cells(cells.as_numbers(field.notation, new_words=if_new == "allow"), label)
+        cells = Cells(cells.as_numbers(field.notation, True, new_words=if_new == "allow"), label)
     is_new_percentage = cells.column.notation.unit == "%" != field.notation.unit
     if is_new_percentage and field.usual and abs(field.usual[1]) > 1:
         raise ValueError(
@@ -253,9 +248,12 @@ def _spelled(cells: Cells, known: Collection[str]) -> list[str]:
 def _positions(cells: Cells, field: Field, if_new: str) -> Host:
     known, texts, rows = field.positions, _spelled(cells, field.positions), cells.distinct[1]
     marks = () if field.missing is None else field.gap_marks
-    if marks and not known.keys() >= set(texts):
-        same = known_spellings(texts, field.categories or ())  # as in a file
-        texts = [same[text] if same[text] in known else text for text in texts]
+    if marks and not known.keys() >= set(texts):  # as in a file
+        texts = [text.strip() for text in texts]
+        same = known_spellings(texts, field.categories or ())
+        same = {text: other for text, other in same.items() if other in known}
+        same = same_values(texts, known) | same
+        texts = [same.get(text, text) for text in texts]
     found = [known.get(t, field.gap_position if t.lower() in marks else UNSEEN) for t in texts]
     codes = np.array(found, np.min_scalar_type(-len(known) - 1))[rows]
     if UNSEEN in found and if_new != "allow":

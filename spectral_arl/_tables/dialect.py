@@ -29,7 +29,8 @@ class TableOptions:
     change how all the others are read, which no noise would cover. For the same reason a row is
     one line: an open quotation mark would swallow others. Such a file may have no rows.
     `stem` starts the names of an array's columns. `missing` are further words for a gap.
-    `categories` are those of a model, which show that a last row called Total is a sample.
+    A file may be read `for_model` that is already fitted. That model's `categories` show that a
+    last row called Total is a sample.
     """
 
     names: tuple[str, ...] | None = None
@@ -42,6 +43,7 @@ class TableOptions:
     stem: str = "x"
     sheet: str | None = None
     missing: tuple[str, ...] = ()
+    for_model: bool = False
     categories: frozenset[str] = frozenset()
 
 

@@ -12,8 +12,8 @@ from spectral_arl_backends import Host
 
 from .._errors import all_or_faults
 from .._input.amounts import Notation, is_fraction
+from .._input.classes import like_an_identifier
 from .._input.columns import FRAME_INDEX, IDENTIFIER, Column, Frame, listing
-from .._input.fields import like_an_identifier
 from .._input.labels import Classes, Numeric
 from .._input.spelling import MISSING_LABELS, missing_labels
 from .._input.whole_numbers import Interpretation, by_count

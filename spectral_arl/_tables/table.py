@@ -305,15 +305,15 @@ class Table:
         (text, at), hints = self._number_text(name), self._home(name).decimal
         earlier = self.notations.get(name, PLAIN)
         expected = replace(expected, unit=expected.unit or earlier.unit)
-        declared = hints.declared or earlier.decimal
+        hints = replace(hints, earlier=earlier.decimal, for_model=self.options.for_model)
         try:
-            values, words, found = text.read(expected, replace(hints, declared=declared), new_words)
+            values, words, found = text.read(expected, hints, new_words)
         except Unreadable as error:
             row, cause = int(np.argmax(at == error.position)), error.cause
             if cause == NO_NUMBER:
-                cause = _why_not_a_number(self.cells(name)[row].as_py(), choose)
+                cause = _why_not_a_number(self.cells(name)[row].as_py(), choose, text.may_be_codes)
             raise self.problem(name, row, cause + f" {_WHICH_MARK}" * error.is_ambiguous) from None
-        if self.options.private and found.decimal and not declared:  # other rows must not decide
+        if self.options.private and found.decimal and not hints.declared:  # no row may decide
             marked = _host(pc.match_substring_regex(self.cells(name), r",|\..*\."))
             raise self.problem(
                 name, int(marked.argmax()), f"which is no plain number. {_WHICH_MARK}"
@@ -354,6 +354,8 @@ class Table:
                 return self.days(name, order, choose, gaps)
             row = np.flatnonzero(present)[np.argmax(positions == error.position)]
             fix = " Say which comes first: --dates dmy or --dates mdy." * error.is_ambiguous
+            if not any(map(str.isdigit, coded.dictionary[error.position].as_py())):
+                fix = " If it stands for no date, read it as a gap with --missing."
             other = " Or leave the column out with --ignore." * choose
             raise self.problem(name, int(row), error.cause + fix + other) from None
         days[present] = found[positions]
@@ -393,7 +395,7 @@ class Table:
         """`respelled`, with null for each of the `marks` of a gap that is not among the `known`."""
         column = self.respelled(name, known)
         is_new = pc.invert(pc.is_in(column, pa.array(known, pa.string())))
-        return pc.if_else(pc.and_(is_new, _is_mark(column, marks)), None, column)
+        return pc.if_else(pc.and_(is_new, _is_mark(self.cells(name), marks)), None, column)
 
 
 def category_column(name: str, cells: Any) -> Column:
@@ -453,9 +455,9 @@ def strings(column: Any) -> Host:
     return np.asarray(_host(column), dtype=str)
 
 
-def _why_not_a_number(cell: str, choose: bool) -> str:
+def _why_not_a_number(cell: str, choose: bool, may_be_codes: bool) -> str:
     if DATE.match(cell):
         other = ", or leave the column out with --ignore" * choose
         return f"which is a date, where a number is needed. Correct it{other}."
-    other = ", or read the column as classes with --categorical" * choose
+    other = ", or read the column as classes with --categorical" * (choose and may_be_codes)
     return f"where a plain number is needed. Correct it, or read it as a gap with --missing{other}."
