@@ -350,3 +350,8 @@ def test_a_word_only_in_the_rows_of_a_certificate_shapes_nothing(cli):
         table[list(FEATURES)], table.grade, table.sex, adversary=sa.Certified(levels=2), **SETTINGS
     )
     assert model.feature_names == sa.load("m.npz").feature_names == fit(FEATURES).feature_names
+
+
+def test_a_label_that_is_a_word_for_a_gap_is_not_called_empty(cli):
+    printed = cli("fit", "clean.csv", *FIT, "--missing", "low", "-o", "m.npz", code=2)
+    assert "'grade' has an empty cell or a --missing word" in printed

@@ -180,7 +180,8 @@ class Table:
 
     def problem(self, name: str, row: int, cause: str) -> ValueError:
         value = self.column(name)[row].as_py()
-        shown = "an empty cell" if value in ("", None) else repr(value)
+        empty = "an empty cell" + " or a --missing word" * bool(self.options.missing)
+        shown = empty if value in ("", None) else repr(value)
         home = self._home(name)
         where = f"{home.source}, {home.unit} {home.lines[row]}"
         return ValueError(f"{where}: column {name!r} has {shown}, {cause}")
