@@ -355,3 +355,14 @@ def test_a_word_only_in_the_rows_of_a_certificate_shapes_nothing(cli):
 def test_a_label_that_is_a_word_for_a_gap_is_not_called_empty(cli):
     printed = cli("fit", "clean.csv", *FIT, "--missing", "low", "-o", "m.npz", code=2)
     assert "'grade' has an empty cell or a --missing word" in printed
+
+
+def test_counts_with_an_open_end_are_categories_in_a_file_and_a_frame(cli):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"children": rng.choice(["0", "1", "2", "3+"], 200)})
+    table = table.assign(x=rng.normal(size=200), s=rng.choice(["f", "m"], 200))
+    table.to_csv("t.csv", index=False)
+    cli("erase", "t.csv", "--sensitive", "s", "-o", "e.npz")
+    names = ["children=0", "children=1", "children=2", "children=3+", "x"]
+    for eraser in (sa.load("e.npz"), sa.erase(table[["children", "x"]], table.s)):
+        assert list(eraser.feature_names) == names

@@ -48,6 +48,7 @@ _WITH_MARK = {
     for mark, whole in _WHOLE.items()
 }
 _CODE = re.compile(r"(?:[A-Z][A-Z./ -]*|[a-z]|[0-9]+[A-Z]+)[0-9].*|[0-9]{3,}[A-JLN-Z]")
+_RANGE = re.compile(r"[0-9]+ ?\+|[<>≤≥]=? ?[0-9]+|[0-9]+ ?- ?[0-9]+")
 # A number with a unit that is not read: 5 mg/dL, 70kg, $1.2K, R 12.50; not 021xx or 2015 Ford.
 _MEASURE = re.compile(
     r"[-+]?[0-9][0-9.,]*(?: [a-zµ°][^\s\d]*| [A-Z]{1,3}|[kK]|kg|lbs?|cm|km|mg)"
@@ -226,6 +227,13 @@ class NumberText:
         return self.rows("code") > 1 and not are_slips and all(f.is_bare for f in self._numbers)
 
     @property
+    def are_capped(self) -> bool:
+        """Whether a few counts stand beside ranges of others, as in 0, 1, 2 and 3+."""
+        strays = [self._texts[j].strip() for j in np.flatnonzero(self._are(*STRAY)).tolist()]
+        are_few = self.are_digits and self.distinct("number") <= FEW_CLASSES
+        return are_few and self.rows(*STRAY) > 1 and all(map(_RANGE.fullmatch, strays))
+
+    @property
     def may_be_codes(self) -> bool:
         """Whether categories are sound advice, for a column that cannot be read as numbers."""
         return not self.has_many_numbers or (self.are_bare and self.rows("code") > 0)
@@ -247,7 +255,7 @@ class NumberText:
         others = self.rows("word", *STRAY)
         if self.are_measures:
             return "doubtful numbers"
-        if not self._numbers or self.are_codes:
+        if not self._numbers or self.are_codes or self.are_capped:
             return "categories"
         if self.rows("number") < max(others, self.rows("constant")) and not self.has_many_numbers:
             return "categories"
