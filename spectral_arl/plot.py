@@ -17,24 +17,27 @@ from ._errors import require_extra
 from ._input.classes import quartiles
 from ._input.dataset import Dataset, read_held_out_set
 from ._input.labels import read_labels
-from ._input.rows import read_rows
+from ._input.rows import Rows, read_rows
+from ._precision import inverse_spread
 from ._spectral import SCAN
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["correlations", "groups", "tradeoff", "weights"]
+__all__ = ["correlations", "groups", "sites", "tradeoff", "weights"]
 
 _MOST_GROUPS = 10  # that matplotlib's colours tell apart
+_SCATTERED_ROWS = 3000
+_BESIDE: dict[str, Any] = {"loc": "center left", "fontsize": "small", "frameon": False}
 _SPREAD_ROWS = 20_000  # enough for a standard deviation that is only drawn
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: "Axes | None", size: tuple[float, float] = (6, 4)) -> "Axes":
     if ax is None:
         require_extra("matplotlib", "plot", "Plotting")
         import matplotlib.pyplot as plt
 
-        _, ax = plt.subplots(figsize=(6, 4), layout="constrained")
+        _, ax = plt.subplots(figsize=size, layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -222,18 +225,89 @@ def _column(Z: Any, component: int) -> Host:
     return values[:, component]
 
 
-def _groups(S: Any, rows: int) -> tuple[dict[int, str], Host]:
-    labels = read_labels(S, "S", rows, rows_name="Z")
+def _groups(
+    S: Any, rows: int, name: str = "S", most: int | None = _MOST_GROUPS
+) -> tuple[dict[int, str], Host]:
+    labels = read_labels(S, name, rows, rows_name="Z")
     (attribute, *others), values = labels.attributes, labels.columns[0]
-    if others or attribute.width > _MOST_GROUPS:
+    if others or (most and attribute.width > most):
+        limit = f", with at most {most} classes," if most else ""
         raise ValueError(
-            f"S must be one attribute, with at most {_MOST_GROUPS} classes, to plot. For the"
-            " quartiles of a number, pass sa.Numeric(S)."
+            f"{name} must be one attribute{limit} to plot. For the quartiles of a number, pass"
+            f" sa.Numeric({name})."
         )
     if attribute.classes is not None:
         return dict(enumerate(map(str, attribute.classes))), values
     names, codes = quartiles(values.astype("float64"))
     return dict(enumerate(names.tolist())), codes
+
+
+def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """Plot the rows on their first two principal components, coloured by site and by class.
+
+    Once a site is removed, the sites' colours should mix, and the classes' stay apart. Two
+    components can hide much, so also run `spectral_arl.audit`. At most 3,000 rows are drawn.
+
+    Parameters
+    ----------
+    Z : shape (n, r)
+        With at least two columns.
+    Y, S : shape (n,)
+        The class and the site. A number is shown as its quartiles. Up to 20 classes get a legend.
+    before : shape (n, d), optional
+        The same rows before erasure, to draw above Z, on components of their own.
+    ax : matplotlib Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    panels = [read_rows(Z, "Z"), *([] if before is None else [read_rows(before, "before")])]
+    if len(panels[0]) != len(panels[-1]):
+        raise ValueError("Z and before must have the same rows.")
+    at = Dataset(panels[0]).draw(_SCATTERED_ROWS, 0)  # in random order, so that no site is on top
+    clouds = [_two_components(rows, at) for rows in panels]
+    sides = {"site": _groups(S, len(panels[0]), "S", None)}
+    sides["class"] = _groups(Y, len(panels[0]), "Y", None)
+    ax = _axes(ax, (8, 3 * len(clouds) + 0.4))
+    from matplotlib import colormaps
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+
+    for column, (title, (names, codes)) in enumerate(sides.items()):
+        palette = colormaps["tab10" if len(names) <= _MOST_GROUPS else "tab20"]
+        for row, cloud in enumerate(clouds):
+            x, y = (cloud + np.array([1.5 * column, row])).T
+            ax.scatter(x, y, 5, palette(codes[at] % palette.N), linewidths=0)
+        if len(names) <= palette.N:
+            dots = [Line2D([], [], ls="", marker="o", ms=4, color=palette(g)) for g in names]
+            key = Legend(ax, dots, list(names.values()), title=title, **_BESIDE)
+            key.set_bbox_to_anchor((1.5 * column + 0.47, (len(clouds) - 1) / 2), ax.transData)
+            ax.add_artist(key)
+    ax.set_xticks([0, 1.5], [f"by {title}" for title in sides])
+    ax.set_yticks(range(len(clouds)), ["after", "before"] if len(clouds) > 1 else [""])
+    ax.set(xlim=(-0.5, 2.5), ylim=(-0.5, len(clouds) - 0.5))
+    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+    ax.spines[["left", "bottom"]].set_visible(False)
+    return ax
+
+
+def _two_components(rows: Rows, at: Host) -> Host:
+    """Those of the rows `at`, each from -0.45 to 0.45, with any outliers at the ends."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if min(len(rows), rows.width) < 2:
+        raise ValueError(
+            f"{rows.name} needs two rows and two columns to plot; got {(len(rows), rows.width)}."
+            " For one column, use sa.plot.groups."
+        )
+    rows.check_finite()
+    values = rows.host(at).astype("float64")
+    scores = randomized_svd(values - values.mean(axis=0), 2, random_state=0)[0]
+    low, high = np.quantile(scores, [0.001, 0.999], axis=0)
+    scores = np.clip(scores, low, high) - (low + high) / 2
+    return np.asarray(0.9 * scores * inverse_spread((high - low) ** 2))
 
 
 def weights(

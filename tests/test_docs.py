@@ -16,7 +16,11 @@ import spectral_arl as sa
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS = {"embeddings": ("torch", "jax"), "scores": ("torch", "onnxscript", "onnxruntime")}
+NEEDS = {
+    "embeddings": ("torch", "jax"),
+    "scores": ("torch", "onnxscript", "onnxruntime"),
+    "removing-a-site": ("torch", "anndata"),
+}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 

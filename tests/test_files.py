@@ -147,6 +147,8 @@ def test_files_of_every_released_format_load_whole(path):
         close(
             model.predict_proba(fixture_rows(model)), np.array(expected.pop("probabilities")), 1e-10
         )
+    if "adapted" in expected:
+        close(outputs(model.adapt(X + 1)), np.array(expected.pop("adapted")), 1e-8)
     if "held_out_correlations" in expected:
         assert model.held_out_correlations.tolist() == expected.pop("held_out_correlations")
     for name, value in expected.items():

@@ -26,6 +26,8 @@ FITS |= {
     "eraser": lambda: sa.erase(X.astype("float32"), s),
     "whole column": lambda: sa.erase(X, X[:, 1]),
     "noisy": lambda: sa.erase(X, s, adversary="nonlinear", noise=0.5),
+    "sites": lambda: sa.erase(X, s, given=y, adversary="nonlinear"),
+    "new site": lambda: sa.erase(X, s, given=X[:, 3] + X[:, 4]).adapt(X + 1),
     "cca": lambda: sa.cca(
         X[:, :2] ** 2, X, kernel=("linear", RBF), solver=sa.Nystrom(30), ridge=1e-3
     ),

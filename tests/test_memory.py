@@ -180,6 +180,10 @@ OTHERS = {
     ),
     "Moments": batches,
     "erase, keep": lambda X, y, s, backend: sa.erase(X, s, keep=y, backend=backend),
+    "erase, given": lambda X, y, s, backend: sa.erase(X, s, given=y, backend=backend),
+    "erase, by class": lambda X, y, s, backend: sa.erase(
+        X, s, given=y, adversary="nonlinear", backend=backend
+    ),
     "erase, noise": lambda X, y, s, backend: sa.erase(X, s, noise=1, backend=backend),
     "cca, chosen ridges": lambda X, y, s, backend: sa.cca(
         X[:, :150], X[:, 100:], ridge="auto", backend=backend
@@ -211,6 +215,17 @@ def test_noisy_and_nonlinear_erasers(n, d, groups, adversary):
     X, S = table(n, d)[0], sa.Classes(np.arange(n) % groups)
     check_at_the_least_limit(
         lambda backend: sa.erase(X, S, adversary=adversary, noise=0.5, backend=backend), n
+    )
+
+
+@pytest.mark.parametrize(("d", "sites", "classes"), [(8, 60, 10), (200, 40, 5), (60, 300, 2)])
+@pytest.mark.parametrize("adversary", ["linear", "nonlinear"])
+@pytest.mark.slow
+def test_many_sites_and_classes(d, sites, classes, adversary):
+    X, rng = table(6000, d)[0], np.random.default_rng(0)
+    S, Y = (sa.Classes(rng.integers(count, size=6000)) for count in (sites, classes))
+    check_at_the_least_limit(
+        lambda backend: sa.erase(X, S, given=Y, adversary=adversary, backend=backend), 6000
     )
 
 

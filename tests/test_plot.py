@@ -31,6 +31,32 @@ def test_groups_marks_each_groups_mean(ax):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["f", "m"]
 
 
+def test_sites_draws_each_cloud_by_site_and_by_class(ax):
+    wide = X * [9, 3, 1, 1, 1]
+    assert (
+        sa.plot.sites(wide[:, ::-1], y, np.where(s, "m", "f"), before=X + 9 * s[:, None], ax=ax)
+        is ax
+    )
+    after, before, by_class, _ = ax.collections
+    assert [len(np.unique(c.get_facecolors(), axis=0)) for c in ax.collections] == [2, 2, 3, 3]
+    close(
+        np.asarray(by_class.get_offsets() - after.get_offsets()), np.tile([1.5, 0], (300, 1)), 1e-12
+    )
+    first = np.linalg.svd(wide - wide.mean(axis=0))[0][:, 0]
+    drawn = np.sort(after.get_offsets()[:, 0])
+    assert max(np.corrcoef(drawn, np.sort(sign * first))[0, 1] for sign in (1, -1)) > 0.9999
+    left = before.get_offsets()[:, 0] < 0
+    assert len(np.unique(before.get_facecolors()[left], axis=0)) == 1
+    assert [[text.get_text() for text in key.get_texts()] for key in ax.artists] == [
+        ["f", "m"],
+        ["0", "1", "2"],
+    ]
+    with pytest.raises(ValueError, match="two columns to plot"):
+        sa.plot.sites(X[:, :1], y, s, ax=ax)
+    with pytest.raises(ValueError, match="the same rows"):
+        sa.plot.sites(X, y, s, before=X[1:], ax=ax)
+
+
 def test_weights_names_the_largest(ax):
     encoder = sa.fit(X, X[:, 3] - 0.5 * X[:, 4], s, lam=0, **SOLVERS["linear"])
     sa.plot.weights(encoder, top=2, ax=ax)

@@ -73,6 +73,7 @@ def fitted_maps():
     yield sa.erase(X, s)._projection.map
     noisy = sa.erase(X, s, adversary="nonlinear", noise=1)._projection.map
     yield from (noisy, noisy.clean.steps[0])
+    yield sa.erase(X, s, given=y, adversary="nonlinear", rank=0)._projection.map.steps[0]
     yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
 
 

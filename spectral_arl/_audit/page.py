@@ -53,6 +53,7 @@ def article(results: Results, model: ModelFacts) -> str:
         folded("Bands by group", _bands(results)),
         folded("Decisions by group", _decisions(results)),
         folded("What can be recovered", _recovery(results)),
+        folded("Within each class", _robustness(results)),
         folded("Values by group", () if results.bands else _distributions(results)),
         folded("The model", _model(model)),
         folded("Settings", _settings(results)),
@@ -182,6 +183,20 @@ def _recovery(results: Results) -> Iterator[str]:
         if marks:
             yield chart(f"{title} of each adversary (dashed: chance)", marks, span, sum(span) / 2)
     yield table(text.findings_table(results))
+
+
+def _robustness(results: Results) -> Iterator[str]:
+    if results.robustness:
+        about = (
+            "An attribute that goes with the target can be guessed from the target alone, but not"
+            " within one class. The robustness index is 1 if a row's nearest neighbours share its"
+            " class rather than its group, and 0 if they share its group rather than its class."
+        )
+        yield tag("p", about, "small")
+    for found in results.robustness:
+        yield tag("p", text.robustness_line(found))
+        if found.within_classes:
+            yield table(text.within_class_rows(found))
 
 
 def _distributions(results: Results) -> Iterator[str]:

@@ -40,6 +40,8 @@ class Audit(Results):
         Whether the command line found rows that the audited model was fitted on.
     bands : tuple of Bands
         If Z takes at most 100 values, each group's rows and mean outcome in each of them.
+    robustness : tuple of Robustness
+        For classes in Y and in S, the robustness index, and how well S is found within each class.
     """
 
     @property

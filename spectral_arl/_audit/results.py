@@ -167,6 +167,36 @@ class Bands:
     outcomes: tuple[float | None, ...]
 
 
+@dataclass(frozen=True)
+class WithinClass:
+    """The highest `auc` for an attribute, and its `model`, on the `rows` of one class of Y."""
+
+    label: Any
+    rows: int
+    model: str
+    auc: Interval
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """Whether Z is organised by the classes of `target`, or by those of `attribute`.
+
+    Attributes
+    ----------
+    index : float or None
+        The robustness index of de Jong et al. Of each centred row's 15 nearest neighbours by
+        cosine, it counts those that share only its target and those that share only its attribute,
+        and is the first count's share of both. None if Z is one column, or both counts are 0.
+    within_classes : tuple of WithinClass
+        For each class of the target that has enough held-out rows from two groups of the attribute.
+    """
+
+    target: str
+    attribute: str
+    index: float | None
+    within_classes: tuple[WithinClass, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Results:
     """The fields of `Audit`, which documents them."""
@@ -185,3 +215,4 @@ class Results:
     notes: tuple[str, ...] = ()
     on_training_rows: bool = False
     bands: tuple[Bands, ...] = ()
+    robustness: tuple[Robustness, ...] = ()

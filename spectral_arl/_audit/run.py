@@ -18,6 +18,7 @@ from .decisions import compare_groups
 from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
 from .rates import group_sizes
 from .report import Audit
+from .robustness import robustness
 from .sample import Sample, read_sample
 from .split import Split, split_rows
 from .values import bands, distributions
@@ -110,6 +111,7 @@ def audit(
         seed=seed,
         notes=(*_notes(sample, split, skipped), *compared.notes),
         bands=tuple(bands(sample)),
+        robustness=tuple(robustness(sample, split, predicted, rng)),
     )
 
 

@@ -14,6 +14,7 @@ from .results import (
     Interval,
     Rate,
     Results,
+    Robustness,
 )
 
 Table = list[list[str]]  # the first row is the header
@@ -156,6 +157,23 @@ def gap_line(gap: Gaps) -> str:
     return f"{subject} by {gap.attribute}: parity gap {gap.parity:.3f}{odds} ({whose})"
 
 
+def robustness_line(found: Robustness) -> str:
+    parts = [] if found.index is None else [f"robustness index {found.index:.3f}"]
+    if found.within_classes:
+        top = max(found.within_classes, key=lambda within: within.auc.value)
+        low = min(within.auc.value for within in found.within_classes)
+        parts.append(
+            f"within a class, auc for {found.attribute} from {low:.3f} to {top.auc.value:.3f}"
+            f" (in {top.label!r})"
+        )
+    return f"Classes of {found.target} against {found.attribute}: {'; '.join(parts)}"
+
+
+def within_class_rows(found: Robustness) -> Table:
+    rows = [[str(c.label), f"{c.rows:,}", c.model, interval(c.auc)] for c in found.within_classes]
+    return [[found.target, "rows", "best model", f"auc for {found.attribute}"], *rows]
+
+
 def _widest_gap(table: GroupTable) -> float:
     found = (table.selection, table.true_positive, table.false_positive)
     return max((disparity.gap.value for disparity in found if disparity), default=0.0)
@@ -174,5 +192,6 @@ def printed(results: Results) -> Iterator[str]:
     if results.by_group:
         yield ""
     yield from map(gap_line, results.gaps)
+    yield from map(robustness_line, results.robustness)
     yield from (f"Note: {note}" for note in results.notes)
     yield verdict(results)

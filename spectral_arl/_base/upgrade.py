@@ -32,6 +32,7 @@ def _from_version_3(tree: Tree) -> Tree:
     origin = tree["origin"] | {"more_would_help": False, "float64_slowdown": 0}
     if certificate := tree.get("certificate"):  # nor did it bound each group
         tree = tree | {"certificate": certificate | {"by_group": [], "shares": []}}
+    tree = tree | {"given": None}
     return tree | {"explained": None, "accuracy": None, "lucky_auc": None, "origin": origin}
 
 

@@ -16,7 +16,8 @@ from .._cca.model import CCA
 from .._cca.pairs import Chance, make_cca
 from .._encoders.frontier import Frontier, make_frontier
 from .._erasers.eraser import Eraser
-from .._erasers.linear import make_eraser, warn_of_limits
+from .._erasers.linear import fit_labels, least_change, warn_of_limits
+from .._erasers.sites import as_rank, site_ridge, without_offsets
 from .._input.dataset import Dataset, check_aligned, read_weights, same_length
 from .._input.labels import NO_LABELS, read_labels
 from .._input.rows import Rows, read_rows
@@ -151,8 +152,8 @@ class Moments:
         X : shape (n, d) or (..., d)
             In any form that `fit` takes, with labels and weights to match.
         Y, S : shape (n,) or (n, attributes), optional
-            Give both for `frontier`, S alone for `eraser`, or Y alone, as a second view of shape
-            (n, d_y), for `cca`.
+            Give both for `frontier` or ``eraser(given=True)``, S alone for `eraser`, or Y alone, as
+            a second view of shape (n, d_y), for `cca`.
         sample_weight : shape (n,), optional
             On one scale for all batches.
 
@@ -315,12 +316,18 @@ class Moments:
             regression = PrimalRegression(self._features[0], parts, work, method=method)
             return make_frontier(regression, schema, given, Origin.of(self._settings, work))
 
-    def eraser(self, *, ridge: float | str = "auto") -> Eraser:
+    def eraser(
+        self, *, ridge: float | str = "auto", given: bool = False, rank: int | None = None
+    ) -> Eraser:
         """The map that removes S from all the rows so far.
 
         Parameters
         ----------
         ridge : "auto" or float
+            As in `erase`.
+        given : bool
+            Remove only what S adds to the Y of `update`, as ``erase(X, S, given=Y)`` does.
+        rank : int, optional
             As in `erase`.
 
         Returns
@@ -328,17 +335,30 @@ class Moments:
         Eraser
             Its `transform` maps rows of shape (..., d) to rows of the same shape.
         """
-        sums, work = self._ready("eraser", "S")
+        if not isinstance(given, bool | np.bool_):
+            raise TypeError(
+                f"given must be True or False here; got a {type(given).__name__}. Pass Y with each"
+                " batch, as in update(X, Y, S), and then call eraser(given=True)."
+            )
+        rank, chosen = as_rank(rank, given), as_ridge(ridge)
+        sums, work = self._ready("eraser", "YS" if given else "S")
+        if given and not sums.count:
+            raise ValueError(
+                "given=True needs the covariance of Y with S, which from_covariances does not take."
+                " Add the rows with update."
+            )
         features = self._features[0]
         if not features.penalty.columns:
             raise ValueError('An eraser is linear. Gather the moments with kernel="linear".')
         features = replace(features, penalty=replace(features.penalty, standardized=False))
         with work.ops.job():
-            moments = Folds((sums.only("S"),)).on(work.ops)
-            regression = PrimalRegression(features, moments, work)
-            eraser = make_eraser(
-                regression, sums.attributes["S"], as_ridge(ridge), sums.effective_rows
-            )
+            moments = Folds((sums.folds.total() if given else sums.only("S"),)).on(work.ops)
+            regression, rows = PrimalRegression(features, moments, work), sums.effective_rows
+            if given:
+                fit = fit_labels(regression, site_ridge(chosen, rows, features.map.width), rows)
+                eraser = without_offsets(fit, sums.attributes["Y"], sums.attributes["S"], rank)
+            else:
+                eraser = least_change(fit_labels(regression, chosen, rows), sums.attributes["S"])
         warn_of_limits(eraser, sums.count, sums.effective_rows)
         return eraser
 

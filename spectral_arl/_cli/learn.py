@@ -18,7 +18,7 @@ from .._cca.fit import cca
 from .._cca.model import CCA
 from .._encoders.certified.holdout import held_out_rows
 from .._encoders.fit import fit, frontier
-from .._erasers.erase import erase
+from .._erasers.erase import NOT_BOTH, erase
 from .._errors import Faults, RangeWarning, all_or_faults
 from .._input.columns import Frame, aligned, listing
 from .._input.dataset import read_units
@@ -70,6 +70,7 @@ def register(commands: Any) -> None:
     )
     _add_labels(parser, target=False)
     add_columns(parser, "--keep", "columns whose covariance with the others must stay as it is")
+    add_columns(parser, "--given", "the target: remove only what the sensitive columns add to it")
     model_options.add_eraser(parser)
     _add_model_output(parser)
 
@@ -259,9 +260,12 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 
 def run_erase(args: argparse.Namespace) -> None:
-    roles = {"target": args.keep} if args.keep else {}
+    if args.keep and args.given:
+        raise ValueError(NOT_BOTH)
+    roles = {"target": target} if (target := args.keep or args.given) else {}
     printer, given = _start(args, **roles, sensitive=args.sensitive)
-    eraser = erase(keep=given.pop("Y", None), **given, **model_options.eraser(args))
+    given["given" if args.given else "keep"] = given.pop("Y", None)
+    eraser = erase(**given, **model_options.eraser(args))
     eraser = _with_fingerprint(eraser, given["X"])
     _finish(
         printer,

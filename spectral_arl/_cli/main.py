@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__
 from .._advice import Message
 from .._errors import escaped, is_refusal
-from . import audit, certify, learn, machine, sites, transform
+from . import adapt, audit, certify, learn, machine, sites, transform
 from .options import as_lines, in_flags
 
 _EXIT_CODES = """\
@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=_Command
     )
-    for module in (machine, learn, transform, audit, certify, sites):
+    for module in (machine, learn, adapt, transform, audit, certify, sites):
         module.register(commands)
     return parser
 

@@ -69,7 +69,11 @@ def add_eraser(parser: argparse.ArgumentParser) -> None:
         "--adversary",
         choices=["linear", "nonlinear"],
         default="linear",
-        help="nonlinear also evens out the groups' covariances, with no proof (default: linear)",
+        help="nonlinear also evens out the groups' covariances, with no proof; with --given,"
+        " it also removes offsets that differ by class (default: linear)",
+    )
+    parser.add_argument(
+        "--rank", type=int, metavar="N", help="with --given, the most directions to remove"
     )
     parser.add_argument(
         "--noise", type=float, default=0.0, help="in each column's standard deviations (default: 0)"
@@ -80,7 +84,7 @@ def add_eraser(parser: argparse.ArgumentParser) -> None:
 
 
 def eraser(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("ridge", "adversary", "noise", "seed")
+    names = ("rank", "ridge", "adversary", "noise", "seed")
     return {name: getattr(args, name) for name in names} | {"backend": backend(args)}
 
 

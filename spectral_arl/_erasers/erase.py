@@ -1,7 +1,9 @@
 """Remove S from X, and keep everything else."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,9 +26,11 @@ from .._precision import is_constant
 from .._projection import host_outputs
 from .._solvers.settings import as_ridge
 from .._workspace import Backend, Workspace, open_workspace, releases_device, row_blocks
+from .adapt import GIVEN
 from .eraser import Eraser
 from .linear import FIT, KEEP, erase_linearly, warn_of_limits
 from .maps import Noise
+from .sites import as_rank, erase_by_class, erase_sites
 from .transport import check_size, fit_transport, groups_of
 from .trial import best_auc, luckiest_auc, probe_rows
 
@@ -34,6 +38,11 @@ _TRIAL_SHARE = 0.4  # of the rows, which a trial fit leaves to the probes
 _MIN_SEQUENCES = 40  # below which a trial cannot keep each sequence on one side
 _ENOUGH_GROUPS, _MOST_TRIALS = 600, 4
 _ALARMING_AUC = 0.85
+NOT_BOTH = (
+    "Pass " + KEEP + " or " + GIVEN + ", not both. The first removes all that goes with S, and the"
+    " second only what S adds to Y, which is the one to use for sites."
+)
+_Fit = Callable[[Dataset, float | None, Workspace, str | None], Eraser]  # ridge second, dtype last
 
 
 @releases_device
@@ -43,6 +52,8 @@ def erase(
     *,
     ridge: float | str = "auto",
     keep: Any = None,
+    given: Any = None,
+    rank: int | None = None,
     adversary: str | Nonlinear = "linear",
     noise: float = 0.0,
     backend: Backend | str | None = None,
@@ -58,6 +69,9 @@ def erase(
     rows: it is LEACE (Belrose et al., 2023). It costs n d min(n, d) operations. For batches, see
     `Moments.eraser`.
 
+    That also removes whatever goes with S. If S is a site, and sites see different cases, pass
+    `given`.
+
     Parameters
     ----------
     X : array of shape (n, d) or (..., d)
@@ -67,20 +81,32 @@ def erase(
     ridge : "auto" or float
         The diagonal of C is raised by this share of the variance that S leaves unexplained in each
         column, so it has no units. Without it, a fit on about as many rows as columns ruins new
-        rows. "auto" is 0 above 20 rows for each column, and grows as the rows get fewer.
+        rows. "auto" is 0 above 20 rows for each column, and grows as the rows get fewer. With
+        `given`, it shrinks only the covariance by which a row's class and site are guessed, and
+        "auto" is never 0.
     keep : labels, optional
         A target Y, as in `fit`, whose covariance with X stays as it is (SPLINCE, Holstege et al.,
         2025). For the linear adversary only.
+    given : labels, optional
+        A target Y, as in `fit`: classes, numbers or both. Remove only what S adds once Y is held
+        fixed. X is regressed on S beside Y, and the directions of the sites' offsets are projected
+        out, orthogonally once each column is divided by its residual spread. New rows need neither
+        S nor Y. For a site that is not in the fit, see `Eraser.adapt`.
+    rank : int, optional
+        With `given`, the most directions to project out, the largest offsets first. By default
+        there is one for each site but one.
     adversary : {"linear", "nonlinear"} or Nonlinear()
         "nonlinear" first moves each group of S to the same mean and covariance, and measures what
         probes still find. Numbers in S are cut into bins for that, and attributes are crossed. It
-        costs (n + 50 d) d^2 operations for each group.
+        costs (n + 50 d) d^2 operations for each group. With `given`, which must then be classes,
+        it instead subtracts the offset of each pair of a class and a site, times the probability
+        that the row is of that pair. That costs n d operations for each pair, and runs no probes.
     noise : float
         Add noise of this many standard deviations to each column. It is a function of the row and
         of `seed`, so that seeing a row twice does not average it away.
     groups : shape (n,), optional
         Which person, or other unit, each row is from. A unit's rows stay together in the trial
-        that gives `held_out_auc`. They do not change a linear eraser, only its warning of few rows.
+        that gives `held_out_auc`. For other erasers they change only the warning of few rows.
     backend, sample_weight, progress
         As in `fit`.
     seed : int
@@ -103,6 +129,8 @@ def erase(
     settings = _Settings(
         as_ridge(ridge), _checks.number("noise", noise), _checks.integer("seed", seed, 0)
     )
+    if given is not None and keep is not None:
+        raise ValueError(NOT_BOTH)
     if (is_nonlinear := _is_nonlinear(adversary)) and keep is not None:
         raise ValueError(
             KEEP
@@ -112,17 +140,21 @@ def erase(
             + FIT
             + ", which has a target."
         )
-    data = read_sensitive_set(X, S, sample_weight, groups, keep)
+    rank = as_rank(rank, given is not None, is_nonlinear)
+    data = read_sensitive_set(X, S, sample_weight, groups, keep=keep, given=given)
     work = open_workspace(backend, data.rows.ops, progress)
     independent = data.independent_rows(work)
     if groups is None and data.unit_count < _MIN_SEQUENCES:
         data = replace(data, groups=None)
-    if is_nonlinear:
+    fit: _Fit = erase_linearly
+    if given is not None:
+        fit = partial(erase_by_class if is_nonlinear else erase_sites, rank=rank)
+    if is_nonlinear and given is None:
         eraser = _erase_nonlinearly(data, settings, work)
     elif settings.noise:
-        eraser = _erase_with_noise(data, settings, work)
+        eraser = _erase_with_noise(fit, data, settings, work)
     else:
-        eraser = erase_linearly(data, settings.ridge, work, work.backend.dtype)
+        eraser = fit(data, settings.ridge, work, work.backend.dtype)
     warn_of_limits(eraser, len(data.present()), independent)
     return eraser
 
@@ -156,7 +188,7 @@ class _Settings:
         return replace(eraser, noise=self.noise, _projection=replace(clean, map=noisy))
 
 
-def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+def _erase_with_noise(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
     columns = data.rows.width
     fix = "Use fewer columns, or allow more memory."
     work.check_memory(Noise.memory_needed(columns), f"Noise for {columns:,} columns", fix)
@@ -165,7 +197,7 @@ def _erase_with_noise(data: Dataset, settings: _Settings, work: Workspace) -> Er
         variance = X.variance * ~is_constant(X.variance, X.x_mean, data.rows.precision)
     mean = X.x_mean
     del X
-    return settings.with_noise(erase_linearly(data, settings.ridge, work), mean, variance)
+    return settings.with_noise(fit(data, settings.ridge, work, "float64"), mean, variance)
 
 
 def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:

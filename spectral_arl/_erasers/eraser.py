@@ -1,7 +1,8 @@
 """The fitted eraser."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from spectral_arl_backends import Adapter, Array, Host
@@ -10,11 +11,15 @@ from .. import _checks
 from .._advice import Message, command
 from .._base.model import Model, ModelOfX, Origin
 from .._files.archive import Node, Tree
+from .._input.dataset import Dataset, relative_weights
+from .._input.tokens import Tokens
 from .._kernels import Kernel
 from .._layers import layer
 from .._maps import Affine, Arrays, CentredColumns, Map, Residual
 from .._projection import Projection
-from .maps import Noise, Transport
+from .._workspace import Workspace
+from .adapt import GIVEN, SiteModel
+from .maps import Noise
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,6 +34,7 @@ class Eraser(ModelOfX):
         With ``adversary="nonlinear"``, the AUC for S of the best of the audit's five probes, on
         rows that a trial fit never saw. Chance is 0.5. It is the mean over the classes, weighted by
         their sizes if that gives more, and the highest among the attributes and their crossing.
+        It is None for an eraser that was fitted with `given`.
     """
 
     noise: float = 0.0
@@ -40,12 +46,14 @@ class Eraser(ModelOfX):
     _keeps_target: bool = False
     _probed_rows: int = 0
     _lucky_auc: float | None = None  # the most that chance gives. Files before version 4 lack it.
+    _given: SiteModel | None = None
     _kind = "eraser"
 
     @property
     def adversary(self) -> str:
         """Either "linear" or "nonlinear"."""
-        return "nonlinear" if isinstance(_steps(self._projection)[0], Transport) else "linear"
+        before = _steps(self._projection)[:-1]
+        return "linear" if all(isinstance(step, CentredColumns) for step in before) else "nonlinear"
 
     @property
     def rank(self) -> int:
@@ -74,7 +82,8 @@ class Eraser(ModelOfX):
     def _matrix(self, name: str) -> Host:
         if not (arrays := self._linear_arrays()):
             raise AttributeError(
-                f'{name} exists only with adversary="linear" and no noise. Use transform.'
+                f'{name} exists only with adversary="linear" and no noise, and before adapt. Use'
+                " transform."
             )
         return arrays[name]
 
@@ -105,6 +114,55 @@ class Eraser(ModelOfX):
         """
         return self._projection.transform(X)
 
+    def adapt(self, X: Any, *, sample_weight: Any = None) -> "Eraser":
+        """An eraser for one site that was not in the fit, from that site's unlabelled rows.
+
+        This eraser must have been fitted with `given`. If Y is one attribute of classes, the site's
+        offset and its mix of classes are estimated together, so the mix may be unlike the fit's.
+        Otherwise the site is not moved along the effects of Y at all, as an older population
+        cannot be told from an offset that looks like age.
+
+        Parameters
+        ----------
+        X : shape (n, d) or (..., d)
+            Rows of that site alone, with the columns of the fit. About 100 are enough for ten
+            classes. A warning says if they are too few, or could be of quite other classes.
+        sample_weight : shape (n,) or (...), optional
+            As in `erase`.
+
+        Returns
+        -------
+        Eraser
+            A fixed map for that site's rows, whose outputs go with this eraser's for the sites of
+            the fit. Adapting it again starts afresh, as adapting this one does.
+
+        Examples
+        --------
+        >>> import numpy as np, spectral_arl as sa
+        >>> rng = np.random.default_rng(0)
+        >>> Y, S = rng.integers(2, size=(2, 400))
+        >>> X = rng.normal(size=(400, 3)) + np.column_stack([8 * Y, 3 * S, 0 * S])
+        >>> eraser, new = sa.erase(X, S, given=Y), X[:100] + [0, 0, 9]
+        >>> [round(e.transform(new)[:, 2].mean()) for e in (eraser, eraser.adapt(new))]
+        [9, 0]
+        """
+        if self._given is None:
+            raise ValueError(
+                "Only an eraser that was fitted with " + GIVEN + " can be adapted, as it must tell"
+                " a site's offset from its mix of cases. Fit again with the target as "
+                + GIVEN
+                + "."
+            )
+        tokens = Tokens.read(X, sample_weight, self._projection.layout)
+        data = Dataset(tokens.rows, weights=relative_weights(tokens.weights, len(tokens.rows)))
+        work = Workspace.on(self._projection.device_for(data.rows))
+        with work.ops.job():
+            first = self._given.offsets_of(data, self.adversary == "nonlinear", work)
+        map, noisy = first.then(_steps(self._projection)[-1]), self._projection.map
+        map = replace(noisy, clean=map) if isinstance(noisy, Noise) else map
+        given = replace(self._given, adapted_rows=len(data.present()))
+        return replace(self, _projection=replace(self._projection, map=map), _given=given)
+
     def _layer(self, library: str) -> Any:
         arrays = self._linear_arrays()
         lean = {"apply": _project, "arrays": arrays} if arrays else {}
@@ -113,10 +171,31 @@ class Eraser(ModelOfX):
     def __repr__(self) -> str:
         settings = ", adversary='nonlinear'" * (self.adversary != "linear")
         settings += f", noise={self.noise:g}" * bool(self.noise)
-        kept = ", and has the covariance with Y that X had" * self._keeps_target
         lines = [
             f"Eraser(columns={self._projection.width}, rank={self.rank}{settings},"
             f" ridge={self.ridge:.3g}, backend={self.backend!r})",
+            *(self._site_claims(self._given) if self._given else self._claims()),
+        ]
+        return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
+
+    def _site_claims(self, given: SiteModel) -> list[str]:
+        return [
+            "It removes the offsets that S adds once Y is held fixed"
+            + ", and those that differ by class" * (self.adversary != "linear")
+            + ".",
+            f"On {self._origin.where}, that is {given.removed:.1%} of the variance of X"
+            + ", before the noise is added" * bool(self.noise)
+            + ".",
+            "It does not hide S, and it has seen Y: run " + command("audit") + " on other rows.",
+            f"It was adapted to one new site, on {given.adapted_rows:,} rows, and is for that site"
+            " alone."
+            if given.adapted_rows
+            else "For a site that was not in the fit, use " + command("adapt", "adapt") + ".",
+        ]
+
+    def _claims(self) -> list[str]:
+        kept = ", and has the covariance with Y that X had" * self._keeps_target
+        lines = [
             f"On {self._origin.where}, no linear adversary with a convex loss beats a constant"
             + ", before the noise is added" * bool(self.noise)
             + ":",
@@ -138,7 +217,7 @@ class Eraser(ModelOfX):
                 + command("audit")
                 + ".",
             ]
-        return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
+        return lines
 
     def _write(self) -> Tree:
         return {
@@ -150,6 +229,7 @@ class Eraser(ModelOfX):
             "held_out_auc": self.held_out_auc,
             "probed_rows": self._probed_rows,
             "lucky_auc": self._lucky_auc,
+            "given": self._given and dict(vars(self._given)),
         }
 
     @classmethod
@@ -167,11 +247,12 @@ class Eraser(ModelOfX):
             _keeps_target=node.get("keeps_target", bool),
             _probed_rows=node.get("probed_rows", int),
             _lucky_auc=node.get("lucky_auc", float) if node.has("lucky_auc") else None,
+            _given=node.optional("given", partial(SiteModel.read, columns=projection.width)),
         )
 
 
 def _steps(projection: Projection) -> tuple[Map, ...]:
-    """Any transport, and the linear step."""
+    """Any transport or subtraction of offsets, and the linear step."""
     map = projection.map
     return (map.clean if isinstance(map, Noise) else map).steps
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._input.classes import FEW_CLASSES
 from .._input.dataset import Dataset
 from .._input.labels import Attribute, column_names
 from .._kernels import LINEAR, ScaledKernel
-from .._maps import Affine, CentredColumns, Residual
+from .._maps import Affine, CentredColumns, Map, Residual
 from .._moments.columns import column_statistics
 from .._moments.covariances import Covariances, Folds, label_covariances
 from .._precision import EPS, WHOLLY_ERASED, dominated, inverse_spread, spectral_norm
@@ -41,18 +42,74 @@ KEEP, FIT = setting("keep"), command("fit")
 _INSTEAD_OF_KEEP = "Leave " + KEEP + " out, or use " + FIT + ", which trades one against the other."
 
 
+@dataclass(frozen=True)
+class Columns:
+    """The moments of X. `variance` is 0 where X `is_constant`, or varies only by rounding."""
+
+    mean: Host
+    variance: Host
+    is_constant: Host
+    xt: Host
+    covariance_with: Callable[[Host], Host]  # the covariance of X with X weights
+    precision: str
+
+
+@dataclass(frozen=True)
+class LabelFit:
+    """The ridge regression of the labels on the columns of X, from which an eraser follows."""
+
+    solution: Solution
+    X: Columns
+    ridge: float
+    work: Workspace
+
+    def eraser(
+        self, scores: Map, loadings: Host, sensitive: Sequence[Attribute]
+    ) -> tuple[Eraser, float, Host]:
+        """The eraser x - scores(x) loadings, for linear `scores`.
+
+        Also returns the mean squared change of a row, and the variance that each column keeps.
+        """
+        X, solution, varies = self.X, self.solution, self.X.variance > 0
+        weights = scores.steps[-1].arrays()["weights"]
+        cross = X.covariance_with(weights)
+        with_change = weights.T @ cross @ loadings  # the scores' covariance with what is subtracted
+        left = X.variance - np.sum(loadings * (2 * cross.T - with_change), axis=0)
+        # A column that varies only by rounding is made constant, in case that rounding follows S.
+        kept = np.where(varies, left >= WHOLLY_ERASED * X.variance, X.is_constant)
+        residual = Residual(scores, loadings, kept.astype(float), np.where(kept, 0, X.mean))
+        origin = Origin(solver=Exact(), backend=self.work.ops.name)
+        eraser = Eraser(
+            _projection=replace(solution.projection, map=residual, dtype="float64"),
+            _origin=origin.completed(solution.labels, self.ridge, solution.method, len(kept)),
+            _sensitive=tuple(column_names(sensitive)),
+            _precision=X.precision,
+        )
+        return eraser, float(np.sum(loadings * with_change)), left * (kept & varies)
+
+
+Finish = Callable[[LabelFit], Eraser]
+
+
 def erase_linearly(
     data: Dataset, ridge: float | None, work: Workspace, dtype: str | None = "float64"
 ) -> Eraser:
     """Remove `data.sensitive`, and keep any `data.target`. A `ridge` of None is chosen."""
-    if ridge != 0 and (wide := _erase_few_rows(data, ridge, work)):
+    finish = partial(least_change, sensitive=data.sensitive.attributes)
+    return erase_by(finish, data, ridge, work, dtype)
+
+
+def erase_by(
+    finish: Finish, data: Dataset, ridge: float | None, work: Workspace, dtype: str | None
+) -> Eraser:
+    """`finish` of the regression of the labels of `data`. It may ask for more precision."""
+    if ridge != 0 and (wide := _erase_few_rows(finish, data, ridge, work)):
         return wide
     solver, task = LinearSolver.of(data.rows.width), Task(data, work, dtype=dtype)
     solver.check_memory(task)
 
     def job(attempt: Attempt) -> Eraser:
-        regression = solver.regression(task, attempt)
-        return make_eraser(regression, data.sensitive.attributes, ridge, data.effective_rows)
+        return finish(fit_labels(solver.regression(task, attempt), ridge, data.effective_rows))
 
     return run(solver.plan(task), job, work)
 
@@ -64,16 +121,18 @@ def warn_of_limits(eraser: Eraser, rows: int, count: float) -> None:
     columns and n rows, those leave a leakage of about d / (n + d) of an S that X shows clearly.
     """
     columns, rank = int(eraser._loadings.any(axis=0).sum()), eraser.rank
+    given = eraser._given is not None
     if 0 < count < 2 * columns and rank < columns:
         worth = f"By their weights or groups, {rows:,} rows count as fewer. " * (count < 0.9 * rows)
         warn(
             f"{worth}{count:,.0f} rows are too few to erase S from {columns:,} columns. It is"
-            " uncorrelated with these rows, but in new ones a linear adversary can still find much"
+            f" {'removed from' if given else 'uncorrelated with'} these rows, but in new ones a"
+            " linear adversary can still find much"
             f" of it (a leakage of up to about {columns / (count + columns):.2f}). Use several"
             f" times as many rows as columns, or reduce the"
             " columns first, and check fresh rows with " + command("audit") + "."
         )
-    if max(FEW_CLASSES, columns / 4) < rank < columns:
+    if not given and is_much(rank, columns):
         warn(
             f"The eraser removes {rank:,} of the {columns:,} directions of X: one for each class or"
             " column of S, even where the classes differ only by chance. Merge small classes or, if"
@@ -82,13 +141,15 @@ def warn_of_limits(eraser: Eraser, rows: int, count: float) -> None:
         )
 
 
-def make_eraser(
-    regression: PrimalRegression,
-    sensitive: Sequence[Attribute],
-    ridge: float | None,
-    effective_rows: float,
-) -> Eraser:
-    """From the regression of S, after any Y to keep, on the columns of X."""
+def is_much(rank: int, columns: int) -> bool:
+    """Whether so many directions are too many to remove without a word, though some are left."""
+    return max(FEW_CLASSES, columns / 4) < rank < columns
+
+
+def fit_labels(
+    regression: PrimalRegression, ridge: float | None, effective_rows: float
+) -> LabelFit:
+    """Solve the regression of S, after any Y, with a ridge that has no units."""
     features, work, equations = regression.features, regression.work, regression.equations
     moments = features.of_columns(regression.labels)
     variance = moments.variance if features.to_columns else equations.variance
@@ -96,7 +157,7 @@ def make_eraser(
         share = _ridge_share(moments.count, effective_rows, np.count_nonzero(equations.variance))
         ridge = share and share * median_correlation_eigenvalue(equations)
     if ridge:  # a column that is S itself gets no penalty, and so is still removed whole
-        unexplained = _unexplained(variance, moments)
+        unexplained = unexplained_variance(variance, moments)
         penalty = (
             Penalty() if features.to_columns else replace(features.penalty, diagonal=unexplained)
         )
@@ -110,28 +171,15 @@ def make_eraser(
         return moments.ops.to_host(moments.ops.matmul(moments.xx, moments.ops.from_host(weights)))
 
     precision = features.penalty.columns or "float64"
-    columns = _Columns(
+    columns = Columns(
         moments.x_mean, variance, moments.variance == 0, moments.xt, covariance_with, precision
     )
-    return _eraser(solution, columns, sensitive, ridge, work)
+    return LabelFit(solution, columns, ridge, work)
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """The moments of X. `variance` is 0 where X `is_constant`, or varies only by rounding."""
-
-    mean: Host
-    variance: Host
-    is_constant: Host
-    xt: Host
-    covariance_with: Callable[[Host], Host]  # the covariance of X with X weights
-    precision: str
-
-
-def _eraser(
-    solution: Solution, X: _Columns, sensitive: Sequence[Attribute], ridge: float, work: Workspace
-) -> Eraser:
+def least_change(fit: LabelFit, sensitive: Sequence[Attribute]) -> Eraser:
     """Subtract from X what the fitted values of S predict of it."""
+    solution, X = fit.solution, fit.X
     U, varies = fitted_basis(solution.regression), X.variance > 0
     loadings = (varies[:, None] * X.xt @ (solution.regression.whitener @ U)).T
     if kept_width := len(solution.labels.tt) - sum(attribute.width for attribute in sensitive):
@@ -141,32 +189,17 @@ def _eraser(
     # Whatever share of a score is left in the output is all that varies in its direction, so least
     # squares would find it. It must be removed exactly, and in float64.
     scores = scores.times(np.linalg.inv(loadings @ scores.linear_weights("weights")))
-    weights = scores.linear_weights("weights")
-    cross = X.covariance_with(weights)
-    with_change = weights.T @ cross @ loadings  # the scores' covariance with what is subtracted
-    removed = np.sum(loadings * (2 * cross.T - with_change), axis=0)
+    eraser, change, left = fit.eraser(scores.map, loadings, sensitive)
     if kept_width:
-        _warn_of_large_change(np.sum(loadings * with_change), X.variance.sum())
-    kept = X.variance - removed >= WHOLLY_ERASED * X.variance
-    # A column that varies only by rounding is made constant, in case that rounding follows S.
-    kept = np.where(varies, kept, X.is_constant)
-    if not np.any(kept & varies):
+        _warn_of_large_change(change, X.variance.sum())
+    if not left.any():
         warn(
             "Nothing of X is left: every direction of it is correlated with S, as when S has more"
             " classes than X has columns. Use fewer classes, or "
             + FIT
             + " with a target and a budget."
         )
-    residual = Residual(scores.map, loadings, kept.astype(float), np.where(kept, 0, X.mean))
-    origin = Origin(solver=Exact(), backend=work.ops.name)
-    origin = origin.completed(solution.labels, ridge, solution.method, len(kept))
-    return Eraser(
-        _projection=replace(scores, map=residual, dtype="float64"),
-        _origin=origin,
-        _sensitive=tuple(column_names(sensitive)),
-        _precision=X.precision,
-        _keeps_target=kept_width > 0,
-    )
+    return replace(eraser, _keeps_target=kept_width > 0)
 
 
 def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
@@ -220,13 +253,15 @@ def _warn_of_large_change(change: float, variance: float) -> None:
         )
 
 
-def _unexplained(variance: Host, moments: Covariances) -> Host:
-    """What least squares on S leaves of each column's `variance`."""
+def unexplained_variance(variance: Host, moments: Covariances) -> Host:
+    """What least squares on the labels leaves of each column's `variance`."""
     explained = np.sum((moments.xt @ moments.label_whitener) ** 2, axis=1)
     return np.asarray(np.maximum(variance - explained, 0))
 
 
-def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eraser | None:
+def _erase_few_rows(
+    finish: Finish, data: Dataset, ridge: float | None, work: Workspace
+) -> Eraser | None:
     """The same eraser from n x n matrices. None unless X is wide, and has nothing unusual."""
     rows, n, attempt = data.rows, len(data), Attempt("cholesky")
     if data.is_distributed or rows.width < max(_MANY_COLUMNS, 2 * n):
@@ -253,7 +288,7 @@ def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eras
         xt = column_sums(
             rows, X.mean, shares * (data.label_block(slice(None)) - labels.t_mean), work
         )
-        unexplained = _unexplained(X.variance, replace(labels, xt=xt))
+        unexplained = unexplained_variance(X.variance, replace(labels, xt=xt))
         if np.any(unexplained < _NEARLY_ALL * X.variance):
             return None
         if ridge is None:
@@ -267,8 +302,8 @@ def _erase_few_rows(data: Dataset, ridge: float | None, work: Workspace) -> Eras
         if ridge <= EPS["float64"] ** 0.5 * X.variance @ inverse_spread(unexplained) ** 2:
             return None
         solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)[0]
-        columns = _Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
-        return _eraser(solution, columns, data.sensitive.attributes, ridge, work)
+        columns = Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
+        return finish(LabelFit(solution, columns, ridge, work))
 
 
 def _ridge_share(rows: float, effective_rows: float, columns: Any) -> float:

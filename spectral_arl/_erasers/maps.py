@@ -1,4 +1,4 @@
-"""The maps around an eraser's linear step: a transport before it, and noise after it."""
+"""The maps around an eraser's linear step: a transport or offsets before it, and noise after it."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,46 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._files.archive import Node, Tree
 from .._kernels import Kernel
-from .._maps import Arrays, Map, prefixed, read_map, scaled_rows, softmax, under
+from .._maps import (
+    Affine,
+    Arrays,
+    CentredColumns,
+    Map,
+    Softmax,
+    prefixed,
+    read_map,
+    scaled_rows,
+    softmax,
+    under,
+)
 from .._precision import inverse_spread
 
 _FEWEST_WAVES = 256  # whose sum is close to Gaussian
 # Rows that differ by 2% of their spread get unrelated noise. Rounding to float32 hardly moves it.
 _FREQUENCY = 100.0
+_LEAST_LOG_ODDS = -50.0  # lower odds become subnormal in float32, which slows a product tenfold
+
+
+class _MovesByGroup:
+    """A map whose fields are all arrays, and which moves a row by its groups' `offsets`."""
+
+    shift: Host
+    offsets: Host
+
+    @property
+    def width(self) -> int:
+        return len(self.shift)
+
+    @property
+    def footprint(self) -> int:
+        return int(max(self.offsets.shape))
+
+    def arrays(self) -> dict[str, Host]:
+        return dict(vars(self))
 
 
 @dataclass(frozen=True, eq=False)
-class Transport(Map):
+class Transport(_MovesByGroup, Map):
     """x + sum over groups g of p_g (u `moves`[g] + `offsets`[g]), for u = (x - `shift`) `scale`.
 
     The probabilities of the groups are p = softmax(u `weights` + `bias`).
@@ -30,17 +60,6 @@ class Transport(Map):
     moves: Host
     offsets: Host
     kind = "transport"
-
-    @property
-    def width(self) -> int:
-        return len(self.shift)
-
-    @property
-    def footprint(self) -> int:
-        return int(max(self.offsets.shape))
-
-    def arrays(self) -> dict[str, Host]:
-        return dict(vars(self))
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         u = scaled_rows(ops, arrays, rows, dtype)
@@ -62,6 +81,50 @@ class Transport(Map):
             bias,
             node.array("moves", groups, columns, columns),
             node.array("offsets", groups, columns),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LessOffsets(_MovesByGroup, Map):
+    """x - p `offsets`, for probabilities p = softmax((x - `shift`) `weights` + `bias`)."""
+
+    shift: Host
+    weights: Host
+    bias: Host
+    offsets: Host
+    kind = "offsets"
+
+    @classmethod
+    def gaussian(
+        cls, mean: Host, weights: Host, centres: Host, shares: Host, offsets: Host
+    ) -> "LessOffsets":
+        """For groups in which the scores (x - `mean`) `weights` are Gaussian with unit covariance.
+
+        Each has a row of `centres` as its mean, and a prior that is proportional to its share.
+        """
+        bias = np.log(shares) - np.sum(centres**2, axis=1) / 2
+        return cls(mean, weights @ centres.T, bias, offsets)
+
+    @property
+    def probabilities(self) -> Map:
+        logits = CentredColumns(self.shift).then(Affine(self.weights, self.bias))
+        return logits.then(Softmax((len(self.bias),)))
+
+    def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
+        xp, bias = ops.xp, arrays["bias"]
+        logits = ops.matmul(ops.astype(rows - arrays["shift"], dtype), arrays["weights"]) + bias
+        logits = logits - xp.max(logits, axis=1, keepdims=True)
+        odds = xp.exp(xp.maximum(logits, 0 * bias + _LEAST_LOG_ODDS))
+        expected = ops.matmul(odds, arrays["offsets"]) / xp.sum(odds, axis=1, keepdims=True)
+        return ops.astype(rows, dtype) - expected
+
+    @classmethod
+    def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
+        if not (groups := len(bias := node.array("bias", None))):
+            raise ValueError("there are no groups")
+        weights = node.array("weights", columns, groups)
+        return cls(
+            node.array("shift", columns), weights, bias, node.array("offsets", groups, columns)
         )
 
 

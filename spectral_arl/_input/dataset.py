@@ -506,9 +506,9 @@ def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
             )
 
 
-def read_sensitive_set(X: Any, S: Any, sample_weight: Any, groups: Any, keep: Any) -> Dataset:
-    """The rows of an eraser. Their target is `keep`, if that is given."""
-    labels = {"S": S} if keep is None else {"keep": keep, "S": S}
+def read_sensitive_set(X: Any, S: Any, sample_weight: Any, groups: Any, **target: Any) -> Dataset:
+    """The rows of an eraser. Their target is the one entry of `target` that is not None, if any."""
+    labels = {name: Y for name, Y in target.items() if Y is not None} | {"S": S}
     data = _read_labelled(X, labels, sample_weight, groups)
     check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
     for name, own in zip(labels, data.labels, strict=True):

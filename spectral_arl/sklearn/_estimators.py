@@ -304,7 +304,10 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
     ----------
     sensitive_columns : optional
         As in `SpectralARL`.
-    ridge, adversary, noise, backend
+    given : bool
+        Remove only what S adds once the `y` of `fit` is held fixed. For a new site, see
+        ``eraser_.adapt``.
+    rank, ridge, adversary, noise, backend
         As in `spectral_arl.erase`.
     random_state : int, RandomState or None
         The `seed` of that function.
@@ -324,6 +327,8 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         self,
         *,
         sensitive_columns: Any = None,
+        given: bool = False,
+        rank: int | None = None,
         ridge: float | str = "auto",
         adversary: Any = "linear",
         noise: float = 0.0,
@@ -331,11 +336,31 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.sensitive_columns = sensitive_columns
+        self.given = given
+        self.rank = rank
         self.ridge = ridge
         self.adversary = adversary
         self.noise = noise
         self.backend = backend
         self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = self.given is True
+        return tags
+
+    def _target(self, y: Any) -> Any:
+        """The Y that is held fixed, if any."""
+        if not isinstance(self.given, bool | np.bool_):
+            raise TypeError(
+                f"given must be True or False here; got a {type(self.given).__name__}. Pass"
+                " given=True, and the target as the y of fit."
+            )
+        if self.given and y is None:
+            raise ValueError(
+                "Eraser(given=True) requires y to be passed, but the target y is None."
+            )
+        return y if self.given else None
 
     @property
     def eraser_(self) -> Any:
@@ -356,7 +381,8 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         Parameters
         ----------
         X : shape (n, d)
-        y : ignored
+        y : shape (n,) or (n, attributes), optional
+            The target, which is ignored unless `given` is True.
         sensitive_features, sample_weight, groups : optional
             As in `SpectralARL.fit`.
 
@@ -365,7 +391,8 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         self
         """
         X, S = self._separate(X, sensitive_features, groups=groups)
-        return self._keep(erase(X, S, **self._arguments(sample_weight, groups)))
+        settings = self._arguments(sample_weight, groups) | {"given": self._target(y)}
+        return self._keep(erase(X, S, **settings))
 
     @available_if(_streams)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -376,7 +403,8 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         Parameters
         ----------
         X : shape (n, d)
-        y : ignored
+        y : shape (n,) or (n, attributes), optional
+            As in `fit`.
         sensitive_features : shape (n,) or (n, attributes), optional
             S, unless it is among the columns of X.
         sample_weight : shape (n,), optional
@@ -388,7 +416,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
 
         def read(first: bool) -> tuple[Any, Any, Any]:
             features, S = self._separate(X, sensitive_features, first)
-            return features, None, S
+            return features, self._target(y), S
 
         return self._add(read, sample_weight)
 
@@ -398,7 +426,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         return super()._fresh(seed)
 
     def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
-        return moments.eraser(ridge=settings["ridge"])
+        return moments.eraser(**{name: settings[name] for name in ("ridge", "given", "rank")})
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Name the columns of the output: those of X, less the sensitive ones.

@@ -1,0 +1,170 @@
+"""Removing a site and keeping the task, beside ComBat and Harmony; new sites; and speed.
+
+The first 60% of the rows fit, and the rest are scored. ComBat is told the site of each new row, and
+Harmony runs on all rows with their sites. Our erasers see neither the site nor the class of a new
+row.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from combatlearn import ComBat
+from harmonypy import run_harmony
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import spectral_arl as sa
+
+from . import data
+from .report import command_line, markdown, write_csv
+
+ADVERSARIES = ("linear", "nonlinear")
+ADAPTING_ROWS = 100
+
+
+def generated(rows: int, columns: int, sites: int, classes: int) -> tuple[np.ndarray, ...]:
+    """Float32 Gaussian rows about a class's mean plus a site's. Each site favours one class."""
+    rng = np.random.default_rng(0)
+    s = rng.integers(sites, size=rows)
+    y = np.where(rng.random(rows) < 0.3, s % classes, rng.integers(classes, size=rows))
+    X = rng.standard_normal((rows, columns), "float32")
+    for codes, count in ((y, classes), (s, sites)):
+        X += (4 / columns**0.5 * rng.standard_normal((count, columns), "float32"))[codes]
+    return X, y, s
+
+
+def labelled(name: str) -> tuple[np.ndarray, ...]:
+    found = data.load(name)
+    return found["X"].astype(float), found["y"].astype(int), found["s"].astype(int)
+
+
+def harmony(X: np.ndarray, s: np.ndarray) -> np.ndarray:
+    return run_harmony(X, {"site": s.astype(str)}, "site", verbose=False).Z_corr
+
+
+def combat(X: np.ndarray, s: np.ndarray, fit: np.ndarray) -> np.ndarray:
+    """Without the class as a covariate, as new rows would then need theirs."""
+    frame = pd.DataFrame(X)
+    return np.asarray(ComBat(pd.Series(s)).fit(frame.iloc[fit]).transform(frame))
+
+
+def corrections(X, y, s, fit: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    yield "nothing", X
+    yield "erase(X, S)", sa.erase(X[fit], s[fit]).transform(X)
+    yield "ComBat", combat(X, s, fit)
+    yield "Harmony", harmony(X, s)
+    for adversary in ADVERSARIES:
+        yield adversary, sa.erase(X[fit], s[fit], given=y[fit], adversary=adversary).transform(X)
+
+
+def classifier(Z: np.ndarray, y: np.ndarray):
+    return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(Z, y)
+
+
+def compare(name: str, X, y, s, keep=None) -> Iterator[dict]:
+    """`keep` chooses among the fitting rows. The last figure is the audit's, on the scored rows."""
+    fit, test = np.split(np.arange(len(X)), [int(0.6 * len(X))])
+    fit = fit if keep is None else fit[keep[fit]]
+    for method, Z in corrections(X, y, s, fit):
+        (found,) = sa.audit(Z[test], y[test], sa.Classes(s[test])).robustness
+        yield {
+            "data": name,
+            "method": method,
+            "accuracy": classifier(Z[fit], y[fit]).score(Z[test], y[test]),
+            "robustness index": found.index,
+            "highest AUC for S in a class": max(c.auc.value for c in found.within_classes),
+        }
+
+
+def new_sites(X, y, s) -> Iterator[dict]:
+    """Each site is left out in turn, and adapted on its own fitting rows of some classes."""
+    is_fit, classes, found = np.arange(len(X)) < int(0.6 * len(X)), y.max() + 1, {}
+    for site, adversary in np.ndindex(s.max() + 1, len(ADVERSARIES)):
+        fit, name = is_fit & (s != site), ADVERSARIES[adversary]
+        eraser = sa.erase(X[fit], s[fit], given=y[fit], adversary=name)
+        raw, model = classifier(X[fit], y[fit]), classifier(eraser.transform(X[fit]), y[fit])
+        for count in dict.fromkeys((classes, classes // 2, 3, 1)):
+            own = (s == site) & ((y - site) % classes < count)
+            rows, test = np.flatnonzero(own & is_fit)[:ADAPTING_ROWS], own & ~is_fit
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                adapted = eraser.adapt(X[rows])
+            centred = X[test] - X[rows].mean(axis=0) + X[fit].mean(axis=0)
+            found.setdefault((name, count), []).append(
+                {
+                    "no removal": raw.score(X[test], y[test]),
+                    "not adapted": model.score(eraser.transform(X[test]), y[test]),
+                    "centred": model.score(eraser.transform(centred), y[test]),
+                    "adapted": model.score(adapted.transform(X[test]), y[test]),
+                    "warned": bool(caught),
+                }
+            )
+    for (name, count), trials in found.items():
+        yield {"eraser": name, "classes there": count} | pd.DataFrame(trials).mean().to_dict()
+
+
+def least_seconds(jobs: dict[str, Callable], repeats: int) -> dict[str, float]:
+    """The jobs take turns, so that a slow spell of the machine touches them all."""
+    found = dict.fromkeys(jobs, np.inf)
+    for name in list(jobs) * repeats:
+        start = time.perf_counter()
+        jobs[name]()
+        found[name] = min(found[name], time.perf_counter() - start)
+    return found
+
+
+def speed(scale: float, repeats: int) -> Iterator[dict]:
+    def fit(X, y, s, adversary: str) -> sa.Eraser:
+        return sa.erase(X, s, given=y, adversary=adversary)
+
+    def fit_and_transform(X, y, s, adversary: str) -> np.ndarray:
+        return fit(X, y, s, adversary).transform(X)
+
+    for rows, columns, label, peer, ours in (
+        (200_000, 768, "erase(X, S)", sa.erase, fit),
+        (100_000, 50, "Harmony", harmony, fit_and_transform),
+    ):
+        X, y, s = generated(int(scale * rows), columns, 20, 10)
+        jobs = {name: partial(ours, X, y, s, name) for name in ADVERSARIES}
+        times = least_seconds({label: partial(peer, X, s)} | jobs, repeats)
+        job = f"{ours.__name__.replace('_', ' ')}, {len(X):,} x {columns}"
+        for name, seconds in times.items():
+            ratio = seconds / times[label]
+            yield {"job": job, "method": name, "seconds": seconds, "over the first": ratio}
+
+
+def main() -> None:
+    parser = command_line(__doc__, "a few generated rows")
+    parser.add_argument("--only", choices=["removal", "new-sites", "speed"])
+    args = parser.parse_args()
+
+    def removal() -> Iterator[dict]:
+        if args.quick:
+            yield from compare("generated", *generated(600, 12, 2, 2))
+            return
+        yield from compare("cells", *labelled("cells"))
+        X, y, s = labelled("speakers")
+        yield from compare("speakers", X, y, s)
+        yield from compare("speakers, skewed", X, y, s, (np.arange(len(X)) % 4 == 0) | (s == y % 6))
+
+    parts = {
+        "removal": removal,
+        "new-sites": lambda: new_sites(
+            *(generated(1200, 12, 3, 4) if args.quick else labelled("speakers"))
+        ),
+        "speed": lambda: speed(0.02, 1) if args.quick else speed(1, 5),
+    }
+    for name in [args.only] if args.only else parts:
+        rows = list(parts[name]())
+        write_csv(args.out / f"sites-{name}.csv", rows)
+        cells = [[f"{v:.3f}" if isinstance(v, float) else v for v in r.values()] for r in rows]
+        print(markdown(list(rows[0]), cells), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

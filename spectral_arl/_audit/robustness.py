@@ -1,0 +1,70 @@
+"""Whether Z follows the classes of Y or the groups of S, which may go together, as sites do."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .._input.split import renumbered
+from .._precision import inverse_spread
+from .._probes.metrics import count_units
+from .._workspace import row_blocks
+from .findings import FEWEST_IN_CLASS, Predictions, class_aucs
+from .results import Robustness, WithinClass
+from .sample import Sample
+from .split import Split
+from .variables import Variable
+
+_NEIGHBOURS = 15
+_MOST_ROWS = 4000  # that are compared with each other
+
+
+def robustness(
+    sample: Sample, split: Split, predicted: dict[Variable, Predictions], rng: np.random.Generator
+) -> Iterator[Robustness]:
+    """For each pair of attributes of classes. `predicted` has S on the rows `split.new`."""
+    targets = [y for y in sample.target if y.classes is not None]
+    groups = [s for s in sample.sensitive if s.classes is not None and s in predicted]
+    if not (targets and groups):
+        return
+    rows = rng.permutation(sample.decided)[:_MOST_ROWS]  # whose order also breaks ties
+    first, second = rows[_neighbours(sample.Z[rows], split.units[rows])]
+    for y, s in product(targets, groups):
+        same_class, same_group = (v.values[first] == v.values[second] for v in (y, s))
+        telling = same_class[same_class != same_group]
+        index = float(telling.mean()) if len(telling) else None
+        within = tuple(_within_classes(y, s, predicted[s], split))
+        if within or index is not None:
+            yield Robustness(y.name, s.name, index, within)
+
+
+def _neighbours(Z: Host, units: Host) -> Host:
+    """Shape (2, pairs): each row, with its nearest by cosine among the rows of other units."""
+    if Z.shape[1] < 2:  # the cosine would be only a sign
+        return np.zeros((2, 0), "int64")
+    Z = Z / (np.abs(Z).max() or 1.0)  # against overflow
+    Z = Z - Z.mean(axis=0)
+    Z *= inverse_spread(np.sum(Z**2, axis=1, keepdims=True))
+    found = []
+    for span in row_blocks(len(Z), 256):
+        distances = np.where(units[span, None] == units, np.inf, -Z[span] @ Z.T)
+        nearest = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+        row, rank = np.nonzero(units[nearest] != units[span, None])
+        found.append([span.start + row, nearest[row, rank]])
+    return np.concatenate(found, axis=1)
+
+
+def _within_classes(
+    y: Variable, s: Variable, predicted: Predictions, split: Split
+) -> Iterator[WithinClass]:
+    """The probes were trained on all classes. Here each is scored on one class at a time."""
+    classes, groups, units = y.values[split.new], s.values[split.new], split.units[split.new]
+    for code in np.unique(classes).tolist():
+        at = np.flatnonzero(classes == code)
+        own, people = groups[at], renumbered(units[at])
+        if sum(count_units(people, own == g) >= FEWEST_IN_CLASS for g in np.unique(own)) > 1:
+            aucs = {model: class_aucs(p[at], own, people)[0] for model, p in predicted.items()}
+            best = max(aucs, key=lambda model: aucs[model].value)
+            yield WithinClass(y.label(code), len(at), best, aucs[best])

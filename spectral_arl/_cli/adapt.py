@@ -1,0 +1,47 @@
+"""The adapt command: an eraser for a site that was not in the fit."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .._base.model import load
+from .._erasers.eraser import Eraser
+from .options import (
+    Printer,
+    add_columns,
+    add_dates,
+    add_json,
+    add_table_options,
+    check_output,
+    in_flags,
+    table_from,
+)
+from .source import counting_unseen
+
+
+def register(commands: Any) -> None:
+    about = "make an eraser for a new site, from that site's rows, which need no labels"
+    parser = commands.add_parser("adapt", help=about, description=about)
+    parser.add_argument("model", type=Path, help="from erase --given")
+    parser.add_argument("data", type=Path, help="the table, with rows of the new site alone")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
+    add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
+    add_dates(add_table_options(parser))
+    add_json(parser)
+    parser.set_defaults(run=run_adapt)
+
+
+def run_adapt(args: argparse.Namespace) -> None:
+    check_output(args.output, args.data, args.model)
+    if not isinstance(model := load(args.model), Eraser):
+        raise ValueError(f"{args.model} is not an eraser. Make one with erase --given.")
+    table, layout, printer = table_from(args.data, args), model._projection.layout, Printer(args)
+    from .._tables.expected import model_features
+
+    with counting_unseen(table.notes, layout) as unseen:
+        adapted = model.adapt(model_features(table, layout, args.ignore, unseen))
+    adapted.save(args.output)
+    printer.reading(table)
+    printer.add(text := in_flags(repr(adapted)), summary=text)
+    printer.add(f"Saved {args.output}", output=str(args.output))
+    printer.finish()

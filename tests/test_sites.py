@@ -1,0 +1,488 @@
+"""Removing a site while a target is held fixed, and adapting to a new site."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from scipy.special import softmax
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import close, few_rows_to_erase, shared
+
+import spectral_arl as sa
+from spectral_arl.sklearn import Eraser
+
+both = pytest.mark.parametrize("adversary", ["linear", "nonlinear"])
+
+
+def hospitals(n=600, d=12, sites=4, own=0.5):
+    """Three classes, of which each site favours one, and the classes' means.
+
+    Each site has an offset, and each class one of size `own` at each site.
+    """
+    rng = np.random.default_rng(0)
+    s = rng.integers(sites, size=n)
+    y = np.where(rng.random(n) < 0.5, s % 3, rng.integers(3, size=n))
+    means, offsets = 2 * rng.normal(size=(3, d)), rng.normal(size=(sites, d))
+    X = means[y] + offsets[s] + own * rng.normal(size=(3, sites, d))[y, s]
+    return X + rng.normal(size=(n, d)), y, s, means
+
+
+X, y, s, MEANS = hospitals()
+AGE = 50 + 3 * s + 8 * np.random.default_rng(1).normal(size=len(X))
+
+
+def new_site(shares, n=150, size=1.0):
+    """Rows with these shares of the classes, their classes, and their offset."""
+    rng = np.random.default_rng(2)
+    classes, offset = rng.choice(3, n, p=shares), size * rng.normal(size=12)
+    return MEANS[classes] + offset + rng.normal(size=(n, 12)), classes, offset
+
+
+NEW = new_site([0.2, 0.3, 0.5])[0]
+
+
+@cache
+def fitted(adversary):
+    return sa.erase(X, s, given=y, adversary=adversary)
+
+
+def indicators(codes):
+    return 1.0 * (codes[:, None] == np.unique(codes))
+
+
+def residual(A, T):
+    T = np.column_stack([np.ones(len(T)), T])
+    return A - T @ np.linalg.lstsq(T, A, rcond=1e-10)[0]
+
+
+def dense_linear(X, Y, S, rank=None):
+    spread = residual(X, np.hstack([Y, S])).std(axis=0)
+    U, sizes, _ = np.linalg.svd(residual(S, Y), full_matrices=False)
+    V = np.linalg.svd(U[:, sizes > 1e-8].T @ X / spread, full_matrices=False)[2][:rank]
+    return lambda rows: rows - (rows - X.mean(axis=0)) / spread @ V.T @ V * spread
+
+
+def dense_nonlinear(X, y, s, ridge, rank=None, worth=1):
+    """Each row counts as `worth` rows."""
+    Y, S = indicators(y), indicators(s)
+    classes, sites = np.vsplit(np.linalg.lstsq(np.hstack([Y, S]), X, rcond=1e-10)[0], [3])
+    classes, sites = classes + S.mean(axis=0) @ sites, sites - S.mean(axis=0) @ sites
+    means, offsets, counts = [], [], []
+    for k, g in np.ndindex(3, len(sites)):
+        own = X[(y == k) & (s == g)] - classes[k] - sites[g]
+        offsets.append(sites[g] + own.sum(axis=0) / (len(own) + 3 / worth))
+        means.append(classes[k] + offsets[-1])
+        counts.append(worth * len(own) + 1)
+    C = np.cov(residual(X, indicators(3 * s + y)).T, bias=True)
+    precision = np.linalg.inv((C + ridge * np.diag(np.diag(C))) / (1 + ridge))
+
+    def transform(rows):
+        apart = rows[:, None] - np.array(means)
+        p = softmax(np.log(counts) - np.sum(apart @ precision * apart, axis=2) / 2, axis=1)
+        return dense_linear(X, Y, S, rank)(rows - p @ np.array(offsets))
+
+    return transform
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+@pytest.mark.parametrize(
+    ("given", "Y"),
+    [
+        (y, indicators(y)),
+        (AGE, AGE[:, None]),
+        (pd.DataFrame({"grade": y, "age": AGE}), np.column_stack([indicators(y), AGE])),
+    ],
+    ids=["classes", "a number", "both"],
+)
+def test_the_linear_eraser_is_the_dense_one(given, Y, rank):
+    eraser = sa.erase(X, s, given=given, rank=rank)
+    close(eraser.transform(NEW), dense_linear(X, Y, indicators(s), rank)(NEW), 1e-9)
+    Z = X - (X - eraser.mean) @ eraser.weights @ eraser.loadings
+    close(eraser.transform(X), Z, 1e-10)
+    left = np.abs(residual(indicators(s), Y).T @ Z).max() / len(X)
+    assert (eraser.rank, left < 1e-10) == (rank or 3, rank is None)
+    assert f"{1 - Z.var(axis=0).sum() / X.var(axis=0).sum():.1%} of the variance" in repr(eraser)
+
+
+@pytest.mark.parametrize("rank", [None, 1, 0])
+def test_the_nonlinear_eraser_is_the_dense_one_even_with_empty_pairs(rank):
+    keep = (y != 1) | (s != 2)
+    keep[np.flatnonzero((y == 0) & (s == 1))[1:]] = False
+    rows = X[keep]
+    eraser = sa.erase(rows, s[keep], given=y[keep], adversary="nonlinear", rank=rank)
+    close(eraser.transform(X), dense_nonlinear(rows, y[keep], s[keep], eraser.ridge, rank)(X), 1e-8)
+    removed = 1 - eraser.transform(rows).var(axis=0).sum() / rows.var(axis=0).sum()
+    assert f"{removed:.1%} of the variance" in repr(eraser)
+    assert (eraser.adversary, eraser.held_out_auc) == ("nonlinear", None)
+
+
+@few_rows_to_erase
+@pytest.mark.parametrize("columns", [100, 520], ids=["by columns", "by rows"])
+def test_more_columns_than_rows(columns):
+    rows, classes, sites, _ = hospitals(90, columns)
+    rows, new, labels = rows[:80] / 10, rows[80:] / 10, (classes[:80], sites[:80])
+    linear = sa.erase(rows, labels[1], given=labels[0])
+    close(linear.transform(new), dense_linear(rows, *map(indicators, labels))(new), 1e-9)
+    other = sa.erase(rows, labels[1], given=labels[0], adversary="nonlinear")
+    close(other.transform(new), dense_nonlinear(rows, *labels, other.ridge)(new), 1e-7)
+
+
+def test_the_class_survives_where_plain_erasure_loses_it():
+    rng = np.random.default_rng(0)
+    site = rng.integers(3, size=2000)
+    kind = np.where(site == 2, rng.integers(2, size=2000), site)
+    rows = rng.normal(size=(2000, 4)) + 6 * np.column_stack([kind, indicators(site)])
+
+    def accuracy(eraser):
+        Z = eraser.transform(rows)
+        return LogisticRegression().fit(Z[:1000], kind[:1000]).score(Z[1000:], kind[1000:])
+
+    assert accuracy(sa.erase(rows[:1000], site[:1000])) < 0.85
+    assert accuracy(sa.erase(rows[:1000], site[:1000], given=kind[:1000])) > 0.99
+
+
+def test_only_the_nonlinear_eraser_removes_offsets_that_differ_by_class():
+    rows, classes, sites, _ = hospitals(3000, own=1.5)
+
+    def left(adversary):
+        eraser = sa.erase(rows[:1500], sites[:1500], given=classes[:1500], adversary=adversary)
+        Z, k, g = eraser.transform(rows[1500:]), classes[1500:], sites[1500:]
+        return np.var(residual(Z, indicators(k)) - residual(Z, indicators(3 * g + k)))
+
+    assert left("nonlinear") < 0.05 * left("linear")
+
+
+@both
+def test_the_units_and_origin_of_a_column_change_nothing(adversary):
+    scale = 10.0 ** np.arange(-6, 6)
+    eraser = sa.erase((X + 100) * scale, s, given=y, adversary=adversary)
+    for found, expected in (
+        (eraser, fitted(adversary)),
+        (eraser.adapt((NEW + 100) * scale), fitted(adversary).adapt(NEW)),
+    ):
+        close(found.transform((NEW + 100) * scale) / scale - 100, expected.transform(NEW), 1e-7)
+
+
+@both
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_columns_that_are_constant_or_a_label(adversary, dtype):
+    rows = np.column_stack([X, np.full(len(X), 0.1), s, y]).astype(dtype)
+    Z = sa.erase(rows, s, given=y, adversary=adversary).transform(rows)
+    assert np.ptp(Z[:, -3]) == np.ptp(Z[:, -2]) == 0
+    close(Z[:, -1], y, 1e-6)
+
+
+@both
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-8), ("float32", 1e-3)])
+def test_every_library_gives_the_same_eraser(xp, adversary, dtype, tolerance):
+    with xp.ops.context():
+        rows, new = xp(X, dtype), xp(NEW, dtype)
+    eraser, expected = sa.erase(rows, s, given=y, adversary=adversary), fitted(adversary)
+    assert eraser.backend == xp.name and xp.owns(eraser.transform(new))
+    close(eraser.transform(new), expected.transform(NEW), tolerance)
+    close(eraser.adapt(new).transform(new), expected.adapt(NEW).transform(NEW), tolerance)
+
+
+@both
+def test_weights_are_repeated_rows(adversary):
+    weights = np.where(s == 3, 0, 1 + np.arange(len(X)) % 2)
+    at = np.repeat(np.arange(len(X)), weights)
+    weighted = sa.erase(X, s, given=y, sample_weight=weights, adversary=adversary)
+    if adversary == "linear":
+        expected = dense_linear(X[at], indicators(y[at]), indicators(s[at]))
+    else:  # the shrinkage counts rows by Kish's sample size
+        worth = weights.sum() / (weights @ weights)
+        expected = dense_nonlinear(X[at], y[at], s[at], weighted.ridge, worth=worth)
+    close(weighted.transform(NEW), expected(NEW), 1e-9)
+    masked = sa.erase(X, s, given=y, sample_weight=s < 3, adversary=adversary)
+    subset = sa.erase(X[s < 3], s[s < 3], given=y[s < 3], adversary=adversary)
+    mixed, real = np.vstack([X[:50], NEW]), np.arange(200) >= 50
+    close(masked.transform(NEW), subset.transform(NEW), 1e-9)
+    close(
+        masked.adapt(mixed, sample_weight=real).transform(X), subset.adapt(NEW).transform(X), 1e-9
+    )
+
+
+@both
+def test_tokens_groups_sparse_rows_and_small_blocks(adversary):
+    expected = fitted(adversary)
+    padded = np.concatenate([X.reshape(100, 6, 12), np.full((100, 1, 12), np.nan)], axis=1)
+    S, Y = (np.column_stack([v.reshape(100, 6), np.full(100, -100)]) for v in (s, y))
+    for eraser in (
+        sa.erase(padded, S, given=Y, sample_weight=S >= 0, adversary=adversary),
+        sa.erase(X, s, given=y, groups=np.arange(600) // 2, adversary=adversary),
+        sa.erase(scipy.sparse.csr_array(X), s, given=y, adversary=adversary),
+        sa.erase(X, s, given=y, backend=sa.Backend(memory_limit="200kB"), adversary=adversary),
+    ):
+        close(eraser.transform(NEW), expected.transform(NEW), 1e-9)
+        assert repr(eraser) == repr(expected)
+    adapted = expected.adapt(padded, sample_weight=S >= 0)
+    close(adapted.transform(NEW), expected.adapt(X).transform(NEW), 1e-9)
+
+
+@both
+def test_dask(adversary):
+    rows = pytest.importorskip("dask.array").from_array(X, chunks=(250, 5))
+    eraser = sa.erase(rows, s, given=y, adversary=adversary)
+    close(eraser.transform(NEW), fitted(adversary).transform(NEW), 1e-9)
+    close(eraser.adapt(rows).transform(NEW), fitted(adversary).adapt(X).transform(NEW), 1e-9)
+
+
+def test_moments_of_one_site_at_a_time():
+    moments = sum(sa.Moments().update(X[s == g], y[s == g], s[s == g]) for g in range(4))
+    eraser, expected = moments.eraser(given=True, rank=2), sa.erase(X, s, given=y, rank=2)
+    close(eraser.transform(NEW), expected.transform(NEW), 1e-9)
+    close(eraser.adapt(NEW).transform(NEW), expected.adapt(NEW).transform(NEW), 1e-9)
+    close(moments.eraser().transform(NEW), sa.erase(X, s).transform(NEW), 1e-9)
+    with pytest.raises(TypeError, match=r"update\(X, Y, S\).*eraser\(given=True\)"):
+        moments.eraser(given=y)
+    with pytest.raises(ValueError, match="needs Y"):
+        sa.Moments().update(X, S=s).eraser(given=True)
+    with pytest.raises(ValueError, match="needs the covariance of Y with S"):
+        sa.Moments.from_covariances(np.eye(2), [0.5, 0], [0, 0.5], 1.0, 1.0).eraser(given=True)
+
+
+def test_the_estimator():
+    estimator = Eraser(given=True, adversary="nonlinear", sensitive_columns=12)
+    found = estimator.fit_transform(np.column_stack([X, s]), y)
+    close(found, fitted("nonlinear").transform(X), 1e-9)
+    batched = Eraser(given=True, rank=2)
+    for rows in np.split(np.arange(600), 2):
+        batched.partial_fit(X[rows], y[rows], sensitive_features=s[rows])
+    close(batched.transform(X), sa.erase(X, s, given=y, rank=2).transform(X), 1e-9)
+    with pytest.raises(ValueError, match="requires y to be passed"):
+        Eraser(given=True).fit(X, sensitive_features=s)
+    with pytest.raises(TypeError, match="given=True, and the target as the y"):
+        Eraser(given=y).fit(X, y, sensitive_features=s)
+
+
+def test_the_commands(cli):
+    columns = [f"c{j}" for j in range(12)]
+    table = pd.DataFrame(X, columns=columns).assign(grade=y, site=np.array(list("abcd"))[s])
+    table.to_csv("sites.csv", index=False)
+    pd.DataFrame(NEW, columns=columns).to_csv("new.csv", index=False)
+    erase = "erase", "sites.csv", "--sensitive", "site", "-o", "e.npz"
+    printed = cli(*erase, "--given", "grade", "--adversary", "nonlinear", "--rank", 2)
+    assert "of the variance of X" in printed and "use spectral-arl adapt" in printed
+    assert "on 150 rows" in cli("adapt", "e.npz", "new.csv", "-o", "a.npz")
+    cli("transform", "a.npz", "new.csv", "-o", "z.csv")
+    expected = sa.erase(X, s, given=y, adversary="nonlinear", rank=2).adapt(NEW)
+    close(pd.read_csv("z.csv").to_numpy(), expected.transform(NEW), 1e-8)
+    assert "--keep or --given" in cli(*erase, "--given", "grade", "--keep", "c0", code=2)
+    assert "--rank works with --given" in cli(*erase, "--rank", 2, code=2)
+    cli(*erase, "--ignore", "grade")
+    assert "fitted with --given" in cli("adapt", "e.npz", "new.csv", "-o", "a.npz", code=2)
+
+
+@both
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_a_saved_eraser_can_be_adapted_and_saved_again(adversary, noise, tmp_path):
+    eraser = sa.erase(X, s, given=y, adversary=adversary, noise=noise)
+    for model in (eraser, adapted := eraser.adapt(NEW)):
+        model.save(tmp_path / "model")
+        for copy in (sa.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+            close(copy.transform(NEW), model.transform(NEW), 0)
+            close(copy.adapt(NEW).transform(NEW), adapted.transform(NEW), 0)
+            assert (repr(copy), copy.adversary) == (repr(model), adversary)
+    added = adapted.transform(NEW) - fitted(adversary).adapt(NEW).transform(NEW)
+    assert np.std(added / X.std(axis=0)) == pytest.approx(noise, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"given": s % 2}, "cannot be told apart.*each site has one class"),
+        ({"given": s % 2, "adversary": "nonlinear"}, "cannot be told apart.*one class"),
+        ({"given": 1.37 * np.float32(s) + 1e-5 * AGE}, "cannot be told apart.*one value"),
+        ({"given": {"age": AGE, "ill": s > 1}}, r"given\['ill'\] and S cannot be told apart"),
+        ({"given": 3 * s + y}, "cannot be told apart.*each class comes from one site"),
+        ({"given": np.where(y, AGE, np.nan)}, "given contains NaN at row"),
+        ({"given": 0 * y}, "given is constant"),
+        ({"given": y[1:]}, "given has 599 rows"),
+        ({"given": AGE, "adversary": "nonlinear"}, "must hold classes.*cut it into bins"),
+        ({"given": y, "keep": y}, "keep or given, not both"),
+        ({"given": y, "rank": 0}, "rank must be a whole number, at least 1"),
+        ({"rank": 2}, "rank works with given only"),
+    ],
+)
+def test_refusals(settings, message):
+    with pytest.raises(ValueError, match=message):
+        sa.erase(X, s, **settings)
+
+
+@both
+def test_a_site_with_a_class_of_its_own_keeps_that_class(adversary):
+    classes = np.where(s == 3, 3, y)
+    with pytest.warns(UserWarning, match="partly confounded.*100.0%.*left in X"):
+        eraser = sa.erase(X, s, given=classes, adversary=adversary)
+    assert eraser.rank == 2
+    assert np.linalg.norm(eraser.transform(X)[s == 3].mean(axis=0) - X.mean(axis=0)) > 2
+
+
+def test_sites_that_hardly_overlap_in_age():
+    with pytest.warns(UserWarning, match="partly confounded.*poorly known"):
+        sa.erase(X, s, given=AGE + 100 * s)
+
+
+def test_hundreds_of_sites_need_a_rank():
+    rng = np.random.default_rng(0)
+    site, age = rng.integers(200, size=4000), rng.normal(size=4000)
+    rows = rng.normal(size=(4000, 30))
+    rows[:, :2] += 3 * rng.normal(size=(200, 2))[site]
+    rows[:, 2] += 3 * age
+    with pytest.warns(UserWarning, match="Nothing of X is left.*Set rank below 30"):
+        sa.erase(rows, sa.Classes(site), given=age)
+    with pytest.warns(UserWarning, match="removes 24 of the 30 directions.*Set rank"):
+        sa.erase(rows, sa.Classes(site % 25), given=age)
+    Z = sa.erase(rows, sa.Classes(site), given=age, rank=2).transform(rows)
+    assert np.std(Z - rows * (np.arange(30) > 1), axis=0).max() < 0.1  # from 3, in the first two
+
+
+def test_offsets_along_the_target_are_reported():
+    rows = np.random.default_rng(0).normal(size=(600, 4))
+    rows[:, 0] += 3 * (y > 0) + 10 * (s > 1)
+    with pytest.warns(UserWarning, match="directions that carry given.*rank=0"):
+        sa.erase(rows, s > 1, given=y > 0)
+    Z = sa.erase(rows, s > 1, given=y > 0, adversary="nonlinear", rank=0).transform(rows)
+    assert np.corrcoef(Z[:, 0], y > 0)[0, 1] > 0.8
+
+
+ONE_CLASS = pytest.param([0, 1, 0], marks=pytest.mark.filterwarnings("ignore:These rows fit two"))
+
+
+@pytest.mark.parametrize("shares", [[1 / 3] * 3, [0.9, 0.08, 0.02], [0, 0.5, 0.5], ONE_CLASS])
+@both
+def test_adapting_is_as_good_as_knowing_the_classes(adversary, shares):
+    rows, classes, offset = new_site(shares)
+    plain, known, sites, _ = hospitals(own=0)
+    eraser = sa.erase(plain, sites, given=known, adversary=adversary)
+    Z = eraser.transform(plain)
+    usual = np.array([Z[known == k].mean(axis=0) for k in range(3)])[classes]
+    before, after, centred = (
+        np.linalg.norm(np.mean(found - usual, axis=0))
+        for found in (
+            eraser.transform(rows),
+            eraser.adapt(rows).transform(rows),
+            eraser.transform(rows - rows.mean(axis=0) + plain.mean(axis=0)),
+        )
+    )
+    assert after < 0.05 and before > np.linalg.norm(offset) / 2
+    assert centred > 2 or min(shares) > 0.3
+
+
+def test_adapting_keeps_an_older_site_older():
+    rng = np.random.default_rng(0)
+    site = np.arange(1500) % 5
+    age = 45 + 30 * (site == 4) + 8 * rng.normal(size=1500)
+    slope, offsets = np.r_[np.full(10, -0.1), np.zeros(10)], 2 * rng.normal(size=(5, 20))
+    offsets[4, :10] = 0  # along the slope, no one could tell this offset from age
+    rows, fit = np.outer(age, slope) + offsets[site] + rng.normal(size=(1500, 20)), site < 4
+    eraser = sa.erase(rows[fit], site[fit], given=age[fit])
+    Z, adapted = eraser.transform(rows), eraser.adapt(rows[~fit]).transform(rows[~fit])
+    line = LinearRegression().fit(age[fit, None], Z[fit])
+    expected = line.predict(age[~fit, None])
+    older = np.linalg.norm(expected.mean(axis=0) - Z[fit].mean(axis=0))
+    errors = [np.linalg.norm(np.mean(found - expected, axis=0)) for found in (adapted, Z[~fit])]
+    assert errors[0] < 0.25 * older and errors[0] < 0.3 * errors[1]
+
+
+@both
+def test_an_adapted_eraser_is_a_fixed_map_and_adapts_afresh(adversary):
+    eraser = fitted(adversary)
+    before, adapted = eraser.transform(NEW), eraser.adapt(NEW)
+    close(adapted.transform(NEW[:1]), adapted.transform(NEW)[:1], 1e-12)
+    close(eraser.adapt(X[s == 0]).adapt(NEW).transform(NEW), adapted.transform(NEW), 0)
+    close(eraser.transform(NEW), before, 0)
+    assert "adapted to one new site, on 150 rows" in repr(adapted)
+    assert not hasattr(adapted, "weights")
+
+
+def test_adapt_says_what_it_cannot_do():
+    eraser = fitted("linear")
+    with pytest.warns(UserWarning, match="12 rows are too few.*at least 30"):
+        eraser.adapt(NEW[:12])
+    with pytest.warns(UserWarning, match="two quite different mixes.*only one class"):
+        eraser.adapt(new_site([1, 0, 0], size=0)[0] + (MEANS[1] - MEANS[0]) / 2)
+    with pytest.raises(ValueError, match="Only an eraser that was fitted with given"):
+        sa.erase(X, s).adapt(NEW)
+    with pytest.raises(ValueError, match="has 11 columns"):
+        eraser.adapt(NEW[:, 1:])
+    for model in (eraser, sa.erase(X, s, given=AGE)):
+        with pytest.raises(ValueError, match=r"X\[:, 0\] contains NaN at row 150"):
+            model.adapt(np.vstack([NEW, np.nan * NEW]))
+
+
+def robustness_index(Z, y, s, units=None):
+    Z = Z - Z.mean(axis=0)
+    Z = Z / np.linalg.norm(Z, axis=1, keepdims=True)
+    units = np.arange(len(Z)) if units is None else units
+    near = np.argsort(np.where(units[:, None] == units, 2, -Z @ Z.T), axis=1)[:, :15]
+    same_class, same_site = y[near] == y[:, None], s[near] == s[:, None]
+    return np.sum(same_class & ~same_site) / np.sum(same_class != same_site)
+
+
+@pytest.mark.slow
+def test_the_audit_tells_a_site_from_its_classes():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(600, 3)) + np.column_stack([4 * y, 3 * (y == 2) * (s > 1), 0 * y])
+    site = np.where(y == 0, rng.random(600) < 0.15, s > 1)
+    report = sa.audit(rows, {"grade": y}, {"site": site})
+    (found,) = report.robustness
+    assert found.index == pytest.approx(robustness_index(rows, y, site), abs=1e-12)
+    aucs = {within.label: within.auc for within in found.within_classes}
+    assert report.leaks and aucs[1].low < 0.5 < aucs[1].high and aucs[2].value > 0.95
+    line = f"Classes of grade against site: robustness index {found.index:.3f}"
+    assert line in repr(report) and line in report._repr_html_()
+    assert report.to_dict()["robustness"][0]["within_classes"][-1]["label"] == 2
+
+    units = np.arange(600) // 3
+    tiles, labels = rows[units] + 0.01 * rows, (y[units], site[units])
+    (found,) = sa.audit(tiles, *labels, groups=units).robustness
+    assert found.index == pytest.approx(robustness_index(tiles, *labels, units), abs=1e-12)
+    assert sa.audit(rows[:, 1], y, site).robustness[0].index is None
+    assert sa.audit(rows[:100], AGE[:100], site[:100]).robustness == ()
+
+
+def public(name):
+    with np.load(shared(f"{name}.npz")) as found:
+        return found["X"].astype(float), found["y"].astype(int), found["s"].astype(int)
+
+
+def classifier(Z, y):
+    return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(Z, y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "skewed", "linear", "nonlinear"),
+    [
+        ("cells", False, (0.995, 0.99), (0.995, 0.99)),
+        ("speakers", False, (0.97, 0.82), (0.975, 0.93)),
+        ("speakers", True, (0.95, 0.80), (0.96, 0.905)),
+    ],
+)
+def test_public_data(name, skewed, linear, nonlinear):
+    X, y, s = public(name)
+    fit, test = np.split(np.arange(len(X)), [int(0.6 * len(X))])
+    fit = fit[(fit % 4 == 0) | (s[fit] == y[fit] % 6)] if skewed else fit
+    for adversary, (accuracy, index) in {"linear": linear, "nonlinear": nonlinear}.items():
+        Z = sa.erase(X[fit], s[fit], given=y[fit], adversary=adversary).transform(X)
+        assert classifier(Z[fit], y[fit]).score(Z[test], y[test]) >= accuracy
+        assert robustness_index(Z[test], y[test], s[test]) >= index
+
+
+@pytest.mark.slow
+def test_each_speaker_left_out():
+    X, y, s = public("speakers")
+    early, scores = np.arange(len(X)) < 1800, []
+    for new in (s == speaker for speaker in range(6)):
+        fit, test = early & ~new, ~early & new
+        eraser = sa.erase(X[fit], s[fit], given=y[fit], adversary="nonlinear")
+        Z = eraser.adapt(X[new][:100]).transform(X[test])
+        scores.append(classifier(eraser.transform(X[fit]), y[fit]).score(Z, y[test]))
+    assert np.mean(scores) >= 0.85
