@@ -251,7 +251,7 @@ def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = Non
     Parameters
     ----------
     Z : shape (n, r)
-        With at least two columns.
+        With at least two columns. Standardise them first if their units differ.
     Y, S : shape (n,)
         The class and the site. A number is shown as its quartiles. Up to 20 classes get a legend.
     before : shape (n, d), optional
@@ -277,10 +277,12 @@ def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = Non
 
     for column, (title, (names, codes)) in enumerate(sides.items()):
         palette = colormaps["tab10" if len(names) <= _MOST_GROUPS else "tab20"]
+        if not (has_legend := len(names) <= palette.N):  # they may be ages, so keep their order
+            palette = colormaps["turbo"].resampled(len(names))
         for row, cloud in enumerate(clouds):
             x, y = (cloud + np.array([1.5 * column, row])).T
-            ax.scatter(x, y, 5, palette(codes[at] % palette.N), linewidths=0)
-        if len(names) <= palette.N:
+            ax.scatter(x, y, 5, palette(codes[at]), linewidths=0)
+        if has_legend:
             dots = [Line2D([], [], ls="", marker="o", ms=4, color=palette(g)) for g in names]
             key = Legend(ax, dots, list(names.values()), title=title, **_BESIDE)
             key.set_bbox_to_anchor((1.5 * column + 0.47, (len(clouds) - 1) / 2), ax.transData)

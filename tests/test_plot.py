@@ -57,6 +57,11 @@ def test_sites_draws_each_cloud_by_site_and_by_class(ax):
         sa.plot.sites(X, y, s, before=X[1:], ax=ax)
 
 
+def test_sites_gives_each_of_many_classes_its_own_colour(ax):
+    sa.plot.sites(X, np.arange(300) % 50, s, ax=ax)
+    assert len(np.unique(ax.collections[1].get_facecolors(), axis=0)) == 50
+
+
 def test_weights_names_the_largest(ax):
     encoder = sa.fit(X, X[:, 3] - 0.5 * X[:, 4], s, lam=0, **SOLVERS["linear"])
     sa.plot.weights(encoder, top=2, ax=ax)
