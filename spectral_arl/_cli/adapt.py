@@ -6,6 +6,7 @@ from typing import Any
 
 from .._base.model import load
 from .._erasers.eraser import Eraser
+from .._errors import warn
 from .options import (
     Printer,
     add_columns,
@@ -38,6 +39,12 @@ def run_adapt(args: argparse.Namespace) -> None:
     table, layout, printer = table_from(args.data, args), model._projection.layout, Printer(args)
     from .._tables.expected import model_features
 
+    for name in model._sensitive:
+        if name in table.columns and (count := len(table.columns[name].drop_null().unique())) > 1:
+            warn(
+                f"Column {name!r} has {count:,} values, but adapt finds one offset for all rows."
+                " Adapt to each site on its own rows."
+            )
     with counting_unseen(table.notes, layout) as unseen:
         adapted = model.adapt(model_features(table, layout, args.ignore, unseen))
     adapted.save(args.output)
