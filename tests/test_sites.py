@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.sparse
 from scipy.special import softmax
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -60,11 +61,20 @@ def residual(A, T):
     return A - T @ np.linalg.lstsq(T, A, rcond=1e-10)[0]
 
 
-def dense_linear(X, Y, S, rank=None):
+def dense_linear(X, Y, S, rank=None, ridge=None):
+    """With a `ridge`, the slopes on Y are spared."""
     spread = residual(X, np.hstack([Y, S])).std(axis=0)
     U, sizes, _ = np.linalg.svd(residual(S, Y), full_matrices=False)
     V = np.linalg.svd(U[:, sizes > 1e-8].T @ X / spread, full_matrices=False)[2][:rank]
-    return lambda rows: rows - (rows - X.mean(axis=0)) / spread @ V.T @ V * spread
+    weights, L = (V / spread).T, V * spread
+    if ridge is not None:
+        T, C = np.hstack([Y, S]), np.cov(residual(X, np.hstack([Y, S])).T, bias=True)
+        B = np.linalg.lstsq(T - T.mean(axis=0), X, rcond=1e-10)[0][: Y.shape[1]]
+        signal = np.atleast_2d(np.cov(((Y - Y.mean(axis=0)) @ B).T, bias=True))
+        total = signal + (C + ridge * np.diag(np.diag(C))) / (1 + ridge)
+        kept = scipy.linalg.null_space(L)
+        weights -= kept @ np.linalg.solve(kept.T @ total @ kept, kept.T @ signal @ weights)
+    return lambda rows: rows - (rows - X.mean(axis=0)) @ weights @ L
 
 
 def dense_nonlinear(X, y, s, ridge, rank=None, worth=1):
@@ -101,7 +111,9 @@ def dense_nonlinear(X, y, s, ridge, rank=None, worth=1):
 )
 def test_the_linear_eraser_is_the_dense_one(given, Y, rank):
     eraser = sa.erase(X, s, given=given, rank=rank)
-    close(eraser.transform(NEW), dense_linear(X, Y, indicators(s), rank)(NEW), 1e-9)
+    ridge = None if given is y else eraser.ridge
+    close(eraser.transform(NEW), dense_linear(X, Y, indicators(s), rank, ridge)(NEW), 1e-9)
+    assert f"held fixed, along {rank or 3} directions" in repr(eraser)
     Z = X - (X - eraser.mean) @ eraser.weights @ eraser.loadings
     close(eraser.transform(X), Z, 1e-10)
     left = np.abs(residual(indicators(s), Y).T @ Z).max() / len(X)
@@ -270,6 +282,7 @@ def test_the_commands(cli):
     printed = cli(*erase, "--given", "grade", "--adversary", "nonlinear", "--rank", 2)
     assert "of the variance of X" in printed and "use spectral-arl adapt" in printed
     assert "on 150 rows" in cli("adapt", "e.npz", "new.csv", "-o", "a.npz")
+    assert "'site' has 4 values" in cli("adapt", "e.npz", "sites.csv", "-o", "b.npz")
     cli("transform", "a.npz", "new.csv", "-o", "z.csv")
     expected = sa.erase(X, s, given=y, adversary="nonlinear", rank=2).adapt(NEW)
     close(pd.read_csv("z.csv").to_numpy(), expected.transform(NEW), 1e-8)
@@ -304,7 +317,7 @@ def test_a_saved_eraser_can_be_adapted_and_saved_again(adversary, noise, tmp_pat
         ({"given": np.where(y, AGE, np.nan)}, "given contains NaN at row"),
         ({"given": 0 * y}, "given is constant"),
         ({"given": y[1:]}, "given has 599 rows"),
-        ({"given": AGE, "adversary": "nonlinear"}, "must hold classes.*cut it into bins"),
+        ({"given": AGE, "adversary": "nonlinear"}, "must hold classes.*into narrow bins"),
         ({"given": y, "keep": y}, "keep or given, not both"),
         ({"given": y, "rank": 0}, "rank must be a whole number, at least 1"),
         ({"rank": 2}, "rank works with given only"),
@@ -389,6 +402,48 @@ def test_adapting_keeps_an_older_site_older():
     older = np.linalg.norm(expected.mean(axis=0) - Z[fit].mean(axis=0))
     errors = [np.linalg.norm(np.mean(found - expected, axis=0)) for found in (adapted, Z[~fit])]
     assert errors[0] < 0.25 * older and errors[0] < 0.3 * errors[1]
+
+
+def scans():
+    """Correlated columns in mixed units, whole years of age, sites, and the slopes on age."""
+    rng = np.random.default_rng(0)
+    site = np.arange(1600) % 16
+    age = 15 + 4 * site + rng.integers(-12, 13, size=1600)
+    slopes, units = -0.04 * rng.random(60), 10 ** rng.uniform(-1, 4, 60)
+    offsets = 0.4 * rng.normal(size=(16, 60)) + 0.4 * rng.normal(size=(16, 1))
+    noise = 0.7 * rng.normal(size=(1600, 60)) + 0.6 * rng.normal(size=(1600, 1))
+    return (np.outer(age, slopes) + offsets[site] + noise) * units, age, site, slopes * units
+
+
+def test_correlated_columns_keep_most_of_their_slopes_on_age():
+    rows, age, site, slopes = scans()
+    Z = sa.erase(rows[:800], site[:800], given=sa.Numeric(age[:800])).transform(rows[800:])
+    kept = np.polyfit(age[800:], Z, 1)[0] / slopes
+    assert 0.7 < np.median(kept) < 1  # an orthogonal projection keeps about a quarter
+
+
+@pytest.mark.parametrize("years", [1, 10])
+@both
+def test_ages_that_are_read_as_classes_keep_an_older_site_older(adversary, years):
+    rows, age, site, _ = scans()
+    fit = site != 14
+    eraser = sa.erase(
+        rows[fit], site[fit], given=sa.Classes(age[fit] // years), adversary=adversary
+    )
+    line = LinearRegression().fit(eraser.transform(rows[fit]), age[fit])
+    before, after = (
+        line.predict(e.transform(rows[~fit])) for e in (eraser, eraser.adapt(rows[~fit]))
+    )
+    assert abs(after.mean() - before.mean()) < 2 and after.mean() > 62  # of 71; the fit's is 43
+
+
+def test_two_lineages_of_classes_are_no_number():
+    rng = np.random.default_rng(0)
+    kind, site = rng.integers(6, size=900), rng.integers(3, size=900)
+    means = 4 * np.column_stack([indicators(kind), 4 * (kind > 2), indicators(site)])
+    rows = means + rng.normal(size=means.shape)
+    eraser, new = sa.erase(rows, site, given=kind), rows[kind % 3 > 0]
+    assert np.abs(eraser.adapt(new).transform(new) - eraser.transform(new)).max() < 0.2
 
 
 @both

@@ -49,7 +49,7 @@ class SiteModel(Immutable):
     effects: Host
     shares: Host | None
     offset_variance: float
-    removed: float
+    removed: float = 0.0
     adapted_rows: int = 0
 
     @classmethod

@@ -90,8 +90,9 @@ def erase(
     given : labels, optional
         A target Y, as in `fit`: classes, numbers or both. Remove only what S adds once Y is held
         fixed. X is regressed on S beside Y, and the directions of the sites' offsets are projected
-        out, orthogonally once each column is divided by its residual spread. New rows need neither
-        S nor Y. For a site that is not in the fit, see `Eraser.adapt`.
+        out. New rows need neither S nor Y. For a site that is not in the fit, see `Eraser.adapt`.
+        The output is for predicting Y: in a single column, the effect of Y may shrink, most of all
+        if Y is classes. Pass whole years of age as ``Numeric(age)``.
     rank : int, optional
         With `given`, the most directions to project out, the largest offsets first. By default
         there is one for each site but one.

@@ -119,14 +119,16 @@ class Eraser(ModelOfX):
 
         This eraser must have been fitted with `given`. If Y is one attribute of classes, the site's
         offset and its mix of classes are estimated together, so the mix may be unlike the fit's.
-        Otherwise the site is not moved along the effects of Y at all, as an older population
-        cannot be told from an offset that looks like age.
+        Otherwise, and if six or more classes lie in order as ages do, the site is not moved along
+        the effects of Y at all: an older population cannot be told from an offset that looks like
+        age.
 
         Parameters
         ----------
         X : shape (n, d) or (..., d)
             Rows of that site alone, with the columns of the fit. About 100 are enough for ten
-            classes. A warning says if they are too few, or could be of quite other classes.
+            classes. A warning says if they are too few. With only a few of the classes, they may be
+            moved onto others, and not always with a warning.
         sample_weight : shape (n,) or (...), optional
             As in `erase`.
 
@@ -179,9 +181,10 @@ class Eraser(ModelOfX):
         return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
 
     def _site_claims(self, given: SiteModel) -> list[str]:
+        along = f", along {self.rank:,} direction" + "s" * (self.rank != 1)
         return [
             "It removes the offsets that S adds once Y is held fixed"
-            + ", and those that differ by class" * (self.adversary != "linear")
+            + (along if self.adversary == "linear" else ", and those that differ by class")
             + ".",
             f"On {self._origin.where}, that is {given.removed:.1%} of the variance of X"
             + ", before the noise is added" * bool(self.noise)

@@ -1,7 +1,7 @@
 """Remove what a site S adds to X once a target Y is held fixed.
 
 1. Regress X on Y and S together. The coefficients of S are the sites' offsets.
-2. Project out the directions of those offsets.
+2. Project out the directions of those offsets, sparing the slopes on any numbers in Y.
 3. For the nonlinear eraser, first subtract the offset of each pair of a class and a site, times the
    probability that the row is of that pair. Rows are taken as Gaussian, with one covariance.
 
@@ -22,7 +22,7 @@ from .. import _checks
 from .._advice import setting
 from .._base.adversaries import LINEAR_ADVERSARY, NONLINEAR
 from .._errors import warn
-from .._input.classes import cross
+from .._input.classes import ALWAYS_CLASSES, cross
 from .._input.dataset import Dataset
 from .._input.labels import NO_LABELS, Attribute, Labels
 from .._maps import CentredColumns, Map
@@ -41,6 +41,9 @@ _CONFOUNDED = 1e-4  # of the variance of a contrast of Y or S, that the other le
 _NEARLY_CONFOUNDED = 0.05  # the same share, at which its offset has 20 times the usual variance
 _LEAST_RESIDUAL = 1e-8  # of a variance, so that a column that is a label has a finite weight
 _LEAST_OFFSET_VARIANCE = 0.05  # a few sites that happen to agree must not rule out a new offset
+_LEAST_SHARE = EPS["float64"] ** 0.75  # of a class that occurs
+_MAIN_AXIS = 1.5  # times the spread along the next one
+_IN_ORDER = 0.9  # a correlation, which two lineages of classes, listed in turn, cannot reach
 _MEASURED_ROWS = 5000
 
 
@@ -81,14 +84,14 @@ class _Effects:
     """Step 1: x is about its mean + (y - its mean) `target` + (s - its mean) `offsets`.
 
     `moments` are those of X with [Y S]. `added` is the covariance of X with the whitened residuals
-    of S on Y, a row for each. `shares` are those of the classes, if Y is one attribute of them.
+    of S on Y, a row for each.
     """
 
+    Y: Sequence[Attribute]
     moments: Covariances
     target: Host
     offsets: Host
     added: Host
-    shares: Host | None
 
     @classmethod
     def of(cls, moments: Covariances, Y: Sequence[Attribute]) -> "_Effects":
@@ -103,16 +106,53 @@ class _Effects:
         added = V.T @ (Ws.T @ sx - overlap.T @ (Wy.T @ yx))
         offsets = Ws @ V @ added
         target = Wy @ (Wy.T @ (yx - tt[:p, p:] @ offsets))
-        has_classes = len(Y) == 1 and Y[0].classes is not None
-        return cls(moments, target, offsets, added, moments.t_mean[:p] if has_classes else None)
+        return cls(Y, moments, target, offsets, added)
+
+    @property
+    def slopes(self) -> Host:
+        """Those of X on the whitened columns of Y, a row for each."""
+        yy = self.moments.tt[: len(self.target), : len(self.target)]
+        return np.asarray((yy @ whitener(yy)).T @ self.target)
+
+    def with_ordered_classes_as_numbers(self, white: Host) -> "_Effects":
+        """Ages in whole years are read as classes, but are no clusters whose mix could be found."""
+        from scipy.linalg import block_diag
+
+        Y, parts, p = [], [], len(self.target)
+        for attribute, at in zip(self.Y, _columns_of(self.Y), strict=True):
+            is_number = _lie_in_order(self.target[at] @ white, self.moments.t_mean[at])
+            Y.append(Attribute(attribute.label) if is_number else attribute)
+            width = attribute.width
+            parts.append(np.linspace(0, 1, width)[:, None] if is_number else np.eye(width))
+        design = block_diag(*parts)
+        if design.shape[1] == p:
+            return self
+        with_y = design.T @ self.moments.tt[:p, :p]
+        W = whitener(with_y @ design)
+        moments = self.moments.map_labels(block_diag(design, np.eye(len(self.offsets))))
+        return replace(self, Y=Y, moments=moments, target=W @ W.T @ with_y @ self.target)
+
+
+def _columns_of(Y: Sequence[Attribute]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate((a.width for a in Y), initial=0))]
+
+
+def _lie_in_order(means: Host, shares: Host) -> bool:
+    """Whether the `means` of many classes have one main axis, and follow their order along it."""
+    order = np.flatnonzero(shares > _LEAST_SHARE)
+    if len(order) <= ALWAYS_CLASSES or not means.size:
+        return False
+    means = (means - shares @ means)[order]
+    _, sizes, axes = np.linalg.svd(np.sqrt(shares[order, None]) * means, full_matrices=False)
+    has_main_axis = sizes[0] > _MAIN_AXIS * sizes[1:].max(initial=0)
+    return bool(has_main_axis and abs(np.corrcoef(means @ axes[0], order)[0, 1]) > _IN_ORDER)
 
 
 def _check_confounding(Y: Sequence[Attribute], tt: Host, Ws: Host, left: Host) -> None:
     """`Ws` whitens S. `left` has the share that Y leaves of each contrast of S, ascending."""
     advice = " Add sites whose cases overlap, or control samples that every site measured."
-    spans = pairwise(accumulate((attribute.width for attribute in Y), initial=0))
-    for attribute, (a, b) in zip(Y, spans, strict=True):
-        overlap = whitener(tt[a:b, a:b]).T @ tt[a:b, -len(Ws) :] @ Ws
+    for attribute, at in zip(Y, _columns_of(Y), strict=True):
+        overlap = whitener(tt[at, at]).T @ tt[at, -len(Ws) :] @ Ws
         if len(overlap) and np.linalg.eigvalsh(overlap @ overlap.T)[0] > 1 - _CONFOUNDED:
             raise ValueError(
                 f"{attribute.label} and S cannot be told apart: they are confounded, as when each"
@@ -137,7 +177,7 @@ def _check_confounding(Y: Sequence[Attribute], tt: Host, Ws: Host, left: Host) -
 def _project_out(
     fit: LabelFit, effects: _Effects, S: Sequence[Attribute], rank: int | None
 ) -> Eraser:
-    """Step 2. The least change would be oblique, and amplifies noise that classifiers then fit."""
+    """Step 2. The least change to X would amplify noise, which classifiers then fit."""
     X, dtype = fit.X, fit.solution.projection.dtype
     residual = unexplained_variance(X.variance, effects.moments)
     spread = np.sqrt(np.maximum(residual, _LEAST_RESIDUAL * X.variance))
@@ -145,13 +185,27 @@ def _project_out(
     _, sizes, axes = np.linalg.svd(effects.added * scale, full_matrices=False)
     axes = axes[sizes > EPS[dtype] ** 0.75 * max(1, sizes[0])][:rank]  # the rest are rounding
     loadings = axes * spread
-    scores = CentredColumns(0 * X.mean).combined((axes * scale).T, X.mean, dtype)
-    eraser, _, left = fit.eraser(scores, loadings, S)
     white = _within_whitener(fit, effects.moments)
-    removed = float(1 - left.sum() / X.variance.sum())
-    model = _site_model(effects, X, white, loadings, removed)
+    effects = effects.with_ordered_classes_as_numbers(white)
+    model, weights = _site_model(effects, X, white, loadings), (axes * scale).T
+    if model.shares is None:  # for classes, this helps no classifier, and harms new sites
+        weights = _sparing_slopes(weights, model.effects, model.weights)
+    scores = CentredColumns(0 * X.mean).combined(weights, X.mean, dtype)
+    eraser, _, left = fit.eraser(scores, loadings, S)
     _warn_of_losses(effects, (white, model.weights), X, len(axes), rank)
-    return replace(eraser, _given=model)
+    return replace(eraser, _given=replace(model, removed=float(1 - left.sum() / X.variance.sum())))
+
+
+def _sparing_slopes(weights: Host, slopes: Host, kept: Host) -> Host:
+    """The scores x `weights`, less what Y adds to them by its `slopes`.
+
+    Where columns are correlated, the offsets span most of the slope on age, and would take it from
+    every column. Y is estimated from the white scores x `kept`, which ignore the offsets. It is the
+    posterior mean: an unbiased estimate would amplify noise where those scores say little of Y.
+    """
+    B = slopes @ kept
+    estimate = kept @ np.linalg.solve(np.eye(B.shape[1]) + B.T @ B, B.T)
+    return np.asarray(weights - estimate @ (slopes @ weights))
 
 
 def _within_whitener(fit: LabelFit, moments: Covariances) -> Host:
@@ -165,13 +219,10 @@ def _within_whitener(fit: LabelFit, moments: Covariances) -> Host:
     return np.asarray(H @ vectors * np.sqrt((1 + fit.ridge) / np.maximum(values, _LEAST_RESIDUAL)))
 
 
-def _site_model(
-    effects: _Effects, X: Columns, white: Host, loadings: Host, removed: float
-) -> SiteModel:
+def _site_model(effects: _Effects, X: Columns, white: Host, loadings: Host) -> SiteModel:
     """What `adapt` needs. Its scores ignore the directions `loadings`, which are projected out."""
-    p, tt, shares = len(effects.target), effects.moments.tt, effects.shares
-    unit = (tt[:p, :p] @ whitener(tt[:p, :p])).T @ effects.target
-    signal, gone = (unit @ white).T, np.linalg.qr((loadings @ white).T)[0]
+    p, tt, slopes = len(effects.target), effects.moments.tt, effects.slopes
+    signal, gone = (slopes @ white).T, np.linalg.qr((loadings @ white).T)[0]
     weights = white @ column_space(signal - gone @ (gone.T @ signal), spectral_norm(signal))
 
     def offset_variance(directions: Host) -> float:
@@ -185,10 +236,11 @@ def _site_model(
         offset_variance(white) / np.count_nonzero(X.variance),
         _LEAST_OFFSET_VARIANCE,
     )
-    if shares is None:
-        return SiteModel(X.mean, weights, unit, None, variance, removed)
-    means, occurs = effects.target - shares @ effects.target, shares > EPS["float64"] ** 0.75
-    return SiteModel(X.mean, weights, means[occurs], shares[occurs], variance, removed)
+    if len(effects.Y) > 1 or effects.Y[0].classes is None:
+        return SiteModel(X.mean, weights, slopes, None, variance)
+    shares = effects.moments.t_mean[:p]
+    means, occurs = effects.target - shares @ effects.target, shares > _LEAST_SHARE
+    return SiteModel(X.mean, weights, means[occurs], shares[occurs], variance)
 
 
 def _warn_of_losses(
@@ -235,8 +287,8 @@ def erase_by_class(
     if numbers := [a.label for a in data.target.attributes if a.classes is None]:
         raise ValueError(
             NONLINEAR + " removes offsets that differ by class, so " + GIVEN + " must hold classes,"
-            f" but {numbers[0]} is a number. Use " + LINEAR_ADVERSARY + ", cut it into bins, or"
-            " mark it with " + setting("categorical", python="sa.Classes") + "."
+            f" but {numbers[0]} is a number. Use " + LINEAR_ADVERSARY + ", cut it into narrow bins,"
+            " or mark it with " + setting("categorical", python="sa.Classes") + "."
         )
     present, codes = data.present(), np.zeros(len(data), "int64")
     y, s = (
