@@ -63,7 +63,7 @@ class Cells:
         sums = csr_array((np.ones(len(cells)), (cells, np.arange(len(cells))))) @ self.rows.y.T
         return costs, cells, _merges(sums, sizes.astype(float), self.rows)
 
-    def cut(self, levels: int | Sequence[float], asked: bool) -> Banding:
+    def cut(self, levels: int | Sequence[float], for_y: float) -> Banding:
         assert isinstance(levels, int), "shares need an order"
         costs, cells, merges = self._merged
         bands = np.unique(merges[max(0, len(merges) - levels)], return_inverse=True)[1]

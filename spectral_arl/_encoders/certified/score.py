@@ -77,10 +77,9 @@ class Score:
         inputs = np.vstack([self.rows.y, self.rows.g]).T
         return _Order.of(self._map.place(adapter_named("numpy"))(inputs)[:, 0], self.rows)
 
-    def cut(self, levels: int | Sequence[float], asked: bool) -> Banding:
-        """So many bands, or bands of these shares. A number that was `asked` for is more even."""
-        # Equal bands rank best, and narrow ones in the tails lose least of a number's variance.
-        order, for_y = self._order, ((not asked) + (not self.rows.classes)) / 2
+    def cut(self, levels: int | Sequence[float], for_y: float) -> Banding:
+        """Bands of these shares, or so many. Those are equal at `for_y` = 0, and suit Y at 1."""
+        order = self._order
         if isinstance(levels, Sequence):
             after = order.by_shares(levels)
         else:

@@ -17,7 +17,6 @@ from .score import POINTS, Score
 
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _ROWS_FOR_A_BAND = 20
-_PRICE = 3.0  # the share of the attainable usefulness that one unit of the bound is worth
 _UNBALANCED = 3.0  # times the distance between two groups that chance would give
 _SLACKS = (0.01, 3000.0)  # from next to no imbalance, to next to no balance
 _HOPELESS = 0.9  # a bound, from bands that could not be balanced, at which they are S itself
@@ -65,6 +64,14 @@ class Search:
         self._rows, self._compared, self._adversary, self._ratio = rows, compared, adversary, ratio
         cells = cell_count(adversary, data)
         self._most, self._classes = min(cells, len(data) // _ROWS_FOR_A_BAND), _target_columns(data)
+        # Equal bands rank best, and narrow ones in the tails lose least of Y's variance. Hiding
+        # several attributes leaves little to rank by, so they get more bands, and more equal ones.
+        is_one = len(data.sensitive.attributes) == 1
+        self._price = 4 if is_one else 3  # of one unit of distance, in shares of what is attainable
+        if not data.has_classes:
+            self._for_y = 0.5 if adversary.levels else 1.0
+        else:
+            self._for_y = 0.0 if adversary.levels else 1.0 if is_one else 0.5
         ordered = data.target.is_ordered
         self._balanced: Callable[[float], Score | Cells] = (
             partial(Score.balanced, rows) if ordered else partial(Cells.balanced, rows, cells, seed)
@@ -78,7 +85,7 @@ class Search:
         strict = [self._try(balanced, levels) for levels in ([asked] if asked else counts)]
         best = self._best(strict)
         if limit is None:
-            return [balanced.cut(1, True) if self._is_hopeless(best) else best.banding]
+            return [balanced.cut(1, 0) if self._is_hopeless(best) else best.banding]
         count = best.banding.count
         tried = [asked] if asked else sorted({2, count, max(count, min(2 * count, self._most))})
         found = strict + self._relaxed(tried, limit)
@@ -100,7 +107,7 @@ class Search:
         def worth(candidate: Candidate) -> float:
             bands = candidate.banding.of_rows
             distances = [c.expected_distance(bands, self._ratio) for c in self._compared]
-            return candidate.explained / most - _PRICE * float(np.mean(distances or 0))
+            return candidate.explained / most - self._price * float(np.mean(distances or 0))
 
         return max([c for c in found if c.explained > 0.1 * most] or found[:1], key=worth)
 
@@ -133,7 +140,7 @@ class Search:
         return found + [self._try(balanced, levels) for balanced in safer for levels in tried]
 
     def _try(self, balanced: Score | Cells, levels: int | Sequence[float]) -> Candidate:
-        banding = balanced.cut(levels, asked=bool(self._adversary.levels))
+        banding = balanced.cut(levels, self._for_y)
         bands, confidence = banding.of_rows, self._adversary.confidence
         sums = np.array([np.bincount(bands, column) for column in self._rows.y])
         sums -= np.outer(self._rows.y.mean(axis=1), sizes := np.bincount(bands))
