@@ -33,6 +33,23 @@ def test_a_sheet_gives_the_result_of_its_table(cli, monkeypatch, above, indent):
     assert found.index.tolist() == FRAME.id.tolist()
 
 
+@pytest.mark.parametrize("indent", [0, 2])
+def test_a_label_merged_down_a_column_stands_in_each_of_its_rows(cli, indent):
+    table = FRAME.sort_values("sex", kind="stable")
+    workbook = book(table, above=(["Survey"], []), indent=indent)
+    sheet, column = workbook.active, indent + 1 + list(table).index("sex")
+    sheet.merge_cells(start_row=1, end_row=2, start_column=indent + 1, end_column=indent + 4)
+    sheet.merge_cells("Z1:Z9")
+    top = 4
+    for count in table.groupby("sex").size():
+        end = top + count - 1
+        sheet.merge_cells(start_row=top, end_row=end, start_column=column, end_column=column)
+        top = end + 1
+    workbook.save("t.xlsx")
+    cli(*FITTING)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-9)
+
+
 def test_an_empty_column_between_others_is_left_out(cli):
     workbook = book()
     workbook.active.insert_cols(3)

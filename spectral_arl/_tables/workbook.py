@@ -1,9 +1,11 @@
 """One sheet of an .xlsx workbook, as the cells of a text file."""
 
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -74,6 +76,7 @@ def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
         with path.open("rb") as stream, calamine.load_workbook(stream) as book:
             sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
             names = [sheet.name for sheet in sheets]
+            read = partial(book.get_sheet_by_name, load_merged_cells=True)
             if options.sheet is not None:
                 if not (
                     found := [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
@@ -81,9 +84,9 @@ def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
                     raise ValueError(
                         f"{path} has no sheet {options.sheet!r}. It has {listing(names, 20)}."
                     )
-                return book.get_sheet_by_name(options.sheet if options.sheet in found else found[0])
+                return read(options.sheet if options.sheet in found else found[0])
             visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
-            filled = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
+            filled = [sheet for sheet in map(read, visible) if sheet.height]
     except calamine.CalamineError as error:
         raise ValueError(
             f"{path} cannot be read as a workbook ({error}). Export the table as CSV."
@@ -100,13 +103,32 @@ def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
 
 
 def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
-    """The rows that hold anything. calamine starts at the first row, and the first used column."""
+    """The rows that hold anything."""
     mark = options.decimal or "."
-    rows = enumerate(sheet.iter_rows() if sheet.height else (), 1)
+    rows = enumerate(_rows(sheet) if sheet.height else (), 1)
     for line, row in islice(rows, options.skip_rows, None):
         cells = [_text(value, mark) for value in row]
         if any(map(str.strip, cells)):
             yield line, cells
+
+
+def _rows(sheet: Any) -> Iterator[list[Any]]:
+    """A cell that is merged down a column stands in each of its rows that holds anything.
+
+    calamine starts at the first row, and the first used column.
+    """
+    merges = defaultdict(list)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        if 0 <= (column := left - sheet.start[1]) < sheet.width:
+            merges[top].append((column, bottom))
+    carried: dict[int, tuple[Any, int]] = {}
+    for index, row in enumerate(sheet.iter_rows()):
+        carried |= {column: (row[column], bottom) for column, bottom in merges.get(index, ())}
+        carried = {column: cell for column, cell in carried.items() if index <= cell[1]}
+        if carried and any(value != "" for value in row):
+            for column, (value, _) in carried.items():
+                row[column] = value
+        yield row
 
 
 def _text(value: Any, mark: str) -> str:
