@@ -12,6 +12,7 @@ from spectral_arl_backends import (
     Array,
     Host,
     adapter_for,
+    adapter_named,
     densified,
     is_sparse_tensor,
     stored_values,
@@ -23,7 +24,7 @@ from ._files.archive import Node, Tree
 from ._input.layout import Layout
 from ._input.rows import DaskRows, Rows, read_batches
 from ._kernels import Kernel
-from ._maps import Affine, CentredColumns, Map, PlacedMap, SparseFunction, read_map
+from ._maps import Affine, CentredColumns, Chain, Map, PlacedMap, SparseFunction, read_map
 from ._precision import EPS
 from ._workspace import Workspace, block_rows, row_blocks
 
@@ -46,6 +47,13 @@ class RowReader:
         if rows.mostly_zero and (sparse := map.on_sparse()):
             footprint = max(_widest_output(map), 4 * rows.entry_count // len(rows))
             return cls(lambda X, at: ops.from_host(sparse(X.sparse_block(at)), dtype), footprint)
+        if ops.fixed_shapes and not ops.on_gpu and len(map.steps) > 2:
+            # The small steps after the features' weights take far longer to compile than to run.
+            first = cls.of(Chain(map.steps[:2]), rows, ops, dtype, input_dtype).read
+            rest = Chain(map.steps[2:]).place(adapter_named("numpy"), dtype)
+            return cls(
+                lambda X, at: ops.from_host(rest(ops.to_host(first(X, at))), dtype), map.footprint
+            )
         placed = map.place(ops, dtype, input_dtype)
         return cls(lambda X, at: placed(X.block(at, ops, input_dtype)), map.footprint)
 
