@@ -100,6 +100,7 @@ def test_that_test_catches_an_unsound_certificate(name, case):
 
 
 @pytest.mark.parametrize("case", FRAMES.values(), ids=FRAMES)
+@pytest.mark.slow
 def test_the_bound_holds_for_a_table(case):
     pytest.importorskip("pyarrow")
     ((bound, truth),) = simulate(case, 1)

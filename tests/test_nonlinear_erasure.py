@@ -74,6 +74,7 @@ def test_the_stated_auc_is_near_that_of_neighbours_on_as_many_fresh_rows():
     assert eraser.held_out_auc > found - 0.04
 
 
+@pytest.mark.slow
 def test_near_copies_of_a_person_are_not_taken_for_a_leak():
     rng, person = np.random.default_rng(0), np.arange(150).repeat(12)
     X = rng.normal(size=(150, 10))[person] + 0.05 * rng.normal(size=(1800, 10))
@@ -128,6 +129,7 @@ def test_what_is_hidden_does_not_make_up_for_what_is_not(others):
         assert nonlinear(X, S).held_out_auc > 0.95
 
 
+@pytest.mark.slow
 def test_massive_columns_do_not_blind_the_probe():
     rng = np.random.default_rng(0)
     s, Z = rng.integers(2, size=600), rng.normal(size=(600, 100))

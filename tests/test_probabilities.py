@@ -78,6 +78,7 @@ def test_a_rare_class_and_weights():
     )
 
 
+@pytest.mark.slow
 def test_a_persons_rows_stay_in_one_fold():
     person = np.arange(300).repeat(5)
     rows = make(300, 10)[0][person] + 0.01 * make(1500, 10, seed=2)[0]

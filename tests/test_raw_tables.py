@@ -275,6 +275,7 @@ def test_the_table_kernel_on_raw_loans():
     assert roc_auc_score(bad[4000:], encoder.predict_proba(rows[4000:])[:, 1]) >= 0.96
 
 
+@pytest.mark.slow
 def test_groups_keep_repeated_visits_from_misleading_the_search():
     rng = np.random.default_rng(0)
     people = rng.normal(size=(3300, 10))
