@@ -50,6 +50,16 @@ def test_a_label_merged_down_a_column_stands_in_each_of_its_rows(cli, indent):
     close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-9)
 
 
+def test_a_row_of_spaces_under_a_merged_cell_is_still_blank(cli):
+    workbook = book()
+    sheet, last, column = workbook.active, len(FRAME) + 1, list(FRAME).index("sex") + 1
+    sheet.cell(last + 1, 1, "\N{NO-BREAK SPACE}")
+    sheet.merge_cells(start_row=last, end_row=last + 1, start_column=column, end_column=column)
+    workbook.save("t.xlsx")
+    cli(*FITTING)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
 def test_an_empty_column_between_others_is_left_out(cli):
     workbook = book()
     workbook.active.insert_cols(3)

@@ -103,32 +103,27 @@ def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
 
 
 def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
-    """The rows that hold anything."""
-    mark = options.decimal or "."
-    rows = enumerate(_rows(sheet) if sheet.height else (), 1)
-    for line, row in islice(rows, options.skip_rows, None):
-        cells = [_text(value, mark) for value in row]
-        if any(map(str.strip, cells)):
-            yield line, cells
+    """The rows that hold anything. calamine starts at the first row, and the first used column.
 
-
-def _rows(sheet: Any) -> Iterator[list[Any]]:
-    """A cell that is merged down a column stands in each of its rows that holds anything.
-
-    calamine starts at the first row, and the first used column.
+    A cell that is merged down a column stands in each of those rows that it reaches.
     """
-    merges = defaultdict(list)
+    if not sheet.height:
+        return
+    mark, merges = options.decimal or ".", defaultdict(list)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         if 0 <= (column := left - sheet.start[1]) < sheet.width:
             merges[top].append((column, bottom))
-    carried: dict[int, tuple[Any, int]] = {}
+    carried: dict[int, tuple[str, int]] = {}
     for index, row in enumerate(sheet.iter_rows()):
-        carried |= {column: (row[column], bottom) for column, bottom in merges.get(index, ())}
-        carried = {column: cell for column, cell in carried.items() if index <= cell[1]}
-        if carried and any(value != "" for value in row):
-            for column, (value, _) in carried.items():
-                row[column] = value
-        yield row
+        cells = [_text(value, mark) for value in row]
+        for column, bottom in merges.get(index, ()):
+            carried[column] = cells[column], bottom
+        if index < (options.skip_rows or 0) or not any(map(str.strip, cells)):
+            continue
+        for column, (text, bottom) in carried.items():
+            if index <= bottom:
+                cells[column] = text
+        yield index + 1, cells
 
 
 def _text(value: Any, mark: str) -> str:
