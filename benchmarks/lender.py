@@ -110,7 +110,7 @@ def cost_of_classes(rows: int, rounds: int) -> None:
 def main() -> None:
     parser = command_line(__doc__, "a small generated table")
     parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--only", type=int, nargs="+", help="rows of the table, from 0")
+    parser.add_argument("--only", type=int, nargs="*", help="rows of the table, from 0")
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore", UserWarning)  # the table shows which certificates are weak
     tables, seeds = (generated(), 1) if args.quick else (data.raw_adult(), args.seeds)
