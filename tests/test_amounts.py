@@ -239,6 +239,17 @@ def test_mixed_units_are_refused(cli, form, odd, message):
     )
 
 
+def test_points_in_other_columns_do_not_give_euros_three_decimals(cli):
+    (model := fit(FEATURES)).save("m.npz")
+    rows = FEATURES[:2].assign(balance=["2.463 €", "1.250,50 €"])
+    rows.to_csv("t.csv", index=False)
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    expected = model.transform(rows.assign(balance=[2463, 1250.5]))
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-9)
+    rows[:1].to_csv("t.csv", index=False)
+    assert "--decimal" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
+
+
 def test_a_currency_cannot_change_between_batches(cli, monkeypatch):
     monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
     fit(FEATURES).save("m.npz")

@@ -261,3 +261,43 @@ def test_names_stay_text_in_certificates_audits_and_warnings():
     for text in (repr(certificate), repr(report), str(caught[0].message)):
         assert "sex\\x1b[H\\nforged" in text
         assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.period_range("2019-01", periods=120, freq="M").array,
+        pd.cut(X[:, 0], 4).astype("interval"),
+    ],
+    ids=["periods", "intervals"],
+)
+def test_pandas_own_types_are_the_same_when_arrow_holds_them(tmp_path, values):
+    frame = FEATURES.assign(more=values)
+    frame.to_parquet(tmp_path / "t.parquet")
+    held = pd.read_parquet(tmp_path / "t.parquet", dtype_backend="pyarrow")
+    close(fit(held).transform(frame), fit(frame).transform(held), 1e-12)
+
+
+def test_a_tensor_in_a_pandas_frame_is_its_entries():
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(X))
+    held = pa.table({"emb": tensors}).to_pandas(types_mapper=pd.ArrowDtype)
+    close(fit(held).transform(held), fit(X).transform(X), 1e-12)
+
+
+def test_quarters_as_text_and_boxed_durations_are_read_as_the_typed_ones(cli):
+    quarters = pd.period_range("1990Q1", periods=120, freq="Q")
+    typed = FEATURES.assign(at=quarters, wait=pd.to_timedelta(np.round(50 + 9 * X[:, 1]), "h"))
+    other = typed.astype({"at": str, "wait": object})
+    (model := fit(other)).save("m.npz")
+    close(model.transform(other), expected := fit(typed).transform(typed), 1e-12)
+    other.to_parquet("t.parquet")
+    cli("transform", "m.npz", "t.parquet", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), expected, 1e-9)
+
+
+def test_bytes_that_are_not_utf8_are_the_same_in_parquet(cli):
+    frame = FEATURES.assign(town=np.array([b"Gen\xe8ve", b"Bern", b"Sion"], object)[y])
+    (model := fit(frame)).save("m.npz")
+    frame.to_parquet("t.parquet")
+    cli("transform", "m.npz", "t.parquet", "-o", "z.csv")
+    close(pd.read_csv("z.csv").to_numpy(), model.transform(frame), 1e-9)

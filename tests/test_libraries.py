@@ -56,6 +56,14 @@ def test_jax_transformations(jax, name):
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_jit_gives_the_bands_of_a_certified_encoder(jax, dtype):
+    rows, target, group = make(6000)
+    encoder = sa.fit(rows, target, group, kernel="linear", adversary=sa.Certified(levels=3))
+    new = X.astype(dtype)
+    close(jax.jit(encoder.transform)(jax.numpy.asarray(new)), encoder.transform(new), 1e-6)
+
+
 def test_jit_keeps_the_precision_of_an_ill_conditioned_encoder(jax):
     encoder = sa.fit(X, y, s, kernel=sa.RBF(0.003), ridge=1e-11)
     rows = X.astype("float32")

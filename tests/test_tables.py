@@ -87,6 +87,11 @@ REFUSED = {
     "long row": (CLEAN.replace("\np007", "\nx,p007"), "line 9 has 7 cells"),
     "open quote": (CLEAN.replace(",mid\n", ',"mid\n', 1), "quotation mark"),
     "totals": (CLEAN + "Total,1,x,2,F,mid\n", "a row of totals"),
+    "totals, and more": (
+        CLEAN + "Total (120 rows),1,,2,,\nAverage,1,,2,,\nSource: the ledger,,,,,\n",
+        "line 122 is a row of totals and line 124 is a note",
+    ),
+    "footnote": (CLEAN + "* provisional,,,,,\n", "line 122 is a note"),
     "same name twice": (CLEAN.replace("height", "city", 1), "two columns are named 'city'"),
     "unnamed column": (CLEAN.replace("height", "", 1), "column 2 has no name"),
     "wrong name": (CLEAN.replace("grade", "grades", 1), "Did you mean 'grades'?"),

@@ -120,6 +120,57 @@ def test_faults_are_named_with_their_row(cli, cell, value, message):
     assert message in cli(*FITTING, code=2)
 
 
+@pytest.mark.parametrize(("value", "form"), [(1e15, "[h]:mm"), (-1e15, "yyyy-mm-dd")])
+def test_a_number_that_is_too_large_for_its_format_is_named(cli, value, form):
+    workbook = book()
+    workbook.active["B9"], workbook.active["B9"].number_format = value, form
+    workbook.save("t.xlsx")
+    assert "line 9 has a number that is formatted as a date" in cli(*FITTING, code=2)
+
+
+def test_a_heading_that_is_merged_across_the_table_is_no_sample(cli):
+    workbook = book()
+    workbook.active.insert_rows(50)
+    workbook.active["A50"] = "Northern branches"
+    workbook.active.merge_cells("A50:F50")
+    workbook.save("t.xlsx")
+    assert "line 50 is merged across the table" in cli(*FITTING, code=2)
+
+
+def test_typed_fractions_do_not_decide_the_decimal_mark_of_text(cli):
+    whole = (1000 + FRAME.balance.abs()).round()
+    book(FRAME.assign(balance=whole.map("{:,.0f} €".format))).save("t.xlsx")
+    assert "--decimal" in cli(*FITTING, code=2)  # in Germany, 1,659 € buys a litre of petrol
+    cli(*FITTING, "--decimal", ".")
+    features = FEATURES.assign(balance=whole)
+    expected = sa.fit(features, FRAME.grade, s, kernel="linear", ridge=0.01, standardize=True)
+    close(sa.load("m.npz").transform(features), expected.transform(features), 1e-9)
+
+
+def test_errors_are_read_as_in_the_text_file_of_the_sheet(cli):
+    table = FRAME.assign(city=FRAME.city.mask(X[:, 0] > 1, "#N/A"))
+    table.to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *FIT, "-o", "m.npz")
+    table = table.astype(object)
+    table.loc[7] = "#N/A"
+    table.to_csv("t.csv", index=False)
+    book(table).save("t.xlsx")
+    for kind in ("csv", "xlsx"):
+        cli("transform", "m.npz", f"t.{kind}", "-o", f"{kind}.csv")
+    close(pd.read_csv("xlsx.csv").to_numpy(), pd.read_csv("csv.csv").to_numpy(), 1e-12)
+
+
+def test_formats_of_several_currencies_get_a_note(cli):
+    workbook = book()
+    for cell, form in (("D2", "[$€-407] #,##0"), ("B2", "[$-409]0.00")):
+        workbook.active[cell].number_format = form
+    workbook.save("t.xlsx")
+    assert "currencies" not in cli(*FITTING)
+    workbook.active["D3"].number_format = '"$"#,##0'
+    workbook.save("t.xlsx")
+    assert "cell formats show '$', '€'" in cli(*FITTING)
+
+
 def test_other_archives_are_refused(cli):
     EXPECTED.save("t.xlsx")
     assert "but no .xlsx workbook" in cli(*FITTING, code=2)

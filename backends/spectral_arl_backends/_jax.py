@@ -115,6 +115,11 @@ class JaxAdapter(Adapter):
     def detach(self, x: Array) -> Array:
         return lax.stop_gradient(x) if self.is_traced(x) else x
 
+    def least_of_rows(self, x: Array) -> Array:
+        # JAX traces argmin once more when it compiles, by when 64-bit types may be off again.
+        positions, is_least = self.xp.arange(x.shape[1]), x == x.min(axis=1, keepdims=True)
+        return self.xp.where(is_least, positions, x.shape[1] - 1).min(axis=1)
+
     def is_traced(self, x: Array) -> bool:
         return isinstance(x, jax.core.Tracer)
 

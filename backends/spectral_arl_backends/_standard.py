@@ -124,6 +124,10 @@ class Adapter:
         """`x` without its autograd history."""
         return x
 
+    def least_of_rows(self, x: Array) -> Array:
+        """The position of the first least entry in each row."""
+        return self.xp.argmin(x, axis=1)
+
     def is_traced(self, x: Array) -> bool:
         """Whether `x` only stands for an array, while a function is compiled or mapped."""
         return False

@@ -363,13 +363,17 @@ class NumberText:
 def _likely_decimal(form: Form, expected: str, hints: DecimalHints) -> str:
     """The decimal mark of a column whose numbers, like 1,250, do not show it. Empty if unknown.
 
-    Another column alone never makes a separator of thousands of it, except in money.
+    Another column alone never makes a separator of thousands of it, except in money. Programs write
+    points in every country, so another column's points do not give 2.463 € three decimals.
     """
     own, is_money = form.doubtful_mark, form.unit not in ("", "%")
+    is_usual = own == "," or form.unit in ("", "%", "$", "£", "¥", "USD", "GBP")
+    if hints.elsewhere == own:
+        return own * (is_usual or own == expected)
     if hints.elsewhere:
-        return hints.elsewhere * (hints.elsewhere in (own, expected) or is_money)
+        return hints.elsewhere * (hints.elsewhere == expected or is_money)
     if expected:
         return expected
     if own == ",":  # after a currency's sign, as in $1,007
         return "." * (is_money and form.span.start >= len(form.unit))
-    return "." * (not hints.doubts_point and form.unit in ("", "%", "$", "£", "¥", "USD", "GBP"))
+    return "." * (is_usual and not hints.doubts_point)

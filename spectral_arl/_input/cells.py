@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +35,8 @@ class Cells:
         self._rows = None if kept.all() else np.flatnonzero(kept)
         if self._rows is not None:
             values = values[self._rows] if len(self._rows) else np.zeros(0, "float32")
+        if values.dtype == object and len(values) and all(isinstance(v, timedelta) for v in values):
+            values = values.astype("m8[us]")
         typed = None if column.categorical else typed_days(values)
         dated = typed is not None and values.dtype.kind != "m"  # a duration is a plain number
         self._typed = dated or column.date_order is not None

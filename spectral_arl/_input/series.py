@@ -84,6 +84,10 @@ def _numbers_together(frame: Any) -> dict[int, Host]:
 def pandas_contents(array: Any) -> Contents | None:
     """Those of the `array` of a pandas column. None for the types that narwhals converts."""
     dtype = array.dtype
+    if hasattr(getattr(dtype, "pyarrow_dtype", None), "extension_name"):  # such as a tensor
+        import narwhals.stable.v2 as nw
+
+        return series_contents(nw.from_native(array.__arrow_array__(), series_only=True), False)
     if dtype.name == "category":
         listed = _named(np.asarray(array.categories))
         return Contents(_taken(listed, array.codes), tuple(texts_of(listed)))

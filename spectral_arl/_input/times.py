@@ -22,6 +22,7 @@ DATE = re.compile(
 ORDERS = ("dmy", "mdy")
 
 _MONTH = re.compile(r"[12]\d{3}[-/]\d\d|(?:\d\d?[-/]|[^\W\d]{3,9}[ -])[12]\d{3}")
+_QUARTER = re.compile(r"(?P<year>[12]\d{3})[- ]?Q(?P<quarter>[1-4])")
 _MONTH_FORMS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
 _MONTH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -54,12 +55,14 @@ def kind_of_text(texts: Sequence[str]) -> Literal["times", "doubtful times", "ca
 
 
 def _are_months(texts: Sequence[str]) -> bool:
-    """Whether these distinct texts are many, and all like 2024-01, 01/2024 or Jan 2024.
+    """Whether these distinct texts are many, and all like 2024-01, 01/2024, Jan 2024 or 2024Q1.
 
     A few do well as categories, and may be seasons such as 2010/11.
     """
     with suppress(ValueError):
-        return len(texts) > FEW_CLASSES and all(_MONTH.fullmatch(t) and _day(t, "") for t in texts)
+        return len(texts) > FEW_CLASSES and all(
+            _QUARTER.fullmatch(t) or (_MONTH.fullmatch(t) and _day(t, "")) for t in texts
+        )
     return False
 
 
@@ -108,7 +111,9 @@ def _days(moment: datetime) -> float:
 
 
 def _day(text: str, order: str) -> date:
-    """The day that `text` starts with. A month stands for its first day."""
+    """The day that `text` starts with. A month or a quarter stands for its first day."""
+    if found := _QUARTER.fullmatch(text):
+        return date(int(found["year"]), 3 * int(found["quarter"]) - 2, 1)
     if _MONTH.fullmatch(text):
         return _first_reading(re.sub("[-/]", " ", text), _MONTH_FORMS).date()
     if not (_has_full_year(text) and (found := DATE.match(text))):

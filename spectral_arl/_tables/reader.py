@@ -2,10 +2,12 @@
 
 import gzip
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from spectral_arl_backends import adapter_named
 
 from .._errors import InsufficientMemoryError, escaped
 from .._input.columns import entry_names
+from .._input.series import texts_of
 from .._input.spelling import spelling_key
 from .._workspace import bytes_text
 from .delimited import text_batches
@@ -27,7 +30,10 @@ from .workbook import sheet_batches, unpacked_size
 
 _BATCH_CELLS = 2**19
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
-_TOTALS = ("total", "totals", "grand total", "sum")
+_FOOT_ROWS = 12
+_TOTAL = re.compile(r"(?:(?:grand |sub-? ?)?totals?|sum)(?: \(.*\))?:?")
+_SUMMARY = re.compile(r"(?:average|mean|median|count|min|max|minimum|maximum):?")
+_NOTE = re.compile(r"[*†‡]|\D+: |(?:\S+ ){3}")  # such as "Source: the ledger", or a sentence
 # For each of pandas' frequencies, NumPy's unit, how many make a period, and where period 0 starts.
 _PERIODS = {
     "Y-DEC": ("Y", 1, 0),
@@ -65,7 +71,7 @@ def read_batches(path: Path, options: TableOptions, whole: bool = False) -> Iter
     """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
     batches, again = _batches(path, options, whole), partial(_batches, path, options, False)
     shared: dict[str, Any] = {"again": again, "orders": {}, "notations": {}}
-    return _without_totals(replace(batch, **shared) for batch in batches)
+    return _without_foot(replace(batch, **shared) for batch in batches)
 
 
 def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
@@ -88,23 +94,38 @@ def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
     return _npy(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
 
 
-def _without_totals(batches: Iterator[Table]) -> Iterator[Table]:
-    """`batches`, unless the last row of a text file or a sheet is one of totals."""
-    last = next(batches)
-    for following in batches:
-        yield last
-        last = following
-    cells = (
-        (name, c[-1].as_py()) for name, c in last.columns.items() if len(c) and last.unit == "line"
-    )
-    name, first = next(((name, cell) for name, cell in cells if cell), ("", ""))
-    if spelling_key(first).rstrip(":") in _TOTALS and first not in last.options.categories:
-        assert last.again
-        if sum(batch.counts(name)[first] for batch in last.again()) == 1:
-            raise ValueError(
-                f"{last.source}, line {last.lines[-1]} is a row of totals, not a sample. Remove it."
-            )
-    yield last
+def _without_foot(batches: Iterator[Table]) -> Iterator[Table]:
+    """`batches`, unless a text file or a sheet ends in a row of totals, or in a note."""
+    foot = deque[tuple[Table, int]](maxlen=_FOOT_ROWS)
+    for batch, following in pairwise(chain(batches, [None])):
+        assert batch is not None
+        foot.extend((batch, row) for row in range(len(batch))[-_FOOT_ROWS:])
+        if following is None and batch.unit == "line":
+            _check_foot(foot)
+        yield batch
+
+
+def _check_foot(rows: Sequence[tuple[Table, int]]) -> None:
+    """From the last row upward, as far as a sample. A word that other rows have is a category."""
+    found = []
+    for table, row in reversed(rows):
+        cells = ((name, column[row].as_py()) for name, column in table.columns.items())
+        filled = list(islice(((name, cell) for name, cell in cells if cell), 2))
+        name, first = filled[0] if filled else ("", "")
+        key, is_alone = spelling_key(first), len(filled) == 1 and len(table.names) > 2
+        is_note = is_alone and name == table.names[0] and _NOTE.match(first)
+        what = "a row of totals" if _TOTAL.fullmatch(key) else "a note" if is_note else ""
+        if first in table.options.categories or not (what or _SUMMARY.fullmatch(key)):
+            break
+        assert table.again
+        if what and sum(batch.counts(name)[first] for batch in table.again()) > 1:
+            break
+        found += [f"line {table.lines[row]} is {what}"] * bool(what)
+    if found:
+        raise ValueError(
+            f"{table.source}, {' and '.join(reversed(found))}, not a sample. Remove what stands"
+            " below the table."
+        )
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
@@ -213,6 +234,9 @@ def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return [_Flat(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
+    if _is_text_in_bytes(column):
+        texts = texts_of(column.fill_null(b"").to_numpy(zero_copy_only=False))
+        return [_Flat(name, pa.array(texts, pa.string()), original=column)]
     if not pa.types.is_nested(kind):
         return [_Flat(name, pc.fill_null(column.cast(pa.string()), ""), original=column)]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
@@ -220,6 +244,14 @@ def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
         raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
     entries = column.flatten()
     return _vector(path, name, (entries[j :: lengths[0]] for j in range(lengths[0])))
+
+
+def _is_text_in_bytes(column: Any) -> bool:
+    """Whether bytes are like names in any encoding, and not like images, which have zeros."""
+    if column.type not in (pa.binary(), pa.large_binary()):
+        return False
+    letters, zeros = (pc.any(pc.match_substring_regex(column, p)) for p in ("[A-Za-z]", r"\x00"))
+    return bool(letters.as_py()) and not zeros.as_py()
 
 
 def _vector(path: Path, name: str, entries: Iterable[Any]) -> list[_Flat]:

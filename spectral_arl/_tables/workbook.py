@@ -1,19 +1,22 @@
 """One sheet of an .xlsx workbook, as the cells of a text file."""
 
+import html
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
+from unicodedata import category
 
 import numpy as np
 import pyarrow as pa
 
-from .._errors import require_extra
+from .._errors import escaped, require_extra
 from .._input.amounts import number_text
 from .._input.columns import listing
 from .._input.spelling import spelling_key
@@ -45,12 +48,26 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     """Its lines are the sheet's row numbers."""
     notes: list[str] = []
     sheet = _sheet(path, options, notes)
-    source, records = f"{path}, sheet {sheet.name!r}", _records(sheet, options)
-    names, body = find_header(source, first_records(records, options), options, notes)
-    decimal = decimal_hints(body, options, notes)
+    source = f"{path}, sheet {sheet.name!r}"
+    records = partial(_records, source, sheet, options)
+    sampled = records()
+    names, body = find_header(source, first_records(sampled, options), options, notes)
     # Only the sample's cells were trimmed, so the rows are read again from the first.
-    first = body[0][0] if body else next(records, (np.inf,))[0]
-    rest = (record for record in _records(sheet, options) if record[0] >= first)
+    first = body[0][0] if body else next(sampled, (np.inf,))[0]
+    rest, texts = (dropwhile(lambda r: r[0] < first, records(only)) for only in (False, True))
+    # A typed number says nothing of how the sheet's author writes one.
+    decimal = decimal_hints(first_records(texts, options), options, notes)
+    for (top, left), (_, right) in sheet.merged_cell_ranges:
+        if first <= top + 1 <= sheet.end[0] + 1 and 1 < len(names) <= right - left + 1:
+            raise ValueError(
+                f"{source}, line {top + 1} is merged across the table, like a heading or a note,"
+                " and is not a sample. Remove it."
+            )
+    if len(currencies := _currencies(path)) > 1 and not options.private:
+        notes.append(
+            escaped(f"the workbook's cell formats show {listing(currencies)}")
+            + ", but formats are not read: check that no column mixes currencies"
+        )
     size = max(1, _BATCH_CELLS // len(names))
     for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):
         for line, cells in batch:
@@ -102,7 +119,32 @@ def _sheet(path: Path, options: TableOptions, notes: list[str]) -> Any:
     return filled[0]
 
 
-def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
+def _currencies(path: Path) -> list[str]:
+    """The signs in the workbook's own number formats. calamine cannot say which cells have them."""
+    with zipfile.ZipFile(path) as archive:
+        styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+    codes = "".join(re.findall('formatCode="([^"]*)"', styles.decode(errors="replace")))
+    # [$ only opens a locale, as in [$€-407].
+    return sorted({c for c in html.unescape(codes).replace("[$", "") if category(c) == "Sc"})
+
+
+def _rows(source: str, sheet: Any) -> Iterator[list[Any]]:
+    line = 0
+    try:
+        for line, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):  # noqa: B007
+            yield row
+    except BaseException as error:  # a panic in Rust is no Exception, and cannot be imported
+        if type(error).__name__ not in ("OverflowError", "PanicException"):
+            raise
+        raise ValueError(
+            f"{source}, line {line + 1} has a number that is formatted as a date or a duration, but"
+            " is too large for one. Format it as a number."
+        ) from None
+
+
+def _records(
+    source: str, sheet: Any, options: TableOptions, only_text: bool = False
+) -> Iterator[Record]:
     """The rows that hold anything. calamine starts at the first row, and the first used column.
 
     A cell that is merged down a column stands in each of those rows that it reaches.
@@ -114,8 +156,9 @@ def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
         if 0 <= (column := left - sheet.start[1]) < sheet.width:
             merges[top].append((column, bottom))
     carried: dict[int, tuple[str, int]] = {}
-    for index, row in enumerate(sheet.iter_rows()):
-        cells = [_text(value, mark) for value in row]
+    for index, row in enumerate(_rows(source, sheet)):
+        # With `only_text`, 0 stands for the other cells, since it shows no decimal mark.
+        cells = [v if isinstance(v, str) else "0" if only_text else _text(v, mark) for v in row]
         for column, bottom in merges.get(index, ()):
             carried[column] = cells[column], bottom
         if index < (options.skip_rows or 0) or not any(map(str.strip, cells)):
@@ -127,7 +170,9 @@ def _records(sheet: Any, options: TableOptions) -> Iterator[Record]:
 
 
 def _text(value: Any, mark: str) -> str:
-    """A duration is in days. calamine gives an error, such as #N/A, as an empty text."""
+    """A duration is in days, and an error is as the sheet shows it, such as #N/A."""
     if isinstance(value, timedelta):
         value = value / timedelta(days=1)
-    return number_text(value, mark) if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return number_text(value, mark)
+    return str(getattr(value, "value", value))

@@ -75,7 +75,7 @@ class Levels(Map):
         return {"values": self.values}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        values = ops.xp.take(arrays["values"], ops.xp.argmin(rows, axis=1), axis=0)
+        values = ops.xp.take(arrays["values"], ops.least_of_rows(rows), axis=0)
         return values + 0 * ops.detach(rows[:, :1])  # so that a NaN does not pass for a level
 
     @classmethod
