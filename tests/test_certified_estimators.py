@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
@@ -209,3 +209,47 @@ def test_the_page_says_what_the_certificate_covers_and_its_fingerprint_survives_
     assert pages[0] == pages[1]
     assert "It covers sex, on rows" in pages[0] and "A gap on these rows is larger" in pages[0]
     assert "can be false if an earlier step" in pages[2] and "earlier step" not in pages[0]
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [Lasso(), HistGradientBoostingRegressor(loss="absolute_error", max_iter=15, learning_rate=0.3)],
+    ids=["a penalty in dollars", "a median"],
+)
+def test_settings_that_suit_only_y_do_not_blind_the_model_of_s(estimator):
+    rows, dollars, group = skewed(8000, 0)
+    model = CertifiedRegressor(estimator, adversary=sa.Certified(levels=6), cv=3)
+    assert (
+        model.fit(rows, dollars, group).score(*skewed(8000, 1)[:2]) > 0.35
+    )  # a blind one gives 0.04
+
+
+def skewed(n, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(n, 3))
+    dollars = 1000 * (rows @ [1, 1, 0.5] + 0.7 * rng.normal(size=n))
+    return rows, dollars, rows[:, 0] + rng.normal(size=n) > 1
+
+
+@pytest.mark.filterwarnings("ignore:The groups could not", "ignore:On the held-out rows")
+def test_a_blind_model_of_s_is_named():
+    with pytest.warns(UserWarning, match="finds it less well.*attribute_estimator"):
+        CertifiedRegressor(LinearRegression(), Lasso()).fit(*skewed(8000, 0))
+
+
+@pytest.mark.parametrize("library", ["sklearn", "xgboost", "lightgbm"])
+def test_a_frozen_model_of_three_classes_lends_a_copy_to_s(library):
+    grade, few = np.digitize(score, [0, 1]), {"n_estimators": 10, "n_jobs": 1}
+    module = pytest.importorskip(library)
+    if library == "xgboost":
+        estimator = module.XGBClassifier(**few)
+    elif library == "lightgbm":
+        estimator = module.LGBMClassifier(objective="multiclass", verbose=-1, **few)
+    else:
+        estimator = make_pipeline(LogisticRegression(class_weight={"a": 2, "b": 1, "c": 1}))
+        grade = np.array(list("abc"))[grade]
+    frozen = FrozenEstimator(estimator.fit(X[:1000], grade[:1000]))
+    before = repr(frozen)
+    model = CertifiedClassifier(frozen, cv=3).fit(X[1000:], grade[1000:], s[1000:])
+    assert distance(model.transform(NEW), new_s) < min(0.07, model.certificate_.advantage)
+    assert repr(frozen) == before

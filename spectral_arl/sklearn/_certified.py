@@ -28,13 +28,15 @@ from .._input.labels import Numeric
 from .._input.rows import read_rows
 from .._input.split import MIN_UNITS
 from .._maps import CentredColumns
+from .._precision import inverse_spread
 from .._projection import Projection
 from .._solvers.plan import Task
 from .._solvers.settings import Exact
 from .._workspace import Workspace
 from ._base import SensitiveTransformer, Supervised, class_target, eager_frame
-from ._scores import Folds, Scorer, cross_fitted, frozen_parts, row_count, unfrozen
+from ._scores import Folds, Scorer, cross_fitted, for_another_target, frozen_parts, row_count
 
+_MISSED = 0.05  # of correlation, beyond chance
 _FROZEN = "It holds only if the frozen model was fitted, and chosen, on other rows than these."
 
 
@@ -177,19 +179,32 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         classes, codes = data.target.attributes[0].classes, data.target.columns[0]
         # A class that only the held-out rows have gets no score.
         present = None if classes is None else classes[np.unique(codes)].tolist()
-        yield [cross_fitted(self.estimator, X, y, present, folds)]
-        learner = self.attribute_estimator
-        learner = unfrozen(self.estimator) if learner is None else learner
-        for column in data.sensitive.columns:
+        yield [of_y := cross_fitted(self.estimator, X, y, present, folds)]
+        learner, unit = self.attribute_estimator, 1.0
+        if learner is None:  # a regressor's penalties suit a target that is as wide as Y
+            learner = for_another_target(self.estimator)
+            unit = float(2 * codes.std() or 1) if classes is None else 1.0
+        for attribute, column in zip(
+            data.sensitive.attributes, data.sensitive.columns, strict=True
+        ):
             cells, first = cells_of(data.sensitive, column)
-            wanted = range(len(first))[len(first) == 2 :]
+            wanted = [1 * (cells == c) for c in range(len(first))[len(first) == 2 :]]
             try:
-                yield [cross_fitted(learner, X, 1 * (cells == c), [0, 1], folds) for c in wanted]
+                fits = [cross_fitted(learner, X, rows, [0, 1], folds, unit) for rows in wanted]
             except Exception as error:
                 error.add_note(
                     "That was while learning S from X. Give another attribute_estimator."
                 )
                 raise
+            if any(
+                _misses(rows, own, of_y[1]) for rows, (_, own) in zip(wanted, fits, strict=True)
+            ):
+                warn(
+                    f"The model of {attribute.label} finds it less well than the model of Y does,"
+                    " so the bands may lose accuracy, or balance, for nothing. Give another"
+                    " attribute_estimator, such as a classifier with the same preprocessing."
+                )
+            yield fits
 
     def _folds(self, X: Any, y: Any, data: Dataset) -> Folds:
         if not hasattr(self.cv, "split"):
@@ -269,6 +284,14 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         return found
 
 
+def _misses(members: Host, own: Host, of_y: Host) -> bool:
+    """Whether the `members` of a group follow its `own` scores clearly less than a score of Y."""
+    columns = np.column_stack([members, own, of_y])
+    columns = (columns - columns.mean(axis=0)) * inverse_spread(columns.var(axis=0))
+    _, first, *others = columns[:, 0] @ columns / len(columns)
+    return bool(np.abs(others).max() > first + _MISSED + 6 / len(columns) ** 0.5)
+
+
 def _scores(scorers: list[Scorer], X: Any) -> Host:
     return np.hstack([scorer(X) for scorer in scorers])
 
@@ -283,7 +306,8 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
         rows that it was not fitted on: on those, the certificate can be false.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
-        `estimator`. A weak one gives a weaker certificate, and never a false one.
+        `estimator`, less settings that suit only Y, such as its loss, class weights and monotonic
+        constraints. A weak one costs accuracy or weakens the certificate, but never falsifies it.
     adversary : "any" or Certified
         The number of bands, the confidence and the share of rows that is held out.
     criterion : str or EqualOpportunity
@@ -360,7 +384,8 @@ class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
         rows that it was not fitted on: on those, the certificate can be false.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
-        `estimator`. A weak one gives a weaker certificate, and never a false one.
+        `estimator`, less settings that suit only Y, such as its loss, class weights and monotonic
+        constraints. A weak one costs accuracy or weakens the certificate, but never falsifies it.
     adversary : "any" or Certified
         The number of bands, the confidence and the share of rows that is held out.
     criterion : str or EqualOpportunity

@@ -1,11 +1,13 @@
 """The scores of any estimator: out of fold on its own rows, and from its final fit on new ones."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing  # documented, despite its name
 
@@ -13,6 +15,11 @@ from spectral_arl_backends import Host
 
 Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
 
+# The settings of scikit-learn, XGBoost and LightGBM that suit one target, or need rows to stop by.
+_OF_THE_TARGET = re.compile(
+    "base_score|class_prior|class_weight|early_stopping_rounds?|eval_metric|is_unbalance"
+    "|monotone_constraints|monotonic_cst|num_class|objective|priors|scale_pos_weight"
+)
 _FLOOR = 1e-4  # below which probabilities keep their order, and little of their logarithm's range
 _MATCHED_ROWS = 4000
 _FEWEST_IN_CLASS = 2  # below which boosted trees cannot hold out rows to stop early by
@@ -23,21 +30,25 @@ class Scorer:
     """A fitted `model`'s prediction of a number or, for `classes`, their log-probabilities.
 
     Two classes get one logit. With no model, the rows were all of one class, and the scores are 0.
+    A regressor gets one `unit` for no and two for yes, since some losses need a positive target.
     """
 
     model: Any
     classes: list[Any] | None
+    unit: float = 1.0
 
     @classmethod
-    def fit(cls, estimator: Any, X: Any, y: Any, classes: list[Any] | None) -> "Scorer":
+    def fit(
+        cls, estimator: Any, X: Any, y: Any, classes: list[Any] | None, unit: float = 1.0
+    ) -> "Scorer":
         if isinstance(estimator, FrozenEstimator):
             return cls(estimator, classes)
         if classes is None:
             return cls(clone(estimator).fit(X, y), None)
         if np.sum(np.unique(y, return_counts=True)[1] >= _FEWEST_IN_CLASS) < 2:
             return cls(None, classes)
-        # A regressor gets 1 and 2 for no and yes, since some losses need a positive target.
-        return cls(clone(estimator).fit(X, y if _classifies(estimator) else y + 1.0), classes)
+        target = y if _classifies(estimator) else unit * (y + 1.0)
+        return cls(clone(estimator).fit(X, target), classes, unit)
 
     def __call__(self, X: Any) -> Host:
         """Shape (rows, scores)."""
@@ -55,7 +66,7 @@ class Scorer:
         if model is None:
             return np.zeros((row_count(X), len(classes)))
         if not _classifies(model):
-            p = np.clip(np.ravel(model.predict(X)) - 1, 0.01, 0.99)
+            p = np.clip(np.ravel(model.predict(X)) / self.unit - 1, 0.01, 0.99)
             return np.column_stack([np.log1p(-p), np.log(p)])
         known = np.asarray(model.classes_).tolist()
         if hasattr(model, "predict_proba"):
@@ -87,12 +98,30 @@ def unfrozen(estimator: Any) -> Any:
     return clone(estimator).set_params(**parts)
 
 
+def for_another_target(estimator: Any) -> Any:
+    """An `unfrozen` copy, with defaults for the settings that suit only the estimator's target."""
+    copy = unfrozen(estimator)
+    for part in (copy, *copy.get_params().values()):
+        own = part.get_params(deep=False) if isinstance(part, BaseEstimator) else {}
+        names = list(filter(_OF_THE_TARGET.fullmatch, own))
+        if "metric" in own and "objective" in own:  # without an objective, that is a distance
+            names.append("metric")
+        if "loss" in own and is_regressor(part):  # the median of two values is one of them
+            names.append("loss")
+        for name in names:
+            listed = (signature(c).parameters for c in type(part).__mro__)
+            default = next((p[name].default for p in listed if name in p), None)
+            if default is not Parameter.empty:
+                part.set_params(**{name: default})
+    return copy
+
+
 def row_count(X: Any) -> int:
     return int(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
 def cross_fitted(
-    estimator: Any, X: Any, y: Any, classes: list[Any] | None, folds: Folds
+    estimator: Any, X: Any, y: Any, classes: list[Any] | None, folds: Folds, unit: float = 1.0
 ) -> tuple[Scorer, Host]:
     """The fit to all the rows, and each row's scores from the fit without its fold.
 
@@ -100,13 +129,15 @@ def cross_fitted(
     Each fold's has its own, as boosting that stops earlier gives milder scores. So its quantiles
     are matched to the final fit's, on rows that both have seen.
     """
-    final = Scorer.fit(estimator, X, y, classes)
+    final = Scorer.fit(estimator, X, y, classes, unit)
     scores = final(X)
     if isinstance(estimator, FrozenEstimator):
         return final, scores
     out_of_fold = np.empty_like(scores)
     for train, test in folds:
-        fold = Scorer.fit(estimator, _safe_indexing(X, train), _safe_indexing(y, train), classes)
+        fold = Scorer.fit(
+            estimator, _safe_indexing(X, train), _safe_indexing(y, train), classes, unit
+        )
         seen = train[:: -(-len(train) // _MATCHED_ROWS)]
         own, common = fold(_safe_indexing(X, np.r_[seen, test])), np.sort(scores[seen], axis=0)
         for j, column in enumerate(own.T):
