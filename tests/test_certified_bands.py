@@ -187,6 +187,9 @@ def test_a_lone_score_whose_order_is_turned_over_gets_a_warning(adversary):
     y = column[:, 0] + X[:3000, 0] / 2 > 1
     with pytest.warns(UserWarning, match="reverses its order.*CertifiedClassifier"):
         sa.fit(column, y, s[:3000], adversary=adversary, solver=sa.Nystrom(30))
+    gapped = pd.DataFrame({"score": np.r_[[np.nan] * 20, column[20:, 0]]})
+    with pytest.warns(UserWarning, match="reverses its order"):
+        sa.fit(gapped, y, s[:3000], adversary=adversary, solver=sa.Nystrom(30))
     sa.fit(column, y, s[:3000], lam=0, solver=sa.Nystrom(30))  # which warns of nothing
 
 

@@ -52,7 +52,8 @@ class Certified:
         default the number is chosen on the fitting rows. For two classes, bands that you count are
         about equal in size, with an edge where the likelier class changes. For a number they are
         smaller in its tails. For either, a list that adds up to 1 gives each band's share of the
-        rows instead, lowest score first.
+        rows instead, lowest score first. For two classes the score is the probability of the one
+        that sorts last, so give Y as booleans, or check `classes`.
     max_advantage : float, optional
         Give the most useful encoder found whose certificate is at most this, or an error that says
         how many rows that would take. By default the groups are made as alike as they can be.

@@ -154,7 +154,10 @@ def fit(
     else:
         problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
         encoder = problem.tuned().frontier()._useful_encoder(wanted)
-    if problem.hides and problem.task.data.rows.width == 1:
+    layout = encoder._projection.layout  # in which one column with gaps has an indicator too
+    if problem.hides and (
+        layout.width == 1 or [f.categories for f in layout.fields or ()] == [None]
+    ):
         warn_if_reordered(encoder, problem.task.data, problem.task.work)
     return encoder
 
