@@ -130,6 +130,15 @@ def test_what_is_hidden_does_not_make_up_for_what_is_not(others):
 
 
 @pytest.mark.slow
+def test_heavier_tails_are_found():
+    """Equal means and covariances leave them, and no one column shows much of them."""
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=2000)
+    scale = np.where(group, np.exp(0.4 * rng.normal(size=2000)), 1)
+    eraser = sa.erase(rng.normal(size=(2000, 40)) * scale[:, None], group, adversary="nonlinear")
+    assert eraser.held_out_auc > 0.72
+
+
 def test_massive_columns_do_not_blind_the_probe():
     rng = np.random.default_rng(0)
     s, Z = rng.integers(2, size=600), rng.normal(size=(600, 100))

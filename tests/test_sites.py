@@ -121,13 +121,18 @@ def test_the_linear_eraser_is_the_dense_one(given, Y, rank):
     assert f"{1 - Z.var(axis=0).sum() / X.var(axis=0).sum():.1%} of the variance" in repr(eraser)
 
 
-@pytest.mark.parametrize("rank", [None, 1, 0])
+@pytest.mark.parametrize("rank", [None, 3, 1, 0])
 def test_the_nonlinear_eraser_is_the_dense_one_even_with_empty_pairs(rank):
     keep = (y != 1) | (s != 2)
     keep[np.flatnonzero((y == 0) & (s == 1))[1:]] = False
     rows = X[keep]
     eraser = sa.erase(rows, s[keep], given=y[keep], adversary="nonlinear", rank=rank)
-    close(eraser.transform(X), dense_nonlinear(rows, y[keep], s[keep], eraser.ridge, rank)(X), 1e-8)
+    close(
+        eraser.transform(X),
+        dense_nonlinear(rows, y[keep], s[keep], eraser.ridge, eraser.rank)(X),
+        1e-8,
+    )
+    assert rank in (None, eraser.rank)
     removed = 1 - eraser.transform(rows).var(axis=0).sum() / rows.var(axis=0).sum()
     assert f"{removed:.1%} of the variance" in repr(eraser)
     assert (eraser.adversary, eraser.held_out_auc) == ("nonlinear", None)
@@ -332,7 +337,7 @@ def test_refusals(settings, message):
 def test_a_site_with_a_class_of_its_own_keeps_that_class(adversary):
     classes = np.where(s == 3, 3, y)
     with pytest.warns(UserWarning, match="partly confounded.*100.0%.*left in X"):
-        eraser = sa.erase(X, s, given=classes, adversary=adversary)
+        eraser = sa.erase(X, s, given=classes, adversary=adversary, rank=3)
     assert eraser.rank == 2
     assert np.linalg.norm(eraser.transform(X)[s == 3].mean(axis=0) - X.mean(axis=0)) > 2
 
@@ -354,6 +359,59 @@ def test_hundreds_of_sites_need_a_rank():
         sa.erase(rows, sa.Classes(site % 25), given=age)
     Z = sa.erase(rows, sa.Classes(site), given=age, rank=2).transform(rows)
     assert np.std(Z - rows * (np.arange(30) > 1), axis=0).max() < 0.1  # from 3, in the first two
+
+
+def test_more_sites_than_columns_cost_the_nonlinear_eraser_no_classes():
+    rows, classes, sites, _ = hospitals(6000, 10, 24)
+    rows, new = np.split(rows, 2)
+    eraser = sa.erase(rows, sa.Classes(sites[:3000]), given=classes[:3000], adversary="nonlinear")
+    Z, later = map(eraser.transform, (rows, new))
+    assert classifier(Z, classes[:3000]).score(later, classes[3000:]) > 0.98
+    assert robustness_index(later[:600], classes[3000:3600], sites[3000:3600]) > 0.95
+
+
+def test_directions_that_confuse_the_classes_are_reported_or_spared():
+    rng = np.random.default_rng(0)
+    classes, sites = rng.integers(2, size=4000), sa.Classes(rng.integers(12, size=4000))
+    rows = rng.normal(size=(4000, 30)) + 0.55 * classes[:, None]  # the sites do not differ
+    with pytest.warns(UserWarning, match="brings classes of given closer"):
+        Z = sa.erase(rows, sites, given=classes).transform(rows)
+    spared = sa.erase(rows, sites, given=classes, adversary="nonlinear").transform(rows)
+    before, linear, nonlinear = (
+        classifier(A, classes).score(A, classes) for A in (rows, Z, spared)
+    )
+    assert linear < before - 0.02 < before - 0.01 < nonlinear
+
+
+@both
+def test_one_confounded_column_of_a_frame_is_refused(adversary):
+    with pytest.raises(ValueError, match=r"given\['ill'\] and S cannot be told apart"):
+        sa.erase(X, s, given=pd.DataFrame({"grade": y, "ill": s > 1}), adversary=adversary)
+
+
+@both
+def test_adapting_to_clusters_does_not_depend_on_their_names(adversary):
+    rng = np.random.default_rng(0)
+    stage, site = rng.integers(8, size=2400), np.arange(2400) // 600
+    rows = rng.normal(size=(2400, 20)) + 0.7 * rng.normal(size=(4, 20))[site]
+    rows[:, 0] += 5 * stage
+    Z = [
+        sa.erase(rows[:1800], site[:1800], given=names[stage[:1800]], adversary=adversary)
+        .adapt(rows[1800:])
+        .transform(rows[1800:])
+        for names in np.array([list("abcdefgh"), list("dgahcfbe")])
+    ]
+    close(*Z, 1e-6)
+
+
+def test_the_audit_finds_an_offset_that_differs_by_class():
+    rng = np.random.default_rng(0)
+    classes, site = rng.integers(8, size=1600), rng.integers(2, size=1600)
+    offsets = rng.normal(size=(8, 40))
+    offsets *= 1.5 / np.linalg.norm(offsets, axis=1, keepdims=True)
+    rows = rng.normal(size=(1600, 40)) + (site - 0.5)[:, None] * offsets[classes]
+    (found,) = sa.audit(rows, classes, site).robustness  # in which the classes do not show
+    assert np.mean([within.auc.value for within in found.within_classes]) > 0.7
 
 
 def test_offsets_along_the_target_are_reported():

@@ -9,6 +9,8 @@ from spectral_arl_backends import Host
 
 from .._input.split import renumbered
 from .._precision import inverse_spread
+from .._probes.families import predictions
+from .._probes.features import ProbeInputs
 from .._probes.metrics import count_units
 from .._workspace import row_blocks
 from .findings import FEWEST_IN_CLASS, Predictions, class_aucs
@@ -22,7 +24,11 @@ _MOST_ROWS = 4000  # that are compared with each other
 
 
 def robustness(
-    sample: Sample, split: Split, predicted: dict[Variable, Predictions], rng: np.random.Generator
+    sample: Sample,
+    split: Split,
+    features: ProbeInputs,
+    predicted: dict[Variable, Predictions],
+    rng: np.random.Generator,
 ) -> Iterator[Robustness]:
     """For each pair of attributes of classes. `predicted` has S on the rows `split.new`."""
     targets = [y for y in sample.target if y.classes is not None]
@@ -35,7 +41,7 @@ def robustness(
         same_class, same_group = (v.values[first] == v.values[second] for v in (y, s))
         telling = same_class[same_class != same_group]
         index = float(telling.mean()) if len(telling) else None
-        within = tuple(_within_classes(y, s, predicted[s], split))
+        within = tuple(_within_classes(y, s, predicted[s], split, features))
         if within or index is not None:
             yield Robustness(y.name, s.name, index, within)
 
@@ -57,14 +63,23 @@ def _neighbours(Z: Host, units: Host) -> Host:
 
 
 def _within_classes(
-    y: Variable, s: Variable, predicted: Predictions, split: Split
+    y: Variable, s: Variable, predicted: Predictions, split: Split, features: ProbeInputs
 ) -> Iterator[WithinClass]:
-    """The probes were trained on all classes. Here each is scored on one class at a time."""
+    """The probes that were trained on all classes are scored on one at a time.
+
+    They miss much of an offset that differs by class, so a linear one is trained on each class too.
+    """
+    Z = features.seen_by("linear")
     classes, groups, units = y.values[split.new], s.values[split.new], split.units[split.new]
     for code in np.unique(classes).tolist():
         at = np.flatnonzero(classes == code)
         own, people = groups[at], renumbered(units[at])
         if sum(count_units(people, own == g) >= FEWEST_IN_CLASS for g in np.unique(own)) > 1:
             aucs = {model: class_aucs(p[at], own, people)[0] for model, p in predicted.items()}
+            if s.varies(train := split.train[y.values[split.train] == code]):
+                p = predictions("linear", Z[train], s.values[train], s.count, Z[split.new[at]], 0)
+                aucs["linear"] = max(
+                    aucs["linear"], class_aucs(p, own, people)[0], key=lambda auc: auc.value
+                )
             best = max(aucs, key=lambda model: aucs[model].value)
             yield WithinClass(y.label(code), len(at), best, aucs[best])

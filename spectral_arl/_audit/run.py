@@ -12,7 +12,7 @@ from .. import _checks
 from .._input.columns import listing
 from .._input.split import GROUPS
 from .._probes.families import FAMILIES, predictions
-from .._probes.features import prepare
+from .._probes.features import ProbeInputs, prepare
 from .._workspace import Workspace, track
 from .decisions import compare_groups
 from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
@@ -91,7 +91,8 @@ def audit(
     secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
     _check_memory([*secrets, *sample.target], len(sample.Z))
     rows = dict.fromkeys(secrets, split.new) | dict.fromkeys(sample.target, split.test)
-    predicted = _predict(sample, split.train, rows, seed, progress)
+    features = prepare(sample.Z, split.train, sample.precision)
+    predicted = _predict(sample, features, split.train, rows, seed, progress)
     kept = {y: predicted.pop(y) for y in sample.target}
     compared = compare_groups(sample, crossed, {y: kept[y]["linear"] for y in kept}, split.test)
     return Audit(
@@ -111,7 +112,7 @@ def audit(
         seed=seed,
         notes=(*_notes(sample, split, skipped), *compared.notes),
         bands=tuple(bands(sample)),
-        robustness=tuple(robustness(sample, split, predicted, rng)),
+        robustness=tuple(robustness(sample, split, features, predicted, rng)),
     )
 
 
@@ -127,10 +128,14 @@ def _check_memory(variables: list[Variable], rows: int) -> None:
 
 
 def _predict(
-    sample: Sample, train: Host, rows: dict[Variable, Host], seed: int, progress: bool | None
+    sample: Sample,
+    features: ProbeInputs,
+    train: Host,
+    rows: dict[Variable, Host],
+    seed: int,
+    progress: bool | None,
 ) -> dict[Variable, Predictions]:
     """Each family's predictions of each variable, on that variable's `rows`."""
-    features = prepare(sample.Z, train, sample.precision)
     found: dict[Variable, Predictions] = {variable: {} for variable in rows}
     # What is kept of Y is a matter of ordinary models. Every family looks for S.
     jobs = [(v, f) for v in rows for f in FAMILIES[: 3 if v in sample.target else None]]

@@ -95,7 +95,7 @@ def erase(
         if Y is classes. Pass whole years of age as ``Numeric(age)``.
     rank : int, optional
         With `given`, the most directions to project out, the largest offsets first. By default
-        there is one for each site but one.
+        there is one for each site but one, and "nonlinear" stops before classes get confused.
     adversary : {"linear", "nonlinear"} or Nonlinear()
         "nonlinear" first moves each group of S to the same mean and covariance, and measures what
         probes still find. Numbers in S are cut into bins for that, and attributes are crossed. It

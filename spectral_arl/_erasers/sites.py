@@ -37,6 +37,7 @@ from .linear import Columns, LabelFit, erase_by, is_much, unexplained_variance
 from .maps import LessOffsets
 
 RANK = setting("rank")
+_OVERLAP = " Add sites whose cases overlap, or control samples that every site measured."
 _CONFOUNDED = 1e-4  # of the variance of a contrast of Y or S, that the other leaves unexplained
 _NEARLY_CONFOUNDED = 0.05  # the same share, at which its offset has 20 times the usual variance
 _LEAST_RESIDUAL = 1e-8  # of a variance, so that a column that is a label has a finite weight
@@ -44,6 +45,8 @@ _LEAST_OFFSET_VARIANCE = 0.05  # a few sites that happen to agree must not rule 
 _LEAST_SHARE = EPS["float64"] ** 0.75  # of a class that occurs
 _MAIN_AXIS = 1.5  # times the spread along the next one
 _IN_ORDER = 0.9  # a correlation, which two lineages of classes, listed in turn, cannot reach
+_APART = 3.0  # standard deviations between neighbouring classes, from which they are clusters
+_HARMLESS, _HARMFUL = 0.005, 0.02  # rises in the share of rows that pass for a neighbouring class
 _MEASURED_ROWS = 5000
 
 
@@ -101,7 +104,8 @@ class _Effects:
         Wy, Ws = whitener(tt[:p, :p]), whitener(tt[p:, p:])
         overlap = Wy.T @ tt[:p, p:] @ Ws
         left, V = np.linalg.eigh(np.eye(Ws.shape[1]) - overlap.T @ overlap)
-        _check_confounding(Y, tt, Ws, left)
+        _check_each_attribute(Y, tt)
+        _check_confounding(left)
         V = V[:, left > _CONFOUNDED] / np.sqrt(left[left > _CONFOUNDED])
         added = V.T @ (Ws.T @ sx - overlap.T @ (Wy.T @ yx))
         offsets = Ws @ V @ added
@@ -138,31 +142,38 @@ def _columns_of(Y: Sequence[Attribute]) -> list[slice]:
 
 
 def _lie_in_order(means: Host, shares: Host) -> bool:
-    """Whether the `means` of many classes have one main axis, and follow their order along it."""
+    """Whether the `means` of many classes follow their order along one main axis, and overlap."""
     order = np.flatnonzero(shares > _LEAST_SHARE)
     if len(order) <= ALWAYS_CLASSES or not means.size:
         return False
     means = (means - shares @ means)[order]
     _, sizes, axes = np.linalg.svd(np.sqrt(shares[order, None]) * means, full_matrices=False)
     has_main_axis = sizes[0] > _MAIN_AXIS * sizes[1:].max(initial=0)
-    return bool(has_main_axis and abs(np.corrcoef(means @ axes[0], order)[0, 1]) > _IN_ORDER)
+    along = means @ axes[0]
+    overlap = np.median(np.abs(np.diff(along))) < _APART
+    return bool(has_main_axis and overlap and abs(np.corrcoef(along, order)[0, 1]) > _IN_ORDER)
 
 
-def _check_confounding(Y: Sequence[Attribute], tt: Host, Ws: Host, left: Host) -> None:
-    """`Ws` whitens S. `left` has the share that Y leaves of each contrast of S, ascending."""
-    advice = " Add sites whose cases overlap, or control samples that every site measured."
+def _check_each_attribute(Y: Sequence[Attribute], tt: Host) -> None:
+    """Refuse one that S decides. `tt` is the covariance of [Y S]."""
+    p = sum(attribute.width for attribute in Y)
+    Ws = whitener(tt[p:, p:])
     for attribute, at in zip(Y, _columns_of(Y), strict=True):
-        overlap = whitener(tt[at, at]).T @ tt[at, -len(Ws) :] @ Ws
+        overlap = whitener(tt[at, at]).T @ tt[at, p:] @ Ws
         if len(overlap) and np.linalg.eigvalsh(overlap @ overlap.T)[0] > 1 - _CONFOUNDED:
             raise ValueError(
                 f"{attribute.label} and S cannot be told apart: they are confounded, as when each"
                 f" site has one {'value' if attribute.classes is None else 'class'}. Any difference"
-                " between sites could be due to either." + advice
+                " between sites could be due to either." + _OVERLAP
             )
+
+
+def _check_confounding(left: Host) -> None:
+    """`left` has the share that Y leaves of each contrast of S, ascending."""
     if left[-1] <= _CONFOUNDED:
         raise ValueError(
             GIVEN + " and S cannot be told apart: they are confounded, as when each class comes"
-            " from one site. S then adds nothing that could be removed." + advice
+            " from one site. S then adds nothing that could be removed." + _OVERLAP
         )
     if left[0] < _NEARLY_CONFOUNDED:
         warn(
@@ -170,30 +181,61 @@ def _check_confounding(Y: Sequence[Attribute], tt: Host, Ws: Host, left: Host) -
             " contrast between sites, as when a site shares no class, or no range of a number, with"
             " the others. That contrast's offset is "
             + ("left in X." if left[0] <= _CONFOUNDED else "poorly known.")
-            + advice
+            + _OVERLAP
         )
 
 
 def _project_out(
-    fit: LabelFit, effects: _Effects, S: Sequence[Attribute], rank: int | None
+    fit: LabelFit,
+    effects: _Effects,
+    S: Sequence[Attribute],
+    rank: int | None,
+    after_step_3: bool = False,
 ) -> Eraser:
-    """Step 2. The least change to X would amplify noise, which classifiers then fit."""
+    """Step 2. The least change to X would amplify noise, which classifiers then fit.
+
+    Step 3 leaves little of the offsets, so after it only harmless directions go by default.
+    """
     X, dtype = fit.X, fit.solution.projection.dtype
     residual = unexplained_variance(X.variance, effects.moments)
     spread = np.sqrt(np.maximum(residual, _LEAST_RESIDUAL * X.variance))
     scale = inverse_spread(spread**2)
     _, sizes, axes = np.linalg.svd(effects.added * scale, full_matrices=False)
     axes = axes[sizes > EPS[dtype] ** 0.75 * max(1, sizes[0])][:rank]  # the rest are rounding
-    loadings = axes * spread
     white = _within_whitener(fit, effects.moments)
+    harm = _added_confusion(effects, white, axes * spread)
+    if after_step_3 and rank is None:
+        axes = axes[: (rank := int(np.sum(harm[1:] <= _HARMLESS)))]
+    loadings = axes * spread
     effects = effects.with_ordered_classes_as_numbers(white)
     model, weights = _site_model(effects, X, white, loadings), (axes * scale).T
     if model.shares is None:  # for classes, this helps no classifier, and harms new sites
         weights = _sparing_slopes(weights, model.effects, model.weights)
     scores = CentredColumns(0 * X.mean).combined(weights, X.mean, dtype)
     eraser, _, left = fit.eraser(scores, loadings, S)
-    _warn_of_losses(effects, (white, model.weights), X, len(axes), rank)
+    confusion = 0.0 if model.shares is None else harm[len(axes)]
+    _warn_of_losses(effects, (white, model.weights), X, len(axes), rank, confusion)
     return replace(eraser, _given=replace(model, removed=float(1 - left.sum() / X.variance.sum())))
+
+
+def _added_confusion(effects: _Effects, white: Host, loadings: Host) -> Host:
+    """For 0, 1, ... of the `loadings` gone, the largest rise in a class's error within a site.
+
+    That is the error of the best rule between the class and its nearest. A rare class counts like
+    any other. It is 0 unless Y is one attribute of classes.
+    """
+    from scipy.spatial.distance import pdist, squareform
+    from scipy.special import ndtr
+
+    if len(effects.Y) > 1 or effects.Y[0].classes is None:
+        return np.zeros(len(loadings) + 1)
+    means = effects.target[effects.moments.t_mean[: len(effects.target)] > _LEAST_SHARE] @ white
+    distances = squareform(pdist(means)) + np.diag(np.full(len(means), np.inf))
+    gaps = means - means[distances.argmin(axis=1)]
+    gone = np.linalg.qr((loadings @ white).T)[0]
+    lost = np.pad((gaps @ gone) ** 2, ((0, 0), (1, len(loadings) - gone.shape[1]))).cumsum(axis=1)
+    errors = ndtr(-np.sqrt(np.maximum(np.sum(gaps**2, axis=1, keepdims=True) - lost, 0)) / 2)
+    return np.asarray(np.max(errors - errors[:, :1], axis=0))
 
 
 def _sparing_slopes(weights: Host, slopes: Host, kept: Host) -> Host:
@@ -244,9 +286,14 @@ def _site_model(effects: _Effects, X: Columns, white: Host, loadings: Host) -> S
 
 
 def _warn_of_losses(
-    effects: _Effects, whiteners: tuple[Host, Host], X: Columns, count: int, rank: int | None
+    effects: _Effects,
+    whiteners: tuple[Host, Host],
+    X: Columns,
+    count: int,
+    rank: int | None,
+    confusion: float,
 ) -> None:
-    """Warn if the `count` directions are much of X, or hold much of Y.
+    """Warn if the `count` directions are much of X, hold much of Y, or add much `confusion`.
 
     The `whiteners` give the scores that tell of Y, before the projection and after it.
     """
@@ -278,6 +325,15 @@ def _warn_of_losses(
             f" linear model explains {before[j]:.0%} of the variance of one of its classes or"
             f" columns from X, and {after[j]:.0%} once they are projected out." + advice
         )
+    elif rank is None and confusion > _HARMFUL:
+        warn(
+            "Projecting out the sites' offsets brings classes of " + GIVEN + " closer: about"
+            f" {confusion:.0%} more of one class's rows will pass for its nearest. Use "
+            + NONLINEAR
+            + ", which spares the classes, or set a lower "
+            + RANK
+            + "."
+        )
 
 
 def erase_by_class(
@@ -305,8 +361,11 @@ def erase_by_class(
     def finish(fit: LabelFit) -> Eraser:
         pairs = replace(fit.solution.labels, xt=fit.X.xt)
         design = np.hstack([np.eye(own.max() + 1)[own[examples]] for own in (y, s)])
+        if len(data.target.attributes) > 1:
+            apart = np.hstack([data.target.block(present[examples]), design[:, Y.width :]])
+            _check_each_attribute(data.target.attributes, apart.T @ pairs.tt @ apart)
         effects = _Effects.of(pairs.map_labels(design), [Y])
-        eraser = _project_out(fit, effects, data.sensitive.attributes, rank)
+        eraser = _project_out(fit, effects, data.sensitive.attributes, rank, after_step_3=True)
         first = _less_pair_offsets(fit, effects, (y[examples], s[examples]), data.effective_rows)
         projection = replace(fit.solution.projection, map=first.then(eraser._projection.map))
         assert eraser._given

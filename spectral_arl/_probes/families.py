@@ -44,6 +44,9 @@ def predictions(
         # A class of one row cannot be divided for early stopping, so that row is given twice.
         single = np.bincount(values)[values] == 1
         Z, values = np.concatenate([Z, Z[single]]), np.concatenate([values, values[single]])
+    if family == "boosted trees" and Z.shape[1] > 2:
+        # Heavier tails show in a row's length, which no few cuts of single columns can follow.
+        Z, new_Z = (np.column_stack([rows, np.linalg.norm(rows, axis=1)]) for rows in (Z, new_Z))
     if family == "neural network":
         Z, new_Z = Z.astype("float32"), new_Z.astype("float32")
     counts = np.unique(values, return_counts=True)[1] if classes else np.array([len(values)])
