@@ -139,6 +139,7 @@ def test_heavier_tails_are_found():
     assert eraser.held_out_auc > 0.72
 
 
+@pytest.mark.slow
 def test_massive_columns_do_not_blind_the_probe():
     rng = np.random.default_rng(0)
     s, Z = rng.integers(2, size=600), rng.normal(size=(600, 100))
