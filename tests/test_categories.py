@@ -150,6 +150,14 @@ def test_a_category_called_total(cli, monkeypatch):
     close(pd.read_csv("z.csv").to_numpy(), EXPECTED.transform(FEATURES[119:]), 1e-9)
 
 
+@pytest.mark.parametrize(("usual", "last"), [("Subtotal", "subtotal"), ("total", "total (left)")])
+def test_a_last_row_like_the_others_is_no_total(cli, usual, last):
+    table = FRAME[["city", "height", "balance", "sex", "grade"]].replace(FRAME.city[0], usual)
+    table.loc[119, "city"] = last
+    table.to_csv("t.csv", index=False)
+    assert "120 rows" in cli("fit", "t.csv", *FIT, "-o", "m.npz")
+
+
 def test_equal_columns_of_one_name_are_one(cli, monkeypatch):
     monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
     twice, expected = FEATURES[[*FEATURES, "city", "height"]], EXPECTED.transform(FEATURES)

@@ -14,6 +14,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVR
 from sklearn.tree import DecisionTreeClassifier
 from support import close
 from test_certified import NEW, X, distance, few_rows, new_s, new_score, people, s, score
@@ -224,6 +225,12 @@ def test_settings_that_suit_only_y_do_not_blind_the_model_of_s(estimator):
     )  # a blind one gives 0.04
 
 
+def test_a_loss_that_can_learn_s_is_kept():
+    rows, dollars, group = skewed(8000, 0)
+    estimator = LinearSVR(loss="squared_epsilon_insensitive", dual=False)
+    assert CertifiedRegressor(estimator).fit(rows, dollars, group).score(rows, dollars) > 0.35
+
+
 def skewed(n, seed):
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(n, 3))
@@ -244,7 +251,7 @@ def test_a_frozen_model_of_three_classes_lends_a_copy_to_s(library):
     if library == "xgboost":
         estimator = module.XGBClassifier(**few)
     elif library == "lightgbm":
-        estimator = module.LGBMClassifier(objective="multiclass", verbose=-1, **few)
+        estimator = module.LGBMClassifier(objective="multiclass", num_classes=3, verbose=-1, **few)
     else:
         estimator = make_pipeline(LogisticRegression(class_weight={"a": 2, "b": 1, "c": 1}))
         grade = np.array(list("abc"))[grade]

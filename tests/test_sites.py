@@ -383,6 +383,26 @@ def test_directions_that_confuse_the_classes_are_reported_or_spared():
     assert linear < before - 0.02 < before - 0.01 < nonlinear
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_in_the_means_of_classes_is_no_harm(seed):
+    rng = np.random.default_rng(seed)
+    classes, sites = (sa.Classes(rng.integers(count, size=300)) for count in (4, 6))
+    for adversary in ("linear", "nonlinear"):
+        eraser = sa.erase(rng.normal(size=(300, 20)), sites, given=classes, adversary=adversary)
+        assert eraser.rank == 5
+
+
+def test_a_direction_that_all_sites_share_goes_at_some_cost():
+    rng = np.random.default_rng(0)
+    classes, sites = rng.integers(2, size=4000), rng.integers(6, size=4000)
+    rows = rng.normal(size=(4000, 8)) + classes[:, None]
+    rows[:, 0] += 4 * sites
+    eraser = sa.erase(rows, sa.Classes(sites), given=classes, adversary="nonlinear")
+    new = rows[:500] + 30 * np.eye(8)[0]
+    assert eraser.rank == 1
+    assert abs(eraser.transform(new)[:, 0].mean() - rows[:, 0].mean()) < 0.5
+
+
 @both
 def test_one_confounded_column_of_a_frame_is_refused(adversary):
     with pytest.raises(ValueError, match=r"given\['ill'\] and S cannot be told apart"):

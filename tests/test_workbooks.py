@@ -137,6 +137,15 @@ def test_a_heading_that_is_merged_across_the_table_is_no_sample(cli):
     assert "line 50 is merged across the table" in cli(*FITTING, code=2)
 
 
+def test_empty_merged_cells_are_no_heading(cli):
+    workbook = book()
+    workbook.active.insert_rows(50)
+    workbook.active.merge_cells("A50:F50")
+    workbook.active.merge_cells("H5:P5")
+    workbook.save("t.xlsx")
+    assert "120 rows" in cli(*FITTING)
+
+
 def test_typed_fractions_do_not_decide_the_decimal_mark_of_text(cli):
     whole = (1000 + FRAME.balance.abs()).round()
     book(FRAME.assign(balance=whole.map("{:,.0f} €".format))).save("t.xlsx")

@@ -46,6 +46,7 @@ _LEAST_SHARE = EPS["float64"] ** 0.75  # of a class that occurs
 _MAIN_AXIS = 1.5  # times the spread along the next one
 _IN_ORDER = 0.9  # a correlation, which two lineages of classes, listed in turn, cannot reach
 _APART = 3.0  # standard deviations between neighbouring classes, from which they are clusters
+_DOMINANT = 3.0  # times the median spread of the offsets along a direction
 _HARMLESS, _HARMFUL = 0.005, 0.02  # rises in the share of rows that pass for a neighbouring class
 _MEASURED_ROWS = 5000
 
@@ -194,7 +195,8 @@ def _project_out(
 ) -> Eraser:
     """Step 2. The least change to X would amplify noise, which classifiers then fit.
 
-    Step 3 leaves little of the offsets, so after it only harmless directions go by default.
+    Step 3 leaves little of the offsets, so after it a direction goes by default only if that is
+    harmless, or if it dominates: a new site will differ along it too, and would mislead step 3.
     """
     X, dtype = fit.X, fit.solution.projection.dtype
     residual = unexplained_variance(X.variance, effects.moments)
@@ -205,7 +207,8 @@ def _project_out(
     white = _within_whitener(fit, effects.moments)
     harm = _added_confusion(effects, white, axes * spread)
     if after_step_3 and rank is None:
-        axes = axes[: (rank := int(np.sum(harm[1:] <= _HARMLESS)))]
+        dominant = sizes > max(1, _DOMINANT * np.median(sizes))
+        axes = axes[: (rank := int(max(np.sum(harm[1:] <= _HARMLESS), np.sum(dominant))))]
     loadings = axes * spread
     effects = effects.with_ordered_classes_as_numbers(white)
     model, weights = _site_model(effects, X, white, loadings), (axes * scale).T
@@ -229,11 +232,15 @@ def _added_confusion(effects: _Effects, white: Host, loadings: Host) -> Host:
 
     if len(effects.Y) > 1 or effects.Y[0].classes is None:
         return np.zeros(len(loadings) + 1)
-    means = effects.target[effects.moments.t_mean[: len(effects.target)] > _LEAST_SHARE] @ white
-    distances = squareform(pdist(means)) + np.diag(np.full(len(means), np.inf))
-    gaps = means - means[distances.argmin(axis=1)]
-    gone = np.linalg.qr((loadings @ white).T)[0]
+    shares = effects.moments.t_mean[: len(effects.target)]
+    means, shares = effects.target[shares > _LEAST_SHARE] @ white, shares[shares > _LEAST_SHARE]
+    nearest = np.argmin(squareform(pdist(means)) + np.diag(np.full(len(means), np.inf)), axis=1)
+    gaps, gone = means - means[nearest], np.linalg.qr((loadings @ white).T)[0]
     lost = np.pad((gaps @ gone) ** 2, ((0, 0), (1, len(loadings) - gone.shape[1]))).cumsum(axis=1)
+    # The sampling error of two means is no part of their distance, and losing it does no harm.
+    noise, ranks = (1 / shares + 1 / shares[nearest]) / effects.moments.count, range(lost.shape[1])
+    lost -= np.outer(noise, [r + 4 * (2 * r) ** 0.5 for r in ranks])
+    lost = np.maximum.accumulate(lost, axis=1)
     errors = ndtr(-np.sqrt(np.maximum(np.sum(gaps**2, axis=1, keepdims=True) - lost, 0)) / 2)
     return np.asarray(np.max(errors - errors[:, :1], axis=0))
 

@@ -32,6 +32,7 @@ _CURRENCY_NAME = re.compile(
     "|NGN|NOK|NZD|PHP|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
     "|Fr|Ft|Kč|kr|lei|Rp|Rs|zł|円|元|원"
 )
+_WITH_POINT = ("", "%", "$", "£", "¥", "₹", "AUD", "CHF", "CNY", "GBP", "INR", "JPY", "USD")
 _EXPONENT, _INFINITY = "[eE][-+]?[0-9]+", r"(?i:\binf(?:inity)?\b)"
 _DIGITS = re.compile(
     rf"(?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,' ]*[0-9])?[.,]?(?:{_EXPONENT})?|{_INFINITY}"
@@ -367,7 +368,7 @@ def _likely_decimal(form: Form, expected: str, hints: DecimalHints) -> str:
     points in every country, so another column's points do not give 2.463 € three decimals.
     """
     own, is_money = form.doubtful_mark, form.unit not in ("", "%")
-    is_usual = own == "," or form.unit in ("", "%", "$", "£", "¥", "USD", "GBP")
+    is_usual = own == "," or form.unit in _WITH_POINT
     if hints.elsewhere == own:
         return own * (is_usual or own == expected)
     if hints.elsewhere:

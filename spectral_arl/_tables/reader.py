@@ -31,9 +31,9 @@ from .workbook import sheet_batches, unpacked_size
 _BATCH_CELLS = 2**19
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
 _FOOT_ROWS = 12
-_TOTAL = re.compile(r"(?:(?:grand |sub-? ?)?totals?|sum)(?: \(.*\))?:?")
+_TOTAL = re.compile(r"(?:(?:grand |sub-? ?)?totals?|sum)(?: \(.*\d.*\))?:?")
 _SUMMARY = re.compile(r"(?:average|mean|median|count|min|max|minimum|maximum):?")
-_NOTE = re.compile(r"[*†‡]|\D+: |(?:\S+ ){3}")  # such as "Source: the ledger", or a sentence
+_NOTE = re.compile(r"[*†‡]|\D+: |\D(?:\S* ){5}")  # such as "Source: the ledger", or a sentence
 # For each of pandas' frequencies, NumPy's unit, how many make a period, and where period 0 starts.
 _PERIODS = {
     "Y-DEC": ("Y", 1, 0),
@@ -118,7 +118,8 @@ def _check_foot(rows: Sequence[tuple[Table, int]]) -> None:
         if first in table.options.categories or not (what or _SUMMARY.fullmatch(key)):
             break
         assert table.again
-        if what and sum(batch.counts(name)[first] for batch in table.again()) > 1:
+        counts = chain.from_iterable(batch.counts(name).items() for batch in table.again())
+        if what and sum(count for text, count in counts if spelling_key(text) == key) > 1:
             break
         found += [f"line {table.lines[row]} is {what}"] * bool(what)
     if found:

@@ -57,12 +57,11 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     rest, texts = (dropwhile(lambda r: r[0] < first, records(only)) for only in (False, True))
     # A typed number says nothing of how the sheet's author writes one.
     decimal = decimal_hints(first_records(texts, options), options, notes)
-    for (top, left), (_, right) in sheet.merged_cell_ranges:
-        if first <= top + 1 <= sheet.end[0] + 1 and 1 < len(names) <= right - left + 1:
-            raise ValueError(
-                f"{source}, line {top + 1} is merged across the table, like a heading or a note,"
-                " and is not a sample. Remove it."
-            )
+    across = {
+        top + 1
+        for (top, left), (_, right) in sheet.merged_cell_ranges
+        if left <= sheet.start[1] < sheet.start[1] + len(names) - 1 <= right
+    }
     if len(currencies := _currencies(path)) > 1 and not options.private:
         notes.append(
             escaped(f"the workbook's cell formats show {listing(currencies)}")
@@ -71,6 +70,11 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     size = max(1, _BATCH_CELLS // len(names))
     for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):
         for line, cells in batch:
+            if line in across:
+                raise ValueError(
+                    f"{source}, line {line} is merged across the table, like a heading or a note,"
+                    " and is not a sample. Remove it."
+                )
             if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
                 raise ValueError(
                     f"{source}, line {line} has {len(cells)} cells, but the table has {len(names)}"

@@ -306,8 +306,9 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
         rows that it was not fitted on: on those, the certificate can be false.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
-        `estimator`, less settings that suit only Y, such as its loss, class weights and monotonic
-        constraints. A weak one costs accuracy or weakens the certificate, but never falsifies it.
+        `estimator`, less settings that suit only Y, such as a robust loss, class weights and
+        monotonic constraints. A weak one costs accuracy or weakens the certificate, but never
+        falsifies it.
     adversary : "any" or Certified
         The number of bands, the confidence and the share of rows that is held out.
     criterion : str or EqualOpportunity
@@ -384,8 +385,9 @@ class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
         rows that it was not fitted on: on those, the certificate can be false.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
-        `estimator`, less settings that suit only Y, such as its loss, class weights and monotonic
-        constraints. A weak one costs accuracy or weakens the certificate, but never falsifies it.
+        `estimator`, less settings that suit only Y, such as a robust loss, class weights and
+        monotonic constraints. A weak one costs accuracy or weakens the certificate, but never
+        falsifies it.
     adversary : "any" or Certified
         The number of bands, the confidence and the share of rows that is held out.
     criterion : str or EqualOpportunity

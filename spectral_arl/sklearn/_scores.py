@@ -18,8 +18,9 @@ Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
 # The settings of scikit-learn, XGBoost and LightGBM that suit one target, or need rows to stop by.
 _OF_THE_TARGET = re.compile(
     "base_score|class_prior|class_weight|early_stopping_rounds?|eval_metric|is_unbalance"
-    "|monotone_constraints|monotonic_cst|num_class|objective|priors|scale_pos_weight"
+    "|monotone_constraints?|monotonic_cst|num_class(es)?|priors|scale_pos_weight"
 )
+_ROBUST_LOSS = re.compile("absolute|quantile|huber|fair|mape|mae|l1")  # which ignores a minority
 _FLOOR = 1e-4  # below which probabilities keep their order, and little of their logarithm's range
 _MATCHED_ROWS = 4000
 _FEWEST_IN_CLASS = 2  # below which boosted trees cannot hold out rows to stop early by
@@ -106,8 +107,9 @@ def for_another_target(estimator: Any) -> Any:
         names = list(filter(_OF_THE_TARGET.fullmatch, own))
         if "metric" in own and "objective" in own:  # without an objective, that is a distance
             names.append("metric")
-        if "loss" in own and is_regressor(part):  # the median of two values is one of them
-            names.append("loss")
+        for name in own.keys() & {"loss", "objective"}:
+            is_unfit = _ROBUST_LOSS.search(str(own[name])) if is_regressor(part) else name != "loss"
+            names += [name] * bool(is_unfit)
         for name in names:
             listed = (signature(c).parameters for c in type(part).__mro__)
             default = next((p[name].default for p in listed if name in p), None)
