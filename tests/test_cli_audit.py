@@ -44,12 +44,16 @@ def test_whole_numbers_are_tried_both_ways_unless_declared(cli):
 
 def test_groups(cli):
     rng, patient = np.random.default_rng(2), np.repeat(np.arange(100), 5)
-    Z = rng.normal(size=(100, 3))[patient] + 0.02 * rng.normal(size=(500, 3))
-    table = pd.DataFrame(Z, columns=list("abc")).assign(id=patient, coin=patient % 2)
-    table.to_csv("t.csv", index=False)
-    command = "audit", "t.csv", "--columns", "a,b,c", "--sensitive", "coin", "--fail-on-leak"
-    cli(*command, code=3)
-    assert json.loads(cli(*command, "--groups", "id", "--json"))["test_groups"] == 50
+    command, alarms = ("audit", "t.csv", "--columns", "a,b,c", "--sensitive", "coin"), 0
+    for _ in range(3):
+        Z = rng.normal(size=(100, 3))[patient] + 0.02 * rng.normal(size=(500, 3))
+        table = pd.DataFrame(Z, columns=list("abc")).assign(id=patient, coin=patient % 2)
+        table.to_csv("t.csv", index=False)
+        report = json.loads(cli(*command, "--groups", "id", "--json"))
+        assert report["test_groups"] == 50
+        alarms += report["leaks"]
+    assert alarms <= 1  # each has a chance of 1%
+    cli(*command, "--fail-on-leak", code=3)
 
 
 def test_mistakes(cli):
