@@ -54,6 +54,7 @@ def test_groups(cli):
         alarms += report["leaks"]
     assert alarms <= 1  # each has a chance of 1%
     cli(*command, "--fail-on-leak", code=3)
+    cli(*command, "--fail-on-leak", "--groups", "id", code=3 if report["leaks"] else 0)
 
 
 def test_mistakes(cli):

@@ -333,11 +333,11 @@ def test_refusals(settings, message):
         sa.erase(X, s, **settings)
 
 
-@both
-def test_a_site_with_a_class_of_its_own_keeps_that_class(adversary):
+@pytest.mark.parametrize(("adversary", "rank"), [("linear", None), ("linear", 3), ("nonlinear", 3)])
+def test_a_site_with_a_class_of_its_own_keeps_that_class(adversary, rank):
     classes = np.where(s == 3, 3, y)
     with pytest.warns(UserWarning, match="partly confounded.*100.0%.*left in X"):
-        eraser = sa.erase(X, s, given=classes, adversary=adversary, rank=3)
+        eraser = sa.erase(X, s, given=classes, adversary=adversary, rank=rank)
     assert eraser.rank == 2
     assert np.linalg.norm(eraser.transform(X)[s == 3].mean(axis=0) - X.mean(axis=0)) > 2
 

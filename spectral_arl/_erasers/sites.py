@@ -105,7 +105,7 @@ class _Effects:
         Wy, Ws = whitener(tt[:p, :p]), whitener(tt[p:, p:])
         overlap = Wy.T @ tt[:p, p:] @ Ws
         left, V = np.linalg.eigh(np.eye(Ws.shape[1]) - overlap.T @ overlap)
-        _check_each_attribute(Y, tt)
+        _check_each_attribute(Y, tt, Ws)
         _check_confounding(left)
         V = V[:, left > _CONFOUNDED] / np.sqrt(left[left > _CONFOUNDED])
         added = V.T @ (Ws.T @ sx - overlap.T @ (Wy.T @ yx))
@@ -118,6 +118,13 @@ class _Effects:
         """Those of X on the whitened columns of Y, a row for each."""
         yy = self.moments.tt[: len(self.target), : len(self.target)]
         return np.asarray((yy @ whitener(yy)).T @ self.target)
+
+    @property
+    def class_shares(self) -> Host | None:
+        """None unless Y is one attribute of classes."""
+        if len(self.Y) > 1 or self.Y[0].classes is None:
+            return None
+        return self.moments.t_mean[: len(self.target)]
 
     def with_ordered_classes_as_numbers(self, white: Host) -> "_Effects":
         """Ages in whole years are read as classes, but are no clusters whose mix could be found."""
@@ -155,12 +162,10 @@ def _lie_in_order(means: Host, shares: Host) -> bool:
     return bool(has_main_axis and overlap and abs(np.corrcoef(along, order)[0, 1]) > _IN_ORDER)
 
 
-def _check_each_attribute(Y: Sequence[Attribute], tt: Host) -> None:
-    """Refuse one that S decides. `tt` is the covariance of [Y S]."""
-    p = sum(attribute.width for attribute in Y)
-    Ws = whitener(tt[p:, p:])
+def _check_each_attribute(Y: Sequence[Attribute], tt: Host, Ws: Host) -> None:
+    """Refuse one that S decides. `tt` is the covariance of [Y S], and `Ws` whitens S."""
     for attribute, at in zip(Y, _columns_of(Y), strict=True):
-        overlap = whitener(tt[at, at]).T @ tt[at, p:] @ Ws
+        overlap = whitener(tt[at, at]).T @ tt[at, -len(Ws) :] @ Ws
         if len(overlap) and np.linalg.eigvalsh(overlap @ overlap.T)[0] > 1 - _CONFOUNDED:
             raise ValueError(
                 f"{attribute.label} and S cannot be told apart: they are confounded, as when each"
@@ -208,7 +213,8 @@ def _project_out(
     harm = _added_confusion(effects, white, axes * spread)
     if after_step_3 and rank is None:
         dominant = sizes > max(1, _DOMINANT * np.median(sizes))
-        axes = axes[: (rank := int(max(np.sum(harm[1:] <= _HARMLESS), np.sum(dominant))))]
+        rank = int(max(np.sum(harm[1:] <= _HARMLESS), np.sum(dominant)))
+        axes = axes[:rank]
     loadings = axes * spread
     effects = effects.with_ordered_classes_as_numbers(white)
     model, weights = _site_model(effects, X, white, loadings), (axes * scale).T
@@ -230,9 +236,8 @@ def _added_confusion(effects: _Effects, white: Host, loadings: Host) -> Host:
     from scipy.spatial.distance import pdist, squareform
     from scipy.special import ndtr
 
-    if len(effects.Y) > 1 or effects.Y[0].classes is None:
+    if (shares := effects.class_shares) is None:
         return np.zeros(len(loadings) + 1)
-    shares = effects.moments.t_mean[: len(effects.target)]
     means, shares = effects.target[shares > _LEAST_SHARE] @ white, shares[shares > _LEAST_SHARE]
     nearest = np.argmin(squareform(pdist(means)) + np.diag(np.full(len(means), np.inf)), axis=1)
     gaps, gone = means - means[nearest], np.linalg.qr((loadings @ white).T)[0]
@@ -285,9 +290,8 @@ def _site_model(effects: _Effects, X: Columns, white: Host, loadings: Host) -> S
         offset_variance(white) / np.count_nonzero(X.variance),
         _LEAST_OFFSET_VARIANCE,
     )
-    if len(effects.Y) > 1 or effects.Y[0].classes is None:
+    if (shares := effects.class_shares) is None:
         return SiteModel(X.mean, weights, slopes, None, variance)
-    shares = effects.moments.t_mean[:p]
     means, occurs = effects.target - shares @ effects.target, shares > _LEAST_SHARE
     return SiteModel(X.mean, weights, means[occurs], shares[occurs], variance)
 
@@ -369,8 +373,9 @@ def erase_by_class(
         pairs = replace(fit.solution.labels, xt=fit.X.xt)
         design = np.hstack([np.eye(own.max() + 1)[own[examples]] for own in (y, s)])
         if len(data.target.attributes) > 1:
-            apart = np.hstack([data.target.block(present[examples]), design[:, Y.width :]])
-            _check_each_attribute(data.target.attributes, apart.T @ pairs.tt @ apart)
+            targets, sites = data.target.block(present[examples]), design[:, Y.width :]
+            tt, p = pairs.map_labels(np.hstack([targets, sites])).tt, targets.shape[1]
+            _check_each_attribute(data.target.attributes, tt, whitener(tt[p:, p:]))
         effects = _Effects.of(pairs.map_labels(design), [Y])
         eraser = _project_out(fit, effects, data.sensitive.attributes, rank, after_step_3=True)
         first = _less_pair_offsets(fit, effects, (y[examples], s[examples]), data.effective_rows)

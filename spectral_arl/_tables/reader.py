@@ -113,15 +113,21 @@ def _check_foot(rows: Sequence[tuple[Table, int]]) -> None:
         filled = list(islice(((name, cell) for name, cell in cells if cell), 2))
         name, first = filled[0] if filled else ("", "")
         key, is_alone = spelling_key(first), len(filled) == 1 and len(table.names) > 2
-        is_note = is_alone and name == table.names[0] and _NOTE.match(first)
-        what = "a row of totals" if _TOTAL.fullmatch(key) else "a note" if is_note else ""
-        if first in table.options.categories or not (what or _SUMMARY.fullmatch(key)):
+        if first in table.options.categories:
+            break
+        if _TOTAL.fullmatch(key):
+            what = "a row of totals"
+        elif is_alone and name == table.names[0] and _NOTE.match(first):
+            what = "a note"
+        elif _SUMMARY.fullmatch(key):
+            continue
+        else:
             break
         assert table.again
         counts = chain.from_iterable(batch.counts(name).items() for batch in table.again())
-        if what and sum(count for text, count in counts if spelling_key(text) == key) > 1:
+        if sum(count for text, count in counts if spelling_key(text) == key) > 1:
             break
-        found += [f"line {table.lines[row]} is {what}"] * bool(what)
+        found.append(f"line {table.lines[row]} is {what}")
     if found:
         raise ValueError(
             f"{table.source}, {' and '.join(reversed(found))}, not a sample. Remove what stands"

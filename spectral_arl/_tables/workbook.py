@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import category
@@ -16,7 +16,7 @@ from unicodedata import category
 import numpy as np
 import pyarrow as pa
 
-from .._errors import escaped, require_extra
+from .._errors import require_extra
 from .._input.amounts import number_text
 from .._input.columns import listing
 from .._input.spelling import spelling_key
@@ -54,18 +54,19 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     names, body = find_header(source, first_records(sampled, options), options, notes)
     # Only the sample's cells were trimmed, so the rows are read again from the first.
     first = body[0][0] if body else next(sampled, (np.inf,))[0]
-    rest, texts = (dropwhile(lambda r: r[0] < first, records(only)) for only in (False, True))
+    rest = (record for record in records() if record[0] >= first)
     # A typed number says nothing of how the sheet's author writes one.
+    texts = (record for record in records(only_text=True) if record[0] >= first)
     decimal = decimal_hints(first_records(texts, options), options, notes)
     across = {
         top + 1
         for (top, left), (_, right) in sheet.merged_cell_ranges
         if left <= sheet.start[1] < sheet.start[1] + len(names) - 1 <= right
     }
-    if len(currencies := _currencies(path)) > 1 and not options.private:
+    if not options.private and len(currencies := _currencies(path)) > 1:
         notes.append(
-            escaped(f"the workbook's cell formats show {listing(currencies)}")
-            + ", but formats are not read: check that no column mixes currencies"
+            f"the workbook's cell formats show {listing(currencies)}, but formats are not read:"
+            " check that no column mixes currencies"
         )
     size = max(1, _BATCH_CELLS // len(names))
     for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):

@@ -103,19 +103,25 @@ def for_another_target(estimator: Any) -> Any:
     """An `unfrozen` copy, with defaults for the settings that suit only the estimator's target."""
     copy = unfrozen(estimator)
     for part in (copy, *copy.get_params().values()):
-        own = part.get_params(deep=False) if isinstance(part, BaseEstimator) else {}
-        names = list(filter(_OF_THE_TARGET.fullmatch, own))
-        if "metric" in own and "objective" in own:  # without an objective, that is a distance
-            names.append("metric")
-        for name in own.keys() & {"loss", "objective"}:
-            is_unfit = _ROBUST_LOSS.search(str(own[name])) if is_regressor(part) else name != "loss"
-            names += [name] * bool(is_unfit)
-        for name in names:
+        for name in _settings_of_the_target(part) if isinstance(part, BaseEstimator) else ():
             listed = (signature(c).parameters for c in type(part).__mro__)
             default = next((p[name].default for p in listed if name in p), None)
             if default is not Parameter.empty:
                 part.set_params(**{name: default})
     return copy
+
+
+def _settings_of_the_target(estimator: Any) -> list[str]:
+    own = estimator.get_params(deep=False)
+
+    def is_of_the_target(name: str) -> bool:
+        if name == "metric":  # without an objective, that is a distance
+            return "objective" in own
+        if name in ("loss", "objective") and is_regressor(estimator):
+            return bool(_ROBUST_LOSS.search(str(own[name])))
+        return name == "objective" or bool(_OF_THE_TARGET.fullmatch(name))
+
+    return list(filter(is_of_the_target, own))
 
 
 def row_count(X: Any) -> int:
