@@ -92,6 +92,10 @@ class Kernel(ABC):
         """An array library in which the kernel is known to work."""
         return "numpy"
 
+    def _adapter_for_matrices(self, ops: Adapter) -> Adapter:
+        """`Adapter.for_matrices`, unless the kernel is written for the library of `ops` alone."""
+        return ops.for_matrices if self._library == "numpy" else ops
+
     @property
     def _argument(self) -> Any:
         """The kernel in the form that a user would pass it."""

@@ -95,8 +95,11 @@ class Map(Immutable, ABC):
 
         A wider `input_dtype` lets a large common offset be subtracted before rows are rounded.
         """
-        arrays = placed_arrays(ops, self.arrays(), dtype, input_dtype or dtype)
-        return PlacedMap(self, ops, arrays, dtype)
+        return PlacedMap(self, ops, self.arrays_on(ops, dtype, input_dtype or dtype), dtype)
+
+    def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
+        """`arrays`, on a device."""
+        return placed_arrays(ops, self.arrays(), dtype, input_dtype)
 
 
 def read_map(node: Node, columns: int, supplied: Kernel | None) -> Map:
@@ -166,7 +169,8 @@ def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) ->
         last = name.rpartition(".")[2]
         return "int32" if last == "sources" else input_dtype if last in _BEFORE_ROUNDING else dtype
 
-    return {name: ops.constant(array, type_of(name)) for name, array in arrays.items()}
+    with ops.untraced():
+        return {name: ops.from_host(array, type_of(name)) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +209,17 @@ class KernelFeatures(Map):
     def arrays(self) -> dict[str, Host]:
         return self.scaled.arrays() | {"landmarks": self._operands}
 
+    def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
+        """A GPU is sent the landmarks as they lie, and scales them itself."""
+        if not (ops.on_gpu and ops.has_float64):
+            return super().arrays_on(ops, dtype, input_dtype)
+        with ops.context(), ops.untraced():
+            rows = ops.astype(ops.from_host(self.landmarks, self.landmarks.dtype.name), "float64")
+            wide = placed_arrays(ops, self.scaled.arrays(), "float64", "float64")
+            operands = self.kernel._right(ops.xp, scaled_rows(ops, wide, rows, "float64"))
+            arrays = placed_arrays(ops, self.scaled.arrays(), dtype, input_dtype)
+            return arrays | {"landmarks": ops.astype(operands, dtype)}
+
     def on_sparse(self) -> SparseFunction | None:
         if not self.kernel._takes_sparse_rows:
             return None
@@ -226,7 +241,10 @@ class KernelFeatures(Map):
 
     def matrix(self, ops: Adapter) -> Array:
         """The landmarks' own kernel matrix, in float64."""
-        return self.place(ops)(ops.from_host(self.landmarks))
+        rows = ops.astype(ops.from_host(self.landmarks, self.landmarks.dtype.name), "float64")
+        arrays = placed_arrays(ops, self.scaled.arrays(), "float64", "float64")
+        points, kernel = scaled_rows(ops, arrays, rows, "float64"), self.kernel
+        return kernel._between(ops, kernel._left(ops.xp, points), kernel._right(ops.xp, points))
 
     def write(self) -> Tree:
         check = None if self.kernel._is_built_in else self._fingerprint()
@@ -459,6 +477,12 @@ class Chain(Map):
     def arrays(self) -> dict[str, Host]:
         named = (prefixed(str(j), step.arrays()) for j, step in enumerate(self.maps))
         return {name: array for arrays in named for name, array in arrays.items()}
+
+    def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        for j, step in enumerate(self.maps):
+            arrays |= prefixed(str(j), step.arrays_on(ops, dtype, input_dtype))
+        return arrays
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         for j, step in enumerate(self.maps):

@@ -196,14 +196,19 @@ class CrossValidation:
 
     def fit_without(self, ridge: float, k: int) -> tuple[Solution, Fold]:
         """The fit to all but fold `k`, at the `ridge` that suits all the rows."""
-        if (ridge, k) not in self._fits:
-            solution, held_out = self.regression.solve_without(k, ridge)
-            spectrum = Spectrum(solution.regression, solution.labels.tt, self._objective)
-            mean = solution.labels.t_mean[: self._objective.p]
-            rows = held_out.count * self._worth_of_a_row
-            fold = Fold(spectrum, mean, held_out.map_features(spectrum.U), rows)
-            self._fits[ridge, k] = solution, fold
-        return self._fits[ridge, k]
+        return self.fits_without(ridge, [k])[0]
+
+    def fits_without(self, ridge: float, folds: Sequence[int]) -> list[tuple[Solution, Fold]]:
+        """`fit_without` for each of several folds, which are solved together."""
+        if missing := [k for k in folds if (ridge, k) not in self._fits]:
+            solved = self.regression.solve_without_each(missing, ridge)
+            for k, (solution, held_out) in zip(missing, solved, strict=True):
+                spectrum = Spectrum(solution.regression, solution.labels.tt, self._objective)
+                mean = solution.labels.t_mean[: self._objective.p]
+                rows = held_out.count * self._worth_of_a_row
+                fold = Fold(spectrum, mean, held_out.map_features(spectrum.U), rows)
+                self._fits[ridge, k] = solution, fold
+        return [self._fits[ridge, k] for k in folds]
 
     def has_fit(self, ridge: float, k: int) -> bool:
         return (ridge, k) in self._fits
@@ -223,7 +228,7 @@ class CrossValidation:
         A fit that memorises S has no leakage on its own rows, and can explain more of Y on the
         others just because it leaks there. So if it `hides` S, what leaks there counts against it.
         """
-        folds = tuple(self.fit_without(ridge, k)[1] for k in self._scored)
+        folds = tuple(fold for _, fold in self.fits_without(ridge, self._scored))
         excess = np.mean(
             [fold.excess_leakage(1, None, self._objective) for fold in folds if self._hides] or 0
         )
@@ -233,8 +238,8 @@ class CrossValidation:
     def at(self, ridge: float) -> Validation | None:
         """The folds at `ridge`. Moments within classes of Y take another pass over the rows."""
         data, work, folds = self.regression.data, self.regression.work, []
-        for k in self._scored:
-            solution, fold = self.fit_without(ridge, k)
+        fits = self.fits_without(ridge, self._scored)
+        for k, (solution, fold) in zip(self._scored, fits, strict=True):
             if data is not None and data.sensitive.strata is not None:
                 outputs = solution.projection.times(fold.spectrum.U).map
                 among = self.regression.fold_numbers() == k

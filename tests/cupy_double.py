@@ -39,6 +39,7 @@ def reset():
     vars(state).update(free=2**33, pool_limit=0, status=0, capability="90", foreign_pool=0)
     vars(state).update(uploaded=0, downloaded=0, pinned=[], most_pinned=0, upload_waits=0)
     vars(state).update(seconds=0.0, calls=0, compiles=True, staging=[], float64_slowdown=1)
+    vars(state).update(narrow_sums=0)
     vars(state).update(live={}, used=0, pooled=0, most_used=0, launches=0, spoils_kernels=False)
 
 
@@ -202,9 +203,26 @@ def errstate(*, linalg):
 
 def cholesky(a):
     factor, info = scipy.linalg.get_lapack_funcs("potrf", (a,))(a, lower=True)
+    state.waits += state.raising  # for the status
     if info and state.raising:
         raise np.linalg.LinAlgError("Error reported by potrf in cuSOLVER")
     return np.abs(np.tril(a)) + np.eye(len(a), dtype=a.dtype) if info else factor.copy(order="C")
+
+
+def eigh(a):
+    state.waits += state.raising
+    return scipy.linalg.eigh(a, driver="evd")
+
+
+def total(a, axis=None, **settings):
+    """Counts the sums down a tall, narrow array, which leave most of a card idle."""
+    state.narrow_sums += axis == 0 and a.ndim == 2 and len(a) > 100 * a.shape[1] >= 100
+    return np.sum(a, axis, **settings)
+
+
+def ReductionKernel(in_params, out_params, map_expr, reduce_expr, post_map_expr, identity, name):
+    assert (map_expr, reduce_expr, identity) == ("x * x", "a + b", "0")
+    return lift(lambda x, axis: np.vecdot(x, x, axis=axis))
 
 
 def syrk(trans, a, out=None, alpha=1.0, beta=0.0, lower=False):
@@ -320,7 +338,7 @@ def device_count():
 def modules():
     linalg = SimpleNamespace(
         cholesky=lift(cholesky),
-        eigh=lift(lambda a: scipy.linalg.eigh(a, driver="evd")),
+        eigh=lift(eigh),
         eigvalsh=lift(np.linalg.eigvalsh),
         qr=lift(lambda a: tuple(np.linalg.qr(a))),
         diagonal=lift(np.linalg.diagonal),
@@ -346,20 +364,20 @@ def modules():
         get_allocator=lambda: alloc if state.foreign_pool else pool.malloc,
         compiler=SimpleNamespace(CompileException=CompileException),
     )
-    standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack sum take"
+    standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack take"
     standard += " argmin equal flip min minimum sqrt where zeros_like"
-    own = "arange ascontiguousarray empty exp eye tril zeros"
+    own = "arange ascontiguousarray empty exp eye ones tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}
         | {"ndarray": ndarray, "asarray": asarray, "asnumpy": asnumpy, "linalg": linalg}
         | {"cuda": cuda, "ElementwiseKernel": ElementwiseKernel, "RawKernel": RawKernel}
-        | {"__version__": "14.2.0"}
+        | {"ReductionKernel": ReductionKernel, "__version__": "14.2.0"}
         | {"get_default_memory_pool": lambda: pool},
         "cupy.cublas": {"syrk": lift(syrk), "gemm": lift(gemm)},
         "cupyx": {"errstate": errstate},
         "cupyx.scipy.linalg": {"solve_triangular": lift(solve_triangular)},
         "array_api_compat.cupy": {name: lift(getattr(np, name)) for name in standard.split()}
-        | {"linalg": linalg},
+        | {"linalg": linalg, "sum": lift(total)},
     }
     for name, content in contents.items():
         module = ModuleType(name)

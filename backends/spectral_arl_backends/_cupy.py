@@ -126,6 +126,10 @@ class CuPyAdapter(Adapter):
         with self.context():
             cupy.get_default_memory_pool().free_all_blocks()
 
+    def column_sums(self, x: Array) -> Array:
+        """CuPy's own sum would give each column of a tall, narrow array to a few threads."""
+        return cupy.ones(x.shape[0], x.dtype) @ x
+
     def exp_product(self, a: Array, b: Array) -> Array:
         product = a @ b.T
         return cupy.exp(product, out=product)
@@ -160,8 +164,18 @@ class CuPyAdapter(Adapter):
         return a
 
     def _cholesky(self, a: Array, consume: bool) -> Array:
-        with cupyx.errstate(linalg="raise"):  # otherwise a failure returns a half-done buffer
-            return cupy.linalg.cholesky(a)
+        """CuPy reports a failure only by waiting for the device, or else returns a half-done buffer.
+
+        In the row where a factorisation stopped, the squares add up to more than the diagonal of
+        `a`. That marks the failure on the device.
+        """
+        with cupyx.errstate(linalg="ignore"):
+            factor = cupy.linalg.cholesky(a)
+        rounding = 4 * (a.shape[0] + 16) * float(np.finfo(a.dtype).eps)
+        diagonal = xp.linalg.diagonal(a)
+        error = xp.abs(_squares_of_rows()(factor, axis=1) - diagonal)
+        marks = xp.where(error > rounding * diagonal, np.nan, 0.0)
+        return self.add_diagonal(factor, marks.astype(a.dtype))
 
     def solve_triangular(
         self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
@@ -180,6 +194,12 @@ class CuPyAdapter(Adapter):
 @cache
 def _raw_kernel(kind: str, dtype: str, width: int, columns: int) -> Any:
     return cupy.RawKernel(_cuda.kernel_product(kind, dtype, width, columns), "kernel_product")
+
+
+@cache
+def _squares_of_rows() -> Any:
+    """A sum of squares that makes no second matrix."""
+    return cupy.ReductionKernel("T x", "T total", "x * x", "a + b", "total = a", "0", "squares")
 
 
 @cache

@@ -106,14 +106,25 @@ class SharedSetting:
 
 
 @cache
-def _numpy_blas() -> Any:
-    """The BLAS that NumPy's wheel bundles. One that is shared with SciPy is left alone."""
+def _blas_pools() -> tuple[Any, Any]:
+    """The BLAS that NumPy's wheel bundles, and any other. One shared with SciPy is among those."""
     from threadpoolctl import ThreadpoolController
 
-    pools = ThreadpoolController()
-    paths = [Path(pool["filepath"]) for pool in pools.info()]
-    own = [str(p) for p in paths if p.parent.name == "numpy.libs" or p.parents[1].name == "numpy"]
-    return pools.select(filepath=own)
+    pools = ThreadpoolController().select(user_api="blas")
+    paths = {Path(pool["filepath"]) for pool in pools.info()}
+    own = {p for p in paths if p.parent.name == "numpy.libs" or p.parents[1].name == "numpy"}
+    first, second = (pools.select(filepath=list(map(str, part))) for part in (own, paths - own))
+    return first, second
+
+
+def _numpy_blas() -> Any:
+    return _blas_pools()[0]
+
+
+def threads_for_numpy() -> int:
+    """How many threads may call NumPy's BLAS at once: as many as SciPy's has, if it takes one."""
+    own, others = ([pool.num_threads for pool in part.lib_controllers] for part in _blas_pools())
+    return int(min(others, default=1)) if own == [1] else 1
 
 
 def _limit_numpy_blas(undo: ExitStack) -> None:

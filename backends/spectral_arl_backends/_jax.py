@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -74,6 +74,11 @@ class JaxAdapter(Adapter):
         return True
 
     @property
+    def for_matrices(self) -> Adapter:
+        """On a CPU, such a step takes longer to compile than to run, on the same LAPACK."""
+        return self if self.on_gpu else HOST
+
+    @property
     def has_float64(self) -> bool:
         return True
 
@@ -105,9 +110,9 @@ class JaxAdapter(Adapter):
         with jax.enable_x64(True):
             return jax.device_put(np.ascontiguousarray(x, dtype=dtype), self.device)
 
-    def constant(self, x: Host, dtype: str) -> Array:
-        with jax.ensure_compile_time_eval():
-            return self.from_host(x, dtype)
+    def untraced(self) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = jax.ensure_compile_time_eval()
+        return context
 
     def to_host(self, x: Array) -> Host:
         return np.asarray(x)

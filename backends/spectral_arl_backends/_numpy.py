@@ -3,9 +3,15 @@
 NumPy and SciPy each bring a BLAS with its own threads, which spin after a call and slow the other
 one down. So every large product goes through SciPy's. That BLAS is column-major: a C-ordered
 matrix is passed as its transpose, which costs no copy.
+
+The exception is a pass over many blocks. There each of our threads takes whole blocks, on NumPy's
+BLAS, which a job holds to one thread. Exponentials and page faults then use every core too.
 """
 
-from collections.abc import Iterable
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import array_api_compat.numpy as xp
@@ -13,7 +19,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from ._standard import Adapter, Host, Unavailable, fill_rows, host_svd
+from ._host import threads_for_numpy
+from ._standard import Adapter, Host, R, T, Unavailable, fill_rows, host_svd
 
 _SINGLE_THREADED = 2**16  # multiplications, below which BLAS wakes no thread
 _WIDEST_SYRK = 12_000  # the threaded AVX-512 syrk of OpenBLAS 0.3.30 crashes by 20,000 columns
@@ -21,12 +28,44 @@ _THIN = 6  # columns, up to which a product for each beats one gemm, which repac
 _FEW_ROWS = 64  # up to which a left operand is cheap to copy into the order that gemm does best on
 _CACHED = 2**22  # bytes of a matrix that stay in the cache from one such product to the next
 _MIRROR_TILE = 256  # a transposed copy of this size stays in the cache
+_UNPACKED = 10**6  # multiplications, up to which OpenBLAS with AVX-512 reads a matrix where it lies
+_NARROW = 24  # columns, up to which that beats repacking the matrix
+_thread = threading.local()
 
 
 class NumPyAdapter(Adapter):
     @property
     def has_float64(self) -> bool:
         return True
+
+    def side_by_side(self, work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
+        """With too few items at once to fill the cores, BLAS shares out each product instead."""
+        threads = threads_for_numpy()
+        if not 1 < threads <= most:
+            yield from map(work, items)
+            return
+        running: deque[Future[R]] = deque()
+        with ThreadPoolExecutor(threads, initializer=_start_worker) as pool:
+            for item in items:
+                running.append(pool.submit(work, item))
+                if len(running) == 2 * threads:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+
+    def storage(self, size: int, dtype: str) -> Callable[[Host], Host]:
+        """One allocation gets huge pages, and goes back to the system whole when it is freed."""
+        room, used, lock = np.empty(size, dtype), 0, threading.Lock()
+
+        def move(block: Host) -> Host:
+            nonlocal used
+            with lock:
+                start, used = used, used + block.size
+            place = room[start : start + block.size].reshape(block.shape)
+            place[...] = block
+            return place
+
+        return move
 
     def dtype_name(self, x: Host) -> str:
         return str(x.dtype.name)
@@ -52,6 +91,8 @@ class NumPyAdapter(Adapter):
     def matmul(self, a: Host, b: Host) -> Host:
         if a.size * b.shape[1] < _SINGLE_THREADED:
             return np.asarray(a @ b)
+        if hasattr(_thread, "is_worker"):
+            return _in_strips(a, b) if len(a) >= b.shape[1] else _in_strips(b.T, a.T).T
         if b.shape[1] <= _THIN and min(a.shape) >= 256:
             return _thin_product(a, b)
         if len(a) <= _THIN and min(b.shape) >= 256:
@@ -157,6 +198,22 @@ class NumPyAdapter(Adapter):
 
     def svd(self, a: Host, count: int) -> tuple[Host, Host, Host]:
         return host_svd(a, count)
+
+
+def _start_worker() -> None:
+    _thread.is_worker = True
+    np.seterr(all="ignore")
+
+
+def _in_strips(a: Host, b: Host) -> Host:
+    """a b on one thread. For a narrow b, in strips of a that are too small to be repacked."""
+    height = _UNPACKED // b.size
+    height -= height % (16 if height >= 16 else 4)
+    if b.shape[1] > _NARROW or not height:
+        return np.asarray(a @ b)
+    b, whole = np.ascontiguousarray(b), len(a) - len(a) % height
+    strips = a[:whole].reshape(-1, height, a.shape[1]) @ b
+    return np.concatenate([strips.reshape(whole, b.shape[1]), a[whole:] @ b])
 
 
 def _column_major(a: Host) -> tuple[Host, bool]:

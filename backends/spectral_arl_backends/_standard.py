@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat
 import numpy as np
@@ -20,6 +20,8 @@ Array: TypeAlias = Any
 Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
+T = TypeVar("T")
+R = TypeVar("R")
 
 _TIMED_SIZE = 2048  # of a product that takes any card far longer than a launch does
 _RESOLVED_SQUARE = 1e-9  # of the largest, above which an eigenvector keeps 7 digits
@@ -54,6 +56,11 @@ class Adapter:
     def fixed_shapes(self) -> bool:
         """Whether each new array shape costs a compilation."""
         return False
+
+    @property
+    def for_matrices(self) -> "Adapter":
+        """The adapter for one-off algebra, such as that on the covariance of the features."""
+        return self
 
     @property
     def has_float64(self) -> bool:
@@ -96,6 +103,14 @@ class Adapter:
     def free_memory(self) -> int:
         return free_host_memory()
 
+    def side_by_side(self, work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
+        """The results of `work` on each of the `items`, in order. Up to `most` may run at once."""
+        return map(work, items)
+
+    def storage(self, size: int, dtype: str) -> Callable[[Array], Array]:
+        """A function that moves blocks, of `size` numbers in all, to where they are best kept."""
+        return lambda block: block
+
     # Types and transfers
 
     def dtype_name(self, x: Array) -> str:
@@ -112,13 +127,21 @@ class Adapter:
         """`x` on the device. The result may share memory with `x`: never write to it."""
         return self.xp.asarray(np.ascontiguousarray(x, dtype=dtype), device=self.device)
 
-    def constant(self, x: Host, dtype: str) -> Array:
-        """Like `from_host`, but safe to keep beyond the caller's tracing or autograd mode."""
-        return self.from_host(x, dtype)
+    def untraced(self) -> AbstractContextManager[Any]:
+        """Arrays made in this context are safe to keep beyond the caller's tracing or autograd."""
+        return nullcontext()
 
     def to_host(self, x: Array) -> Host:
         host = self.xp.__array_namespace_info__().default_device()
         return np.from_dlpack(array_api_compat.to_device(x, host))
+
+    def all_to_host(self, arrays: Sequence[Array]) -> list[Host]:
+        """Several arrays of one type on the host, for which a GPU is waited for only once."""
+        if not self.on_gpu:
+            return [self.to_host(x) for x in arrays]
+        joined = self.to_host(self.xp.concat([self.xp.reshape(x, (-1,)) for x in arrays]))
+        parts = np.split(joined, np.cumsum([math.prod(x.shape) for x in arrays[:-1]], dtype=int))
+        return [part.reshape(x.shape) for part, x in zip(parts, arrays, strict=True)]
 
     def detach(self, x: Array) -> Array:
         """`x` without its autograd history."""
@@ -158,6 +181,10 @@ class Adapter:
 
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
+
+    def column_sums(self, x: Array) -> Array:
+        """The sum of each column of a matrix, which may be tall and narrow."""
+        return self.xp.sum(x, axis=0)
 
     def exp_product(self, a: Array, b: Array) -> Array:
         """exp(a b'), elementwise."""
@@ -263,13 +290,16 @@ class Adapter:
 
     def cholesky(self, a: Array, *, consume: bool = False) -> Array | None:
         """The lower factor of the full symmetric `a`, or None if it is not positive definite."""
-        try:
-            factor = self._cholesky(a, consume)
-        except np.linalg.LinAlgError:
-            return None
-        # Some libraries report failure only through the numbers that they return.
+        factor = self.start_cholesky(a, consume=consume)
         pivots = self.to_host(self.xp.linalg.diagonal(factor))
         return factor if np.all(np.isfinite(pivots) & (pivots > 0)) else None
+
+    def start_cholesky(self, a: Array, *, consume: bool = False) -> Array:
+        """`cholesky` with no wait for the device. A failure leaves NaN, or 0, on the diagonal."""
+        try:
+            return self._cholesky(a, consume)
+        except np.linalg.LinAlgError:
+            return a * math.nan
 
     def _cholesky(self, a: Array, consume: bool) -> Array:
         return self.xp.linalg.cholesky(a)

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -90,9 +90,10 @@ class TorchAdapter(Adapter):
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
 
-    def constant(self, x: Host, dtype: str) -> Array:
-        with torch.inference_mode(False):  # an inference tensor cannot enter autograd later
-            return self.from_host(x, dtype)
+    def untraced(self) -> AbstractContextManager[Any]:
+        """An inference tensor could not enter autograd later."""
+        context: AbstractContextManager[Any] = torch.inference_mode(False)
+        return context
 
     def to_host(self, x: Array) -> Host:
         x = x.detach().cpu()
@@ -140,8 +141,7 @@ class TorchAdapter(Adapter):
 
     def _cholesky(self, a: Array, consume: bool) -> Array:
         factor, info = torch.linalg.cholesky_ex(a)
-        if info:
-            raise np.linalg.LinAlgError
+        factor.diagonal().masked_fill_(info != 0, torch.nan)
         return factor
 
     def solve_triangular(

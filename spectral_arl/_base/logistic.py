@@ -1,5 +1,6 @@
 """A multinomial logistic regression on a few thousand rows, to turn scores into probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,10 @@ from .._precision import whitener
 from .._workspace import Workspace
 
 _MOST_ROWS = 4000
+_NEWTON_UNKNOWNS = 500  # above which a Hessian costs more than the steps that it saves
+_NEWTON_STEPS = 30
+_HESSIAN_ROWS = 3000
+_NEGLIGIBLE = 1e-9  # a fall in the loss
 _PRECISIONS = (np.inf, 30.0, 1.0, 0.01)  # of the prior on each coefficient, for uncorrelated inputs
 
 
@@ -88,6 +93,28 @@ class _Logistic:
         parts = [np.vdot(slopes, self._scores)], slopes.sum(axis=1), (inputs @ slopes.T).ravel()
         return float(value), np.concatenate(parts)
 
+    def _hessian(self, unknowns: Host, weights: Host) -> Host:
+        """That of the loss, from a few thousand of the rows."""
+        from scipy.special import softmax
+
+        a, b, D = self.split(unknowns)
+        few = slice(None, None, -(-len(weights) // _HESSIAN_ROWS))
+        scores, inputs = self._scores[:, few], self._inputs[: len(D), few]
+        p = softmax(a * scores + b[:, None] + D.T @ inputs, axis=0)
+        shares = weights[few] * weights.sum() / (weights[few].sum() or 1)
+        k, terms = self._count, np.vstack([np.ones(len(shares)), inputs])
+        # Each row adds J'(diag(p) - p p')J, where J is the derivative of its logits.
+        means = np.vstack(
+            [np.sum(p * scores, axis=0), (terms[:, None] * p).reshape(-1, len(shares))]
+        )
+        hessian = -(means * shares) @ means.T
+        hessian[0, 0] += shares @ np.sum(p * scores**2, axis=0)
+        hessian[0, 1:] += (terms @ (shares * p * scores).T).ravel()
+        hessian[1:, 0] = hessian[0, 1:]
+        for j, own in enumerate(shares * p):
+            hessian[1 + j :: k, 1 + j :: k] += (terms * own) @ terms.T
+        return np.asarray(hessian)
+
     def solve(self, weights: Host, precision: float) -> Host:
         from scipy.optimize import minimize
 
@@ -100,11 +127,30 @@ class _Logistic:
 
         shares = self._targets @ weights
         start = np.r_[0.0, np.log(shares / shares.max()), np.zeros(free)]
+        if len(start) <= _NEWTON_UNKNOWNS:
+            start = _newton(objective, lambda x: self._hessian(x, weights) + np.diag(prior), start)
         bounds = [(0, None)] + [(None, None)] * (
             len(start) - 1
         )  # a larger guess is never less likely
-        options = {"maxiter": 200, "ftol": 1e-9, "gtol": 1e-6}
+        options = {"maxiter": 200, "ftol": _NEGLIGIBLE, "gtol": 1e-6}
         return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
+
+
+def _newton(
+    objective: Callable[[Host], tuple[float, Host]], hessian: Callable[[Host], Host], x: Host
+) -> Host:
+    """A point near the minimum of a convex `objective`, which gives its value and gradient."""
+    (value, gradient), damping, curvature = objective(x), 1e-3, hessian(x)
+    for _ in range(_NEWTON_STEPS):
+        step = np.linalg.solve(curvature + damping * np.eye(len(x)), gradient)
+        if step @ gradient < _NEGLIGIBLE:
+            break
+        if (found := objective(x - step))[0] < value:
+            x, (value, gradient), damping = x - step, found, max(damping / 10, 1e-9)
+            curvature = hessian(x)
+        else:
+            damping *= 30
+    return x
 
 
 def calibration_rows(data: Dataset, among: Host | bool, work: Workspace) -> LabelledRows:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Adapter, Array, Host
 
 from .. import _checks
 from .._advice import Message, setting
@@ -312,6 +312,13 @@ class Dataset:
     def label_block(self, rows: slice | Host) -> Host:
         """Some rows of T = [Y S]."""
         return np.concatenate([labels.block(rows) for labels in self.labels], axis=1)
+
+    def placed_labels(self, rows: slice | Host, ops: Adapter) -> Array:
+        """`label_block` on a device. A GPU is sent the classes' numbers, and encodes them itself."""
+        if not ops.on_gpu:
+            return ops.from_host(self.label_block(rows))
+        parts = [part for labels in self.labels for part in labels.placed(rows, ops)]
+        return ops.xp.concat(parts, axis=1)
 
     def label_entries(self, rows: slice | Host) -> tuple[Host, Host]:
         """`Labels.entries` of T."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Adapter, Array, Host
 
 from .. import _checks
 from .._advice import python_only, setting
@@ -358,6 +358,24 @@ class Labels:
                 for part, mean in zip(parts, self.means, strict=True)
             ]
         return np.concatenate(parts, axis=1)
+
+    def placed(self, rows: slice | Host, ops: Adapter) -> Iterator[Array]:
+        """Each attribute's columns of `block`, made on the device of `ops`."""
+
+        def indicators(codes: Host, count: int) -> Array:
+            both = codes[rows][:, None], np.arange(count)
+            return ops.astype(ops.xp.equal(*(ops.from_host(a, "int32") for a in both)), "float64")
+
+        for j, (attribute, column) in enumerate(zip(self.attributes, self.columns, strict=True)):
+            if attribute.classes is None:
+                part = ops.from_host(attribute.encode(column[rows]))
+            else:
+                part = indicators(column, attribute.width)
+            if self.strata is not None:
+                member, means = indicators(self.strata, len(self.means[j])), self.means[j]
+                part = member[:, :, None] * (part[:, None, :] - ops.from_host(means))
+                part = ops.xp.reshape(part, (member.shape[0], means.size))
+            yield part
 
     @property
     def entry_count(self) -> int:

@@ -1,6 +1,7 @@
 """Whole numbers may be classes or a quantity. Where their type cannot say which, the data does."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .rows import Rows
 _MOST_CLASSES = 1000
 _MOST_CODES = 200
 _ROWS = 4000
+_GLANCE = 300  # rows, on which classes that differ plainly are known for classes
 _DIRECTIONS = 64  # of X
 _SHUFFLES = 20
 _STANDARD_ERRORS = 4
@@ -36,12 +38,12 @@ class Interpretation:
 
 
 def interpret(
-    values: Host, X: Rows, groups: Host | None = None, memory: float = 2**28
+    values: Host, X: Rows, groups: Host | None = None, memory: float = 2**28, most: int = _ROWS
 ) -> Interpretation:
     """A number, unless rows of each value differ in X by more than a smooth curve and chance allow.
 
     Hiding or keeping a number takes one dimension where classes take one each. But if the values
-    are arbitrary codes, a number leaves them plain to see.
+    are arbitrary codes, a number leaves them plain to see. At `most` so many rows are read.
     """
     count = len(np.unique(values))
     if count <= ALWAYS_CLASSES or count > min(_MOST_CLASSES, len(values) / 2):
@@ -49,7 +51,7 @@ def interpret(
     rng = np.random.default_rng(0)
     # One person's rows, like copies of a row, share a value and much else, whatever it means.
     units = np.arange(len(values)) if groups is None else np.unique(groups, return_index=True)[1]
-    most = int(np.clip(memory / (64 * (X.width + 2 * _DIRECTIONS)), 50, _ROWS))
+    most = int(np.clip(memory / (64 * (X.width + 2 * _DIRECTIONS)), 50, most))
     rows = np.sort(rng.choice(units, min(most, len(units)), replace=False))
     Z = _directions(np.nan_to_num(X.host(rows).astype("float64")), rng)
     keys = np.c_[values[rows], Z @ rng.normal(size=Z.shape[1])].round(9)
@@ -114,10 +116,10 @@ def warn_of_quantities(data: Dataset, linear: bool, memory: float) -> None:
                 continue
             if len(classes) <= ALWAYS_CLASSES:
                 continue
-            found, label = (
-                interpret(classes[codes], data.rows, data.groups, memory),
-                attribute.label,
-            )
+            judge = partial(interpret, classes[codes], data.rows, data.groups, memory)
+            if judge(_GLANCE).classes:
+                continue
+            found, label = judge(), attribute.label
             needed = max(0.1, 3 * found.as_classes)
             if found.classes or not found.reason or found.as_number < needed:
                 continue

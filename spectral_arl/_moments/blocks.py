@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host, adapter_for
+from spectral_arl_backends import Adapter, Array, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
@@ -16,19 +16,13 @@ from .._maps import CentredColumns, Map
 from .._precision import FLOAT32_RANGE
 from .._projection import RowReader
 from .._workspace import Workspace, row_blocks
-from .sums import Entries
+from .sums import Entries, moved
 
 Positions = slice | Host
 
 _NEAR_ORIGIN = 0.5  # standard deviations, within which a mean costs the squares no digit
 _LARGEST_REUSED = 31 * 2**20  # bytes of a block that the allocator does not map afresh
 _MANY_CLASSES = 32  # label columns that a row has no entry in, above which none are filled in
-
-
-def moved(x: Array, ops: Adapter) -> Array:
-    """The float64 array `x` on the device of `ops`."""
-    home = adapter_for(x)
-    return x if home is None or home == ops else ops.from_host(home.to_host(x))
 
 
 @dataclass(frozen=True)
@@ -97,7 +91,7 @@ def label_blocks(data: Dataset, sample: Host, work: Workspace, dtype: str) -> Bl
     _check_range(values, "Y or S", dtype)
     centre, count = rough_mean(values), sum(labels.entry_count for labels in data.labels)
     if width - count <= max(_MANY_CLASSES, 4 * count):
-        return Blocks(lambda _, at: work.ops.from_host(data.label_block(at)), centre, width)
+        return Blocks(lambda _, at: data.placed_labels(at, work.ops), centre, width)
     numbers = [a.classes is None and y.strata is None for y in data.labels for a in y.attributes]
     centre *= np.repeat(numbers, data.target.widths + data.sensitive.widths)
     footprint = 2 * count if work.ops.name == "numpy" else width

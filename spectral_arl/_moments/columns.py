@@ -94,16 +94,19 @@ def _sparse_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
 
 
 def _dense_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
-    ops, xp, rows = work.ops, work.ops.xp, data.rows
+    ops, xp, rows = work.ops.for_matrices, work.ops.for_matrices.xp, data.rows
     origin, first, second = ops.from_host(centre), 0.0, 0.0
     reach = xp.zeros_like(origin)
     for span in row_blocks(len(rows), work.block_rows(rows.width)):
         weighted = block = rows.block(span, ops, "float64") - origin
         if data.weights is not None:
             weighted = block * ops.from_host(data.weights[span, None])
-        first, second = first + xp.sum(weighted, axis=0), second + xp.sum(weighted * block, axis=0)
+        first, second = (
+            first + ops.column_sums(weighted),
+            second + ops.column_sums(weighted * block),
+        )
         reach = xp.maximum(reach, xp.max(xp.abs(block), axis=0))
-    return _PowerSums(ops.to_host(xp.stack([first, second])), ops.to_host(reach))
+    return _PowerSums(*ops.all_to_host([xp.stack([first, second]), reach]))
 
 
 def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) -> ColumnStatistics:
@@ -176,7 +179,8 @@ def scale_kernel(
 
 def kernel_variance(scaled: ScaledKernel, sample: Host, work: Workspace) -> float:
     """The total variance of the kernel's features. Also checks a kernel that the user wrote."""
-    K = work.ops.to_host(KernelFeatures(scaled, sample).matrix(work.ops))
+    ops = scaled.kernel._adapter_for_matrices(work.ops)
+    K = ops.to_host(KernelFeatures(scaled, sample).matrix(ops))
     if not np.isfinite(K).all():
         raise ValueError("kernel gives NaN or infinity on rows of X. Rescale X, or lower gamma.")
     if not scaled.kernel._is_built_in:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import islice
 from operator import add
 from typing import Any
 
@@ -25,12 +26,11 @@ from .blocks import (
     block_length,
     feature_blocks,
     label_blocks,
-    moved,
     padded,
     plan_steps,
 )
 from .partitions import summarize
-from .sums import Accumulator, SparseAccumulator
+from .sums import Accumulator, SparseAccumulator, Sums, moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,26 +51,42 @@ class Covariances:
 
     @classmethod
     def from_sums(
-        cls, sums: tuple[Array, Host, Host], centres: tuple[Host, Host], count: int, ops: Adapter
-    ) -> "Covariances | None":
-        """From the sums of an `Accumulator`, which are consumed. None if they have no weight."""
-        xx, tx, tt = sums
-        if not (weight := float(tt[-1, -1])):
-            return None
-        xx, tx, tt = moved(xx, ops), tx / weight, tt / weight
-        dx, dt = tx[-1], tt[-1, :-1]
-        mean = ops.from_host(dx[:, None])
-        xx /= weight
-        return cls(
-            count,
-            weight,
-            centres[0] + dx,
-            centres[1] + dt,
-            ops.subtract_product(xx, mean, mean),
-            tx[:-1].T - np.outer(dx, dt),
-            tt[:-1, :-1] - np.outer(dt, dt),
-            frozenset([ops.name]),
-        )
+        cls,
+        sums: Sequence[Sums | None],
+        centres: tuple[Host, Host],
+        counts: list[int],
+        ops: Adapter,
+    ) -> "list[Covariances | None]":
+        """From each fold's `sums`, which are consumed, with one wait for the device.
+
+        A fold that has no weight gives None.
+        """
+        given = [own for own in sums if own]
+        home = adapter_for(given[0].xx) or ops
+        small = (a for own in given for a in (own.tx, own.tt, home.xp.linalg.diagonal(own.xx)))
+        fetched = iter(home.all_to_host(list(small)))
+
+        def of_fold(xx: Array, count: int) -> "Covariances | None":
+            tx, tt, squares = islice(fetched, 3)
+            if not (weight := float(tt[-1, -1])):
+                return None
+            tx, tt = tx / weight, tt / weight
+            dx, dt = tx[-1], tt[-1, :-1]
+            variance, device = squares / weight - dx**2, ops.for_matrices
+            xx, mean = moved(xx, device), device.from_host(dx[:, None])
+            xx /= weight
+            return cls(
+                count,
+                weight,
+                centres[0] + dx,
+                centres[1] + dt,
+                device.subtract_product(xx, mean, mean),
+                tx[:-1].T - np.outer(dx, dt),
+                tt[:-1, :-1] - np.outer(dt, dt),
+                frozenset([ops.name]),
+            )._with_variance(variance)
+
+        return [of_fold(own.xx, n) if own else None for own, n in zip(sums, counts, strict=True)]
 
     @cached_property
     def label_whitener(self) -> Host:
@@ -80,10 +96,21 @@ class Covariances:
     def ops(self) -> Adapter:
         return adapter_for(self.xx) or adapter_named("numpy")
 
-    @property
+    @cached_property
     def variance(self) -> Host:
         """The variance of each column of x, on the host."""
         return self.ops.to_host(self.ops.xp.linalg.diagonal(self.xx))
+
+    def _with_variance(self, variance: Host) -> "Covariances":
+        """Record the `variance`, where the host can work it out without waiting for the device."""
+        vars(self)["variance"] = variance
+        return self
+
+    def leading(self, count: int) -> "Covariances":
+        """The moments of the first `count` features."""
+        own = slice(count)
+        first = replace(self, x_mean=self.x_mean[own], xx=self.xx[own, own], xt=self.xt[own])
+        return first._with_variance(self.variance[own])
 
     def swapped(self) -> "Covariances":
         """The moments with t in the place of x, for work on t alone."""
@@ -96,7 +123,7 @@ class Covariances:
         """The moments of both sets of rows (Chan's update, which subtracts no large sums)."""
         ops, share = self.ops, other.weight / (self.weight + other.weight)
         dx, dt, cross = other.x_mean - self.x_mean, other.t_mean - self.t_mean, share * (1 - share)
-        xx = other.xx - self.xx
+        xx = moved(other.xx, ops) - self.xx
         xx *= share
         xx += self.xx
         xx = ops.subtract_product(xx, *map(ops.from_host, (-cross * dx[:, None], dx[:, None])))
@@ -109,12 +136,19 @@ class Covariances:
             self.xt + share * (other.xt - self.xt) + cross * np.outer(dx, dt),
             self.tt + share * (other.tt - self.tt) + cross * np.outer(dt, dt),
             self.ran_on | other.ran_on,
-        )
+        )._with_variance(self.variance + share * (other.variance - self.variance) + cross * dx**2)
 
     def map_features(self, weights: Host, offset: Host | float = 0.0) -> "Covariances":
         """The moments of x weights + offset, on the host."""
-        ops, placed = self.ops, self.ops.from_host(weights)
-        xx = ops.to_host(ops.matmul(placed.T, ops.matmul(self.xx, placed)))
+        xx = self.ops.to_host(self.covariance_of(self.ops.from_host(weights)))
+        return self.mapped(weights, offset, xx)
+
+    def covariance_of(self, weights: Array) -> Array:
+        """The covariance of x weights, on the device."""
+        return self.ops.matmul(weights.T, self.ops.matmul(self.xx, weights))
+
+    def mapped(self, weights: Host, offset: Host | float, xx: Host) -> "Covariances":
+        """`map_features`, once the `covariance_of` the weights is on the host as `xx`."""
         mean = self.x_mean @ weights + offset
         return replace(self, x_mean=mean, xx=(xx + xx.T) / 2, xt=weights.T @ self.xt)
 
@@ -234,10 +268,7 @@ def _stream(features: Sequence[Features], folds: int, data: Dataset, work: Works
     if data.weights is not None:
         groups = [data.weights[rows] for rows in members] if members else [data.weights]
         counts = [int(np.count_nonzero(weights)) for weights in groups]
-    parts = [
-        (found := total.finish()) and Covariances.from_sums(found, centres, count, work.ops)
-        for total, count in zip(sums, counts, strict=True)
-    ]
+    parts = Covariances.from_sums([total.finish() for total in sums], centres, counts, work.ops)
     for part in filter(None, parts):
         _check_finite(part, data, dtype)
     return Folds(tuple(parts))

@@ -1,11 +1,11 @@
 """The sums of products of features x and labels t, one block of rows at a time."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host, adapter_named
+from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
 from .._input.sparse import shifted
 
@@ -31,6 +31,20 @@ class Entries:
         count, each = self.values.shape
         entries = self.values.ravel(), self.positions.ravel(), each * np.arange(count + 1)
         return csr_array(entries, (count, self.width))
+
+
+class Sums(NamedTuple):
+    """x'x, [t 1]'x and [t 1]'[t 1], on one device."""
+
+    xx: Array
+    tx: Array
+    tt: Array
+
+
+def moved(x: Array, ops: Adapter) -> Array:
+    """The float64 array `x` on the device of `ops`."""
+    home = adapter_for(x)
+    return x if home is None or home == ops else ops.from_host(home.to_host(x))
 
 
 class Accumulator:
@@ -79,18 +93,18 @@ class Accumulator:
             return ops.sparse_product(t.positions, t.values, t.width, x)
         return ops.matmul(ops.astype(t, self._dtype).T, x)
 
-    def finish(self) -> tuple[Array, Host, Host] | None:
-        """The three sums, of which the first stays on the device. None if nothing was added."""
-        ops, xx = self._ops, self._xx
+    def finish(self) -> Sums | None:
+        """The three sums, with no wait for the device. None if nothing was added."""
+        ops, xx = self._ops.for_matrices, self._xx
         if xx is None:
             return None
         self._xx = None
         tt = (
-            self._sparse_tt.toarray()
+            ops.from_host(self._sparse_tt.toarray())
             if self._tt is None
-            else ops.to_host(ops.finish_gram(self._tt))
+            else ops.finish_gram(self._tt)
         )
-        return ops.finish_gram(xx), ops.to_host(self._tx), tt
+        return Sums(ops.finish_gram(xx), moved(self._tx, ops), tt)
 
 
 class SparseAccumulator(Accumulator):

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Adapter, Host
 
 from .._advice import setting
 from .._errors import LostPrecision, warn
@@ -102,10 +102,10 @@ class NystromSolver(_ApproximateSolver):
         Whitening each block by the landmarks' Cholesky factor prevents that but doubles the work,
         so it is skipped where the conditioning makes that safe.
         """
-        ops, landmarks = work.ops, self._landmarks(data, work)
+        ops = self.scaled.kernel._adapter_for_matrices(work.ops)
+        landmarks = self._landmarks(data, ops)
         plain = FeatureSet(landmarks.features, dtype=dtype, layout=data.rows.layout)
-        size = float(ops.to_host(ops.xp.linalg.diagonal(landmarks.matrix)).mean())
-        rounding = EPS[dtype] * landmarks.amplification * size
+        rounding = EPS[dtype] * landmarks.amplification * landmarks.size
         if dtype == "float64":
             if ridge >= (least := rounding / UNWHITENED_ERROR):
                 return replace(plain, penalty=Penalty(landmarks.matrix), least_ridge=least)
@@ -116,10 +116,10 @@ class NystromSolver(_ApproximateSolver):
         factor = ops.astype(ops.astype(landmarks.factor, "float32"), "float64")
         return replace(plain, factor=factor, least_ridge=least)
 
-    def _landmarks(self, data: Dataset, work: Workspace) -> Landmarks:
+    def _landmarks(self, data: Dataset, ops: Adapter) -> Landmarks:
         given = self.landmarks
         rows = draw_landmarks(data, self.count, self.seed) if given is None else given
-        return factor_landmarks(self.scaled, rows, work.ops)
+        return factor_landmarks(self.scaled, rows, ops)
 
     def _spare_memory(self, task: Task) -> float:
         """What conjugate gradients leave for blocks of the kernel."""
@@ -194,7 +194,7 @@ class NystromSolver(_ApproximateSolver):
             return super().regression(task, attempt)
         self.check_reach(attempt)
         landmarks, rule = (
-            self._landmarks(task.data, task.work),
+            self._landmarks(task.data, task.work.ops),
             self.rule_of_thumb(task.data, task.work),
         )
         blocks = KernelBlocks(landmarks, task, attempt, self.seed, self._spare_memory(task))

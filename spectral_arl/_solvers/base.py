@@ -123,6 +123,12 @@ class RidgeRegression(ABC):
         `ridge` is that for all the rows. The best ridge falls as 1 / n, so the fit takes more.
         """
 
+    def solve_without_each(
+        self, folds: Sequence[int], ridge: float
+    ) -> list[tuple[Solution, Covariances]]:
+        """`solve_without` for several folds, which some solvers can do together."""
+        return [self.solve_without(fold, ridge) for fold in folds]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Solver(ABC):
@@ -252,8 +258,9 @@ def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:
     """The covariance of the difference between a map in float32 and in float64, on a few rows."""
     ops = work.ops
     block = data.rows.block(data.sample(work), ops, "float64")
-    narrow, wide = (ops.to_host(fitted.place(ops, dtype, "float64")(block)) for dtype in EPS)
-    return np.asarray((narrow - wide).T @ (narrow - wide) / len(wide))
+    narrow, wide = (fitted.place(ops, dtype, "float64")(block) for dtype in EPS)
+    error = ops.to_host(ops.astype(narrow, "float64") - wide)
+    return np.asarray(error.T @ error / len(error))
 
 
 def needs_eigh(method: str) -> ValueError:

@@ -6,17 +6,19 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from spectral_arl_backends import Array, Host
+from spectral_arl_backends import Adapter, Array, Host
 
 from .._errors import LostPrecision
 from .._precision import EPS
 from .._projection import RowReader
-from .iterative import Operator, column_products, conjugate_gradients, still_needed
+from .iterative import Operator, Step, conjugate_gradients, still_needed
 from .landmarks import draw_landmarks, factor_landmarks
 from .tiles import KernelMatrix, indefinite
 
 _MOST_STEPS = 1000  # when there is nothing to fall back on
 _MOST_LANDMARKS = {False: 2000, True: 10_000}  # on a CPU and on a GPU
+# The share of a row's variance, beyond the landmarks' span, that the preconditioner treats as ridge.
+_AS_RIDGE = 0.2
 
 
 def preconditioner_rank(K: KernelMatrix, memory: float) -> int:
@@ -40,41 +42,39 @@ def solve_cg(
     system has all the rows. `tolerances` are for it, and for the others. It keeps up to
     `memory` bytes, and after any given `steps` it gives way to the next attempt.
     """
-    ops, xp, (tol, rough) = K.work.ops, K.work.ops.xp, tolerances
+    ops, (tol, rough) = K.work.ops, tolerances
     widths, rank = [T.shape[1] for _, T in systems], preconditioner_rank(K, memory)
     masks = np.column_stack([inside for inside, _ in systems])
-    directions = masks * K.sqrt_weights[:, None]
-    directions /= np.linalg.norm(directions, axis=0)
-    inside, e = (ops.from_host(np.repeat(a, widths, axis=1)) for a in (masks, directions))
-    B, first = ops.from_host(np.hstack([T for _, T in systems])), widths[0]
-    inverse, error = _preconditioner(K, masks, widths, shift, rank), math.inf
-
-    def centred(x: Array) -> Array:
-        own = e[:, : x.shape[1]]
-        return inside[:, : x.shape[1]] * x - own * xp.sum(own * x, axis=0)
+    B, first = ops.xp.concat([ops.from_host(T) for _, T in systems], axis=1), widths[0]
+    centred = _Centring(ops, masks, K.sqrt_weights, widths)
+    precondition, error = _preconditioner(K, masks, widths, shift, rank), math.inf
 
     def multiply(x: Array) -> Array:
         """Not centred, so that the residual gives K V. The preconditioner removes the rest."""
-        image = K.multiply(x, memory - K.itemsize * len(K) * rank) + shift * x
-        if not np.all(column_products(ops, x, image) >= 0):
-            raise indefinite(K, shift)
-        return image
+        return K.multiply(x, memory - K.itemsize * len(K) * rank) + shift * x
 
-    def unsettled(V: Array, residual: Array, energy: Host) -> int:
-        nonlocal error
+    def squared_sizes(V: Array, residual: Array) -> list[Array]:
+        """For each column, that of the residual and that of the fitted values."""
         both = map(centred, (residual, B[:, : V.shape[1]] - residual - shift * V))
-        left, size = (column_products(ops, x, x) for x in both)
+        return [ops.column_sums(x * x) for x in both]
+
+    def unsettled(step: Step) -> int:
+        nonlocal error
+        if not np.all(step.curvature >= 0):
+            raise indefinite(K, shift)
+        left, size = step.measures
         errors = np.sqrt(left / (size[:first].max() or 1e-300))
         error = float(errors[:first].max())
         goals = np.where(np.arange(len(errors)) < first, tol, max(tol, rough))
         return still_needed(~(errors <= goals), first)
 
     V, residual = conjugate_gradients(
-        multiply, lambda x: centred(inverse(centred(x))), B, unsettled, steps or _MOST_STEPS, K.work
+        multiply, precondition, B, unsettled, steps or _MOST_STEPS, K.work, squared_sizes
     )
     K.release()
     if error <= tol:
-        return ops.to_host(V), ops.to_host(B - residual - shift * V)
+        V, KV = ops.all_to_host([V, B - residual - shift * V])
+        return V, KV
     if steps:
         raise LostPrecision(f"they do not converge in {steps} steps")
     raise ValueError(
@@ -84,43 +84,66 @@ def solve_cg(
     )
 
 
+class _Centring:
+    """For each system, keeps the rows that its column of `masks` marks, less a `direction` there.
+
+    A system has as many columns of the argument as `widths` says.
+    """
+
+    def __init__(self, ops: Adapter, masks: Host, direction: Host, widths: list[int]) -> None:
+        inside = ops.astype(ops.from_host(masks, "int8"), "float64")
+        units = inside * ops.from_host(direction[:, None])
+        self.units = units / ops.xp.sqrt(ops.column_sums(units * units))
+        system = ops.from_host(np.repeat(np.arange(len(widths)), widths), "int64")
+        self._inside, self._units = (ops.xp.take(a, system, axis=1) for a in (inside, self.units))
+        self._ops = ops
+
+    def __call__(self, x: Array) -> Array:
+        units = self._units[:, : x.shape[1]]
+        return self._inside[:, : x.shape[1]] * x - units * self._ops.column_sums(units * x)
+
+
 def _preconditioner(
     K: KernelMatrix, masks: Host, widths: list[int], shift: float, rank: int
 ) -> Operator:
-    """A multiple of (F F' + s I)^-1 by Woodbury's formula, for the centred Nystrom features F.
+    """The inverse of F F' + D on each system's centred rows, for Nystrom features F.
 
-    Each column of `masks` marks the rows of F for so many columns of the argument as `widths` says.
-    s is `shift` plus the mean of the diagonal that F leaves out, which acts like more ridge.
+    The diagonal D is `shift`, plus some of each row's variance that F leaves out, which acts like
+    more ridge. With the rows divided by the root of D, Woodbury's formula gives the inverse.
     """
     ops, xp = K.work.ops, K.work.ops.xp
-    blocks, left_out = _features(K, rank)
-    whole = None
-    for block in blocks:
-        whole = ops.add_gram(whole, block)
+    blocks, left_out, trace = _features(K, rank)
+    # The formula subtracts nearly equal terms, so D must stand well above their rounding.
+    scales = np.maximum(shift + _AS_RIDGE * left_out, 10 * EPS[K.dtype] * trace) ** -0.5
+    placed, whole = ops.from_host(scales[:, None]), None
+    for j, part in enumerate(K.split(placed)):
+        blocks[j] *= part
+        whole = ops.add_gram(whole, blocks[j])
     whole = ops.finish_gram(whole)
-    # The formula subtracts nearly equal terms, so s must stand well above their rounding.
-    rounding = EPS[K.dtype] * float(ops.to_host(xp.linalg.diagonal(whole)).sum())
-    shift, factors = max(shift + left_out, 10 * rounding), []
+    centred = _Centring(ops, masks, scales * K.sqrt_weights, widths)
+    at_once = len(blocks) // 4
 
     def adjoint(x: Array) -> Array:
-        parts = (ops.matmul(part.T, block) for part, block in zip(K.split(x), blocks, strict=True))
+        pairs = zip(K.split(x), blocks, strict=True)
+        parts = ops.side_by_side(lambda pair: ops.matmul(pair[0].T, pair[1]), pairs, at_once)
         total: Array = sum(ops.astype(part, "float64") for part in parts)
         return total.T
 
-    for inside in masks.T:
-        outside, d = None, inside * K.sqrt_weights
+    factors, means = [], adjoint(centred.units)
+    for k, inside in enumerate(masks.T):
+        outside, mean = None, means[:, k : k + 1]
         for block, span in zip(blocks, K.spans, strict=True):
             if len(rows := np.flatnonzero(~inside[span])):
                 outside = ops.add_gram(outside, ops.take_rows(block, rows))
-        mean = adjoint(ops.from_host(d[:, None] / np.linalg.norm(d)))
         scatter = whole - (0.0 if outside is None else ops.finish_gram(outside))
-        scatter = ops.add_diagonal(ops.subtract_product(scatter, mean, mean), shift)
+        scatter = ops.add_diagonal(ops.subtract_product(scatter, mean, mean), 1.0)
         if (factor := ops.cholesky(scatter, consume=True)) is None:
             raise indefinite(K, shift)
         factors.append(factor)
 
     def apply(x: Array) -> Array:
-        """x is centred, and the caller centres the result, so the blocks need not be."""
+        """x is centred before and after, so the blocks need not be."""
+        x = centred(placed * x)
         y, edges = adjoint(x), pairwise(accumulate(widths, initial=0))
         solved = [
             ops.solve_triangular(L, ops.solve_triangular(L, y[:, a:b]), transpose=True)
@@ -128,30 +151,36 @@ def _preconditioner(
             if a < x.shape[1]
         ]
         y = ops.astype(xp.concat(solved, axis=1), K.dtype)
-        return x - ops.stack_rows((ops.matmul(block, y) for block in blocks), x.shape, "float64")
+        parts = ops.side_by_side(lambda block: ops.matmul(block, y), blocks, at_once)
+        return placed * centred(x - ops.stack_rows(parts, x.shape, "float64"))
 
     return apply
 
 
-def _features(K: KernelMatrix, rank: int) -> tuple[list[Array], float]:
-    """Weighted and roughly centred blocks of Nystrom features, and the diagonal that they miss."""
+def _features(K: KernelMatrix, rank: int) -> tuple[list[Array], Host, float]:
+    """Weighted and roughly centred blocks of Nystrom features.
+
+    Also returns what they leave out of each diagonal entry of K, and the sum of their squares.
+    """
     data, ops, xp, dtype = K.data, K.work.ops, K.work.ops.xp, K.dtype
     landmarks = factor_landmarks(K.scaled, draw_landmarks(data, rank, 0), ops)
-    factor = ops.astype(
-        landmarks.factor if dtype == "float64" else landmarks.for_float32(ops)[0], dtype
-    )
+    factor = landmarks.factor if dtype == "float64" else landmarks.for_float32(ops)[0]
+    factor = ops.astype(factor, dtype)
     features = RowReader.of(
         landmarks.features, data.rows, ops, dtype, max(dtype, data.rows.precision)
     )
     blocks: list[Array] = []
+    missed, squares = [], []
     for span in K.work.track(K.spans, "preconditioner"):
         block = ops.solve_triangular(factor, features.read(data.rows, span).T, consume=True).T
-        scales = ops.from_host(K.sqrt_weights[span, None], dtype)
         if not blocks:
-            centre = xp.sum(block, axis=0) / block.shape[0]
-            missed = xp.linalg.diagonal(K.tile(0, 0)) - xp.sum((block * scales) ** 2, axis=1)
+            centre = ops.column_sums(block) / block.shape[0]
+        weights = ops.from_host(K.sqrt_weights[span] ** 2, dtype)
+        missed.append(K.diagonal(len(blocks)) - weights * xp.sum(block * block, axis=1))
         block -= centre
         if data.weights is not None:
-            block *= scales
+            block *= xp.sqrt(weights)[:, None]
+        squares.append(xp.sum(block * block))
         blocks.append(block)
-    return blocks, max(0.0, float(ops.to_host(missed).mean()))
+    left_out, traces = ops.all_to_host([xp.concat(missed), xp.stack(squares)])
+    return blocks, np.maximum(left_out, 0).astype("float64"), float(traces.sum())

@@ -20,7 +20,7 @@ from .._kernels import ScaledKernel
 from .._maps import Affine, CentredColumns, KernelFeatures, Map
 from .._moments.covariances import Covariances, label_covariances, output_covariances
 from .._precision import MIXED_ERROR, inverse_spread, limit_spread
-from .._projection import Projection, host_outputs
+from .._projection import Projection, RowReader, host_outputs
 from .._spectral import Regression
 from .._workspace import Workspace, row_blocks
 from .approximate import TuningSubsample
@@ -171,6 +171,21 @@ class DualSolver(Solver):
         present = data.present()
         return KernelFeatures(scaled, data.rows.host(present)).then(Affine.linear(weights[present]))
 
+    def outputs(self, expansion: Map, K: KernelMatrix, weights: Host, rows: Host) -> Host:
+        """What the `expansion` of these `weights` gives, in float64, on a few of the `rows`.
+
+        The kernel is symmetric, so those few serve as its landmarks, and all the others stream by
+        in blocks. No float64 copy of the whole table is made.
+        """
+        data, ops = K.data, K.work.ops
+        few = KernelFeatures(K.scaled, data.rows.host(rows))
+        reader = RowReader.of(few, data.rows, ops, "float64", "float64")
+        spans = row_blocks(len(data), K.work.block_rows(reader.footprint))
+        parts = (
+            ops.matmul(ops.from_host(weights[at]).T, reader.read(data.rows, at)) for at in spans
+        )
+        return ops.to_host(sum(parts)).T
+
     def solve(
         self, task: Task, labels: Covariances, attempt: Attempt, others: Sequence[Host] = ()
     ) -> list[Solution]:
@@ -202,11 +217,12 @@ class DualSolver(Solver):
             K.release()
 
         every, first = self.expansion(scaled, data, d * V, work), Ts[0].shape[1]
-        own = every.then(Affine.linear(np.eye(every.width, first)))
-        error, dtype = _error(own, K, KV[:, :first]), attempt.dtype
+        sample = data.sample(work)
+        outputs = d[sample] * self.outputs(every, K, d * V, sample)[:, :first]
+        error, dtype = _mean_square(outputs - KV[sample, :first]), attempt.dtype
         if dtype == "float64" and not np.trace(error) <= _RECOMPUTE**2 * _spread(KV[:, :first], d):
             KV = work.ops.to_host(K.multiply(work.ops.from_host(V)))
-            error = _error(own, K, KV[:, :first])
+            error = _mean_square(outputs - KV[sample, :first])
         solutions: list[Solution] = []
         stop = 0
         for inside, moments, T in zip(masks, each, Ts, strict=True):
@@ -218,7 +234,7 @@ class DualSolver(Solver):
             found = Regression(F.T @ T / weight, F.T @ F / weight, rounding, moments.label_whitener)
             if not solutions:
                 left = norm(T - F - shift * V[:, at])
-                found, dtype = _checked(found, own.steps[0].width, attempt, (left, norm(F)))
+                found, dtype = _checked(found, every.steps[0].width, attempt, (left, norm(F)))
                 if dtype == "float64" and method == "cholesky" and not left <= _UNSOLVED * norm(T):
                     raise indefinite(K, shift)
                 dtype = max(dtype, task.precision) if attempt.mixed else dtype
@@ -258,6 +274,9 @@ class LinearDualSolver(DualSolver):
     def expansion(self, scaled: ScaledKernel, data: Dataset, weights: Host, work: Workspace) -> Map:
         primal = scaled.scale[:, None] ** 2 * column_sums(data.rows, scaled.shift, weights, work)
         return CentredColumns(scaled.shift).then(Affine.linear(primal))
+
+    def outputs(self, expansion: Map, K: KernelMatrix, weights: Host, rows: Host) -> Host:
+        return host_outputs(expansion, K.data.rows, rows, K.work)
 
 
 def column_sums(rows: Rows, shift: Host, weights: Host, work: Workspace) -> Host:
@@ -349,12 +368,8 @@ def _checked(
     return found, attempt.dtype
 
 
-def _error(fitted: Map, K: KernelMatrix, KV: Host) -> Host:
-    """The covariance of the difference between KV and what the encoder gives, on a few rows."""
-    sample = K.data.sample(K.work)
-    outputs = host_outputs(fitted, K.data.rows, sample, K.work)
-    difference = K.sqrt_weights[sample, None] * outputs - KV[sample]
-    return np.asarray(difference.T @ difference / len(sample))
+def _mean_square(differences: Host) -> Host:
+    return np.asarray(differences.T @ differences / len(differences))
 
 
 def _spread(KV: Host, d: Host) -> float:

@@ -1,15 +1,16 @@
 """The normal equations of a ridge regression, from its covariances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
 from .._errors import LostPrecision
-from .._moments.blocks import moved
 from .._moments.covariances import Covariances
+from .._moments.sums import moved
 from .._precision import (
     EPS,
     MANY_LABELS,
@@ -42,12 +43,39 @@ class Penalty:
 
 @dataclass(frozen=True)
 class InverseFactor:
-    """The products with R and with R', where R R' inverts a matrix and R has `rank` columns."""
+    """The products with R and with R', where R R' inverts a matrix and R has `rank` columns.
+
+    A Cholesky factor is used before the host knows if it is sound. Its `pivots`, over the roots of
+    the matrix's diagonal, are for `_is_sound`.
+    """
 
     apply: Callable[[Array], Array]
     adjoint: Callable[[Array], Array]
     rank: int
     method: str
+    pivots: Array
+
+
+@dataclass(frozen=True)
+class Request:
+    """`equations` to be solved at a `ridge`.
+
+    `extras` computes, from the weights on the device, any further arrays that the host will want.
+    """
+
+    equations: "NormalEquations"
+    ridge: float
+    extras: Callable[[Array], list[Array]]
+
+
+@dataclass(frozen=True)
+class Solved:
+    """The `weights` for the whitened labels, their fitted values' moments, and the `extras`."""
+
+    weights: Host
+    regression: Regression
+    method: str
+    extras: list[Host]
 
 
 class NormalEquations:
@@ -70,25 +98,47 @@ class NormalEquations:
         self._rounding = np.minimum((eps * moments.x_mean * self.scale) ** 2 + eps**2, 1e-2)
         self.diagonal = np.where(penalty.standardized, variance, penalty.diagonal) * self.scale**2
 
-    def solve(self, ridge: float, method: str = "auto") -> tuple[Host, Regression, str]:
-        """The weights for the whitened labels, their fitted values' moments, and the method."""
-        ops, scale, factor = self.ops, self.scale[:, None], self._inverse_factor(ridge, method)
+    @cached_property
+    def _labels(self) -> tuple[Host, Host]:
+        """The whitener of the labels that can be fitted, and their covariance with the features."""
         white = self.moments.label_whitener
         cross = self.moments.xt @ white
         if white.shape[1] > max(MANY_LABELS, len(cross)):  # only so many combinations can be fitted
             combinations, triangle = np.linalg.qr(cross.T)
             white, cross = white @ combinations, triangle.T
-        # Rounding perturbs entry (i, j) of C by about eps sd_i sd_j. Its effect on the fitted
-        # values is estimated from a few random right-hand sides.
-        spread = np.sqrt(np.maximum(self.variance, 0))[:, None]
-        probes = spread * np.random.default_rng(0).standard_normal((len(spread), 4))
-        right, count = ops.from_host(scale * np.hstack([cross, probes])), cross.shape[1]
-        solved = scale * ops.to_host(factor.apply(factor.adjoint(right)))
-        fitted = self.moments.map_features(solved).xx
-        weights, gain = solved[:, :count], np.diagonal(fitted)[count:].mean()
-        error = EPS[self.dtype] ** 2 * abs(gain) * (spread * weights).T @ (spread * weights)
-        regression = Regression(weights.T @ cross, fitted[:count, :count], error, white)
-        return weights, regression, factor.method
+        return white, cross
+
+    @cached_property
+    def _spread(self) -> Host:
+        return np.asarray(np.sqrt(np.maximum(self.variance, 0))[:, None])
+
+    @cached_property
+    def _right_side(self) -> tuple[Array, Array]:
+        """The scaled right-hand sides and the scale, on the device.
+
+        Rounding perturbs entry (i, j) of C by about eps sd_i sd_j. Its effect on the fitted values
+        is estimated from a few more right-hand sides, which are random.
+        """
+        probes = self._spread * np.random.default_rng(0).standard_normal((len(self.scale), 4))
+        scale = self.scale[:, None]
+        right = scale * np.hstack([self._labels[1], probes])
+        return self.ops.from_host(right), self.ops.from_host(scale)
+
+    def _start(self, request: Request, method: str) -> tuple[str, list[Array]]:
+        """The method, and the arrays for `_finish`. Cholesky's method never waits for them."""
+        factor, (right, scale) = self._inverse_factor(request.ridge, method), self._right_side
+        solved = scale * factor.apply(factor.adjoint(right))
+        weights = solved[:, : self._labels[1].shape[1]]
+        fitted = self.moments.covariance_of(solved)
+        return factor.method, [factor.pivots, weights, fitted, *request.extras(weights)]
+
+    def _finish(self, method: str, weights: Host, fitted: Host, *extras: Host) -> Solved:
+        (white, cross), count = self._labels, weights.shape[1]
+        gain, scaled = np.diagonal(fitted)[count:].mean(), self._spread * weights
+        error = EPS[self.dtype] ** 2 * abs(gain) * scaled.T @ scaled
+        own = fitted[:count, :count]
+        regression = Regression(weights.T @ cross, (own + own.T) / 2, error, white)
+        return Solved(weights, regression, method, list(extras))
 
     def whitener(self, ridge: float) -> Host:
         """R with R'(C + ridge P) R = I, and as many columns as that matrix has rank."""
@@ -97,6 +147,8 @@ class NormalEquations:
     def placed_whitener(self, ridge: float) -> Array:
         """`whitener`, on the device."""
         ops, factor = self.ops, self._inverse_factor(ridge, "auto")
+        if not _is_sound(ops.to_host(factor.pivots)):
+            factor = self._inverse_factor(ridge, "eigh")
         ones = ops.from_host(np.ones(factor.rank))
         identity = ops.add_diagonal(0 * ones[:, None] * ones, ones)
         return ops.from_host(self.scale[:, None]) * factor.apply(identity)
@@ -117,8 +169,9 @@ class NormalEquations:
     def _inverse_factor(self, ridge: float, method: str) -> InverseFactor:
         if not ridge and method == "cholesky":
             raise needs_eigh(method)
-        factor = _by_cholesky(self.matrix(ridge), self.ops) if ridge and method != "eigh" else None
-        return factor or self._by_eigh(self.matrix(ridge))
+        if ridge and method != "eigh":
+            return _by_cholesky(self.matrix(ridge), self.ops)
+        return self._by_eigh(self.matrix(ridge))
 
     def _by_eigh(self, matrix: Array) -> InverseFactor:
         ops = self.ops
@@ -141,6 +194,7 @@ class NormalEquations:
             lambda b: inverse * ops.matmul(kept.T, b),
             len(values) - null,
             "eigh",
+            ops.from_host(np.ones(1)),
         )
 
     def _shortest(self, null: Array) -> Callable[[Array], Array]:
@@ -153,18 +207,33 @@ class NormalEquations:
         )
 
 
-def _by_cholesky(matrix: Array, ops: Adapter) -> InverseFactor | None:
-    """None if the ridge is lost in the rounding of `matrix`, which is consumed."""
-    diagonal = np.array(ops.to_host(ops.xp.linalg.diagonal(matrix)))
-    factor = ops.cholesky(matrix, consume=True)
-    if factor is None:
-        return None
-    pivots = ops.to_host(ops.xp.linalg.diagonal(factor))
-    if np.any(pivots**2 < rank_cutoff(len(pivots)) * diagonal):
-        return None
+def solve_together(requests: Sequence[Request], method: str = "auto") -> list[Solved]:
+    """Solve several equations on one device, with one wait for all that Cholesky's method suits."""
+    ops, found = requests[0].equations.ops, []
+    started = [request.equations._start(request, method) for request in requests]
+    fetched = iter(ops.all_to_host([array for _, arrays in started for array in arrays]))
+    for request, (used, arrays) in zip(requests, started, strict=True):
+        pivots, *results = (next(fetched) for _ in arrays)
+        if _is_sound(pivots):
+            found.append(request.equations._finish(used, *results))
+        else:
+            found += solve_together([request], "eigh")
+    return found
+
+
+def _by_cholesky(matrix: Array, ops: Adapter) -> InverseFactor:
+    """`matrix` is consumed."""
+    roots = ops.xp.sqrt(ops.xp.linalg.diagonal(matrix))
+    factor = ops.start_cholesky(matrix, consume=True)
     return InverseFactor(
         lambda z: ops.solve_triangular(factor, z, transpose=True),
         lambda b: ops.solve_triangular(factor, b),
-        len(pivots),
+        factor.shape[0],
         "cholesky",
+        ops.xp.linalg.diagonal(factor) / roots,
     )
+
+
+def _is_sound(pivots: Host) -> bool:
+    """False if a factorisation failed, or its ridge was lost in the rounding of the matrix."""
+    return bool(np.all(np.isfinite(pivots) & (pivots >= rank_cutoff(len(pivots)) ** 0.5)))

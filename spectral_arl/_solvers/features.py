@@ -5,7 +5,7 @@ from operator import is_
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_for
+from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
@@ -14,6 +14,7 @@ from .._maps import Affine, CentredColumns
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances
 from .._moments.scales import warn_of_extremes
+from .._moments.sums import moved
 from .._precision import (
     cancellation_floor,
     dominated,
@@ -50,13 +51,23 @@ class FeatureSet(Features):
     def equations(self, moments: Covariances) -> NormalEquations:
         return NormalEquations(moments, self.penalty, self.dtype)
 
-    def projection(self, weights: Host, mean: Host, work: Workspace) -> Projection:
-        """The map (features(x) - mean) weights."""
-        if (ops := adapter_for(self.factor)) is None:
+    def unwhitened(self, weights: Array, ops: Adapter) -> Array:
+        """`weights` on these features as weights on the outputs of `map`, on the device."""
+        if self.factor is None:
+            return weights
+        return ops.solve_triangular(moved(self.factor, ops), weights, transpose=True)
+
+    def projection(
+        self, weights: Host, mean: Host, work: Workspace, unwhitened: Host | None = None
+    ) -> Projection:
+        """The map (features(x) - mean) weights. The caller may have them `unwhitened` already."""
+        if unwhitened is None:
+            ops = adapter_for(self.factor) or adapter_named("numpy")
+            unwhitened = ops.to_host(self.unwhitened(ops.from_host(weights), ops))
+        if self.factor is None:
             combined = self.map.combined(weights, mean, self.dtype)
         else:
-            folded = ops.solve_triangular(self.factor, ops.from_host(weights), transpose=True)
-            combined = self.map.then(Affine(ops.to_host(folded), -mean @ weights))
+            combined = self.map.then(Affine(unwhitened, -mean @ weights))
         return Projection(combined, self.layout, self.dtype, work.gpu)
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host
+from spectral_arl_backends import Array, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
@@ -113,7 +113,7 @@ class IterativeRegression(RidgeRegression):
             if folds and len(present) > 1 and len(data.present()) >= MIN_ROWS_TO_VALIDATE
             else []
         )
-        self._T = ops.from_host(data.label_block(slice(None)))
+        self._T = data.placed_labels(slice(None), ops)
         self._systems: dict[tuple[int, ...], _Systems] = {}
         self._held_out: tuple[float, dict[int, tuple[Solution, Covariances]]] = 0.0, {}
         self.labels = self._moments(self._T[:, :1], self._numbers >= 0)
@@ -163,8 +163,12 @@ class IterativeRegression(RidgeRegression):
         return solutions[0]
 
     def _shares(self, among: Host) -> Array:
-        weights = self._weights * among
-        return self.work.ops.from_host(weights[:, None] / weights.sum())
+        """Each row's share of the weight of the rows `among`, as a column on the device."""
+        ops = self.work.ops
+        weights = ops.astype(ops.from_host(among[:, None], "int8"), "float64")
+        if self.data.weights is not None:
+            weights = weights * ops.from_host(self.data.weights[:, None])
+        return weights / ops.xp.sum(weights)
 
     def _moments(self, F: Array, among: Host) -> Covariances:
         """Of the columns of F with the labels, on the rows `among`."""
@@ -175,10 +179,7 @@ class IterativeRegression(RidgeRegression):
         both -= origin
         mean = ops.matmul(shares.T, both)
         both -= mean
-        joint, mean = (
-            ops.to_host(ops.matmul((shares * both).T, both)),
-            ops.to_host(origin + mean)[0],
-        )
+        joint, (mean,) = ops.all_to_host([ops.matmul((shares * both).T, both), origin + mean])
         if not np.isfinite(joint[c:, c:]).all():
             raise too_large("Y or S")
         sizes = int(counted.sum()), float(self._weights @ among)
@@ -206,17 +207,18 @@ class IterativeRegression(RidgeRegression):
 
     def _iterate(self, systems: _Systems, ridge: float, is_final: bool) -> tuple[Array, Operator]:
         """U, and the product with the systems' matrices. If it `is_final`, the first goes on."""
-        ops, xp, matrix = self.work.ops, self.work.ops.xp, self._matrix
+        ops, matrix = self.work.ops, self._matrix
         each = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
         ridges, first = ops.from_host(np.repeat(each, systems.widths)), systems.widths[0] * is_final
         goals: list[Host] = []
 
         def multiply(U: Array) -> Array:
             means, weights = systems.means[:, : U.shape[1]], systems.weights[:, : U.shape[1]]
-            mean_part = means * xp.sum(means * U, axis=0)
+            mean_part = means * ops.column_sums(means * U)
             return matrix.normal(U, weights) - mean_part + ridges[: U.shape[1]] * U
 
-        def unsettled(U: Array, residual: Array, energy: Host) -> int:
+        def unsettled(step: Step) -> int:
+            energy = step.energy
             if not goals:
                 tolerance = np.where(
                     np.arange(len(energy)) < first, matrix.tolerance, matrix.fold_tolerance
@@ -249,39 +251,56 @@ def rescored(solution: Solution, moments: Covariances) -> Solution:
     return replace(solution, projection=centred, regression=regression)
 
 
+@dataclass(frozen=True)
+class Step:
+    """What the host learns of each column before a step of conjugate gradients.
+
+    `energy` is R' precondition(R) for the residual R, `curvature` is P'A P for the last direction
+    P, and `measures` are those that the caller asked for.
+    """
+
+    energy: Host
+    curvature: Host
+    measures: list[Host]
+
+
 def conjugate_gradients(
     multiply: Operator,
     precondition: Operator,
     B: Array,
-    unsettled: Callable[[Array, Array, Host], int],
+    unsettled: Callable[[Step], int],
     steps: int,
     work: Workspace,
+    measure: Callable[[Array, Array], list[Array]] = lambda U, residual: [],
 ) -> tuple[Array, Array]:
     """U with A U = B, for the columns of B side by side, and the residual R = B - A U.
 
-    Before each step, `unsettled` gets U, R and each column's energy R' precondition(R), and says
-    how many of the first columns go on. So the operators must take any number of the first columns.
+    Before each step, `unsettled` says how many of the first columns go on, so the operators must
+    take any number of the first columns. That is the step's only wait for the device.
     """
     ops, xp = work.ops, work.ops.xp
 
-    def ratios(a: Host, b: Host) -> Array:
-        """a / b on the device, and 0 for a column that has nothing left to solve."""
-        return ops.from_host(np.divide(a, b, out=np.zeros_like(a), where=b > 0))
+    def ratios(a: Array, b: Array) -> Array:
+        """a / b, and 0 for a column that has nothing left to solve."""
+        return xp.where(b > 0, a / b, xp.zeros_like(a))
 
     U, direction, residual = xp.zeros_like(B), xp.zeros_like(B), B
-    energy, settled = np.zeros(B.shape[1]), []
+    energy = curvature = ops.from_host(np.zeros(B.shape[1]))
+    settled = []
     for count in work.track(range(steps + 1), "conjugate gradients"):
         guess = precondition(residual)
-        energy, before = column_products(ops, residual, guess), energy
-        if not (width := unsettled(U, residual, energy)) or count == steps:
+        energy, before = ops.column_sums(residual * guess), energy
+        known = ops.all_to_host([energy, curvature, *measure(U, residual)])
+        if not (width := unsettled(Step(known[0], known[1], known[2:]))) or count == steps:
             break
         direction = guess + ratios(energy, before) * direction
-        if width < len(energy):
+        if width < energy.shape[0]:
             settled.append((U[:, width:], residual[:, width:]))
             U, residual, direction = (a[:, :width] for a in (U, residual, direction))
             energy = energy[:width]
         image = multiply(direction)
-        step = ratios(energy, column_products(ops, direction, image))
+        curvature = ops.column_sums(direction * image)
+        step = ratios(energy, curvature)
         U, residual = U + step * direction, residual - step * image
     U, residual = (
         xp.concat(list(a), axis=1) for a in zip((U, residual), *settled[::-1], strict=True)
@@ -292,7 +311,3 @@ def conjugate_gradients(
 def still_needed(unsolved: Host, first: int) -> int:
     """How many columns go on: all while any after the `first` is `unsolved`, and then those."""
     return len(unsolved) if unsolved[first:].any() else first * bool(unsolved.any())
-
-
-def column_products(ops: Adapter, a: Array, b: Array) -> Host:
-    return ops.to_host(ops.xp.sum(a * b, axis=0))

@@ -1,6 +1,6 @@
 """The kernel between the rows and Nystrom's landmarks, in blocks, for conjugate gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,11 +12,13 @@ from .._errors import LostPrecision
 from .._maps import Affine, Arrays, Map
 from .._moments.blocks import Features, rough_mean
 from .._moments.covariances import covariances, output_covariances
+from .._moments.sums import moved
 from .._precision import EPS
 from .._projection import RowReader
 from .._workspace import row_blocks
 from .base import Solution, accept_mixed, relative_error, rounding_error
 from .iterative import FeatureMatrix, Operator, rescored
+from .kept_blocks import KeptBlocks
 from .landmarks import Landmarks
 from .plan import Attempt, Task
 
@@ -81,8 +83,12 @@ class KernelBlocks(FeatureMatrix):
         elif ops.name == "numpy":
             length = min(length, max(256, _CACHED // row_bytes))
         self._spans = list(row_blocks(len(data), length))
-        self._room = int(memory // (self._spans[0].stop * row_bytes))
-        self._kept: list[Array] = []
+        room = min(len(data), max(0, int(memory // row_bytes))) * self.width
+        self._kept = KeptBlocks(ops, 0 if self._is_fused else room, dtype)
+        # Each thread needs a few blocks, and room for one. A user's kernel gets no threads.
+        affordable = work.memory // (128 * self._spans[0].stop * footprint)
+        is_ours = self._features.kernel._is_built_in
+        self._at_once = min(len(self._spans) // 4, affordable) if is_ours else 1
 
     def _landmarks_covariance(self) -> Array:
         """As in Falkon (Rudi et al., 2017): the landmarks' own features are the rows of L."""
@@ -90,7 +96,7 @@ class KernelBlocks(FeatureMatrix):
         # It only sets the pace, so float32 will do where the ridge stands above its rounding.
         size = float(ops.to_host(L[0, 0])) ** 2
         L = self._narrow(L) if (self._task.ridge or 0) > 4 * EPS["float32"] * size else L
-        mean = ops.xp.sum(L, axis=0)[:, None] / self.width
+        mean = ops.column_sums(L)[:, None] / self.width
         covariance = ops.triangular_gram(L)
         covariance /= self.width
         return ops.subtract_product(covariance, mean, mean)
@@ -99,7 +105,7 @@ class KernelBlocks(FeatureMatrix):
         data, work = self._data, replace(self._work, progress=False)
         rows = np.sort(data.draw(ROWS_FOR_A_LANDMARK * self._features.width, seed + 1))
         whitened = Features(self._features, self._factor, self._dtype)
-        return covariances(data.select(rows), work, whitened).total().xx
+        return moved(covariances(data.select(rows), work, whitened).total().xx, work.ops)
 
     def _left(self, rows: slice | Host) -> Array:
         ops = self._work.ops
@@ -114,19 +120,18 @@ class KernelBlocks(FeatureMatrix):
         block = self._reader.read(self._data.rows, rows)
         return block if less is None else block - less
 
-    def _blocks(self) -> Iterator[tuple[slice, Operator, Operator]]:
-        """Each span of rows, and for its block B the functions W -> B W and R -> R'B."""
+    def _each_block(self, work: Callable[[slice, Operator, Operator], Array]) -> Iterator[Array]:
+        """`work` on each span of rows, with the functions W -> B W and R -> R'B of its block B."""
         ops, is_long = self._work.ops, len(self._kept) < len(self._spans)
-        for j, span in enumerate(
-            self._work.track(self._spans, "kernel") if is_long else self._spans
-        ):
+
+        def on_span(span: slice) -> Array:
             if self._is_fused:
-                yield span, *self._fused(self._left(span))
-                continue
-            block = self._kept[j] if j < len(self._kept) else self._block(span, self._origin)
-            if len(self._kept) == j < self._room:
-                self._kept.append(block)
-            yield span, partial(ops.matmul, block), partial(_transposed_product, ops, block)
+                return work(span, *self._fused(self._left(span)))
+            block = self._kept.get(span.start, partial(self._block, span, self._origin))
+            return work(span, partial(ops.matmul, block), partial(_transposed_product, ops, block))
+
+        spans = self._work.track(self._spans, "kernel") if is_long else self._spans
+        return ops.side_by_side(on_span, spans, self._at_once)
 
     def _fused(self, left: Array) -> tuple[Operator, Operator]:
         ops, right = self._work.ops, self._arrays["landmarks"]
@@ -148,19 +153,21 @@ class KernelBlocks(FeatureMatrix):
 
     def times(self, U: Array) -> Array:
         ops, W = self._work.ops, self._narrow(self._unwhitened(U))
-        parts = (times(W) for _, times, _ in self._blocks())
+        parts = self._each_block(lambda at, times, adjoint: times(W))
         return ops.stack_rows(parts, (len(self._data), W.shape[1]), "float64")
 
     def adjoint(self, R: Array) -> Array:
         ops, R = self._work.ops, self._narrow(R)
         return self._whitened_sum(
-            adjoint(ops.take_rows(R, at)) for at, _, adjoint in self._blocks()
+            self._each_block(lambda at, times, adjoint: adjoint(ops.take_rows(R, at)))
         )
 
     def normal(self, U: Array, weights: Array) -> Array:
         ops, W, weights = self._work.ops, self._narrow(self._unwhitened(U)), self._narrow(weights)
         return self._whitened_sum(
-            adjoint(times(W) * ops.take_rows(weights, at)) for at, times, adjoint in self._blocks()
+            self._each_block(
+                lambda at, times, adjoint: adjoint(times(W) * ops.take_rows(weights, at))
+            )
         )
 
     def preconditioner(self, ridge: float) -> Operator:
@@ -197,10 +204,8 @@ class KernelBlocks(FeatureMatrix):
         excess = ridge * self._jitter * ops.solve_triangular(self._factor, self._unwhitened(U))
         step = self.preconditioner(ridge)(residual + excess)
         both = (ops.astype(a, ops.dtype_name(self._covariance)) for a in (step, U))
-        change, size = (
-            ops.to_host(ops.matmul(a.T, ops.matmul(self._covariance, a))).astype("float64")
-            for a in both
-        )
+        squares = [ops.matmul(a.T, ops.matmul(self._covariance, a)) for a in both]
+        change, size = (square.astype("float64") for square in ops.all_to_host(squares))
         return relative_error(size, change, self._features.width)
 
     def checked(self, solution: Solution) -> Solution:

@@ -1,7 +1,6 @@
 """Nystrom's landmarks: drawn from the rows, and thinned until none is redundant."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +21,14 @@ _PIVOT_SHARE = 0.1  # of the largest residual, which a pivot must reach for stab
 class Landmarks:
     """The kernel at some rows, with their kernel matrix K = L L' in float64.
 
-    `amplification` estimates mean(diag K) trace(K^-1): how much L^-1 magnifies squared errors.
+    `size` is mean(diag K). `amplification` estimates `size` trace(K^-1): how much L^-1 magnifies
+    squared errors.
     """
 
     features: KernelFeatures
     matrix: Array
     factor: Array
+    size: float
     amplification: float
 
     def for_float32(self, ops: Adapter) -> tuple[Array, float]:
@@ -40,7 +41,7 @@ class Landmarks:
         share = _JITTER * self.features.width**0.5
         if share * self.amplification <= 1:
             return self.factor, 0.0
-        jitter = share * float(ops.to_host(ops.xp.linalg.diagonal(self.matrix)).mean())
+        jitter = share * self.size
         return ops.cholesky(ops.add_diagonal(self.matrix, jitter), consume=True), jitter
 
 
@@ -48,15 +49,20 @@ def draw_landmarks(data: Dataset, count: int, seed: int) -> Host:
     """`count` distinct rows, or as many as a draw of twice that number holds."""
     drawn = data.draw(2 * count, seed)
     order = np.argsort(drawn)  # a file on disk is read from front to back
-    return distinct(data.rows.host(drawn[order]), np.argsort(order).tolist(), count)
+    return distinct(data.rows.host(drawn[order]), np.argsort(order), count)
 
 
-def distinct(rows: Host, order: Iterable[int], most: int) -> Host:
+def distinct(rows: Host, order: Host, most: int) -> Host:
     """The first of each set of equal rows, taken in this `order`, up to `most` of them."""
-    first: dict[bytes, int] = {}
-    for j in order:  # -0.0 has other bytes than 0.0
-        first.setdefault(hashlib.blake2b((rows[j] + 0).tobytes()).digest(), j)
-    return rows[list(first.values())[:most]]
+    with np.errstate(all="ignore"):  # a row whose sum no other has needs no closer look
+        _, kinds, counts = np.unique(rows.sum(axis=1), return_inverse=True, return_counts=True)
+    first: dict[bytes | int, int] = {}
+    for j, is_alone in zip(order.tolist(), (counts[kinds] == 1)[order].tolist(), strict=True):
+        if len(first) == most:
+            break
+        # Adding 0 gives -0.0 the bytes of 0.0.
+        first.setdefault(j if is_alone else hashlib.blake2b((rows[j] + 0).tobytes()).digest(), j)
+    return rows[list(first.values())]
 
 
 def factor_landmarks(scaled: ScaledKernel, rows: Host, ops: Adapter) -> Landmarks:
@@ -77,13 +83,14 @@ def factor_landmarks(scaled: ScaledKernel, rows: Host, ops: Adapter) -> Landmark
 
 
 def _factor(scaled: ScaledKernel, rows: Host, K: Array, ops: Adapter) -> Landmarks | None:
-    factor = ops.cholesky(K)
-    if factor is None:
-        return None
+    factor, diagonal = ops.start_cholesky(K), ops.xp.linalg.diagonal
     probes = np.random.default_rng(0).standard_normal((len(rows), 8))
-    solved = ops.to_host(ops.solve_triangular(factor, ops.from_host(probes)))
-    size = ops.to_host(ops.xp.linalg.diagonal(K)).mean()
-    return Landmarks(KernelFeatures(scaled, rows), K, factor, float(size * np.sum(solved**2) / 8))
+    solved = ops.solve_triangular(factor, ops.from_host(probes))
+    pivots, variances, solved = ops.all_to_host([diagonal(factor), diagonal(K), solved])
+    if not np.all(np.isfinite(pivots) & (pivots > 0)):
+        return None
+    size = float(variances.mean())
+    return Landmarks(KernelFeatures(scaled, rows), K, factor, size, size * np.sum(solved**2) / 8)
 
 
 def _independent(K: Array, tolerance: float, ops: Adapter) -> Host:

@@ -1,6 +1,7 @@
 """Ridge regression on a finite set of features, from their second moments."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Array, Host
 
 from .._errors import LostPrecision
 from .._input.dataset import Dataset
@@ -28,7 +29,7 @@ from .base import (
     check_float32,
     label_bytes,
 )
-from .equations import NormalEquations, Penalty
+from .equations import NormalEquations, Penalty, Request, Solved, solve_together
 from .features import FeatureSet, column_features, feature_moments
 from .plan import DIRECT, Attempt, Task
 
@@ -76,10 +77,7 @@ class PrimalRegression(RidgeRegression):
         )
         kernel = replace(kernel, landmarks=kernel.landmarks[own])
         features = replace(features, map=kernel, factor=factor, penalty=Penalty(matrix))
-        parts = tuple(
-            part and replace(part, x_mean=part.x_mean[own], xx=part.xx[own, own], xt=part.xt[own])
-            for part in self._moments.parts
-        )
+        parts = tuple(part and part.leading(own.stop) for part in self._moments.parts)
         return PrimalRegression(features, Folds(parts), self.work, data=self.data, rule=self._rule)
 
     def _without(self, fold: int) -> NormalEquations:
@@ -121,7 +119,8 @@ class PrimalRegression(RidgeRegression):
         varying, tt = int(np.sum(self.equations.variance > 0)), self.labels.tt
         if not varying:
             raise constant_rows("X")
-        solution, _ = self._solve(self.equations, ridge, self._method)
+        (solved,) = solve_together([self._request(self.equations, ridge)], self._method)
+        solution = self._solution(solved, self.labels)
         if self.features.dtype == "float32":
             spread = np.sqrt(np.diagonal(tt))[:, None]
             if spectral_norm(spread * self.labels.label_whitener) ** 2 * FLOAT32_LABELS > 1:
@@ -130,15 +129,28 @@ class PrimalRegression(RidgeRegression):
         return solution
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
+        return self.solve_without_each([fold], ridge)[0]
+
+    def solve_without_each(
+        self, folds: Sequence[int], ridge: float
+    ) -> list[tuple[Solution, Covariances]]:
+        """The device is waited for once, for all the `folds`."""
+        splits, found = list(map(self._split, folds)), []
+        requests = [
+            self._request(equations, ridge * self.labels.weight / equations.moments.weight, part)
+            for equations, part in splits
+        ]
+        for (equations, part), solved in zip(splits, solve_together(requests), strict=True):
+            train, weights = equations.moments, solved.weights
+            held_out = part.mapped(weights, -train.x_mean @ weights, solved.extras[1])
+            found.append((self._solution(solved, train), held_out))
+        return found
+
+    def _split(self, fold: int) -> tuple[NormalEquations, Covariances]:
+        """The equations of the other folds, and the moments of this one."""
         if fold in self.folds and (held_out := self._moments.parts[fold]):
-            equations = self._without(fold)
-        else:
-            equations, held_out = self._split_off(fold)
-        train = equations.moments
-        solution, weights = self._solve(
-            equations, ridge * self.labels.weight / train.weight, "auto"
-        )
-        return solution, held_out.map_features(weights, -train.x_mean @ weights)
+            return self._without(fold), held_out
+        return self._split_off(fold)
 
     def _split_off(self, fold: int) -> tuple[NormalEquations, Covariances]:
         """Read one fold again, and take its moments away from those of all the rows."""
@@ -156,12 +168,19 @@ class PrimalRegression(RidgeRegression):
         rest = replace(rest, xt=rest.xt * varies, tt=rest.tt * np.outer(varies, varies))
         return NormalEquations(rest, penalty, self.features.dtype), part
 
-    def _solve(
-        self, equations: NormalEquations, ridge: float, method: str
-    ) -> tuple[Solution, Host]:
-        weights, regression, method = equations.solve(ridge, method)
-        projection = self.features.projection(weights, equations.moments.x_mean, self.work)
-        return Solution(projection, regression, equations.moments, method), weights
+    def _request(self, equations: NormalEquations, ridge: float, *others: Covariances) -> Request:
+        """It also asks for the unwhitened weights, and the fitted values' covariance on `others`."""
+
+        def extras(weights: Array) -> list[Array]:
+            unwhitened = self.features.unwhitened(weights, equations.ops)
+            return [unwhitened, *(moments.covariance_of(weights) for moments in others)]
+
+        return Request(equations, ridge, extras)
+
+    def _solution(self, solved: Solved, moments: Covariances) -> Solution:
+        weights, unwhitened = solved.weights, solved.extras[0]
+        projection = self.features.projection(weights, moments.x_mean, self.work, unwhitened)
+        return Solution(projection, solved.regression, moments, solved.method)
 
 
 @dataclass(frozen=True, kw_only=True)

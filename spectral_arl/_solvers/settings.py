@@ -181,7 +181,7 @@ class Nystrom(SolverSettings):
             return NystromSolver(scaled=scaled, count=min(self.landmarks, len(data)))
         given = read_rows(self.landmarks, "landmarks", data.rows.layout)
         given.check_finite()
-        rows = distinct(given.host(slice(0, len(given))), range(len(given)), len(given))
+        rows = distinct(given.host(slice(0, len(given))), np.arange(len(given)), len(given))
         if scaled.kernel._shift_invariant:  # batches have no other mean to centre on
             scaled = replace(scaled, shift=rough_mean(rows.astype("float64")))
         return NystromSolver(scaled=scaled, count=len(given), landmarks=rows)

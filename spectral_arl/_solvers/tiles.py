@@ -5,7 +5,7 @@ limits of cuSOLVER, and return to Python often enough for a progress bar and Ctr
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,15 @@ from .._kernels import ScaledKernel, not_psd
 from .._maps import placed_arrays, scaled_rows
 from .._precision import KERNEL_RANK, NOT_PSD
 from .._workspace import Workspace, row_blocks
+from .kept_blocks import KeptBlocks
 
 Tiles = dict[tuple[int, int], Array]
 
+_RUN = 16  # tiles of one row, which one thread takes at a time
+
 
 def tile_size(work: Workspace, width: int) -> int:
-    fastest = 4096 if work.ops.on_gpu else 1024
+    fastest = 8192 if work.ops.on_gpu else 1024
     affordable = min(int((work.memory / 256) ** 0.5), work.memory // (256 * width))
     return max(16, min(fastest, affordable))
 
@@ -40,7 +43,7 @@ class KernelMatrix:
         size = min(most, -(-next(row_blocks(len(data), most)).stop // 16) * 16)  # whole vectors
         self.spans = [slice(i, min(i + size, len(data))) for i in range(0, len(data), size)]
         self.pairs = [(i, j) for i in range(len(self.spans)) for j in range(i + 1)]
-        self._kept: Tiles = {}
+        self._kept: KeptBlocks | None = None
         # A pass goes along the rows of tiles, so it matters most to keep the right operands.
         size = len(data) * scaled.width * self.itemsize
         self._left = self._operands(scaled.kernel._left, size < min(work.memory / 32, 2**26))
@@ -54,10 +57,6 @@ class KernelMatrix:
     def __len__(self) -> int:
         return len(self.data)
 
-    @property
-    def tile_bytes(self) -> int:
-        return int(self.spans[0].stop ** 2 * self.itemsize)
-
     def _operands(self, side: Callable[[object, Array], Array], keep: bool) -> Any:
         rows, work, spans = self.data.rows, self.work, self.spans
         ops, input_dtype = work.ops, max(self.dtype, rows.precision)
@@ -69,8 +68,8 @@ class KernelMatrix:
 
         return lru_cache(None if keep else 1)(operand)
 
-    def tile(self, i: int, j: int) -> Array:
-        """A new array with the tile in row i and column j."""
+    def tile(self, i: int, j: int, left: Callable[[int], Array] | None = None) -> Array:
+        """A new array with the tile in row i and column j. `left` may cache its left operand."""
         ops = self.work.ops
         if self._sparse:
             a, b = self._sparse[i], self._sparse[j]
@@ -79,11 +78,18 @@ class KernelMatrix:
             )
             tile = ops.from_host(values, self.dtype)
         else:
-            tile = self.scaled.kernel._between(ops, self._left(i), self._right(j))
+            tile = self.scaled.kernel._between(ops, (left or self._left)(i), self._right(j))
         if self.data.weights is not None:
             tile *= ops.from_host(self.sqrt_weights[self.spans[i], None], self.dtype)
             tile *= ops.from_host(self.sqrt_weights[self.spans[j]], self.dtype)
         return tile
+
+    def diagonal(self, i: int) -> Array:
+        """The diagonal of tile (i, i), which a kernel of distances has no need to compute."""
+        ops, kernel = self.work.ops, self.scaled.kernel
+        if kernel._on_distances and kernel._is_built_in:
+            return ops.from_host(self.sqrt_weights[self.spans[i]] ** 2, self.dtype)
+        return ops.xp.linalg.diagonal(self.tile(i, i))
 
     def split(self, columns: Array) -> list[Array]:
         """A matrix with n rows, in the tiles' type and cut to their heights."""
@@ -97,17 +103,51 @@ class KernelMatrix:
             kernel._kind, self.dtype, self._right(0).shape[1], len(self) ** 2
         ):
             return self._fused_product(columns)
-        parts = self.split(columns)
-        sums: list[Array] = [0.0] * len(parts)
+        if self._kept is None:
+            entries = (len(self) ** 2 + len(self) * self.spans[0].stop) // 2
+            room = min(entries, max(0, int(memory // self.itemsize)))
+            self._kept = KeptBlocks(ops, room, self.dtype)
+        parts, count = self.split(columns), len(self.spans)
+        runs = [
+            (i, range(j, min(j + _RUN, i + 1))) for i in range(count) for j in range(0, i + 1, _RUN)
+        ]
         is_long = len(self._kept) < len(self.pairs)
-        for i, j in self.work.track(self.pairs, "kernel") if is_long else self.pairs:
-            tile = self._kept[i, j] if (i, j) in self._kept else self.tile(i, j)
-            if (len(self._kept) + 1) * self.tile_bytes <= memory:
-                self._kept[i, j] = tile
-            sums[i] = sums[i] + ops.astype(ops.matmul(tile, parts[j]), "float64")
+        products = ops.side_by_side(
+            partial(self._run_products, self._kept, parts),
+            self.work.track(runs, "kernel") if is_long else runs,
+            self._runs_at_once(len(runs)),
+        )
+        # What lies above the diagonal is added up transposed, as the products give it.
+        lower: list[Array] = [0.0] * count
+        upper: list[Array] = [0.0] * count
+        for (i, run), (own, mirrored) in zip(runs, products, strict=True):
+            lower[i] = lower[i] + own
+            for j, product in zip(run, mirrored, strict=False):
+                upper[j] = upper[j] + product
+        both = [below + above.T for below, above in zip(lower[:-1], upper, strict=False)]
+        return ops.xp.concat([*both, lower[-1]], axis=0)
+
+    def _runs_at_once(self, runs: int) -> int:
+        """Each thread needs a few runs, and room for a tile. A user's kernel gets no threads."""
+        if not self.scaled.kernel._is_built_in:
+            return 1
+        height = self.spans[0].stop
+        size = self.itemsize * height * (height + 3 * max(self.scaled.width, self.data.rows.width))
+        return min(runs // 4, self.work.memory // (16 * size))
+
+    def _run_products(
+        self, kept: KeptBlocks, parts: list[Array], run: tuple[int, range]
+    ) -> tuple[Array, list[Array]]:
+        """For some tiles of row i: the sum of tile(i, j) parts[j], and each parts[i]' tile(i, j)."""
+        ops, (i, columns), left = self.work.ops, run, cache(self._left)
+        own: Array = 0.0
+        mirrored, transposed = [], parts[i].T
+        for j in columns:
+            tile = kept.get((i, j), partial(self.tile, i, j, left))
+            own = own + ops.astype(ops.matmul(tile, parts[j]), "float64")
             if i != j:
-                sums[j] = sums[j] + ops.astype(ops.matmul(parts[i].T, tile).T, "float64")
-        return ops.xp.concat(sums, axis=0)
+                mirrored.append(ops.astype(ops.matmul(transposed, tile), "float64"))
+        return own, mirrored
 
     def _fused_product(self, columns: Array) -> Array:
         """The same with no tiles, in memory that grows only in step with the rows."""
@@ -121,7 +161,7 @@ class KernelMatrix:
         )
 
     def release(self) -> None:
-        self._kept.clear()
+        self._kept = None
         self._left.cache_clear()
         self._right.cache_clear()
 
