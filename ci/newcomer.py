@@ -6,28 +6,12 @@ from a git URL with the extras. The git URL gives the last commit.
 
 import os
 import re
-import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from environment import ROOT, python_in, run
+from environment import ROOT, python_in, pythons, run
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-
-
-def pythons() -> list[str]:
-    """The oldest and the newest that work, on PATH or under pyenv."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    named = (shutil.which(f"python3.{minor}") for minor in range(11, 20))
-    found = {}
-    for path in filter(None, [*pyenv.glob("versions/3.*/bin/python"), *named, sys.executable]):
-        probe = [path, "-c", "import ensurepip, sys; print(sys.version_info[1])"]
-        answer = subprocess.run(probe, capture_output=True, text=True)
-        if not answer.returncode and int(answer.stdout) >= 11:
-            found[int(answer.stdout)] = str(path)
-    return [found[minor] for minor in sorted({min(found), max(found)})]
 
 
 def blocks(language: str) -> list[str]:
@@ -59,6 +43,7 @@ def follow(interpreter: str, folder: Path) -> None:
     run("bash", "-euc", demo, **here | {"cwd": folder / "clone"})
 
 
-for interpreter in pythons():
+found = pythons()
+for interpreter in (found[minor] for minor in sorted({min(found), max(found)})):
     with tempfile.TemporaryDirectory() as scratch:
         follow(interpreter, Path(scratch))

@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -9,20 +11,36 @@ import pytest
 from spectral_arl._cli.main import main
 from spectral_arl_backends import Unavailable, adapter_for, adapter_named
 
-# The tests' arrays are tiny, so JAX would spend nearly all its time on optimising their code.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-    " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
-)
-
 LIBRARIES = ["numpy", "jax", "torch", "strict", "cupy"]
+
+
+def quick_compilation_flags():
+    """The tests' arrays are tiny, so JAX would spend nearly all its time on optimising their code.
+
+    jaxlib exits at a flag that it does not know, with a message that only `pytest -s` shows.
+    """
+    flags = [
+        "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+    if find_spec("jaxlib") and version("jaxlib").startswith("0.10."):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return " ".join(flags)
+
+
+os.environ.setdefault("XLA_FLAGS", quick_compilation_flags())
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """JAX compiles each operation for each shape, so only its main test is among the quick ones."""
+    """JAX compiles each operation for each shape, so only its main test is among the quick ones.
+
+    `-k jax` selects the tests that take the fixture of that name too.
+    """
     for item in items:
+        if "jax" in item.fixturenames:
+            item.extra_keyword_matches.add("jax")
         on_jax = hasattr(item, "callspec") and item.callspec.params.get("xp") == "jax"
         if on_jax and item.originalname != "test_agrees_with_the_reference":
             item.add_marker(pytest.mark.slow)
@@ -44,12 +62,16 @@ class Library:
 
 
 @pytest.fixture(params=LIBRARIES)
-def xp(request, monkeypatch):
-    """Puts arrays on a library: JAX with x64 off, array-api-strict away from its default device.
+def xp(request):
+    """Puts arrays on a library: JAX with x64 off, array-api-strict away from its default device."""
+    return library_named(request.param, request)
 
-    SPECTRAL_ARL_REQUIRE lists libraries that must not be skipped, as in "jax,torch" or "cupy:gpu".
+
+def library_named(name, request):
+    """The library, or else the double in place of CuPy, or a skip in place of any other.
+
+    SPECTRAL_ARL_REQUIRE lists those that must really be there, as in "jax,torch" or "cupy:gpu".
     """
-    name = request.param
     if name == "strict":
         strict = pytest.importorskip("array_api_strict")
         return Library(adapter_for(strict.zeros(1, device=strict.Device("device1"))))
@@ -71,6 +93,15 @@ def fake_cupy(monkeypatch):
     import cupy_double
 
     yield from cupy_double.install(monkeypatch)
+
+
+@pytest.fixture(params=["cupy"])
+def card(request):
+    """Our CuPy adapter, on a real card if there is one, and otherwise over the double.
+
+    The parameter only names the library in the test's id, for `-k cupy`.
+    """
+    return library_named(request.param, request).ops
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          # The last one is the default. The newcomer's check uses both.
+          # The last one is the default. The newest JAX needs the first, and the newcomer's check
+          # uses both.
           python-version: |
             3.13
             3.11
@@ -30,5 +31,6 @@ jobs:
       - run: ci/lint
       - run: ci/benchmarks
       - run: PYTHON=.venv/bin/python ci/gpu --rehearse
+      - run: python3 ci/newest.py
       - run: python3 ci/newcomer.py
       - run: python3 ci/minimums.py
