@@ -5,6 +5,7 @@
 - Factorisations run in true float32. A failed Cholesky returns a finite buffer, unless asked.
 - syrk is wrong for a strided input, and solve_triangular casts b and overwrites it when allowed.
 - Arrays take memory from a pool, which keeps what is freed until it is told, and can run out.
+- Once TF32 is on, the operands of a float32 product keep only 10 bits of their fractions.
 - A RawKernel is compiled for the host, with a thread for each of a block's threads.
 - An upload holds a pinned buffer, rounded up to a power of two, until the host has waited for it.
 
@@ -168,6 +169,26 @@ def _define_operators():
 
 
 _define_operators()
+
+COMPUTE_TYPE_DEFAULT, COMPUTE_TYPE_TF32 = 1, 7
+compute_types = {}
+
+
+def get_compute_type(dtype):
+    return compute_types.get(dtype, COMPUTE_TYPE_DEFAULT)
+
+
+def set_compute_type(dtype, compute_type):
+    compute_types[dtype] = compute_type
+
+
+def product_in_compute_type(a, b):
+    if get_compute_type("float32") == COMPUTE_TYPE_TF32 and a.dtype == b.dtype == "float32":
+        a, b = ((x.view("int32") & -(2**13)).view("float32") for x in (a, b))
+    return a @ b
+
+
+ndarray.__matmul__ = lift(product_in_compute_type)
 
 
 def asarray(host):
@@ -356,6 +377,12 @@ def modules():
         | {"__version__": "14.2.0"}
         | {"get_default_memory_pool": lambda: pool},
         "cupy.cublas": {"syrk": lift(syrk), "gemm": lift(gemm)},
+        "cupy._core._routines_linalg": {
+            "COMPUTE_TYPE_DEFAULT": COMPUTE_TYPE_DEFAULT,
+            "COMPUTE_TYPE_TF32": COMPUTE_TYPE_TF32,
+            "get_compute_type": get_compute_type,
+            "set_compute_type": set_compute_type,
+        },
         "cupyx": {"errstate": errstate},
         "cupyx.scipy.linalg": {"solve_triangular": lift(solve_triangular)},
         "array_api_compat.cupy": {name: lift(getattr(np, name)) for name in standard.split()}

@@ -7,8 +7,8 @@ for the one before the last, which keeps the device busy.
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -17,8 +17,15 @@ import array_api_compat.cupy as xp
 import cupy
 import cupyx
 import numpy as np
+from cupy._core._routines_linalg import (
+    COMPUTE_TYPE_DEFAULT,
+    COMPUTE_TYPE_TF32,
+    get_compute_type,
+    set_compute_type,
+)
 
 from . import _cuda
+from ._host import SharedSetting
 from ._numpy import HOST
 from ._standard import Adapter, Array, Host, Unavailable, fill_rows
 
@@ -29,6 +36,16 @@ _LARGEST_UPLOAD = 2**26  # bytes. Each is staged in pinned host memory until the
 _WORTH_FUSING = 1e8  # values of the kernel, below which compiling takes longer than it saves
 _ENOUGH_BLOCKS = 2048  # of threads, to fill any card
 _uploads = threading.local()
+
+
+def _suspend_tf32(undo: ExitStack) -> None:
+    """CuPy reads CUPY_TF32 once, into a setting of the whole process that has no public name."""
+    if get_compute_type("float32") == COMPUTE_TYPE_TF32:
+        undo.callback(set_compute_type, "float32", COMPUTE_TYPE_TF32)
+        set_compute_type("float32", COMPUTE_TYPE_DEFAULT)
+
+
+_FULL_PRECISION = SharedSetting(_suspend_tf32)
 
 
 class CuPyAdapter(Adapter):
@@ -52,10 +69,11 @@ class CuPyAdapter(Adapter):
     def describe(self) -> str:
         return str(cupy.cuda.runtime.getDeviceProperties(self.device)["name"].decode())
 
-    def context(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def context(self) -> Iterator[None]:
         # Arrays are created on the current device, whatever device= says.
-        context: AbstractContextManager[Any] = cupy.cuda.Device(self.device)
-        return context
+        with cupy.cuda.Device(self.device), _FULL_PRECISION:
+            yield
 
     def free_memory(self) -> int:
         with self.context():
