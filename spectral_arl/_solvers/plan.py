@@ -1,5 +1,6 @@
 """A regression to solve, the ways in which to attempt it, and the one loop that tries them."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,6 +12,7 @@ from .._precision import MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._workspace import Workspace
 
 _SLOW = 4  # times the time of float32
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -29,6 +31,10 @@ class Attempt:
     max_error: float = MIXED_ERROR
     steps: int = 0
     warning: str = ""
+
+    def __str__(self) -> str:
+        precision = "mixed precision" if self.mixed else self.dtype
+        return f'"{self.method}" in {precision}'
 
 
 Plan = tuple[Attempt, ...]
@@ -85,12 +91,17 @@ class Task:
 
 
 def run(plan: Plan, job: Callable[[Attempt], T], work: Workspace, quiet: bool = False) -> T:
-    """The result of `job` in the first attempt that is accurate enough."""
+    """The result of `job` in the first attempt that is accurate enough.
+
+    Every attempt that gives way is logged at the level INFO, whether or not it also warns.
+    """
     with work.ops.job():
         for attempt, following in pairwise(plan):
             try:
                 return job(attempt)
             except LostPrecision as reason:
+                # A record that held the exception would keep the attempt's arrays alive.
+                _log.info("The method %s gave way to %s: %s.", attempt, following, str(reason))
                 if attempt.warning and following.dtype == "float64" and not quiet:
                     warn(attempt.warning.format(reason))
         return job(plan[-1])
