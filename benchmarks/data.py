@@ -1,17 +1,37 @@
 """Public data sets, found through SPECTRAL_ARL_DATA, and generated stand-ins for them."""
 
 import gzip
-import os
-from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(os.environ.get("SPECTRAL_ARL_DATA", Path(__file__).parents[2] / "shared" / "data"))
-FASHION = Path(os.environ.get("SPECTRAL_ARL_FASHION", "/usr/share/datasets/fashion-mnist"))
+from .folders import FASHION_FILES, FOLDER
+
+_STAND_IN = "generated rows in place of "
 
 
 def available(name: str) -> bool:
+    if name == "fashion":
+        return all(path.exists() for path in FASHION_FILES)
     return (FOLDER / f"{name}.npz").exists()
+
+
+def origin(source: str) -> str:
+    """Name, for a report, the rows that a job gets when it asks for this `source`."""
+    public = {
+        "adult": "Adult",
+        "raw adult": "Adult as text",
+        "fashion": "Fashion-MNIST",
+        "reviews": "product reviews",
+    }
+    if source not in public:
+        return "generated"
+    if available(source.removeprefix("raw ")):
+        return public[source]
+    return f"{_STAND_IN}{public[source]}, which is absent"
+
+
+def is_stand_in(origin: str) -> bool:
+    return origin.startswith(_STAND_IN)
 
 
 def load(name: str) -> dict[str, np.ndarray]:
@@ -50,17 +70,12 @@ def raw_adult() -> list:
 def fashion() -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
     """Fashion-MNIST's (X, y, s) for training and testing, in float32. S is whether it is bright."""
 
-    def part(name: str) -> tuple[np.ndarray, ...]:
-        images, labels = (
-            np.frombuffer(
-                gzip.decompress((FASHION / f"{name}-{kind}-ubyte.gz").read_bytes()), "uint8"
-            )
-            for kind in ("images-idx3", "labels-idx1")
-        )
+    def part(*paths) -> tuple[np.ndarray, ...]:
+        images, labels = (np.frombuffer(gzip.decompress(p.read_bytes()), "uint8") for p in paths)
         X = images[16:].reshape(-1, 784).astype("float32") / 255
         return X, labels[8:].copy(), X.mean(axis=1) > 0.28
 
-    return part("train"), part("t10k")
+    return part(*FASHION_FILES[:2]), part(*FASHION_FILES[2:])
 
 
 def images_like(rows: int) -> list[tuple[np.ndarray, ...]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def routines(backend: str, gpu: bool) -> SimpleNamespace:
-    """`put` moves an array to the device, `wait` synchronises, and `peak` is the GPU's bytes."""
+    """The routines, with `put`, which moves an array to the device, and `wait` to synchronise."""
     return {"numpy": _numpy, "cupy": _cupy, "jax": _jax, "torch": _torch}[backend](gpu)
 
 
@@ -16,7 +16,6 @@ def _numpy(gpu: bool) -> SimpleNamespace:
     return SimpleNamespace(
         put=np.asarray,
         wait=lambda x: x,
-        peak=lambda: 0,
         product=lambda a, b: get_blas_funcs("gemm", (a,))(1.0, a.T, b.T, trans_a=True),
         cholesky=lambda a: get_lapack_funcs("potrf", (a,))(a.T, overwrite_a=True, clean=False),
         eigh=lambda a: eigh(a.T, driver="evd", check_finite=False),
@@ -33,7 +32,6 @@ def _cupy(gpu: bool) -> SimpleNamespace:
     return SimpleNamespace(
         put=cupy.asarray,
         wait=lambda x: cupy.cuda.Device().synchronize(),
-        peak=cupy.get_default_memory_pool().total_bytes,
         product=lambda a, b: a @ b.T,
         eye=cupy.eye,
         cholesky=cupy.linalg.cholesky,
@@ -57,7 +55,6 @@ def _jax(gpu: bool) -> SimpleNamespace:
     return SimpleNamespace(
         put=lambda x: jax.device_put(x, device),
         wait=jax.block_until_ready,
-        peak=lambda: (device.memory_stats() or {}).get("peak_bytes_in_use", 0),
         product=jax.jit(lambda a, b: a @ b.T),
         eye=lambda n: jax.numpy.eye(n, device=device),
         cholesky=jax.jit(lambda a: linalg.cholesky(a, symmetrize_input=False)),
@@ -73,7 +70,6 @@ def _torch(gpu: bool) -> SimpleNamespace:
     return SimpleNamespace(
         put=lambda x: torch.from_numpy(x).to("cuda" if gpu else "cpu"),
         wait=lambda x: gpu and torch.cuda.synchronize(),
-        peak=lambda: torch.cuda.max_memory_allocated() if gpu else 0,
         product=lambda a, b: a @ b.T,
         eye=lambda n: torch.eye(n, dtype=torch.float64, device="cuda"),
         cholesky=torch.linalg.cholesky,

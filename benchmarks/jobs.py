@@ -10,7 +10,7 @@ import numpy as np
 
 import spectral_arl as sa
 
-from . import data, floors
+from . import data, floors, optimality
 
 GAMMA = 1 / 16
 _FLOOR_BLOCK = 2**28  # numbers that a bare routine gets at once
@@ -18,22 +18,32 @@ _FLOOR_BLOCK = 2**28  # numbers that a bare routine gets at once
 
 @dataclass(frozen=True)
 class Job:
-    """`probe` turns the result of `run` into numbers that other jobs' are compared with."""
+    """`run` is what is timed, and `data` names the rows that it runs on.
+
+    `probe` turns its result into numbers that other jobs' are compared with. `check` gives the
+    result's errors against float64.
+    """
 
     run: Callable[[], object]
     probe: Callable[[object], list] | None = None
+    data: str = "generated"
+    check: Callable[[object], dict[str, float]] | None = None
 
 
 def table(source: str, n: int, dtype: str = "float64") -> tuple[np.ndarray, ...]:
-    """n rows of "adult" or "reviews" (generated, if absent), or of "gaussian:<columns>"."""
-    if source == "reviews":
-        real = data.available(source)
-        X, y, s = data.embeddings(source) if real else data.gaussian(n, 384, dtype)
-        return X[:n].astype(dtype), y[:n], s[:n]
+    """n rows of "adult" or "reviews" (generated, if absent), "census" or "gaussian:<columns>"."""
     if source.startswith("gaussian"):
         return data.gaussian(n, int(source.partition(":")[2]), dtype)
-    real = data.available("adult") and n <= 30_162
-    X, y, s = data.splits("adult")[0] if real else data.census_like(n)
+    if source == "reviews":
+        X, y, s = (
+            data.embeddings(source) if data.available(source) else data.gaussian(n, 384, dtype)
+        )
+    elif source == "adult" and data.available(source):
+        X, y, s = data.splits(source)[0]
+    else:
+        X, y, s = data.census_like(n)
+    if n > len(X):
+        raise ValueError(f'{source} has {len(X):,} rows, not {n:,}. Use source="census".')
     return X[:n].astype(dtype), y[:n], s[:n]
 
 
@@ -50,26 +60,42 @@ def _settings(solver: str, m: int, ridge: float, gamma: float) -> dict:
     return {"kernel": sa.RBF(gamma), "ridge": ridge, "solver": chosen}
 
 
+def _fit_job(source: str, rows: tuple, settings: dict, probe: Callable, check: bool) -> Job:
+    """A fit in closed form. With `check`, its result is held to the conditions of the optimum."""
+    return Job(
+        lambda: sa.fit(*rows, adversary="linear", progress=False, **settings),
+        probe,
+        data.origin(source),
+        (lambda encoder: optimality.errors(encoder, *rows, settings)) if check else None,
+    )
+
+
 def fit(
     solver, n, m=0, ridge=1e-5, dtype="float64", source="adult", gamma=GAMMA, backend="numpy",
-    gpu=False, memory=None, ask=True,
+    gpu=False, memory=None, ask=True, check=False,
 ) -> Job:  # fmt: skip
     """X has the type `dtype`, which is also asked of the backend unless `ask` is False."""
     X, y, s = table(source, n, dtype)
     device, asked = "gpu" if gpu else "cpu", dtype if ask else None
     where = sa.Backend(backend, device=device, dtype=asked, memory_limit=memory)
-    settings = _settings(solver, m, ridge, gamma) | {"backend": where, "progress": False}
-    return Job(lambda: sa.fit(X, y, s, **settings), lambda e: e.transform(X[:2000])[:, 0].tolist())
+    settings = _settings(solver, m, ridge, gamma) | {"backend": where}
+
+    def first_column(encoder):
+        return encoder.transform(X[:2000])[:, 0].tolist()
+
+    return _fit_job(source, (X, y, s), settings, first_column, check)
 
 
 def scored(
-    source, n, solver="auto", m=0, given=False, memory=None, backend="numpy", gpu=False
+    source, n, solver="auto", m=0, given=False, memory=None, backend="numpy", gpu=False, check=False
 ) -> Job:
-    """A fit to n rows of "fashion", "adult" or "raw adult", whose probe is its test accuracy."""
+    """A fit to n rows of "fashion", "adult" or "raw adult", whose probe is its test accuracy.
+
+    The solver "mixed" is what "exact" becomes on 20,000 rows of float32, for any number of rows.
+    """
     settings = {"lam": 0} | ({"kernel": sa.RBF(0.00733), "ridge": 1e-6} if given else {})
     if source == "fashion":
-        real = data.FASHION.is_dir() and n > 10_000
-        train, test = data.fashion() if real else data.images_like(n)
+        train, test = data.fashion() if data.available(source) else data.images_like(n)
     elif not data.available("adult"):
         train, test, settings = data.census_like(n), data.census_like(2000, 1), {}
     elif source == "adult":
@@ -78,15 +104,19 @@ def scored(
         from .tables import adult
 
         (train, test), settings = adult(0), {"kernel": "table", "lam": 0}
-    where = sa.Backend(backend, device="gpu" if gpu else "cpu", memory_limit=memory)
-    settings |= {
-        "solver": {"auto": "auto", "exact": sa.Exact(), "nystrom": sa.Nystrom(m or 1)}[solver]
-    }
-    X, y, s = (values[:n] for values in train)
-    return Job(
-        lambda: sa.fit(X, y, s, backend=where, progress=False, **settings),
-        lambda encoder: [100 * float(np.mean(encoder.predict(test[0]) == test[1]))],
-    )
+    settings["solver"] = {
+        "auto": "auto",
+        "exact": sa.Exact(),
+        "mixed": sa.Exact("cg", tol=1.5e-3),
+        "nystrom": sa.Nystrom(m or 1),
+    }[solver]
+    device, dtype = "gpu" if gpu else "cpu", "float32" if solver == "mixed" else None
+    settings["backend"] = sa.Backend(backend, device=device, dtype=dtype, memory_limit=memory)
+
+    def accuracy(encoder):
+        return [100 * float(np.mean(encoder.predict(test[0]) == test[1]))]
+
+    return _fit_job(source, tuple(values[:n] for values in train), settings, accuracy, check)
 
 
 def half_kernel(n, d, backend="numpy", gpu=False) -> Job:
@@ -106,8 +136,9 @@ def half_kernel(n, d, backend="numpy", gpu=False) -> Job:
 def refit(n, source="adult") -> Job:
     """A fit that is given the values which the defaults choose."""
     X, y, s = table(source, n)
-    tuned = sa.fit(X, y, s)
-    return Job(lambda: sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver))
+    tuned = sa.fit(X, y, s, adversary="linear")
+    chosen = {"kernel": tuned.kernel, "ridge": tuned.ridge, "solver": tuned.solver}
+    return Job(lambda: sa.fit(X, y, s, adversary="linear", **chosen), data=data.origin(source))
 
 
 def model(kind, n, d, backend, gpu) -> Job:
@@ -132,7 +163,7 @@ def classes(n, d, count) -> Job:
     rng = np.random.default_rng(1)
     y = rng.integers(0, count, n)
     X += 0.3 * rng.standard_normal((count, d))[y]
-    return Job(lambda: sa.fit(X, sa.Classes(y), s, kernel="linear"))
+    return Job(lambda: sa.fit(X, sa.Classes(y), s, kernel="linear", adversary="linear"))
 
 
 def sparse(n, d, ridge, library="spectral_arl") -> Job:
@@ -140,19 +171,19 @@ def sparse(n, d, ridge, library="spectral_arl") -> Job:
 
     X, y, s = data.documents(n, d, 60)
     if library == "spectral_arl":
-        return Job(lambda: sa.fit(X, y, s, kernel="linear", ridge=ridge))
+        return Job(lambda: sa.fit(X, y, s, kernel="linear", ridge=ridge, adversary="linear"))
     return Job(lambda: Ridge(n * ridge).fit(X, one_hot(y, s)))
 
 
 def curve(solver, n, m=0, ridge=1e-5) -> Job:
     front = sa.frontier(*table("adult", n), **_settings(solver, m, ridge, GAMMA))
-    return Job(lambda: front.curve(np.linspace(0, 1, 101)))
+    return Job(lambda: front.curve(np.linspace(0, 1, 101)), data=data.origin("adult"))
 
 
 def transform(n, m, rows) -> Job:
     X, y, s = table("adult", n)
-    encoder = sa.fit(X, y, s, **_settings("nystrom", m, 1e-5, GAMMA))
-    return Job(lambda: encoder.transform(X[:rows]))
+    encoder = sa.fit(X, y, s, adversary="linear", **_settings("nystrom", m, 1e-5, GAMMA))
+    return Job(lambda: encoder.transform(X[:rows]), data=data.origin("adult"))
 
 
 def importing(module) -> Job:
@@ -187,7 +218,7 @@ def literal(n) -> Job:
         betas, G = np.linalg.eigh(0.5 * (L.T @ S) @ (S.T @ L) - 0.5 * (L.T @ Y) @ (Y.T @ L))
         return L / values[keep] @ G[:, betas < 1e-10 * betas[0]]
 
-    return Job(run)
+    return Job(run, data=data.origin("adult"))
 
 
 def kernel_ridge(n, ridge, library="scikit-learn") -> Job:
@@ -200,7 +231,7 @@ def kernel_ridge(n, ridge, library="scikit-learn") -> Job:
         from sklearn.kernel_ridge import KernelRidge
 
         model = KernelRidge(n * ridge, kernel="rbf", gamma=GAMMA)
-    return Job(lambda: model.fit(X, one_hot(y, s)))
+    return Job(lambda: model.fit(X, one_hot(y, s)), data=data.origin("adult"))
 
 
 def nystroem_ridge(n, m) -> Job:
@@ -210,7 +241,7 @@ def nystroem_ridge(n, m) -> Job:
 
     X, y, s = table("adult", n)
     model = make_pipeline(Nystroem(gamma=GAMMA, n_components=m, random_state=0), Ridge(n * 1e-5))
-    return Job(lambda: model.fit(X, one_hot(y, s)))
+    return Job(lambda: model.fit(X, one_hot(y, s)), data=data.origin("adult"))
 
 
 def erase(n, d, library="spectral_arl") -> Job:

@@ -198,28 +198,33 @@ def cpu(k: int, backends: list[str]) -> Plan:
     return plan
 
 
-def gpu(k: int, backends: list[str], on_gpu: bool) -> Plan:
-    """Each library in turn, against its own bare routines and NumPy. What matters most is first."""
-    plan = Plan()
-    for backend in backends:
-        where = {"backend": backend, "gpu": on_gpu}
-        _headlines(plan, k, where)
+def gpu(k: int, backend: str, on_gpu: bool) -> Plan:
+    """One library against float64, NumPy and its own bare routines. What matters most is first."""
+    plan, where = Plan(), {"backend": backend, "gpu": on_gpu}
+    _headlines(plan, k, where)
+    if backend != "numpy":
         _against_numpy(plan, k, where)
-        _against_floors(plan, k, where)
+    _against_floors(plan, k, where)
     return plan
 
 
 def _headlines(plan: Plan, k: int, where: dict) -> None:
-    """The times are targets on an H100."""
+    """Each fit is checked in float64. The times are targets on an H100."""
     case, ratio, backend = plan.case, plan.ratio, where["backend"]
-    shape = {"n": 10**6 // k, "m": 10_000 // k, "source": "gaussian:20", "gamma": 1 / 40, **where}
-    ours = case(f"nystrom/{backend}", "fit", solver="nystrom", ridge=1e-4, ask=False, **shape)
-    ratio(ours, 3, "<= 1")
-    images = {"source": "fashion", "n": 60_000 // k, **where}
-    ours = case(f"fashion/{backend}", "scored", solver="exact", given=True, **images)
+    checked = {"check": True, **where}
+    # On few rows a fit would choose a direct solve, so it is given the method of the full size.
+    nystrom, every_row = ("nystrom", "exact") if k == 1 else ("nystrom:cg", "mixed")
+    shape = {"n": 10**6 // k, "m": 10_000 // k, "source": "gaussian:20", "gamma": 1 / 40, **checked}
+    ours = case(f"nystrom/{backend}", "fit", solver=nystrom, ridge=1e-4, ask=False, **shape)
     ratio(ours, 2, "<= 1")
-    ratio(ours, case(f"fashion/bare {backend}", "half_kernel", n=images["n"], d=784, **where))
-    case(f"fashion, defaults/{backend}", "scored", **images)
+    images = {"source": "fashion", "n": 60_000 // k, **checked}
+    exact = case(f"fashion/{backend}", "scored", solver=every_row, given=True, **images)
+    ratio(exact, 1, "<= 1")
+    adult = case(f"adult/{backend}", "scored", source="adult", n=30_162 // k, **checked)
+    tuned = case(f"fashion, defaults/{backend}", "scored", **images)
+    ratio(exact, case(f"fashion/bare {backend}", "half_kernel", n=images["n"], d=784, **where))
+    for ours in (exact, tuned, adult):
+        ratio(ours, 0, "", "accuracy")
 
 
 def _against_numpy(plan: Plan, k: int, where: dict) -> None:
@@ -235,13 +240,11 @@ def _against_numpy(plan: Plan, k: int, where: dict) -> None:
 
 def _against_floors(plan: Plan, k: int, where: dict) -> None:
     case, ratio, backend = plan.case, plan.ratio, where["backend"]
-    census = {"solver": "defaults", "n": 30_162 // k, **where}
-    ratio(
-        case(f"defaults, float32/{backend}", "fit", dtype="float32", **census),
-        case(f"defaults/{backend}", "fit", ask=False, **census),
-    )
+    adult = {"solver": "defaults", "n": 30_162 // k, "check": True, **where}
+    ratio(case(f"adult, float32/{backend}", "fit", dtype="float32", **adult), f"adult/{backend}")
     for routine, n in (("cholesky", 40_000 // k), ("eigh", 10_000 // k)):
-        ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, n=n, **where)
+        census = {"source": "census", "n": n, "check": True, **where}
+        ours = case(f"{routine} {n:,}/{backend}", "fit", solver=routine, **census)
         ratio(
             ours,
             case(f"{routine} {n:,}/bare {backend}", "factorise", routine=routine, n=n, **where),
@@ -249,9 +252,8 @@ def _against_floors(plan: Plan, k: int, where: dict) -> None:
         )
     shape = {"n": 10**6 // k, "m": 10_000 // k, **where}
     for dtype in ("float64", "float32"):
-        ours = case(
-            f"nystrom {dtype}/{backend}", "fit", solver="nystrom", ridge=1e-4, dtype=dtype, **shape
-        )
+        census = {"source": "census", "ridge": 1e-4, "dtype": dtype, **shape}
+        ours = case(f"nystrom {dtype}/{backend}", "fit", solver="nystrom", **census)
         bare = case(
             f"nystrom {dtype}/bare {backend}",
             "syrk",

@@ -1,4 +1,4 @@
-"""Every solver gives NumPy's answer on every library. This is the file that ci/gpu runs."""
+"""Every solver gives NumPy's answer on every library. ci/gpu runs this file on a card."""
 
 import pickle
 

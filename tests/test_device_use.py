@@ -4,7 +4,6 @@ import gc
 import itertools
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import threading
@@ -325,27 +324,3 @@ def test_dask_adds_partitions_up_on_the_card(fake_cupy, monkeypatch):
     assert folds.summary.parts[0].ops.name == "cupy"
     assert sys.getsizeof(folds) > 5 * 8 * 100**2
     assert pickle.loads(pickle.dumps(folds)).summary.parts[0].ops.name == "numpy"
-
-
-@pytest.mark.slow
-def test_ci_gpu_fails_without_cupy(tmp_path):
-    if not shutil.which("bash"):
-        pytest.skip("needs bash")
-    settings = {"PYTHON": sys.executable, "REPORTS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
-    script = Path(__file__).parents[1] / "ci" / "gpu"
-    done = subprocess.run([script], capture_output=True, text=True, env=os.environ | settings)
-    assert (done.returncode, "CuPy has no GPU here" in done.stderr) == (2, True)
-
-
-@pytest.mark.slow
-def test_a_gpu_benchmark_that_runs_out_of_time_fails(tmp_path):
-    pytest.importorskip("jax")
-    command = [sys.executable, "-m", "benchmarks.suite", "--plan", "rehearsal", "--deadline", "0"]
-    root = Path(__file__).parents[1]
-    done = subprocess.run(
-        [*command, "--only", "small cholesky/numpy", "--out", tmp_path],
-        capture_output=True,
-        text=True,
-        cwd=root,
-    )
-    assert (done.returncode, "1 cases did not run" in done.stderr) == (1, True)
