@@ -30,26 +30,31 @@ print(sys.modules[ops.name].__version__, f"on {ops.describe()}, {ops.free_memory
 
 @dataclass
 class Run:
-    """What has been found so far. `pending` names the steps that have not finished."""
+    """What has been found so far.
+
+    `pending` names the steps that have not finished, and `failures` has those of devices and tests.
+    """
 
     args: argparse.Namespace
     plan: plans.Plan
     pending: list[str]
     devices: dict[str, str] = field(default_factory=dict)
     tests: dict[str, str] = field(default_factory=dict)
-    failed_tests: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
     results: dict[str, dict] = field(default_factory=dict)
 
     def faults(self) -> list[str]:
         """Every reason for which the run fails."""
-        found = self.failed_tests + suite.faults(self.plan, self.results)
+        found = self.failures + suite.faults(self.plan, self.results)
         for name, result in self.results.items():
             found += [f"{name} fell back: {message}" for message in result.get("logged", [])]
             if "skipped" in result:
                 found.append(f"{name} did not run: {result['skipped']}.")
             if data.is_stand_in(result.get("data", "")) and not self.args.rehearse:
                 found.append(f"{name} ran on {result['data']}. See `ci/gpu --vendor`.")
-        return found + [f"The run ended before {step}." for step in self.pending]
+        if self.pending:
+            found.append(f"{len(self.pending)} steps did not finish, from {self.pending[0]} on.")
+        return found
 
     def report(self) -> str:
         faults, args = self.faults(), self.args
@@ -92,8 +97,12 @@ def find_device(run: Run, library: str) -> bool:
         return True
     words = ["-c", _DESCRIBE, library, args.device]
     done = run_python(words, 60, args.log, stdout=subprocess.PIPE)
-    run.devices[library] = done.failure or last_line(done.printed)
-    return not done.failure
+    if done.failure:
+        name = _LIBRARIES[library]
+        run.failures.append(f"{name} has no {args.device.upper()} here: {done.failure}")
+        return False
+    run.devices[library] = last_line(done.printed)
+    return True
 
 
 def run_tests(run: Run, library: str, seconds: float) -> None:
@@ -115,7 +124,7 @@ def run_tests(run: Run, library: str, seconds: float) -> None:
     done = run_python(words, seconds, args.log, env=os.environ | settings)
     run.tests[library] = (done.failure or last_line(done.logged)).strip("= ")
     if done.failure:
-        run.failed_tests.append(f"The tests on {library} failed: {run.tests[library]}.")
+        run.failures.append(f"The tests on {library} failed: {run.tests[library]}.")
     print(f"tests/{library}: {run.tests[library]}", file=sys.stderr, flush=True)
 
 
@@ -171,11 +180,8 @@ def main() -> int:
     for library in steps:
         if not find_device(run, library):
             run.save()
-            print(
-                f"ci/gpu: {_LIBRARIES[library]} has no {args.device.upper()} here:"
-                f" {run.devices[library]}\nTo try the steps without a GPU: ci/gpu --rehearse",
-                file=sys.stderr,
-            )
+            advice = "To try the steps without a GPU: ci/gpu --rehearse"
+            print(f"ci/gpu: {run.failures[-1]}", advice, sep="\n", file=sys.stderr)
             return 2
     limit = args.limit - (time.monotonic() - start) / len(steps)
     for library, names in steps.items():

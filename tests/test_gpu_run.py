@@ -155,7 +155,7 @@ def ci_gpu(folder, *words, **settings):
 def test_ci_gpu_fails_without_a_card_for_the_library_that_was_named(tmp_path):
     done = ci_gpu(tmp_path)
     assert (done.returncode, "CuPy has no GPU here" in done.stderr) == (2, True)
-    assert "FAILED" in (tmp_path / "gpu.md").read_text()
+    assert "FAILED\n\n- CuPy has no GPU here" in (tmp_path / "gpu.md").read_text()
     done = ci_gpu(tmp_path, "jax")
     assert (done.returncode, "JAX has no GPU here" in done.stderr) == (2, True)
     assert "cupy" not in (tmp_path / "gpu.log").read_text()
