@@ -153,6 +153,7 @@ class Spectrum:
         self.useful = column_space(A[:, :p] @ whitener(tt[:p, :p]), largest)
         self.exposed = column_space(A[:, p:] @ sensitive, largest)
         self.rank = self.useful.shape[1]
+        self._at_ends: dict[float, Host] = {}
 
     @property
     def label_rank(self) -> int:
@@ -170,10 +171,12 @@ class Spectrum:
 
     def encoding(self, lam: float, rank: int | None) -> Host:
         """The whitened G of an encoder of `rank` columns."""
+        if rank is None:  # as every score in a search asks for it
+            if lam not in self._at_ends:
+                self._at_ends[lam] = self.train.whitened(self.at(lam).G)
+            return self._at_ends[lam]
         found = self.at(lam)
-        if rank is not None:
-            found = found.first(min(rank, found.rank if lam == 1 else self.rank))
-        return self.train.whitened(found.G)
+        return self.train.whitened(found.first(min(rank, found.rank if lam == 1 else self.rank)).G)
 
     def predictor(self, lam: float, rank: int | None) -> Host:
         """The matrix from H to the centred prediction of Y, by that encoder."""

@@ -182,7 +182,7 @@ class CuPyAdapter(Adapter):
         return a
 
     def _cholesky(self, a: Array, consume: bool) -> Array:
-        """CuPy reports a failure only by waiting for the device, or else returns a half-done buffer.
+        """CuPy reports a failure only if it waits for the device. If not, it returns the buffer.
 
         In the row where a factorisation stopped, the squares add up to more than the diagonal of
         `a`. That marks the failure on the device.

@@ -314,7 +314,7 @@ class Dataset:
         return np.concatenate([labels.block(rows) for labels in self.labels], axis=1)
 
     def placed_labels(self, rows: slice | Host, ops: Adapter) -> Array:
-        """`label_block` on a device. A GPU is sent the classes' numbers, and encodes them itself."""
+        """`label_block` on a device. A GPU is sent the classes' numbers, and encodes them."""
         if not ops.on_gpu:
             return ops.from_host(self.label_block(rows))
         parts = [part for labels in self.labels for part in labels.placed(rows, ops)]

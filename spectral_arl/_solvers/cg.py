@@ -17,7 +17,8 @@ from .tiles import KernelMatrix, indefinite
 
 _MOST_STEPS = 1000  # when there is nothing to fall back on
 _MOST_LANDMARKS = {False: 2000, True: 10_000}  # on a CPU and on a GPU
-# The share of a row's variance, beyond the landmarks' span, that the preconditioner treats as ridge.
+# The share of a row's variance beyond the landmarks' span that the preconditioner treats as ridge.
+# From 0.1 to 0.35 it takes the fewest steps, on images, a census and Gaussian rows alike.
 _AS_RIDGE = 0.2
 
 

@@ -169,7 +169,7 @@ class PrimalRegression(RidgeRegression):
         return NormalEquations(rest, penalty, self.features.dtype), part
 
     def _request(self, equations: NormalEquations, ridge: float, *others: Covariances) -> Request:
-        """It also asks for the unwhitened weights, and the fitted values' covariance on `others`."""
+        """Ask also for the unwhitened weights, and the fitted values' covariance on `others`."""
 
         def extras(weights: Array) -> list[Array]:
             unwhitened = self.features.unwhitened(weights, equations.ops)

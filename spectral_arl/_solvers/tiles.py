@@ -93,8 +93,8 @@ class KernelMatrix:
 
     def split(self, columns: Array) -> list[Array]:
         """A matrix with n rows, in the tiles' type and cut to their heights."""
-        ops = self.work.ops
-        return [ops.astype(ops.take_rows(columns, span), self.dtype) for span in self.spans]
+        ops, narrow = self.work.ops, self.work.ops.astype(columns, self.dtype)
+        return [ops.take_rows(narrow, span) for span in self.spans]
 
     def multiply(self, columns: Array, memory: float = 0) -> Array:
         """D K D columns, in float64. Up to `memory` bytes of tiles are kept for the next call."""
@@ -118,14 +118,13 @@ class KernelMatrix:
             self._runs_at_once(len(runs)),
         )
         # What lies above the diagonal is added up transposed, as the products give it.
-        lower: list[Array] = [0.0] * count
-        upper: list[Array] = [0.0] * count
+        lower = [ops.xp.zeros_like(ops.take_rows(columns, span)) for span in self.spans]
+        upper = [ops.xp.zeros_like(total.T) for total in lower]
         for (i, run), (own, mirrored) in zip(runs, products, strict=True):
-            lower[i] = lower[i] + own
+            lower[i] += own
             for j, product in zip(run, mirrored, strict=False):
-                upper[j] = upper[j] + product
-        both = [below + above.T for below, above in zip(lower[:-1], upper, strict=False)]
-        return ops.xp.concat([*both, lower[-1]], axis=0)
+                upper[j] += product
+        return ops.xp.concat(lower, axis=0) + ops.xp.concat(upper, axis=1).T
 
     def _runs_at_once(self, runs: int) -> int:
         """Each thread needs a few runs, and room for a tile. A user's kernel gets no threads."""
@@ -138,15 +137,15 @@ class KernelMatrix:
     def _run_products(
         self, kept: KeptBlocks, parts: list[Array], run: tuple[int, range]
     ) -> tuple[Array, list[Array]]:
-        """For some tiles of row i: the sum of tile(i, j) parts[j], and each parts[i]' tile(i, j)."""
+        """For a run of tiles T in row i: the sum of T parts[j], and each parts[i]'T."""
         ops, (i, columns), left = self.work.ops, run, cache(self._left)
         own: Array = 0.0
         mirrored, transposed = [], parts[i].T
         for j in columns:
             tile = kept.get((i, j), partial(self.tile, i, j, left))
-            own = own + ops.astype(ops.matmul(tile, parts[j]), "float64")
+            own += ops.matmul(tile, parts[j])
             if i != j:
-                mirrored.append(ops.astype(ops.matmul(transposed, tile), "float64"))
+                mirrored.append(ops.matmul(transposed, tile))
         return own, mirrored
 
     def _fused_product(self, columns: Array) -> Array:
