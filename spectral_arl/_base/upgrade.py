@@ -11,7 +11,20 @@ def upgraded(node: Node) -> Node:
         node = node.rewritten(partial(_from_version_1, node))
     if version <= 2:
         node = node.rewritten(_from_version_2)
-    return node.rewritten(_from_version_3) if version <= 3 else node
+    if version <= 3:
+        node = node.rewritten(_from_version_3)
+    if version <= 4:
+        for step in (_with_vector_target,):
+            node = node.rewritten(step)
+    return node
+
+
+def _with_vector_target(tree: Tree) -> Tree:
+    """Up to version 4, the command line's model of one target predicted a matrix of one column."""
+    from_command = tree["kind"] == "encoder" and tree["origin"]["fingerprint"]
+    if from_command and len(tree["labels"]["target"]) == 1:
+        return tree | {"labels": tree["labels"] | {"flat_target": True}}
+    return tree
 
 
 def _with_field_keys(tree: Tree, keys: Tree) -> Tree:

@@ -22,7 +22,7 @@ Tree = dict[str, Any]
 """JSON values and arrays, as they are written. Every key is part of the format."""
 
 FORMAT = "spectral_arl"
-VERSION = 4  # of the models that are written, and the newest that is read
+VERSION = 5  # of the models that are written, and the newest that is read
 _LARGEST_HEADER = 2**27  # bytes
 _MOST_INFLATION = 100  # times the file's size. `save` does not compress, but users may.
 

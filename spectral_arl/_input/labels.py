@@ -493,7 +493,9 @@ def read_labels(
         for j, (column, label, wrapper) in enumerate(found)
     ]
     attributes, columns = zip(*read, strict=True)
-    checked = Labels(attributes, columns, flat=found[0][1] == name)
+    # A dict is how one vector is given a name, as the command line does.
+    is_named_vector = isinstance(labels, Mapping) and len(found) == 1
+    checked = Labels(attributes, columns, flat=is_named_vector or found[0][1] == name)
     checked.check_extremes()
     return checked
 
