@@ -14,6 +14,7 @@ from spectral_arl_backends import Host
 
 from ._input.dataset import LabelSchema
 from ._kernels import ScaledKernel
+from ._maps import Affine
 from ._moments.covariances import Covariances, class_covariances
 from ._precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
 from ._solvers.approximate import TuningSubsample
@@ -249,17 +250,31 @@ class CrossValidation:
 
     def predictions(self, ridge: float, rows: Host) -> Host:
         """For each of `rows`, T = [Y S] as it is predicted by the fit without that row's fold."""
+        return self._out_of_fold(ridge, rows, lambda solution, _: solution.to_labels)
+
+    def predictions_with_encoder(self, ridge: float, rows: Host, rank: int) -> list[Host]:
+        """`predictions`, and the centred predictions of Y by each fold's encoder at lam = 1."""
+
+        def both(solution: Solution, fold: Fold) -> Affine:
+            labels, own = solution.to_labels, fold.spectrum.U @ fold.spectrum.predictor(1, rank)
+            offset = np.pad(labels.offset, (0, own.shape[1]))
+            return Affine(np.hstack([labels.weights, own]), offset)
+
+        return np.hsplit(self._out_of_fold(ridge, rows, both), [-self._objective.p])
+
+    def _out_of_fold(
+        self, ridge: float, rows: Host, last: Callable[[Solution, Fold], Affine]
+    ) -> Host:
+        """The fitted values of `rows`, each by the fit without its fold, after a `last` map."""
         regression, data = self.regression, self.regression.data
         assert data is not None
-        numbers, found = regression.fold_numbers()[rows], np.empty((len(rows), data.label_width))
-        for k in np.unique(numbers).tolist():
-            solution = self.fit_without(ridge, k)[0]
-            values, last = (
-                solution.values(data, rows[numbers == k], regression.work),
-                solution.to_labels,
-            )
-            found[numbers == k] = values @ last.weights + last.offset
-        return found
+        numbers, parts = regression.fold_numbers()[rows], []
+        folds = np.unique(numbers).tolist()
+        for k, (solution, fold) in zip(folds, self.fits_without(ridge, folds), strict=True):
+            values = solution.values(data, rows[numbers == k], regression.work)
+            step = last(solution, fold)
+            parts.append(values @ step.weights + step.offset)
+        return np.concatenate(parts)[np.argsort(np.argsort(numbers, kind="stable"))]
 
     def best_ridge(self) -> float:
         """The best near the first of the starting ridges, unless another start clearly beats it."""

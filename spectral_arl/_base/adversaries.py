@@ -8,34 +8,42 @@ import numpy as np
 
 from .. import _checks
 from .._advice import setting
+from .._kernels import LINEAR, Kernel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nonlinear:
-    """Refine the encoder until nonlinear adversaries also learn little of S.
+    """Balance Z between the groups of S, so that nonlinear adversaries also learn little of it.
 
-    The result is a local optimum. Its protection is measured, not proven: check it with `audit`.
+    The protection is measured on held-out rows, and not proven: check it with `audit`.
 
     Parameters
     ----------
     strength : float, optional
-        The share of Y's variance worth giving up for each share of S's that is hidden. Useful
-        values run from about 1 to 300. By default, the least that hides as well as any does on
-        validation rows. If none hides S, Z is then halved in width until one does, unless
+        How far a continuous Z is balanced. More hides more, and useful values run from about 1 to
+        300. By default it is 30 and, while S still shows, Z is halved in width, unless
         `n_components` was given.
+    discrete : bool
+        Let Z take only a few values, which every group fills alike. That hides S far better where
+        Y has several classes.
 
     Examples
     --------
     >>> Nonlinear(strength=30)
-    Nonlinear(strength=30.0)
+    Nonlinear(strength=30.0, discrete=False)
     """
 
     strength: float | None = None
+    discrete: bool = False
 
     def __post_init__(self) -> None:
-        if self.strength is not None:
-            strength = _checks.number("strength", self.strength, open_low=True)
-            object.__setattr__(self, "strength", strength)
+        _checks.flag("discrete", self.discrete)
+        if self.strength is None:
+            return
+        if self.discrete:
+            raise ValueError("strength is for a continuous Z. Leave it out with discrete=True.")
+        strength = _checks.number("strength", self.strength, open_low=True)
+        object.__setattr__(self, "strength", strength)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,17 +115,25 @@ LINEAR_ADVERSARY, NONLINEAR, ANY = (setting("adversary", a) for a in ("linear", 
 
 
 def as_adversary(adversary: Any) -> Adversary:
-    """The adversary's settings, or "linear", which has none."""
+    """The adversary's settings, or "auto" or "linear", which have none."""
     if isinstance(adversary, Nonlinear | Certified):
         return adversary
-    named: dict[str, Adversary] = {"linear": "linear", "nonlinear": Nonlinear(), "any": Certified()}
+    named: dict[str, Adversary] = {"auto": "auto", "linear": "linear"}
+    named |= {"nonlinear": Nonlinear(), "any": Certified()}
     return named[
         _checks.choice("adversary", adversary, named, "sa.Nonlinear(...), sa.Certified(...)")
     ]
 
 
+def resolved(adversary: Any, kernel: Kernel, trade_offs: Sequence[float | None]) -> Adversary:
+    """`as_adversary`, where a linear kernel or any of the `trade_offs` makes "auto" the paper's."""
+    checked = as_adversary(adversary)
+    asks_for_the_paper = kernel == LINEAR or any(value is not None for value in trade_offs)
+    return "linear" if checked == "auto" and asks_for_the_paper else checked
+
+
 def require_linear(adversary: Any, where: str) -> None:
-    if (checked := as_adversary(adversary)) != "linear":
+    if (checked := as_adversary(adversary)) not in ("auto", "linear"):
         name = ANY if isinstance(checked, Certified) else NONLINEAR
         raise ValueError(
             name + f" cannot be used with {where}: it makes one encoder, by several passes over the"

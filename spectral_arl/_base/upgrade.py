@@ -14,9 +14,14 @@ def upgraded(node: Node) -> Node:
     if version <= 3:
         node = node.rewritten(_from_version_3)
     if version <= 4:
-        for step in (_with_vector_target,):
+        for step in (_with_vector_target, _without_findings):
             node = node.rewritten(step)
     return node
+
+
+def _without_findings(tree: Tree) -> Tree:
+    """Up to version 4, no encoder was probed as it was fitted."""
+    return tree | {"findings": None}
 
 
 def _with_vector_target(tree: Tree) -> Tree:

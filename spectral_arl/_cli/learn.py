@@ -228,6 +228,7 @@ def run_fit(args: argparse.Namespace) -> None:
         n_components=encoder.n_components,
         train=asdict(encoder.train),
         validation=asdict(encoder.validation) if encoder.validation else None,
+        held_out_auc=encoder.held_out_auc,
         certificate=encoder.certificate.to_dict() if encoder.certificate else None,
     )
 

@@ -134,16 +134,18 @@ def objective(args: argparse.Namespace, Y: dict[str, Any]) -> dict[str, Any]:
 def add_trade_off(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the trade-off")
     one = group.add_mutually_exclusive_group()
-    one.add_argument("--lam", type=float, help="0 ignores S; 1, the default, hides it linearly")
+    one.add_argument("--lam", type=float, help="0 ignores S; 1 hides it linearly")
     one.add_argument("--max-leakage", type=float, metavar="R2", help="a budget, from 0 to 1")
     one.add_argument("--min-adversary-mse", type=float, metavar="MSE", help="a budget")
     group.add_argument("--n-components", type=int, metavar="N", help="the most columns of Z")
     group.add_argument(
         "--adversary",
-        choices=["linear", "nonlinear", "any"],
-        default="linear",
-        help="any gives a Z with a few values and a certificate that holds against everyone;"
-        " nonlinear keeps Z continuous, with no proof (default: linear)",
+        choices=["auto", "linear", "nonlinear", "any"],
+        default="auto",
+        help="auto balances Z if a probe finds S in the closed form, which is linear; nonlinear"
+        " balances a continuous Z, with no proof; any gives a Z with a few values and a certificate"
+        " that holds against everyone (default: auto, which a trade-off or a linear kernel makes"
+        " linear)",
     )
     group.add_argument("--strength", type=float, help="against a nonlinear adversary")
     group = parser.add_argument_group("the certificate", "For --adversary any.")
@@ -164,5 +166,5 @@ def trade_off(args: argparse.Namespace) -> dict[str, Any]:
         )
     names = ("lam", "max_leakage", "min_adversary_mse", "n_components")
     kinds = {"nonlinear": Nonlinear(strength=args.strength), "any": Certified(**given)}
-    adversary = kinds.get(args.adversary, "linear")
+    adversary = kinds.get(args.adversary, args.adversary)
     return {name: getattr(args, name) for name in names} | {"adversary": adversary}

@@ -18,10 +18,13 @@ from .._maps import Affine, read_map
 from .._moments.covariances import held_out_moments
 from .._projection import Projection
 from .._spectral import Scores
+from .balanced.report import Findings
 from .calibration import Calibration
 from .certified.certificate import Certificate, DoubtfulCertificate
 from .certified.later import certify_later
+from .certified.maps import Levels
 
+_AUDIT = command("audit")
 _OLD_TABLE = (  # in a file before version 4
     "This certificate may be false: an older release let the held-out rows shape the table's"
     " categories and gaps. Certify it on fresh rows, or fit again."
@@ -59,8 +62,9 @@ class Encoder(FittedOnX, ModelOfX):
     _origin: Origin
     _calibration: Calibration | None = None
     _adversary: Adversary = "linear"
-    # The shares of Y's variance that a certified Z, and the same model without protection, explain
-    # on the held-out rows. Files before version 4 do not have them.
+    _findings: Findings | None = None
+    # The shares of Y's variance that Z, and the same model without protection, explain on held-out
+    # rows. Only a fit that was probed or certified has them.
     _explained: tuple[float, ...] | None = None
     _accuracy: tuple[float, ...] | None = None  # likewise, if Y is one attribute of classes
     _kind = "encoder"
@@ -73,8 +77,8 @@ class Encoder(FittedOnX, ModelOfX):
     @property
     def weights(self) -> Host:
         """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
-        if self.certificate:
-            raise AttributeError('weights do not exist with adversary="any". Use transform.')
+        if self.certificate or (self._findings and self._findings.balanced):
+            raise AttributeError('weights exist only with adversary="linear". Use transform.')
         return self._projection.linear_weights("weights")
 
     @property
@@ -92,8 +96,13 @@ class Encoder(FittedOnX, ModelOfX):
 
     @property
     def adversary(self) -> Adversary:
-        """Either "linear", or `Nonlinear` or `Certified` with the strength or levels used."""
+        """What ran: "linear", or `Nonlinear` or `Certified` with the settings that were used."""
         return self._adversary
+
+    @property
+    def held_out_auc(self) -> float | None:
+        """The AUC with which the fit's probe found S in Z on held-out rows, or None if none ran."""
+        return self._findings.final.auc if self._findings else None
 
     def transform(self, X: Any) -> Any:
         """Encode rows. S is not needed.
@@ -113,7 +122,7 @@ class Encoder(FittedOnX, ModelOfX):
         return self._projection.transform(X)
 
     def predict(self, X: Any) -> Host:
-        """Predict Y from Z by least squares.
+        """Predict Y from Z: the likeliest class if there are probabilities, or by least squares.
 
         Parameters
         ----------
@@ -123,8 +132,8 @@ class Encoder(FittedOnX, ModelOfX):
         Returns
         -------
         Y : NumPy array of shape (...) or (..., attributes)
-            With a column for each attribute, unless Y was one vector. Class labels come back as
-            they were given.
+            With a column for each attribute, unless Y was one vector, or a dict of one. Class
+            labels come back as they were given.
         """
         return self._decode(self._projection.on_host(X))
 
@@ -175,7 +184,10 @@ class Encoder(FittedOnX, ModelOfX):
         return np.asarray(p / p.sum(axis=1, keepdims=True)).reshape(*Z.shape[:-1], count)
 
     def _decode(self, Z: Host) -> Host:
-        columns = Z @ self._predictor.weights + self._predictor.offset
+        if self._calibration:
+            columns = self._probabilities(Z)
+        else:
+            columns = Z @ self._predictor.weights + self._predictor.offset
         target, answers = self._schema.target, []
         edges = np.cumsum([attribute.width for attribute in target])[:-1]
         for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
@@ -235,7 +247,7 @@ class Encoder(FittedOnX, ModelOfX):
         """
         if not self.certificate:
             raise ValueError(
-                "This encoder's Z is continuous, so its bound would be 1. Fit with "
+                "This encoder was fitted with no certificate. Fit with "
                 + ANY
                 + ", or run "
                 + command("audit")
@@ -266,28 +278,38 @@ class Encoder(FittedOnX, ModelOfX):
 
     def _protection(self) -> Iterator[str]:
         """The lines of the repr that say from whom S is hidden."""
-        if not self.certificate:
+        if self._findings:
+            yield from ("  " + line for line in self._findings.lines(self._how_balanced()))
+            yield from ("  " + line for line in self._costs("On held-out rows, Z"))
+            yield from ("  " + line for line in self._findings.cause_of_cost())
+        elif self.certificate:
+            yield from ("  " + line for line in self._costs("There it"))
+            yield from (f"  {line}" for line in repr(self.certificate).splitlines())
+        else:
             yield "  Leakage bounds a linear adversary, on those rows only."
             if self._adversary == "linear":
                 yield (
                     "  A nonlinear one may recover much more: run "
-                    + command("audit")
+                    + _AUDIT
                     + ", or fit with "
                     + ANY
                     + "."
                 )
             else:
-                yield (
-                    f"  Refined with {self.adversary!r}: a local optimum, whose protection is"
-                    " measured, not proven. Run " + command("audit") + "."
-                )
-            return
+                yield f"  Refined with {self.adversary!r}, with no proof. Run " + _AUDIT + "."
+
+    def _how_balanced(self) -> str:
+        last = self._projection.map.steps[-1]
+        if isinstance(last, Levels):
+            return f"Z was cut into {len(np.unique(last.values, axis=0))} balanced bands"
+        return "Z was balanced by a flow"
+
+    def _costs(self, subject: str) -> Iterator[str]:
         if self._explained:
             kept, unprotected = self._explained
-            yield f"  There it explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
+            yield f"{subject} explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
         if self._accuracy:
-            yield "  Its accuracy there is {:.1%} ({:.1%} unprotected).".format(*self._accuracy)
-        yield from (f"  {line}" for line in repr(self.certificate).splitlines())
+            yield "Its accuracy there is {:.1%} ({:.1%} unprotected).".format(*self._accuracy)
 
     def _write(self) -> Tree:
         return {
@@ -301,6 +323,7 @@ class Encoder(FittedOnX, ModelOfX):
             "target_mean": self._predictor.offset,
             "adversary": None if isinstance(self._adversary, str) else asdict(self._adversary),
             "certificate": self.certificate and asdict(self.certificate),
+            "findings": self._findings and asdict(self._findings),
             "explained": self._explained,
             "accuracy": self._accuracy,
             "logits": self._calibration and self._calibration.logits.write(),
@@ -329,6 +352,7 @@ class Encoder(FittedOnX, ModelOfX):
             _schema=schema,
             _origin=origin,
             certificate=certificate,
+            _findings=node.optional("findings", Findings.read),
             _explained=explained,
             _accuracy=accuracy,
             _calibration=Calibration.fitted(logits) if logits else None,

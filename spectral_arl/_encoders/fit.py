@@ -12,20 +12,20 @@ from .._base.adversaries import (
     Adversary,
     Certified,
     Nonlinear,
-    as_adversary,
     require_linear,
+    resolved,
 )
 from .._errors import warn
 from .._input.dataset import Criterion, Dataset
 from .._kernels import KernelArgument
 from .._projection import host_outputs
-from .._solvers.settings import FeatureSettings, Nystrom, SolverSettings
+from .._solvers.settings import FeatureSettings, SolverSettings
 from .._workspace import Backend, Workspace, releases_device
-from .certified.build import from_regression
-from .certified.holdout import MAX_ADVANTAGE, HoldOut
+from .balanced.build import fit_balanced
+from .certified.build import fit_certified
+from .certified.holdout import MAX_ADVANTAGE
 from .encoder import Encoder
 from .frontier import Frontier, TradeOff
-from .nonlinear.refine import Refinement, check_refinement
 from .problem import Problem
 
 _LIKE_A_SCORE = 0.1  # Somers' D of a column for Y, which is an AUC of 0.55
@@ -45,7 +45,7 @@ def fit(
     max_leakage: float | None = None,
     min_adversary_mse: float | None = None,
     n_components: int | None = None,
-    adversary: Adversary = "linear",
+    adversary: Adversary = "auto",
     criterion: Criterion = "demographic_parity",
     backend: Backend | str | None = None,
     standardize: bool = False,
@@ -55,11 +55,12 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Encoder:
-    """The encoder Z(X) that minimises (1 - lam) J_y - lam J_s, in closed form.
+    """An encoder Z(X) that keeps Y and hides S, from one ridge regression.
 
-    J_y and J_s are the mean squared errors of the best linear predictors of Y and of S from Z. The
-    cost is that of one ridge regression. Z has at most as many columns as Y has rank: one, for a
-    binary target. To keep a whole embedding, see `erase`.
+    It starts from the closed form that minimises (1 - lam) J_y - lam J_s, where J_y and J_s are the
+    mean squared errors of the best linear predictors of Y and of S from Z. By default it then looks
+    for S in Z on held-out rows, and balances Z between the groups if S shows. Z has at most as many
+    columns as Y has rank: one, for a binary target. To keep a whole embedding, see `erase`.
 
     Parameters
     ----------
@@ -79,15 +80,17 @@ def fit(
         Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
         pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
     lam : float from 0 to 1, optional
-        0 ignores S. 1, the default, allows no linear leakage.
+        The closed form's trade-off: 0 ignores S, and 1 allows no linear leakage.
     max_leakage, min_adversary_mse : float, optional
         In place of `lam`: the most useful encoder found that meets this budget on the training
         rows. `Frontier.encoder` meets one on other rows.
     n_components : int, optional
         The most columns that Z may have.
-    adversary : {"linear", "nonlinear", "any"}, Nonlinear or Certified
-        Whom S is hidden from. "linear" is the closed form. "nonlinear" refines it, with no proof.
-        "any" gives a Z with a few values, and a `certificate` that holds against everyone.
+    adversary : {"auto", "linear", "nonlinear", "any"}, Nonlinear or Certified
+        Whom S is hidden from. "linear" is the closed form, in which other models can still find S.
+        "nonlinear" balances a continuous Z, with no proof. "any" gives a Z with a few values, and
+        a `certificate` that holds against everyone. "auto" balances Z only if a probe finds S in
+        the closed form. With `lam`, a budget or ``kernel="linear"``, it means "linear".
     criterion : {"demographic_parity", "equalized_odds", "equal_opportunity"} or EqualOpportunity
         Hide S overall, within each class of Y, or within its positive class.
     backend : {"numpy", "cupy", "jax", "torch", "auto"} or Backend, optional
@@ -120,11 +123,12 @@ def fit(
     >>> encoder = fit(X, y, X[:, 1] > 0)
     >>> encoder.transform(X).shape
     (442, 1)
-    >>> encoder.train.leakage < 1e-12
+    >>> encoder.held_out_auc < 0.6
     True
     """
     wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
-    adversary = as_adversary(adversary)
+    settings = FeatureSettings.of(kernel, solver, standardize, seed)
+    adversary = resolved(adversary, settings.kernel, (lam, max_leakage, min_adversary_mse))
     if adversary != "linear" and (wanted.name, wanted.value) != ("lam", 1):
         name, own = NONLINEAR, setting("strength", python="adversary=sa.Nonlinear(strength=...)")
         if isinstance(adversary, Certified):
@@ -139,7 +143,7 @@ def fit(
         )
     problem = Problem.read(
         (X, Y, S, sample_weight, groups),
-        FeatureSettings.of(kernel, solver, standardize, seed),
+        settings,
         ridge=ridge,
         criterion=criterion,
         scale_labels=scale_labels,
@@ -148,9 +152,11 @@ def fit(
         adversary=adversary,
     )
     if isinstance(adversary, Certified):
-        encoder = _fit_certified(problem, adversary, wanted.n_components)
+        encoder = fit_certified(problem, adversary, wanted.n_components)
     elif isinstance(adversary, Nonlinear):
-        encoder = _fit_nonlinear(problem, wanted, adversary)
+        encoder = fit_balanced(problem, wanted, adversary)
+    elif adversary == "auto":
+        encoder = fit_balanced(problem, wanted, None)
     else:
         problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
         encoder = problem.tuned().frontier()._useful_encoder(wanted)
@@ -221,37 +227,6 @@ def frontier(
         progress=progress,
     )
     return problem.tuned().frontier()
-
-
-def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
-    """The spectral solution, then its refinement over the same features."""
-    task = replace(problem.task, dtype="float64")
-    problem = replace(problem, task=task, settings=problem.settings.by_default(Nystrom()))
-    primal, data, work = (
-        problem.settings.primal(task.data, task.work, NONLINEAR),
-        task.data,
-        task.work,
-    )
-    check_refinement(primal, data, work)
-    tuned = problem.tuned()
-    solver, spectral = tuned.solver, tuned.frontier()._useful_encoder(wanted)
-    with work.ops.job():
-        features = replace(primal, scaled=solver.scaled).features(data, spectral.ridge, work)
-        refinement = Refinement(spectral, features, data, solver.seed, work)
-        return refinement.run(adversary.strength, may_narrow=wanted.n_components is None)
-
-
-def _fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
-    """The same regression, without the rows that are held out, and then levels in its place."""
-    split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
-    task = replace(problem.task, data=split.shaping, validate=True, every_fold=True)
-    problem = replace(problem, task=task, schema=split.schema, hides=False)
-    # Each of these refuses a job that is too large or hopeless, the quickest first.
-    split.balancing_rows()
-    problem.solver()
-    split.check_attainable()
-    tuned = problem.tuned()
-    return tuned.run(lambda found, ridge: from_regression(split, found, ridge, tuned.origin, most))
 
 
 def warn_if_reordered(encoder: Encoder, data: Dataset, work: Workspace) -> None:

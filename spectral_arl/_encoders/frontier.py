@@ -17,9 +17,9 @@ from .._input.dataset import LabelSchema, read_held_out_set
 from .._maps import Affine
 from .._moments.covariances import class_covariances, held_out_moments
 from .._projection import Projection
-from .._solvers.base import RidgeRegression
+from .._solvers.base import RidgeRegression, Solution
 from .._spectral import SCAN, Eigenpairs, OutputMoments, Scores, Spectrum, meet_budget
-from .._tuning import TOLERATED_LEAKAGE, Fold, Validation, choose_ridge
+from .._tuning import TOLERATED_LEAKAGE, CrossValidation, Fold, Validation, choose_ridge
 from .calibration import HeldOutRows
 from .encoder import Encoder
 
@@ -239,10 +239,14 @@ class Frontier(FittedOnX):
         return free
 
     def _useful_encoder(self, wanted: TradeOff) -> Encoder:
+        encoder = self._nonempty_encoder(wanted)
+        self._warn_of_held_out_rows(encoder)
+        return encoder
+
+    def _nonempty_encoder(self, wanted: TradeOff) -> Encoder:
         encoder = self._encoder(wanted, self._spectrum.train)
         if not encoder.n_components:
             raise EmptyEncoderError(self._why_empty(wanted, self._spectrum.train)).about(encoder)
-        self._warn_of_held_out_rows(encoder)
         return encoder
 
     def _encoder(self, wanted: TradeOff, moments: OutputMoments) -> Encoder:
@@ -345,7 +349,18 @@ def make_frontier(
 ) -> Frontier:
     """Solve a regression, from rows, batches or a private release. A `ridge` of None is chosen."""
     ridge, folds = choose_ridge(regression, schema, ridge, hides)
-    solution = regression.solve(ridge)
+    return frontier_of(regression, regression.solve(ridge), folds, schema, ridge, origin)
+
+
+def frontier_of(
+    regression: RidgeRegression,
+    solution: Solution,
+    folds: CrossValidation,
+    schema: LabelSchema,
+    ridge: float,
+    origin: Origin,
+) -> Frontier:
+    """The frontier of a regression whose `solution` and `folds` at this `ridge` are at hand."""
     labels, schema = solution.labels, schema.with_units(solution.labels.tt)
     spectrum = Spectrum(solution.regression, labels.tt, schema.objective)
     outputs = solution.projection.times(spectrum.U)

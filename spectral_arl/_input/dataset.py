@@ -157,6 +157,11 @@ class LabelSchema:
         """The same classes, as text."""
         return [repr(np.asarray(self.target[0].classes)[k].item()) for k in self._within]
 
+    def for_labels_of(self, data: "Dataset") -> "LabelSchema":
+        """This schema for `data`, which has the same Y and another S. The units are unset."""
+        widths = data.target.widths + data.sensitive.widths
+        return replace(self, sensitive=data.sensitive.attributes, widths=widths, units=None)
+
     def with_units(self, tt: Host) -> "LabelSchema":
         """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
         variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))

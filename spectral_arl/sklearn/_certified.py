@@ -1,6 +1,5 @@
 """A certified score on top of any estimator: its predictions are balanced, and cut into bands."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from .._encoders.certified.expectations import calibrate_scores, cells_of, final
 from .._encoders.certified.holdout import HoldOut
 from .._encoders.certified.later import bands_of
 from .._encoders.fit import warn_if_reordered
+from .._encoders.groups import with_combinations
 from .._errors import EmptyEncoderError, warn
 from .._input.columns import listing
 from .._input.dataset import Dataset, as_criterion, check_aligned, read_training_set
@@ -94,9 +94,8 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             data.rows.host(slice(0, len(data)))[:, 0].astype(int)
             for data in (split.fitting, split.held)
         )
-        fits = list(
-            self._cross_fitted(_safe_indexing(X, fitting), _safe_indexing(Y.values, fitting), split)
-        )
+        known = _safe_indexing(X, fitting)
+        fits, shaping = self._cross_fitted(known, _safe_indexing(Y.values, fitting), split)
         scorers = [scorer for each in fits for scorer, _ in each]
         parts = [np.hstack([scores for _, scores in each]) for each in fits]
         scores = final_where_common(
@@ -108,11 +107,11 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             split, fitting=replace(split.fitting, rows=rows), held=replace(split.held, rows=new)
         )
         few, widths = split.balancing_rows(), [part.shape[1] for part in parts]
-        data = replace(split.shaping, rows=rows).select(few)
+        data = replace(shaping, rows=rows).select(few)
         predictor = Predictor(
             Projection(CentredColumns(np.zeros(rows.width)), rows.layout, "float64"),
             calibrate_scores(rows.host(few), widths, data, split.schema.objective),
-            data,
+            few,
             Origin(solver=Exact(), backend="numpy", rows=len(fitting)),
         )
         try:
@@ -146,7 +145,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         )
         task = Task(data, Workspace.on(adapter_named("numpy")))
         split = HoldOut.draw(task, schema, adversary, self._seed(), fewest=MIN_UNITS)
-        few = split.shaping.label_block(split.balancing_rows())
+        few = split.fitting.label_block(split.balancing_rows())
         split.check_attainable()
         return replace(split, schema=split.schema.with_units(np.diag(few.var(axis=0))))
 
@@ -173,13 +172,20 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
                     f" {listing(known)}. Spell them as it does."
                 )
 
-    def _cross_fitted(self, X: Any, y: Any, split: HoldOut) -> Iterator[list[tuple[Scorer, Host]]]:
-        """The model of Y and then, for each attribute of S, one for each cell against the rest."""
+    def _cross_fitted(
+        self, X: Any, y: Any, split: HoldOut
+    ) -> tuple[list[list[tuple[Scorer, Host]]], Dataset]:
+        """The model of Y and then, for each attribute of S, one for each cell against the rest.
+
+        Also returns the labels that those are of, with any combinations that need balancing.
+        """
         data, folds = split.shaping, self._folds(X, y, split.shaping)
         classes, codes = data.target.attributes[0].classes, data.target.columns[0]
         # A class that only the held-out rows have gets no score.
         present = None if classes is None else classes[np.unique(codes)].tolist()
-        yield [of_y := cross_fitted(self.estimator, X, y, present, folds)]
+        of_y = cross_fitted(self.estimator, X, y, present, folds)
+        data = with_combinations(data, np.arange(len(data)), of_y[1], split.schema.criterion)
+        models = [[of_y]]
         learner, unit = self.attribute_estimator, 1.0
         if learner is None:  # a regressor's penalties suit a target that is as wide as Y
             learner = for_another_target(self.estimator)
@@ -204,7 +210,8 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
                     " so the bands may lose accuracy, or balance, for nothing. Give another"
                     " attribute_estimator, such as a classifier with the same preprocessing."
                 )
-            yield fits
+            models.append(fits)
+        return models, data
 
     def _folds(self, X: Any, y: Any, data: Dataset) -> Folds:
         if not hasattr(self.cv, "split"):

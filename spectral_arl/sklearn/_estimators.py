@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.adversaries import resolved
 from .._batches.moments import Moments
 from .._cca.fit import cca
 from .._encoders.fit import fit
@@ -15,6 +16,7 @@ from .._encoders.frontier import TradeOff
 from .._erasers.erase import erase
 from .._errors import EmptyEncoderError, warn
 from .._input.labels import Numeric
+from .._kernels import as_kernel
 from ._base import SensitiveTransformer, Supervised, Transformer, class_target
 
 
@@ -37,7 +39,7 @@ class _Encoding(Supervised, SensitiveTransformer):
         max_leakage: float | None = None,
         min_adversary_mse: float | None = None,
         n_components: int | None = None,
-        adversary: Any = "linear",
+        adversary: Any = "auto",
         criterion: Any = "demographic_parity",
         backend: Any = None,
         standardize: bool = False,
@@ -161,8 +163,12 @@ class SpectralARL(_Encoding):
         return self._add(read, sample_weight)
 
     def _fresh(self, seed: int = 0) -> Moments:
-        if (self.adversary, self.criterion) != ("linear", "demographic_parity"):
-            raise ValueError("Only the default adversary and criterion can be fitted in batches.")
+        trade_offs = self.lam, self.max_leakage, self.min_adversary_mse
+        adversary = resolved(self.adversary, as_kernel(self.kernel), trade_offs)
+        if (adversary, self.criterion) != ("linear", "demographic_parity"):
+            raise ValueError(
+                'Only adversary="linear", under demographic parity, can be fitted in batches.'
+            )
         return Moments(
             kernel=self.kernel,
             solver=self.solver,

@@ -7,71 +7,69 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._advice import setting
-from ..._base.adversaries import ANY
+from ..._base.adversaries import ANY, Certified
 from ..._base.model import Origin
 from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema
 from ..._input.rows import read_rows
 from ..._maps import Affine, Map
-from ..._moments.covariances import class_covariances, output_covariances
+from ..._moments.covariances import class_covariances, label_covariances, output_covariances
 from ..._precision import is_constant
 from ..._projection import Projection, host_outputs
-from ..._solvers.base import RidgeRegression, Solution
 from ..._spectral import OutputMoments, Scores
-from ..._tuning import choose_ridge
 from ..._workspace import Workspace
 from ..calibration import Calibration
 from ..encoder import Encoder
+from ..groups import with_combinations, without_tiny_groups
+from ..out_of_fold import regress
+from ..problem import Problem
 from .balance import Banding, Predictions
 from .bound import comparisons, make_certificate, warn_if_weak
 from .certificate import Certificate
-from .expectations import Expectations, calibrate, final_where_common
+from .expectations import Expectations, calibrate
 from .holdout import MAX_ADVANTAGE, HoldOut
 from .later import band_numbers
 from .maps import Levels
 from .search import Search
 
-_COLLAPSED = 0.15  # of what the unprotected model explains
+COLLAPSED = 0.15  # of what the unprotected model explains
 _MAY_BE_EMPTY = 15  # expected rows, below which a band can miss the held-out rows by chance
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model of T = [Y S], as `projection`, with its `expectations` out of fold on `data`."""
+    """A model of the labels, as `projection`, with its `expectations` out of fold on `rows`."""
 
     projection: Projection
     expectations: Expectations
-    data: Dataset
+    rows: Host
     origin: Origin
 
 
-def from_regression(
-    split: HoldOut,
-    regression: RidgeRegression,
-    ridge: float | None,
-    origin: Origin,
-    most: int | None,
-) -> Encoder:
-    """From the regression on the fitting rows, with at most `most` columns in Z."""
-    split = replace(
-        split, schema=split.schema.with_units(regression.labels.tt), work=regression.work
-    )
-    solution, fitted, data, ridge = _regress(split, regression, ridge)
-    final = solution.predictor()
-    fitted = final_where_common(
-        fitted, lambda rows: host_outputs(final, data.rows, rows, split.work)
-    )
-    predictor = Predictor(
-        replace(solution.projection, map=final),
-        calibrate(fitted, data, split.schema.objective),
-        data,
-        origin.solved_by(solution, ridge, regression.mixed),
-    )
-    return certified_encoder(split, predictor, most)
+def fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
+    """Regress without the held-out rows, and cut bands. Z has at `most` so many columns."""
+    split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
+    task = replace(problem.task, data=split.shaping, validate=True, every_fold=True)
+    schema = split.schema.for_labels_of(split.shaping)
+    problem = replace(problem, task=task, schema=schema, hides=False)
+    # Each of these refuses a job that is too large or hopeless, the quickest first.
+    rows = split.balancing_rows()
+    problem.solver()
+    split.check_attainable()
+    tuned = problem.tuned()
+    fitted = regress(tuned, rows)
+    with task.work.ops.job():
+        groups = with_combinations(fitted.data, rows, fitted.of_target, schema.criterion)
+        fitted = fitted.relabelled(groups, tuned)
+        schema = split.schema.with_units(label_covariances(split.fitting, task.work).tt)
+        expectations = calibrate(fitted.values, groups.select(rows), schema.objective)
+        predictor = Predictor(fitted.projection, expectations, rows, fitted.origin)
+        return certified_encoder(replace(split, schema=schema), predictor, most)
 
 
 def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None) -> Encoder:
-    work, schema, data, rows = split.work, split.schema, model.data, model.expectations.rows
+    work, schema, rows = split.work, split.schema, model.expectations.rows
+    data = without_tiny_groups(split.fitting, schema.criterion).select(model.rows)
     compared = comparisons(data.sensitive, data.groups, schema.strata, work, only_present=True)
     search = Search(rows, data, compared, split.adversary, len(split.held) / len(data), split.seed)
     front = model.projection.map.then(model.expectations.map)
@@ -81,18 +79,17 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
     )
     banding, held_bands, certificate = _certify(split, search.candidates(), held)
 
-    means, sizes = _band_means(banding.of_rows, data), np.bincount(banding.of_rows)
-    Z, train = _whitened(front.then(banding.to(means)), split.fitting, schema, most, work)
+    means, sizes = band_means(banding.of_rows, data), np.bincount(banding.of_rows)
+    Z, train = whitened(front.then(banding.to(means)), split.fitting, schema, most, work)
     values = means @ Z.weights + Z.offset
     scale = np.sqrt(sizes)[:, None]
     predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
-    nearest = Affine(-2 * values.T, np.sum(values**2, axis=1))
-    logits = nearest.then(Levels(np.log(np.maximum(means, 1e-12)))) if data.has_classes else None
+    logits = band_logits(values, means) if data.has_classes else None
 
-    validation = _moments(banding.to(values), held, schema, work.on_host())
+    validation = moments_of(banding.to(values), held, schema, work.on_host())
     scores, p = validation.scores(np.eye(Z.width)), schema.target_width
     # The first columns of `held` are y(x), the same model's prediction of Y.
-    free = _moments(Affine.linear(np.eye(held.rows.width, p)), held, schema, work.on_host())
+    free = moments_of(Affine.linear(np.eye(held.rows.width, p)), held, schema, work.on_host())
     errors = scores.target_mse, free.scores(np.eye(p)).target_mse
     explained = (
         max(0.0, 1 - e / validation.total_y) if validation.total_y else 0.0 for e in errors
@@ -122,7 +119,13 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
     return encoder
 
 
-def _band_means(bands: Host, data: Dataset) -> Host:
+def band_logits(values: Host, means: Host) -> Map:
+    """The map from Z to the logits of its band, for bands with these `values` and `means` of Y."""
+    nearest = Affine(-2 * values.T, np.sum(values**2, axis=1))
+    return nearest.then(Levels(np.log(np.maximum(means, 1e-12))))
+
+
+def band_means(bands: Host, data: Dataset) -> Host:
     """The mean of Y in each band. Where bands have an order, noise does not disturb it."""
     from scipy.optimize import isotonic_regression
 
@@ -187,7 +190,7 @@ def _check_result(encoder: Encoder, split: HoldOut) -> None:
             "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
             f" nothing about Y, or nothing that does not also reveal S. {cost}."
         )
-    elif kept < _COLLAPSED * room * (unprotected - _by_chance(split.schema.target_width, rows)):
+    elif kept < COLLAPSED * room * (unprotected - _by_chance(split.schema.target_width, rows)):
         warn(
             f"On the held-out rows, this encoder explains only {kept:.1%} of Y's variance. {cost},"
             " so most of what X says about Y was given up to hide S. " + advice + "."
@@ -197,26 +200,6 @@ def _check_result(encoder: Encoder, split: HoldOut) -> None:
 def _by_chance(columns: int, rows: int) -> float:
     """About the most variance that least squares explains from so many columns of noise."""
     return float(columns + 2 * columns**0.5) / rows
-
-
-def _regress(
-    split: HoldOut, regression: RidgeRegression, ridge: float | None
-) -> tuple[Solution, Host, Dataset, float]:
-    """The fit, some rows' out-of-fold fitted values, those rows, and the ridge.
-
-    The levels are balanced on the folds' predictions and applied to the fit's. So that both are
-    shrunk alike, the fit takes the ridge that the folds do, which is for fewer rows.
-    """
-    chosen, folds = choose_ridge(regression, split.schema, ridge, hides=False)
-    count, data = len(folds.regression.folds), folds.regression.data
-    if data is None or not count:
-        raise ValueError(ANY + " needs rows enough to validate on. Give more rows or groups.")
-    share = (count - 1) / count
-    if folds.regression is regression and regression.iterates:  # one ridge, for one shared solve
-        share = 1.0
-    for_folds, ridge = (chosen, chosen / share) if ridge is None else (ridge * share, ridge)
-    rows = split.balancing_rows()
-    return regression.solve(ridge), folds.predictions(for_folds, rows), data.select(rows), ridge
 
 
 def _certify(
@@ -246,12 +229,12 @@ def _certify(
     return chosen
 
 
-def _moments(outputs: Map, data: Dataset, schema: LabelSchema, work: Workspace) -> OutputMoments:
+def moments_of(outputs: Map, data: Dataset, schema: LabelSchema, work: Workspace) -> OutputMoments:
     (total,) = output_covariances(outputs, data, work)
     return total.scored(schema.objective, class_covariances(outputs, data, work))
 
 
-def _whitened(
+def whitened(
     outputs: Map, data: Dataset, schema: LabelSchema, most: int | None, work: Workspace
 ) -> tuple[Affine, Scores]:
     """The map that gives `outputs` mean 0 and identity covariance on `data`, and their scores."""

@@ -11,18 +11,17 @@ from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
 from ..._errors import escaped
 from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
-from ..._input.labels import Labels
 from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from ..._solvers.base import FEWER_LABELS
 from ..._solvers.plan import Task
 from ..._workspace import Workspace
+from ..groups import with_groups
 from .balance import MOST_UNKNOWNS
 from .bound import Comparison, comparisons
 from .search import cell_count
 
 MAX_ADVANTAGE = setting("max_advantage", python="adversary=sa.Certified(max_advantage=...)")
 _MOST_ROWS = 200_000  # on which the levels are balanced
-_TINY_ROWS, _TINY_SHARE = 40, 0.05  # a tiny group has under both, the second of the largest group
 
 
 def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
@@ -34,7 +33,7 @@ def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
 class HoldOut:
     """`schema` is that of the `fitting` rows, with any number in S cut into bins.
 
-    The score is made from `shaping`: the same rows, with those of tiny groups in the largest one.
+    The score is made from `shaping`: the same rows, with the groups that are to be balanced.
     """
 
     fitting: Dataset
@@ -74,20 +73,16 @@ class HoldOut:
                 f" beside those that it holds out; got {len(fitting)}, from {count} in all. Its"
                 " certificate takes thousands to mean much."
             )
+        shaping = replace(data, weights=None).select(fitting)
         data = replace(data, sensitive=data.sensitive.binned(fitting), weights=None)
         first, binned = with_criterion(data.select(fitting), schema.criterion)
         S = condition_on_target(schema.criterion, data.target, data.sensitive, None)
         binned = replace(binned, scale_labels=schema.scale_labels)
         held_rows = replace(data, sensitive=S).select(held)
-        return cls(
-            first,
-            _without_tiny_groups(first, binned),
-            held_rows,
-            binned,
-            adversary,
-            seed,
-            task.work,
+        shaping = with_groups(
+            with_criterion(shaping, schema.criterion, quiet=True)[0], schema.criterion
         )
+        return cls(first, shaping, held_rows, binned, adversary, seed, task.work)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -129,7 +124,7 @@ class HoldOut:
 
     def balancing_rows(self) -> Host:
         """The fitting rows on which the levels are balanced: all, unless they are very many."""
-        data, labels, work = self.fitting, self.fitting.label_width, self.work
+        data, labels, work = self.shaping, self.shaping.label_width, self.work
         cells, q = cell_count(self.adversary, data), sum(data.sensitive.widths)
         each = 8 * (12 * labels + 200 + 6 * cells)
         unknowns = min(MOST_UNKNOWNS, cells * q)
@@ -137,20 +132,3 @@ class HoldOut:
         job = ANY + f" with {labels:,} label columns"
         work.check_memory(2 * (fixed + each * min(len(data), 5000)), job, FEWER_LABELS)
         return np.sort(data.draw(min(_MOST_ROWS, (work.memory // 2 - fixed) // each), self.seed))
-
-
-def _without_tiny_groups(data: Dataset, schema: LabelSchema) -> Dataset:
-    """A few rows cannot show how to balance their group, and must not bend everyone's score."""
-    columns = []
-    for codes in data.sensitive.columns:
-        counts = np.bincount(codes)
-        tiny = counts < min(_TINY_ROWS, _TINY_SHARE * counts.max())
-        columns.append(np.where(tiny[codes], counts.argmax(), codes).astype(codes.dtype))
-    S = Labels(data.sensitive.attributes, tuple(columns), data.sensitive.flat)
-    strata = data.sensitive.strata
-    within = (
-        [slice(None)] if strata is None else [strata == k for k in np.unique(strata[strata >= 0])]
-    )
-    if not any(map(S.varies, within)):  # they are all that there is to hide
-        return data
-    return replace(data, sensitive=condition_on_target(schema.criterion, data.target, S, None))

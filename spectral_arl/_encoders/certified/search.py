@@ -80,9 +80,8 @@ class Search:
     def candidates(self) -> list[Banding]:
         """The one to certify or, under `max_advantage`, several, from safest to most useful."""
         asked, limit = self._adversary.levels, self._adversary.max_advantage
-        counts = sorted(c for c in {*_COUNTS, self._classes} if 2 <= c <= max(2, self._most))
         balanced = self._balanced(0)
-        strict = [self._try(balanced, levels) for levels in ([asked] if asked else counts)]
+        strict = self._strict(balanced)
         best = self._best(strict)
         if limit is None:
             return [balanced.cut(1, 0) if self._is_hopeless(best) else best.banding]
@@ -95,6 +94,15 @@ class Search:
             if candidate.bound <= limit and candidate.explained > chosen[-1].explained:
                 chosen.append(candidate)
         return [candidate.banding for candidate in chosen]
+
+    def best(self) -> Banding:
+        """The most useful bands that are strictly balanced, for a Z that gets no certificate."""
+        return self._best(self._strict(self._balanced(0))).banding
+
+    def _strict(self, balanced: Score | Cells) -> list[Candidate]:
+        asked = self._adversary.levels
+        counts = sorted(c for c in {*_COUNTS, self._classes} if 2 <= c <= max(2, self._most))
+        return [self._try(balanced, levels) for levels in ([asked] if asked else counts)]
 
     def _best(self, found: list[Candidate]) -> Candidate:
         """The best trade of usefulness against the distance to expect between the large groups.

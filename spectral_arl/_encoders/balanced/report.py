@@ -1,0 +1,67 @@
+"""What the probe found in a fit, and how that reads in a repr and in a warning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._advice import command, setting
+from ..._base.adversaries import ANY
+from ..._errors import escaped
+from ..._files.archive import Node
+from .probe import Leak
+
+_REVEALING = 0.55  # an AUC
+EQUALIZED_ODDS = setting("criterion", "equalized_odds")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The leak on held-out rows in the `closed` form's Z, in any `balanced` Z, and in Y itself."""
+
+    closed: Leak
+    balanced: Leak | None = None
+    in_target: Leak | None = None
+    too_few_rows: bool = False  # for a balance
+
+    @property
+    def final(self) -> Leak:
+        """The leak in the Z that the encoder gives."""
+        return self.balanced or self.closed
+
+    def lines(self, how: str) -> Iterator[str]:
+        """The repr's lines on what ran and what shows. `how` says what a balance did to Z."""
+        if self.balanced:
+            yield f"The closed form gave a probe an AUC of {self.closed.auc:.2f} for S, and {how}."
+        elif self.too_few_rows:
+            yield "This is the closed form, which is not safe: the rows were too few to balance it."
+        else:
+            yield "This is the closed form: S did not show in it, so it was not balanced."
+        leak = self.final
+        yield (
+            f"On {leak.rows:,} held-out rows, the probe finds {escaped(leak.attribute)} with an AUC"
+            f" of {leak.auc:.2f}, where chance gives up to {leak.chance:.2f}."
+        )
+        yield (
+            "That is measured, not proven: run " + command("audit") + ", or fit with " + ANY + "."
+        )
+
+    def cause_of_cost(self) -> Iterator[str]:
+        """A line that explains the cost of hiding S, where Y itself reveals it."""
+        leak = self.in_target
+        if leak and leak.shows and leak.auc > _REVEALING:
+            yield (
+                f"Y itself reveals {escaped(leak.attribute)}, with an AUC of {leak.auc:.2f}, and"
+                " that is the cost. To hide S only within each class of Y, use "
+                + EQUALIZED_ODDS
+                + "."
+            )
+
+    @classmethod
+    def read(cls, node: Node) -> "Findings":
+        balanced, in_target = (node.optional(key, _read_leak) for key in ("balanced", "in_target"))
+        closed = _read_leak(node.node("closed"))
+        return cls(closed, balanced, in_target, node.get("too_few_rows", bool))
+
+
+def _read_leak(node: Node) -> Leak:
+    auc, chance = node.get("auc", float), node.get("chance", float)
+    return Leak(node.get("attribute", str), auc, chance, node.get("rows", int))

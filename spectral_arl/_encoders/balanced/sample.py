@@ -1,0 +1,119 @@
+"""The rows on which a balance is fitted and probed, with their out-of-fold fitted values."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from ..._base.adversaries import LINEAR_ADVERSARY
+from ..._input.dataset import Dataset
+from ..._input.rows import read_rows
+from ..._input.split import hold_out
+from ..._solvers.base import RidgeRegression
+from ..._solvers.primal import PrimalRegression
+from ..._workspace import Workspace
+from ..out_of_fold import OutOfFold
+from .probe import MOST_ROWS, Leak, Probe
+
+_MOST_ROWS = 25_000  # beyond which a balance hardly improves
+_ENOUGH_ROWS = 10_000  # beyond which no further fold is worth a solve of its own
+_FEWEST_ROWS = 2000  # that the memory must hold, if there are so many
+_HELD_OUT = 0.3  # of the rows, for the probe
+
+
+def most_rows(data: Dataset, work: Workspace) -> int:
+    """How many rows the sample may have. A memory that holds too few is refused."""
+    each = 16 * (1200 + 20 * data.label_width)
+    job = f"Looking for S in Z, with {data.label_width:,} label columns,"
+    fix = "Allow more memory, or use " + LINEAR_ADVERSARY + "."
+    work.check_memory(each * min(len(data), _FEWEST_ROWS), job, fix)
+    return min(_MOST_ROWS, work.memory // each)
+
+
+def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:
+    """Up to `most` rows that count, from the folds without which the labels still vary."""
+    data, numbers = regression.data, regression.fold_numbers()
+    assert data is not None
+    rows, chosen = data.draw(len(data), seed), np.zeros(len(data), bool)
+    for k in regression.folds:
+        rest = rows[numbers[rows] != k]
+        if all(labels.varies(rest) for labels in data.labels):
+            chosen |= numbers == k
+        if chosen.sum() >= _ENOUGH_ROWS and not isinstance(regression, PrimalRegression):
+            break
+    return np.sort(rows[chosen[rows]][:most])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of equal weight, each of which is `worth` so many independent ones.
+
+    `values` are their fitted values for the labels of `groups`, whose S has the groups to balance.
+    `given` has S as the user gave it. `at` is each row's position among the out-of-fold rows.
+    """
+
+    values: Host
+    groups: Dataset
+    given: Dataset
+    at: Host
+    worth: float
+
+    @classmethod
+    def of(cls, fitted: OutOfFold, data: Dataset, work: Workspace, seed: int) -> "Sample":
+        """The rows in a random order, each repeated or left out in step with its weight."""
+        at, worth = np.arange(len(fitted.rows)), data.independent_rows(work) / data.effective_rows
+        if data.weights is not None:
+            ends = np.cumsum(data.weights[fitted.rows])
+            at = np.searchsorted(ends, (at + 0.5) * ends[-1] / len(at))
+            worth *= len(at) / np.sum(np.bincount(at) ** 2)
+        at = np.random.default_rng([seed, 5]).permutation(at)
+        values, rows = fitted.values[at], fitted.rows[at]
+        groups, given = (
+            Dataset(
+                read_rows(values),
+                target=data.target.subset(rows),
+                sensitive=own.sensitive.subset(rows),
+                groups=data.units[rows],
+            )
+            for own in (fitted.data, data)
+        )
+        return cls(values, groups, given, at, float(worth))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def target(self) -> Host:
+        """The columns of Y."""
+        return self.given.target.block(slice(None))
+
+    @property
+    def of_target(self) -> Host:
+        """The fitted values of Y."""
+        return self.values[:, : sum(self.given.target.widths)]
+
+    def select(self, rows: Host) -> "Sample":
+        groups, given = self.groups.select(rows), self.given.select(rows)
+        return replace(self, values=self.values[rows], groups=groups, given=given, at=self.at[rows])
+
+    def split(self, seed: int) -> tuple["Sample", "Sample"]:
+        """The rows of a trial balance, and those that are held out from it."""
+        share = min(_HELD_OUT, MOST_ROWS / len(self))
+        is_held = hold_out(self.given.units, share, np.random.default_rng([seed, 6]))
+        return self.select(np.flatnonzero(~is_held)), self.select(np.flatnonzero(is_held))
+
+    def leak(self, Z: Host, seed: int) -> Leak:
+        """What the probe finds of S in `Z`, which has a row for each of these."""
+        return self._probe(seed).leak_in(Z[:MOST_ROWS])
+
+    def leak_in_target(self, seed: int) -> Leak | None:
+        """What the classes of Y reveal of S, where equalized odds could leave that alone."""
+        if not self.given.has_classes or self.given.sensitive.strata is not None:
+            return None
+        classes = self.given.target.columns[0][:MOST_ROWS].astype("int64")
+        return self._probe(seed).leak_in_classes(classes)
+
+    def _probe(self, seed: int) -> Probe:
+        few = slice(MOST_ROWS)
+        return Probe(self.given.sensitive.subset(few), self.given.units[few], self.worth, seed)

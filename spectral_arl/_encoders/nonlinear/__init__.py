@@ -1,1 +1,0 @@
-"""Refinement of the spectral encoder against nonlinear adversaries."""
