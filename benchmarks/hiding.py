@@ -69,7 +69,9 @@ def probed(Z: np.ndarray, y: np.ndarray, s: np.ndarray, seed: int) -> tuple[floa
     aucs = []
     for model in (HistGradientBoostingClassifier(random_state=seed), KNeighborsClassifier(25)):
         p = model.fit(Z, s).predict_proba(new)
-        aucs.append(np.mean([roc_auc_score(new_s == c, p[:, j]) for j, c in enumerate(model.classes_)]))
+        aucs.append(
+            np.mean([roc_auc_score(new_s == c, p[:, j]) for j, c in enumerate(model.classes_)])
+        )
     return float(accuracy), float(max(aucs))
 
 

@@ -14,9 +14,9 @@ from .._workspace import Workspace
 
 _MOST_ROWS = 4000
 _NEWTON_UNKNOWNS = 500  # above which a Hessian costs more than the steps that it saves
-_NEWTON_STEPS = 30
+_NEWTON_STEPS = 50
 _HESSIAN_ROWS = 3000
-_NEGLIGIBLE = 1e-9  # a fall in the loss
+_NEGLIGIBLE = 1e-3  # a fall in the loss, summed over the rows
 _PRECISIONS = (np.inf, 30.0, 1.0, 0.01)  # of the prior on each coefficient, for uncorrelated inputs
 
 
@@ -49,17 +49,19 @@ def fit_logits(rows: LabelledRows, guess: Host | None, cautious: bool = False) -
     guess = np.zeros((len(mean), rows.count)) if guess is None else guess
     guess = guess / (np.sqrt(weights @ np.sum((centred @ guess) ** 2, axis=1)) or 1)
     problem = _Logistic(centred @ white, centred @ guess, rows, 0.1 if cautious else 1 / (n + 2))
+    start = None
     if cautious or unknowns > 2 * n:
         precision = np.inf
     elif 200 * unknowns < n:
         precision = _PRECISIONS[-1]
     else:
         held = np.random.default_rng(0).random(n) < 0.25
-        losses = [
-            problem.loss(problem.solve(~held * weights, p), held * weights)[0] for p in _PRECISIONS
-        ]
-        precision = _PRECISIONS[int(np.argmin(losses))]
-    a, b, D = problem.split(problem.solve(weights, precision))
+        losses = []
+        for precision in _PRECISIONS:  # each starts from the last one's answer
+            start = problem.solve(~held * weights, precision, start)
+            losses.append((problem.loss(start, held * weights)[0], precision, start))
+        _, precision, start = min(losses, key=lambda entry: entry[0])
+    a, b, D = problem.split(problem.solve(weights, precision, start))
     matrix = a * guess + (white @ D if D.size else 0)
     return Affine(matrix, b - mean @ matrix)
 
@@ -115,7 +117,8 @@ class _Logistic:
             hessian[1 + j :: k, 1 + j :: k] += (terms * own) @ terms.T
         return np.asarray(hessian)
 
-    def solve(self, weights: Host, precision: float) -> Host:
+    def solve(self, weights: Host, precision: float, start: Host | None) -> Host:
+        """The unknowns at the minimum. `a` is never negative: a larger guess is no less likely."""
         from scipy.optimize import minimize
 
         free = 0 if precision == np.inf else len(self._inputs) * self._count
@@ -125,31 +128,47 @@ class _Logistic:
             value, gradient = self.loss(unknowns, weights)
             return value + prior @ unknowns**2 / 2, gradient + prior * unknowns
 
-        shares = self._targets @ weights
-        start = np.r_[0.0, np.log(shares / shares.max()), np.zeros(free)]
+        if start is None:
+            shares = self._targets @ weights
+            start = np.r_[0.0, np.log(shares / shares.max())]
+        start = np.pad(start, (0, len(prior) - len(start)))
         if len(start) <= _NEWTON_UNKNOWNS:
-            start = _newton(objective, lambda x: self._hessian(x, weights) + np.diag(prior), start)
-        bounds = [(0, None)] + [(None, None)] * (
-            len(start) - 1
-        )  # a larger guess is never less likely
-        options = {"maxiter": 200, "ftol": _NEGLIGIBLE, "gtol": 1e-6}
+            enough = _NEGLIGIBLE / len(weights)
+            return _newton(
+                objective, lambda x: self._hessian(x, weights) + np.diag(prior), start, enough
+            )
+        bounds = [(0, None)] + [(None, None)] * (len(start) - 1)
+        options = {"maxiter": 200, "ftol": 1e-9, "gtol": 1e-6}
         return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
 
 
 def _newton(
-    objective: Callable[[Host], tuple[float, Host]], hessian: Callable[[Host], Host], x: Host
+    objective: Callable[[Host], tuple[float, Host]],
+    hessian: Callable[[Host], Host],
+    x: Host,
+    enough: float,
 ) -> Host:
-    """A point near the minimum of a convex `objective`, which gives its value and gradient."""
+    """The minimum, within `enough`, of a convex `objective` that gives its value and gradient.
+
+    The first unknown is kept from going below 0.
+    """
     (value, gradient), damping, curvature = objective(x), 1e-3, hessian(x)
     for _ in range(_NEWTON_STEPS):
-        step = np.linalg.solve(curvature + damping * np.eye(len(x)), gradient)
-        if step @ gradient < _NEGLIGIBLE:
+        matrix = curvature + damping * np.eye(len(x))
+        step = np.linalg.solve(matrix, gradient)
+        if step[0] > x[0]:  # the best step that stops at the bound
+            step[1:] = np.linalg.solve(matrix[1:, 1:], gradient[1:] - matrix[1:, 0] * x[0])
+            step[0] = x[0]
+        if step @ gradient < enough and damping < 1e-4:
             break
-        if (found := objective(x - step))[0] < value:
-            x, (value, gradient), damping = x - step, found, max(damping / 10, 1e-9)
-            curvature = hessian(x)
+        if (found := objective(x - step))[0] <= value:
+            gain, x, damping = value - found[0], x - step, max(damping / 10, 1e-9)
+            # Where the fall was as foreseen, the Hessian still serves.
+            if abs(2 * gain - step @ gradient) > 0.1 * gain:
+                curvature = hessian(x)
+            value, gradient = found
         else:
-            damping *= 30
+            damping = max(30 * damping, 1e-5)
     return x
 
 

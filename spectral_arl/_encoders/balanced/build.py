@@ -39,6 +39,7 @@ from .sample import Sample, most_rows, rows_to_predict
 
 _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
+_ENOUGH_TO_PROBE = 3000
 _TOLERATED = 0.56  # an AUC, above which something else is tried, and in the end the user is warned
 _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
@@ -55,8 +56,10 @@ class _ClosedForm:
 
 @dataclass(frozen=True)
 class _Trial:
-    balance: Balance
-    rank: int
+    """A balance that was `tried` without the held-out rows, and the `final` one like it."""
+
+    tried: Balance
+    final: Balance
     leak: Leak
 
 
@@ -169,18 +172,15 @@ class _Balancing:
         """Try balances until one hides S on the held-out rows, and make an encoder of the best."""
         best = None
         for how, rank in self._candidates(first, asked):
-            found = self._balance(self._train, how, rank)
-            trial = _Trial(found, rank, self._held.leak(found.outputs(self._held), self._seed))
+            trial = self._try(how, rank)
             if best is None or trial.leak.auc < best.leak.auc - _CLEAR_GAIN:
                 best = trial
             if not _is_alarming(best.leak):
                 break
         assert best
-        final = tried = best.balance
-        if len(self._train) < _ENOUGH_ROWS:
-            final = self._balance(self._sample, tried.adversary, best.rank)
+        tried = best.tried
         encoder = _with_costs(
-            self._encoder(final),
+            self._encoder(best.final),
             replace(findings, balanced=best.leak),
             *(part for own in (self._train, self._held) for part in (own, tried.outputs(own))),
             self._work,
@@ -201,8 +201,21 @@ class _Balancing:
             rank = (rank + 1) // 2
             yield first, rank
 
-    def _balance(self, sample: Sample, how: Nonlinear, rank: int) -> Balance:
-        return balance(sample, self._schema, how, rank, self._seed, self._work)
+    def _try(self, how: Nonlinear, rank: int) -> _Trial:
+        """Where rows are few, the final balance has them all, and is probed on them too.
+
+        That flatters it, but so many more rows can show the probe a leak that the few do not.
+        """
+        schema, seed, work, held = self._schema, self._seed, self._work, self._held
+        tried = balance(self._train, schema, how, rank, seed, work)
+        leak = held.leak(tried.outputs(held), seed)
+        if len(self._train) >= _ENOUGH_ROWS:
+            return _Trial(tried, tried, leak)
+        final = balance(self._sample, schema, how, rank, seed, work)
+        if len(held) < _ENOUGH_TO_PROBE:
+            on_all = self._sample.leak(final.outputs(self._sample), seed)
+            leak = on_all if on_all.shows else leak
+        return _Trial(tried, final, leak)
 
     def _encoder(self, found: Balance) -> Encoder:
         projection, sample = self._fitted.projection.then(found.map), self._sample
