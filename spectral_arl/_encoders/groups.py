@@ -14,7 +14,7 @@ from .._input.split import renumbered
 from .._precision import whitener
 
 _TINY_ROWS, _TINY_SHARE = 40, 0.05  # a tiny group has under both, the second of the largest group
-_KNOTS, _ROWS_FOR_A_KNOT = 7, 200
+_SPANS = 2, 14  # of a number's spline, which grow with the root of the rows
 _GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread over [0, 1) more evenly than any others
 _MOST_CROSSINGS, _MOST_CELLS, _MOST_COMBINATIONS = 100, 1000, 12
 _FALSE_ALARMS = 0.01
@@ -44,7 +44,7 @@ def _pieces(values: Host, position: int) -> Host:
     if len(few_values(values)) <= ALWAYS_CLASSES:
         return values
     _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
-    spans = int(np.clip(len(values) // _ROWS_FOR_A_KNOT, 2, _KNOTS - 1))
+    spans = int(np.clip(len(values) ** 0.5 / 9, *_SPANS))
     span, x = np.divmod((np.cumsum(counts) - counts / 2)[kinds] * spans / len(values), 1)
     draws = np.empty(len(values))
     draws[np.argsort(kinds, kind="stable")] = np.arange(len(values)) * _GOLDEN * (1 + position) % 1

@@ -282,7 +282,7 @@ def conjugate_gradients(
 
     def ratios(a: Array, b: Array) -> Array:
         """a / b, and 0 for a column that has nothing left to solve."""
-        return xp.where(b > 0, a / b, xp.zeros_like(a))
+        return xp.where(b > 0, a / xp.where(b > 0, b, xp.ones_like(b)), xp.zeros_like(a))
 
     U, direction, residual = xp.zeros_like(B), xp.zeros_like(B), B
     energy = curvature = ops.from_host(np.zeros(B.shape[1]))

@@ -23,7 +23,7 @@ from ..._input.rows import read_rows
 from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
 from ..._maps import Affine
 from ..._solvers.base import RidgeRegression
-from ..._tuning import choose_ridge
+from ..._tuning import CrossValidation, choose_ridge
 from ..._workspace import Workspace
 from ..calibration import Calibration
 from ..certified.build import COLLAPSED, band_logits, moments_of, whitened
@@ -82,9 +82,9 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
         _warn_of_few_rows(None, too_few or "needs Y and S to vary in every fold")
         return encoder
     with work.ops.job():
-        sample = Sample.of(closed.fitted, data, work, seed)
+        sample = Sample.of(closed.fitted, problem.task, encoder._schema.objective, seed)
         Z = _leading_axes(closed.Y[sample.at], encoder.n_components)
-        findings = Findings(sample.leak(Z, seed), in_target=sample.leak_in_target(seed))
+        findings = Findings(sample.leak(Z), in_target=sample.leak_in_target())
         if too_few or not (asked or findings.closed.shows):
             closed.frontier._warn_of_held_out_rows(encoder)
             if too_few:
@@ -125,7 +125,9 @@ def _closed_form(
     whole = regression.solve(ridge)
     frontier = frontier_of(regression, whole, folds, schema, ridge, tuned.origin)
     encoder = frontier._nonempty_encoder(wanted)
-    if not len(rows := rows_to_predict(folds.regression, most, seed)):
+    if folds.regression is not regression:  # the search's own, which a given ridge would not have
+        folds = CrossValidation(regression, schema, hides=True)
+    if not len(rows := rows_to_predict(regression, most, seed)):
         return _ClosedForm(frontier, encoder)
     values, Y = folds.predictions_with_encoder(ridge, rows, encoder.n_components)
     fitted = OutOfFold.of(regression, whole, rows, values, encoder._origin)
@@ -164,19 +166,20 @@ class _Balancing:
         self._closed, self._fitted, self._most = closed, fitted, most
         self._data, self._work = problem.task.data, problem.task.work
         self._schema: LabelSchema = closed._schema
-        self._seed = problem.settings.seed
-        self._sample = Sample.of(fitted, self._data, self._work, self._seed)
-        self._train, self._held = self._sample.split(self._seed)
+        seed = problem.settings.seed
+        self._sample = Sample.of(fitted, problem.task, self._schema.objective, seed)
+        self._train, self._held = self._sample.split()
 
     def run(self, findings: Findings, first: Nonlinear, asked: Nonlinear | None) -> Encoder:
         """Try balances until one hides S on the held-out rows, and make an encoder of the best."""
         best = None
         for how, rank in self._candidates(first, asked):
             trial = self._try(how, rank)
+            if not _is_alarming(trial.leak):
+                best = trial
+                break
             if best is None or trial.leak.auc < best.leak.auc - _CLEAR_GAIN:
                 best = trial
-            if not _is_alarming(best.leak):
-                break
         assert best
         tried = best.tried
         encoder = _with_costs(
@@ -206,14 +209,14 @@ class _Balancing:
 
         That flatters it, but so many more rows can show the probe a leak that the few do not.
         """
-        schema, seed, work, held = self._schema, self._seed, self._work, self._held
-        tried = balance(self._train, schema, how, rank, seed, work)
-        leak = held.leak(tried.outputs(held), seed)
+        schema, work, held = self._schema, self._work, self._held
+        tried = balance(self._train, schema, how, rank, work)
+        leak = held.leak(tried.outputs(held))
         if len(self._train) >= _ENOUGH_ROWS:
             return _Trial(tried, tried, leak)
-        final = balance(self._sample, schema, how, rank, seed, work)
+        final = balance(self._sample, schema, how, rank, work)
         if len(held) < _ENOUGH_TO_PROBE:
-            on_all = self._sample.leak(final.outputs(self._sample), seed)
+            on_all = self._sample.leak(final.outputs(self._sample))
             leak = on_all if on_all.shows else leak
         return _Trial(tried, final, leak)
 

@@ -20,11 +20,11 @@ from ..._workspace import Workspace
 
 USUAL_STRENGTH = 30.0
 _USUAL_STEPS, _MOST_STEPS = 20, 100
-_NARROWEST = 0.08  # the last bumps' width, for a z of total variance 1
+_NARROWEST = 0.04  # the last bumps' width, for a z of total variance 1
 _BUMPS = 32, 96  # for one column of z, and at most
 _PACE = 0.7  # of a full step
 _DAMPING = 0.005
-_CHANCE = 1.5  # standard deviations of the chi-square, within which a step is skipped
+_CHANCE = 0.5  # standard deviations of the chi-square, within which a step is skipped
 _FAINT = 1e-4  # of the largest variance of the bumps, below which a combination is not tested
 
 

@@ -13,7 +13,6 @@ from ..._precision import leading_signs, whitener
 from ..._workspace import Workspace
 from ..certified.bound import comparisons
 from ..certified.build import band_means
-from ..certified.expectations import calibrate
 from ..certified.search import Search
 from .flow import USUAL_STRENGTH, Beside, fit_flow
 from .sample import Sample
@@ -32,10 +31,10 @@ class Balance:
 
 
 def balance(
-    sample: Sample, schema: LabelSchema, how: Nonlinear, rank: int, seed: int, work: Workspace
+    sample: Sample, schema: LabelSchema, how: Nonlinear, rank: int, work: Workspace
 ) -> Balance:
     """Fit the balance that `how` names. A continuous one has at most `rank` columns."""
-    expected = calibrate(sample.values, sample.groups, schema.objective)
+    expected, seed = sample.expectations, sample.seed
     rows = expected.rows
     if how.discrete:
         S, units = sample.groups.sensitive, sample.groups.groups

@@ -1,6 +1,7 @@
 """The rows on which a balance is fitted and probed, with their out-of-fold fitted values."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from ..._input.dataset import Dataset
 from ..._input.rows import read_rows
 from ..._input.split import hold_out
 from ..._solvers.base import RidgeRegression
+from ..._solvers.plan import Task
 from ..._solvers.primal import PrimalRegression
+from ..._spectral import Objective
 from ..._workspace import Workspace
+from ..certified.expectations import Expectations, calibrate
 from ..out_of_fold import OutOfFold
 from .probe import MOST_ROWS, Leak, Probe
 
@@ -58,11 +62,14 @@ class Sample:
     given: Dataset
     at: Host
     worth: float
+    objective: Objective
+    seed: int
 
     @classmethod
-    def of(cls, fitted: OutOfFold, data: Dataset, work: Workspace, seed: int) -> "Sample":
+    def of(cls, fitted: OutOfFold, task: Task, objective: Objective, seed: int) -> "Sample":
         """The rows in a random order, each repeated or left out in step with its weight."""
-        at, worth = np.arange(len(fitted.rows)), data.independent_rows(work) / data.effective_rows
+        data, at = task.data, np.arange(len(fitted.rows))
+        worth = data.independent_rows(task.work) / data.effective_rows
         if data.weights is not None:
             ends = np.cumsum(data.weights[fitted.rows])
             at = np.searchsorted(ends, (at + 0.5) * ends[-1] / len(at))
@@ -78,7 +85,7 @@ class Sample:
             )
             for own in (fitted.data, data)
         )
-        return cls(values, groups, given, at, float(worth))
+        return cls(values, groups, given, at, float(worth), objective, seed)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -93,27 +100,33 @@ class Sample:
         """The fitted values of Y."""
         return self.values[:, : sum(self.given.target.widths)]
 
+    @cached_property
+    def expectations(self) -> Expectations:
+        """The fitted values, calibrated into each row's expected target and groups."""
+        return calibrate(self.values, self.groups, self.objective)
+
     def select(self, rows: Host) -> "Sample":
         groups, given = self.groups.select(rows), self.given.select(rows)
         return replace(self, values=self.values[rows], groups=groups, given=given, at=self.at[rows])
 
-    def split(self, seed: int) -> tuple["Sample", "Sample"]:
+    def split(self) -> tuple["Sample", "Sample"]:
         """The rows of a trial balance, and those that are held out from it."""
         share = min(_HELD_OUT, MOST_ROWS / len(self))
-        is_held = hold_out(self.given.units, share, np.random.default_rng([seed, 6]))
+        is_held = hold_out(self.given.units, share, np.random.default_rng([self.seed, 6]))
         return self.select(np.flatnonzero(~is_held)), self.select(np.flatnonzero(is_held))
 
-    def leak(self, Z: Host, seed: int) -> Leak:
+    def leak(self, Z: Host) -> Leak:
         """What the probe finds of S in `Z`, which has a row for each of these."""
-        return self._probe(seed).leak_in(Z[:MOST_ROWS])
+        return self._probe.leak_in(Z[:MOST_ROWS])
 
-    def leak_in_target(self, seed: int) -> Leak | None:
+    def leak_in_target(self) -> Leak | None:
         """What the classes of Y reveal of S, where equalized odds could leave that alone."""
         if not self.given.has_classes or self.given.sensitive.strata is not None:
             return None
         classes = self.given.target.columns[0][:MOST_ROWS].astype("int64")
-        return self._probe(seed).leak_in_classes(classes)
+        return self._probe.leak_in_classes(classes)
 
-    def _probe(self, seed: int) -> Probe:
+    @property
+    def _probe(self) -> Probe:
         few = slice(MOST_ROWS)
-        return Probe(self.given.sensitive.subset(few), self.given.units[few], self.worth, seed)
+        return Probe(self.given.sensitive.subset(few), self.given.units[few], self.worth, self.seed)
