@@ -51,6 +51,7 @@ def _certificate(found: Any, results: Results) -> str:
         name.partition(", where Y is ")[0] + " (in bins)" * are_bin_names(list(groups))
         for name, groups in found.counts.items()
     )
+    combinations = found.combinations.statement if found.combinations else ""
     return card(
         "Certificate",
         f"At most {rounded_up(found.advantage)}",
@@ -62,6 +63,7 @@ def _certificate(found: Any, results: Results) -> str:
         f" exceeds {rounded_up(found.auc)}.",
         within * bool(found.within),
         f"It is set by {first!r} and {second!r} of {attribute}." * (len(found.by_group) > 1),
+        combinations,
         found.to_dict().get("caveat", ""),
     )
 

@@ -14,7 +14,7 @@ def upgraded(node: Node) -> Node:
     if version <= 3:
         node = node.rewritten(_from_version_3)
     if version <= 4:
-        for step in (_with_vector_target,):
+        for step in (_with_vector_target, _with_uncovered_combinations):
             node = node.rewritten(step)
     return node
 
@@ -25,6 +25,17 @@ def _with_vector_target(tree: Tree) -> Tree:
     if from_command and len(tree["labels"]["target"]) == 1:
         return tree | {"labels": tree["labels"] | {"flat_target": True}}
     return tree
+
+
+def _with_uncovered_combinations(tree: Tree) -> Tree:
+    """Up to version 4, a certificate of several attributes had no bound for their combinations."""
+    if not tree.get("certificate"):
+        return tree
+    combinations = None
+    if len(tree["labels"]["sensitive"]) > 1:
+        reason = "an older release made this certificate. Certify the model again, on fresh rows"
+        combinations = {"advantage": None, "reason": reason}
+    return tree | {"certificate": tree["certificate"] | {"combinations": combinations}}
 
 
 def _with_field_keys(tree: Tree, keys: Tree) -> Tree:

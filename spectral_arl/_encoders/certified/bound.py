@@ -8,6 +8,9 @@ that played no part in making Z, with probability 1 - delta,
 The set of values that attains a, and the pair of groups with the largest a, are both fixed before
 the rows are drawn. So Hoeffding's inequality needs no correction for either. Certifying a discrete
 representation is from FARE (Jovanovic et al., ICML 2023).
+
+The same holds between the combinations of several attributes. Which of them have enough rows to be
+compared depends on S alone, and the bound holds given S, so that choice needs no correction either.
 """
 
 import math
@@ -21,15 +24,16 @@ from spectral_arl_backends import Host, adapter_named
 from ... import _checks
 from ..._base.adversaries import ANY
 from ..._errors import warn
-from ..._input.classes import cross
+from ..._input.classes import cross, crossed_classes, joined_name
 from ..._input.columns import Column, frame_columns, host_array, plain
 from ..._input.dataset import check_aligned, constant_labels, read_groups
 from ..._input.labels import Labels, read_labels
 from ..._input.split import renumbered
 from ..._workspace import Workspace
-from .certificate import Certificate, GroupBound
+from .certificate import FEWEST_IN_COMBINATION, Certificate, CombinationBound, GroupBound
 
 _WEAK = 0.3  # an advantage that allows an AUC above 0.75
+_MOST_COMBINATIONS = 256  # that are compared, since the cost grows as the square of their number
 
 
 def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> Certificate:
@@ -44,7 +48,8 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
         Numbers, or the names of categories. Two rows have one value only if they are exactly equal.
     S : shape (n,) or (n, attributes), or a dict of columns
         As in `fit`. A number is cut at its quartiles, or with ``nonlinear=True`` its octiles, and
-        only those bins are covered. Each attribute is covered alone, unless they are `Crossed`.
+        only those bins are covered. `advantage` covers each attribute alone, and `combinations`
+        those of their combinations that have enough rows.
     groups : shape (n,), optional
         Which person, or other independent unit, each row is from. Without it, the rows themselves
         must be independent.
@@ -91,16 +96,18 @@ class Comparison:
     """One attribute's groups, on some `rows` with these `codes`, and the error of each pair.
 
     `variance` is 1 / n0 + 1 / n1 for independent rows. Where rows belong together, it is the sum
-    over the units of (their share of one group + their share of the other)^2.
+    over the units of (their share of one group + their share of the other)^2. `where` names the
+    class of Y that the rows are from, if the groups are compared within each class.
     """
 
     def __init__(
-        self, name: str, classes: Host, codes: Host, rows: Host, units: Host | None
+        self, attribute: str, where: str, classes: Host, codes: Host, rows: Host, units: Host | None
     ) -> None:
         from scipy.sparse import csr_array
 
-        self.name, self.groups = name, classes.astype(str).tolist()
-        self.rows, self.codes = rows, codes.astype("int64")
+        self.attribute, self.where, self.name = attribute, where, attribute + where
+        self.classes, self.groups = classes, classes.astype(str).tolist()
+        self.rows, self.codes, self.units = rows, codes.astype("int64"), units
         self.counts = np.bincount(self.codes, minlength=len(classes))
         own = np.arange(len(rows)) if units is None else units[rows]
         shape = (int(own.max(initial=0)) + 1, len(classes))
@@ -193,22 +200,95 @@ def comparisons(
             classes, codes = np.asarray(attribute.classes), column[rows]
             if only_present:
                 classes, codes = classes[np.unique(codes)], renumbered(codes)
-            found += [Comparison(name + where, classes, codes, rows, units)] * (len(classes) > 1)
+            if len(classes) > 1:
+                found.append(Comparison(name, where, classes, codes, rows, units))
     return found
 
 
-def make_certificate(found: Sequence[Comparison], levels: Host, confidence: float) -> Certificate:
+def make_certificate(
+    found: Sequence[Comparison], levels: Host, confidence: float, tried: int = 1
+) -> Certificate:
+    """Bound each attribute alone, and then their combinations, from each row's level of Z.
+
+    If these same rows choose one of `tried` encoders, the order of that search protects only the
+    bound that it tests. So the bound of the combinations is made to hold for all of them at once.
+    """
     bounds = [c.distances(levels) + c.margins(confidence) for c in found]
+    advantage, weakest = _largest(found, bounds)
+    return Certificate(
+        advantage,
+        confidence,
+        _counts(found),
+        len(np.unique(levels)),
+        weakest,
+        by_group=tuple(b for c, own in zip(found, bounds, strict=True) for b in c.by_group(own)),
+        combinations=_combination_bound(found, levels, 1 - (1 - confidence) / tried),
+    )
+
+
+def _largest(
+    found: Sequence[Comparison], bounds: Sequence[Host]
+) -> tuple[float, tuple[str, str, str]]:
+    """The largest of the pairs' bounds, with the attribute and the two groups that set it."""
     k = int(np.argmax([bound.max() for bound in bounds]))
     a, b = np.unravel_index(bounds[k].argmax(), bounds[k].shape)
-    return Certificate(
-        float(min(1.0, bounds[k].max())),
-        confidence,
-        {c.name: dict(zip(c.groups, c.counts.tolist(), strict=True)) for c in found},
-        len(np.unique(levels)),
-        (found[k].name, found[k].groups[a], found[k].groups[b]),
-        by_group=tuple(b for c, own in zip(found, bounds, strict=True) for b in c.by_group(own)),
-    )
+    return float(min(1.0, bounds[k].max())), (found[k].name, found[k].groups[a], found[k].groups[b])
+
+
+def _counts(found: Sequence[Comparison]) -> dict[str, dict[str, int]]:
+    return {c.name: dict(zip(c.groups, c.counts.tolist(), strict=True)) for c in found}
+
+
+def _combination_bound(
+    found: Sequence[Comparison], levels: Host, confidence: float
+) -> CombinationBound | None:
+    """The bound between the combinations of all the attributes, or None if there is only one."""
+    by_class: dict[str, list[Comparison]] = {}
+    for comparison in found:
+        by_class.setdefault(comparison.where, []).append(comparison)
+    if len(by_class) == len(found):
+        return None
+    combined = [c for c in map(_combined, by_class.values()) if c is not None]
+    if not combined:
+        return CombinationBound(
+            reason=f"no two of them have {FEWEST_IN_COMBINATION} independent held-out rows each"
+        )
+    bounds = [c.distances(levels) + c.margins(confidence) for c in combined]
+    advantage, weakest = _largest(combined, bounds)
+    share = sum(len(c.rows) for c in combined) / sum(len(c[0].rows) for c in by_class.values())
+    return CombinationBound(advantage, share, _counts(combined), weakest)
+
+
+def _combined(parts: Sequence[Comparison]) -> Comparison | None:
+    """Compare those combinations of `parts`, which share their rows, that have enough rows."""
+    rows, units = parts[0].rows, parts[0].units
+    kept, codes = _common_combinations([part.codes for part in parts])
+    sizes = np.bincount(codes)
+    if units is not None:
+        # These are the numbers of independent rows that would be as precise.
+        examples, cells = cross([codes, units[rows[kept]]])
+        sizes = sizes**2 / np.bincount(codes[examples], np.bincount(cells) ** 2)
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_COMBINATIONS]
+    covered = largest[sizes[largest] >= FEWEST_IN_COMBINATION]
+    if len(covered) < 2:
+        return None
+    kept = kept[np.isin(codes, covered)]
+    names, codes = crossed_classes([p.classes for p in parts], [p.codes[kept] for p in parts])
+    attribute = joined_name(part.attribute for part in parts)
+    return Comparison(attribute, parts[0].where, names, codes, rows[kept], units)
+
+
+def _common_combinations(columns: Sequence[Host]) -> tuple[Host, Host]:
+    """The positions of the rows whose combination is common enough, and its number for each.
+
+    A rare combination only gets rarer with each further column, so its rows are dropped at once.
+    """
+    kept, codes = np.arange(len(columns[0])), np.zeros(len(columns[0]), "int64")
+    for column in columns:
+        codes = cross([codes, column[kept]])[1]
+        common = np.bincount(codes)[codes] >= FEWEST_IN_COMBINATION
+        kept, codes = kept[common], codes[common]
+    return kept, np.unique(codes, return_inverse=True)[1]
 
 
 def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> None:

@@ -233,7 +233,9 @@ def _certify(
         numbered = banding.to(np.arange(banding.count, dtype=float)[:, None])
         bands = host_outputs(numbered, held.rows, np.arange(len(held)), split.work.on_host())
         bands = bands.astype("int64").ravel()
-        certificate = make_certificate(split.comparisons, bands, split.adversary.confidence)
+        certificate = make_certificate(
+            split.comparisons, bands, split.adversary.confidence, len(candidates)
+        )
         certificate = replace(certificate, within=tuple(split.schema.strata))
         if certificate.advantage > limit:
             if chosen is None:

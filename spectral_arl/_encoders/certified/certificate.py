@@ -1,6 +1,7 @@
 """A certificate: its bounds, what follows from them, and how it reads."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -14,6 +15,11 @@ from ..._input.classes import are_bin_names
 from ..._input.columns import aligned, listing
 
 _LISTED = 12  # groups of one attribute, or bands, in a repr
+_LINE = 94  # characters, in a line of a repr
+
+# Between two combinations of this many rows, sampling error alone adds 0.17 to the bound at 95%
+# confidence. Smaller ones would leave it saying nothing of the others.
+FEWEST_IN_COMBINATION = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,47 @@ class GroupBound:
 
 def rounded_up(bound: float) -> str:
     return f"{math.ceil(bound * 1000 - 1e-9) / 1000:.3f}"
+
+
+@dataclass(frozen=True)
+class CombinationBound:
+    """The `advantage` between the combinations of all the attributes that `counts` lists.
+
+    They hold a `share` of the rows that were compared, and the pair in `weakest` sets the bound. If
+    no combination is covered, `advantage` is None and `reason` says why.
+    """
+
+    advantage: float | None = None
+    share: float = 0.0
+    counts: dict[str, dict[str, int]] = field(default_factory=dict, hash=False)
+    weakest: tuple[str, ...] = ()
+    reason: str = ""
+
+    @property
+    def count(self) -> int:
+        """The number of combinations that are covered, counted in each class of Y if need be."""
+        return sum(map(len, self.counts.values()))
+
+    @property
+    def statement(self) -> str:
+        """What is promised of the combinations, in words."""
+        if self.advantage is None:
+            return f"Combinations of the attributes are not covered: {self.reason}."
+        start = (
+            f"Between combinations of the attributes, the bound is {rounded_up(self.advantage)}."
+        )
+        if self.share == 1:
+            return f"{start} It covers all {self.count} combinations in the held-out rows."
+        percent = math.floor(1000 * self.share) / 10  # so that nearly all never reads as 100%
+        return (
+            f"{start} It covers the {self.count} largest, with {percent:g}% of the held-out rows."
+            " The others are too small, and are not covered."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, with `count` and `statement`, as plain values."""
+        derived = {"count": self.count, "statement": self.statement}
+        return asdict(self) | {"weakest": list(self.weakest)} | derived
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +107,12 @@ class Certificate:
         For an encoder, the share of these rows in each of its bands, from the lowest Z.
     fit_shares : tuple of float
         From `Encoder.certify`, the same on the rows that the fit held out.
+    combinations : object or None
+        With several attributes, a second bound, between those combinations of them all that have
+        100 independent rows. It has an `advantage`, the `count` of combinations and the `share` of
+        the rows that it covers, their `counts`, the `weakest` pair, and a `statement` in words. If
+        none is covered, its `advantage` is None and `reason` says why. Each of the two bounds holds
+        with `confidence`, and both together with at least 2 `confidence` - 1.
     """
 
     advantage: float
@@ -71,6 +124,7 @@ class Certificate:
     by_group: tuple[GroupBound, ...] = ()
     shares: tuple[float, ...] = ()
     fit_shares: tuple[float, ...] = ()
+    combinations: CombinationBound | None = None
 
     @property
     def auc(self) -> float:
@@ -96,7 +150,10 @@ class Certificate:
             With all the attributes, in a form that `json.dumps` accepts.
         """
         limits = {"auc": self.auc, "accuracy": self.accuracy, "parity_gap": self.parity_gap}
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()} | limits
+        fields = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        if self.combinations:
+            fields["combinations"] = self.combinations.to_dict()
+        return fields | limits
 
     def __repr__(self) -> str:
         up = rounded_up
@@ -113,6 +170,7 @@ class Certificate:
             lines.insert(
                 1, f"  Only within {which} {listing(self.within)} of Y, and not over all rows:"
             )
+        lines.extend(self._combination_lines())
         if binned := [name for name, counts in self.counts.items() if are_bin_names(list(counts))]:
             lines.append(
                 f"  The groups of {listing(binned)} are bins of a number. Nothing is promised"
@@ -124,6 +182,19 @@ class Certificate:
             groups = ", ".join(shown[:_LISTED])
             lines.append(f"  Held-out rows for {escaped(attribute)}: {groups}{more}")
         return "\n".join([*lines, *self._group_lines(), *self._movement_lines()])
+
+    def _combination_lines(self) -> Iterator[str]:
+        if not self.combinations:
+            return
+        words = f"That is for each attribute alone. {self.combinations.statement}"
+        yield from (f"  {line}" for line in textwrap.wrap(words, _LINE))
+        if self.combinations.advantage is not None:
+            attribute, first, second = self.combinations.weakest
+            yield f"  It is set by {first!r} and {second!r} of {escaped(attribute)}."
+            yield (
+                f"  Each of the two bounds holds with confidence {self.confidence:g}, and both"
+                f" together with at least {max(0, 2 * self.confidence - 1):g}."
+            )
 
     def _group_lines(self) -> Iterator[str]:
         """With only two groups, their bound is the overall one."""
@@ -154,18 +225,36 @@ class Certificate:
 
     @classmethod
     def _read(cls, node: Node) -> "Certificate":
-        counts, (attribute, first, second) = node.node("counts"), node.items("weakest", str)
-        groups = {name: counts.node(name) for name in node.get("counts", dict)}
+        attribute, first, second = node.items("weakest", str)
         return cls(
             _checks.number("advantage", node.get("advantage", float), 0, 1),
             _checks.share("confidence", node.get("confidence", float)),
-            {name: {g: groups[name].get(g, int) for g in counts.raw(name)} for name in groups},
+            _read_counts(node),
             node.get("levels", int),
             (attribute, first, second),
             node.items("within", str),
             tuple(map(_read_group_bound, node.nodes("by_group"))),
             node.items("shares", float),
+            combinations=node.optional("combinations", _read_combination_bound),
         )
+
+
+def _read_counts(node: Node) -> dict[str, dict[str, int]]:
+    counts = node.node("counts")
+    groups = {name: counts.node(name) for name in node.get("counts", dict)}
+    return {name: {g: groups[name].get(g, int) for g in counts.raw(name)} for name in groups}
+
+
+def _read_combination_bound(node: Node) -> CombinationBound:
+    if not node.has("advantage"):
+        return CombinationBound(reason=escaped(node.get("reason", str)))
+    attribute, first, second = node.items("weakest", str)
+    return CombinationBound(
+        _checks.number("advantage", node.get("advantage", float), 0, 1),
+        _checks.number("share", node.get("share", float), 0, 1),
+        _read_counts(node),
+        (attribute, first, second),
+    )
 
 
 def _read_group_bound(node: Node) -> GroupBound:
