@@ -153,12 +153,25 @@ def test_files_of_every_released_format_load_whole(path):
         assert model.held_out_correlations.tolist() == expected.pop("held_out_correlations")
     for name, value in expected.items():
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
+        if name == "certificate" and "combinations" not in value:
+            del found["combinations"]  # which has a test of its own
         assert found == value or without_new_defaults(found) == value
 
 
 def test_an_older_certificate_of_a_frame_says_that_it_may_be_false():
     doubted = [path.stem for path in FIXTURES if "may be false" in repr(sa.load(path))]
     assert doubted == ["v3-encoder-certified-frame"]
+
+
+def test_an_older_certificate_of_several_attributes_says_that_it_covers_no_combination(tmp_path):
+    models = {path.stem: sa.load(path) for path in FIXTURES if "certified" in path.stem}
+    assert models["v3-encoder-certified-frame"].certificate.combinations is None
+    assert models["v4-encoder-certified-frame"].certificate.combinations is None
+    several = models["v2-encoder-certified"]
+    assert several.certificate.combinations.advantage is None
+    assert "are not covered: an older release" in " ".join(repr(several).split())
+    several.save(tmp_path / "model.npz")
+    assert sa.load(tmp_path / "model.npz").certificate == several.certificate
 
 
 def entries(tree):

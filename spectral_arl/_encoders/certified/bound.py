@@ -263,7 +263,7 @@ def _combined(parts: Sequence[Comparison]) -> Comparison | None:
     """Compare those combinations of `parts`, which share their rows, that have enough rows."""
     rows, units = parts[0].rows, parts[0].units
     kept, codes = _common_combinations([part.codes for part in parts])
-    sizes = np.bincount(codes)
+    sizes: Host = np.bincount(codes)
     if units is not None:
         # These are the numbers of independent rows that would be as precise.
         examples, cells = cross([codes, units[rows[kept]]])

@@ -64,12 +64,15 @@ class CombinationBound:
         start = (
             f"Between combinations of the attributes, the bound is {rounded_up(self.advantage)}."
         )
+        covered = f"{self.count} combinations"
+        if len(self.counts) > 1:
+            covered += " (counted in each class of Y)"
         if self.share == 1:
-            return f"{start} It covers all {self.count} combinations in the held-out rows."
+            return f"{start} It covers all {covered} in the held-out rows."
         percent = math.floor(1000 * self.share) / 10  # so that nearly all never reads as 100%
         return (
-            f"{start} It covers the {self.count} largest, with {percent:g}% of the held-out rows."
-            " The others are too small, and are not covered."
+            f"{start} It covers {covered}, with {percent:g}% of the held-out rows. The others have"
+            " too few rows, and are not covered."
         )
 
     def to_dict(self) -> dict[str, Any]:
