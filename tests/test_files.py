@@ -153,7 +153,7 @@ def test_files_of_every_released_format_load_whole(path):
         assert model.held_out_correlations.tolist() == expected.pop("held_out_correlations")
     for name, value in expected.items():
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
-        if name == "certificate" and "combinations" not in value:
+        if name == "certificate" and value and "combinations" not in value:
             del found["combinations"]  # which has a test of its own
         assert found == value or without_new_defaults(found) == value
 
