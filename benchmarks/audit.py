@@ -66,6 +66,13 @@ def given_test(rng) -> dict:
     return case(first[0], first[2], test=second)
 
 
+def teeth(rng, height: float, rows: int = 4000) -> dict:
+    """Z zigzags with age, five years at a time, and has no trend within or between quartiles."""
+    years = rng.integers(20, 80, rows)
+    z = height * (np.abs(years % 5 - 2) - 1.2) + rng.normal(size=rows)
+    return case(z, {"age": sa.Numeric(years)})
+
+
 NULLS = {
     "160 rows of noise, a group of 8": lambda r: case(r.normal(size=(160, 2)), few(r, 8, 160)),
     "a 3% flag, a 4% group, 400 rows": lambda r: case(few(r, 12, 400), few(r, 16, 400)),
@@ -87,6 +94,7 @@ NULLS = {
     "80 rows, and 80 more as test=": given_test,
     "30 branches with mixed S, with groups=": branches,
     "30 sequences in which Z and S wander, with groups=": sequences,
+    "age in narrow bins, 800 rows": lambda r: teeth(r, 0, 800),
 }
 
 
@@ -155,6 +163,7 @@ LEAKS = {
     "200 people's visits, shifted by 1 sd, with groups=": lambda r: visits(r, 200, 1),
     "500 distinct rows with copies, shifted by 1 sd": lambda r: copies(r, 500, 1),
     "30 branches with mixed S, shifted by 1 sd, with groups=": lambda r: branches(r, 1),
+    "a zigzag of 0.6 sd in every 5 years of age, 4,000 rows": lambda r: teeth(r, 0.3),
 }
 
 

@@ -170,7 +170,12 @@ def test_whole_numbers_are_tried_as_classes_and_as_a_number():
     age = rng.integers(20, 70, 600)
     report = sa.audit(0.3 * (age - 45) / 14.4 + 0.954 * Z[:, 0], None, {"age": age})
     assert report.verdict.startswith("age (number) leaks")
-    assert {f.attribute for f in report.adversaries} == {"age", "age (number)", "age (quartile)"}
+    assert {f.attribute for f in report.adversaries} == {
+        "age",
+        "age (number)",
+        "age (quartile)",
+        "age (fine)",
+    }
 
 
 def test_floats_are_tried_as_classes_unless_they_are_declared():

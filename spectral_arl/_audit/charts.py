@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from html import escape
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 250, 30, 26, 22
+_PROFILE_HEIGHT, _PROFILE_MARGIN = 200, 50
 _LONGEST_LABEL = 36
+_CHARACTER = 7  # about the width of one, in a label
+_FAINT = 'stroke-opacity="0.35"'
 BLUE, RED, GREY = "#1f5fa8", "#b3261e", "#858b94"
 
 
@@ -46,8 +49,38 @@ def chart(
         parts.append(_line((x(mark.low), y), (x(mark.high), y), mark.colour, 2))
         if mark.box:
             box = (x(mark.box[0]), y), (x(mark.box[1]), y)
-            parts.append(_line(*box, mark.colour, 10, 'stroke-opacity="0.35"'))
+            parts.append(_line(*box, mark.colour, 10, _FAINT))
         parts.append(f'<circle cx="{x(mark.value):.1f}" cy="{y}" r="4" fill="{mark.colour}"/>')
+    return _svg(title, parts, bottom)
+
+
+def profile(title: str, marks: Sequence[Mark]) -> str:
+    """Rates from 0 to 1 that run from left to right, with a line that joins neighbours."""
+    bottom, spacing = _TOP + _PROFILE_HEIGHT, (_WIDTH - 2 * _PROFILE_MARGIN) / len(marks)
+
+    def y(rate: float) -> float:
+        return round(bottom - _PROFILE_HEIGHT * rate, 1)
+
+    parts = [f'<text x="{_PROFILE_MARGIN}" y="15" font-weight="600">{escape(title)}</text>']
+    for tick in _ticks(0, 1):
+        ends = (_PROFILE_MARGIN, y(tick)), (_WIDTH - _PROFILE_MARGIN, y(tick))
+        parts.append(_line(*ends, "#e1e4e8"))
+        parts.append(_text(f"{tick:g}", _PROFILE_MARGIN - 8, y(tick) + 4, "end"))
+    label_width = _CHARACTER * (2 + max(len(mark.label) for mark in marks))
+    for k, mark in enumerate(marks):
+        x = _PROFILE_MARGIN + spacing * (k + 0.5)
+        if k:
+            parts.append(
+                _line((x - spacing, y(marks[k - 1].value)), (x, y(mark.value)), mark.colour)
+            )
+        parts.append(_line((x, y(mark.low)), (x, y(mark.high)), mark.colour, 3, _FAINT))
+        parts.append(f'<circle cx="{x:.1f}" cy="{y(mark.value)}" r="2.5" fill="{mark.colour}"/>')
+        if k % math.ceil(label_width / spacing) == 0:
+            parts.append(_text(mark.label, x, bottom + 15, "middle"))
+    return _svg(title, parts, bottom)
+
+
+def _svg(title: str, parts: Sequence[str], bottom: int) -> str:
     return (
         f'<svg viewBox="0 0 {_WIDTH} {bottom + 24}" role="img" aria-label="{escape(title)}"'
         f' font-size="12" fill="#1c2128">{"".join(parts)}</svg>'

@@ -11,8 +11,9 @@ from .._advice import setting
 from .._input.classes import FEW_CLASSES
 from .._input.columns import listing
 from .._probes.metrics import correlation
-from .rates import FEWEST_IN_GROUP, group_table, largest_gap
-from .results import DECIDERS, Gaps, GroupTable
+from .fine import narrow_bins
+from .rates import FEWEST_IN_GROUP, group_table, largest_gap, value_table
+from .results import DECIDERS, Gaps, GroupTable, ValueTable
 from .sample import Sample
 from .variables import Variable, readings
 
@@ -30,11 +31,19 @@ class Decisions:
     outcomes: Host | None = None
     selected: int | None = 1  # of two classes. None if their names do not say which it is.
 
+    @property
+    def tabulated(self) -> list[int]:
+        """The classes whose rates get tables: the selected one of two, or otherwise each."""
+        if self.chosen.count == 2 and self.selected is not None:
+            return [self.selected]
+        return list(range(self.chosen.count or 0))
+
 
 @dataclass
 class Comparison:
     gaps: list[Gaps] = field(default_factory=list)
     tables: list[GroupTable] = field(default_factory=list)
+    by_value: list[ValueTable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -55,7 +64,18 @@ def compare_groups(
             _compare(
                 decisions, replace(attribute, values=attribute.values[rows]), units[rows], found
             )
+        for attribute in sample.sensitive:
+            if bins := narrow_bins(replace(attribute, values=attribute.values[rows])):
+                found.by_value.extend(_value_tables(decisions, bins, units[rows]))
     return found
+
+
+def _value_tables(decisions: Decisions, bins: Variable, units: Host) -> Iterator[ValueTable]:
+    chosen = decisions.chosen
+    for c in decisions.tabulated:
+        about = chosen.name, decisions.decided_by, chosen.label(c)
+        if table := value_table(bins, chosen.values == c, units, about):
+            yield table
 
 
 def groupings(sample: Sample) -> list[Variable]:
@@ -194,8 +214,7 @@ def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comp
         each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
         judged = [gap for gap in each if gap is not None]
         odds = max(judged) if len(judged) > 1 else None
-        is_choice = chosen.count == 2 and decisions.selected is not None
-        for c in (c for c in range(chosen.count) if c == decisions.selected or not is_choice):
+        for c in decisions.tabulated:
             about = chosen.name, decisions.decided_by, chosen.label(c)
             positive = None if outcomes is None else outcomes == c
             found.tables.append(group_table(attribute, indicators[:, c], positive, units, about))

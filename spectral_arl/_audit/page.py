@@ -7,11 +7,11 @@ from typing import Any
 
 from .._encoders.certified.certificate import Certificate, rounded_up
 from . import text
-from .charts import BLUE, GREY, RED, Mark, chart
+from .charts import BLUE, GREY, RED, Mark, chart, profile
 from .facts import ModelFacts
 from .markup import STYLE, bullets, folded, table, tag
 from .rates import FEWEST_IN_GROUP
-from .results import Bands, GroupTable, Rate, Results
+from .results import Bands, BinRate, GroupTable, Rate, Results
 from .summary import summary
 
 _DRAWN_GROUPS = 30
@@ -52,6 +52,7 @@ def article(results: Results, model: ModelFacts) -> str:
         folded("The certificate in full", _certificate(model.certificate)),
         folded("Bands by group", _bands(results)),
         folded("Decisions by group", _decisions(results)),
+        folded("Decisions in narrow bins", _values(results)),
         folded("What can be recovered", _recovery(results)),
         folded("Within each class", _robustness(results)),
         folded("Values by group", () if results.bands else _distributions(results)),
@@ -158,6 +159,35 @@ def _rate_charts(found: GroupTable) -> Iterator[str]:
         ]
         if marks:
             yield chart(title + cut, marks, (0, 1))
+
+
+def _values(results: Results) -> Iterator[str]:
+    if results.by_value:
+        about = (
+            "Quartiles can have equal rates while the rate rises and falls inside each of them. Red"
+            " marks a rate that differs from the one before it beyond chance, allowing for the"
+            " number of bins. The bars are 95% intervals."
+        )
+        yield tag("p", about, "small")
+    for found in results.by_value:
+        yield tag("h3", text.value_title(found)) + bullets(text.value_lines(found))
+        yield profile(f"Selection rate by {found.attribute}", list(map(_bin_mark, found.bins)))
+        rows = [[found.attribute, "rows", "selection rate", "step from the bin before"]]
+        for own in found.bins:
+            step = "beyond chance" if own.steps else ""
+            rows.append([own.bin, f"{own.rate.rows:,}", text.interval(own.rate), step])
+        yield table(rows)
+        if text.has_small_rates(rows):
+            yield tag("p", text.SMALL_BINS, "small")
+
+
+def _bin_mark(found: BinRate) -> Mark:
+    colour = BLUE
+    if found.rate.too_small:
+        colour = GREY
+    elif found.steps:
+        colour = RED
+    return Mark(found.bin, found.rate.value, found.rate.low, found.rate.high, colour)
 
 
 def _recovery(results: Results) -> Iterator[str]:

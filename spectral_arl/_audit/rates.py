@@ -6,7 +6,17 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .results import Disparity, GroupRates, GroupTable, Interval, Rate
+from .permutation import FALSE_ALARMS
+from .results import (
+    BinRate,
+    Difference,
+    Disparity,
+    GroupRates,
+    GroupTable,
+    Interval,
+    Rate,
+    ValueTable,
+)
 from .variables import Variable
 
 FEWEST_IN_GROUP = 20  # units, below which a rate is shown but left out of gaps and ratios
@@ -38,11 +48,20 @@ class _Shares:
             squares > rows, np.clip(measured * self.judged, least, rows), rows
         )
 
-    def limits(self, comparisons: int) -> tuple[Host, Host]:
-        """Wilson's interval, widened so that this many comparisons hold together."""
-        p, k = self.value, NormalDist().inv_cdf(1 - 0.025 / comparisons) ** 2 / self.effective
+    def limits(self, comparisons: int, errors: float = 0.05) -> tuple[Host, Host]:
+        """Wilson's interval, widened so that any of this many fails with probability `errors`."""
+        p, k = self.value, NormalDist().inv_cdf(1 - errors / 2 / comparisons) ** 2 / self.effective
         centre, margin = (p + k / 2) / (1 + k), np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
         return np.clip(centre - margin, 0, p), np.clip(centre + margin, p, 1)
+
+    def differences(self, a: Host, b: Host, errors: float = 0.05) -> tuple[Host, Host]:
+        """Newcombe's limits on how far apart the groups a[i] and b[i] are, for all i together."""
+        p, (low, high) = self.value, self.limits(len(a), errors)
+        upper, lower = np.where(p[a] >= p[b], (a, b), (b, a))
+        seen = p[upper] - p[lower]
+        least = seen - np.hypot((p - low)[upper], (high - p)[lower])
+        most = seen + np.hypot((high - p)[upper], (p - low)[lower])
+        return np.maximum(least, 0), np.minimum(np.maximum(most, -least), 1)
 
     def rates(self) -> list[Rate | None]:
         """With Clopper and Pearson's interval, which holds for rare events and few rows."""
@@ -102,6 +121,37 @@ def group_table(
     target, decided_by, label = about
     disparities, crossed = (selection, true_positive, false_positive), len(attribute.sources) > 1
     return GroupTable(attribute.name, target, decided_by, label, found, *disparities, crossed)
+
+
+def value_table(
+    bins: Variable, selected: Host, units: Host, about: tuple[str, ...]
+) -> ValueTable | None:
+    """The rates in a number's narrow `bins`, or None if no two neighbours can be judged."""
+    shares = _Shares(selected, bins.values, units, bins.count or 0)
+    a, b = np.nonzero(np.triu(np.outer(shares.judged, shares.judged), 1))
+    neighbours = b == a + 1
+    if not neighbours.any():
+        return None
+    spread, _ = _largest_difference(shares, bins, a, b)
+    step, is_clear = _largest_difference(shares, bins, a[neighbours], b[neighbours])
+    stepped = b[neighbours][is_clear].tolist()
+    rates = tuple(
+        BinRate(bins.label(k), rate, k in stepped) for k, rate in enumerate(shares.rates()) if rate
+    )
+    target, decided_by, label = about
+    return ValueTable(bins.name, target, decided_by, label, rates, spread, step)
+
+
+def _largest_difference(
+    shares: _Shares, bins: Variable, a: Host, b: Host
+) -> tuple[Difference, Host]:
+    """The largest difference between bins a[i] and b[i], and which pairs differ beyond chance."""
+    seen = np.abs(shares.value[a] - shares.value[b])
+    k, (least, most) = seen.argmax(), shares.differences(a, b)
+    is_clear = shares.differences(a, b, FALSE_ALARMS / 2)[0] > 0  # half each for range and step
+    interval = float(seen[k]), float(least.max()), float(most.max())
+    between = bins.label(a[k]), bins.label(b[k])
+    return Difference(*interval, between, bool(is_clear.any())), is_clear
 
 
 def largest_gap(outcomes: Host, groups: Host, units: Host) -> float | None:

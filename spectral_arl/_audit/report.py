@@ -18,8 +18,8 @@ class Audit(Results):
     ----------
     adversaries, utility : tuple of Finding
         Each model's recovery of each attribute of S, and of Y. Other readings of an attribute are
-        named "<name> (quartile)", "<name> (number)" and "<name> (classes)", and a combination of
-        attributes "<name> & <name>".
+        named "<name> (quartile)", "<name> (number)", "<name> (classes)" and "<name> (fine)", and a
+        combination of attributes "<name> & <name>".
     gaps : tuple of Gaps
         The parity and equalized-odds gaps. There are none for decisions that are constant.
     train_rows, test_rows : int
@@ -42,6 +42,9 @@ class Audit(Results):
         If Z takes at most 100 values, each group's rows and mean outcome in each of them.
     robustness : tuple of Robustness
         For classes in Y and in S, the robustness index, and how well S is found within each class.
+    by_value : tuple of ValueTable
+        For a number in S, the selection rate in each of many narrow bins, with the range of those
+        rates and their largest step between neighbours.
     """
 
     @property

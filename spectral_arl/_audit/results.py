@@ -142,6 +142,43 @@ class GroupTable:
 
 
 @dataclass(frozen=True)
+class BinRate:
+    """The rate in one narrow bin. It `steps` if it differs beyond chance from the one before."""
+
+    bin: str
+    rate: Rate
+    steps: bool
+
+
+@dataclass(frozen=True)
+class Difference(Interval):
+    """The largest difference in rate over some pairs of bins, which is seen `between` these two.
+
+    The interval is for the largest true difference of any of the pairs. It is `significant` if some
+    pair differs beyond chance, allowing for them all.
+    """
+
+    between: tuple[str, str]
+    significant: bool
+
+
+@dataclass(frozen=True)
+class ValueTable:
+    """How often the class `selected` of `target` is chosen in each narrow bin of a number.
+
+    `range` compares all the bins, and `step` only neighbours. `decided_by` is as in `Gaps`.
+    """
+
+    attribute: str
+    target: str
+    decided_by: str
+    selected: Any
+    bins: tuple[BinRate, ...]
+    range: Difference
+    step: Difference
+
+
+@dataclass(frozen=True)
 class Distribution:
     """The 10th, 25th, 50th, 75th and 90th percentiles of one `column` of Z in one group."""
 
@@ -216,3 +253,4 @@ class Results:
     on_training_rows: bool = False
     bands: tuple[Bands, ...] = ()
     robustness: tuple[Robustness, ...] = ()
+    by_value: tuple[ValueTable, ...] = ()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import adapter_named
 
 from .. import _checks
 from .._input.columns import listing
@@ -16,6 +16,7 @@ from .._probes.features import ProbeInputs, prepare
 from .._workspace import Workspace, track
 from .decisions import compare_groups
 from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
+from .fine import fine_reading
 from .rates import group_sizes
 from .report import Audit
 from .robustness import robustness
@@ -23,6 +24,9 @@ from .sample import Sample, read_sample
 from .split import Split, split_rows
 from .values import bands, distributions
 from .variables import MOST_COMBINATIONS, Variable, crossings, pooled, readings
+
+# A fine reading is chosen to suit sums of the columns of Z and of their steps, as these two fit.
+_FINE_FAMILIES = ("linear", "boosted trees")
 
 
 def audit(
@@ -41,7 +45,7 @@ def audit(
     Five probes are trained to recover each attribute of S, and their combinations: a linear model,
     boosted trees, a small neural network, nearest neighbours and a quadratic model. One permutation
     test on held-out rows gives the verdict. If Z is independent of S, it reports a leak in at most
-    1 audit of 100.
+    1 audit of 100. A number is also tested, and its rates are compared, in many narrow bins.
 
     Z may come from anywhere. Give rows that its encoder was not fitted on: on its training rows an
     encoder can look both more useful and safer than it is.
@@ -90,9 +94,12 @@ def audit(
     views = [view for s in sample.sensitive for view in readings(s)] + list(map(pooled, crossed))
     secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
     _check_memory([*secrets, *sample.target], len(sample.Z))
-    rows = dict.fromkeys(secrets, split.new) | dict.fromkeys(sample.target, split.test)
     features = prepare(sample.Z, split.train, sample.precision)
-    predicted = _predict(sample, features, split.train, rows, seed, progress)
+    # Every family looks for S. What is kept of Y is a matter of ordinary models.
+    families: dict[Variable, tuple[str, ...]] = dict.fromkeys(secrets, FAMILIES)
+    families |= dict.fromkeys(_fine_readings(sample, features, split), _FINE_FAMILIES)
+    families |= dict.fromkeys(sample.target, FAMILIES[:3])
+    predicted = _predict(sample, features, split, families, seed, progress)
     kept = {y: predicted.pop(y) for y in sample.target}
     compared = compare_groups(sample, crossed, {y: kept[y]["linear"] for y in kept}, split.test)
     return Audit(
@@ -113,7 +120,15 @@ def audit(
         notes=(*_notes(sample, split, skipped), *compared.notes),
         bands=tuple(bands(sample)),
         robustness=tuple(robustness(sample, split, features, predicted, rng)),
+        by_value=tuple(compared.by_value),
     )
+
+
+def _fine_readings(sample: Sample, features: ProbeInputs, split: Split) -> Iterator[Variable]:
+    for attribute in sample.sensitive:
+        view = fine_reading(attribute, features.seen_by("linear"), split.train)
+        if view and view.varies(split.train) and view.varies(split.new):
+            yield view
 
 
 def _check_memory(variables: list[Variable], rows: int) -> None:
@@ -130,20 +145,20 @@ def _check_memory(variables: list[Variable], rows: int) -> None:
 def _predict(
     sample: Sample,
     features: ProbeInputs,
-    train: Host,
-    rows: dict[Variable, Host],
+    split: Split,
+    families: dict[Variable, tuple[str, ...]],
     seed: int,
     progress: bool | None,
 ) -> dict[Variable, Predictions]:
-    """Each family's predictions of each variable, on that variable's `rows`."""
-    found: dict[Variable, Predictions] = {variable: {} for variable in rows}
-    # What is kept of Y is a matter of ordinary models. Every family looks for S.
-    jobs = [(v, f) for v in rows for f in FAMILIES[: 3 if v in sample.target else None]]
+    """Predict each variable with its `families`: Y on the test rows, and S on the new ones."""
+    found: dict[Variable, Predictions] = {variable: {} for variable in families}
+    jobs = [(variable, family) for variable, own in families.items() for family in own]
     for variable, family in track(jobs, "audit", progress):
-        Z, known = features.seen_by(family), (variable.values[train], variable.count)
+        rows = split.test if variable in sample.target else split.new
+        Z, known = features.seen_by(family), (variable.values[split.train], variable.count)
         effort = 0.5 if variable.sources else 1.0  # other readings and combinations can be many
         found[variable][family] = predictions(
-            family, Z[train], *known, Z[rows[variable]], seed % 2**32, effort
+            family, Z[split.train], *known, Z[rows], seed % 2**32, effort
         )
     return found
 

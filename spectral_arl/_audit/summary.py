@@ -106,11 +106,26 @@ def _worst_gap(results: Results) -> str:
                 + " Chance could explain it."
                 * (gap.low <= 0)
             )
+    lines.extend(_in_narrow_bins(results))
     if lines:
         lines.append(f"In {DECIDERS[results.by_group[0].decided_by]}.")
     if small := len({(t.attribute, g.group) for t in single for g in t.groups if g.too_small}):
         lines.append(f"Groups too small to judge, and left out: {small:,}.")
     return card("Worst gap in selection rates", figure, *lines)
+
+
+def _in_narrow_bins(results: Results) -> Iterator[str]:
+    """The widest range and the largest step over a number's narrow bins, if beyond chance."""
+    if tables := [t for t in results.by_value if t.range.significant]:
+        found = max(tables, key=lambda t: t.range.value)
+        yield f"In narrow bins of {found.attribute} it is {100 * found.range.value:.1f} points."
+    if tables := [t for t in results.by_value if t.step.significant]:
+        found = max(tables, key=lambda t: t.step.value)
+        first, second = found.step.between
+        yield (
+            f"The largest step is {100 * found.step.value:.1f} points, between {first} and {second}"
+            f" of {found.attribute}."
+        )
 
 
 def _tables(results: Results) -> tuple[list[GroupTable], list[GroupTable]]:

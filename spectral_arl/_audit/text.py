@@ -1,11 +1,15 @@
 """An audit in words and in tables of text, which the printed report and the page share."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from .._input.columns import aligned
+from .fine import fine_name
 from .results import (
     DECIDERS,
+    Difference,
     Disparity,
     Finding,
     Gaps,
@@ -15,13 +19,18 @@ from .results import (
     Rate,
     Results,
     Robustness,
+    ValueTable,
 )
 
 Table = list[list[str]]  # the first row is the header
 
 _PRINTED_GROUPS = 12
 _PRINTED_TABLES = 12
+_PRINTED_VALUE_TABLES = 3
+_BINS_ACROSS = 4
+STEPS = "The mark ! is on a rate that differs from the one before it beyond chance."
 SMALL = "* Too few rows to judge, so left out of the gap and the ratio."
+SMALL_BINS = "* Too few independent rows to judge, so left out of the range and the steps."
 
 
 def verdict(results: Results) -> str:
@@ -61,6 +70,10 @@ def _no_leak(results: Results) -> str:
     )
 
 
+def _is_fine(finding: Finding) -> bool:
+    return any(finding.attribute == fine_name(source) for source in finding.derived_from)
+
+
 def _leak(found: list[Finding]) -> str:
     def strength(f: Finding) -> float:
         sign = -1 if f.inverted else 1
@@ -70,6 +83,10 @@ def _leak(found: list[Finding]) -> str:
     # A combination leaks whenever a part of it does, and is news only if none does.
     leaking = [set(f.derived_from or (f.attribute,)) for f in found]
     found = [f for f in found if not any(part < set(f.derived_from) for part in leaking)]
+    # So it is with a number's narrow bins, if the number leaks when it is read in any other way.
+    plainly = {f.derived_from or (f.attribute,) for f in found if not _is_fine(f)}
+    fine = [f for f in found if _is_fine(f) and f.derived_from in plainly]
+    found = [f for f in found if f not in fine]
     top = max(found, key=strength)
     others = sorted({f.attribute for f in found} - {top.attribute})
     words = (
@@ -78,11 +95,20 @@ def _leak(found: list[Finding]) -> str:
     )
     if top.most_exposed:
         words += f", and {top.most_exposed[1]:.3f} for class {top.most_exposed[0]!r}"
+    if _is_fine(top):
+        words += f", with a pattern over narrow bins of {top.derived_from[0]}"
     if top.inverted:
         words += ", so the test rows' Z or S seems to be coded the other way round"
     elif top.low <= top.chance and not top.most_exposed:
         words += ", and is right too often on the rows that it is surest of"
-    return words + (f". So does {', '.join(others)}." if others else ".")
+    words += f". So does {', '.join(others)}." if others else "."
+    if plainer := [f for f in fine if f.low > _share(top.high, top) and not top.inverted]:
+        best = max(plainer, key=strength)
+        words += (
+            f" A pattern over narrow bins of {best.derived_from[0]} shows more plainly, at"
+            f" correlation {best.score:.3f}."
+        )
+    return words
 
 
 def interval(found: Interval | None) -> str:
@@ -149,6 +175,60 @@ def has_small_rates(rows: Table) -> bool:
     return any(cell.endswith("*") for row in rows for cell in row[2:])
 
 
+def value_title(table: ValueTable) -> str:
+    rows = sum(found.rate.rows for found in table.bins)
+    return (
+        f"{table.target} = {table.selected!r} by {table.attribute} in {len(table.bins)} narrow"
+        f" bins, in {DECIDERS[table.decided_by]} ({rows:,} rows)"
+    )
+
+
+def value_lines(table: ValueTable) -> list[str]:
+    """The range of the rates and their largest step, each in a sentence."""
+    rates = {found.bin: found.rate.value for found in table.bins}
+
+    def described(found: Difference) -> str:
+        ends = " and ".join(f"{rates[name]:.1%} at {name}" for name in found.between)
+        return (
+            f"{100 * found.value:.1f} points, between {ends} (95% interval {100 * found.low:.1f}"
+            f" to {100 * found.high:.1f})."
+        )
+
+    spread = steps = "Chance could explain it."
+    if table.range.significant:
+        spread = "The rates differ beyond chance."
+    if table.step.significant:
+        count = sum(found.steps for found in table.bins)
+        steps = f"Steps beyond chance: {count} of {len(table.bins) - 1}."
+    return [
+        f"Range: {described(table.range)} {spread}",
+        f"Largest step: {described(table.step)} {steps}",
+    ]
+
+
+def _printed_values(table: ValueTable) -> Iterator[str]:
+    """The rates of the bins, which run down several columns, and then what they amount to."""
+    cells = []
+    for found in table.bins:
+        rate = f"{found.rate.value:.3f}"
+        if found.rate.too_small:
+            rate += "*"
+        if found.steps:
+            rate += " !"
+        cells.append([found.bin, rate])
+    height = math.ceil(len(cells) / _BINS_ACROSS)
+    across = math.ceil(len(cells) / height)
+    cells += [["", ""]] * (height * across - len(cells))
+    rows = [list(chain.from_iterable(cells[k::height])) for k in range(height)]
+    yield value_title(table)
+    yield from aligned([[table.attribute, "rate"] * across, *rows])
+    if table.step.significant:
+        yield STEPS
+    if any(found.rate.too_small for found in table.bins):
+        yield SMALL_BINS
+    yield from value_lines(table)
+
+
 def gap_line(gap: Gaps) -> str:
     own = gap.decided_by == "linear model"
     subject = f"Predicted {gap.target}" if own else "Decisions"
@@ -189,6 +269,11 @@ def printed(results: Results) -> Iterator[str]:
         yield from ("", group_title(table), *aligned(rows), *[SMALL] * has_small_rates(rows))
     if hidden := len(results.by_group) - len(widest):
         yield f"({hidden} more tables, with smaller gaps, in by_group)"
+    steepest = sorted(results.by_value, key=lambda t: (-t.step.low, -t.range.low))
+    for values in steepest[:_PRINTED_VALUE_TABLES]:
+        yield from ("", *_printed_values(values))
+    if hidden := len(steepest[_PRINTED_VALUE_TABLES:]):
+        yield f"({hidden} more tables of narrow bins, with less clear steps, in by_value)"
     if results.by_group:
         yield ""
     yield from map(gap_line, results.gaps)

@@ -33,6 +33,11 @@ class Variable:
     def count(self) -> int | None:
         return None if self.classes is None else len(self.classes)
 
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a number, or has so many undeclared whole values that it may be one."""
+        return self.classes is None or (self.ambiguous and len(self.classes) > FEW_CLASSES)
+
     def label(self, code: int) -> Any:
         """A class as a plain value, which JSON can hold."""
         label = np.asarray(self.classes)[code]
@@ -50,7 +55,7 @@ class Variable:
 
     def coarse(self) -> "Variable":
         """As classes, and as few as is safe to assume."""
-        if self.classes is None or (self.ambiguous and len(self.classes) > FEW_CLASSES):
+        if self.is_number:
             return self.quartiles()
         return self
 
