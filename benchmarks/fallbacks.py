@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import spectral_arl as sa
 
-_PLAN = logging.getLogger("spectral_arl._solvers.plan")
+_LOGGERS = [logging.getLogger(name) for name in ("spectral_arl", "spectral_arl_backends")]
 _WARNINGS = re.compile('our CUDA code|dtype="float32" is not accurate|Conjugate gradients in')
 
 
@@ -38,7 +38,7 @@ class _Collector(logging.Handler):
 @contextmanager
 def recorded() -> Iterator[Fallbacks]:
     """Collect the fallbacks inside the block. Other warnings are shown as usual."""
-    found, level, show = Fallbacks(), _PLAN.level, warnings.showwarning
+    found, levels, show = Fallbacks(), [log.level for log in _LOGGERS], warnings.showwarning
     collector = _Collector(found.logged)
 
     def sort_warning(message: Warning, category: type[Warning], *place: object) -> None:
@@ -47,12 +47,14 @@ def recorded() -> Iterator[Fallbacks]:
         elif str(message) not in found.warned:
             found.warned.append(str(message))
 
-    _PLAN.setLevel(logging.INFO)
-    _PLAN.addHandler(collector)
+    for log in _LOGGERS:
+        log.setLevel(logging.INFO)
+        log.addHandler(collector)
     try:
         with warnings.catch_warnings(action="always", category=UserWarning):
             warnings.showwarning = sort_warning
             yield found
     finally:
-        _PLAN.removeHandler(collector)
-        _PLAN.setLevel(level)
+        for log, level in zip(_LOGGERS, levels, strict=True):
+            log.removeHandler(collector)
+            log.setLevel(level)

@@ -1,5 +1,6 @@
 """The adapter interface, implemented with the array API standard alone."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,7 @@ Host: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 R = TypeVar("R")
 
+_log = logging.getLogger(__name__)
 _TIMED_SIZE = 2048  # of a product that takes any card far longer than a launch does
 _RESOLVED_SQUARE = 1e-9  # of the largest, above which an eigenvector keeps 7 digits
 _LARGEST_CUDA_EIGH = 23_000  # above which cuSOLVER is reported to fail
@@ -327,6 +329,7 @@ class Adapter:
         squares, U = self.eigh(self.finish_gram(self.add_gram(None, a.T)))
         squares = self.to_host(squares)
         if not squares[-count] > _RESOLVED_SQUARE * squares[-1]:
+            _log.info("An SVD gave way to the host's: its values span too wide a range.")
             U, values, V = map(self.from_host, host_svd(self.to_host(a), count))
             return U, values, V
         U = self.xp.flip(U, axis=1)[:, :count]

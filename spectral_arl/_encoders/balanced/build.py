@@ -40,7 +40,6 @@ from .sample import Sample, most_rows, rows_to_predict
 _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
 _ENOUGH_TO_PROBE = 3000
-_TOLERATED = 0.56  # an AUC, above which something else is tried, and in the end the user is warned
 _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
 
@@ -175,7 +174,7 @@ class _Balancing:
         best = None
         for how, rank in self._candidates(first, asked):
             trial = self._try(how, rank)
-            if not _is_alarming(trial.leak):
+            if not trial.leak.is_alarming:
                 best = trial
                 break
             if best is None or trial.leak.auc < best.leak.auc - _CLEAR_GAIN:
@@ -251,10 +250,6 @@ class _Balancing:
         )
 
 
-def _is_alarming(leak: Leak) -> bool:
-    return leak.shows and leak.auc > _TOLERATED
-
-
 def _with_costs(
     encoder: Encoder,
     findings: Findings,
@@ -304,7 +299,7 @@ def _check(encoder: Encoder, leak: Leak) -> None:
             + advice
             + "."
         ).about(encoder)
-    if _is_alarming(leak):
+    if leak.is_alarming:
         warn(
             f"Z is not safe: even after it was balanced, a probe finds {escaped(leak.attribute)} in"
             f" it with an AUC of {leak.auc:.2f} on held-out rows, where chance is 0.5. Give more"

@@ -25,7 +25,7 @@ _NEIGHBOURS = 12
 _MOST_GROUPS, _FEWEST_IN_GROUP = 24, 10
 _MOST_PAIRS = 10  # of attributes
 _BINS = 4, 12  # of a number
-_NEGLIGIBLE = 0.52  # an AUC
+_NEGLIGIBLE, _TOLERATED = 0.52, 0.56  # AUCs
 
 Scorer = Callable[[Host], Host]
 """From the (groups, rows) indicators to each row's excess share of each group among those near."""
@@ -42,7 +42,13 @@ class Leak:
 
     @property
     def shows(self) -> bool:
+        """Whether there is cause to balance Z. Of those that hide S, about 1 in 20 gives cause."""
         return self.auc > max(self.chance, _NEGLIGIBLE)
+
+    @property
+    def is_alarming(self) -> bool:
+        """Whether the leak is both large, and well beyond chance."""
+        return self.auc > max(0.5 + 1.4 * (self.chance - 0.5), _TOLERATED)
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Probe:
                 found += [(name, *f) for name, codes in views for f in _aucs(scorers, codes[rows])]
         if not found:
             return Leak("S", 0.5, 1.0, count)
-        luck = (1 + np.sqrt(2 * np.log(len(found)))) / self.worth**0.5  # in standard errors
+        luck = (0.3 + np.sqrt(2 * np.log(len(found)))) / self.worth**0.5  # in standard errors
         leaks = [Leak(name, auc, float(0.5 + luck * error), count) for name, auc, error in found]
         best = max(leaks, key=lambda leak: leak.auc - leak.chance)
         return replace(best, auc=max(0.5, best.auc), chance=min(1.0, best.chance))

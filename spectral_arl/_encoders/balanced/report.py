@@ -9,7 +9,6 @@ from ..._errors import escaped
 from ..._files.archive import Node
 from .probe import Leak
 
-_REVEALING = 0.55  # an AUC
 EQUALIZED_ODDS = setting("criterion", "equalized_odds")
 
 
@@ -47,7 +46,7 @@ class Findings:
     def cause_of_cost(self) -> Iterator[str]:
         """A line that explains the cost of hiding S, where Y itself reveals it."""
         leak = self.in_target
-        if leak and leak.shows and leak.auc > _REVEALING:
+        if leak and leak.is_alarming:
             yield (
                 f"Y itself reveals {escaped(leak.attribute)}, with an AUC of {leak.auc:.2f}, and"
                 " that is the cost. To hide S only within each class of Y, use "
