@@ -222,7 +222,10 @@ class _WeightedFeatures(FeatureSet):
 
     gain: Host = field(kw_only=True)
 
-    def projection(self, weights: Host, mean: Host, work: Workspace) -> Projection:
+    def projection(
+        self, weights: Host, mean: Host, work: Workspace, unwhitened: Host | None = None
+    ) -> Projection:
+        """Any `unwhitened` weights are ignored, because they lack the gain."""
         return super().projection(self.gain[:, None] * weights, mean / self.gain, work)
 
 
