@@ -162,8 +162,9 @@ def test_out_of_fold_predictions_are_those_of_a_fit_without_the_fold(settings):
         progress=False,
     )
     solver, task = problem.tuned().solver, replace(problem.task, validate=True)
-    regression = solver.regression(task, solver.plan(task)[0])
-    found = CrossValidation(regression, problem.schema, True).predictions(ridge, np.arange(150))
+    with task.work.ops.job():
+        regression = solver.regression(task, solver.plan(task)[0])
+        found = CrossValidation(regression, problem.schema, True).predictions(ridge, np.arange(150))
     held = regression.fold_numbers() == 2
     assert held.sum() == 30
     without = sa.frontier(X[~held], y[~held], s[~held], **settings | {"ridge": ridge * 150 / 120})
