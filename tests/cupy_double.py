@@ -386,7 +386,7 @@ def modules():
         compiler=SimpleNamespace(CompileException=CompileException),
     )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack take"
-    standard += " argmin equal flip min minimum sqrt where zeros_like"
+    standard += " argmin argsort equal flip matrix_transpose min minimum sqrt where zeros_like"
     own = "arange ascontiguousarray empty exp eye ones tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}
