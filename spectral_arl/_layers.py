@@ -20,7 +20,7 @@ def layer(library: str, projection: Projection, name: str, **instead: Any) -> An
     map, host, dtype = projection.map, adapter_named("numpy"), projection.dtype
     arrays = placed_arrays(host, instead.pop("arrays", None) or map.arrays(), "float64", "float64")
     # Without a kernel, float32 arrays lose no more than the rounding of float32 rows has already.
-    cancels = map.kernel != LINEAR or map.stored_rows > 0
+    cancels = map.kernel != LINEAR or isinstance(map.steps[0], KernelFeatures)
     narrowest = dtype if cancels else "float32"
     function = RowFunction(
         map.apply, projection.layout.width, map.width, dtype, narrowest, cancels, name

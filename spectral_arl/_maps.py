@@ -175,10 +175,14 @@ def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) ->
 
 @dataclass(frozen=True, eq=False)
 class KernelFeatures(Map):
-    """k(x, a) for each row a of `landmarks`, which for the exact solver are all training rows."""
+    """k(x, a) for each row a of `landmarks`, which for the exact solver are all training rows.
+
+    `are_rows` is False if the landmarks were made so as to be no rows of the data.
+    """
 
     scaled: ScaledKernel
     landmarks: Host
+    are_rows: bool = True
     kind = "kernel"
 
     @property
@@ -191,7 +195,7 @@ class KernelFeatures(Map):
 
     @property
     def stored_rows(self) -> int:
-        return self.width
+        return self.width if self.are_rows else 0
 
     @property
     def footprint(self) -> int:
@@ -248,13 +252,13 @@ class KernelFeatures(Map):
 
     def write(self) -> Tree:
         check = None if self.kernel._is_built_in else self._fingerprint()
-        own = {"landmarks": self.landmarks, "check": check}
+        own = {"landmarks": self.landmarks, "are_rows": self.are_rows, "check": check}
         return {"kind": self.kind, **self.scaled.write(), **own}
 
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         scaled = ScaledKernel.read(node, columns, supplied)
-        features = cls(scaled, node.array("landmarks", None, columns))
+        features = cls(scaled, node.array("landmarks", None, columns), node.get("are_rows", bool))
         if node.node("kernel").get("name", str) == "custom":
             features._check_fingerprint(node.array("check", None, None))
         return features
@@ -275,8 +279,8 @@ class KernelFeatures(Map):
         if not same:
             raise FileError(
                 "kernel is not the function that this model was fitted with: it gives other values"
-                " on the stored rows. Pass the same function, with the same parameters, or for CCA"
-                " the same pair."
+                " on the stored landmarks. Pass the same function, with the same parameters, or"
+                " for CCA the same pair."
             )
 
 

@@ -1,4 +1,4 @@
-"""How many landmarks `solver="auto"` takes: as many as pay, up to every row.
+"""How many landmarks `solver="auto"` takes: as many as pay, up to `most_means`.
 
 Landmarks in a random order are nested, so one fit's moments also score its first half. Small fits
 grow while the last doubling gained. Beyond those, the gains are extrapolated, and the size is
@@ -12,10 +12,10 @@ import numpy as np
 
 from ._input.dataset import Dataset, LabelSchema
 from ._solvers.approximate import NystromSolver
-from ._solvers.base import RidgeRegression, Solver, kernel_cost
-from ._solvers.dual import DualSolver
+from ._solvers.base import RidgeRegression, kernel_cost
 from ._solvers.plan import Task
 from ._solvers.primal import PrimalRegression
+from ._solvers.settings import most_means
 from ._tuning import CrossValidation, choose_ridge
 
 _FIRST, _LAST = 500, 2000  # landmarks, of the fits that are scored
@@ -32,7 +32,7 @@ _GPU_SPEED = 50  # times a CPU's
 class Size:
     """The `solver` and `ridge` to use, and their `regression` if it is at hand already."""
 
-    solver: Solver
+    solver: NystromSolver
     ridge: float
     regression: RidgeRegression | None = None
     more_would_help: bool = False
@@ -40,10 +40,12 @@ class Size:
 
 def choose_size(solver: NystromSolver, task: Task, schema: LabelSchema, hides: bool) -> Size | None:
     """`solver` has as many landmarks as a direct fit can afford. None if nothing is validated."""
+    if most_means(task.data) <= _FIRST:
+        return None
     last = min(_LAST, solver.count)
     count = min(_FIRST, last)
     while True:
-        trial = replace(solver, count=count, method="direct", most_folds=3)
+        trial = replace(solver, count=count, method="direct")
         data = _trial_rows(trial, task)
         share = len(data.present()) / len(task.data.present())
         own = Task(data, task.work, task.ridge and task.ridge / share, validate=True)
@@ -80,30 +82,25 @@ def _trial_rows(trial: NystromSolver, task: Task) -> Dataset:
     return data if len(data) <= 2 * count else data.select(np.sort(data.draw(count, trial.seed)))
 
 
-def _extrapolated(solver: NystromSolver, gain: float, task: Task) -> tuple[Solver, float]:
+def _extrapolated(solver: NystromSolver, gain: float, task: Task) -> tuple[NystromSolver, float]:
     """The largest solver that is worth its cost, and what one more doubling should gain."""
-    exact = DualSolver(
-        scaled=solver.scaled,
-        standardize=solver.standardize,
-        seed=solver.seed,
-        columns=solver.columns,
-    )
-    # A model stores its landmarks dense, so sparse rows get no more.
-    while (gain := gain * _DECAY) > _WORTH_DOUBLING and not task.data.rows.is_sparse:
-        larger = replace(solver, count=min(2 * solver.count, len(task.data)))
-        cost, of_exact = (_cost(one, task) / _speed(task) for one in (larger, exact))
-        least = min(cost, of_exact)
-        if least > _MOST_COST or gain < _WORTH_DOUBLING * (1 + least / _COSTLY):
-            break
-        if of_exact <= cost or larger.count == len(task.data):
-            return (exact if of_exact <= cost else larger), 0.0
+    most = most_means(task.data)
+    while solver.count < most:
+        gain *= _DECAY
+        # A model stores its landmarks dense, so sparse rows get no more.
+        if gain <= _WORTH_DOUBLING or task.data.rows.is_sparse:
+            return solver, gain
+        larger = replace(solver, count=min(2 * solver.count, most))
+        cost = _cost(larger, task) / _speed(task)
+        if cost > _MOST_COST or gain < _WORTH_DOUBLING * (1 + cost / _COSTLY):
+            return solver, gain
         solver = larger
-    return solver, gain
+    return solver, 0.0
 
 
-def _cost(solver: Solver, task: Task) -> float:
+def _cost(solver: NystromSolver, task: Task) -> float:
     try:
         solver.check_memory(task)
-    except ValueError:  # it is too large, or its rows are on a cluster
+    except ValueError:  # it is too large
         return math.inf
     return solver.cost(task)

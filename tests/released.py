@@ -19,6 +19,7 @@ from spectral_arl._cli.main import build_parser
 
 X, y, s = make(400)
 NEW = make(4, seed=1)[0]
+EARLIER_DEFAULTS = {"adversary": "linear", "solver": sa.Exact()}  # the upgrade step
 MADE_BY_FUNCTIONS = {
     "Audit",
     "Certificate",
@@ -78,12 +79,12 @@ def flags(parser=None):
 
 def encoders():
     yield from ((name, sa.fit(X, y, s, lam=0.6, **given)) for name, given in SOLVERS.items())
-    yield "defaults", sa.fit(X, y, s)
-    yield "exact, held out", sa.fit(*make(1700))
+    yield "defaults", sa.fit(X, y, s, **EARLIER_DEFAULTS)
+    yield "exact, held out", sa.fit(*make(1700), **EARLIER_DEFAULTS)
     yield "linear, tuned", sa.fit(X, y, s, kernel="linear", standardize=True)
     yield "nystrom, tuned", sa.fit(X, y, s, solver=sa.Nystrom(60), max_leakage=0.02)
     yield "equalized odds", sa.fit(X, y, s, solver=sa.Nystrom(60), criterion="equalized_odds")
-    yield "weights", sa.fit(X, y, s, sample_weight=np.arange(400) % 3)
+    yield "weights", sa.fit(X, y, s, sample_weight=np.arange(400) % 3, **EARLIER_DEFAULTS)
     moments = sa.Moments(kernel=RBF, solver=sa.Nystrom(X[:40])).update(X, y, s)
     yield "batches", moments.frontier().encoder(lam=0.5)
 

@@ -23,7 +23,7 @@ SOLVERS = {
     "eigh": {"kernel": RBF, "ridge": 1e-3, "solver": sa.Exact("eigh")},
     "cg": {"kernel": RBF, "ridge": 1e-3, "solver": sa.Exact("cg", tol=1e-10)},
     "polynomial-pinv": {"kernel": sa.Polynomial(degree=2, gamma=0.2), "ridge": 0},
-    "laplacian": {"kernel": sa.Laplacian(gamma=0.2), "ridge": 1e-3},
+    "laplacian": {"kernel": sa.Laplacian(gamma=0.2), "ridge": 1e-3, "solver": sa.Exact()},
     "nystrom": {"kernel": RBF, "ridge": 1e-3, "solver": sa.Nystrom(40)},
     "nystrom-redundant": {
         "kernel": sa.Polynomial(degree=2, gamma=0.2),
@@ -38,7 +38,7 @@ SOLVERS = {
         "backend": sa.Backend(dtype="float64"),
     },
     "sparse": {"kernel": "linear", "ridge": 1e-3, "solver": sa.Exact("cg", tol=1e-10)},
-    "table": {"kernel": TableKernel(0.1), "ridge": 1e-3},
+    "table": {"kernel": TableKernel(0.1), "ridge": 1e-3, "solver": sa.Exact()},
 }
 every_solver = pytest.mark.parametrize("settings", SOLVERS.values(), ids=SOLVERS)
 

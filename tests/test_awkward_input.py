@@ -37,7 +37,9 @@ def test_nearly_repeated_landmarks_are_dropped():
     close(encoder.transform(X), expected, 1e-7)
 
 
-@pytest.mark.parametrize("solver", ["auto", sa.Nystrom(600), sa.Nystrom(40)], ids=repr)
+@pytest.mark.parametrize(
+    "solver", [sa.Exact(), sa.Nystrom(600), sa.Nystrom(40), sa.Nystrom(600, means=True)], ids=repr
+)
 @pytest.mark.parametrize("ridge", [1e-3, 1e-8])
 def test_float32_is_accurate_where_the_kernel_matrix_is_nearly_singular(solver, ridge):
     X, y, s = make(600, 3)
@@ -50,7 +52,7 @@ def test_nystrom_on_every_row_is_exact_however_ill_conditioned():
     settings = {"kernel": sa.RBF(0.1), "ridge": 1e-5}
     encoder = sa.fit(X, y, s, solver=sa.Nystrom(5000), **settings)
     assert encoder.solver.landmarks < 300
-    close(encoder.transform(X), encode(X, y, s, **settings), 1e-5)
+    close(encoder.transform(X), encode(X, y, s, solver=sa.Exact(), **settings), 1e-5)
 
 
 @pytest.mark.parametrize("name", [n for n in SOLVERS if "polynomial" not in n and "red" not in n])
@@ -257,7 +259,9 @@ def test_a_label_that_is_constant_but_for_rounding_is_ignored():
     close(encode(X, y, S, **SOLVERS["linear"]), encode(X, y, s, **SOLVERS["linear"]), 1e-10)
 
 
-@pytest.mark.parametrize("solver", ["auto", sa.Nystrom(100)], ids=repr)
+@pytest.mark.parametrize(
+    "solver", [sa.Exact(), sa.Nystrom(100), sa.Nystrom(100, means=True)], ids=repr
+)
 @pytest.mark.parametrize("hazard", ["far rows", "Y nearly S"])
 def test_float32_hazards_that_a_sample_of_rows_misses(solver, hazard):
     X, y, s = make(3000, 20)

@@ -86,22 +86,25 @@ def test_x_is_sent_once_as_it_lies(fake_cupy, monkeypatch, settings, free, dtype
 @pytest.mark.parametrize(
     ("slowdown", "rows", "is_exact"),
     [
-        (None, 10_001, False),
-        (64, 20_000, True),
-        (64, 20_001, False),
-        (1, 40_000, True),
-        (1, 40_001, False),
+        (None, 4_001, False),
+        (64, 4_000, True),
+        (64, 4_001, False),
+        (1, 12_000, True),
+        (1, 12_001, False),
     ],
 )
-def test_auto_is_exact_on_more_rows_on_a_card(fake_cupy, monkeypatch, slowdown, rows, is_exact):
+def test_auto_is_exact_only_at_no_ridge_and_on_more_rows_on_a_card(
+    fake_cupy, monkeypatch, slowdown, rows, is_exact
+):
     def report(self, data, work):
         raise StopIteration(not hasattr(self, "count"))
 
     monkeypatch.setattr(Solver, "adapted", report)
     fake_cupy.float64_slowdown, fake_cupy.free = slowdown, 24 * 10**9
-    with pytest.raises(StopIteration) as chosen:
-        sa.fit(*make(rows), backend="cupy" if slowdown else "numpy")
-    assert chosen.value.value == is_exact
+    for ridge, expected in ((0, is_exact), ("auto", False)):
+        with pytest.raises(StopIteration) as chosen:
+            sa.fit(*make(rows), ridge=ridge, lam=1, backend="cupy" if slowdown else "numpy")
+        assert chosen.value.value == expected
 
 
 def test_the_speed_of_float64_is_measured_and_recorded(fake_cupy, monkeypatch, tmp_path):
@@ -226,7 +229,15 @@ def test_the_laplacian_kernel_is_one_call_for_any_number_of_columns(fake_cupy):
     def calls(columns):
         rows, y, s = make(150, columns)
         cupy_double.reset()
-        sa.fit(rows, y, s, backend="cupy", kernel=sa.Laplacian(1 / columns), ridge=1e-3)
+        sa.fit(
+            rows,
+            y,
+            s,
+            backend="cupy",
+            kernel=sa.Laplacian(1 / columns),
+            ridge=1e-3,
+            solver=sa.Exact(),
+        )
         return fake_cupy.calls
 
     calls(5)  # which checks our CUDA code

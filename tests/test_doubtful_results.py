@@ -61,6 +61,8 @@ def test_one_huge_weight():
 )
 def test_kernel_cca_of_independent_noise(settings):
     with pytest.warns(UserWarning, match=r"0\.9\d, may mean nothing.*would reach about 0\.9"):
+        sa.cca(NOISE[:500, :20], NOISE[:500, 20:], solver=sa.Nystrom(1000), **settings)
+    with pytest.warns(UserWarning, match="may mean nothing"):
         sa.cca(NOISE[:500, :20], NOISE[:500, 20:], **settings)
     assert sa.cca(X[:500], X[:500] + 0.3 * NOISE[:500, :6], kernel="rbf", ridge=1e-2).n_components
 
@@ -193,7 +195,9 @@ def confounded(n, agreement, seed):
 
 @pytest.mark.parametrize("kernel", [sa.RBF(0.005), sa.Laplacian(0.01)], ids=repr)
 def test_a_fit_that_memorises_s_says_so(kernel):
-    fit = partial(sa.fit, *confounded(800, 0.9, 0), ridge=1e-7, criterion="equalized_odds")
+    fit = partial(
+        sa.fit, *confounded(800, 0.9, 0), ridge=1e-7, criterion="equalized_odds", solver=sa.Exact()
+    )
     with pytest.warns(UserWarning, match="hidden on the training rows only"):
         encoder = fit(kernel=kernel)
     assert encoder.train.leakage < 1e-9 < 0.05 < encoder.evaluate(*confounded(4000, 0.9, 1)).leakage

@@ -59,7 +59,10 @@ BAD = [
     ({"ridge": None}, "got ridge=None"),
     ({"ridge": 0, "solver": sa.Exact("cholesky")}, 'ridge=0 needs.*method="eigh"'),
     ({"ridge": 0, "solver": sa.Exact("cholesky"), "kernel": "linear"}, "ridge=0 needs"),
-    ({"ridge": 1e-22, "kernel": sa.Polynomial(degree=2, gamma=1)}, "ridge=1e-22.*raise it"),
+    (
+        {"ridge": 1e-22, "kernel": sa.Polynomial(degree=2, gamma=1), "solver": sa.Exact()},
+        "ridge=1e-22.*raise it",
+    ),
     ({"kernel": "gauss"}, "kernel must be one of 'linear', 'rbf'.*got kernel='gauss'"),
     ({"kernel": sa.RBF}, "kernel must be one of"),
     ({"kernel": distance}, "kernel is not positive semi-definite"),

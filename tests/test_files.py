@@ -95,8 +95,8 @@ def test_foreign_truncated_and_newer_files(tmp_path):
         (pickle.dumps({}), "not a file of spectral_arl"),
         (other.getvalue(), "not a file of spectral_arl"),
         (
-            rewritten(content, lambda h, _: h.update(version=5)),
-            "version 5, which is newer.*Upgrade",
+            rewritten(content, lambda h, _: h.update(version=6)),
+            "version 6, which is newer.*Upgrade",
         ),
         (rewritten(content, lambda h, _: h.update(kind="oracle")), "holds a 'oracle'"),
         (rewritten(content, lambda _, a: a.update(array0=np.array([{}]))), "damaged"),
@@ -128,6 +128,7 @@ def outputs(model):
 
 
 NEW_DEFAULTS = [("method", "auto"), ("by_group", []), ("shares", []), ("fit_shares", [])]
+NEW_DEFAULTS += [("means", False)]
 
 
 def without_new_defaults(found):

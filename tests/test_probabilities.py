@@ -40,8 +40,9 @@ def test_nearly_as_good_as_z_allows(settings, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "columns", "settings"),
     [
-        (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-7}),
-        (3000, 10, {"kernel": sa.RBF(0.3), "ridge": 1e-7}),
+        (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-7, "solver": sa.Exact()}),
+        (3000, 10, {"kernel": sa.RBF(0.3), "ridge": 1e-7, "solver": sa.Exact()}),
+        (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-7, "solver": sa.Nystrom(500, means=True)}),
         (900, 10, {"kernel": sa.RBF(0.1), "ridge": 1e-8, "solver": sa.RandomFeatures(300)}),
         (600, 400, {"kernel": "linear", "ridge": 0}),
         (300, 600, {"kernel": "linear", "ridge": 1e-3}),

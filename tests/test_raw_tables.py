@@ -242,11 +242,11 @@ def test_the_table_kernel_ignores_units_skew_and_wild_cells(solver, tmp_path):
 def test_the_table_kernel_is_a_laplacian_kernel_on_ranks():
     ranks = np.column_stack([np.random.default_rng(j).permutation(600) % 12 for j in range(3)])
     target, steps = ranks[:, 0] * ranks[:, 1] / 3, np.arange(1, 12) / 12
-    table = sa.fit(ranks**3, target, s, kernel="table", ridge=1e-3)
+    table = sa.fit(ranks**3, target, s, kernel="table", ridge=1e-3, solver=sa.Exact())
     kernel = sa.Laplacian(table.kernel.gamma / (steps @ (1 - steps)))
     close(
         table.transform(ranks**3),
-        sa.fit(ranks, target, s, kernel=kernel, ridge=1e-3).transform(ranks),
+        sa.fit(ranks, target, s, kernel=kernel, ridge=1e-3, solver=sa.Exact()).transform(ranks),
         1e-8,
     )
 

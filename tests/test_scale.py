@@ -63,10 +63,10 @@ def test_a_job_that_cannot_fit_is_refused_before_it_allocates(settings, message)
 
 def test_auto_picks_by_size_and_memory():
     settings = {"kernel": RBF, "ridge": 1e-3}
-    assert sa.fit(*make(1500), **settings).solver == sa.Exact("cholesky")
-    assert isinstance(sa.fit(*make(10_001), **settings).solver, sa.Nystrom)
+    for rows, landmarks in ((40, 64), (300, 300), (1500, 500), (10_001, 500)):
+        assert sa.fit(*make(rows), **settings).solver == sa.Nystrom(landmarks, means=True)
     tight = sa.fit(*make(1500), backend=sa.Backend(memory_limit="8MB"), **settings)
-    assert "solver=Nystrom(landmarks=250, method='direct')" in repr(tight)
+    assert "solver=Nystrom(landmarks=250, method='direct', means=True)" in repr(tight)
 
 
 def test_conjugate_gradients_recompute_what_does_not_fit():
@@ -76,7 +76,7 @@ def test_conjugate_gradients_recompute_what_does_not_fit():
         X, y, s, solver=sa.Exact(), backend=sa.Backend(memory_limit="10MB"), **settings
     )
     assert limited.solver.method == "cg"
-    close(limited.transform(X), sa.fit(X, y, s, **settings).transform(X), 1e-3)
+    close(limited.transform(X), sa.fit(X, y, s, solver=sa.Exact(), **settings).transform(X), 1e-3)
     close(limited.evaluate(X, y, s), limited.train, 1e-9)
 
 

@@ -7,13 +7,12 @@ from support import RBF, close, make
 
 import spectral_arl as sa
 from spectral_arl import _sizing
-from spectral_arl._solvers import cg, dual, iterative, kernel_blocks, settings, tiles
+from spectral_arl._solvers import cg, dual, iterative, kernel_blocks, tiles
 
 
 @pytest.fixture
 def small(monkeypatch):
     """The same decisions, at a twentieth of the size."""
-    monkeypatch.setattr(settings._Defaults, "of", lambda task: settings._Defaults(500, 200, 100))
     monkeypatch.setattr(_sizing, "_FIRST", 24)
     monkeypatch.setattr(_sizing, "_LAST", 96)
 
@@ -41,13 +40,13 @@ def test_a_simple_target_takes_few_landmarks(small):
 def test_an_intricate_target_takes_many(small, call):
     found = call(*waves(2000, 1.3))
     encoder = found.encoder() if call is sa.frontier else found
-    assert isinstance(encoder.solver, sa.Exact) or encoder.solver.landmarks > 96
+    assert encoder.solver.landmarks > 96
     assert error(encoder, 1.3) < 0.8 * error(sa.fit(*waves(2000, 1.3), solver=sa.Nystrom(96)), 1.3)
 
 
 def test_a_certified_encoder_takes_many_too(small):
     encoder = sa.fit(*waves(2400, 1.3), adversary="any")
-    assert isinstance(encoder.solver, sa.Exact) or encoder.solver.landmarks > 96
+    assert encoder.solver.landmarks > 96
 
 
 def test_it_stops_at_its_cost_and_says_so(small, monkeypatch, tmp_path):
@@ -113,7 +112,7 @@ def test_a_fit_that_explains_little_as_yet_goes_on(small, monkeypatch):
     X = rng.choice([-1.0, 1.0], (3000, 10))
     y = (X[:, :3].prod(axis=1) > 0) ^ (rng.random(3000) < 0.15)
     encoder = sa.fit(X, y, rng.random(3000) < 0.5, kernel=sa.RBF(0.5), ridge=1e-4)
-    assert isinstance(encoder.solver, sa.Exact) or encoder.solver.landmarks >= 96
+    assert encoder.solver.landmarks >= 96
     assert encoder.ridge == 1e-4
 
 

@@ -65,13 +65,14 @@ def test_cca_in_a_pipeline():
 
 
 def test_s_as_an_argument_or_as_columns():
-    expected = sa.fit(X, y, s, lam=0.5).transform(X)
-    close(SpectralARL(lam=0.5).fit_transform(X, y, sensitive_features=s), expected, 0)
-    named = SpectralARL(lam=0.5, sensitive_columns="sex").fit(FRAME, y)
+    given = {"lam": 0.5, "solver": sa.Exact()}
+    expected = sa.fit(X, y, s, **given).transform(X)
+    close(SpectralARL(**given).fit_transform(X, y, sensitive_features=s), expected, 0)
+    named = SpectralARL(**given, sensitive_columns="sex").fit(FRAME, y)
     for rows in (FRAME, FRAME.drop(columns="sex"), FRAME.iloc[:, ::-1]):
         close(pickle.loads(pickle.dumps(named)).transform(rows), expected, 1e-10)
     both = np.column_stack([X, s])
-    close(SpectralARL(lam=0.5, sensitive_columns=[-1]).fit_transform(both, y), expected, 1e-10)
+    close(SpectralARL(**given, sensitive_columns=[-1]).fit_transform(both, y), expected, 1e-10)
     with pytest.raises(ValueError, match="exactly one way"):
         SpectralARL().fit(X, y)
     with pytest.raises(ValueError, match="sensitive_columns has 'age'"):

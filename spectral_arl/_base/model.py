@@ -90,7 +90,7 @@ class Origin:
         if self.more_would_help:
             stored += (
                 "\n  More landmarks would have helped, but cost more than is spent unasked: set "
-                + setting("landmarks", python="solver=sa.Nystrom(m) or sa.Exact()")
+                + setting("landmarks", python="solver=sa.Nystrom(m, means=True)")
                 + "."
             )
         return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")

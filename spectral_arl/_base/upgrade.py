@@ -1,6 +1,7 @@
 """Model files of earlier formats, rewritten in memory as the current one."""
 
 from functools import partial
+from typing import Any
 
 from .._files.archive import Node, Tree
 
@@ -14,7 +15,7 @@ def upgraded(node: Node) -> Node:
     if version <= 3:
         node = node.rewritten(_from_version_3)
     if version <= 4:
-        for step in (_with_vector_target,):
+        for step in (_with_vector_target, _with_rows_as_landmarks):
             node = node.rewritten(step)
     return node
 
@@ -25,6 +26,23 @@ def _with_vector_target(tree: Tree) -> Tree:
     if from_command and len(tree["labels"]["target"]) == 1:
         return tree | {"labels": tree["labels"] | {"flat_target": True}}
     return tree
+
+
+def _with_rows_as_landmarks(tree: Tree) -> Tree:
+    """Up to version 4, no landmark was a mean of rows."""
+
+    def marked(value: Any) -> Any:
+        if isinstance(value, list):
+            return [marked(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if value.get("kind") == "kernel":
+            return value | {"are_rows": True}
+        if value.get("name") == "nystrom":
+            return value | {"means": False}
+        return {key: marked(item) for key, item in value.items()}
+
+    return {key: marked(value) for key, value in tree.items()}
 
 
 def _with_field_keys(tree: Tree, keys: Tree) -> Tree:

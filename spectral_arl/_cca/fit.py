@@ -16,7 +16,7 @@ from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import covariances
 from .._solvers.features import feature_moments
 from .._solvers.plan import Attempt, Task, run
-from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, as_ridge
+from .._solvers.settings import Exact, FeatureSettings, SolverSettings, as_ridge
 from .._workspace import Backend, open_workspace, releases_device
 from .model import CCA
 from .pairs import Chance, make_cca, validate_pairs
@@ -57,8 +57,8 @@ def cca(
         chooses one for each view by the held-out correlations of the first `n_components` pairs,
         or of the first 10.
     kernel, solver
-        As in `fit`, or a pair with one for each view. A nonlinear kernel takes `Nystrom` (by
-        default with 1,000 landmarks) or `RandomFeatures`.
+        As in `fit`, or a pair with one for each view. A nonlinear kernel takes `Nystrom` or
+        `RandomFeatures`. "auto" is up to 1,000 landmarks, which are rows only if the ridge is 0.
     groups : shape (n,), optional
         Which person, or other unit, each row is from. A unit's rows stay in one fold under
         ``ridge="auto"``, and count as one where a correlation is compared with chance.
@@ -82,6 +82,8 @@ def cca(
     most = None if n_components is None else _checks.integer("n_components", n_components)
     settings = _view_settings(kernel, solver, standardize, seed)
     data = read_views(X, Y, sample_weight, groups)
+    largest_ridge = max(given, default=None)
+    settings = [view.with_landmarks(_LANDMARKS, data, largest_ridge) for view in settings]
     views, work = data.each_view(), open_workspace(backend, data.rows.ops, progress)
     is_linear = all(view.kernel == LINEAR for view in settings)
     # No estimate of float32's error covers two nonlinear views, or folds.
@@ -172,4 +174,4 @@ def _view_settings(kernel: Any, solver: Any, standardize: Any, seed: int) -> lis
                 f"solver=sa.{type(unused).__name__}(...) approximates a nonlinear kernel, but its"
                 ' view has kernel="linear". Pass kernel="rbf", or leave solver out.'
             )
-    return [view.by_default(Nystrom(_LANDMARKS)) for view in used]
+    return used

@@ -73,8 +73,8 @@ def fit(
         "table" is for columns of mixed units: it sees only the order of each column's values.
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
     solver : "auto", Exact, Nystrom or RandomFeatures
-        "auto" is exact for a linear kernel and up to 10,000 rows, or more on a GPU. Beyond that it
-        takes as many landmarks as validation finds to pay, up to every row.
+        "auto" is exact for a linear kernel. For the others it is ``Nystrom(m, means=True)``, with
+        as many landmarks as validation finds to pay, and stores no row of X unless the ridge is 0.
     ridge : "auto" or float
         Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
         pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
@@ -226,7 +226,8 @@ def frontier(
 def _fit_nonlinear(problem: Problem, wanted: TradeOff, adversary: Nonlinear) -> Encoder:
     """The spectral solution, then its refinement over the same features."""
     task = replace(problem.task, dtype="float64")
-    problem = replace(problem, task=task, settings=problem.settings.by_default(Nystrom()))
+    settings = problem.settings.with_landmarks(Nystrom().landmarks, task.data, task.ridge)
+    problem = replace(problem, task=task, settings=settings)
     primal, data, work = (
         problem.settings.primal(task.data, task.work, NONLINEAR),
         task.data,

@@ -197,7 +197,7 @@ class Frontier(FittedOnX):
             f"  on {self._origin.where}, against a linear adversary only:\n"
             f"  target_mse from {y_low:.6g} to {y_high:.6g},"
             f" adversary_mse from {s_low:.6g} to {s_high:.6g}"
-        ) + self._origin.footnotes(self._projection)
+        ) + self._origin.footnotes(self._projection, stored_rows=self._projection.map.stored_rows)
 
     def _moments_on(self, X: Any, Y: Any, S: Any, sample_weight: Any) -> OutputMoments:
         missing = [name for name, value in zip("XYS", (X, Y, S), strict=True) if value is None]

@@ -15,9 +15,8 @@ from .._kernels import LINEAR
 from .._sizing import choose_size
 from .._solvers.approximate import NystromSolver
 from .._solvers.base import RidgeRegression, Solver
-from .._solvers.dual import DualSolver
 from .._solvers.plan import DIRECT, Attempt, Task, run
-from .._solvers.settings import Exact, FeatureSettings, as_ridge
+from .._solvers.settings import FeatureSettings, Nystrom, as_ridge
 from .._tuning import choose_gamma
 from .._workspace import open_workspace
 from .certified.holdout import held_out_rows
@@ -81,8 +80,8 @@ class Problem:
                 size = choose_size(solver, task, self.schema, self.hides)
         if size is None:
             return TunedProblem(self, solver, origin)
-        origin = replace(origin, more_would_help=size.more_would_help)
-        origin = replace(origin, solver=Exact()) if isinstance(size.solver, DualSolver) else origin
+        chosen = Nystrom(size.solver.count, means=True)
+        origin = replace(origin, solver=chosen, more_would_help=size.more_would_help)
         problem = replace(self, task=replace(task, ridge=size.ridge, validate=True))
         return TunedProblem(problem, size.solver, origin, size.regression)
 

@@ -15,7 +15,7 @@ from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import ScaledKernel
 from .._maps import FourierFeatures
 from .._moments.covariances import covariances
-from .._precision import EPS, UNWHITENED_ERROR, WHITENED_NOISE
+from .._precision import EPS, MIXED_ERROR, UNWHITENED_ERROR, WHITENED_NOISE
 from .._workspace import Workspace
 from .base import (
     RidgeRegression,
@@ -32,6 +32,7 @@ from .features import FeatureSet
 from .iterative import IterativeRegression, iterative_bytes
 from .kernel_blocks import ROWS_FOR_A_LANDMARK, KernelBlocks, preconditions_by_landmarks
 from .landmarks import Landmarks, draw_landmarks, factor_landmarks
+from .means import mean_landmarks
 from .plan import DIRECT, Attempt, Plan, Task
 from .primal import PrimalRegression, PrimalSolver
 
@@ -87,9 +88,13 @@ class FourierSolver(_ApproximateSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class NystromSolver(_ApproximateSolver):
-    """The features are the kernel at `landmarks`, or else at `count` rows that are drawn."""
+    """The features are the kernel at `landmarks`, or else at `count` rows that are drawn.
+
+    With `means` it is at `count` points that are no rows.
+    """
 
     landmarks: Host | None = None
+    means: bool = False
     method: str = "auto"
     noun = "landmarks"
     advice: str = "Give " + setting("landmarks", python="sa.Nystrom") + " fewer landmarks."
@@ -103,7 +108,7 @@ class NystromSolver(_ApproximateSolver):
         so it is skipped where the conditioning makes that safe.
         """
         ops = self.scaled.kernel._adapter_for_matrices(work.ops)
-        landmarks = self._landmarks(data, ops)
+        landmarks = self._landmarks(data, work, ops)
         plain = FeatureSet(landmarks.features, dtype=dtype, layout=data.rows.layout)
         rounding = EPS[dtype] * landmarks.amplification * landmarks.size
         if dtype == "float64":
@@ -116,10 +121,14 @@ class NystromSolver(_ApproximateSolver):
         factor = ops.astype(ops.astype(landmarks.factor, "float32"), "float64")
         return replace(plain, factor=factor, least_ridge=least)
 
-    def _landmarks(self, data: Dataset, ops: Adapter) -> Landmarks:
-        given = self.landmarks
-        rows = draw_landmarks(data, self.count, self.seed) if given is None else given
-        return factor_landmarks(self.scaled, rows, ops)
+    def _landmarks(self, data: Dataset, work: Workspace, ops: Adapter) -> Landmarks:
+        if self.landmarks is not None:
+            rows = self.landmarks
+        elif self.means:
+            rows = mean_landmarks(data, self.scaled, self.count, self.seed, work)
+        else:
+            rows = draw_landmarks(data, self.count, self.seed)
+        return factor_landmarks(self.scaled, rows, ops, are_rows=not self.means)
 
     def _spare_memory(self, task: Task) -> float:
         """What conjugate gradients leave for blocks of the kernel."""
@@ -152,6 +161,8 @@ class NystromSolver(_ApproximateSolver):
         direct, iterative = self._costs(task)
         large, cost = len(data) * self.count**2 >= _LARGE, iterative / direct
         mixed = task.iterating("float32", expected=task.avoids_float64)
+        if self.means:  # which lie closer together than rows, so their weights cancel more
+            mixed = replace(mixed, max_error=MIXED_ERROR)
         if task.dtype == "float32" or (task.avoids_float64 and large):
             first = [] if large and (task.ridge is None or cost < 1) else [task.in_float32()]
             return (*first, mixed, DIRECT) if cost < 16 or not large else (*first, DIRECT)
@@ -194,7 +205,7 @@ class NystromSolver(_ApproximateSolver):
             return super().regression(task, attempt)
         self.check_reach(attempt)
         landmarks, rule = (
-            self._landmarks(task.data, task.work.ops),
+            self._landmarks(task.data, task.work, task.work.ops),
             self.rule_of_thumb(task.data, task.work),
         )
         blocks = KernelBlocks(landmarks, task, attempt, self.seed, self._spare_memory(task))

@@ -1,7 +1,7 @@
 """Nystrom's landmarks: drawn from the rows, and thinned until none is redundant."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,32 +65,34 @@ def distinct(rows: Host, order: Host, most: int) -> Host:
     return rows[list(first.values())]
 
 
-def factor_landmarks(scaled: ScaledKernel, rows: Host, ops: Adapter) -> Landmarks:
+def factor_landmarks(
+    scaled: ScaledKernel, rows: Host, ops: Adapter, are_rows: bool = True
+) -> Landmarks:
     """Factor the landmarks' kernel matrix, without those that the others already span."""
-    K = KernelFeatures(scaled, rows).matrix(ops)
-    landmarks = _factor(scaled, rows, K, ops)
+    features = KernelFeatures(scaled, rows, are_rows)
+    K = features.matrix(ops)
+    landmarks = _factor(features, K, ops)
     if landmarks and landmarks.amplification * REDUNDANT_LANDMARK < 1:
         return landmarks
     for tolerance in REDUNDANT_LANDMARK * np.array([1, 1e2, 1e4]):
         kept = _independent(K, float(tolerance), ops)
         if not len(kept):
             raise ValueError("kernel is zero on every landmark. Choose other landmarks.")
-        if landmarks := _factor(
-            scaled, rows[kept], KernelFeatures(scaled, rows[kept]).matrix(ops), ops
-        ):
+        fewer = replace(features, landmarks=rows[kept])
+        if landmarks := _factor(fewer, fewer.matrix(ops), ops):
             return landmarks
     raise not_psd("the landmarks' kernel matrix has no Cholesky factor")
 
 
-def _factor(scaled: ScaledKernel, rows: Host, K: Array, ops: Adapter) -> Landmarks | None:
+def _factor(features: KernelFeatures, K: Array, ops: Adapter) -> Landmarks | None:
     factor, diagonal = ops.start_cholesky(K), ops.xp.linalg.diagonal
-    probes = np.random.default_rng(0).standard_normal((len(rows), 8))
+    probes = np.random.default_rng(0).standard_normal((features.width, 8))
     solved = ops.solve_triangular(factor, ops.from_host(probes))
     pivots, variances, solved = ops.all_to_host([diagonal(factor), diagonal(K), solved])
     if not np.all(np.isfinite(pivots) & (pivots > 0)):
         return None
     size = float(variances.mean())
-    return Landmarks(KernelFeatures(scaled, rows), K, factor, size, size * np.sum(solved**2) / 8)
+    return Landmarks(features, K, factor, size, size * np.sum(solved**2) / 8)
 
 
 def _independent(K: Array, tolerance: float, ops: Adapter) -> Host:

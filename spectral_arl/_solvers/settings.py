@@ -12,6 +12,7 @@ from .._advice import setting
 from .._files.archive import Node, Tree
 from .._input.dataset import Dataset
 from .._input.rows import read_rows
+from .._input.split import FOLDS
 from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
 from .._moments.blocks import rough_mean
 from .._workspace import Workspace
@@ -25,25 +26,32 @@ from .sparse import SparseSolver
 
 _SPARSE_COLUMNS = 2000  # above which a linear fit on sparse rows forms no square matrix
 _FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than guess
+_FEWEST_MEANS = 64  # that solver="auto" takes, however few the rows
+_CHEAP_MEANS = 4000  # beyond which one for each row costs several times what the exact solver does
+_FIVE_FOLD_ROWS = 10_000  # above which three folds judge means of rows well enough
 
 
 @dataclass(frozen=True)
-class _Defaults:
-    """The most rows that solver="auto" solves exactly without asking whether fewer would do.
-
-    At ridge=0 they are `eigh_rows`, and as nothing is validated, it then takes `landmarks`.
-    """
+class _Unregularised:
+    """At ridge=0, solver="auto" is exact up to `exact_rows`, and then takes `landmarks`."""
 
     exact_rows: int
-    eigh_rows: int
     landmarks: int
 
     @classmethod
-    def of(cls, task: Task) -> "_Defaults":
+    def of(cls, task: Task) -> "_Unregularised":
+        if task.data.rows.is_sparse:  # the encoder stores its rows dense
+            return cls(2_000, 2_000)
         if not task.work.gpu:
-            return cls(10_000, 4_000, 2_000)
+            return cls(4_000, 2_000)
         slow = replace(task, dtype=None).avoids_float64
-        return cls(20_000, 4_000, 4_000) if slow else cls(40_000, 12_000, 8_000)
+        return cls(4_000, 4_000) if slow else cls(12_000, 8_000)
+
+
+def most_means(data: Dataset) -> int:
+    """The most landmarks that solver="auto" takes: one for each row, or for every other one."""
+    rows = len(data.present())
+    return max(_FEWEST_MEANS, min(rows, _CHEAP_MEANS), rows // 2)
 
 
 class SolverSettings(ABC):
@@ -136,6 +144,10 @@ class Nystrom(SolverSettings):
         asks for float64, and recomputes what does not fit in memory. Z is then within about 1e-3
         of the direct solution. "auto" takes "cg" where that is clearly faster, and compares equal
         to either. `cca` and `Moments` need the covariance itself, and ignore the method.
+    means : bool
+        Store no row of X, as ``solver="auto"`` does. Each landmark is then a mean of five or more
+        near rows, which are all different and are in no other mean. Where the rows are too few for
+        that, the other landmarks are random points around the means. This is no formal privacy.
 
     Examples
     --------
@@ -143,22 +155,32 @@ class Nystrom(SolverSettings):
     Nystrom(landmarks=500)
     >>> Nystrom(4000, method="cg")
     Nystrom(landmarks=4000, method='cg')
+    >>> Nystrom(500, means=True)
+    Nystrom(landmarks=500, means=True)
     """
 
     landmarks: Any = 2000
     method: str = "auto"
+    _: KW_ONLY
+    means: bool = False
 
     def __post_init__(self) -> None:
         _checks.choice("method", self.method, ("auto", "direct", "cg"))
         given = self.landmarks
         if isinstance(given, Number | str | None) or getattr(given, "ndim", None) == 0:
             object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
+        object.__setattr__(self, "means", _checks.flag("means", self.means))
+        if self.means and not isinstance(self.landmarks, int):
+            raise ValueError(
+                "means=True makes its own landmarks, but landmarks holds rows. Give their number,"
+                " as in sa.Nystrom(500, means=True), or leave means out."
+            )
 
     def __eq__(self, other: object) -> bool:
         """Landmark rows are compared by value, in whatever form they were given."""
         if not isinstance(other, Nystrom):
             return NotImplemented
-        if {self.method, other.method} == {"direct", "cg"}:
+        if {self.method, other.method} == {"direct", "cg"} or self.means != other.means:
             return False
         pair = self.landmarks, other.landmarks
         if pair[0] is pair[1] or any(isinstance(given, int) for given in pair):
@@ -174,9 +196,13 @@ class Nystrom(SolverSettings):
         given = self.landmarks
         shown = given if isinstance(given, int) else f"<rows of shape {np.shape(given)}>"
         method = "" if self.method == "auto" else f", method={self.method!r}"
-        return f"Nystrom(landmarks={shown}{method})"
+        means = ", means=True" if self.means else ""
+        return f"Nystrom(landmarks={shown}{method}{means})"
 
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> NystromSolver:
+        if self.means:
+            folds = FOLDS if len(data) <= _FIVE_FOLD_ROWS else 3
+            return NystromSolver(scaled=scaled, count=self.landmarks, means=True, most_folds=folds)
         if isinstance(self.landmarks, int):
             return NystromSolver(scaled=scaled, count=min(self.landmarks, len(data)))
         given = read_rows(self.landmarks, "landmarks", data.rows.layout)
@@ -190,10 +216,13 @@ class Nystrom(SolverSettings):
         return replace(self._primal(scaled, data), method=self.method)
 
     def _as_run(self, method: str, features: int) -> SolverSettings:
-        return Nystrom(features, method if method in ("auto", "cg") else "direct")
+        """Means keep the number that was asked for, since the groups of rows depend on it."""
+        count = self.landmarks if self.means else features
+        return Nystrom(count, method if method in ("auto", "cg") else "direct", means=self.means)
 
     def _write(self) -> Tree:
-        return {"name": "nystrom", "count": self.landmarks, "method": self.method}
+        own = {"count": self.landmarks, "method": self.method, "means": self.means}
+        return {"name": "nystrom", **own}
 
 
 @dataclass(frozen=True)
@@ -230,7 +259,9 @@ def read_solver(node: Node) -> SolverSettings:
     if name == "exact":
         return Exact(node.get("method", str), tol=node.get("tol", float))
     if name == "nystrom":
-        return Nystrom(node.get("count", int), node.get("method", str))
+        return Nystrom(
+            node.get("count", int), node.get("method", str), means=node.get("means", bool)
+        )
     return {"random_features": RandomFeatures}[name](node.get("count", int))
 
 
@@ -272,21 +303,27 @@ class FeatureSettings:
             self, solver=self.solver or (Exact() if self.kernel == LINEAR else approximate)
         )
 
+    def with_landmarks(self, most: int, data: Dataset, ridge: float | None) -> "FeatureSettings":
+        """`by_default`, with up to `most` landmarks. They are rows only at ridge=0."""
+        if ridge == 0:
+            return self.by_default(Nystrom(most))
+        return self.by_default(Nystrom(min(most, most_means(data)), means=True))
+
     def chosen_for(self, task: Task) -> "FeatureSettings":
         """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
-        data, work, defaults = task.data, task.work, _Defaults.of(task)
-        most = defaults.eigh_rows if task.ridge == 0 else defaults.exact_rows
-        landmarks = defaults.landmarks
-        if data.rows.is_sparse:  # the encoder stores its rows dense
-            most = landmarks = Nystrom().landmarks
-        exact = DualSolver(scaled=self._scaled(data, work))
-        need = exact.memory_needed(Attempt("eigh" if task.ridge == 0 else "cholesky"), data, work)
-        if len(data) <= most and need <= work.memory and not data.is_distributed:
+        data, work = task.data, task.work
+        scaled = self._scaled(data, work)
+        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * scaled.width))
+        affordable = max(_FEWEST_LANDMARKS, affordable)
+        if task.ridge != 0:
+            return self.with_landmarks(min(Nystrom().landmarks, affordable), data, task.ridge)
+        defaults = _Unregularised.of(task)
+        need = DualSolver(scaled=scaled).memory_needed(Attempt("eigh"), data, work)
+        if len(data) <= defaults.exact_rows and need <= work.memory and not data.is_distributed:
             return self.by_default(Exact())
-        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * exact.scaled.width))
-        return self.by_default(Nystrom(min(landmarks, max(_FEWEST_LANDMARKS, affordable))))
+        return self.by_default(Nystrom(min(defaults.landmarks, affordable)))
 
     def resolve(self, task: Task) -> Solver:
         solver = (self.solver or Exact())._resolve(self._scaled(task.data, task.work), task.data)
