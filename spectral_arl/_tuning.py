@@ -4,16 +4,18 @@ Each search starts from a scale-free rule, climbs a coarse grid, and moves only 
 that it should. Validation on few rows is noisy, and misleads where the rows follow a design.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Host, adapter_named
 
 from ._input.dataset import LabelSchema
 from ._kernels import ScaledKernel
+from ._maps import KernelFeatures
 from ._moments.covariances import Covariances, class_covariances
 from ._precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
 from ._solvers.approximate import TuningSubsample
@@ -31,6 +33,10 @@ from ._spectral import Objective, Scores, Spectrum
 _RIDGE_STEPS = range(-5, 7)  # powers of 10, times the rule
 _GAMMA_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma
 _GAMMA_SAMPLE = (4000, 400)  # rows and landmarks
+_LARGER_GAMMA_SAMPLE = (16_000, 1600)  # the same, for a second look
+_FAINT = 0.03  # the explained variance below which that look is taken
+_SPACING_ROWS = 64  # whose distances to the nearest landmark are measured
+_LEAP_ERRORS = 2.0  # standard errors by which a distant gamma must win, as several are tried
 _SMALLEST_GAIN = 1e-4  # in explained variance: less is not worth another step
 
 TOLERATED_LEAKAGE = 0.025
@@ -320,27 +326,78 @@ def choose_gamma(solver: Solver, task: Task, schema: LabelSchema, hides: bool) -
     def stepped(step: int) -> ScaledKernel:
         return replace(solver.scaled, kernel=solver.scaled.kernel._with_gamma(4.0**step))
 
-    @cache
-    def explained(step: int) -> Host:
-        folds = CrossValidation(small.regression(stepped(step)), schema, hides)
-        share = len(small.data) / len(data.present())
+    def explained_on(sample: TuningSubsample, step: int) -> Host:
+        folds = CrossValidation(sample.regression(stepped(step)), schema, hides)
+        share = len(sample.data) / len(data.present())
         return folds.score(folds.best_ridge() if ridge is None else ridge / share)
 
-    return replace(solver, scaled=stepped(_climb(explained, _GAMMA_STEPS)))
+    explained, finest = cache(partial(explained_on, small)), _finest_step(solver.scaled, small)
+    best = _climb(explained, _GAMMA_STEPS)
+    best = _leap(explained, best, range(max(best, 0) + 2, finest + 1))
+    has_more_rows = len(data.present()) > len(small.data)
+    if has_more_rows and _may_have_missed(explained, best, finest):
+        larger = TuningSubsample.draw(solver, data, *_LARGER_GAMMA_SAMPLE, task.work) or small
+        best = _leap(cache(partial(explained_on, larger)), best, range(finest, finest + 2))
+    return replace(solver, scaled=stepped(best))
+
+
+def _may_have_missed(score: Callable[[int], Host], best: int, finest: int) -> bool:
+    """Whether a narrow kernel lost, though it was ahead or though the winner explains little.
+
+    What a subsample barely sees, it would find in one draw of the rows and miss in the next.
+    """
+    if finest < 2 or best >= finest:
+        return False
+    return bool(score(best).mean() < max(_FAINT, score(finest).mean()))
+
+
+def _leap(score: Callable[[int], Host], best: int, steps: range) -> int:
+    """`best`, or else the summit near the best of the distant `steps`, if that is far better.
+
+    A fine pattern is invisible to every wide kernel, so no slope leads a climb towards it.
+    """
+    allowed = [step for step in steps if step in _GAMMA_STEPS]
+    if not allowed:
+        return best
+    rival = max(allowed, key=lambda step: score(step).mean())
+    if _clearly_beats(score(rival) - _SMALLEST_GAIN, score(best), _LEAP_ERRORS):
+        return _summit(score, _GAMMA_STEPS, rival)
+    return best
+
+
+def _finest_step(scaled: ScaledKernel, small: TuningSubsample) -> int:
+    """The step at which a kernel of distances reaches only from a landmark to the nearest other.
+
+    In many dimensions all distances are alike, and that is about step 0. Only rows of few
+    dimensions lie close enough together to show a finer pattern.
+    """
+    if not (scaled.kernel._on_distances and scaled.kernel._is_built_in):
+        return 0
+    features = KernelFeatures(scaled, small.landmarks).place(adapter_named("numpy"))
+    values = features(small.landmarks[:_SPACING_ROWS])
+    np.fill_diagonal(values, 0)
+    nearest = np.clip(np.median(values.max(axis=1)), 0.1, 1 - 1e-9)
+    return min(math.floor(-math.log(-math.log(nearest), 4)), _GAMMA_STEPS[-1])
 
 
 def _climb(score: Callable[[int], Host], steps: range) -> int:
     """The step with the locally best mean score if it clearly beats step 0, and 0 otherwise."""
-    best = 0
+    best = _summit(score, steps, 0)
+    return best if _clearly_beats(score(best), score(0)) else 0
+
+
+def _summit(score: Callable[[int], Host], steps: range, start: int) -> int:
+    """The step with the locally best mean score, going uphill from `start`."""
+    best = start
     for direction in (1, -1):
         while best + direction in steps and (
             score(best + direction).mean() > score(best).mean() + _SMALLEST_GAIN
         ):
             best += direction
-    return best if _clearly_beats(score(best), score(0)) else 0
+    return best
 
 
-def _clearly_beats(score: Host, other: Host) -> bool:
-    """Whether the mean gain over the folds exceeds its standard error."""
+def _clearly_beats(score: Host, other: Host, errors: float = 1.0) -> bool:
+    """Whether the mean gain over the folds exceeds so many of its standard `errors`."""
     gain = score - other
-    return bool(gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)))
+    return bool(gain.mean() > errors * gain.std(ddof=1) / np.sqrt(len(gain)))

@@ -6,6 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from support import close, dataset, make
 
 import spectral_arl as sa
+from spectral_arl import _tuning
+from spectral_arl._solvers.approximate import TuningSubsample
 
 
 def wiggly(n, seed):
@@ -19,6 +21,55 @@ def test_a_fine_pattern_gets_a_narrow_kernel(solver):
     rule = sa.RBF(1 / (2 * train[0].var(axis=0).sum()))
     assert np.mean(sa.fit(*train, solver=solver).predict(X) == y) > 0.85
     assert np.mean(sa.fit(*train, solver=solver, kernel=rule, ridge=1e-3).predict(X) == y) < 0.65
+
+
+def checkerboard(n, seed, side=6, columns=3, trend=0.0):
+    """A tenth of the labels are flipped. With a `trend`, that share of the cube is one class."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, columns))
+    y = (np.floor(side * X).sum(axis=1) % 2 == 0) | (X[:, 0] < trend)
+    return X, y ^ (rng.random(n) < 0.1), rng.random(n) < 0.5
+
+
+def board_accuracy(n, seed=0, **board):
+    encoder = sa.fit(*checkerboard(n, seed, **board), adversary="linear")
+    X, y, _ = checkerboard(5000, 99, **board)
+    return np.mean(encoder.predict(X) == y)
+
+
+@pytest.mark.parametrize("trend", [0, 0.25], ids=["alone", "beside a trend"])
+def test_a_pattern_that_no_wide_kernel_sees_is_found(trend):
+    assert board_accuracy(2500, side=12, columns=2, trend=trend) > 0.72
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_more_rows_do_not_make_a_checkerboard_worse(seed):
+    found = [board_accuracy(n, seed) for n in (5000, 10_000, 10_001, 20_000)]
+    assert found[0] > 0.65
+    assert min(np.diff(found)) > -0.015  # two standard errors of the test rows
+
+
+def test_a_pattern_that_a_subsample_barely_sees_gets_a_second_look(monkeypatch):
+    monkeypatch.setattr(_tuning, "_GAMMA_SAMPLE", (400, 40))
+    monkeypatch.setattr(_tuning, "_LARGER_GAMMA_SAMPLE", (2000, 300))
+    assert board_accuracy(2000, side=12, columns=2) > 0.7
+    monkeypatch.setattr(_tuning, "_may_have_missed", lambda *given: False)
+    with pytest.warns(UserWarning, match="no better than a constant"):
+        assert board_accuracy(2000, side=12, columns=2) < 0.55
+
+
+def test_rows_of_many_dimensions_are_spared_the_narrow_kernels(monkeypatch):
+    tried, regression = [], TuningSubsample.regression
+    monkeypatch.setattr(
+        TuningSubsample, "regression", lambda *given: tried.append(1) or regression(*given)
+    )
+    X, _, s = make(400, 30)
+    sa.fit(X, X[:, 3] ** 2 + X[:, 4], s, adversary="linear")
+    with_leaps = len(tried)
+    monkeypatch.setattr(_tuning, "_finest_step", lambda *given: 0)
+    sa.fit(X, X[:, 3] ** 2 + X[:, 4], s, adversary="linear")
+    assert len(tried) == 2 * with_leaps > 0
 
 
 @pytest.mark.parametrize("columns", [150, 400])
@@ -56,11 +107,13 @@ def test_validation_leakage_does_not_cancel_between_folds():
     assert leakage > 0.5 / 200  # two columns of noise on 200 rows show about 2 / 200
 
 
-def test_the_reported_settings_reproduce_the_fit():
+@pytest.mark.parametrize(("solver", "tolerance"), [(sa.Exact(), 1e-12), ("auto", 1e-9)], ids=repr)
+def test_the_reported_settings_reproduce_the_fit(solver, tolerance):
+    """Landmarks add up their moments fold by fold only while tuning, which rounds differently."""
     X, y, s = make()
-    tuned = sa.fit(X, y, s)
+    tuned = sa.fit(X, y, s, solver=solver)
     again = sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver)
-    close(again.transform(X), tuned.transform(X), 1e-12)
+    close(again.transform(X), tuned.transform(X), tolerance)
     assert again.validation is None
 
 
@@ -78,7 +131,7 @@ def test_a_tiny_column_is_used_by_a_linear_kernel_and_named_for_a_distance_kerne
     y, rows = X[:, 3] + 0.3 * np.random.default_rng(1).normal(size=1000), X * [1, 1, 1, 1e-6, 1, 1]
     assert sa.fit(rows, y, s, kernel="linear").train.target_mse < 0.1
     with pytest.warns(UserWarning, match="does not see 'x3'. Pass standardize=True"):
-        sa.fit(rows, y, s, kernel=sa.RBF(0.1), ridge=1e-3)
+        sa.fit(rows, y, s, kernel=sa.RBF(0.1), ridge=1e-3, solver=sa.Exact())
 
 
 def test_small_folds_are_called_pessimistic():
