@@ -225,6 +225,7 @@ class _WeightedFeatures(FeatureSet):
     def projection(
         self, weights: Host, mean: Host, work: Workspace, unwhitened: Host | None = None
     ) -> Projection:
+        """Any `unwhitened` weights are ignored, because they lack the gain."""
         return super().projection(self.gain[:, None] * weights, mean / self.gain, work)
 
 
