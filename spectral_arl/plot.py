@@ -12,7 +12,7 @@ from ._audit.rates import FEWEST_IN_GROUP, largest_gap
 from ._audit.variables import Variable
 from ._cca.model import CCA
 from ._encoders.encoder import Encoder
-from ._encoders.frontier import Frontier
+from ._encoders.frontier import Frontier, TradeOff
 from ._errors import require_extra
 from ._input.classes import quartiles
 from ._input.dataset import Dataset, read_held_out_set
@@ -125,7 +125,8 @@ def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> H
     outputs, spectrum, points = front._projection.on_host(rows[0]), front._spectrum, []
     for lam in SCAN.tolist():
         G = spectrum.train.whitened(spectrum.at(lam).G)
-        scores = outputs @ (G @ spectrum.coefficients(G)) + front._target_mean
+        encoder = front._encoder(TradeOff("lam", lam, None), spectrum.train)
+        scores = encoder._scores(outputs @ G)
         if np.ptp(chosen := scores.argmax(axis=1)):
             kept = np.mean(chosen == actual) if metric == "accuracy" else _auc(scores, actual)
             points.append((lam, _parity_gap(chosen, attributes), kept))

@@ -40,6 +40,7 @@ SOLVERS = {
     "sparse": {"kernel": "linear", "ridge": 1e-3, "solver": sa.Exact("cg", tol=1e-10)},
     "table": {"kernel": TableKernel(0.1), "ridge": 1e-3, "solver": sa.Exact()},
 }
+SOLVERS = {name: settings | {"adversary": "linear"} for name, settings in SOLVERS.items()}
 every_solver = pytest.mark.parametrize("settings", SOLVERS.values(), ids=SOLVERS)
 
 

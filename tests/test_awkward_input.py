@@ -14,7 +14,9 @@ KERNELS = ["linear", "rbf", "polynomial", "laplacian"]
 
 
 def encode(X, y, s, rows=None, **settings):
-    return sa.fit(X, y, s, **settings).transform(X if rows is None else rows)
+    return sa.fit(X, y, s, **{"adversary": "linear"} | settings).transform(
+        X if rows is None else rows
+    )
 
 
 @pytest.mark.parametrize("ridge", ["auto", 1e-6, 0])
@@ -23,7 +25,7 @@ def test_repeated_rows_in_float32(ridge, landmarks):
     X, y, s = (np.concatenate([v] * 6) for v in make(10, 3, seed=2))
     X = X.astype("float32")
     settings = {"solver": sa.Nystrom(40 if landmarks == "count" else X[:40]), "ridge": ridge}
-    encoder = sa.fit(X, y, s, **settings)
+    encoder = sa.fit(X, y, s, adversary="linear", **settings)
     assert encoder.solver == sa.Nystrom(10)
     close(encoder.transform(X), encode(X.astype("float64"), y, s, **settings), 1e-4)
 
@@ -31,7 +33,9 @@ def test_repeated_rows_in_float32(ridge, landmarks):
 def test_nearly_repeated_landmarks_are_dropped():
     X, y, s = make()
     near = np.concatenate([X[:30], X[:30] + 1e-9])
-    encoder = sa.fit(X, y, s, kernel=sa.RBF(0.2), ridge=1e-5, solver=sa.Nystrom(near))
+    encoder = sa.fit(
+        X, y, s, adversary="linear", kernel=sa.RBF(0.2), ridge=1e-5, solver=sa.Nystrom(near)
+    )
     assert encoder.solver == sa.Nystrom(30)
     expected = encode(X, y, s, kernel=sa.RBF(0.2), ridge=1e-5, solver=sa.Nystrom(X[:30]))
     close(encoder.transform(X), expected, 1e-7)
@@ -50,7 +54,7 @@ def test_float32_is_accurate_where_the_kernel_matrix_is_nearly_singular(solver, 
 def test_nystrom_on_every_row_is_exact_however_ill_conditioned():
     X, y, s = make(600, 3)
     settings = {"kernel": sa.RBF(0.1), "ridge": 1e-5}
-    encoder = sa.fit(X, y, s, solver=sa.Nystrom(5000), **settings)
+    encoder = sa.fit(X, y, s, adversary="linear", solver=sa.Nystrom(5000), **settings)
     assert encoder.solver.landmarks < 300
     close(encoder.transform(X), encode(X, y, s, solver=sa.Exact(), **settings), 1e-5)
 
@@ -176,7 +180,9 @@ def test_sparse_rows_are_never_dense_all_at_once():
     ).tocsr()
     y, s = X[:, :500].sum(axis=1), X[:, 400:900].sum(axis=1)
     tracemalloc.start()
-    encoder = sa.fit(X, y, s, kernel=sa.RBF(0.3), ridge=1e-4, solver=sa.Nystrom(100))
+    encoder = sa.fit(
+        X, y, s, adversary="linear", kernel=sa.RBF(0.3), ridge=1e-4, solver=sa.Nystrom(100)
+    )
     encoder.transform(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -236,7 +242,9 @@ def test_fitted_objects_are_immutable_and_own_their_arrays():
     rows = X.copy()
     for solver in ("auto", sa.Nystrom(rows[:30])):
         rows[:] = X
-        encoder = sa.fit(rows, y, s, kernel=sa.RBF(0.2), ridge=1e-3, solver=solver)
+        encoder = sa.fit(
+            rows, y, s, adversary="linear", kernel=sa.RBF(0.2), ridge=1e-3, solver=solver
+        )
         before = encoder.transform(X)
         rows[:] = 0
         close(encoder.transform(X), before, 0)

@@ -41,7 +41,7 @@ def test_the_shortest_call_hides_what_the_closed_form_shows(classes, ran, seed):
     encoder, closed = sa.fit(*train), sa.fit(*train, adversary="linear")
     assert found(closed.transform(X), s) > 0.65
     assert found(encoder.transform(X), s) < 0.56
-    assert encoder.adversary == ran
+    assert encoder.adversary in (ran, BANDS)  # which also mend what a flow leaves
     assert encoder.evaluate(X, y, s).target_mse < 0.8
     Z = encoder.transform(train[0])
     close(np.c_[Z.mean(axis=0), Z.T @ Z / len(Z)], np.eye(Z.shape[1], Z.shape[1] + 1, 1), 1e-7)

@@ -284,7 +284,7 @@ def test_crossed_attributes_hide_their_combinations(adversary, tmp_path):
             pd.Series(sa.load(tmp_path / "m").predict(new)).groupby(list(new_S.values())).mean()
         )
 
-    assert gap(S) > 0.5
+    assert (gap(S) > 0.5) if adversary == "linear" else (gap(S) < 0.07)
     assert gap(sa.Crossed(S)) < 0.07
     encoder, backwards = sa.load(tmp_path / "m"), dict(reversed(new_S.items()))
     assert encoder.evaluate(new, new_y, backwards) == encoder.evaluate(

@@ -132,7 +132,7 @@ def test_later_rows_under_equalized_odds_need_their_outcomes():
 
 def test_mistakes_with_later_rows():
     encoder = banded(3)
-    with pytest.raises(ValueError, match=r'continuous.*adversary="any"'):
+    with pytest.raises(ValueError, match=r'no certificate.*adversary="any"'):
         sa.fit(X, score, s, kernel="linear").certify(NEW, new_s)
     with pytest.raises(ValueError, match=r"S has 9 rows"):
         encoder.certify(NEW, new_s[:9])

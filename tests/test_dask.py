@@ -36,7 +36,14 @@ def spread():
 @pytest.mark.parametrize(
     "settings",
     [SOLVERS[name] for name in ("linear-pinv", "nystrom", "nystrom-redundant", "random-features")]
-    + [{"solver": sa.Nystrom(60), "standardize": True, "sample_weight": np.arange(3000) % 3}]
+    + [
+        {
+            "solver": sa.Nystrom(60),
+            "standardize": True,
+            "lam": 1,
+            "sample_weight": np.arange(3000) % 3,
+        }
+    ]
     + [{"kernel": "linear", "criterion": sa.EqualOpportunity(positive=1), "lam": 0.5}],
 )
 @pytest.mark.slow
@@ -76,8 +83,6 @@ def test_workers_run_the_backend_or_report_their_fallback(client):
 def test_refusals(client):
     with pytest.raises(ValueError, match="X is a Dask array"):
         sa.fit(*spread(), kernel=RBF, solver=sa.Exact())
-    with pytest.raises(ValueError, match="cannot be used with a Dask array"):
-        sa.fit(*spread(), adversary="nonlinear")
     spoiled = X.copy()
     spoiled[2345, 1] = np.nan
     with pytest.raises(ValueError, match=r"X\[:, 1\] contains NaN at row 2345"):

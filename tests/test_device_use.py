@@ -233,6 +233,7 @@ def test_the_laplacian_kernel_is_one_call_for_any_number_of_columns(fake_cupy):
             rows,
             y,
             s,
+            adversary="linear",
             backend="cupy",
             kernel=sa.Laplacian(1 / columns),
             ridge=1e-3,
@@ -299,7 +300,7 @@ import jax, numpy as np, spectral_arl as sa
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from support import RBF, close, make
 X, y, s = make(160, 6)
-settings = dict(kernel=RBF, ridge=1e-3, solver=sa.Nystrom(30))
+settings = dict(kernel=RBF, ridge=1e-3, lam=1, solver=sa.Nystrom(30))
 expected = sa.fit(X, y, s, **settings).transform(X)
 for kind, spec in [("Explicit", ("a",)), ("Explicit", (None, "a"))]:
     mesh = jax.make_mesh((2,), ("a",), axis_types=(getattr(AxisType, kind),))

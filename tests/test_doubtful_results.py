@@ -199,7 +199,7 @@ def test_a_fit_that_memorises_s_says_so(kernel):
         sa.fit, *confounded(800, 0.9, 0), ridge=1e-7, criterion="equalized_odds", solver=sa.Exact()
     )
     with pytest.warns(UserWarning, match="hidden on the training rows only"):
-        encoder = fit(kernel=kernel)
+        encoder = fit(kernel=kernel, adversary="linear")
     assert encoder.train.leakage < 1e-9 < 0.05 < encoder.evaluate(*confounded(4000, 0.9, 1)).leakage
     assert fit(kernel=kernel, lam=0).n_components == 1  # it claims nothing, so it does not warn
 

@@ -91,7 +91,6 @@ BAD = [
     ({"criterion": "equalized_odds", "S": y}, "S is constant within the classes of Y"),
     ({"criterion": "equal_opportunity"}, "positive class of Y, one of 0, 1, 2"),
     ({"adversary": "nonlinear", "lam": 0.5}, "cannot be used with lam=0.5"),
-    ({"adversary": "nonlinear", "solver": sa.Exact()}, r"solver=sa.Exact\(\) does not have"),
     ({"adversary": "nonlinear", "X": X[:50], "Y": y[:50], "S": s[:50]}, "at least 100 rows"),
 ]
 

@@ -128,7 +128,7 @@ def outputs(model):
 
 
 NEW_DEFAULTS = [("method", "auto"), ("by_group", []), ("shares", []), ("fit_shares", [])]
-NEW_DEFAULTS += [("means", False)]
+NEW_DEFAULTS += [("means", False), ("discrete", False)]
 
 
 def without_new_defaults(found):

@@ -37,9 +37,9 @@ def test_conjugate_gradients_wait_once_a_step_and_sum_no_tall_array(fake_cupy, m
 
 
 def test_an_exact_fit_sends_x_only_once(fake_cupy):
-    X, y, s = make(3000, 600)
-    sa.fit(X, y, s, kernel=sa.RBF(1e-3), ridge=1e-3, lam=1, solver=sa.Exact(), backend="cupy")
-    assert X.nbytes < fake_cupy.uploaded < 1.7 * X.nbytes
+    X, y, s = make(6000, 300)
+    sa.fit(X, y, s, kernel=sa.RBF(1e-3), ridge=1e-3, lam=1, solver=sa.Exact("cg"), backend="cupy")
+    assert X.nbytes < fake_cupy.uploaded < 1.6 * X.nbytes
 
 
 def test_the_card_encodes_the_labels(fake_cupy, monkeypatch):

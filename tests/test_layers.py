@@ -18,9 +18,9 @@ FITS = {
     if name in ("linear", "cholesky", "laplacian", "nystrom-redundant", "random-features")
 }
 FITS |= {
-    "table": lambda: sa.fit(X, y, s, kernel="table", ridge=1e-3),
+    "table": lambda: sa.fit(X, y, s, kernel="table", ridge=1e-3, lam=1),
     "certified": lambda: sa.fit(
-        *make(1600), **SOLVERS["nystrom"], adversary=sa.Certified(levels=3)
+        *make(1600), **SOLVERS["nystrom"] | {"adversary": sa.Certified(levels=3)}
     ),
     "float32": lambda: sa.fit(X.astype("float32"), y, s, **SOLVERS["linear"]),
     "eraser": lambda: sa.erase(X.astype("float32"), s),

@@ -65,7 +65,7 @@ def test_jit_gives_the_bands_of_a_certified_encoder(jax, dtype):
 
 
 def test_jit_keeps_the_precision_of_an_ill_conditioned_encoder(jax):
-    encoder = sa.fit(X, y, s, kernel=sa.RBF(0.003), ridge=1e-11)
+    encoder = sa.fit(X, y, s, adversary="linear", kernel=sa.RBF(0.003), ridge=1e-11)
     rows = X.astype("float32")
     close(jax.jit(encoder.transform)(jax.numpy.asarray(rows)), encoder.transform(rows), 1e-5)
 
@@ -228,7 +228,7 @@ def test_cupy_streams_host_rows_and_never_waits_inside_the_loop(fake_cupy, dtype
     ids=["cholesky", "eigh", "nystrom"],
 )
 def test_cupy_keeps_large_matrices_on_the_device(fake_cupy, settings):
-    assert sa.fit(*make(800), backend="cupy", **settings).backend == "cupy"
+    assert sa.fit(*make(800), adversary="linear", backend="cupy", **settings).backend == "cupy"
     assert fake_cupy.largest_download < 800**2 / 2
 
 

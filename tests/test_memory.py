@@ -149,6 +149,8 @@ MODES = {
         ),
     ),
     "settings given": (20_000, 300, lambda X: LINEAR | {"ridge": 1e-3}),
+    "the default, with a flow": (20_000, 8, lambda X: NYSTROM | {"Y": X[:, 0] * X[:, 1]}),
+    "the default, with bands": (20_000, 8, lambda X: NYSTROM | {"Y": classes(X, 12), "S": X[:, 0]}),
     "nonlinear adversary": (2000, 8, lambda X: LINEAR | {"adversary": sa.Nonlinear(strength=1)}),
 }
 

@@ -27,8 +27,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_agrees_with_the_direct_solve(case, dtype, tolerance):
     arguments = {"X": X, "Y": y, "S": s} | case
-    encoder = sa.fit(**arguments, solver=CG, backend=sa.Backend(dtype=dtype))
-    expected = sa.fit(**arguments, solver=DIRECT)
+    encoder = sa.fit(adversary="linear", **arguments, solver=CG, backend=sa.Backend(dtype=dtype))
+    expected = sa.fit(adversary="linear", **arguments, solver=DIRECT)
     assert (encoder.solver.method, expected.solver.method) == ("cg", "direct")
     assert ("mixed precision" in repr(encoder)) == (dtype is None)
     assert encoder.ridge == pytest.approx(expected.ridge)
@@ -38,14 +38,17 @@ def test_agrees_with_the_direct_solve(case, dtype, tolerance):
 
 
 def test_the_scores_are_those_of_the_map_that_is_returned():
-    encoder = sa.fit(X, y, s, kernel=RBF, ridge=1e-7, solver=CG)
+    encoder = sa.fit(X, y, s, adversary="linear", kernel=RBF, ridge=1e-7, solver=CG)
     close(encoder.evaluate(X, y, s), encoder.train, 1e-10)
     assert encoder.evaluate(X, y, s).leakage < 1e-18
 
 
 def test_out_of_fold_predictions_give_probabilities_and_certificates():
     for settings in ({"ridge": 1e-5}, {}):
-        pair = [sa.fit(X, y, s, kernel=RBF, solver=solver, **settings) for solver in (CG, DIRECT)]
+        pair = [
+            sa.fit(X, y, s, adversary="linear", kernel=RBF, solver=solver, **settings)
+            for solver in (CG, DIRECT)
+        ]
         close(*(encoder.predict_proba(X) for encoder in pair), 1e-2)
     adversary = sa.Certified(levels=3)
     pair = [sa.fit(X, y, s, kernel=RBF, solver=one, adversary=adversary) for one in (CG, DIRECT)]
@@ -63,7 +66,16 @@ def test_blocks_are_kept_where_they_fit_and_recomputed_otherwise():
     def fit(limit):
         sizes.clear()
         backend = sa.Backend(memory_limit=limit, dtype="float64")
-        encoder = sa.fit(rows, target, group, kernel=kernel, ridge=1e-4, solver=CG, backend=backend)
+        encoder = sa.fit(
+            rows,
+            target,
+            group,
+            adversary="linear",
+            kernel=kernel,
+            ridge=1e-4,
+            solver=CG,
+            backend=backend,
+        )
         return encoder.transform(X), sum(sizes) / len(rows)
 
     rows, target, group = make(20_000)
@@ -75,16 +87,20 @@ def test_blocks_are_kept_where_they_fit_and_recomputed_otherwise():
 def test_a_stalled_solve_falls_back_and_says_so(monkeypatch):
     monkeypatch.setattr(KernelBlocks, "steps", 2)
     with pytest.warns(UserWarning, match=r"residual stays at .* a direct solve ran, in float64"):
-        encoder = sa.fit(X, y, s, solver=CG, **CASES["given"])
+        encoder = sa.fit(X, y, s, adversary="linear", solver=CG, **CASES["given"])
     assert (encoder.solver.method, "mixed" in repr(encoder)) == ("direct", False)
-    close(encoder.transform(X), sa.fit(X, y, s, solver=DIRECT, **CASES["given"]).transform(X), 0)
+    close(
+        encoder.transform(X),
+        sa.fit(X, y, s, adversary="linear", solver=DIRECT, **CASES["given"]).transform(X),
+        0,
+    )
 
 
 @pytest.mark.parametrize("solver", [CG, sa.Exact()], ids=["nystrom", "exact"])
 def test_a_ridge_that_float32_cannot_resolve_falls_back(solver):
     settings = {"kernel": sa.RBF(0.01), "ridge": 1e-13, "solver": solver}
     with pytest.warns(UserWarning, match='dtype="float32" is not accurate enough'):
-        encoder = sa.fit(X[:600], y[:600], s[:600], backend=FLOAT32, **settings)
+        encoder = sa.fit(X[:600], y[:600], s[:600], adversary="linear", backend=FLOAT32, **settings)
     close(encoder.evaluate(X[:600], y[:600], s[:600]), encoder.train, 1e-5)
 
 
@@ -92,17 +108,24 @@ def test_a_ridge_that_float32_cannot_resolve_falls_back(solver):
 def test_float32_is_kept_at_a_ridge_too_small_for_a_direct_solve(solver):
     X, y, s = make(1200, 8)
     given = {"kernel": sa.RBF(0.04), "ridge": 1e-5, "solver": solver}
-    encoder = sa.fit(X, y, s, **given, backend=FLOAT32)
+    encoder = sa.fit(X, y, s, adversary="linear", **given, backend=FLOAT32)
     assert "mixed precision" in repr(encoder)
-    assert (encoder.transform(X) - sa.fit(X, y, s, **given).transform(X)).std() < 2e-3
+    assert (
+        encoder.transform(X) - sa.fit(X, y, s, adversary="linear", **given).transform(X)
+    ).std() < 2e-3
 
 
 @pytest.mark.slow
 def test_the_default_fit_on_adult_stays_in_float32():
     train, (X, y, _) = dataset("adult")
-    narrow, wide = sa.fit(*train, backend=FLOAT32), sa.fit(*train)
+    narrow, wide = (
+        sa.fit(*train, adversary="linear", backend=FLOAT32),
+        sa.fit(*train, adversary="linear"),
+    )
     assert narrow._projection.dtype == "float32" or "mixed precision" in repr(narrow)
-    assert "mixed precision" in repr(sa.fit(*train, solver=sa.Nystrom(2000), backend=FLOAT32))
+    assert "mixed precision" in repr(
+        sa.fit(*train, adversary="linear", solver=sa.Nystrom(2000), backend=FLOAT32)
+    )
     close(np.mean(narrow.predict(X) == y), np.mean(wide.predict(X) == y), 0.001)
 
 
@@ -113,7 +136,15 @@ def test_a_card_with_slow_float64_takes_mixed_precision_unasked(fake_cupy, monke
 
     def fit(slowdown, dtype=None):
         fake_cupy.float64_slowdown, backend = slowdown, sa.Backend("cupy", dtype=dtype)
-        return sa.fit(X[:900], y[:900], s[:900], kernel=RBF, solver=solver, backend=backend)
+        return sa.fit(
+            X[:900],
+            y[:900],
+            s[:900],
+            adversary="linear",
+            kernel=RBF,
+            solver=solver,
+            backend=backend,
+        )
 
     slow, fast = fit(64), fit(1)
     assert "mixed precision" in repr(slow)
@@ -144,6 +175,7 @@ def test_auto_iterates_only_where_that_clearly_wins(
             X,
             sa.Classes(np.arange(rows) % classes),
             s,
+            adversary="linear",
             backend=sa.Backend(memory_limit="8GB"),
             **settings,
         )
@@ -154,9 +186,9 @@ def test_the_method_is_checked_compared_and_saved(tmp_path):
     with pytest.raises(ValueError, match="method must be one of 'auto', 'direct', 'cg'"):
         sa.Nystrom(method="cholesky")
     with pytest.raises(ValueError, match=r'needs a ridge above 0.*method="direct"'):
-        sa.fit(X, y, s, solver=CG, ridge=0)
+        sa.fit(X, y, s, adversary="linear", solver=CG, ridge=0)
     assert CG == sa.Nystrom(150) == DIRECT != CG
-    encoder = sa.fit(X, y, s, solver=CG, **CASES["given"])
+    encoder = sa.fit(X, y, s, adversary="linear", solver=CG, **CASES["given"])
     encoder.save(tmp_path / "model")
     assert repr(sa.load(tmp_path / "model")) == repr(encoder)
     again = sa.cca(X, X**2, kernel=RBF, ridge=0.1, solver=encoder.solver)

@@ -1,6 +1,7 @@
 """Batches."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,9 @@ def test_batches_that_lack_classes_give_the_frontier_of_one_fit(settings):
     expected = sa.fit(X, names, s, sample_weight=weights, ridge=1e-4, lam=0.5, **settings)
     close(encoder.transform(X), expected.transform(X), 1e-8)
     close(encoder.train, expected.train, 1e-10)
-    assert encoder.predict(X).tolist() == expected.predict(X).tolist()
+    # Batches give no probabilities, so they predict by least squares.
+    by_least_squares = replace(expected, _calibration=None).predict(X)
+    assert encoder.predict(X).tolist() == by_least_squares.tolist()
 
 
 def test_batches_in_order_choose_the_same_linear_ridge():

@@ -84,7 +84,7 @@ def test_near_copies_of_a_person_are_not_taken_for_a_leak():
     assert nonlinear(X, s, groups=person).held_out_auc < 0.75
     estimator = Eraser(adversary=sa.Nonlinear()).fit(X, sensitive_features=s, groups=person)
     assert estimator.eraser_.held_out_auc < 0.75
-    with pytest.raises(ValueError, match=r"strength=3.0\) is for sa.fit"):
+    with pytest.raises(ValueError, match=r"strength=3.0, discrete=False\) is for sa.fit"):
         sa.erase(X, s, adversary=sa.Nonlinear(strength=3))
 
 

@@ -112,9 +112,14 @@ def test_a_ridge_means_what_a_dense_solve_means(solver, ridge):
 def test_random_features_approach_their_kernel():
     X, y, s = make()
     for kernel in (sa.RBF(0.15), sa.Laplacian(0.2)):
-        exact = sa.fit(X, y, s, kernel=kernel, ridge=0.03, solver=sa.Exact()).transform(X)
+        exact = sa.fit(
+            X, y, s, adversary="linear", kernel=kernel, ridge=0.03, solver=sa.Exact()
+        ).transform(X)
         solvers = sa.RandomFeatures(20), sa.RandomFeatures(1500)
-        few, many = (sa.fit(X, y, s, kernel=kernel, ridge=0.03, solver=v) for v in solvers)
+        few, many = (
+            sa.fit(X, y, s, adversary="linear", kernel=kernel, ridge=0.03, solver=v)
+            for v in solvers
+        )
         assert canonical_correlations(many.transform(X), exact).min() > 0.99
         assert canonical_correlations(few.transform(X), exact).min() < 0.95
 

@@ -52,7 +52,9 @@ def test_nearly_as_good_as_z_allows(settings, tmp_path):
 )
 def test_an_encoder_that_memorises_is_not_overconfident(rows, columns, settings):
     W, labels, group = make(rows + 5000, columns)
-    encoder = sa.fit(W[:rows], labels[:rows] == 0, group[:rows], **settings)
+    encoder = sa.fit(
+        W[:rows], labels[:rows] == 0, group[:rows], **{"adversary": "linear"} | settings
+    )
     new, truth = W[rows:], labels[rows:] == 0
     assert log_loss(truth, encoder.predict_proba(new)) < best_loss(encoder, new, truth) + 0.03
 
@@ -103,7 +105,7 @@ def test_the_classifier_keeps_the_middle_of_ordered_classes():
     model = SpectralARLClassifier(kernel="linear").fit(
         rows[:2000], grade[:2000], sensitive_features=group[:2000]
     )
-    assert np.mean(model.encoder_.predict(rows[2000:]) == grade[2000:]) < 0.7
+    assert np.array_equal(model.encoder_.predict(rows), model.predict_proba(rows).argmax(axis=1))
     Z = model.transform(rows)
     logistic = LogisticRegression().fit(Z[:2000], grade[:2000]).score(Z[2000:], grade[2000:])
     assert model.score(rows[2000:], grade[2000:]) > logistic - 0.01 > 0.78

@@ -29,9 +29,11 @@ ridges = st.sampled_from([1e-5, 1e-3, 1.0])
 )
 def test_row_order_and_block_size(data, model, ridge, random, memory):
     order = random.sample(range(len(data[0])), len(data[0]))
-    expected = sa.fit(*data, ridge=ridge, **model)
+    expected = sa.fit(*data, adversary="linear", ridge=ridge, **model)
     backend = sa.Backend(memory_limit=memory)
-    encoder = sa.fit(*(v[order] for v in data), ridge=ridge, backend=backend, **model)
+    encoder = sa.fit(
+        *(v[order] for v in data), adversary="linear", ridge=ridge, backend=backend, **model
+    )
     close(encoder.transform(LANDMARKS), expected.transform(LANDMARKS), 1e-8)
 
 
@@ -40,7 +42,7 @@ def test_row_order_and_block_size(data, model, ridge, random, memory):
 def test_batching(data, model, ridge, cuts):
     batches = np.split(np.arange(len(data[0])), sorted(cuts))
     total = sum(sa.Moments(**model).update(*(v[batch] for v in data)) for batch in batches)
-    expected = sa.fit(*data, ridge=ridge, **model).transform(LANDMARKS)
+    expected = sa.fit(*data, adversary="linear", ridge=ridge, **model).transform(LANDMARKS)
     close(total.frontier(ridge=ridge).encoder().transform(LANDMARKS), expected, 1e-8)
 
 

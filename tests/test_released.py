@@ -13,7 +13,15 @@ RECORDS = sorted((Path(__file__).parent / "fixtures" / "releases").glob("*.json"
 
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)
 def record(request):
-    return json.loads(request.param.read_text(encoding="utf-8"))
+    found = json.loads(request.param.read_text(encoding="utf-8"))
+    # The one default that has changed, with its upgrade step in CHANGELOG.md.
+    for name in ("fit", "SpectralARL", "SpectralARLClassifier", "SpectralARLRegressor"):
+        module = "spectral_arl" if name == "fit" else "spectral_arl.sklearn"
+        for parameter in found["interface"].get(f"{module}.{name}", ()):
+            if parameter[0] == "adversary":
+                parameter[2] = "'auto'"
+    found["flags"]["spectral-arl fit --adversary"][1] = "auto"
+    return found
 
 
 def still_accepts(old, new):

@@ -64,8 +64,12 @@ def test_a_job_that_cannot_fit_is_refused_before_it_allocates(settings, message)
 def test_auto_picks_by_size_and_memory():
     settings = {"kernel": RBF, "ridge": 1e-3}
     for rows, landmarks in ((40, 64), (300, 300), (1500, 500), (10_001, 500)):
-        assert sa.fit(*make(rows), **settings).solver == sa.Nystrom(landmarks, means=True)
-    tight = sa.fit(*make(1500), backend=sa.Backend(memory_limit="8MB"), **settings)
+        assert sa.fit(*make(rows), adversary="linear", **settings).solver == sa.Nystrom(
+            landmarks, means=True
+        )
+    tight = sa.fit(
+        *make(1500), adversary="linear", backend=sa.Backend(memory_limit="8MB"), **settings
+    )
     assert "solver=Nystrom(landmarks=250, method='direct', means=True)" in repr(tight)
 
 
@@ -73,10 +77,20 @@ def test_conjugate_gradients_recompute_what_does_not_fit():
     X, y, s = make(2000)
     settings = {"kernel": RBF, "ridge": 1e-4}
     limited = sa.fit(
-        X, y, s, solver=sa.Exact(), backend=sa.Backend(memory_limit="10MB"), **settings
+        X,
+        y,
+        s,
+        adversary="linear",
+        solver=sa.Exact(),
+        backend=sa.Backend(memory_limit="10MB"),
+        **settings,
     )
     assert limited.solver.method == "cg"
-    close(limited.transform(X), sa.fit(X, y, s, solver=sa.Exact(), **settings).transform(X), 1e-3)
+    close(
+        limited.transform(X),
+        sa.fit(X, y, s, adversary="linear", solver=sa.Exact(), **settings).transform(X),
+        1e-3,
+    )
     close(limited.evaluate(X, y, s), limited.train, 1e-9)
 
 
@@ -85,16 +99,19 @@ def test_conjugate_gradients_that_stall_fall_back_or_raise(monkeypatch):
     settings = {"kernel": sa.RBF(0.5), "ridge": 1e-9}
     monkeypatch.setattr(dual, "_CG_USUAL_STEPS", 1)
     monkeypatch.setattr("spectral_arl._solvers.cg._MOST_STEPS", 3)
-    assert sa.fit(X, y, s, solver=sa.Exact(), kernel=RBF, ridge=10.0).solver.method == "cg"
-    fallen = sa.fit(X, y, s, solver=sa.Exact(), **settings)
+    assert (
+        sa.fit(X, y, s, adversary="linear", solver=sa.Exact(), kernel=RBF, ridge=10.0).solver.method
+        == "cg"
+    )
+    fallen = sa.fit(X, y, s, adversary="linear", solver=sa.Exact(), **settings)
     assert fallen.solver.method == "cholesky"
     close(
         fallen.transform(X),
-        sa.fit(X, y, s, solver=sa.Exact("cholesky"), **settings).transform(X),
+        sa.fit(X, y, s, adversary="linear", solver=sa.Exact("cholesky"), **settings).transform(X),
         0,
     )
     with pytest.raises(ValueError, match=r"residual of .* not tol=1e-05, in 3 steps.*cholesky"):
-        sa.fit(X, y, s, solver=sa.Exact("cg"), **settings)
+        sa.fit(X, y, s, adversary="linear", solver=sa.Exact("cg"), **settings)
 
 
 @pytest.mark.parametrize(

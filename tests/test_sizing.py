@@ -88,7 +88,10 @@ def test_the_landmarks_alone_precondition_a_fit_with_many_of_them(monkeypatch):
     X, y, s = make(2000, 20)
     for ridge in (1e-4, 1e-7):
         given = {"kernel": sa.RBF(0.02), "ridge": ridge}
-        pair = (sa.fit(X, y, s, solver=sa.Nystrom(300, m), **given) for m in ("cg", "direct"))
+        pair = (
+            sa.fit(X, y, s, adversary="linear", solver=sa.Nystrom(300, m), **given)
+            for m in ("cg", "direct")
+        )
         close(*(encoder.transform(X) for encoder in pair), 3e-3)
 
 
@@ -97,11 +100,13 @@ def test_many_float32_rows_never_see_the_kernel_in_float64(monkeypatch):
     monkeypatch.setattr(dual, "_CG_USUAL_STEPS", 1)
     types, tile = set(), tiles.KernelMatrix.tile
     (X, y, s), given = make(2000, 20), {"kernel": sa.RBF(0.02), "ridge": 1e-4}
-    expected = sa.fit(X, y, s, solver=sa.Exact("cholesky"), **given).transform(X)
+    expected = sa.fit(X, y, s, adversary="linear", solver=sa.Exact("cholesky"), **given).transform(
+        X
+    )
     monkeypatch.setattr(
         tiles.KernelMatrix, "tile", lambda K, *at: types.add(K.dtype) or tile(K, *at)
     )
-    encoder = sa.fit(X.astype("float32"), y, s, solver=sa.Exact(), **given)
+    encoder = sa.fit(X.astype("float32"), y, s, adversary="linear", solver=sa.Exact(), **given)
     assert (types, "mixed precision" in repr(encoder)) == ({"float32"}, True)
     assert np.sqrt(np.mean((encoder.transform(X) - expected) ** 2)) < 3e-3
 

@@ -103,7 +103,11 @@ def test_partial_fit_exists_where_batches_can_work():
     Y = X[:, :2] + make(300, seed=1)[0][:, :2]
     for estimator, target, S in [
         (SpectralARL(kernel="linear", ridge=0.01), y, s),
-        (SpectralARL(kernel=RBF, solver=sa.RandomFeatures(30), ridge=0.01), y, s),
+        (
+            SpectralARL(kernel=RBF, solver=sa.RandomFeatures(30), ridge=0.01, adversary="linear"),
+            y,
+            s,
+        ),
         (Eraser(), y, s),
         (CCA(), Y, None),
     ]:
@@ -118,6 +122,7 @@ def test_partial_fit_exists_where_batches_can_work():
         with pytest.warns(UserWarning, match="starts afresh"):
             whole.partial_fit(X, target, **extra(slice(None)))
     assert not hasattr(SpectralARL(), "partial_fit")
+    assert not hasattr(SpectralARL(kernel=RBF, solver=sa.RandomFeatures(30)), "partial_fit")
     assert not hasattr(SpectralARL(kernel="linear", adversary="nonlinear"), "partial_fit")
 
 
@@ -160,7 +165,7 @@ def test_marked_labels_are_split_by_cross_validation(kind):
 
 def test_batches_use_the_seed_of_a_fit():
     model = SpectralARL(
-        kernel=RBF, solver=sa.RandomFeatures(20), ridge=1e-3, random_state=np.int64(5)
+        kernel=RBF, solver=sa.RandomFeatures(20), ridge=1e-3, lam=1, random_state=np.int64(5)
     )
     whole = sklearn.clone(model).fit_transform(X, y, sensitive_features=s)
     close(model.partial_fit(X, y, sensitive_features=s).transform(X), whole, 1e-9)
@@ -194,7 +199,7 @@ def test_set_params_changes_nothing_until_the_next_fit(estimator, change):
 
 
 def test_the_features_cannot_change_between_batches():
-    model = SpectralARL(kernel=RBF, solver=sa.Nystrom(X[:20])).partial_fit(
+    model = SpectralARL(kernel=RBF, solver=sa.Nystrom(X[:20]), lam=1).partial_fit(
         X, y, sensitive_features=s
     )
     model.set_params(solver=sa.Nystrom(X[:20].copy())).partial_fit(X, y, sensitive_features=s)

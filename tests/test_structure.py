@@ -11,6 +11,7 @@ import pytest
 from support import RBF, SOLVERS, close, every_solver, make
 
 import spectral_arl as sa
+from spectral_arl._encoders.balanced.flow import Beside, Flow
 from spectral_arl._encoders.certified.maps import Levels, Monomials
 from spectral_arl._encoders.problem import Problem
 from spectral_arl._files.archive import read_archive, write_archive
@@ -75,6 +76,8 @@ def fitted_maps():
     yield from (noisy, noisy.clean.steps[0])
     yield sa.erase(X, s, given=y, adversary="nonlinear", rank=0)._projection.map.steps[0]
     yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
+    yield Beside(Affine(X[:5, :2], X[6, :2]), Softmax((5,)))
+    yield Flow(np.array([1.0, 0.5]), X[:8, :2].reshape(2, 4, 2), X[:8, 2:].reshape(2, 4, 3))
 
 
 MAPS = list(fitted_maps())

@@ -74,7 +74,7 @@ def test_batches_from_four_threads_all_count(in_threads, settings):
     moments = sa.Moments(**settings)
     in_threads(lambda rows: moments.update(X[rows], y[rows], s[rows]))
     assert moments.n_samples == 8000
-    expected = sa.fit(X, y, s, ridge=1e-3, **settings).transform(X)
+    expected = sa.fit(X, y, s, adversary="linear", ridge=1e-3, **settings).transform(X)
     close(moments.frontier(ridge=1e-3).encoder().transform(X), expected, 1e-9)
 
 

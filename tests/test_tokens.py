@@ -68,7 +68,9 @@ def test_batches_keep_a_sequence_in_one_fold():
 def test_few_sequences_with_the_defaults(sequences):
     shape = (sequences, -1)
     rows = X.reshape(*shape, 5)
-    assert sa.fit(rows, y.reshape(shape), s.reshape(shape)).train.leakage < 1e-10
+    assert (
+        sa.fit(rows, y.reshape(shape), s.reshape(shape), adversary="linear").train.leakage < 1e-10
+    )
     assert sa.erase(rows, s.reshape(shape), adversary="nonlinear").rank == 1
 
 

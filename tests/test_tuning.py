@@ -111,8 +111,10 @@ def test_validation_leakage_does_not_cancel_between_folds():
 def test_the_reported_settings_reproduce_the_fit(solver, tolerance):
     """Landmarks add up their moments fold by fold only while tuning, which rounds differently."""
     X, y, s = make()
-    tuned = sa.fit(X, y, s, solver=solver)
-    again = sa.fit(X, y, s, kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver)
+    tuned = sa.fit(X, y, s, adversary="linear", solver=solver)
+    again = sa.fit(
+        X, y, s, adversary="linear", kernel=tuned.kernel, ridge=tuned.ridge, solver=tuned.solver
+    )
     close(again.transform(X), tuned.transform(X), tolerance)
     assert again.validation is None
 
@@ -121,7 +123,7 @@ def test_the_reported_settings_reproduce_the_fit(solver, tolerance):
 @pytest.mark.slow
 def test_the_defaults_on_real_data(name, least):
     (X, y, s), (X_test, y_test, _) = dataset(name)
-    encoder = sa.fit(X, sa.Classes(y), s)
+    encoder = sa.fit(X, sa.Classes(y), s, adversary="linear")
     model = LogisticRegression(max_iter=1000).fit(encoder.transform(X), y)
     assert model.score(encoder.transform(X_test), y_test) >= least
 
@@ -131,7 +133,7 @@ def test_a_tiny_column_is_used_by_a_linear_kernel_and_named_for_a_distance_kerne
     y, rows = X[:, 3] + 0.3 * np.random.default_rng(1).normal(size=1000), X * [1, 1, 1, 1e-6, 1, 1]
     assert sa.fit(rows, y, s, kernel="linear").train.target_mse < 0.1
     with pytest.warns(UserWarning, match="does not see 'x3'. Pass standardize=True"):
-        sa.fit(rows, y, s, kernel=sa.RBF(0.1), ridge=1e-3, solver=sa.Exact())
+        sa.fit(rows, y, s, lam=1, kernel=sa.RBF(0.1), ridge=1e-3, solver=sa.Exact())
 
 
 def test_small_folds_are_called_pessimistic():

@@ -183,12 +183,14 @@ class Encoder(FittedOnX, ModelOfX):
         p = np.where(p < 2 * floor, floor + p**2 / (4 * floor), p)
         return np.asarray(p / p.sum(axis=1, keepdims=True)).reshape(*Z.shape[:-1], count)
 
-    def _decode(self, Z: Host) -> Host:
+    def _scores(self, Z: Host) -> Host:
+        """The prediction of each column of Y: its probability if there is one."""
         if self._calibration:
-            columns = self._probabilities(Z)
-        else:
-            columns = Z @ self._predictor.weights + self._predictor.offset
-        target, answers = self._schema.target, []
+            return self._probabilities(Z)
+        return np.asarray(Z @ self._predictor.weights + self._predictor.offset)
+
+    def _decode(self, Z: Host) -> Host:
+        columns, target, answers = self._scores(Z), self._schema.target, []
         edges = np.cumsum([attribute.width for attribute in target])[:-1]
         for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
             classes = attribute.classes

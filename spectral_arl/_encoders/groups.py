@@ -20,6 +20,9 @@ _MOST_CROSSINGS, _MOST_CELLS, _MOST_COMBINATIONS = 100, 1000, 12
 _FALSE_ALARMS = 0.01
 _NOTICEABLE = 0.05  # standard deviations of the score, by which a combination is out of line
 
+COMBINATION = Attribute("a combination of the attributes", classes=np.arange(2))
+"""Whether a row is in one combination of groups. Such attributes follow those of the user."""
+
 
 def with_groups(data: Dataset, criterion: Criterion) -> Dataset:
     """`data` with each attribute of S as the classes that are to be balanced."""
@@ -86,8 +89,7 @@ def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criter
     added = [1 * (crossed[k] == cell) for k, cell in islice(chosen, _MOST_COMBINATIONS)]
     if not added:
         return data
-    attribute = Attribute("a combination of the attributes", classes=np.arange(2))
-    S = Labels((*S.attributes, *[attribute] * len(added)), (*S.columns, *added))
+    S = Labels((*S.attributes, *[COMBINATION] * len(added)), (*S.columns, *added))
     return _with_sensitive(data, S, criterion)
 
 

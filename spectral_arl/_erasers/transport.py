@@ -74,7 +74,7 @@ def fit_transport(data: Dataset, groups: Labels, work: Workspace) -> tuple[Trans
     probabilities = logits.then(Softmax((logits.width,)))
     p = host_outputs(probabilities, data.rows, present := data.present(), work)
     parts = [_group_moments(data, present, column, work) for column in p.T]
-    pooled = _Pooled.of(parts, scale, work.ops)
+    pooled = _Pooled.of(parts, scale, work.ops.for_matrices)
     moves, offsets = [], []
     for part in parts:
         own = part.total()

@@ -219,7 +219,7 @@ def kernel_cost(scaled: ScaledKernel, data: Dataset) -> float:
 
 def label_bytes(labels: int, features: int, folds: int) -> int:
     """The memory of the small problem for so many label columns, and of its copy for each fold."""
-    return 8 * (2 + folds) * labels * (10 * labels + 4 * features)
+    return 8 * (2 + folds) * labels * (10 * labels + 6 * features)
 
 
 def calibration_folds(data: Dataset) -> int:

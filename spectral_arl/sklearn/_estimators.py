@@ -264,8 +264,8 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
         -------
         array of shape (n,)
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        features = self._features(X)
+        return self._model.predict(features)
 
 
 class SpectralARLRegressor(RegressorMixin, SpectralARL):  # type: ignore[misc]

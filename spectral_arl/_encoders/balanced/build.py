@@ -40,6 +40,7 @@ from .sample import Sample, most_rows, rows_to_predict
 _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
 _ENOUGH_TO_PROBE = 3000
+_GOOD_ENOUGH = 0.54  # an AUC, above which the next balance is tried
 _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
 
@@ -70,7 +71,8 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
         raise ValueError(NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + ".")
     problem = replace(problem, task=replace(problem.task, validate=True))
     problem.solver()
-    most = most_rows(data, work)
+    groups = with_groups(data, problem.schema.criterion)
+    most = most_rows(groups, work)
     tuned = problem.tuned()
     closed = tuned.run(partial(_closed_form, tuned, wanted, most))
     encoder = closed.encoder
@@ -92,9 +94,7 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
             return _with_costs(encoder, findings, sample, Z, sample, Z, work)
         closed.frontier._warn_if_useless(encoder)
         criterion, fitted = problem.schema.criterion, closed.fitted
-        groups = with_combinations(
-            with_groups(data, criterion), fitted.rows, fitted.of_target, criterion
-        )
+        groups = with_combinations(groups, fitted.rows, fitted.of_target, criterion)
         fitted = fitted.relabelled(groups, tuned)
         return _Balancing(encoder, fitted, problem, wanted.n_components).run(findings, first, asked)
 
@@ -174,7 +174,7 @@ class _Balancing:
         best = None
         for how, rank in self._candidates(first, asked):
             trial = self._try(how, rank)
-            if not trial.leak.is_alarming:
+            if not (trial.leak.shows and trial.leak.auc > _GOOD_ENOUGH):
                 best = trial
                 break
             if best is None or trial.leak.auc < best.leak.auc - _CLEAR_GAIN:

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._base.adversaries import LINEAR_ADVERSARY
+from ..._base.adversaries import LINEAR_ADVERSARY, Certified
 from ..._input.dataset import Dataset
 from ..._input.rows import read_rows
 from ..._input.split import hold_out
@@ -17,22 +17,25 @@ from ..._solvers.primal import PrimalRegression
 from ..._spectral import Objective
 from ..._workspace import Workspace
 from ..certified.expectations import Expectations, calibrate
+from ..certified.holdout import balance_bytes
+from ..certified.search import cell_count
 from ..out_of_fold import OutOfFold
 from .probe import MOST_ROWS, Leak, Probe
 
 _MOST_ROWS = 25_000  # beyond which a balance hardly improves
 _ENOUGH_ROWS = 10_000  # beyond which no further fold is worth a solve of its own
-_FEWEST_ROWS = 2000  # that the memory must hold, if there are so many
+_FEWEST_ROWS = 1000  # that the memory must hold, if there are so many
 _HELD_OUT = 0.3  # of the rows, for the probe
 
 
 def most_rows(data: Dataset, work: Workspace) -> int:
-    """How many rows the sample may have. A memory that holds too few is refused."""
-    each = 16 * (1200 + 20 * data.label_width)
+    """How many rows of these groups the sample may have. Too small a memory is refused."""
+    fixed, each = balance_bytes(data, cell_count(Certified(), data))
+    each *= 2  # for the trial beside the final balance
     job = f"Looking for S in Z, with {data.label_width:,} label columns,"
     fix = "Allow more memory, or use " + LINEAR_ADVERSARY + "."
-    work.check_memory(each * min(len(data), _FEWEST_ROWS), job, fix)
-    return min(_MOST_ROWS, work.memory // each)
+    work.check_memory(fixed + each * min(len(data), _FEWEST_ROWS), job, fix)
+    return min(_MOST_ROWS, (work.memory - fixed) // each)
 
 
 def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:

@@ -16,11 +16,13 @@ from ..._input.split import equal_rows
 from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective
+from ..groups import COMBINATION
 from .balance import Predictions
 from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
 _LOGIT = 0.01  # the weight there of another model's standardised logit
+_COMBINED = 0.4  # the weight in a balance of what combinations add to their attributes
 _COMMON = 4  # equal rows in one fold
 _ROWS_FOR_A_TERM = 50
 _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
@@ -140,7 +142,7 @@ def _expectations(
     T, p = data.label_block(slice(None)), objective.p
     units = objective.units[:p] / np.sqrt(T[:, :p].var(axis=0) @ objective.units[:p] ** 2)
     t = T[:, p:] - T[:, p:].mean(axis=0)
-    directions = _predictable(outputs[:, p:], t, terms)
+    directions = _directions(outputs[:, p:], t, terms, data.sensitive)
     centre = np.r_[T[:, :p].mean(axis=0), outputs[:, p:].mean(axis=0)]
     matrix = block_diag(np.diag(units), directions)
     y, g = np.vsplit(np.ascontiguousarray(((outputs - centre) @ matrix).T), [p])
@@ -200,6 +202,21 @@ def calibrated(inputs: Host, cells: Host, guess: Host) -> Affine:
     most = max(20 * count, min(_CALIBRATION_ROWS, _CALIBRATION_LOGITS // count))
     few = slice(None, None, -(-len(inputs) // most))
     return fit_logits(LabelledRows(inputs[few], cells[few], np.ones(len(cells[few])), count), guess)
+
+
+def _directions(g: Host, t: Host, terms: int, S: Labels) -> Host:
+    """The directions of t to balance: the attributes' own, then what their combinations add.
+
+    The second kind count for less, so that one which cannot be balanced does not spoil the first.
+    """
+    pairs = zip(S.attributes, S.widths, strict=True)
+    count = sum(width for attribute, width in pairs if attribute is not COMBINATION)
+    own, added = np.hsplit(np.eye(t.shape[1]), [count])
+    first = own @ _predictable(g[:, :count], t[:, :count], terms)
+    if not added.size:
+        return np.asarray(first)
+    added = added - own @ np.linalg.lstsq(t[:, :count], t[:, count:], rcond=1e-7)[0]
+    return np.hstack([first, _COMBINED * added @ _predictable(g @ added, t @ added, terms)])
 
 
 def _predictable(g: Host, t: Host, terms: int) -> Host:

@@ -29,6 +29,12 @@ def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
     return hold_out(units, adversary.holdout, np.random.default_rng(seed))
 
 
+def balance_bytes(data: Dataset, cells: int) -> tuple[int, int]:
+    """The memory of a balance over so many `cells`: a fixed part, and that for each row."""
+    unknowns = min(MOST_UNKNOWNS, cells * sum(data.sensitive.widths))
+    return 32 * unknowns * (unknowns + 256), 8 * (12 * data.label_width + 200 + 6 * cells)
+
+
 @dataclass(frozen=True)
 class HoldOut:
     """`schema` is that of the `fitting` rows, with any number in S cut into bins.
@@ -125,10 +131,8 @@ class HoldOut:
     def balancing_rows(self) -> Host:
         """The fitting rows on which the levels are balanced: all, unless they are very many."""
         data, labels, work = self.shaping, self.shaping.label_width, self.work
-        cells, q = cell_count(self.adversary, data), sum(data.sensitive.widths)
-        each = 8 * (12 * labels + 200 + 6 * cells)
-        unknowns = min(MOST_UNKNOWNS, cells * q)
-        fixed = 8 * (len(self.held) * (2 * labels + 20) + 4 * unknowns * (unknowns + 256))
+        fixed, each = balance_bytes(data, cell_count(self.adversary, data))
+        fixed += 8 * len(self.held) * (2 * labels + 20)
         job = ANY + f" with {labels:,} label columns"
         work.check_memory(2 * (fixed + each * min(len(data), 5000)), job, FEWER_LABELS)
         return np.sort(data.draw(min(_MOST_ROWS, (work.memory // 2 - fixed) // each), self.seed))
