@@ -171,6 +171,33 @@ def test_a_few_kinds_of_rows_get_bands_as_no_flow_can_merge_them():
     assert found(encoder.transform(X[6000:]), s[6000:]) < 0.6
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_repeat_do_not_give_s_away_by_their_exact_z(seed):
+    """S is a column, and each kind of row has too few copies for any one fold to have several."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.integers(0, k, 9000) for k in (40, 6, 2)]).astype(float)
+    y = X[:, 0] / 20 + X[:, 1] / 3 + 0.2 * X[:, 2] + 0.5 * rng.normal(size=9000) > 2
+    s, train = X[:, 2] > 0, slice(1000)
+    for adversary, low, high in (("linear", 0.7, 1), ("auto", 0, 0.57)):
+        encoder = sa.fit(X[train], y[train], s[train], standardize=True, adversary=adversary)
+        assert low < found(encoder.transform(X[1000:]), s[1000:]) < high
+
+
+def test_a_group_that_is_too_small_to_balance_is_named():
+    X, y, s = widened(2000)
+    site = np.array(["north", "south", "isle"])[np.where(np.arange(2000) < 20, 2, s)]
+    with pytest.warns(UserWarning, match="not balanced for 'site = isle'"):
+        assert "'site = isle'" in repr(sa.fit(X, y, {"site": site}, **QUICK))
+
+
+@pytest.mark.filterwarnings("ignore:On .* rows, this encoder", "ignore:S is hidden on the train")
+@pytest.mark.parametrize("row", range(3))
+def test_a_class_of_one_row_keeps_the_closed_form(row):
+    X, _, s = widened(400)
+    with pytest.warns(UserWarning, match="not safe.*vary in every fold"):
+        assert sa.fit(X, np.arange(400) == row, s, **QUICK).adversary == "linear"
+
+
 def test_too_few_rows_keep_the_closed_form_and_warn():
     X, y, s = widened(200, classes=8)
     y = sa.Classes(y)

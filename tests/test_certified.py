@@ -116,7 +116,9 @@ def test_a_number_is_hidden_by_the_bins_that_the_certificate_states(nonlinear, b
 @every_solver
 def test_every_solver(settings):
     rows, value, group = people(500)
-    encoder = sa.fit(rows_for(settings, rows), value > 0.5, group, adversary="any", **settings)
+    encoder = sa.fit(
+        rows_for(settings, rows), value > 0.5, group, **settings | {"adversary": "any"}
+    )
     new = rows_for(settings, NEW[:4000])
     assert distance(encoder.transform(new), new_s[:4000]) < encoder.certificate.advantage
     assert np.mean(encoder.predict(new) == (new_score[:4000] > 0.5)) > 0.7

@@ -228,7 +228,9 @@ def test_cupy_streams_host_rows_and_never_waits_inside_the_loop(fake_cupy, dtype
     ids=["cholesky", "eigh", "nystrom"],
 )
 def test_cupy_keeps_large_matrices_on_the_device(fake_cupy, settings):
-    assert sa.fit(*make(800), adversary="linear", backend="cupy", **settings).backend == "cupy"
+    assert (
+        sa.fit(*make(800), backend="cupy", **settings | {"adversary": "linear"}).backend == "cupy"
+    )
     assert fake_cupy.largest_download < 800**2 / 2
 
 

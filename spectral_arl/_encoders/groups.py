@@ -69,6 +69,18 @@ def without_tiny_groups(data: Dataset, criterion: Criterion) -> Dataset:
     return _with_sensitive(data, S, criterion)
 
 
+def tiny_groups(given: Labels, balanced: Labels) -> tuple[str, ...]:
+    """The names of the `given` classes that are not among those to be `balanced`."""
+    names = []
+    for attribute, before, after in zip(
+        given.attributes, given.columns, balanced.columns, strict=False
+    ):
+        if attribute.classes is not None:
+            lost = attribute.classes[np.unique(before[before != after])]
+            names += [f"{attribute.key or attribute.label} = {value}" for value in lost.tolist()]
+    return tuple(names)
+
+
 def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criterion) -> Dataset:
     """`data`, with one more attribute for each combination of its groups that needs balancing.
 

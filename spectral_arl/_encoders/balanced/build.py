@@ -18,29 +18,32 @@ from ..._advice import command, setting
 from ..._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Nonlinear
 from ..._base.logistic import calibration_rows, fit_logits
 from ..._errors import EmptyEncoderError, escaped, warn
-from ..._input.dataset import Dataset, LabelSchema
+from ..._input.columns import listing
+from ..._input.dataset import Dataset
 from ..._input.rows import read_rows
 from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
 from ..._maps import Affine
 from ..._solvers.base import RidgeRegression
+from ..._solvers.plan import Task
 from ..._tuning import CrossValidation, choose_ridge
 from ..._workspace import Workspace
 from ..calibration import Calibration
 from ..certified.build import COLLAPSED, band_logits, moments_of, whitened
 from ..encoder import Encoder
 from ..frontier import Frontier, TradeOff, frontier_of
-from ..groups import with_combinations, with_groups
+from ..groups import tiny_groups, with_combinations, with_groups
 from ..out_of_fold import OutOfFold
 from ..problem import Problem, TunedProblem
 from .mechanisms import Balance, balance
 from .probe import Leak
 from .report import EQUALIZED_ODDS, Findings
-from .sample import Sample, most_rows, rows_to_predict
+from .sample import Sample, as_shipped, kinds_of_rows, most_rows, rows_to_predict
 
 _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
 _ENOUGH_TO_PROBE = 3000
 _GOOD_ENOUGH = 0.54  # an AUC, above which the next balance is tried
+_BY_LUCK = 4.0  # over the number of rows: the share of Y that luck can explain on them
 _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
 
@@ -55,6 +58,17 @@ class _ClosedForm:
 
 
 @dataclass(frozen=True)
+class _Look:
+    """The `findings` in the closed form's `Z` on a `sample`. Equal rows share their `kinds`."""
+
+    fitted: OutOfFold
+    kinds: Host
+    sample: Sample
+    Z: Host
+    findings: Findings
+
+
+@dataclass(frozen=True)
 class _Trial:
     """A balance that was `tried` without the held-out rows, and the `final` one like it."""
 
@@ -65,7 +79,7 @@ class _Trial:
 
 def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) -> Encoder:
     """The encoder for adversary="auto", or for the nonlinear adversary that was `asked` for."""
-    data, work, seed = problem.task.data, problem.task.work, problem.settings.seed
+    data, work = problem.task.data, problem.task.work
     first = asked or Nonlinear(discrete=not data.target.is_ordered)
     if (too_few := _why_not(data, first)) and asked:
         raise ValueError(NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + ".")
@@ -75,33 +89,51 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
     most = most_rows(groups, work)
     tuned = problem.tuned()
     closed = tuned.run(partial(_closed_form, tuned, wanted, most))
-    encoder = closed.encoder
-    if closed.fitted is None or closed.Y is None:
-        if asked:
-            raise ValueError(NONLINEAR + " needs Y and S to vary in every fold. Give more rows.")
-        closed.frontier._warn_of_held_out_rows(encoder)
-        _warn_of_few_rows(None, too_few or "needs Y and S to vary in every fold")
-        return encoder
     with work.ops.job():
-        sample = Sample.of(closed.fitted, problem.task, encoder._schema.objective, seed)
-        Z = _leading_axes(closed.Y[sample.at], encoder.n_components)
-        findings = Findings(sample.leak(Z), in_target=sample.leak_in_target())
+        looked = _look(closed, problem)
+        if looked is None:
+            too_few = too_few or "needs Y and S to vary in every fold"
+            if asked:
+                raise ValueError(NONLINEAR + f" {too_few}. Give more rows of each.")
+            closed.frontier._warn_of_held_out_rows(closed.encoder)
+            _warn_of_few_rows(None, too_few)
+            return closed.encoder
+        sample, findings = looked.sample, replace(looked.findings, too_few_rows=bool(too_few))
         if too_few or not (asked or findings.closed.shows):
-            closed.frontier._warn_of_held_out_rows(encoder)
+            closed.frontier._warn_of_held_out_rows(closed.encoder)
             if too_few:
                 _warn_of_few_rows(findings.closed, too_few)
-            findings = replace(findings, too_few_rows=bool(too_few))
-            return _with_costs(encoder, findings, sample, Z, sample, Z, work)
-        closed.frontier._warn_if_useless(encoder)
-        criterion, fitted = problem.schema.criterion, closed.fitted
+            return _with_costs(closed.encoder, findings, sample, looked.Z, sample, looked.Z, work)
+        fitted, criterion = looked.fitted, problem.schema.criterion
         groups = with_combinations(groups, fitted.rows, fitted.of_target, criterion)
-        fitted = fitted.relabelled(groups, tuned)
-        return _Balancing(encoder, fitted, problem, wanted.n_components).run(findings, first, asked)
+        if groups is not data:
+            fitted = fitted.relabelled(groups, tuned)
+            sample = Sample.of(fitted, looked.kinds, problem.task, sample.objective, sample.seed)
+        findings = replace(findings, left_out=tiny_groups(data.sensitive, groups.sensitive))
+        balancing = _Balancing(closed.encoder, fitted, sample, problem.task, wanted.n_components)
+        return balancing.run(findings, first, asked)
+
+
+def _look(closed: _ClosedForm, problem: Problem) -> _Look | None:
+    """Probe the closed form. None if Y and S do not vary on the rows that were left out."""
+    fitted, encoder, task = closed.fitted, closed.encoder, problem.task
+    if fitted is None or closed.Y is None:
+        return None
+    kinds = kinds_of_rows(fitted, task.work)
+    sample = Sample.of(fitted, kinds, task, encoder._schema.objective, problem.settings.seed)
+    if not sample.varies:
+        return None
+    # Each fold's encoder has its own axes. These are the ones that their predictions share.
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(closed.Y.T)))[1][:, ::-1][:, : encoder.n_components]
+    Z, final = closed.Y @ axes, encoder._projection.times(encoder._predictor.weights @ axes).map
+    leak = sample.leak(as_shipped(Z, final, kinds, fitted, task.work)[sample.at])
+    findings = Findings(leak, in_target=sample.leak_in_target())
+    return _Look(fitted, kinds, sample, Z[sample.at], findings)
 
 
 def _why_not(data: Dataset, how: Nonlinear) -> str:
     """What a balance needs that these rows lack, or nothing."""
-    rows, units = len(data.present()), data.unit_count
+    rows, units = round(data.effective_rows), data.unit_count
     fewest = MIN_ROWS_TO_HOLD_OUT
     if how.discrete:
         fewest = max(fewest, _ROWS_FOR_A_CLASS * sum(data.target.widths))
@@ -133,12 +165,6 @@ def _closed_form(
     return _ClosedForm(frontier, encoder, fitted, Y)
 
 
-def _leading_axes(Y: Host, count: int) -> Host:
-    """Each fold's encoder has its own axes. These are the ones that their predictions share."""
-    centred = Y - Y.mean(axis=0)
-    return np.asarray(centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count])
-
-
 def _warn_of_few_rows(leak: Leak | None, reason: str) -> None:
     """So few rows hide a leak from the probe too, so a low AUC is no comfort."""
     found = "The rows are too few even to look for it."
@@ -150,9 +176,7 @@ def _warn_of_few_rows(leak: Leak | None, reason: str) -> None:
         )
     warn(
         f"Z is not safe: it is the closed form, which can show S to any model but a linear one, as"
-        f" a balance {reason}. {found} Give more rows or, to accept that, pass "
-        + LINEAR_ADVERSARY
-        + "."
+        f" a balance {reason}. {found} Give more or, to accept that, pass " + LINEAR_ADVERSARY + "."
     )
 
 
@@ -160,14 +184,11 @@ class _Balancing:
     """Replaces the `closed` form's Z by a balance of the regression's out-of-fold values."""
 
     def __init__(
-        self, closed: Encoder, fitted: OutOfFold, problem: Problem, most: int | None
+        self, closed: Encoder, fitted: OutOfFold, sample: Sample, task: Task, most: int | None
     ) -> None:
-        self._closed, self._fitted, self._most = closed, fitted, most
-        self._data, self._work = problem.task.data, problem.task.work
-        self._schema: LabelSchema = closed._schema
-        seed = problem.settings.seed
-        self._sample = Sample.of(fitted, problem.task, self._schema.objective, seed)
-        self._train, self._held = self._sample.split()
+        self._closed, self._fitted, self._sample, self._most = closed, fitted, sample, most
+        self._data, self._work, self._schema = task.data, task.work, closed._schema
+        self._train, self._held = sample.split()
 
     def run(self, findings: Findings, first: Nonlinear, asked: Nonlinear | None) -> Encoder:
         """Try balances until one hides S on the held-out rows, and make an encoder of the best."""
@@ -184,7 +205,11 @@ class _Balancing:
         encoder = _with_costs(
             self._encoder(best.final),
             replace(findings, balanced=best.leak),
-            *(part for own in (self._train, self._held) for part in (own, tried.outputs(own))),
+            *(
+                part
+                for own in (self._train, self._held)
+                for part in (own, tried.outputs(own.values))
+            ),
             self._work,
         )
         _check(encoder, best.leak)
@@ -210,19 +235,19 @@ class _Balancing:
         """
         schema, work, held = self._schema, self._work, self._held
         tried = balance(self._train, schema, how, rank, work)
-        leak = held.leak(tried.outputs(held))
+        leak = held.leak(tried.outputs(held.shipped))
         if len(self._train) >= _ENOUGH_ROWS:
             return _Trial(tried, tried, leak)
         final = balance(self._sample, schema, how, rank, work)
         if len(held) < _ENOUGH_TO_PROBE:
-            on_all = self._sample.leak(final.outputs(self._sample))
+            on_all = self._sample.leak(final.outputs(self._sample.shipped))
             leak = on_all if on_all.shows else leak
         return _Trial(tried, final, leak)
 
     def _encoder(self, found: Balance) -> Encoder:
         projection, sample = self._fitted.projection.then(found.map), self._sample
         white, train = whitened(projection.map, self._data, self._schema, self._most, self._work)
-        Z = found.outputs(sample) @ white.weights + white.offset
+        Z = found.outputs(sample.values) @ white.weights + white.offset
         coefficients = np.linalg.lstsq(np.c_[Z, np.ones(len(Z))], sample.target)[0]
         predictor, calibration = Affine(coefficients[:-1], coefficients[-1]), None
         if self._data.has_classes and found.means is not None:
@@ -286,7 +311,7 @@ def _with_costs(
 
 def _check(encoder: Encoder, leak: Leak) -> None:
     """Refuse an encoder that is empty, and warn of one that leaks, or keeps next to nothing."""
-    assert encoder._explained
+    assert encoder._explained and encoder._findings
     kept, unprotected = encoder._explained
     cost = f"Without protection, the same model explains {unprotected:.1%} of Y's variance. "
     advice = "Accept some leakage, with " + setting("max_leakage")
@@ -305,7 +330,18 @@ def _check(encoder: Encoder, leak: Leak) -> None:
             f" it with an AUC of {leak.auc:.2f} on held-out rows, where chance is 0.5. Give more"
             " rows, or fit with " + ANY + ", and check the result with " + command("audit") + "."
         )
-    elif kept < COLLAPSED * (unprotected - 4 / leak.rows**0.5):
+    if left_out := encoder._findings.left_out:
+        warn(
+            f"Z is not balanced for {listing(left_out)}: so few rows cannot show how, and their"
+            " members may be told from the rest. Give more rows of them, or merge small groups."
+        )
+    if unprotected < _BY_LUCK / leak.rows:
+        warn(
+            "On held-out rows, this encoder predicts Y no better than a constant, even without"
+            " protection. X may say nothing about Y, the rows of X and Y may be in different"
+            " orders, or the rows may be too few. Check those, the columns' scales and the kernel."
+        )
+    elif kept < COLLAPSED * unprotected and unprotected > 5 * _BY_LUCK / leak.rows:
         warn(
             f"On held-out rows, this encoder explains only {kept:.1%} of Y's variance, as most of"
             " what X says about Y was given up to hide S. " + cost + advice + "."

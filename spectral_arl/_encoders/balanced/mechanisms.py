@@ -26,8 +26,8 @@ class Balance:
     adversary: Nonlinear
     means: Host | None = None
 
-    def outputs(self, sample: Sample) -> Host:
-        return np.asarray(self.map.place(adapter_named("numpy"))(sample.values))
+    def outputs(self, values: Host) -> Host:
+        return np.asarray(self.map.place(adapter_named("numpy"))(values))
 
 
 def balance(

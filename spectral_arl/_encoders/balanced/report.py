@@ -7,8 +7,10 @@ from ..._advice import command, setting
 from ..._base.adversaries import ANY
 from ..._errors import escaped
 from ..._files.archive import Node
+from ..._input.columns import listing
 from .probe import Leak
 
+_BLIND = 0.65  # an AUC that chance can give, above which finding nothing says little
 EQUALIZED_ODDS = setting("criterion", "equalized_odds")
 
 
@@ -20,6 +22,7 @@ class Findings:
     balanced: Leak | None = None
     in_target: Leak | None = None
     too_few_rows: bool = False  # for a balance
+    left_out: tuple[str, ...] = ()  # groups that were too small to balance
 
     @property
     def final(self) -> Leak:
@@ -32,13 +35,20 @@ class Findings:
             yield f"The closed form gave a probe an AUC of {self.closed.auc:.2f} for S, and {how}."
         elif self.too_few_rows:
             yield "This is the closed form, which is not safe: the rows were too few to balance it."
+        elif self.closed.chance > _BLIND:
+            yield "This is the closed form. With so few rows in a group, the probe could not tell."
         else:
             yield "This is the closed form: S did not show in it, so it was not balanced."
         leak = self.final
         yield (
-            f"On {leak.rows:,} held-out rows, the probe finds {escaped(leak.attribute)} with an AUC"
-            f" of {leak.auc:.2f}, where chance gives up to {leak.chance:.2f}."
+            f"On {leak.rows:,} of the regression's held-out rows, the probe finds"
+            f" {escaped(leak.attribute)} with an AUC of {leak.auc:.2f}, where chance gives up to"
+            f" {leak.chance:.2f}."
         )
+        if self.balanced and self.balanced.shows:
+            yield "That is beyond chance, so some of S still shows."
+        if self.left_out:
+            yield f"These groups had too few rows to be balanced: {listing(self.left_out)}."
         yield (
             "That is measured, not proven: run " + command("audit") + ", or fit with " + ANY + "."
         )
@@ -58,7 +68,9 @@ class Findings:
     def read(cls, node: Node) -> "Findings":
         balanced, in_target = (node.optional(key, _read_leak) for key in ("balanced", "in_target"))
         closed = _read_leak(node.node("closed"))
-        return cls(closed, balanced, in_target, node.get("too_few_rows", bool))
+        return cls(
+            closed, balanced, in_target, node.get("too_few_rows", bool), node.items("left_out", str)
+        )
 
 
 def _read_leak(node: Node) -> Leak:

@@ -11,6 +11,8 @@ from ..._base.adversaries import LINEAR_ADVERSARY, Certified
 from ..._input.dataset import Dataset
 from ..._input.rows import read_rows
 from ..._input.split import hold_out
+from ..._maps import Affine, CentredColumns, Map
+from ..._projection import host_outputs
 from ..._solvers.base import RidgeRegression
 from ..._solvers.plan import Task
 from ..._solvers.primal import PrimalRegression
@@ -52,15 +54,43 @@ def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:
     return np.sort(rows[chosen[rows]][:most])
 
 
+def as_shipped(values: Host, final: Map, kinds: Host, fitted: OutOfFold, work: Workspace) -> Host:
+    """Out-of-fold `values`, but with the outputs of the `final` map for rows that have copies.
+
+    Each fold gives the copies of a row another value. The model that is shipped gives them all one,
+    by which an adversary can know that kind of row again, and with it its usual S.
+    """
+    _, first, inverse, counts = np.unique(kinds, True, True, True)
+    repeated = counts > 1
+    outputs = np.zeros((len(first), final.width))
+    outputs[repeated] = host_outputs(final, fitted.data.rows, fitted.rows[first[repeated]], work)
+    return np.where(repeated[inverse, None], outputs[inverse], values)
+
+
+def kinds_of_rows(fitted: OutOfFold, work: Workspace) -> Host:
+    """A number for each of the fitted rows, which only equal rows of X share."""
+    rows, work = fitted.data.rows, work if work.gpu else work.on_host()
+    mixing = Affine.linear(np.random.default_rng(0).standard_normal((rows.width, 1)))
+    sketch = CentredColumns(np.zeros(rows.width)).then(mixing)
+    values = host_outputs(sketch, rows, fitted.rows, work)[:, 0]
+    order = np.argsort(values)
+    ascending, kinds = values[order], np.empty(len(values), "int64")
+    rounding = 1e-12 * (np.abs(ascending) + np.median(np.abs(values)))
+    kinds[order] = np.cumsum(np.diff(ascending, prepend=ascending[0]) > rounding)
+    return kinds
+
+
 @dataclass(frozen=True)
 class Sample:
     """Rows of equal weight, each of which is `worth` so many independent ones.
 
-    `values` are their fitted values for the labels of `groups`, whose S has the groups to balance.
-    `given` has S as the user gave it. `at` is each row's position among the out-of-fold rows.
+    `values` are their fitted values for the labels of `groups`, whose S has the groups to balance,
+    and `shipped` are the same `as_shipped`. `given` has S as the user gave it. `at` is each row's
+    position among the out-of-fold rows.
     """
 
     values: Host
+    shipped: Host
     groups: Dataset
     given: Dataset
     at: Host
@@ -69,7 +99,9 @@ class Sample:
     seed: int
 
     @classmethod
-    def of(cls, fitted: OutOfFold, task: Task, objective: Objective, seed: int) -> "Sample":
+    def of(
+        cls, fitted: OutOfFold, kinds: Host, task: Task, objective: Objective, seed: int
+    ) -> "Sample":
         """The rows in a random order, each repeated or left out in step with its weight."""
         data, at = task.data, np.arange(len(fitted.rows))
         worth = data.independent_rows(task.work) / data.effective_rows
@@ -88,10 +120,16 @@ class Sample:
             )
             for own in (fitted.data, data)
         )
-        return cls(values, groups, given, at, float(worth), objective, seed)
+        shipped = as_shipped(fitted.values, fitted.projection.map, kinds, fitted, task.work)
+        return cls(values, shipped[at], groups, given, at, float(worth), objective, seed)
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def varies(self) -> bool:
+        """Whether Y and S both take more than one value."""
+        return all(labels.varies(slice(None)) for labels in self.groups.labels)
 
     @property
     def target(self) -> Host:
@@ -110,13 +148,21 @@ class Sample:
 
     def select(self, rows: Host) -> "Sample":
         groups, given = self.groups.select(rows), self.given.select(rows)
-        return replace(self, values=self.values[rows], groups=groups, given=given, at=self.at[rows])
+        return replace(
+            self,
+            values=self.values[rows],
+            shipped=self.shipped[rows],
+            groups=groups,
+            given=given,
+            at=self.at[rows],
+        )
 
     def split(self) -> tuple["Sample", "Sample"]:
         """The rows of a trial balance, and those that are held out from it."""
         share = min(_HELD_OUT, MOST_ROWS / len(self))
         is_held = hold_out(self.given.units, share, np.random.default_rng([self.seed, 6]))
-        return self.select(np.flatnonzero(~is_held)), self.select(np.flatnonzero(is_held))
+        train, held = (self.select(np.flatnonzero(part)) for part in (~is_held, is_held))
+        return (train, held) if train.varies else (self, self)
 
     def leak(self, Z: Host) -> Leak:
         """What the probe finds of S in `Z`, which has a row for each of these."""

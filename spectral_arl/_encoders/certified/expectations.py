@@ -22,7 +22,7 @@ from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
 _LOGIT = 0.01  # the weight there of another model's standardised logit
-_COMBINED = 0.4  # the weight in a balance of what combinations add to their attributes
+_COMBINED = 0.6  # the weight in a balance of what combinations add to their attributes
 _COMMON = 4  # equal rows in one fold
 _ROWS_FOR_A_TERM = 50
 _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
