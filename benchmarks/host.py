@@ -31,6 +31,7 @@ CARDS = {"H100": (1, 80 * 10**9), "RTX 4090": (64, 24 * 10**9)}  # float64's slo
 GIVEN = {"kernel": sa.RBF(0.00733), "ridge": 1e-6, "lam": 0}
 FITS = {
     "default": sa.fit,
+    "closed form": partial(sa.fit, adversary="linear"),
     "exact": partial(sa.fit, solver=sa.Exact(), **GIVEN),
     "Nystrom": partial(sa.fit, solver=sa.Nystrom(8000), **GIVEN),
     "certified": partial(sa.fit, adversary="any"),

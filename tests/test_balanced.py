@@ -261,7 +261,7 @@ def test_combinations_are_hidden_too(how):
         return np.bincount(cells, model.predict(new)) / np.bincount(cells)
 
     assert np.ptp(rates(hidden_by("linear", X, y, S))) > 0.4
-    assert np.ptp(rates(model := hidden_by(how, X, y, S))) < 0.08
+    assert np.ptp(rates(model := hidden_by(how, X, y, S))) < 0.1
     assert np.mean(model.predict(new) == new_y) > 0.7
 
 

@@ -57,7 +57,10 @@ def _pieces(values: Host, position: int) -> Host:
 def without_tiny_groups(data: Dataset, criterion: Criterion) -> Dataset:
     """A few rows cannot show how to balance their group, and must not bend everyone's score."""
     columns = []
-    for codes in data.sensitive.columns:
+    for attribute, codes in zip(data.sensitive.attributes, data.sensitive.columns, strict=True):
+        if attribute.classes is None:
+            columns.append(codes)
+            continue
         counts = np.bincount(codes)
         tiny = counts < min(_TINY_ROWS, _TINY_SHARE * counts.max())
         columns.append(np.where(tiny[codes], counts.argmax(), codes).astype(codes.dtype))

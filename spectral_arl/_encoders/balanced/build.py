@@ -31,7 +31,7 @@ from ..calibration import Calibration
 from ..certified.build import COLLAPSED, band_logits, moments_of, whitened
 from ..encoder import Encoder
 from ..frontier import Frontier, TradeOff, frontier_of
-from ..groups import tiny_groups, with_combinations, with_groups
+from ..groups import tiny_groups, with_combinations, with_groups, without_tiny_groups
 from ..out_of_fold import OutOfFold
 from ..problem import Problem, TunedProblem
 from .mechanisms import Balance, balance
@@ -108,7 +108,9 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
         groups = with_combinations(groups, fitted.rows, fitted.of_target, criterion)
         if groups is not data:
             fitted = fitted.relabelled(groups, tuned)
-            sample = Sample.of(fitted, looked.kinds, problem.task, sample.objective, sample.seed)
+            # Tiny groups are named apart, and must not mask the others in the choice of a balance.
+            task = replace(problem.task, data=without_tiny_groups(data, criterion))
+            sample = Sample.of(fitted, looked.kinds, task, sample.objective, sample.seed)
         findings = replace(findings, left_out=tiny_groups(data.sensitive, groups.sensitive))
         balancing = _Balancing(closed.encoder, fitted, sample, problem.task, wanted.n_components)
         return balancing.run(findings, first, asked)
