@@ -15,7 +15,7 @@ import released
 import spectral_arl as sa
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "embeddings": ("torch", "jax"),
     "scores": ("torch", "onnxscript", "onnxruntime"),

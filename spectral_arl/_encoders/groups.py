@@ -91,13 +91,13 @@ def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criter
     their groups explain alone. With none, `data` itself is returned.
     """
     S, count = data.sensitive, len(data.sensitive.columns)
-    sets = [*islice(combinations(range(count), 2), _MOST_CROSSINGS)]
+    sets: list[tuple[int, ...]] = [*islice(combinations(range(count), 2), _MOST_CROSSINGS)]
     if count > 2:
         sets.append(tuple(range(count)))
     if not sets or sum(attribute.width for attribute in S.attributes) > _MOST_CELLS:
         return data
     crossed = [cross([S.columns[j] for j in members])[1] for members in sets]
-    worth, chosen = data.unit_count / len(data), {}
+    worth, chosen = data.unit_count / len(data), dict[tuple[int, int], None]()
     for at in _rows_of_strata(S.subset(rows)):
         groups, cells = ([codes[rows[at]] for codes in part] for part in (S.columns, crossed))
         chosen |= dict.fromkeys(_out_of_line(groups, cells, _score_terms(scores[at]), worth))

@@ -203,17 +203,10 @@ class _Balancing:
             if best is None or trial.leak.auc < best.leak.auc - _CLEAR_GAIN:
                 best = trial
         assert best
-        tried = best.tried
-        encoder = _with_costs(
-            self._encoder(best.final),
-            replace(findings, balanced=best.leak),
-            *(
-                part
-                for own in (self._train, self._held)
-                for part in (own, tried.outputs(own.values))
-            ),
-            self._work,
-        )
+        train, held = self._train, self._held
+        Z, held_Z = (best.tried.outputs(own.values) for own in (train, held))
+        encoder, findings = self._encoder(best.final), replace(findings, balanced=best.leak)
+        encoder = _with_costs(encoder, findings, train, Z, held, held_Z, self._work)
         _check(encoder, best.leak)
         return encoder
 

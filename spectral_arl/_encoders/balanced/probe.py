@@ -102,9 +102,8 @@ def _views(S: Labels) -> Iterator[tuple[str, Host]]:
             codes = [column.astype("int64")]
         coarse.append((name, codes[0]))
         yield from ((name, own) for own in codes)
-    for pair in islice(combinations(coarse, 2), _MOST_PAIRS):
-        names, columns = zip(*pair, strict=True)
-        yield joined_name(names), cross(columns)[1]
+    for (name, own), (other_name, other) in islice(combinations(coarse, 2), _MOST_PAIRS):
+        yield joined_name([name, other_name]), cross([own, other])[1]
 
 
 def _scorers(Z: Host, folds: Host, rng: np.random.Generator) -> list[Scorer]:
