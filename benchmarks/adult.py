@@ -17,6 +17,7 @@ from .report import markdown
 
 MODES = {
     "RBF, lam = 0": {"lam": 0},
+    "RBF, linear adversary": {"adversary": "linear"},
     "RBF, nonlinear adversary": {"adversary": "nonlinear"},
     "RBF, any adversary": {"adversary": "any"},
     "linear, lam = 0": {"kernel": "linear", "lam": 0},
@@ -79,8 +80,8 @@ def plot(codes: dict, s: np.ndarray, path: Path) -> None:
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     sex = np.where(s == np.bincount(s).argmax(), "men", "women")
     panels = {
-        "RBF (the defaults)": "The closed form: equal means",
-        "RBF, nonlinear adversary": 'adversary="nonlinear": equal shapes',
+        "RBF, linear adversary": 'adversary="linear": equal means',
+        "RBF (the defaults)": "The default: equal shapes",
     }
     for ax, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         sa.plot.groups(codes[name], sex, before=codes["RBF, lam = 0"], ax=ax).set_title(title)

@@ -1,4 +1,4 @@
-"""The default and the certified fit on raw Adult, on each backend, beside another checkout's."""
+"""Three adversaries' fits of raw Adult, on each backend, beside another checkout's."""
 
 import json
 import os
@@ -15,9 +15,9 @@ warnings.simplefilter("ignore", UserWarning)
 train, (X, y, _) = getattr(tables, sys.argv[2])(0)
 sa.fit(*(part[:300] for part in train), backend=sys.argv[1])  # imports are not the fit's
 found = []
-for adversary in ("linear", "any"):
+for settings in ({"adversary": "linear"}, {}, {"adversary": "any"}):
     start = time.perf_counter()
-    encoder = sa.fit(*train, standardize=True, adversary=adversary, backend=sys.argv[1])
+    encoder = sa.fit(*train, standardize=True, backend=sys.argv[1], **settings)
     found += [time.perf_counter() - start, 100 * np.mean(encoder.predict(X) == y)]
 print(json.dumps(found))
 """
@@ -39,7 +39,8 @@ def main() -> None:
         for checkout in (Path(__file__).parents[1], *args.baseline):
             found = measure(checkout.resolve(), backend, "generated" if args.quick else "adult")
             rows.append([backend, checkout.name, *(f"{value:.2f}" for value in found)])
-    header = ["default, seconds", "accuracy, %", "certified, seconds", "accuracy, %"]
+    fits = "linear", "default", "certified"
+    header = [name for fit in fits for name in (f"{fit}, seconds", "accuracy, %")]
     print(markdown(["backend", "checkout", *header], rows))
 
 

@@ -91,8 +91,8 @@ def cost(train, rounds: int = 3) -> None:
         start = time.perf_counter()
         sa.fit(*train, adversary=adversary)
         seconds[adversary].append(time.perf_counter() - start)
-    default, certified = map(min, seconds.values())
-    print(f"\nOn Adult: {certified:.1f} s, or {certified / default:.2f} times the default fit.\n")
+    linear, certified = map(min, seconds.values())
+    print(f"\nOn Adult: {certified:.1f} s, or {certified / linear:.2f} times the closed form.\n")
 
 
 def proxies() -> None:
@@ -101,7 +101,7 @@ def proxies() -> None:
     husbands = X[X.relationship == "Husband"]
     for name, settings in {
         "`lam=0`": {"lam": 0},
-        **{f'`"{a}"`': {"adversary": a} for a in ("linear", "nonlinear", "any")},
+        **{f'`"{a}"`': {"adversary": a} for a in ("linear", "auto", "any")},
     }.items():
         encoder = sa.fit(*train, standardize=True, **settings)
         both = husbands, husbands.assign(relationship="Wife")

@@ -88,6 +88,7 @@ def methods(name: str, X, y, s, quick: bool) -> dict:
         "LEACE (`sa.erase`, `ridge=0`)": lambda: ours(sa.erase(X, sa.Classes(s), ridge=0)),
         f"linear, lam = {lam}": encoder(kernel="linear", lam=lam),
         f"RBF, lam = {lam}": encoder(lam=lam),
+        "RBF, the default": encoder(),
         "RBF, nonlinear adversary": encoder(adversary="nonlinear"),
     }
     if find_spec("fairlearn"):

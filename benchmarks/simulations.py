@@ -60,7 +60,7 @@ def memorised(seed, rows=400) -> tuple[float, float]:
     rng = np.random.default_rng(seed)
     S, coin = rng.random((2, 6 * rows)) < 0.5
     X = rng.normal(size=(6 * rows, 3)) * np.where(S, 30, 1)[:, None]
-    given = {"kernel": sa.RBF(10), "ridge": 1e-7, "lam": 0}
+    given = {"kernel": sa.RBF(10), "solver": sa.Exact(), "ridge": 1e-7, "lam": 0}
     decided = sa.fit(X[:rows], coin[:rows], S[:rows], **given).predict(X)
     new, in_group = decided[rows:], S[rows:]
     truth = abs(new[in_group].mean() - new[~in_group].mean())
