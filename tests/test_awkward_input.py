@@ -231,8 +231,8 @@ def test_the_smallest_problems():
     rare = np.arange(150) == 7  # absent from the training rows of one fold
     for kernel in ("linear", "rbf"):
         with pytest.warns(UserWarning, match="no better than a constant"):
-            assert sa.fit(X, rare, s, kernel=kernel).n_components == 1
-        assert sa.fit(X, y, rare, kernel=kernel).train.leakage < 1e-15
+            assert sa.fit(X, rare, s, kernel=kernel, adversary="linear").n_components == 1
+        assert sa.fit(X, y, rare, kernel=kernel, adversary="linear").train.leakage < 1e-15
         with pytest.warns(UserWarning, match="no better than a constant"):
             assert sa.fit(rare[:, None], y, s, kernel=kernel, lam=0).n_components == 1
 

@@ -20,7 +20,8 @@ def test_a_fine_pattern_gets_a_narrow_kernel(solver):
     train, (X, y, _) = wiggly(1000, 0), wiggly(1000, 1)
     rule = sa.RBF(1 / (2 * train[0].var(axis=0).sum()))
     assert np.mean(sa.fit(*train, solver=solver).predict(X) == y) > 0.85
-    assert np.mean(sa.fit(*train, solver=solver, kernel=rule, ridge=1e-3).predict(X) == y) < 0.65
+    wide = sa.fit(*train, solver=solver, kernel=rule, ridge=1e-3, adversary="linear")
+    assert np.mean(wide.predict(X) == y) < 0.65
 
 
 def checkerboard(n, seed, side=6, columns=3, trend=0.0):

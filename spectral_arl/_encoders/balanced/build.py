@@ -89,6 +89,7 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
     most = most_rows(groups, work)
     tuned = problem.tuned()
     closed = tuned.run(partial(_closed_form, tuned, wanted, most))
+    tuned = replace(tuned, ready=None)  # the probe and the balance need its memory
     with work.ops.job():
         looked = _look(closed, problem)
         if looked is None:

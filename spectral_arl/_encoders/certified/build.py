@@ -58,6 +58,7 @@ def fit_certified(problem: Problem, adversary: Certified, most: int | None) -> E
     split.check_attainable()
     tuned = problem.tuned()
     fitted = regress(tuned, rows)
+    tuned = replace(tuned, ready=None)  # the balance needs its memory
     with task.work.ops.job():
         groups = with_combinations(fitted.data, rows, fitted.of_target, schema.criterion)
         fitted = fitted.relabelled(groups, tuned)
