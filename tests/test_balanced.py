@@ -272,3 +272,11 @@ def test_predict_gives_the_likeliest_class():
     encoder = sa.fit(X, {"grade": y}, s, kernel="linear", lam=0)
     assert np.array_equal(encoder.predict(X), encoder.predict_proba(X).argmax(axis=1))
     assert np.mean(encoder.predict(X) == y) > 0.9
+
+
+def test_a_nonlinear_adversary_says_when_the_classes_have_too_few_rows_to_show_a_leak():
+    rng = np.random.default_rng(0)
+    y, s = np.arange(200) % 20, rng.random(200) < 0.5
+    X = 3 * np.eye(20)[y] + rng.normal(size=(200, 20)) * (0.2 + 0.2 * s[:, None])
+    with pytest.warns(UserWarning, match="not safe: .* needs at least 600 rows; got 200"):
+        sa.fit(X, sa.Classes(y), s, adversary="nonlinear")

@@ -114,7 +114,13 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
             sample = Sample.of(fitted, looked.kinds, task, sample.objective, sample.seed)
         findings = replace(findings, left_out=tiny_groups(data.sensitive, groups.sensitive))
         balancing = _Balancing(closed.encoder, fitted, sample, problem.task, wanted.n_components)
-        return balancing.run(findings, first, asked)
+        encoder = balancing.run(findings, first, asked)
+    if asked and (too_few := _why_not(data, Nonlinear(discrete=not data.target.is_ordered))):
+        warn(
+            f"Z is not safe: to find and balance S among so many classes of Y, the fit {too_few}."
+            " An adversary with more rows can find what it missed. Give more rows."
+        )
+    return encoder
 
 
 def _look(closed: _ClosedForm, problem: Problem) -> _Look | None:
