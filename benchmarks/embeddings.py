@@ -48,10 +48,10 @@ def main() -> None:
     train, test = np.split(np.random.default_rng(0).permutation(len(rows)), 2)
     models = {
         "`sa.erase`": sa.erase(X[train], gender[train]),
-        **{
-            f'`sa.fit`, `adversary="{a}"`': sa.fit(X[train], job[train], gender[train], adversary=a)
-            for a in ("linear", "auto", "nonlinear")
-        },
+        '`sa.fit`, `adversary="linear", solver=sa.Exact()`': sa.fit(
+            X[train], job[train], gender[train], adversary="linear", solver=sa.Exact()
+        ),
+        "`sa.fit`": sa.fit(X[train], job[train], gender[train]),
     }
     table = []
     for name, Z in {"X": X[test], **{n: m.transform(X[test]) for n, m in models.items()}}.items():
