@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.classes import distinct_texts
+from .._input.classes import range_names
 from .variables import Variable
 
 _ROWS_IN_BIN = 100  # on which a rate has a standard error of at most 5 points
@@ -34,9 +34,8 @@ def narrow_bins(attribute: Variable) -> Variable | None:
     if len(lasts) <= 4:
         return None
     firsts = np.append(0, lasts[:-1] + 1)
-    ends = distinct_texts(np.column_stack([values[firsts], values[lasts]]).ravel())
-    names = [" to ".join(dict.fromkeys(pair)) for pair in zip(ends[::2], ends[1::2], strict=True)]
-    return Variable(attribute.name, np.array(names), np.searchsorted(lasts, positions))
+    names = range_names(np.column_stack([values[firsts], values[lasts]]))
+    return Variable(attribute.name, names, np.searchsorted(lasts, positions))
 
 
 def _last_values(counts: Host, fewest: int) -> Host:

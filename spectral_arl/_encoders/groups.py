@@ -67,7 +67,7 @@ def without_tiny_groups(data: Dataset, criterion: Criterion) -> Dataset:
     if all(map(np.array_equal, columns, data.sensitive.columns)):
         return data
     S = Labels(data.sensitive.attributes, tuple(columns), data.sensitive.flat)
-    if not any(map(S.varies, _rows_of_strata(data.sensitive))):  # they are all there is to hide
+    if not any(map(S.varies, data.sensitive.rows_of_strata())):  # they are all there is to hide
         return data
     return _with_sensitive(data, S, criterion)
 
@@ -98,7 +98,7 @@ def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criter
         return data
     crossed = [cross([S.columns[j] for j in members])[1] for members in sets]
     worth, chosen = data.unit_count / len(data), dict[tuple[int, int], None]()
-    for at in _rows_of_strata(S.subset(rows)):
+    for at in S.subset(rows).rows_of_strata():
         groups, cells = ([codes[rows[at]] for codes in part] for part in (S.columns, crossed))
         chosen |= dict.fromkeys(_out_of_line(groups, cells, _score_terms(scores[at]), worth))
     added = [1 * (crossed[k] == cell) for k, cell in islice(chosen, _MOST_COMBINATIONS)]
@@ -154,13 +154,6 @@ def _out_of_line(
         slopes = gram[:, j] / gram[j, j]
         sums, gram = sums - np.outer(slopes, sums[j]), gram - np.outer(slopes, gram[j])
     return chosen
-
-
-def _rows_of_strata(S: Labels) -> list[Host]:
-    """The rows of each class of Y within which S is hidden, or else all the rows."""
-    if S.strata is None:
-        return [np.arange(len(S.columns[0]))]
-    return [np.flatnonzero(S.strata == k) for k in np.unique(S.strata[S.strata >= 0])]
 
 
 def _with_sensitive(data: Dataset, S: Labels, criterion: Criterion) -> Dataset:

@@ -36,7 +36,7 @@ def bin_edges(values: Host, count: int = 4) -> Host:
     return np.unique(np.minimum(quantiles, values[values < values.max()].max())).astype("float64")
 
 
-def distinct_texts(numbers: Host) -> list[str]:
+def _distinct_texts(numbers: Host) -> list[str]:
     """With as few digits, from four up, as tell different numbers apart."""
     count = len(np.unique(numbers))
     digits = next(d for d in range(4, 18) if len({f"{x:.{d}g}" for x in numbers}) == count)
@@ -45,7 +45,7 @@ def distinct_texts(numbers: Host) -> list[str]:
 
 def bin_names(edges: Host) -> Host:
     """Names that say where any new value belongs, as in "above 28, up to 37"."""
-    above, up_to = ([f"{word} {e}" for e in distinct_texts(edges)] for word in ("above", "up to"))
+    above, up_to = ([f"{word} {e}" for e in _distinct_texts(edges)] for word in ("above", "up to"))
     pairs = zip(["", *above], [*up_to, ""], strict=True)
     return np.array([", ".join(filter(None, pair)) for pair in pairs])
 
@@ -58,9 +58,14 @@ def quartiles(values: Host) -> tuple[Host, Host]:
     """The range of the `values` in each of their bins, as in "29 to 37", and each one's bin."""
     codes = np.searchsorted(bin_edges(values), values)
     parts = (values[codes == k] for k in range(codes.max() + 1))
-    ends = distinct_texts(np.ravel([(part.min(), part.max()) for part in parts]))
+    return range_names(np.array([(part.min(), part.max()) for part in parts])), codes
+
+
+def range_names(ranges: Host) -> Host:
+    """A name such as "28 to 37" for each row of lowest and highest values."""
+    ends = _distinct_texts(ranges.ravel())
     pairs = zip(ends[::2], ends[1::2], strict=True)
-    return np.array([" to ".join(dict.fromkeys(pair)) for pair in pairs]), codes
+    return np.array([" to ".join(dict.fromkeys(pair)) for pair in pairs])
 
 
 def cross(columns: Sequence[Host]) -> tuple[Host, Host]:

@@ -359,6 +359,12 @@ class Labels:
             ]
         return np.concatenate(parts, axis=1)
 
+    def rows_of_strata(self) -> list[Host]:
+        """The rows of each class of Y within which S is hidden, or else all the rows."""
+        if (strata := self.strata) is None:
+            return [np.arange(len(self.columns[0]))]
+        return [np.flatnonzero(strata == k) for k in np.unique(strata[strata >= 0])]
+
     def placed(self, rows: slice | Host, ops: Adapter) -> Iterator[Array]:
         """Each attribute's columns of `block`, made on the device of `ops`."""
 

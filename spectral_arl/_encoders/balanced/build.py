@@ -80,7 +80,8 @@ class _Trial:
 def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) -> Encoder:
     """The encoder for adversary="auto", or for the nonlinear adversary that was `asked` for."""
     data, work = problem.task.data, problem.task.work
-    first = asked or Nonlinear(discrete=not data.target.is_ordered)
+    usual = Nonlinear(discrete=not data.target.is_ordered)
+    first = asked or usual
     if (too_few := _why_not(data, first)) and asked:
         raise ValueError(NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + ".")
     problem = replace(problem, task=replace(problem.task, validate=True))
@@ -115,7 +116,7 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
         findings = replace(findings, left_out=tiny_groups(data.sensitive, groups.sensitive))
         balancing = _Balancing(closed.encoder, fitted, sample, problem.task, wanted.n_components)
         encoder = balancing.run(findings, first, asked)
-    if asked and (too_few := _why_not(data, Nonlinear(discrete=not data.target.is_ordered))):
+    if asked and (too_few := _why_not(data, usual)):
         warn(
             f"Z is not safe: to find and balance S among so many classes of Y, the fit {too_few}."
             " An adversary with more rows can find what it missed. Give more rows."

@@ -76,10 +76,8 @@ class Probe:
         # These folds must not be the regression's: an adversary sees many rows of one model.
         units, count = renumbered(self.units), len(self.units)
         folds = np.random.default_rng([self.seed, 7]).permutation(units.max() + 1)[units] % FOLDS
-        strata = np.zeros(count, "int64") if self.S.strata is None else self.S.strata
         views, found = list(_views(self.S)), []
-        for stratum in np.unique(strata[strata >= 0]):
-            rows = np.flatnonzero(strata == stratum)
+        for rows in self.S.rows_of_strata():
             if len(rows) >= 2 * _FEWEST_IN_GROUP and np.ptp(folds[rows]):
                 scorers = scorers_for(rows, folds[rows])
                 found += [(name, *f) for name, codes in views for f in _aucs(scorers, codes[rows])]
