@@ -67,6 +67,17 @@ def raw_adult() -> list:
     return [table[: len(parts[0])], table[len(parts[0]) :]]
 
 
+CENSUS_CODES = ["COW", "MAR", "OCCP", "POBP", "RELP"]
+
+
+def census() -> list:
+    """The census income rows as they are stored: all for training, and 100,000 to test on."""
+    import pandas as pd
+
+    train, test = (pd.read_parquet(FOLDER / f"acs-income-{p}.parquet") for p in ("train", "test"))
+    return [train, test[:100_000]]
+
+
 def fashion() -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
     """Fashion-MNIST's (X, y, s) for training and testing, in float32. S is whether it is bright."""
 

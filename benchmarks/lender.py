@@ -1,4 +1,4 @@
-"""Certified bands on raw Adult without its sex, race and age, from boosted trees and our kernel."""
+"""Certified bands on raw Adult and on the census, from boosted trees and from our own kernel."""
 
 import time
 import warnings
@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from fairlearn.postprocessing import ThresholdOptimizer
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
@@ -95,6 +96,61 @@ def scores(tables: list, source: str, hidden: str, settings: dict, seed: int) ->
     return [len(np.unique(ranked)), *found, bound, time.perf_counter() - start]
 
 
+def by_oxonfair(trees, X: pd.DataFrame, y: np.ndarray, sex: np.ndarray, seed: int):
+    """Models of Y and S on three quarters of the rows, and OxonFair's thresholds on the rest."""
+    from oxonfair import FairPredictor, group_metrics
+
+    held = np.random.default_rng(seed).random(len(y)) < 0.25
+    of_y, of_s = (clone(trees).fit(X[~held], labels[~held]) for labels in (y, sex))
+    rows = {"data": X[held], "target": y[held], "groups": sex[held]}
+    model = FairPredictor(of_y, rows, inferred_groups=of_s)
+    model.fit(group_metrics.accuracy, group_metrics.demographic_parity, 0.005)
+    return lambda new: np.asarray(model.predict({"data": new})), np.nan
+
+
+def by_our_bands(trees, X: pd.DataFrame, y: np.ndarray, sex: np.ndarray, seed: int):
+    two = sa.Certified(levels=2)
+    model = sa.sklearn.CertifiedClassifier(trees, adversary=two, random_state=seed).fit(X, y, sex)
+    return model.predict, model.certificate_.advantage
+
+
+def unprotected(trees, X: pd.DataFrame, y: np.ndarray, sex: np.ndarray, seed: int):
+    return clone(trees).fit(X, y).predict, np.nan
+
+
+def census_scores(quick: bool, seeds: int) -> None:
+    """Decisions that hide sex, over LightGBM. No model is given anyone's sex for new rows."""
+    from lightgbm import LGBMClassifier
+
+    if quick:
+        table = pd.concat(generated()).rename(columns={"income": "PINCP", "sex": "SEX"})
+        table = table.drop(columns="race")
+    else:
+        table = pd.concat(data.census()).astype(dict.fromkeys(data.CENSUS_CODES, "category"))
+    X, y, sex = table.drop(columns=["PINCP", "SEX"]), table.PINCP == 1, table.SEX == 1
+    y, sex, cut = y.to_numpy(int), sex.to_numpy(int), 1000 if quick else -100_000
+    methods = {"none": unprotected, "`CertifiedClassifier`": by_our_bands, "OxonFair": by_oxonfair}
+    rows = []
+    for name, method in methods.items():
+        found = []
+        for seed in range(seeds):
+            trees, start = LGBMClassifier(verbose=-1, random_state=seed), time.perf_counter()
+            decide, bound = method(trees, X[:cut], y[:cut], sex[:cut], seed)
+            seconds, decided = time.perf_counter() - start, decide(X[cut:])
+            gap = np.ptp([decided[sex[cut:] == group].mean() for group in (0, 1)])
+            found.append([100 * np.mean(decided == y[cut:]), gap, bound, seconds])
+        rows.append([name, *ranges(np.array(found), (1, 3, 3, 1))])
+    print(markdown(["protection", "accuracy, %", "parity gap", "certificate", "seconds"], rows))
+
+
+def ranges(found: np.ndarray, digits: tuple) -> list[str]:
+    """The lowest and highest of each column, with so many digits."""
+    ends = (
+        [f"{e:.{d}f}" for e in (v.min(), v.max())] for v, d in zip(found.T, digits, strict=True)
+    )
+    return [" to ".join(dict.fromkeys(e)).replace("nan", "") for e in ends]
+
+
 def cost_of_classes(rows: int, rounds: int) -> None:
     X, _, s = data.gaussian(rows, 50, "float64")
     rng, seconds = np.random.default_rng(0), {2: [], 100: []}
@@ -111,19 +167,18 @@ def main() -> None:
     parser = command_line(__doc__, "a small generated table")
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--only", type=int, nargs="*", help="rows of the table, from 0")
+    parser.add_argument("--census", action="store_true", help="only the census rows")
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore", UserWarning)  # the table shows which certificates are weak
+    if args.census or args.quick:
+        census_scores(args.quick, 1 if args.quick else args.seeds)
+    if args.census:
+        return
     tables, seeds = (generated(), 1) if args.quick else (data.raw_adult(), args.seeds)
     only = [0, 4, 6] if args.quick else range(len(CASES)) if args.only is None else args.only
     for source, hidden, settings in (CASES[k] for k in only):
         found = np.array([scores(tables, source, hidden, settings, k) for k in range(seeds)])
-        ends = (
-            [f"{end:.{d}f}" for end in (v.min(), v.max())]
-            for v, d in zip(found.T, (0, 3, 1, 3, 3, 0), strict=True)
-        )
-        rows.append(
-            [source, hidden, *(" to ".join(dict.fromkeys(e)).replace("nan", "") for e in ends)]
-        )
+        rows.append([source, hidden, *ranges(found, (0, 3, 1, 3, 3, 0))])
     header = [
         "predictions from",
         "hidden",

@@ -1,5 +1,6 @@
 """How often a certificate fails, in seeded simulations whose true total variation is known."""
 
+import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
@@ -8,6 +9,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 
 import spectral_arl as sa
 from spectral_arl._cli.main import main as run_command
@@ -41,14 +44,9 @@ def fitted(seed, people, shares, repeats=1, **settings):
     y = kinds[kind, 0] + kinds[kind, 2] + 0.5 * rng.normal(size=people)
     person = np.arange(people).repeat(repeats)
     X, y, S, adversary = kinds[kind][person], y[person], S[person], sa.Certified(**settings)
-    try:
-        encoder = sa.fit(
-            X, y, sa.Classes(S), kernel="linear", adversary=adversary, groups=person, seed=seed
-        )
-    except ValueError as error:
-        if "cannot be certified" not in str(error):
-            raise
-        return np.nan, np.nan
+    encoder = sa.fit(
+        X, y, sa.Classes(S), kernel="linear", adversary=adversary, groups=person, seed=seed
+    )
     level = np.unique(encoder.transform(kinds), return_inverse=True)[1].ravel()
     histograms = np.array([np.bincount(level, column) / column.sum() for column in joint.T])
     truth = np.abs(histograms[:, None] - histograms).sum(axis=2).max() / 2
@@ -84,34 +82,104 @@ def from_frame(seed, gaps=False, town="str", kernel="rbf", in_file=False, rows=1
     rng, names = np.random.default_rng(seed), ["skill", "income", "town"]
     table, fresh = residents(rng, rows, gaps).astype({"town": town}), residents(rng, 10_000, gaps)
     if in_file:
-        with (
-            TemporaryDirectory() as folder,
-            redirect_stdout(StringIO()),
-            redirect_stderr(StringIO()),
-        ):
-            source, model = f"{folder}/table.csv", f"{folder}/model.npz"
-            table.to_csv(source, index=False)
-            roles = [
-                "--target",
-                "y",
-                "--sensitive",
-                "minority",
-                "--kernel",
-                kernel,
-                "--no-standardize",
-            ]
-            run_command(
-                ["fit", source, *roles, "--adversary", "any", "--seed", str(seed), "-o", model]
-            )
-            encoder = sa.load(model)
+        encoder = by_command(table, seed, "--kernel", kernel, "--no-standardize")
     else:
         encoder = sa.fit(
             table[names], table.y, table.minority, kernel=kernel, adversary="any", seed=seed
         )
-    shares = pd.crosstab(encoder.transform(fresh)[:, 0], fresh.minority, normalize="columns")
-    return encoder.certificate.advantage, np.abs(shares[True] - shares[False]).sum() / 2
+    return encoder.certificate.advantage, distance(encoder.transform(fresh), fresh.minority)
 
 
+def by_command(table: pd.DataFrame, seed: int, *flags: str):
+    """The encoder that the command fits to a file of the table, to keep y and hide minority."""
+    with TemporaryDirectory() as folder, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        source, model = f"{folder}/table.csv", f"{folder}/model.npz"
+        table.to_csv(source, index=False)
+        roles = ["--target", "y", "--sensitive", "minority", "--adversary", "any"]
+        run_command(["fit", source, *roles, *flags, "--seed", str(seed), "-o", model])
+        return sa.load(model)
+
+
+def distance(Z: np.ndarray, minority) -> float:
+    """The total variation between the two groups' histograms of Z."""
+    shares = pd.crosstab(Z[:, 0], np.asarray(minority), normalize="columns")
+    return np.abs(shares[True] - shares[False]).sum() / 2
+
+
+def applicants(rng, people: int, share: float = 0.1, visits: int = 1) -> pd.DataFrame:
+    """Eight features, of which several show the minority. A person's visits are similar."""
+    minority, person = rng.random(people) < share, np.arange(people).repeat(visits)
+    X = rng.normal(size=(people, 8)) + 0.5 * np.outer(minority, np.arange(8) < 4)
+    y = X[:, 0] + X[:, 1] * X[:, 4] + X[:, 5] + rng.normal(size=people) > 1
+    X = X[person] + 0.1 * (visits > 1) * rng.normal(size=(len(person), 8))
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y[person], minority=minority[person])
+    return table.assign(who=rng.permutation(people)[person]) if visits > 1 else table
+
+
+def features(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns=["y", "minority"])
+
+
+def oversampled(seed, by="minority", rows=3000):
+    """(bound, truth) for rows of which those marked `by` were drawn again, up to half of all."""
+    rng = np.random.default_rng(seed)
+    table, fresh = applicants(rng, rows), applicants(rng, 20_000)
+    few = table[table[by]]
+    table = pd.concat([table, few.sample(rows - 2 * len(few), replace=True, random_state=seed)])
+    encoder = sa.fit(features(table), table.y, table.minority, adversary="any", seed=seed)
+    return encoder.certificate.advantage, distance(encoder.transform(fresh), fresh.minority)
+
+
+def patients(seed, in_file=False, people=600):
+    """(bound, truth) for 8 visits of each person, whom a column names that is not declared."""
+    rng = np.random.default_rng(seed)
+    table, fresh = applicants(rng, people, 0.5, visits=8), applicants(rng, 20_000, 0.5)
+    if in_file:
+        encoder = by_command(table.assign(who="P" + table.who.astype(str)), seed)
+    else:
+        encoder = sa.fit(features(table), table.y, table.minority, adversary="any", seed=seed)
+    return encoder.certificate.advantage, distance(encoder.transform(fresh), fresh.minority)
+
+
+def frozen_forest(seed, on_its_own_rows: bool, rows=3000):
+    """(bound, truth) for a forest that was fitted beforehand."""
+    rng = np.random.default_rng(seed)
+    own, other, fresh = (applicants(rng, n, 0.5) for n in (rows, rows, 20_000))
+    forest = RandomForestClassifier(30, random_state=seed).fit(features(own), own.y)
+    table = own if on_its_own_rows else other
+    model = sa.sklearn.CertifiedClassifier(FrozenEstimator(forest), random_state=seed)
+    model.fit(features(table), table.y, table.minority)
+    return model.certificate_.advantage, distance(model.transform(fresh), fresh.minority)
+
+
+def reordered(seed, rows=3000):
+    """(bound, truth) for an S whose rows are in another order than those of X."""
+    rng = np.random.default_rng(seed)
+    table, fresh = applicants(rng, rows, 0.5), applicants(rng, 20_000, 0.5)
+    S = table.minority.sample(frac=1, random_state=seed)
+    encoder = sa.fit(features(table), table.y, S, adversary="any", seed=seed)
+    return encoder.certificate.advantage, distance(encoder.transform(fresh), fresh.minority)
+
+
+def certified_again(seed, rows=3000):
+    """(bound, truth) for `encoder.certify` on half of the fit's own rows."""
+    rng = np.random.default_rng(seed)
+    table, fresh = applicants(rng, rows, 0.5), applicants(rng, 20_000, 0.5)
+    encoder = sa.fit(features(table), table.y, table.minority, adversary="any", seed=seed)
+    bound = encoder.certify(features(table[::2]), table.minority[::2]).advantage
+    return bound, distance(encoder.transform(fresh), fresh.minority)
+
+
+EVERYDAY = {
+    "a group of 10% oversampled to half": oversampled,
+    "a class of Y oversampled to half": partial(oversampled, by="y"),
+    "8 visits a person, with a column of their numbers": patients,
+    "the same as a file, with names as text": partial(patients, in_file=True),
+    "a frozen forest, on other rows": partial(frozen_forest, on_its_own_rows=False),
+    "a frozen forest, on its own rows": partial(frozen_forest, on_its_own_rows=True),
+    "S in another order than X": reordered,
+    "`encoder.certify` on the fit's own rows": certified_again,
+}
 FRAMES = {
     "a frame with rare categories": from_frame,
     "the same as a `Categorical`": partial(from_frame, town="category"),
@@ -143,22 +211,38 @@ CONTROLS = {
 }
 
 
+REFUSALS = "cannot be certified", "been fitted on these rows", "was fitted on", "different orders"
+
+
 def simulate(case, runs: int) -> np.ndarray:
-    """A (bound, truth) for each run that gave a certificate."""
+    """A (bound, truth) for each run that gave a certificate, and was not refused."""
+    found = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The certificate is too weak|On the held-out rows")
-        warnings.filterwarnings("ignore", ".*(never saw|the fit saw none)")
-        found = np.array([case(seed) for seed in range(runs)])
-    return found[~np.isnan(found[:, 0])]
+        warnings.filterwarnings("ignore", ".*(never saw|the fit saw none|who each row is from)")
+        for seed in range(runs):
+            try:
+                found.append(case(seed))
+            except ValueError as error:
+                if not any(words in str(error) for words in REFUSALS):
+                    raise
+    return np.array(found).reshape(-1, 2)
 
 
 def main() -> None:
-    runs, table = 5 if command_line(__doc__, "5 runs of each").parse_args().quick else 400, []
-    for name, case in (CASES | FRAMES | CONTROLS).items():
-        bound, truth = simulate(case, max(1, runs // 4) if name in FRAMES else runs).T
-        means = (f"{values.mean():.3f}" for values in (truth, bound))
-        table.append([name, len(bound), *means, f"{np.mean(truth > bound):.1%}"])
-    print(markdown(["case", "runs", "mean truth", "mean bound", "failures"], table))
+    parser = command_line(__doc__, "a few runs of each")
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    args, table = parser.parse_args(), []
+    plans = [(CASES, 400, 5), (FRAMES, 100, 1), (EVERYDAY, 40, 1), (CONTROLS, 400, 5)]
+    for cases, usual, quick in plans:
+        runs = quick if args.quick else usual
+        for name in filter(re.compile(args.only).search, cases):
+            bound, truth = simulate(cases[name], runs).T
+            figures = ["", "", ""]
+            if len(bound):
+                figures = [f"{truth.mean():.3f}", f"{bound.mean():.3f}", np.sum(truth > bound)]
+            table.append([name, runs, runs - len(bound), *figures])
+    print(markdown(["case", "runs", "refused", "mean truth", "mean bound", "false"], table))
 
 
 if __name__ == "__main__":

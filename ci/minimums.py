@@ -9,7 +9,7 @@ from pathlib import Path
 from environment import ROOT, python_in, run
 
 EXTRAS = ("cli", "plot", "privacy")
-TESTS = "amounts audit_lender categories cca erase files frames paper plot raw_tables shapes"
+TESTS = "amounts audit_lender categories cca erase files frames frozen paper plot raw_tables shapes"
 TESTS += " tables tuning workbooks"
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]

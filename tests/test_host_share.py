@@ -8,7 +8,7 @@ import threadpoolctl
 from support import RBF, SOLVERS, close, make
 
 import spectral_arl as sa
-from spectral_arl._input.dataset import read_training_set
+from spectral_arl._input.dataset import Scrutiny, read_training_set, with_criterion
 from spectral_arl._input.labels import Attribute
 from spectral_arl._solvers import kernel_blocks, tiles
 from spectral_arl._solvers.landmarks import distinct
@@ -53,7 +53,8 @@ def test_the_card_encodes_the_labels(fake_cupy, monkeypatch):
 def test_the_cards_labels_are_the_hosts(fake_cupy, criterion):
     (X, y, s), ops, rows = make(600), fake_cupy.adapter, np.arange(5, 90, 3)
     S = {"group": s, "age": sa.Numeric(X[:, 0], nonlinear=True), "height": X[:, 1]}
-    data = read_training_set(X, y, S, None, None, criterion)[0]
+    data = read_training_set(X, {"Y": y, "S": S}, None, None, Scrutiny())
+    data = with_criterion(data, criterion)[0]
     with ops.context():
         close(data.placed_labels(rows, ops), data.label_block(rows), 0)
 

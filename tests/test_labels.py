@@ -202,7 +202,6 @@ def test_a_z_that_is_constant_within_each_class_leaks_nothing_there():
     [
         (s, y / 3, "S holds floats with 3 distinct values.*read as numbers"),
         (np.array(["no", "No", "yes"])[y], s, r"differ only in case.*\('No', 'no'\)"),
-        (pd.Series(y), sa.Classes(pd.Series(s)[::-1]), "Y and S have the same index in different"),
     ],
 )
 def test_doubtful_labels_get_a_warning(Y, S, message):

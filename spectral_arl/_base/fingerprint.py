@@ -11,11 +11,12 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._files.archive import Node
+from .._input.hashes import BLOCK_CELLS, bits_of, hashed_rows, hashed_sparse_rows
 from .._input.rows import Rows
+from .._workspace import row_blocks
 
-_MOST_COUNTERS = 1024
+_MOST_COUNTERS = 8192
 _ROWS_PER_COUNTER = 8  # at least, so that a counter says little about any one row
-_BLOCK_CELLS = 2**20
 _STANDARD_ERRORS = 5
 
 
@@ -28,12 +29,12 @@ class Fingerprint:
     counters: tuple[int, ...]
 
     @classmethod
-    def of(cls, rows: Rows) -> "Fingerprint":
-        hashes = _hashes(rows)
-        size = min(_MOST_COUNTERS, len(rows) // _ROWS_PER_COUNTER + 1)
+    def of(cls, *parts: Rows) -> "Fingerprint":
+        hashes = np.concatenate([_hashes(rows) for rows in parts])
+        size = min(_MOST_COUNTERS, len(hashes) // _ROWS_PER_COUNTER + 1)
         values, copies = np.unique(hashes, return_counts=True)
         counters = _sketch(values[copies == 1], size)
-        return cls(len(rows), f"{hashes.sum():016x}", tuple(counters.tolist()))
+        return cls(len(hashes), f"{hashes.sum():016x}", tuple(counters.tolist()))
 
     def shared_with(self, rows: Rows) -> int:
         """About how many of `rows` are among these. 0 unless that is clearly more than chance."""
@@ -58,21 +59,14 @@ class Fingerprint:
 
 def _hashes(rows: Rows) -> Host:
     """Of each row's numbers as float32, so that it does not matter which type a file has."""
-    step, parts = max(1, _BLOCK_CELLS // rows.width), []
-    columns = _mixed(np.arange(1, rows.width + 1, dtype="uint64"))
-    for start in range(0, len(rows), step):
-        with np.errstate(over="ignore"):
-            block = rows.host(slice(start, min(start + step, len(rows)))).astype("float32")
-        bits = (block + np.float32(0)).view("uint32")  # the sum turns -0 into 0
-        parts.append(_mixed(bits + columns).sum(axis=1))
-    return np.concatenate(parts)
-
-
-def _mixed(words: Host) -> Host:
-    """The finaliser of SplitMix64. Saved models depend on it."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(words ^ (words >> np.uint64(31)))
+    with np.errstate(over="ignore"):
+        if rows.is_sparse:
+            return hashed_sparse_rows(rows.sparse_block(slice(0, len(rows))).astype("float32"))[
+                :, 0
+            ]
+        spans = row_blocks(len(rows), max(256, BLOCK_CELLS // rows.width))
+        blocks = (rows.host(span).astype("float32", copy=False) for span in spans)
+        return np.concatenate([hashed_rows(bits_of(block))[:, 0] for block in blocks])
 
 
 def _sketch(hashes: Host, size: int) -> Host:

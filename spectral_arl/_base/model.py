@@ -26,6 +26,7 @@ class Origin:
     """How a model was made.
 
     `rows` is 0 where only covariances were given. `privacy` is the guarantee of a private release.
+    `copies` counts the rows that a certified fit left out, as copies of others.
     """
 
     solver: SolverSettings
@@ -38,6 +39,7 @@ class Origin:
     float64_slowdown: int = 0  # as it was measured on a GPU
     privacy: str = ""
     fingerprint: Fingerprint | None = None
+    copies: int = 0
 
     @classmethod
     def of(cls, settings: FeatureSettings, work: Workspace) -> "Origin":
@@ -80,6 +82,8 @@ class Origin:
     def footnotes(self, *projections: Projection, stored_rows: int = 0) -> str:
         """The last lines of a repr."""
         stored = f"\n  It stores {stored_rows:,} rows of the data." if stored_rows else ""
+        if self.copies:
+            stored += f"\n  {self.copies:,} rows were copies of others, and were not counted."
         if self.mixed_precision:
             stored += (
                 "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
@@ -103,6 +107,7 @@ class Origin:
     def read(cls, node: Node) -> "Origin":
         types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
         types |= {"mixed_precision": bool, "more_would_help": bool, "float64_slowdown": int}
+        types |= {"copies": int}
         values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
         values["fingerprint"] = node.optional("fingerprint", Fingerprint.read)
         return cls(solver=read_solver(node.node("solver")), **values)

@@ -61,7 +61,13 @@ def _with_rows_as_landmarks(tree: Tree) -> Tree:
     return {key: marked(value) for key, value in tree.items()}
 
 
+def _without_copies(tree: Tree) -> Tree:
+    """Up to version 4, no fit left out the copies of a row."""
+    return tree | {"origin": tree["origin"] | {"copies": 0}}
+
+
 _FROM_VERSION_4 = (
+    _without_copies,
     _with_vector_target,
     _without_findings,
     _with_uncovered_combinations,

@@ -81,7 +81,7 @@ def cca(
     given, seed = _given_ridges(ridge), _checks.integer("seed", seed, 0)
     most = None if n_components is None else _checks.integer("n_components", n_components)
     settings = _view_settings(kernel, solver, standardize, seed)
-    data = read_views(X, Y, sample_weight, groups)
+    data = read_views(X, Y, sample_weight, groups).with_copies_together()
     largest_ridge = max(given, default=None)
     settings = [view.with_landmarks(_LANDMARKS, data, largest_ridge) for view in settings]
     views, work = data.each_view(), open_workspace(backend, data.rows.ops, progress)
@@ -116,7 +116,7 @@ def cca(
         at_random = None if is_linear or data.is_distributed else paired_at_random
         chance = (
             Chance(
-                len(data.present()) if groups is None else round(data.independent_rows(work)),
+                len(data.present()) if data.groups is None else round(data.independent_rows(work)),
                 at_random,
             )
             if given

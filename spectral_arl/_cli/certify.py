@@ -9,9 +9,7 @@ from .. import _checks
 from .._base.model import load
 from .._encoders.certified.certificate import Certificate, rounded_up
 from .._encoders.encoder import Encoder
-from .._errors import warn
 from .._input.columns import listing
-from .audit import training_rows
 from .options import Printer, add_columns, add_groups, add_json
 from .source import add_source, already_noted, read_for_model
 
@@ -46,17 +44,14 @@ def run_certify(args: argparse.Namespace) -> int:
     table, (X, Y, S) = read_for_model(args.data, args.labels, model, args, per_row, within)
     from .._tables.roles import Reading
 
-    groups = Reading(table).groups(table.find(args.groups)) if args.groups else None
-    printer.reading(table)
+    reading = Reading(table)
+    if args.groups:
+        groups: Any = reading.groups(table.find(args.groups))
+    else:
+        features = [field.name for field in model._projection.layout.fields or ()]
+        groups = reading.units(list(map(table.find, features)), list(Y or ()), list(S), True)
+    printer.reading(table, reading.report)
     with already_noted():
-        if shared := training_rows(model, X):
-            doubt = (
-                f"The model was fitted on about {shared:,} of these rows, so a certificate on them"
-                " can be false. Give rows that it has not seen."
-            )
-            if limit:  # a pipeline reads no warning
-                raise ValueError(doubt)
-            warn(doubt)
         certificate = model.certify(X, S, groups=groups, Y=Y)
     if limit and (absent := _absent(model.certificate, certificate)):
         raise ValueError(
@@ -64,7 +59,7 @@ def run_certify(args: argparse.Namespace) -> int:
             " checked. Give rows of every group that the fit had."
         )
     fails = limit is not None and certificate.advantage > limit
-    printer.add(certificate, certificate=certificate.to_dict(), on_training_rows=bool(shared))
+    printer.add(certificate, certificate=certificate.to_dict())
     printer.finish()
     if fails:
         attribute, first, second = certificate.weakest

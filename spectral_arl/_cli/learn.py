@@ -13,6 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._base.adversaries import Adversary, Certified, resolved
 from .._base.fingerprint import Fingerprint
 from .._cca.fit import cca
 from .._cca.model import CCA
@@ -21,9 +22,9 @@ from .._encoders.fit import fit, frontier
 from .._erasers.erase import NOT_BOTH, erase
 from .._errors import Faults, RangeWarning, all_or_faults
 from .._input.columns import Frame, aligned, listing
-from .._input.dataset import read_units
 from .._input.labels import Crossed
 from .._input.rows import read_rows
+from .._input.units import Units
 from .._input.whole_numbers import ALWAYS_CLASSES, Interpretation, interpret
 from .._tables.writer import csv_file
 from . import model_options
@@ -116,9 +117,9 @@ def _add_model_output(parser: argparse.ArgumentParser) -> None:
 
 
 def _reading(
-    args: argparse.Namespace, **roles: list[str]
-) -> tuple["Reading", dict[str, list[str]]]:
-    """The file, and the columns of each of `roles` and of "features"."""
+    args: argparse.Namespace, adversary: Adversary, **roles: list[str]
+) -> tuple["Reading", dict[str, list[str]], Units]:
+    """The file, the columns of each of `roles` and of "features", and the rows' units."""
     tests = (getattr(args, name, None) for name in ("test", "test_labels"))
     check_output(args.output, args.data, args.labels, *tests)
     table, extra = read_source(args.data, args.labels, args)
@@ -145,15 +146,22 @@ def _reading(
         # CCA has no labels, so there the flag drops the rows that would have been filled.
         unfilled = [name for name in features if name in table.lengths or "view" in roles]
         reading.drop_missing(unfilled + roles.get("view", []), labels)
-    if getattr(args, "adversary", None) == "any":  # the rows of the certificate decide nothing
-        groups = reading.groups(roles["groups"][0]) if args.groups else None
-        adversary = model_options.trade_off(args)["adversary"]
-        units = read_units(groups, len(reading.table))
-        reading = replace(reading, report=[], fitting=~held_out_rows(adversary, args.seed, units))
-        features = chosen or reading.usable(candidates)
+    units, is_certified = Units(), isinstance(adversary, Certified)
+    if args.groups:
+        units = Units(reading.groups(roles["groups"][0]))
+    elif adversary != "linear":
+        units = reading.units(features, roles["target"], roles["sensitive"], is_certified)
+    declared = {*chosen, *reading.categorical, *reading.numeric}
+    names = set(units.people.names if units.people else ()) - declared
+    if isinstance(adversary, Certified):  # the rows of the certificate decide nothing
+        held = held_out_rows(adversary, args.seed, units.of_rows(len(reading.table)))
+        reading = replace(reading, fitting=~held if units.copies is None else ~held & ~units.copies)
+    if is_certified or names:
+        reading.report = [entry for entry in reading.report if entry[1] == "groups"]
+        features = chosen or reading.usable([name for name in candidates if name not in names])
     left = ignored + [name for name in unused if chosen or name in extra]
     reading.report += [(name, "left out", "not asked for") for name in left]
-    return reading, roles | {"features": features}
+    return reading, roles | {"features": features}, units
 
 
 def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
@@ -162,15 +170,15 @@ def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
     return printer
 
 
-def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[str, Any]]:
+def _start(
+    args: argparse.Namespace, adversary: Adversary = "linear", **roles: list[str]
+) -> tuple[Printer, dict[str, Any]]:
     """The printer, and the arguments X and S, with Y and groups if the command has those."""
-    reading, columns = _reading(args, **roles)
+    reading, columns, units = _reading(args, adversary, **roles)
     start, given, faults = len(reading.report), dict[str, Any](), Faults()
     with faults.of("X"):
         given["X"] = reading.features(columns["features"])
-    if args.groups:
-        with faults.of("groups"):
-            given["groups"] = reading.groups(columns["groups"][0])
+    given["groups"] = units.numbers if adversary == "linear" else units
     features, reading.report = reading.report[start:], reading.report[:start]
 
     def ask_the_data(values: Host) -> Interpretation:
@@ -178,7 +186,7 @@ def _start(args: argparse.Namespace, **roles: list[str]) -> tuple[Printer, dict[
         if faults or len(np.unique(values[seen])) <= ALWAYS_CLASSES:
             return Interpretation(True)
         rows = read_rows(replace(given["X"], fitting=reading.fitting), fitting=True)
-        groups = given["groups"][seen] if args.groups else None
+        groups = None if units.numbers is None else units.numbers[seen]
         return interpret(values[seen], rows.select(seen), groups)
 
     if "target" in roles:  # the other criteria compare rows within classes
@@ -207,7 +215,9 @@ def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) ->
 
 
 def _with_fingerprint(model: Any, X: Frame) -> Any:
-    """By which the audit command notices the training rows."""
+    """By which the audit command notices the training rows. A certified fit has made its own."""
+    if model._origin.fingerprint:
+        return model
     with already_noted():
         warnings.simplefilter("ignore", RangeWarning)  # of rows that were held out
         fingerprint = Fingerprint.of(read_rows(X, layout=model._projection.layout))
@@ -216,7 +226,9 @@ def _with_fingerprint(model: Any, X: Frame) -> Any:
 
 def run_fit(args: argparse.Namespace) -> None:
     settings = model_options.model(args) | model_options.trade_off(args)
-    printer, given = _start(args, target=args.target, sensitive=args.sensitive)
+    trade_offs = args.lam, args.max_leakage, args.min_adversary_mse
+    adversary = resolved(settings["adversary"], settings["kernel"], trade_offs)
+    printer, given = _start(args, adversary, target=args.target, sensitive=args.sensitive)
     encoder = fit(**given, **settings, **model_options.objective(args, given["Y"]))
     encoder = _with_fingerprint(encoder, given["X"])
     _finish(
@@ -281,14 +293,13 @@ def run_erase(args: argparse.Namespace) -> None:
 def run_cca(args: argparse.Namespace) -> None:
     if not (args.y or args.labels):
         raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
-    reading, columns = _reading(args, view=args.y)
+    reading, columns, units = _reading(args, "linear", view=args.y)
     views = {"features": "feature", "view": "second view"}
     X, Y = all_or_faults(partial(reading.features, columns[v], role) for v, role in views.items())
     if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
         prefix = f"{args.labels.stem}."
         Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])
-    groups = reading.groups(columns["groups"][0]) if args.groups else None
-    printer = _report(args, reading)
+    printer, groups = _report(args, reading), units.numbers
     model = cca(X, Y, n_components=args.n_components, groups=groups, **model_options.model(args))
     held_out = model.held_out_correlations
     _finish(

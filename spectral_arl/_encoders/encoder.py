@@ -229,7 +229,7 @@ class Encoder(FittedOnX, ModelOfX):
         """Certify this encoder again, on rows that played no part in its fit.
 
         A number in S is cut into the fit's own bins. The encoder must have been fitted with
-        ``adversary="any"``.
+        ``adversary="any"``. The fit's own rows are refused, and copies of a row count once.
 
         Parameters
         ----------
@@ -255,7 +255,7 @@ class Encoder(FittedOnX, ModelOfX):
                 + command("audit")
                 + "."
             )
-        return certify_later(self._projection, self._schema, self.certificate, (X, Y, S, groups))
+        return certify_later(self, X, (X, Y, S, groups))
 
     def _has_small_folds(self) -> bool:
         """Whether pure noise would show a leakage of over a tenth, on a fifth of the rows."""

@@ -9,7 +9,7 @@ from .. import _checks
 from .._base.adversaries import Adversary, Certified
 from .._base.model import Origin
 from .._errors import InsufficientMemoryError
-from .._input.dataset import LabelSchema, as_criterion, read_training_set
+from .._input.dataset import LabelSchema, Scrutiny, as_criterion, read_training_set, with_criterion
 from .._input.whole_numbers import warn_of_quantities
 from .._kernels import LINEAR
 from .._sizing import choose_size
@@ -49,12 +49,12 @@ class Problem:
     ) -> "Problem":
         """`given` is X, Y, S, the weights and the groups."""
         ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
-        held = (
-            partial(held_out_rows, adversary, settings.seed)
-            if isinstance(adversary, Certified)
-            else None
-        )
-        data, schema = read_training_set(*given, as_criterion(criterion), held)
+        (X, Y, S, weights, groups), criterion = given, as_criterion(criterion)
+        scrutiny = Scrutiny(people=adversary != "linear")
+        if is_certified := isinstance(adversary, Certified):
+            scrutiny = replace(scrutiny, held_out=partial(held_out_rows, adversary, settings.seed))
+        data = read_training_set(X, {"Y": Y, "S": S}, weights, groups, scrutiny)
+        data, schema = with_criterion(data, criterion, quiet=is_certified)  # its fitting rows warn
         work = open_workspace(backend, data.rows.ops, progress)
         if schema.criterion == "demographic_parity":  # the others need classes
             warn_of_quantities(data, settings.kernel == LINEAR, work.memory)

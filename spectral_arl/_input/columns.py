@@ -20,6 +20,7 @@ from .series import Contents, frame_contents, pandas_contents, series_contents, 
 
 FRAME_INDEX = re.compile(r"index|Unnamed: 0|__index_level_\d+__")  # as data frames save theirs
 IDENTIFIER = re.compile(rf"(?i:(?:.*[ _.-])?id|unnamed.*|row|{FRAME_INDEX.pattern})|.*[a-z]I[dD]")
+_MOST_NAMED_COLUMNS = 64  # of an array that may be a table, with a column of identifiers
 
 
 @dataclass(slots=True)  # freezing would triple what each column of a wide frame costs to make
@@ -74,6 +75,23 @@ def frame_columns(
     if isinstance(frame, nw.DataFrame):
         return _columns(frame.columns, list(frame_contents(frame, lazy)), expected)
     return None
+
+
+def any_columns(X: Any) -> list[Column] | None:
+    """The columns of a frame, a list, or a NumPy array that is narrow or holds no numbers.
+
+    None for other matrices, which are better read by rows.
+    """
+    if isinstance(X, list | tuple):
+        if X and isinstance(X[0], list | tuple | np.ndarray) and len(set(map(len, X))) == 1:
+            return any_columns(np.array(X))
+        return [Column("x0", np.fromiter(X, object, len(X)))]
+    if not isinstance(X, np.ndarray):
+        return frame_columns(X, lazy=True)
+    matrix = np.asarray(X).reshape(len(X), -1)
+    if matrix.shape[1] > _MOST_NAMED_COLUMNS and matrix.dtype.kind in "biuf":
+        return None
+    return [Column(f"x{j}", values) for j, values in enumerate(matrix.T)]
 
 
 def _columns(

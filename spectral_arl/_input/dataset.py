@@ -1,6 +1,6 @@
 """Rows with their labels and weights, and the fairness criteria, which only change what S is."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -15,12 +15,15 @@ from .._files.archive import Node, Tree
 from .._precision import inverse_spread
 from .._spectral import Objective
 from .._workspace import Workspace, row_blocks
-from .columns import Frame, frame_columns, host_array, listing, plain
-from .labels import NO_LABELS, Attribute, Classes, Labels, Numeric, read_labels
+from .alignment import check_aligned as check_aligned
+from .columns import Column, Frame, any_columns, frame_columns, host_array, listing, plain
+from .copies import Contents, TableContents, ViewContents
+from .labels import NO_LABELS, Attribute, Classes, Labels, read_labels
 from .layout import Layout
-from .rows import DaskRows, Rows, read_rows
+from .rows import DaskRows, Rows, UnreadRows, read_batches, read_rows
 from .split import MIN_ROWS_TO_VALIDATE, deal, renumbered
 from .tokens import Tokens
+from .units import Units, note_of_people, refusal_of_people
 
 _SAMPLE_ROWS = 256
 _OVERALL = setting("criterion", "demographic_parity")
@@ -231,7 +234,8 @@ class Dataset:
     """The rows of X, with the labels Y and S or, for CCA, with a second view of the same samples.
 
     `weights` have mean 1. Rows with the same number in `groups` belong together, as one person's
-    visits do. `folds` has each row's fold, or -1 for none, if folds are not simply dealt out.
+    visits do. `copies` marks those that only repeat another of their group. `folds` has each row's
+    fold, or -1 for none, if folds are not simply dealt out.
     """
 
     rows: Rows
@@ -241,6 +245,7 @@ class Dataset:
     second_view: Rows | None = None
     weights: Host | None = None
     groups: Host | None = None
+    copies: Host | None = None
     folds: Host | None = None
 
     def __len__(self) -> int:
@@ -336,6 +341,31 @@ class Dataset:
         """The rows that count: those whose weight is not zero."""
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
 
+    def originals(self) -> Host:
+        """The rows that are `present`, without those that are copies of others."""
+        present = self.present()
+        return present if self.copies is None else present[~self.copies[present]]
+
+    def with_units(self, units: Units) -> "Dataset":
+        """These rows, with the groups and the copies that were found among them."""
+        return replace(self, groups=units.numbers, copies=units.copies)
+
+    def with_copies_together(self) -> "Dataset":
+        """These rows, with the copies of each as one group, unless they have groups already.
+
+        A Dask array is left alone, as looking for copies would take another pass over it.
+        """
+        if self.groups is not None or self.is_distributed:
+            return self
+        return self.with_units(self.find_copies(ViewContents(self.views), thorough=False))
+
+    def find_copies(self, X: Contents, thorough: bool) -> Units:
+        """The copies among the rows of X, which have these labels and weights."""
+        labels = [column for own in self.labels for column in own.columns]
+        if self.weights is not None:
+            labels.append(self.weights > 0)
+        return Units.of_copies(X, labels, thorough)
+
     def draw(self, count: int, seed: int) -> Host:
         """Up to `count` different rows that count, in random order."""
         rng = np.random.default_rng(seed)
@@ -365,9 +395,8 @@ class Dataset:
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
         groups = None if self.groups is None else renumbered(self.groups[rows])
         Y, S = self.target.subset(rows), self.sensitive.subset(rows)
-        return Dataset(
-            self.rows.select(rows), target=Y, sensitive=S, weights=weights, groups=groups
-        )
+        copies, X = None if self.copies is None else self.copies[rows], self.rows.select(rows)
+        return Dataset(X, target=Y, sensitive=S, weights=weights, groups=groups, copies=copies)
 
     def subset(self, rows: Host) -> "Dataset":
         """`select`, with the rows copied to the host."""
@@ -412,11 +441,6 @@ def read_groups(groups: Any, count: int, rows_name: str = "X") -> Host | None:
             f"groups must be one column; got {len(labels.columns)}. Join them into one."
         )
     return labels.columns[0].astype("int64")
-
-
-def read_units(groups: Any, count: int) -> Host:
-    """`Dataset.units`, before the rows are read."""
-    return np.arange(count) if (units := read_groups(groups, count)) is None else units
 
 
 def relative_weights(sample_weight: Any, count: int) -> Host | None:
@@ -472,25 +496,84 @@ def _read_labelled(
     )
 
 
+@dataclass(frozen=True)
+class Scrutiny:
+    """How closely the rows of a fit are searched for those that belong together.
+
+    A fit that is probed or certified looks for `people`. A certified one compares every row, and
+    `held_out` takes the rows' units and marks those that must not shape a frame's layout.
+    """
+
+    people: bool = False
+    held_out: Callable[[Host], Host] | None = None
+
+
 def read_training_set(
-    X: Any,
-    Y: Any,
-    S: Any,
-    sample_weight: Any,
-    groups: Any,
-    criterion: Criterion,
-    held_out: Callable[[Host], Host] | None = None,
-) -> tuple[Dataset, LabelSchema]:
-    """`held_out` takes the rows' units, and marks those that must not shape a frame's layout."""
-    rows = X
-    if held_out and hasattr(X, "columns") and (columns := frame_columns(X, lazy=True)):
-        count = len(columns[0].values)
-        fitting, weights = ~held_out(read_units(groups, count)), read_weights(sample_weight, count)
-        rows = Frame(columns, fitting if weights is None else fitting & (weights > 0))
-    data = _read_labelled(rows, {"Y": Y, "S": S}, sample_weight, groups)
-    check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight, groups=groups)
+    X: Any, labels: dict[str, Any], sample_weight: Any, groups: Any, scrutiny: Scrutiny
+) -> Dataset:
+    """X with the `labels` Y and S. `groups` may be the `Units` that were found in a file."""
+    check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
+    columns = frame_columns(X, lazy=True) if hasattr(X, "columns") else None
+    if not (columns and len(columns[0].values)):
+        data = _read_labelled(X, labels, sample_weight, groups)
+        if scrutiny.held_out and data.groups is None:
+            data = data.with_units(units_for_certificate(X, data))
+        elif not scrutiny.held_out:
+            data = data.with_copies_together()
+    else:
+        data = _read_table(columns, labels, sample_weight, groups, scrutiny)
     refuse_nonlinear_target(data.target)
-    return with_criterion(data, criterion, quiet=held_out is not None)  # the fitting rows will warn
+    return data
+
+
+def _read_table(
+    columns: list[Column], labels: dict[str, Any], sample_weight: Any, groups: Any, how: Scrutiny
+) -> Dataset:
+    """The units come first, since they decide which rows may shape the layout."""
+    unread, fitting = UnreadRows.of(columns[0].values), None
+    data = _read_labelled(
+        unread, labels, sample_weight, None if isinstance(groups, Units) else groups
+    )
+    if isinstance(groups, Units):
+        data = data.with_units(groups)
+    elif groups is None:
+        units = data.find_copies(TableContents(columns), thorough=how.held_out is not None)
+        if how.people:
+            units = units.with_people(columns, data.sensitive.columns)
+        if units.people:
+            warn(note_of_people(units.people))
+            columns = [column for column in columns if column.key not in units.people.names]
+        data = data.with_units(units)
+    if how.held_out:
+        fitting = np.zeros(len(data), bool)
+        fitting[data.originals()] = True
+        fitting &= ~how.held_out(data.units)
+    return replace(data, rows=read_rows(Frame(columns, fitting), fitting=True))
+
+
+def read_for_another_model(X: Any, features: Any, labels: dict[str, Any], groups: Any) -> Dataset:
+    """The `labels` and the units of X, for a certificate of a model that reads the `features`."""
+    data = _read_labelled(UnreadRows.of(features), labels, None, groups)
+    refuse_nonlinear_target(data.target)
+    return data.with_units(units_for_certificate(X, data)) if groups is None else data
+
+
+def units_for_certificate(X: Any, data: Dataset, takes_people: bool = False) -> Units:
+    """The units among the rows of X, in any form, whose labels are those of `data`.
+
+    A column that names people is refused, unless the caller `takes_people` as the groups.
+    """
+    columns = any_columns(X)
+    if columns is None or len(columns[0].values) != len(data):
+        rows = read_batches(X, "X", None)[0] if isinstance(data.rows, UnreadRows) else data.rows
+        return data.find_copies(ViewContents([rows]), thorough=True)
+    units = data.find_copies(TableContents(columns), thorough=True)
+    units = units.with_people(columns, data.sensitive.columns)
+    if units.people and not takes_people:
+        raise refusal_of_people(units.people)
+    if units.people:
+        warn(note_of_people(units.people))
+    return units
 
 
 def read_held_out_set(
@@ -525,7 +608,7 @@ def read_sensitive_set(X: Any, S: Any, sample_weight: Any, groups: Any, **target
     check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
     for name, own in zip(labels, data.labels, strict=True):
         refuse_constant(own, name, data)
-    return data
+    return data.with_copies_together()
 
 
 def read_views(
@@ -600,26 +683,3 @@ def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
         f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"
         f" {'hide' if name == 'S' else 'keep'}. Give rows on which {name} varies."
     )
-
-
-def check_aligned(**arguments: Any) -> None:
-    """Rows are paired by position: warn if pandas indexes show the same rows in other orders."""
-    found = [(name, index) for name, value in arguments.items() for index in _indexes(value)]
-    for name, index in found[1:]:
-        other, first = found[0]
-        if len(index) == len(first) and not index.equals(first) and set(index) == set(first):
-            warn(
-                f"{other} and {name} have the same index in different orders, but rows are paired"
-                " by position. Put them in one order or, if they already are, reset the indexes."
-            )
-            return
-
-
-def _indexes(value: Any) -> Iterator[Any]:
-    if isinstance(value, Classes | Numeric):
-        yield from _indexes(value.values)
-    elif isinstance(value, Mapping) and not hasattr(value, "tocsr"):
-        for column in value.values():
-            yield from _indexes(column)
-    elif hasattr(value, "iloc") and hasattr(value.index, "equals"):
-        yield value.index

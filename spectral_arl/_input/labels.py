@@ -411,10 +411,16 @@ class Labels:
         return replace(self, columns=tuple(c[rows] for c in self.columns), strata=strata)
 
     def binned(self, rows: slice | Host) -> "Labels":
-        """These labels with each number as classes, whose edges are taken from some `rows`."""
+        """These labels with each number as classes, whose edges are taken from some `rows`.
+
+        A number that has only two values is those two classes.
+        """
         attributes, columns = list(self.attributes), list(self.columns)
         for j, attribute in enumerate(self.attributes):
-            if attribute.classes is None:
+            if attribute.classes is None and len(few_values(columns[j])) == 2:
+                classes, columns[j] = _coded(columns[j])
+                attributes[j] = Attribute(attribute.label, attribute.key, classes)
+            elif attribute.classes is None:
                 _warn_of_probabilities(attribute.label, columns[j])
                 edges = bin_edges(columns[j][rows], 4 if attribute.knots is None else _KNOTS - 1)
                 attributes[j] = Attribute(

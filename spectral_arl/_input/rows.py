@@ -261,6 +261,39 @@ class UploadedRows(Rows):
         return int(self.data[0].position(row))
 
 
+class UnreadRows(Rows):
+    """An X of which only the number of rows is known, such as one that another model will read."""
+
+    @classmethod
+    def of(cls, X: Any) -> "UnreadRows":
+        return cls(X, "X", Layout(1), adapter_named("numpy"), "float64")
+
+    def __len__(self) -> int:
+        return row_count(self.data)
+
+    def take(self, rows: slice | Host) -> Array:
+        raise NotImplementedError
+
+    def select(self, rows: slice | Host) -> Rows:
+        return replace(self, data=take_rows(self.data, np.arange(len(self))[rows]))
+
+
+def row_count(X: Any) -> int:
+    """The number of rows of an array, a frame or a list."""
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+def take_rows(X: Any, rows: Host) -> Any:
+    """Some rows of an array, a frame or a list, in the same form."""
+    import narwhals.stable.v2 as nw
+    from sklearn.utils import _safe_indexing  # documented, despite its name
+
+    frame = nw.from_native(X, pass_through=True, eager_only=True, allow_series=True)
+    if isinstance(frame, nw.DataFrame | nw.Series) and frame.implementation.is_pyarrow():
+        return X.take(rows)  # which scikit-learn 1.6 cannot
+    return _safe_indexing(X, rows)
+
+
 def read_rows(
     X: Any,
     name: str = "X",
@@ -297,6 +330,8 @@ def read_batches(
     X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
     """X as rows, and the leading axes that they were folded from."""
+    if isinstance(X, Rows):
+        return X, (len(X),)
     if is_sparse_tensor(X):
         X = to_scipy(X) if X.ndim == 2 else densified(X)
     # A module that another thread is still importing has no names yet, and so no instances.

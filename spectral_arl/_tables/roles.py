@@ -14,8 +14,10 @@ from .._errors import all_or_faults
 from .._input.amounts import Notation, is_fraction
 from .._input.classes import like_an_identifier
 from .._input.columns import FRAME_INDEX, IDENTIFIER, Column, Frame, listing
+from .._input.copies import TableContents
 from .._input.labels import Classes, Numeric
 from .._input.spelling import MISSING_LABELS, missing_labels
+from .._input.units import Units
 from .._input.whole_numbers import Interpretation, by_count
 from .table import DROP_ROWS, Table, category_column, strings
 
@@ -181,6 +183,28 @@ class Reading:
         codes = self.table.cells(name).dictionary_encode()
         self.report.append((name, "groups", f"{len(codes.dictionary):,} distinct values"))
         return np.asarray(codes.indices)
+
+    def units(
+        self, features: Sequence[str], labels: Sequence[str], S: Sequence[str], thorough: bool
+    ) -> Units:
+        """The copies among the rows, and any column, a feature or not, that names their people."""
+        table = self.table
+        names = [name for name in table.names if name not in (*labels, *S, *table.repeated)]
+        columns = [table.uninterpreted(name) for name in names]
+        codes = {name: self._label_values(name) for name in (*labels, *S)}
+        compared = [column for column in columns if column.key in features] or columns
+        units = Units.of_copies(TableContents(compared), list(codes.values()), thorough)
+        units = units.with_people(columns, [codes[name] for name in S])
+        if people := units.people:
+            how = f"{people.count:,} distinct values, each of rows that are alike (see --groups)"
+            self.report.append((people.key, "groups", how))
+        return units
+
+    def _label_values(self, name: str) -> Host:
+        values: Host = self.table.uninterpreted(name).values
+        if values.dtype == object:
+            return np.asarray(self._labels(name).dictionary_encode().indices)
+        return values
 
     def _labels(self, name: str) -> Any:
         return self.table.cells(name) if self.keep_spelling else self.table.respelled(name)

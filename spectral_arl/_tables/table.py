@@ -194,6 +194,15 @@ class Table:
         cells = pc.cast(self.column(name), pa.string())
         return pc.fill_null(cells, "") if cells.null_count else cells
 
+    def uninterpreted(self, name: str) -> Column:
+        """The column as plain numbers if it holds nothing else, and otherwise as text."""
+        if not self.is_text(name):
+            return Column(name, _host(self.column(name)))
+        plain, cells = self._plain_numbers(name), self.cells(name)
+        if plain is not None and not np.any(np.abs(plain) >= EXACT_INTEGERS):
+            return Column(name, plain)
+        return category_column(name, pc.if_else(_is_mark(cells), None, cells))
+
     def missing(self, name: str, numeric: bool) -> Host:
         """Which rows are empty, or hold a mark such as ? or NA."""
         if not self.is_text(name):

@@ -6,37 +6,32 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, is_regressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, assert_all_finite, check_array, column_or_1d, get_tags
+from sklearn.utils import assert_all_finite, check_array, column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spectral_arl_backends import Host, adapter_named
 
-from .. import _checks
 from .._base.adversaries import Certified, as_adversary
-from .._base.model import Origin
-from .._encoders.certified.build import Predictor, certified_encoder
+from .._encoders.certified.build import certified_encoder
 from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
-from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
 from .._encoders.certified.holdout import HoldOut
-from .._encoders.certified.later import bands_of
+from .._encoders.certified.later import bands_of, certify_later
 from .._encoders.fit import warn_if_reordered
-from .._encoders.groups import with_combinations
 from .._errors import EmptyEncoderError, warn
+from .._input.alignment import check_aligned
 from .._input.columns import listing
-from .._input.dataset import Dataset, as_criterion, check_aligned, read_training_set
+from .._input.dataset import as_criterion, read_for_another_model, with_criterion
 from .._input.labels import Numeric
-from .._input.rows import read_rows
+from .._input.rows import take_rows
 from .._input.split import MIN_UNITS
-from .._maps import CentredColumns
-from .._precision import inverse_spread
-from .._projection import Projection
 from .._solvers.plan import Task
-from .._solvers.settings import Exact
 from .._workspace import Workspace
 from ._base import SensitiveTransformer, Supervised, class_target, eager_frame
-from ._scores import Folds, Scorer, cross_fitted, for_another_target, frozen_parts, row_count
+from ._boosters import as_estimator
+from ._frozen import columns_for, is_frozen
+from ._learner import EstimatorLearner
+from ._scores import scores_of
 
-_MISSED = 0.05  # of correlation, beyond chance
 _FROZEN = "It holds only if the frozen model was fitted, and chosen, on other rows than these."
 
 
@@ -62,8 +57,12 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         self.sensitive_columns = sensitive_columns
         self.random_state = random_state
 
+    @property
+    def _estimator(self) -> Any:
+        return as_estimator(self.estimator, isinstance(self, ClassifierMixin))
+
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator).input_tags
+        tags, inner = super().__sklearn_tags__(), get_tags(self._estimator).input_tags
         tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
         tags.target_tags.multi_output = False
         tags.transformer_tags.preserves_dtype = ["float64"]
@@ -85,72 +84,44 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         -------
         self
         """
-        Y = self._target(self._required(y))
+        Y, estimator = self._target(self._required(y)), self._estimator
         X, S = self._separate(X, sensitive_features, groups=groups)
         check_aligned(X=X, y=Y, sensitive_features=S, groups=groups)
-        split = self._split(row_count(X), Y, S, groups)
-        self._check_estimators(split.fitting.target.attributes[0].classes)
-        fitting, held = (
-            data.rows.host(slice(0, len(data)))[:, 0].astype(int)
-            for data in (split.fitting, split.held)
-        )
-        known = _safe_indexing(X, fitting)
-        fits, shaping = self._cross_fitted(known, _safe_indexing(Y.values, fitting), split)
-        scorers = [scorer for each in fits for scorer, _ in each]
-        parts = [np.hstack([scores for _, scores in each]) for each in fits]
-        scores = final_where_common(
-            np.hstack(parts), lambda at: _scores(scorers, _safe_indexing(X, fitting[at]))
-        )
-        later = _scores(scorers, _safe_indexing(X, held))
-        rows, new = read_rows(scores), read_rows(later)
-        split = replace(
-            split, fitting=replace(split.fitting, rows=rows), held=replace(split.held, rows=new)
-        )
-        few, widths = split.balancing_rows(), [part.shape[1] for part in parts]
-        data = replace(shaping, rows=rows).select(few)
-        predictor = Predictor(
-            Projection(CentredColumns(np.zeros(rows.width)), rows.layout, "float64"),
-            calibrate_scores(rows.host(few), widths, data, split.schema.objective),
-            few,
-            Origin(solver=Exact(), backend="numpy", rows=len(fitting)),
+        self._columns = columns_for(estimator, X) or self._feature_names
+        split = self._split(X, Y, S, groups)
+        self._check_estimators(estimator, split.fitting.target.attributes[0].classes)
+        known = take_rows(Y.values, split.fitting_rows)
+        learner = EstimatorLearner(
+            estimator, self.attribute_estimator, split.shaping, known, self.cv
         )
         try:
-            model = certified_encoder(split, predictor)
+            model = certified_encoder(split, learner)
         except EmptyEncoderError as error:
             warn(f"This model predicts a constant. {error}")  # which lets a search go on
             model = error.encoder
         if np.ndim(X) == 2 and np.shape(X)[1] == 1:
-            warn_if_reordered(model, split.held, split.work)
-        if frozen_parts(self):
-            model = replace(
-                model, certificate=DoubtfulCertificate(**vars(model.certificate), caveat=_FROZEN)
-            )
-        self._scorers, self.estimator_, self.certificate_ = (
-            scorers,
-            scorers[0].model,
-            model.certificate,
-        )
+            held = replace(split.held, rows=learner.inputs(split.held.rows))
+            warn_if_reordered(model, held, split.work)
+        if is_frozen(estimator):
+            certificate = DoubtfulCertificate(**vars(model.certificate), caveat=_FROZEN)
+            model = replace(model, certificate=certificate)
+        self._scorers, self.certificate_ = learner.scorers, model.certificate
+        self.estimator_ = learner.scorers[0].model
         return self._keep(model)
 
-    def _split(self, count: int, Y: Any, S: Any, groups: Any) -> HoldOut:
-        """Its rows of X are their own positions, as only the estimator can read the real ones."""
+    def _split(self, X: Any, Y: Any, S: Any, groups: Any) -> HoldOut:
         adversary = as_adversary(self.adversary)
         if not isinstance(adversary, Certified):
             raise ValueError(
                 f'adversary must be "any" or sa.Certified(...); got adversary={self.adversary!r}.'
             )
-        positions = np.arange(count, dtype="float64")[:, None]
-        data, schema = read_training_set(
-            positions, Y, S, None, groups, as_criterion(self.criterion)
-        )
+        data = read_for_another_model(X, self._in_order(X), {"Y": Y, "S": S}, groups)
+        data, schema = with_criterion(data, as_criterion(self.criterion), quiet=True)
         task = Task(data, Workspace.on(adapter_named("numpy")))
-        split = HoldOut.draw(task, schema, adversary, self._seed(), fewest=MIN_UNITS)
-        few = split.fitting.label_block(split.balancing_rows())
-        split.check_attainable()
-        return replace(split, schema=split.schema.with_units(np.diag(few.var(axis=0))))
+        return HoldOut.draw(task, schema, adversary, self._seed(), fewest=MIN_UNITS)
 
-    def _check_estimators(self, classes: Host | None) -> None:
-        if (classes is None) != is_regressor(self.estimator):
+    def _check_estimators(self, estimator: Any, classes: Host | None) -> None:
+        if (classes is None) != is_regressor(estimator):
             wanted, other = (
                 ("regressor", "Classifier") if classes is None else ("classifier", "Regressor")
             )
@@ -162,70 +133,15 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             raise TypeError(
                 "attribute_estimator is fitted to each group of S, so give it unfrozen."
             )
-        if isinstance(self.estimator, FrozenEstimator):
-            check_is_fitted(self.estimator)
+        if isinstance(estimator, FrozenEstimator):
+            check_is_fitted(estimator)
             if classes is not None and not set(classes.tolist()) <= set(
-                known := list(self.estimator.classes_)
+                known := list(estimator.classes_)
             ):
                 raise ValueError(
                     f"y has the classes {listing(classes)}, but the frozen estimator has"
                     f" {listing(known)}. Spell them as it does."
                 )
-
-    def _cross_fitted(
-        self, X: Any, y: Any, split: HoldOut
-    ) -> tuple[list[list[tuple[Scorer, Host]]], Dataset]:
-        """The model of Y and then, for each attribute of S, one for each cell against the rest.
-
-        Also returns the labels that those are of, with any combinations that need balancing.
-        """
-        data, folds = split.shaping, self._folds(X, y, split.shaping)
-        classes, codes = data.target.attributes[0].classes, data.target.columns[0]
-        # A class that only the held-out rows have gets no score.
-        present = None if classes is None else classes[np.unique(codes)].tolist()
-        of_y = cross_fitted(self.estimator, X, y, present, folds)
-        data = with_combinations(data, np.arange(len(data)), of_y[1], split.schema.criterion)
-        models = [[of_y]]
-        learner, unit = self.attribute_estimator, 1.0
-        if learner is None:  # a regressor's penalties suit a target that is as wide as Y
-            learner = for_another_target(self.estimator)
-            unit = float(2 * codes.std() or 1) if classes is None else 1.0
-        for attribute, column in zip(
-            data.sensitive.attributes, data.sensitive.columns, strict=True
-        ):
-            cells, first = cells_of(data.sensitive, column)
-            wanted = [1 * (cells == c) for c in range(len(first))[len(first) == 2 :]]
-            try:
-                fits = [cross_fitted(learner, X, rows, [0, 1], folds, unit) for rows in wanted]
-            except Exception as error:
-                error.add_note(
-                    "That was while learning S from X. Give another attribute_estimator."
-                )
-                raise
-            if any(
-                _misses(rows, own, of_y[1]) for rows, (_, own) in zip(wanted, fits, strict=True)
-            ):
-                warn(
-                    f"The model of {attribute.label} finds it less well than the model of Y does,"
-                    " so the bands may lose accuracy, or balance, for nothing. Give another"
-                    " attribute_estimator, such as a classifier with the same preprocessing."
-                )
-            models.append(fits)
-        return models, data
-
-    def _folds(self, X: Any, y: Any, data: Dataset) -> Folds:
-        if not hasattr(self.cv, "split"):
-            numbers = data.folds_of_present(_checks.integer("cv", self.cv, 2))
-            return [
-                (np.flatnonzero(numbers != k), np.flatnonzero(numbers == k))
-                for k in np.unique(numbers)
-            ]
-        folds = list(self.cv.split(X, y, data.groups))
-        if not np.array_equal(
-            np.sort(np.concatenate([test for _, test in folds])), np.arange(len(data))
-        ):
-            raise ValueError(f"cv must test each row once, as KFold does; got cv={self.cv!r}.")
-        return folds
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Only the estimator reads X. A frame's columns are matched by name."""
@@ -251,13 +167,16 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         check_is_fitted(self)
         return 1
 
+    def _in_order(self, X: Any) -> Any:
+        """X with, if it is a frame, the columns that the estimator takes, in its order."""
+        if (frame := eager_frame(X)) is None or not self._columns:
+            return X
+        if missing := [name for name in self._columns if name not in frame.columns]:
+            raise ValueError(f"X lacks the columns {listing(missing)}, which the fit had.")
+        return X if frame.columns == self._columns else frame.select(self._columns).to_native()
+
     def _scored(self, X: Any) -> Host:
-        X = self._features(X)
-        if (frame := eager_frame(X)) is not None and (names := self._feature_names):
-            if missing := [name for name in names if name not in frame.columns]:
-                raise ValueError(f"X lacks the columns {listing(missing)}, which the fit had.")
-            X = frame.select(names).to_native()
-        return _scores(self._scorers, X)
+        return scores_of(self._scorers, self._in_order(self._features(X)))
 
     def transform(self, X: Any) -> Any:
         """The band of each row. S is not needed.
@@ -286,21 +205,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         -------
         Certificate
         """
-        check_aligned(X=X, S=S)
-        found: Certificate = self._model.certify(self._scored(X), S, groups=groups, Y=Y)
-        return found
-
-
-def _misses(members: Host, own: Host, of_y: Host) -> bool:
-    """Whether the `members` of a group follow its `own` scores clearly less than a score of Y."""
-    columns = np.column_stack([members, own, of_y])
-    columns = (columns - columns.mean(axis=0)) * inverse_spread(columns.var(axis=0))
-    _, first, *others = columns[:, 0] @ columns / len(columns)
-    return bool(np.abs(others).max() > first + _MISSED + 6 / len(columns) ** 0.5)
-
-
-def _scores(scorers: list[Scorer], X: Any) -> Host:
-    return np.hstack([scorer(X) for scorer in scorers])
+        return certify_later(self._model, self._scored(X), (self._features(X), Y, S, groups))
 
 
 class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
@@ -308,9 +213,9 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator : scikit-learn classifier
+    estimator : scikit-learn classifier, or a Booster of LightGBM or XGBoost
         It gets X as it is given. Wrap a fitted one in `sklearn.frozen.FrozenEstimator`, and give
-        rows that it was not fitted on: on those, the certificate can be false.
+        rows that it was not fitted on. Those that it has plainly memorised are refused.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
         `estimator`, less settings that suit only Y, such as a robust loss, class weights and
@@ -387,9 +292,9 @@ class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator : scikit-learn regressor
+    estimator : scikit-learn regressor, or a Booster of LightGBM or XGBoost
         It gets X as it is given. Wrap a fitted one in `sklearn.frozen.FrozenEstimator`, and give
-        rows that it was not fitted on: on those, the certificate can be false.
+        rows that it was not fitted on. Those that it has plainly memorised are refused.
     attribute_estimator : scikit-learn classifier or regressor, optional
         A copy of it learns each group of S from X. By default it is an unfitted copy of
         `estimator`, less settings that suit only Y, such as a robust loss, class weights and

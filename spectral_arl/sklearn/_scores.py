@@ -1,26 +1,19 @@
 """The scores of any estimator: out of fold on its own rows, and from its final fit on new ones."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing  # documented, despite its name
 
 from spectral_arl_backends import Host
 
+from .._input.rows import row_count, take_rows
+
 Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
 
-# The settings of scikit-learn, XGBoost and LightGBM that suit one target, or need rows to stop by.
-_OF_THE_TARGET = re.compile(
-    "base_score|class_prior|class_weight|early_stopping_rounds?|eval_metric|is_unbalance"
-    "|monotone_constraints?|monotonic_cst|num_class(es)?|priors|scale_pos_weight"
-)
-_ROBUST_LOSS = re.compile("absolute|quantile|huber|fair|mape|mae|l1")  # which ignores a minority
 _FLOOR = 1e-4  # below which probabilities keep their order, and little of their logarithm's range
 _MATCHED_ROWS = 4000
 _FEWEST_IN_CLASS = 2  # below which boosted trees cannot hold out rows to stop early by
@@ -48,8 +41,9 @@ class Scorer:
             return cls(clone(estimator).fit(X, y), None)
         if np.sum(np.unique(y, return_counts=True)[1] >= _FEWEST_IN_CLASS) < 2:
             return cls(None, classes)
-        target = y if _classifies(estimator) else unit * (y + 1.0)
-        return cls(clone(estimator).fit(X, target), classes, unit)
+        if not _classifies(estimator):
+            return cls(clone(estimator).fit(X, unit * (y + 1.0)), classes, unit)
+        return cls(_fitted_classifier(estimator, X, y), classes)
 
     def __call__(self, X: Any) -> Host:
         """Shape (rows, scores)."""
@@ -86,46 +80,27 @@ def _classifies(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba") or bool(is_classifier(estimator))
 
 
-def frozen_parts(estimator: Any) -> dict[str, Any]:
-    """By the names of their parameters, such as a pipeline's steps."""
-    return {k: v for k, v in estimator.get_params().items() if isinstance(v, FrozenEstimator)}
+def _fitted_classifier(estimator: Any, X: Any, y: Any) -> Any:
+    """A copy that is fitted to some of the rows, which may lack a rare class.
+
+    XGBoost takes only the classes 0, 1, 2 and so on. It gets a stand-in for each that is absent.
+    """
+    try:
+        return clone(estimator).fit(X, y)
+    except ValueError:
+        labels = np.asarray(y)
+        if labels.dtype.kind not in "iuf":
+            raise
+        absent = np.setdiff1d(np.arange(min(labels.max(), len(labels))), labels)
+        if not len(absent):
+            raise
+    rows = np.r_[np.arange(len(labels)), np.arange(len(absent))]
+    return clone(estimator).fit(take_rows(X, rows), np.r_[labels, absent.astype(labels.dtype)])
 
 
-def unfrozen(estimator: Any) -> Any:
-    """A copy of which every part can be fitted."""
-    if isinstance(estimator, FrozenEstimator):
-        return unfrozen(estimator.estimator)
-    parts = {name: unfrozen(part) for name, part in frozen_parts(estimator).items()}
-    return clone(estimator).set_params(**parts)
-
-
-def for_another_target(estimator: Any) -> Any:
-    """An `unfrozen` copy, with defaults for the settings that suit only the estimator's target."""
-    copy = unfrozen(estimator)
-    for part in (copy, *copy.get_params().values()):
-        for name in _settings_of_the_target(part) if isinstance(part, BaseEstimator) else ():
-            listed = (signature(c).parameters for c in type(part).__mro__)
-            default = next((p[name].default for p in listed if name in p), None)
-            if default is not Parameter.empty:
-                part.set_params(**{name: default})
-    return copy
-
-
-def _settings_of_the_target(estimator: Any) -> list[str]:
-    own = estimator.get_params(deep=False)
-
-    def is_of_the_target(name: str) -> bool:
-        if name == "metric":  # without an objective, that is a distance
-            return "objective" in own
-        if name in ("loss", "objective") and is_regressor(estimator):
-            return bool(_ROBUST_LOSS.search(str(own[name])))
-        return name == "objective" or bool(_OF_THE_TARGET.fullmatch(name))
-
-    return list(filter(is_of_the_target, own))
-
-
-def row_count(X: Any) -> int:
-    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+def scores_of(scorers: Sequence[Scorer], X: Any) -> Host:
+    """The scores of all the `scorers`, side by side."""
+    return np.hstack([scorer(X) for scorer in scorers])
 
 
 def cross_fitted(
@@ -143,11 +118,9 @@ def cross_fitted(
         return final, scores
     out_of_fold = np.empty_like(scores)
     for train, test in folds:
-        fold = Scorer.fit(
-            estimator, _safe_indexing(X, train), _safe_indexing(y, train), classes, unit
-        )
+        fold = Scorer.fit(estimator, take_rows(X, train), take_rows(y, train), classes, unit)
         seen = train[:: -(-len(train) // _MATCHED_ROWS)]
-        own, common = fold(_safe_indexing(X, np.r_[seen, test])), np.sort(scores[seen], axis=0)
+        own, common = fold(take_rows(X, np.r_[seen, test])), np.sort(scores[seen], axis=0)
         for j, column in enumerate(own.T):
             knots, ties = np.unique(np.sort(column[: len(seen)]), return_inverse=True)
             shifts = np.bincount(ties, common[:, j]) / np.bincount(ties) - knots

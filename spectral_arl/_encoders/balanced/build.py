@@ -28,7 +28,7 @@ from ..._solvers.plan import Task
 from ..._tuning import CrossValidation, choose_ridge
 from ..._workspace import Workspace
 from ..calibration import Calibration
-from ..certified.build import COLLAPSED, band_logits, moments_of, whitened
+from ..certified.build import BY_LUCK, COLLAPSED, band_logits, moments_of, whitened
 from ..encoder import Encoder
 from ..frontier import Frontier, TradeOff, frontier_of
 from ..groups import tiny_groups, with_combinations, with_groups, without_tiny_groups
@@ -43,7 +43,6 @@ _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
 _ENOUGH_TO_PROBE = 3000
 _GOOD_ENOUGH = 0.54  # an AUC, above which the next balance is tried
-_BY_LUCK = 4.0  # over the number of rows: the share of Y that luck can explain on them
 _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
 
@@ -59,12 +58,15 @@ class _ClosedForm:
 
 @dataclass(frozen=True)
 class _Look:
-    """The `findings` in the closed form's `Z` on a `sample`. Equal rows share their `kinds`."""
+    """The `findings` in the closed form, and its predictions `Y`, on a `sample`.
+
+    Equal rows share their `kinds`.
+    """
 
     fitted: OutOfFold
     kinds: Host
     sample: Sample
-    Z: Host
+    Y: Host
     findings: Findings
 
 
@@ -105,7 +107,7 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
             closed.frontier._warn_of_held_out_rows(closed.encoder)
             if too_few:
                 _warn_of_few_rows(findings.closed, too_few)
-            return _with_costs(closed.encoder, findings, sample, looked.Z, sample, looked.Z, work)
+            return _with_costs(closed.encoder, findings, sample, looked.Y, work)
         fitted, criterion = looked.fitted, problem.schema.criterion
         groups = with_combinations(groups, fitted.rows, fitted.of_target, criterion)
         if groups is not data:
@@ -138,7 +140,7 @@ def _look(closed: _ClosedForm, problem: Problem) -> _Look | None:
     Z, final = closed.Y @ axes, encoder._projection.times(encoder._predictor.weights @ axes).map
     leak = sample.leak(as_shipped(Z, final, kinds, fitted, task.work)[sample.at])
     findings = Findings(leak, in_target=sample.leak_in_target())
-    return _Look(fitted, kinds, sample, Z[sample.at], findings)
+    return _Look(fitted, kinds, sample, closed.Y[sample.at] + sample.target.mean(axis=0), findings)
 
 
 def _why_not(data: Dataset, how: Nonlinear) -> str:
@@ -214,7 +216,9 @@ class _Balancing:
         train, held = self._train, self._held
         Z, held_Z = (best.tried.outputs(own.values) for own in (train, held))
         encoder, findings = self._encoder(best.final), replace(findings, balanced=best.leak)
-        encoder = _with_costs(encoder, findings, train, Z, held, held_Z, self._work)
+        weights = np.linalg.lstsq(np.c_[Z, np.ones(len(Z))], train.target, rcond=1e-6)[0]
+        predicted = held_Z @ weights[:-1] + weights[-1]
+        encoder = _with_costs(encoder, findings, held, predicted, self._work)
         _check(encoder, best.leak)
         return encoder
 
@@ -279,37 +283,32 @@ class _Balancing:
 
 
 def _with_costs(
-    encoder: Encoder,
-    findings: Findings,
-    train: Sample,
-    Z: Host,
-    held: Sample,
-    held_Z: Host,
-    work: Workspace,
+    encoder: Encoder, findings: Findings, held: Sample, predicted: Host, work: Workspace
 ) -> Encoder:
     """`encoder` with its `findings`, and how well Y is predicted from Z and without protection.
 
-    Both predictors are fitted on the `train` rows, and scored on the `held` ones.
+    `predicted` is Y on the `held` rows, from a Z and a predictor that were fitted without them.
     """
-    units = encoder._schema.objective.units[: encoder._schema.target_width]
-    mean, Y = train.target.mean(axis=0), held.target
-    explained, accuracy = [], []
-    for known, new in ((Z, held_Z), (train.of_target, held.of_target)):
-        centre = known.mean(axis=0)
-        weights = np.linalg.lstsq(known - centre, train.target - mean, rcond=1e-6)[0]
-        errors = (Y - mean - (new - centre) @ weights) * units
-        explained.append(max(0.0, 1 - np.sum(errors**2) / (np.sum(((Y - mean) * units) ** 2) or 1)))
-        if train.given.has_classes:
-            rows = calibration_rows(train.given, True, work)
-            logits = fit_logits(replace(rows, inputs=known[rows.inputs]), weights)
-            likeliest = logits.place(adapter_named("numpy"))(new).argmax(axis=1)
-            accuracy.append(float(np.mean(likeliest == held.given.target.columns[0])))
-    return replace(
-        encoder,
-        _findings=findings,
-        _explained=tuple(map(float, explained)),
-        _accuracy=tuple(accuracy) or None,
-    )
+    units, Y = encoder._schema.objective.units[: encoder._schema.target_width], held.target
+    both, total = (predicted, held.of_target), float(Y.var(axis=0) @ units**2) or 1
+    errors = [float(np.mean((Y - own) ** 2, axis=0) @ units**2) for own in both]
+    if findings.balanced and encoder.validation:
+        encoder = replace(encoder, validation=replace(encoder.validation, target_mse=errors[0]))
+    accuracy = tuple(_accuracy(held, own, work) for own in both if held.given.has_classes)
+    explained = tuple(max(0.0, 1 - error / total) for error in errors)
+    return replace(encoder, _findings=findings, _explained=explained, _accuracy=accuracy or None)
+
+
+def _accuracy(held: Sample, predicted: Host, work: Workspace) -> float:
+    """The accuracy of the likeliest class, with each half of the rows calibrated on the other."""
+    classes, right = held.given.target.columns[0], 0
+    halves = held.given.fold_numbers(2)
+    for k in (0, 1):
+        rows = calibration_rows(held.given, halves != k, work)
+        logits = fit_logits(replace(rows, inputs=predicted[rows.inputs]), np.eye(rows.count))
+        likeliest = logits.place(adapter_named("numpy"))(predicted[halves == k]).argmax(axis=1)
+        right += int(np.count_nonzero(likeliest == classes[halves == k]))
+    return right / len(held)
 
 
 def _check(encoder: Encoder, leak: Leak) -> None:
@@ -338,13 +337,13 @@ def _check(encoder: Encoder, leak: Leak) -> None:
             f"Z is not balanced for {listing(left_out)}: so few rows cannot show how, and their"
             " members may be told from the rest. Give more rows of them, or merge small groups."
         )
-    if unprotected < _BY_LUCK / leak.rows:
+    if unprotected < BY_LUCK / leak.rows:
         warn(
             "On held-out rows, this encoder predicts Y no better than a constant, even without"
             " protection. X may say nothing about Y, the rows of X and Y may be in different"
             " orders, or the rows may be too few. Check those, the columns' scales and the kernel."
         )
-    elif kept < COLLAPSED * unprotected and unprotected > 5 * _BY_LUCK / leak.rows:
+    elif kept < COLLAPSED * unprotected and unprotected > 5 * BY_LUCK / leak.rows:
         warn(
             f"On held-out rows, this encoder explains only {kept:.1%} of Y's variance, as most of"
             " what X says about Y was given up to hide S. " + cost + advice + "."

@@ -45,6 +45,8 @@ def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:
     data, numbers = regression.data, regression.fold_numbers()
     assert data is not None
     rows, chosen = data.draw(len(data), seed), np.zeros(len(data), bool)
+    if data.copies is not None:  # which would balance Z for other rows than the population's
+        rows = rows[~data.copies[rows]]
     for k in regression.folds:
         rest = rows[numbers[rows] != k]
         if all(labels.varies(rest) for labels in data.labels):
@@ -104,7 +106,8 @@ class Sample:
     ) -> "Sample":
         """The rows in a random order, each repeated or left out in step with its weight."""
         data, at = task.data, np.arange(len(fitted.rows))
-        worth = data.independent_rows(task.work) / data.effective_rows
+        counted = data if data.copies is None else data.select(data.originals())
+        worth = counted.independent_rows(task.work) / counted.effective_rows
         if data.weights is not None:
             ends = np.cumsum(data.weights[fitted.rows])
             at = np.searchsorted(ends, (at + 0.5) * ends[-1] / len(at))

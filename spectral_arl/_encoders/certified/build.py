@@ -1,6 +1,7 @@
 """The certified encoder: cut the fitting rows' predictions into levels, and certify."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -8,22 +9,23 @@ from spectral_arl_backends import Host
 
 from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
+from ..._base.fingerprint import Fingerprint
 from ..._base.model import Origin
 from ..._errors import EmptyEncoderError, warn
 from ..._input.dataset import Dataset, LabelSchema
-from ..._input.rows import read_rows
+from ..._input.rows import Rows, read_rows
 from ..._maps import Affine, Map
 from ..._moments.covariances import class_covariances, label_covariances, output_covariances
 from ..._precision import is_constant
 from ..._projection import Projection, host_outputs
-from ..._spectral import OutputMoments, Scores
+from ..._spectral import Objective, OutputMoments, Scores
 from ..._workspace import Workspace
 from ..calibration import Calibration
 from ..encoder import Encoder
 from ..groups import with_combinations, without_tiny_groups
-from ..out_of_fold import regress
-from ..problem import Problem
-from .balance import Banding, Predictions
+from ..out_of_fold import OutOfFold, regress
+from ..problem import Problem, TunedProblem
+from .balance import Banding
 from .bound import comparisons, make_certificate, warn_if_weak
 from .certificate import Certificate
 from .expectations import Expectations, calibrate
@@ -33,17 +35,54 @@ from .maps import Levels
 from .search import Search
 
 COLLAPSED = 0.15  # of what the unprotected model explains
+BY_LUCK = 4.0  # over the number of rows: the share of Y that luck can explain on them
 _MAY_BE_EMPTY = 15  # expected rows, below which a band can miss the held-out rows by chance
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model of the labels, as `projection`, with its `expectations` out of fold on `rows`."""
+    """A model of the labels, as `projection`, with its `expectations` out of fold."""
 
     projection: Projection
     expectations: Expectations
-    rows: Host
     origin: Origin
+
+
+class Learner(Protocol):
+    """What predicts the labels from X: our own regression, or copies of someone else's model."""
+
+    def learn_target(self, rows: Host) -> Host:
+        """Fit Y, and return the out-of-fold scores of some of the fitting `rows`."""
+
+    def learn_groups(self, groups: Dataset, rows: Host, objective: Objective) -> Predictor:
+        """Fit the S of `groups` too, and calibrate both on the same `rows`."""
+
+    def inputs(self, rows: Rows) -> Rows:
+        """What the predictor's projection takes, for some rows of X."""
+
+
+class _Regression:
+    """The `Learner` of `fit`: one ridge regression of [Y S]."""
+
+    _tuned: TunedProblem
+    _fitted: OutOfFold
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def learn_target(self, rows: Host) -> Host:
+        tuned = self._problem.tuned()
+        self._fitted = regress(tuned, rows)
+        self._tuned = replace(tuned, ready=None)  # the balance needs its memory
+        return self._fitted.of_target
+
+    def learn_groups(self, groups: Dataset, rows: Host, objective: Objective) -> Predictor:
+        fitted = self._fitted.relabelled(groups, self._tuned)
+        expectations = calibrate(fitted.values, groups.select(rows), objective)
+        return Predictor(fitted.projection, expectations, fitted.origin)
+
+    def inputs(self, rows: Rows) -> Rows:
+        return rows
 
 
 def fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
@@ -52,25 +91,35 @@ def fit_certified(problem: Problem, adversary: Certified, most: int | None) -> E
     task = replace(problem.task, data=split.shaping, validate=True, every_fold=True)
     schema = split.schema.for_labels_of(split.shaping)
     problem = replace(problem, task=task, schema=schema, hides=False)
-    # Each of these refuses a job that is too large or hopeless, the quickest first.
-    rows = split.balancing_rows()
+    # Each of these refuses a job that is too large, the quickest first.
+    split.balancing_rows()
     problem.solver()
+    return certified_encoder(split, _Regression(problem), most)
+
+
+def certified_encoder(split: HoldOut, learner: Learner, most: int | None = None) -> Encoder:
+    """Learn the labels on the fitting rows, balance the predictions, and certify their bands."""
+    rows = split.balancing_rows()
     split.check_attainable()
-    tuned = problem.tuned()
-    fitted = regress(tuned, rows)
-    tuned = replace(tuned, ready=None)  # the balance needs its memory
-    with task.work.ops.job():
-        groups = with_combinations(fitted.data, rows, fitted.of_target, schema.criterion)
-        fitted = fitted.relabelled(groups, tuned)
-        schema = split.schema.with_units(label_covariances(split.fitting, task.work).tt)
-        expectations = calibrate(fitted.values, groups.select(rows), schema.objective)
-        predictor = Predictor(fitted.projection, expectations, rows, fitted.origin)
-        return certified_encoder(replace(split, schema=schema), predictor, most)
+    scores = learner.learn_target(rows)
+    with split.work.ops.job():
+        groups = with_combinations(split.shaping, rows, scores, split.schema.criterion)
+        schema = split.schema.with_units(label_covariances(split.fitting, split.work).tt)
+        model = learner.learn_groups(groups, rows, schema.objective)
+        fitting, held = (
+            replace(d, rows=learner.inputs(d.rows)) for d in (split.fitting, split.held)
+        )
+        origin = replace(
+            model.origin, fingerprint=Fingerprint.of(fitting.rows, held.rows), copies=split.copies
+        )
+        split = replace(split, fitting=fitting, held=held, schema=schema)
+        return _banded(split, replace(model, origin=origin), rows, most)
 
 
-def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None) -> Encoder:
+def _banded(split: HoldOut, model: Predictor, balancing: Host, most: int | None) -> Encoder:
+    """The encoder that cuts the predictions into bands, which the `balancing` rows fill alike."""
     work, schema, rows = split.work, split.schema, model.expectations.rows
-    data = without_tiny_groups(split.fitting, schema.criterion).select(model.rows)
+    data = without_tiny_groups(split.fitting, schema.criterion).select(balancing)
     compared = comparisons(data.sensitive, data.groups, schema.strata, work, only_present=True)
     search = Search(rows, data, compared, split.adversary, len(split.held) / len(data), split.seed)
     front = model.projection.map.then(model.expectations.map)
@@ -87,14 +136,15 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
     predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
     logits = band_logits(values, means) if data.has_classes else None
 
-    validation = moments_of(banding.to(values), held, schema, work.on_host())
-    scores, p = validation.scores(np.eye(Z.width)), schema.target_width
-    # The first columns of `held` are y(x), the same model's prediction of Y.
-    free = moments_of(Affine.linear(np.eye(held.rows.width, p)), held, schema, work.on_host())
-    errors = scores.target_mse, free.scores(np.eye(p)).target_mse
-    explained = (
-        max(0.0, 1 - e / validation.total_y) if validation.total_y else 0.0 for e in errors
-    )
+    scores = moments_of(banding.to(values), held, schema, work.on_host()).scores(np.eye(Z.width))
+    # Each prediction is scored as it was made. Least squares on these rows would flatter it.
+    Y, units = held.target.block(slice(None)), schema.objective.units[: schema.target_width]
+    free = model.expectations.target(held.rows.host(slice(0, len(held))))
+    errors = [
+        float(np.mean((Y - own) ** 2, axis=0) @ units**2) for own in (means[held_bands], free)
+    ]
+    total = float(Y.var(axis=0) @ units**2)
+    explained = (max(0.0, 1 - error / total) if total else 0.0 for error in errors)
     numbers = band_numbers(values)
     shares = np.bincount(numbers[held_bands], minlength=numbers.max() + 1) / len(held)
     asked = split.adversary.levels
@@ -102,7 +152,7 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
         lam=1.0,
         eigenvalues=np.zeros(Z.width),
         train=train,
-        validation=scores,
+        validation=replace(scores, target_mse=errors[0]),
         certificate=replace(certificate, shares=tuple(shares.tolist())),
         _projection=replace(model.projection, map=front.then(banding.to(values))),
         _predictor=Affine(predictor[:-1], predictor[-1]),
@@ -110,7 +160,7 @@ def certified_encoder(split: HoldOut, model: Predictor, most: int | None = None)
         _schema=schema,
         _origin=model.origin,
         _explained=tuple(explained),
-        _accuracy=_accuracies(means[held_bands], held, rows) if data.has_classes else None,
+        _accuracy=_accuracies(held, means[held_bands], free),
         _adversary=replace(
             split.adversary, levels=asked if isinstance(asked, tuple) else max(2, len(means))
         ),
@@ -148,11 +198,11 @@ def band_means(bands: Host, data: Dataset) -> Host:
     return np.column_stack([1 - last, last])[:, -Y.shape[1] :]
 
 
-def _accuracies(probabilities: Host, held: Dataset, rows: Predictions) -> tuple[float, ...]:
-    """On the `held` rows: that of the bands' `probabilities`, and that of y(x) itself."""
-    ((part, mean),), y = rows.classes, held.target.columns[0]
-    both = probabilities, held.rows.host(slice(0, len(held)))[:, part] + mean
-    return tuple(float(np.mean(p.argmax(axis=1) == y)) for p in both)
+def _accuracies(held: Dataset, *predictions: Host) -> tuple[float, ...] | None:
+    """The accuracy of each of the `predictions` on the `held` rows, if Y has classes."""
+    if not held.has_classes:
+        return None
+    return tuple(float(np.mean(p.argmax(axis=1) == held.target.columns[0])) for p in predictions)
 
 
 def _check_bands(split: HoldOut, planned: Host, shares: Host) -> None:
@@ -186,21 +236,16 @@ def _check_result(encoder: Encoder, split: HoldOut) -> None:
     warn_if_weak(encoder.certificate, rows, "set fewer levels")
     # Few bands can follow only a few of Y's columns, whatever S is.
     room = min(1, encoder.certificate.levels / split.schema.target_width)
-    if kept < _by_chance(encoder.n_components, rows):
+    if kept < BY_LUCK / rows:
         warn(
             "On the held-out rows, this encoder predicts Y no better than a constant. X may say"
             f" nothing about Y, or nothing that does not also reveal S. {cost}."
         )
-    elif kept < COLLAPSED * room * (unprotected - _by_chance(split.schema.target_width, rows)):
+    elif kept < COLLAPSED * room * (unprotected - BY_LUCK / rows):
         warn(
             f"On the held-out rows, this encoder explains only {kept:.1%} of Y's variance. {cost},"
             " so most of what X says about Y was given up to hide S. " + advice + "."
         )
-
-
-def _by_chance(columns: int, rows: int) -> float:
-    """About the most variance that least squares explains from so many columns of noise."""
-    return float(columns + 2 * columns**0.5) / rows
 
 
 def _certify(

@@ -30,10 +30,20 @@ _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
 
 @dataclass(frozen=True)
 class Expectations:
-    """`map` takes fitted values of T = [Y S] to [y(x) g(x)], as `rows` has them out of fold."""
+    """`map` takes fitted values of T = [Y S] to [y(x) g(x)], as `rows` has them out of fold.
+
+    y(x) is the expected Y, less its `mean`, in these `units`.
+    """
 
     map: Map
     rows: Predictions
+    mean: Host
+    units: Host
+
+    def target(self, outputs: Host) -> Host:
+        """The expected Y, from `outputs` of the map."""
+        inverse = np.divide(1, self.units, out=np.zeros_like(self.units), where=self.units > 0)
+        return np.asarray(outputs[:, : len(self.mean)] * inverse + self.mean)
 
 
 def final_where_common(fitted: Host, final: Callable[[Host], Host]) -> Host:
@@ -155,7 +165,7 @@ def _expectations(
     rows = Predictions(
         y, g, (t @ directions).T, [(span, (centre[:p] * units)[span]) for span in spans]
     )
-    return Expectations(to_labels.then(Affine(matrix, -centre @ matrix)), rows)
+    return Expectations(to_labels.then(Affine(matrix, -centre @ matrix)), rows, centre[:p], units)
 
 
 def _regressions(

@@ -39,7 +39,8 @@ def balance_bytes(data: Dataset, cells: int) -> tuple[int, int]:
 class HoldOut:
     """`schema` is that of the `fitting` rows, with any number in S cut into bins.
 
-    The score is made from `shaping`: the same rows, with the groups that are to be balanced.
+    The score is made from `shaping`: the same rows, with the groups that are to be balanced. They
+    are the `fitting_rows` of those that were given, of which so many `copies` are on neither side.
     """
 
     fitting: Dataset
@@ -49,6 +50,8 @@ class HoldOut:
     adversary: Certified
     seed: int
     work: Workspace
+    fitting_rows: Host
+    copies: int
 
     @classmethod
     def draw(
@@ -59,7 +62,7 @@ class HoldOut:
         seed: int,
         fewest: int = MIN_ROWS_TO_HOLD_OUT,
     ) -> "HoldOut":
-        data, present = task.data, task.data.present()
+        data, present = task.data, task.data.originals()
         if isinstance(adversary.levels, tuple) and not data.target.is_ordered:
             raise ValueError(
                 setting("levels") + " can give the bands' shares only if Y is one number or has two"
@@ -88,7 +91,8 @@ class HoldOut:
         shaping = with_groups(
             with_criterion(shaping, schema.criterion, quiet=True)[0], schema.criterion
         )
-        return cls(first, shaping, held_rows, binned, adversary, seed, task.work)
+        copies = len(task.data.present()) - len(present)
+        return cls(first, shaping, held_rows, binned, adversary, seed, task.work, fitting, copies)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:

@@ -1,30 +1,48 @@
 """Certify a fitted encoder again, on rows that came later."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
 from ..._advice import setting
+from ..._base.model import Origin
 from ..._errors import UnseenWarning, warn
+from ..._input.alignment import check_aligned
 from ..._input.columns import listing
 from ..._input.dataset import (
+    Dataset,
     LabelSchema,
-    check_aligned,
     condition_on_target,
     constant_labels,
     read_groups,
     resolve_criterion,
+    units_for_certificate,
 )
-from ..._input.labels import Attribute, Labels, read_labels
+from ..._input.labels import NO_LABELS, Attribute, Labels, read_labels
+from ..._input.rows import Rows, UnreadRows, read_batches
+from ..._input.units import Units
 from ..._maps import Chain
 from ..._projection import Projection
 from ..._workspace import Workspace
 from .bound import comparisons, make_certificate, warn_if_weak
 from .certificate import Certificate
 from .maps import Levels
+
+
+class CertifiedModel(Protocol):
+    """What is needed of an encoder to certify it again."""
+
+    @property
+    def certificate(self) -> Certificate | None: ...
+    @property
+    def _projection(self) -> Projection: ...
+    @property
+    def _schema(self) -> LabelSchema: ...
+    @property
+    def _origin(self) -> Origin: ...
 
 
 def band_numbers(values: Host) -> Host:
@@ -41,31 +59,48 @@ def bands_of(projection: Projection) -> tuple[Projection, int]:
     return replace(projection, map=numbered), int(numbers.max()) + 1
 
 
-def certify_later(
-    projection: Projection, schema: LabelSchema, fitted: Certificate, given: tuple[Any, ...]
-) -> Certificate:
-    """`given` is X, Y or None, S and the groups. `fitted` is the certificate of the fit."""
-    X, Y, S, groups = given
+def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) -> Certificate:
+    """`given` is X, Y or None, S and the groups. `inputs` is what the model's map takes for X."""
+    (X, Y, S, groups), schema, fitted = given, model._schema, model.certificate
+    assert fitted
     if schema.strata and Y is None:
         raise ValueError(
             "This encoder hides S within the classes of Y, so it is certified within them too."
             " Give each row's outcome, with " + setting("target", python="Y=") + "."
         )
-    numbered, count = bands_of(projection)
-    bands = numbered.on_host(X).astype("int64").ravel()
     check_aligned(X=X, Y=Y, S=S, groups=groups)
-    sensitive, strata = _read(S, "S", schema.sensitive, len(bands)), []
+    rows = read_batches(inputs, "X", model._projection.layout)[0]
+    sensitive = _read(S, "S", schema.sensitive, len(rows))
+    target = _read(Y, "Y", schema.target, len(rows)) if schema.strata else NO_LABELS
+    data = Dataset(rows if inputs is X else UnreadRows.of(X), target=target, sensitive=sensitive)
+    if groups is None:
+        groups = units_for_certificate(X, data, takes_people=True)
+    elif not isinstance(groups, Units):
+        groups = Units(read_groups(groups, len(rows)))
+    data = replace(data, rows=rows).with_units(groups)
+    numbered, count = bands_of(model._projection)
+    bands = numbered.on_host(rows).astype("int64").ravel()[data.originals()]
+    data, strata = data.select(data.originals()), []
+    _refuse_own_rows(model._origin, data.rows)
+    sensitive, target = data.sensitive, data.target
     if schema.strata:
-        target = _read(Y, "Y", schema.target, len(bands))
         criterion = resolve_criterion(schema.criterion, target.attributes)
         sensitive = condition_on_target(criterion, target, sensitive, None)
         strata = replace(schema, target=target.attributes, widths=target.widths).strata
-    units, work = read_groups(groups, len(bands)), Workspace.on(adapter_named("numpy"))
-    found = comparisons(sensitive, units, strata, work)
+    found = comparisons(sensitive, data.groups, strata, Workspace.on(adapter_named("numpy")))
     certificate = make_certificate(found, bands, fitted.confidence)
     warn_if_weak(certificate, len(bands), "use more rows")
     shares = tuple((np.bincount(bands, minlength=count) / len(bands)).tolist())
     return replace(certificate, within=tuple(strata), shares=shares, fit_shares=fitted.shares)
+
+
+def _refuse_own_rows(origin: Origin, rows: Rows) -> None:
+    if origin.fingerprint and (shared := origin.fingerprint.shared_with(rows)):
+        which = "these rows" if shared == len(rows) else f"about {shared:,} of these rows"
+        raise ValueError(
+            f"The model was fitted on {which}, so a certificate on them can be false. Give rows"
+            " that it has not seen. Its own certificate is from those that the fit held out."
+        )
 
 
 def _read(labels: Any, name: str, like: tuple[Attribute, ...], count: int) -> Labels:

@@ -1,0 +1,106 @@
+"""The native Booster of LightGBM or XGBoost, as a frozen scikit-learn estimator."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.frozen import FrozenEstimator
+
+from spectral_arl_backends import Host
+
+from ._base import eager_frame
+
+
+def as_estimator(model: Any, classifies: bool) -> Any:
+    """`model` itself, unless it is a Booster, frozen or not. Anything else must be an estimator."""
+    inner = model.estimator if isinstance(model, FrozenEstimator) else model
+    if _library_of(inner):
+        return FrozenEstimator((_BoosterClassifier if classifies else _BoosterRegressor)(inner))
+    if isinstance(inner, type) or not (hasattr(inner, "get_params") and hasattr(inner, "fit")):
+        raise TypeError(
+            "estimator must be a scikit-learn estimator, or the Booster of LightGBM or XGBoost; got"
+            f" {inner!r}. Put any other model in a subclass of sklearn.base.BaseEstimator."
+        )
+    return model
+
+
+def _library_of(model: Any) -> str:
+    """The name of the library that `model` is a Booster of, or nothing."""
+    for name in ("lightgbm", "xgboost"):
+        if isinstance(model, getattr(sys.modules.get(name), "Booster", ())):
+            return name
+    return ""
+
+
+class NativeBooster(BaseEstimator):  # type: ignore[misc]
+    """A fitted `booster`. It cannot be fitted again, so its `stand_in` learns other targets."""
+
+    def __init__(self, booster: Any) -> None:
+        self.booster = booster
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> "NativeBooster":
+        raise NotImplementedError
+
+    @property
+    def _is_lightgbm(self) -> bool:
+        return _library_of(self.booster) == "lightgbm"
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.booster.feature_name() if self._is_lightgbm else self.booster.feature_names
+
+    def stand_in(self) -> Any:
+        """The library's own estimator, with its default settings."""
+        kind = "Classifier" if isinstance(self, ClassifierMixin) else "Regressor"
+        if self._is_lightgbm:
+            return getattr(sys.modules["lightgbm"], f"LGBM{kind}")(verbose=-1)
+        return getattr(sys.modules["xgboost"], f"XGB{kind}")(enable_categorical=True)
+
+    def _outputs(self, X: Any) -> Host:
+        if self._is_lightgbm:
+            return np.asarray(self.booster.predict(X))
+        if self.booster.feature_names is None and (frame := eager_frame(X)) is not None:
+            X = frame.to_numpy()
+        rounds = int(self.booster.attr("best_iteration") or -1) + 1  # 0 stands for all
+        return np.asarray(self.booster.inplace_predict(X, iteration_range=(0, rounds)))
+
+
+class _BoosterRegressor(RegressorMixin, NativeBooster):  # type: ignore[misc]
+    def predict(self, X: Any) -> Host:
+        return self._outputs(X)
+
+
+class _BoosterClassifier(ClassifierMixin, NativeBooster):  # type: ignore[misc]
+    @property
+    def classes_(self) -> Host:
+        """A Booster knows its classes only as numbers from 0."""
+        if self._is_lightgbm:
+            return np.arange(max(2, self.booster.num_model_per_iteration()))
+        outputs = self.booster.inplace_predict(
+            np.zeros((1, self.booster.num_features())),
+            predict_type="margin",
+            validate_features=False,
+        )
+        return np.arange(max(2, outputs.size))
+
+    def predict_proba(self, X: Any) -> Host:
+        p = self._outputs(X)
+        p = p if p.ndim == 2 else np.column_stack([1 - p, p])
+        if p.min() < 0 or p.shape[1] != len(self.classes_):
+            raise ValueError(
+                "The Booster does not predict probabilities. Train it with an objective that does,"
+                " or use CertifiedRegressor."
+            )
+        return p
+
+    def predict(self, X: Any) -> Host:
+        return np.asarray(self.predict_proba(X).argmax(axis=1))

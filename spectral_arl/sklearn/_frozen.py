@@ -1,0 +1,150 @@
+"""Models that come fitted: their columns, their copies, and the rows that they have seen."""
+
+import re
+from collections.abc import Sequence
+from inspect import Parameter, signature
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_regressor
+from sklearn.frozen import FrozenEstimator
+
+from spectral_arl_backends import Host
+
+from .._input.columns import listing
+from .._precision import inverse_spread
+from ._base import eager_frame
+from ._boosters import NativeBooster
+
+# The settings of scikit-learn, XGBoost and LightGBM that suit one target, or need rows to stop by.
+_OF_THE_TARGET = re.compile(
+    "base_score|callbacks|class_prior|class_weight|early_stopping_rounds?|eval_metric|is_unbalance"
+    "|monotone_constraints?|monotonic_cst|num_class(es)?|priors|scale_pos_weight"
+)
+# More of those, in the two boosting libraries only, where each has several names.
+_OF_A_BOOSTERS_TARGET = re.compile(
+    "objective(_type)?|app(lication)?|loss|metrics?|early_stopping|n_iter_no_change"
+    "|unbalance(d_sets)?|monotonic_cst|mc"
+)
+_ROBUST_LOSS = re.compile("absolute|quantile|huber")  # which ignores a minority
+_UNNAMED = re.compile(r"Column_\d+")  # as LightGBM calls the columns of an array
+
+_OPTIMISM = 0.15  # of a copy's error on new rows, below which its own rows look like new ones
+_ALL_OF_IT, _PART_OF_IT = 0.95, 0.3  # of that optimism, which the frozen model shows
+_BY_HEART = 0.05  # of the error on new rows, below which a model knows its own rows by heart
+_GROWTH = 5  # times that the rows may have been quadrupled for the frozen model: a thousandfold
+_STANDARD_ERRORS = 4
+
+
+def frozen_parts(estimator: Any) -> dict[str, Any]:
+    """The frozen models in an estimator, by the names of their parameters."""
+    return {k: v for k, v in estimator.get_params().items() if isinstance(v, FrozenEstimator)}
+
+
+def is_frozen(estimator: Any) -> bool:
+    """Whether an estimator, or any part of it, was fitted beforehand."""
+    return isinstance(estimator, FrozenEstimator) or bool(frozen_parts(estimator))
+
+
+def unfrozen(estimator: Any) -> Any:
+    """A copy of an estimator, of which every part can be fitted."""
+    if isinstance(estimator, FrozenEstimator):
+        return unfrozen(estimator.estimator)
+    if isinstance(estimator, NativeBooster):
+        return estimator.stand_in()
+    parts = {name: unfrozen(part) for name, part in frozen_parts(estimator).items()}
+    copy = clone(estimator).set_params(**parts)
+    if rounds := _rounds_before_stopping(estimator):  # the copy has no rows to stop by
+        copy.set_params(n_estimators=rounds)
+    return copy
+
+
+def _rounds_before_stopping(estimator: Any) -> int:
+    """Those of a fitted LightGBM or XGBoost model that stopped early, or else 0."""
+    if "objective" not in estimator.get_params(deep=False):
+        return 0
+    return int(getattr(estimator, "best_iteration_", getattr(estimator, "best_iteration", -1) + 1))
+
+
+def for_another_target(estimator: Any) -> Any:
+    """An `unfrozen` copy, with defaults for the settings that suit only the estimator's target."""
+    copy = unfrozen(estimator)
+    for part in (copy, *copy.get_params().values()):
+        for name in _settings_of_the_target(part) if isinstance(part, BaseEstimator) else ():
+            listed = (signature(c).parameters for c in type(part).__mro__)
+            default = next((p[name].default for p in listed if name in p), None)
+            if default is not Parameter.empty:
+                part.set_params(**{name: default})
+    return copy
+
+
+def _settings_of_the_target(estimator: Any) -> list[str]:
+    own = estimator.get_params(deep=False)
+
+    def is_of_the_target(name: str) -> bool:
+        if "objective" in own and _OF_A_BOOSTERS_TARGET.fullmatch(name):
+            return True
+        if name == "loss" and is_regressor(estimator):
+            return bool(_ROBUST_LOSS.search(str(own[name])))
+        return bool(_OF_THE_TARGET.fullmatch(name))
+
+    return list(filter(is_of_the_target, own))
+
+
+def columns_for(estimator: Any, X: Any) -> list[str] | None:
+    """The columns of the frame X that a frozen model was fitted on, in its order, if it names them.
+
+    LightGBM takes columns by position whatever their names, and writes _ for a space in those.
+    """
+    frame, known = eager_frame(X), getattr(estimator, "feature_names_in_", None)
+    if frame is None or known is None or not is_frozen(estimator):
+        return None
+    given = {str(name).replace(" ", "_"): name for name in frame.columns}
+    given |= {str(name): name for name in frame.columns}
+    if not (missing := [name for name in known if name not in given]):
+        return [given[name] for name in known]
+    if all(map(_UNNAMED.fullmatch, known)):
+        return None
+    raise ValueError(
+        f"X lacks the columns {listing(missing)}, which the frozen model was fitted on. Columns are"
+        " matched by name."
+    )
+
+
+def has_memorised(Y: Host, predictions: Sequence[Host]) -> bool:
+    """Whether a frozen model has plainly been fitted on the rows that have these columns of Y.
+
+    The `predictions` are its own, and those of three copies: one that has seen these rows, one that
+    has not, and one that had only a quarter of the second's rows. A model that is ahead of the
+    second copy may just have learned from more rows. It has seen these if any of this holds:
+
+    - It knows them by heart, as nearly as the first copy does.
+    - It is further ahead than the copies' gain from more rows could ever take it.
+    - It is a blend of Y and the second copy, so that taking that away brings it nearer to Y. A
+      model that is merely better gains nothing from a worse one.
+    """
+    Y, *centred = (values - values.mean(axis=0) for values in (Y, *predictions))
+    errors = [_residuals(Y, own) for own in centred]
+    losses = np.array([np.sum(own**2, axis=1) for own in errors])
+    frozen, seen, new, of_few = losses.mean(axis=1)
+    ahead, optimism = new - frozen, new - seen
+    if optimism < _OPTIMISM * new or ahead < _PART_OF_IT * optimism:
+        return False
+    if not _is_positive(losses[2] - losses[0]):
+        return False
+    if frozen <= _BY_HEART * new and ahead >= _ALL_OF_IT * optimism:
+        return True
+    if frozen < new * min(1 - _PART_OF_IT, (new / of_few) ** _GROWTH):
+        return True
+    return _is_positive(-np.sum(errors[0] * _residuals(centred[2], centred[0]), axis=1))
+
+
+def _residuals(Y: Host, predicted: Host) -> Host:
+    """What is left of each centred column of Y by the best multiple of its prediction."""
+    slopes = np.sum(Y * predicted, axis=0) * inverse_spread(np.sum(predicted**2, axis=0)) ** 2
+    return np.asarray(Y - slopes * predicted)
+
+
+def _is_positive(values: Host) -> bool:
+    """Whether their mean is above 0 beyond chance."""
+    return bool(values.mean() > _STANDARD_ERRORS * values.std() / len(values) ** 0.5)
