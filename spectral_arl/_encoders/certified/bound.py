@@ -9,11 +9,11 @@ The set of values that attains a, and the pair of groups with the largest a, are
 the rows are drawn. So Hoeffding's inequality needs no correction for either. Certifying a discrete
 representation is from FARE (Jovanovic et al., ICML 2023).
 
-The same holds between the combinations of several attributes. Which of them have enough rows to be
-compared depends on S alone, and the bound holds given S, so that choice needs no correction either.
+The same holds among the large groups alone, and between the combinations of several attributes.
+Which of them have enough rows to be compared depends on S and the units alone, and the bound holds
+given those, so that choice needs no correction either.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,13 +27,27 @@ from ..._errors import warn
 from ..._input.classes import cross, crossed_classes, joined_name
 from ..._input.columns import Column, frame_columns, host_array, plain
 from ..._input.dataset import check_aligned, constant_labels, read_groups
+from ..._input.group_names import WHERE
 from ..._input.labels import Labels, read_labels
 from ..._input.split import renumbered
 from ..._workspace import Workspace
-from .certificate import FEWEST_IN_COMBINATION, Certificate, CombinationBound, GroupBound
+from .certificate import (
+    FEWEST_COVERED,
+    Certificate,
+    CombinationBound,
+    GroupBound,
+    LargeGroupBound,
+    rounded_up,
+)
+from .comparison import Comparison
 
 _WEAK = 0.3  # an advantage that allows an AUC above 0.75
 _MOST_COMBINATIONS = 256  # that are compared, since the cost grows as the square of their number
+_BYTES_FOR_A_GROUP = 500  # for its name, its count and its bound
+
+# A group is large from this share of the independent rows, so that more rows tighten the bound and
+# do not just admit smaller groups. With `_ALWAYS_LARGE` rows its own error adds under 0.04.
+_LARGE_SHARE, _ALWAYS_LARGE = 0.01, 1000
 
 
 def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> Certificate:
@@ -59,6 +73,7 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
     -------
     Certificate
         The bound, as `advantage`, and the limits on AUC, accuracy and parity gaps that follow.
+        If some groups are small, `large_groups` has the bound between the others.
 
     Examples
     --------
@@ -92,90 +107,6 @@ def level_numbers(Z: Any) -> Host:
     return cross([renumbered(plain(column.values, "Z")) for column in columns])[1]
 
 
-class Comparison:
-    """One attribute's groups, on some `rows` with these `codes`, and the error of each pair.
-
-    `variance` is 1 / n0 + 1 / n1 for independent rows. Where rows belong together, it is the sum
-    over the units of (their share of one group + their share of the other)^2. `where` names the
-    class of Y that the rows are from, if the groups are compared within each class.
-    """
-
-    def __init__(
-        self, attribute: str, where: str, classes: Host, codes: Host, rows: Host, units: Host | None
-    ) -> None:
-        from scipy.sparse import csr_array
-
-        self.attribute, self.where, self.name = attribute, where, attribute + where
-        self.classes, self.groups = classes, classes.astype(str).tolist()
-        self.rows, self.codes, self.units = rows, codes.astype("int64"), units
-        self.counts = np.bincount(self.codes, minlength=len(classes))
-        own = np.arange(len(rows)) if units is None else units[rows]
-        shape = (int(own.max(initial=0)) + 1, len(classes))
-        shares = csr_array((1 / self.counts[self.codes], (own, self.codes)), shape)
-        products = (shares.T @ shares).toarray()
-        squares = np.where(self.counts > 0, np.diagonal(products), np.inf)
-        self.variance = squares[:, None] + squares + 2 * products
-        np.fill_diagonal(self.variance, 0)
-
-    def margins(self, confidence: float) -> Host:
-        return np.asarray(np.sqrt(-np.log1p(-confidence) * self.variance / 2))
-
-    def histograms(self, levels: Host) -> Host:
-        """Each group's share in each level, leaving out the levels that only one row has."""
-        levels = levels[self.rows]
-        shared = np.bincount(levels)[levels] > 1
-        _, used = np.unique(levels[shared], return_inverse=True)
-        counts = np.zeros((len(self.groups), used.max(initial=0) + 1))
-        np.add.at(counts, (self.codes[shared], used), 1)
-        return np.asarray(counts / np.maximum(self.counts, 1)[:, None])
-
-    def distances(self, levels: Host) -> Host:
-        """The total variation between the histograms of each pair of groups."""
-        H = self.histograms(levels)
-        found = np.array([1 - np.minimum(H[:, own > 0], own[own > 0]).sum(axis=1) for own in H])
-        return np.asarray(found * (1 - np.eye(len(H))))
-
-    def by_group(self, bounds: Host) -> Iterator[GroupBound]:
-        """From the bound of each pair, those against the largest group."""
-        k = int(self.counts.argmax())
-        for j, rows in enumerate(self.counts.tolist()):
-            if j != k:
-                bound = float(min(1.0, bounds[j, k]))
-                yield GroupBound(self.name, self.groups[j], self.groups[k], rows, bound)
-
-    def imbalance(self, levels: Host) -> float:
-        """The largest distance between two groups, over about what chance would make it."""
-        noise = 0.4 * np.sqrt(len(np.unique(levels)) * self.variance)
-        return float(np.max(self.distances(levels) / np.where(noise > 0, noise, 1)))
-
-    def expected_distance(self, levels: Host, ratio: float) -> float:
-        """That between the two largest groups, on `ratio` times as many new rows.
-
-        Any imbalance on these rows counts only beyond chance, so that chance decides nothing.
-        """
-        a, b = np.argsort(self.counts)[-2:]
-        shares = np.bincount(levels[self.rows]) / len(self.rows)
-        chance = self.variance[a, b] / (2 * np.pi) * np.sum(np.sqrt(shares * (1 - shares))) ** 2
-        excess = max(
-            0, np.sum(np.abs(np.subtract(*self.histograms(levels)[[a, b]]))) ** 2 / 4 - 2 * chance
-        )
-        return float(np.sqrt(chance * (1 + 1 / ratio) + excess))
-
-    def expected_bound(self, levels: Host, confidence: float, ratio: float) -> float:
-        """The bound to expect on `ratio` times as many new rows, if these shaped the levels."""
-        H, found = self.histograms(levels), []
-        # The square of a mean absolute value.
-        noise = 2 / np.pi * np.minimum(self.variance, 1) * (1 + 1 / ratio)
-        for own, variance in zip(H, noise, strict=True):
-            shares = (H + own) / 2
-            found.append(
-                np.sqrt((H - own) ** 2 + variance[:, None] * shares * (1 - shares)).sum(axis=1) / 2
-            )
-        pairs = max(1, math.comb(np.count_nonzero(self.counts < 2 * self.counts.min() + 1), 2))
-        worst_of_many = 0.35 * np.sqrt(2 * np.log(pairs) * noise)
-        return float(min(1, np.max(found + worst_of_many + self.margins(confidence) / ratio**0.5)))
-
-
 def comparisons(
     S: Labels,
     units: Host | None,
@@ -187,12 +118,10 @@ def comparisons(
 
     With `only_present`, a group that has no rows there is left out.
     """
-    parts = [(f", where Y is {y}", np.flatnonzero(S.strata == k)) for k, y in enumerate(strata)]
+    parts = [(f"{WHERE}{y}", np.flatnonzero(S.strata == k)) for k, y in enumerate(strata)]
     parts, sizes = parts or [("", np.arange(len(S.columns[0])))], [a.width for a in S.attributes]
-    need = 8 * (2 * len(parts) * sum(size**2 for size in sizes) + 5 * max(sizes) ** 2)
-    work.check_memory(
-        need, f"Comparing each pair of {max(sizes):,} groups", "Give S fewer classes."
-    )
+    need = _BYTES_FOR_A_GROUP * len(parts) * sum(sizes)
+    work.check_memory(need, f"Comparing {max(sizes):,} groups", "Give S fewer classes.")
     names, found = [attribute.key or attribute.label for attribute in S.attributes], []
     for name, attribute, column in zip(names, S.attributes, S.columns, strict=True):
         name = name if names.count(name) == 1 else attribute.label
@@ -208,31 +137,65 @@ def comparisons(
 def make_certificate(
     found: Sequence[Comparison], levels: Host, confidence: float, tried: int = 1
 ) -> Certificate:
-    """Bound each attribute alone, and then their combinations, from each row's level of Z.
+    """Bound each attribute alone, its large groups, and the combinations, from each row's level.
 
     If these same rows choose one of `tried` encoders, the order of that search protects only the
-    bound that it tests. So the bound of the combinations is made to hold for all of them at once.
+    bound that it tests. So the bound of the combinations is made to hold for all of them at once,
+    and the large groups get none: that search has already bounded every group as tightly as asked.
     """
-    bounds = [c.distances(levels) + c.margins(confidence) for c in found]
-    advantage, weakest = _largest(found, bounds)
+    advantage, weakest = _largest(found, levels, confidence)
     return Certificate(
         advantage,
         confidence,
         _counts(found),
         len(np.unique(levels)),
         weakest,
-        by_group=tuple(b for c, own in zip(found, bounds, strict=True) for b in c.by_group(own)),
+        by_group=tuple(b for c in found for b in _against_largest(c, levels, confidence)),
         combinations=_combination_bound(found, levels, 1 - (1 - confidence) / tried),
+        large_groups=_large_group_bound(found, levels, confidence) if tried == 1 else None,
     )
 
 
 def _largest(
-    found: Sequence[Comparison], bounds: Sequence[Host]
+    found: Sequence[Comparison], levels: Host, confidence: float
 ) -> tuple[float, tuple[str, str, str]]:
     """The largest of the pairs' bounds, with the attribute and the two groups that set it."""
-    k = int(np.argmax([bound.max() for bound in bounds]))
-    a, b = np.unravel_index(bounds[k].argmax(), bounds[k].shape)
-    return float(min(1.0, bounds[k].max())), (found[k].name, found[k].groups[a], found[k].groups[b])
+    pairs = [(c.name, *c.weakest_pair(levels, confidence)) for c in found]
+    name, bound, first, second = max(pairs, key=lambda pair: pair[1])
+    return min(1.0, bound), (name, first, second)
+
+
+def _against_largest(found: Comparison, levels: Host, confidence: float) -> Iterator[GroupBound]:
+    """The bound between each group and the largest of its attribute."""
+    k = int(found.counts.argmax())
+    bounds = np.minimum(found.bounds(found.histograms(levels), k, confidence), 1).tolist()
+    for j, rows in enumerate(found.counts.tolist()):
+        if j != k:
+            yield GroupBound(found.name, found.groups[j], found.groups[k], rows, bounds[j])
+
+
+def _large_group_bound(
+    found: Sequence[Comparison], levels: Host, confidence: float
+) -> LargeGroupBound | None:
+    """The bound between the large groups, or None if all are large, or no two of an attribute."""
+    units = found[0].units
+    independent = len(levels) if units is None else len(np.unique(units))
+    fewest = int(np.clip(_LARGE_SHARE * independent, FEWEST_COVERED, _ALWAYS_LARGE))
+    covered, uncovered = [], {}
+    for comparison in found:
+        is_large = comparison.sizes >= fewest
+        if is_large.sum() < 2:  # one large group has none to be compared with
+            is_large[:] = False
+        else:
+            covered.append(comparison.among(is_large))
+        if small := np.flatnonzero(~is_large).tolist():
+            uncovered[comparison.name] = {
+                comparison.groups[j]: int(comparison.counts[j]) for j in small
+            }
+    if not (covered and uncovered):
+        return None
+    advantage, weakest = _largest(covered, levels, confidence)
+    return LargeGroupBound(advantage, fewest, weakest, uncovered)
 
 
 def _counts(found: Sequence[Comparison]) -> dict[str, dict[str, int]]:
@@ -251,10 +214,9 @@ def _combination_bound(
     combined = [c for c in map(_combined, by_class.values()) if c is not None]
     if not combined:
         return CombinationBound(
-            reason=f"no two of them have {FEWEST_IN_COMBINATION} independent held-out rows each"
+            reason=f"no two of them have {FEWEST_COVERED} independent held-out rows each"
         )
-    bounds = [c.distances(levels) + c.margins(confidence) for c in combined]
-    advantage, weakest = _largest(combined, bounds)
+    advantage, weakest = _largest(combined, levels, confidence)
     share = sum(len(c.rows) for c in combined) / sum(len(c[0].rows) for c in by_class.values())
     return CombinationBound(advantage, share, _counts(combined), weakest)
 
@@ -269,7 +231,7 @@ def _combined(parts: Sequence[Comparison]) -> Comparison | None:
         examples, cells = cross([codes, units[rows[kept]]])
         sizes = sizes**2 / np.bincount(codes[examples], np.bincount(cells) ** 2)
     largest = np.argsort(-sizes, kind="stable")[:_MOST_COMBINATIONS]
-    covered = largest[sizes[largest] >= FEWEST_IN_COMBINATION]
+    covered = largest[sizes[largest] >= FEWEST_COVERED]
     if len(covered) < 2:
         return None
     kept = kept[np.isin(codes, covered)]
@@ -286,33 +248,44 @@ def _common_combinations(columns: Sequence[Host]) -> tuple[Host, Host]:
     kept, codes = np.arange(len(columns[0])), np.zeros(len(columns[0]), "int64")
     for column in columns:
         codes = cross([codes, column[kept]])[1]
-        common = np.bincount(codes)[codes] >= FEWEST_IN_COMBINATION
+        common = np.bincount(codes)[codes] >= FEWEST_COVERED
         kept, codes = kept[common], codes[common]
     return kept, np.unique(codes, return_inverse=True)[1]
 
 
 def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> None:
+    """Warn of a bound that allows a plain leak, and say what the large groups have, and why."""
     if certificate.advantage <= _WEAK:
         return
-    attribute, *pair = certificate.weakest
-    fewest, group = min((certificate.counts[attribute][name], name) for name in pair)
-    if fewest >= 10 and certificate.levels > max(20, rows / 20):
-        cause = f"Z takes {certificate.levels:,} values on {rows:,} rows: " + for_fewer_levels
-    elif (
-        fewest < 100
-        or fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3
-    ):
-        cause = (
-            f"For {attribute}, the group {group!r} has only {fewest:,} held-out rows: use more rows"
-            " or fewer levels, or merge small groups. The certificate's by_group has the others'"
-            " bounds"
-        )
-    else:
-        cause = (
-            f"For {attribute}, Z differs between {pair[0]!r} and {pair[1]!r}, or their rows come"
-            " from few independent units"
+    opening = "The certificate is too weak to mean much:"
+    if large := certificate.large_groups:
+        opening = "The certificate is too weak to mean much."
+        if large.advantage <= _WEAK:
+            opening = "The certificate is too weak only where groups are small."
+        opening += (
+            f" Between the groups with at least {large.fewest_rows:,} independent held-out rows,"
+            f" the bound is {rounded_up(large.advantage)}. Over all groups,"
         )
     warn(
-        f"The certificate is too weak to mean much: an advantage of {certificate.advantage:.2f}"
-        f" allows an AUC of {certificate.auc:.2f}. " + cause + "."
+        f"{opening} an advantage of {certificate.advantage:.2f} allows an AUC of"
+        f" {certificate.auc:.2f}. " + _why_weak(certificate, rows, for_fewer_levels) + "."
+    )
+
+
+def _why_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> str:
+    attribute, *pair = certificate.weakest
+    fewest, group = min((certificate.counts[attribute][name], name) for name in pair)
+    first, second, smaller = certificate._names(attribute, [*pair, group])
+    if fewest >= 10 and certificate.levels > max(20, rows / 20):
+        return f"Z takes {certificate.levels:,} values on {rows:,} rows: " + for_fewer_levels
+    is_noise = fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3
+    if fewest < FEWEST_COVERED or is_noise:
+        return (
+            f"For {attribute}, the group {smaller} has only {fewest:,} held-out rows: use more"
+            " rows or fewer levels, or merge small groups. The certificate's by_group has the"
+            " others' bounds"
+        )
+    return (
+        f"For {attribute}, Z differs between {first} and {second}, or their rows"
+        " come from few independent units"
     )

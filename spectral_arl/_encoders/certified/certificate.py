@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,13 +13,14 @@ from ..._errors import escaped
 from ..._files.archive import Node
 from ..._input.classes import are_bin_names
 from ..._input.columns import aligned, listing
+from ..._input.group_names import WHERE, combination_names
 
 _LISTED = 12  # groups of one attribute, or bands, in a repr
 _LINE = 94  # characters, in a line of a repr
 
-# Between two combinations of this many rows, sampling error alone adds 0.17 to the bound at 95%
+# Between two groups of this many rows, sampling error alone adds 0.17 to the bound at 95%
 # confidence. Smaller ones would leave it saying nothing of the others.
-FEWEST_IN_COMBINATION = 100
+FEWEST_COVERED = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,55 @@ class GroupBound:
 
 def rounded_up(bound: float) -> str:
     return f"{math.ceil(bound * 1000 - 1e-9) / 1000:.3f}"
+
+
+def _set_by(weakest: Sequence[str], counts: dict[str, dict[str, int]]) -> str:
+    """A sentence that names the pair of groups that sets a bound."""
+    attribute, first, second = weakest
+    if spelled := combination_names(attribute, [first, second, *counts.get(attribute, ())]):
+        where = "".join(attribute.partition(WHERE)[1:])
+        return f"It is set by {spelled[first]!r} and {spelled[second]!r}{escaped(where)}."
+    return f"It is set by {first!r} and {second!r} of {escaped(attribute)}."
+
+
+def _rows_of_groups(attribute: str, counts: dict[str, int]) -> str:
+    """The first few groups with their numbers of rows, as in "25 of 'f', 31 of 'm'"."""
+    names = combination_names(attribute, counts)
+    shown = [f"{count:,} of {names.get(g, g)!r}" for g, count in counts.items()][:_LISTED]
+    if more := len(counts) - len(shown):
+        shown.append(f"and {more} more groups")
+    return ", ".join(shown)
+
+
+def _wrapped(words: str) -> list[str]:
+    return [f"  {line}" for line in textwrap.wrap(words, _LINE, break_on_hyphens=False)]
+
+
+def _highest_auc(advantage: float) -> float:
+    return 0.5 + advantage - advantage**2 / 2
+
+
+@dataclass(frozen=True)
+class LargeGroupBound:
+    """The `advantage` between any two groups of one attribute that have `fewest_rows` each.
+
+    Those are independent held-out rows. The pair in `weakest` sets the bound. For each attribute,
+    `uncovered` has the groups that the bound leaves out, with their numbers of rows.
+    """
+
+    advantage: float
+    fewest_rows: int
+    weakest: tuple[str, str, str]
+    uncovered: dict[str, dict[str, int]] = field(hash=False)
+
+    @property
+    def auc(self) -> float:
+        """The highest AUC with which any adversary tells two of the covered groups apart."""
+        return _highest_auc(self.advantage)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, with `auc`, as plain values."""
+        return asdict(self) | {"weakest": list(self.weakest), "auc": self.auc}
 
 
 @dataclass(frozen=True)
@@ -74,6 +124,11 @@ class CombinationBound:
             f"{start} It covers {covered}, with {percent:g}% of the held-out rows. The others have"
             " too few rows, and are not covered."
         )
+
+    @property
+    def set_by(self) -> str:
+        """A sentence that names the weakest pair, or nothing if no combination is covered."""
+        return _set_by(self.weakest, self.counts) if self.weakest else ""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, with `count` and `statement`, as plain values."""
@@ -116,6 +171,11 @@ class Certificate:
         the rows that it covers, their `counts`, the `weakest` pair, and a `statement` in words. If
         none is covered, its `advantage` is None and `reason` says why. Each of the two bounds holds
         with `confidence`, and both together with at least 2 `confidence` - 1.
+    large_groups : object or None
+        If small groups loosen `advantage`, one bound that holds with `confidence` for all the pairs
+        of large groups together. It has an `advantage`, its `auc`, the `fewest_rows` that make a
+        group large, the `weakest` pair, and the groups that are `uncovered`. It is None if every
+        group is large, if no attribute has two that are, or if `max_advantage` chose the encoder.
     """
 
     advantage: float
@@ -128,11 +188,12 @@ class Certificate:
     shares: tuple[float, ...] = ()
     fit_shares: tuple[float, ...] = ()
     combinations: CombinationBound | None = None
+    large_groups: LargeGroupBound | None = None
 
     @property
     def auc(self) -> float:
         """The highest AUC with which any adversary tells two groups apart."""
-        return 0.5 + self.advantage - self.advantage**2 / 2
+        return _highest_auc(self.advantage)
 
     @property
     def accuracy(self) -> float:
@@ -156,59 +217,91 @@ class Certificate:
         fields = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
         if self.combinations:
             fields["combinations"] = self.combinations.to_dict()
+        if self.large_groups:
+            fields["large_groups"] = self.large_groups.to_dict()
         return fields | limits
 
+    def _names(self, attribute: str, groups: Sequence[str]) -> list[str]:
+        """Some groups of `attribute` in quotation marks, with any combination spelled out."""
+        spelled = combination_names(attribute, self.counts.get(attribute, ()))
+        return [repr(spelled.get(group, group)) for group in groups]
+
+    def _set_by(self, weakest: Sequence[str]) -> str:
+        """A sentence that names the `weakest` pair of one of the bounds on single attributes."""
+        return _set_by(weakest, self.counts)
+
     def __repr__(self) -> str:
-        up = rounded_up
-        lines = [
-            f"Certificate(advantage={up(self.advantage)}, confidence={self.confidence:g},"
-            f" levels={self.levels})",
-            "  From one row's Z, no adversary tells two groups apart with an AUC above"
-            f" {up(self.auc)}",
-            f"  or a balanced accuracy above {up(self.accuracy)}, and no decision has a parity gap"
-            f" above {up(self.parity_gap)}.",
-        ]
+        bounds = f"advantage={rounded_up(self.advantage)}"
+        if self.large_groups:
+            bounds = f"large_groups={rounded_up(self.large_groups.advantage)}, {bounds}"
+        lines = [f"Certificate({bounds}, confidence={self.confidence:g}, levels={self.levels})"]
         if self.within:
             which = "each of the classes" if self.within[1:] else "the class"
-            lines.insert(
-                1, f"  Only within {which} {listing(self.within)} of Y, and not over all rows:"
+            lines.append(
+                f"  Only within {which} {listing(self.within)} of Y, and not over all rows:"
             )
+        lines.extend(self._bound_lines())
         lines.extend(self._combination_lines())
         if binned := [name for name, counts in self.counts.items() if are_bin_names(list(counts))]:
             lines.append(
                 f"  The groups of {listing(binned)} are bins of a number. Nothing is promised"
                 " within a bin,\n  or of any classes that the number estimates."
             )
-        for attribute, counts in self.counts.items():
-            shown = [f"{count:,} of {group!r}" for group, count in counts.items()]
-            more = f", and {len(shown) - _LISTED} more groups" * (len(shown) > _LISTED)
-            groups = ", ".join(shown[:_LISTED])
-            lines.append(f"  Held-out rows for {escaped(attribute)}: {groups}{more}")
+        for name, counts in self.counts.items():
+            lines.append(f"  Held-out rows for {escaped(name)}: {_rows_of_groups(name, counts)}")
         return "\n".join([*lines, *self._group_lines(), *self._movement_lines()])
+
+    def _bound_lines(self) -> Iterator[str]:
+        """What follows from the leading bound: that of the large groups, if there is one."""
+        large = self.large_groups
+        advantage, groups = self.advantage, "groups"
+        if large:
+            advantage, groups = large.advantage, "large groups"
+        yield (
+            f"  From one row's Z, no adversary tells two {groups} apart with an AUC above"
+            f" {rounded_up(_highest_auc(advantage))}"
+        )
+        yield (
+            f"  or a balanced accuracy above {rounded_up((1 + advantage) / 2)}, and no decision has"
+            f" a parity gap above {rounded_up(advantage)}."
+        )
+        if not large:
+            return
+        yield f"  {self._set_by(large.weakest)}"
+        yield f"  A large group has at least {large.fewest_rows:,} independent held-out rows."
+        for name, counts in large.uncovered.items():
+            yield f"  Not covered, for {escaped(name)}: {_rows_of_groups(name, counts)}"
+        yield (
+            f"  Over all groups, the bound is {rounded_up(self.advantage)}."
+            f" {self._set_by(self.weakest)}"
+        )
 
     def _combination_lines(self) -> Iterator[str]:
         if not self.combinations:
             return
-        words = f"That is for each attribute alone. {self.combinations.statement}"
-        yield from (f"  {line}" for line in textwrap.wrap(words, _LINE))
-        if self.combinations.advantage is not None:
-            attribute, first, second = self.combinations.weakest
-            yield f"  It is set by {first!r} and {second!r} of {escaped(attribute)}."
-            yield (
-                f"  Each of the two bounds holds with confidence {self.confidence:g}, and both"
-                f" together with at least {max(0, 2 * self.confidence - 1):g}."
-            )
+        yield from _wrapped(f"That is for each attribute alone. {self.combinations.statement}")
+        if self.combinations.advantage is None:
+            return
+        yield f"  {self.combinations.set_by}"
+        bounds, pair = "two bounds", "both"
+        if self.large_groups:
+            bounds, pair = "bounds", "any two"
+        yield (
+            f"  Each of the {bounds} holds with confidence {self.confidence:g}, and {pair}"
+            f" together with at least {max(0, 2 * self.confidence - 1):g}."
+        )
 
     def _group_lines(self) -> Iterator[str]:
-        """With only two groups, their bound is the overall one."""
-        if len(self.by_group) > 1:
-            yield "  Each group against the largest of its attribute. These hold one at a time:"
-            shown = sorted(self.by_group, key=lambda b: -b.advantage)[:_LISTED]
-            for b in (b for b in self.by_group if b in shown):
-                pair = f"{b.group!r} against {b.reference!r}"
-                yield f"    {rounded_up(b.advantage)}  {escaped(b.attribute)}: {pair}"
-            if more := len(self.by_group) - len(shown):
-                yield f"    and {more} that are no larger, in by_group"
+        """The groups' own bounds. With only two groups, theirs is the overall one."""
+        if len(self.by_group) < 2:
+            return
+        yield "  Each group against the largest of its attribute. These hold one at a time:"
+        shown = set(sorted(self.by_group, key=lambda b: -b.advantage)[:_LISTED])
+        for b in (b for b in self.by_group if b in shown):
+            pair = " against ".join(self._names(b.attribute, [b.group, b.reference]))
+            yield f"    {rounded_up(b.advantage)}  {escaped(b.attribute)}: {pair}"
+        if more := len(self.by_group) - len(shown):
+            yield f"    and {more} that are no larger, in by_group"
 
     def _movement_lines(self) -> Iterator[str]:
         if not self.fit_shares:
@@ -239,13 +332,24 @@ class Certificate:
             tuple(map(_read_group_bound, node.nodes("by_group"))),
             node.items("shares", float),
             combinations=node.optional("combinations", _read_combination_bound),
+            large_groups=node.optional("large_groups", _read_large_group_bound),
         )
 
 
-def _read_counts(node: Node) -> dict[str, dict[str, int]]:
-    counts = node.node("counts")
-    groups = {name: counts.node(name) for name in node.get("counts", dict)}
+def _read_counts(node: Node, key: str = "counts") -> dict[str, dict[str, int]]:
+    counts = node.node(key)
+    groups = {name: counts.node(name) for name in node.get(key, dict)}
     return {name: {g: groups[name].get(g, int) for g in counts.raw(name)} for name in groups}
+
+
+def _read_large_group_bound(node: Node) -> LargeGroupBound:
+    attribute, first, second = node.items("weakest", str)
+    return LargeGroupBound(
+        _checks.number("advantage", node.get("advantage", float), 0, 1),
+        node.get("fewest_rows", int),
+        (attribute, first, second),
+        _read_counts(node, "uncovered"),
+    )
 
 
 def _read_combination_bound(node: Node) -> CombinationBound:

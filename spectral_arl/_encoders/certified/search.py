@@ -11,8 +11,8 @@ from ..._base.adversaries import Certified
 from ..._errors import warn
 from ..._input.dataset import Dataset
 from .balance import Banding, Predictions
-from .bound import Comparison
 from .cells import Cells
+from .comparison import Comparison
 from .score import POINTS, Score
 
 _COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -70,8 +70,10 @@ class Search:
         self._price = 4 if is_one else 3  # of one unit of distance, in shares of what is attainable
         if not data.has_classes:
             self._for_y = 0.5 if adversary.levels else 1.0
+        elif adversary.levels:
+            self._for_y = 0.0
         else:
-            self._for_y = 0.0 if adversary.levels else 1.0 if is_one else 0.5
+            self._for_y = 1.0 if is_one else 0.5
         ordered = data.target.is_ordered
         self._balanced: Callable[[float], Score | Cells] = (
             partial(Score.balanced, rows) if ordered else partial(Cells.balanced, rows, cells, seed)
