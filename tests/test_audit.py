@@ -28,8 +28,8 @@ def test_a_planted_nonlinear_leak_is_found():
     assert min(xor["boosted trees"], xor["neural network"]) > 0.95
     assert min(radius["boosted trees"], radius["neural network"]) > 0.7
     assert min(scores(report.utility, "Y").values()) > 0.97
-    assert report.verdict.startswith("xor leaks")
-    assert report.verdict.endswith("So does radius, radius (quartile).")
+    assert report.verdict.startswith("xor leaks, and the leak is large")
+    assert report.verdict.endswith("So does radius, radius (quartile), with a large leak.")
     assert str(report).splitlines()[-1] == report.verdict
     assert json.loads(json.dumps(report.to_dict()))["adversaries"][1]["significant"] is True
 

@@ -108,7 +108,7 @@ def test_only_the_test_rows_are_binned_and_noise_is_not_flagged():
     test = Z[400:], None, S[400:]
     report = sa.audit(Z[:400], None, S[:400], test=test, decisions=Z[400:] > 0)
     assert sum(found.rate.rows for found in report.by_value[0].bins) == 1200
-    assert str(report).count("Chance could explain it.") == 2
+    assert str(report).count("Chance could explain it.") == 3  # range, step and headline
 
 
 def test_a_value_has_its_own_bin_where_there_are_rows_enough():

@@ -120,11 +120,54 @@ def test_the_summary_has_the_certificate_its_cost_and_the_worst_gap_and_the_rest
     assert [bands.group for bands in found.bands] == ["f", "m"]
 
 
-def test_a_selection_rate_below_four_fifths_of_the_highest_is_flagged():
-    group = np.repeat(["a", "b", "c", "d"], [200, 200, 200, 5])
-    approved = np.concatenate(
-        [np.arange(n) < k for n, k in [(200, 100), (200, 80), (200, 79), (5, 0)]]
-    )
-    words = Page(sa.audit(approved, None, {"g": group})._repr_html_()).words
-    ratios = [words[words.index(name) + 3] for name in "abcd"]
-    assert ratios == ["reference", "0.800", "0.790 ▼", "too few rows"]
+def decided(*groups):
+    """The decisions and the group of each row, from each group's rows and approvals."""
+    names = np.repeat(list("abcdefgh")[: len(groups)], [rows for rows, _ in groups])
+    return np.concatenate([np.arange(rows) < approved for rows, approved in groups]), names
+
+
+def test_a_ratio_is_flagged_if_it_is_below_four_fifths_and_below_one_beyond_chance():
+    approved, group = decided((800, 400), (800, 320), (800, 316), (5, 0), (30, 10), (69, 48))
+    report = sa.audit(approved, None, {"g": group})
+    words = [word for word in Page(report._repr_html_()).words if word.strip()]
+    ratios = [words[words.index(name) + 3] for name in "abcdef"]
+    assert ratios == ["reference", "0.800", "0.790 ▼", "too few rows", "0.666 ?", "1.391"]
+    found = report.to_dict()["by_group"][0]["groups"][2]["ratio"]
+    assert (found["reference"], found["flagged"]) == ("a", True)
+    assert f"{found['low']:.2f} to {found['high']:.2f}" in words
+
+
+def test_every_flagged_group_is_listed_however_many_there_are():
+    town = np.repeat([f"town {k}" for k in range(16)], 100)
+    approved = np.arange(1600) % 100 < np.where(town == "town 0", 90, 20)
+    top = sa.audit(approved, None, town)._repr_html_().partition("<details>")[0]
+    assert top.count("0.222 ▼") == 15
+
+
+def test_the_banner_has_the_size_of_the_leak(report):
+    assert '<div class="verdict large">' in report._repr_html_()
+    slight = tuple(replace(f, size=f.size and "slight") for f in report.adversaries)
+    assert '<div class="verdict slight">' in replace(report, adversaries=slight)._repr_html_()
+
+
+@pytest.mark.filterwarnings("ignore:The certificate is too weak")
+def test_the_page_leads_with_the_bound_of_the_large_groups(report, tmp_path):
+    group = np.repeat(["a", "b", MARKUP], [1000, 1000, 6])
+    model = Certified()
+    model.certificate = sa.certify(np.arange(2006) % 2, {"g": group})
+    report.save(tmp_path / "a.html", model=model)
+    top = Page((tmp_path / "a.html").read_text(encoding="utf-8").partition("<details>")[0])
+    assert "At most 0.055" in top.words
+    assert f"Not covered: g = {MARKUP} (6 rows)." in "".join(top.words)
+    assert "b" not in top.tags
+
+
+@pytest.mark.parametrize("form", [dict, sa.Crossed])
+def test_each_value_of_a_combination_stands_beside_its_attribute(form):
+    a, b = np.random.default_rng(0).integers(2, size=(2, 400))
+    report = sa.audit(a ^ b, None, form({"a": a + 1.0, "b": np.array(["x & y", "z"])[b]}))
+    assert report.by_group[-1].groups[0].group == "1 & 'x & y'"
+    for shown in (str(report), "".join(Page(report._repr_html_()).words)):
+        assert "a = 1, b = x & y" in shown
+        assert "1 & " not in shown and "2 & " not in shown
+    assert " for a = " in report.verdict

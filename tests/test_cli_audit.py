@@ -34,6 +34,39 @@ def test_someone_elses_decisions(cli):
         assert report["leaks"] is leaks
 
 
+@pytest.mark.parametrize("targets", [["approved"], ["score"], ["late", "score", "approved"]])
+def test_a_model_is_judged_by_its_own_predictions_on_all_rows(cli, targets):
+    table = loans(500).assign(late=lambda t: t.score > 0.3)
+    X = pd.DataFrame(
+        {"x": table.score + table.age / 20, "w": table.approved.eq("yes") - table.score}
+    )
+    model = sa.fit(X, table[targets], table[["sex"]], kernel="linear", lam=0)
+    model.save("m.npz")
+    X.join(table).to_csv("with.csv", index=False)
+    X.join(table.sex).to_csv("without.csv", index=False)
+    predicted = pd.DataFrame(model.predict(X), columns=targets).infer_objects()
+    for file in ("with.csv", "without.csv"):
+        report = json.loads(cli("audit", "m.npz", file, "--json", "--report", "r.html"))
+        assert [(g["target"], g["decided_by"]) for g in report["gaps"]] == [
+            (y, "model") for y in targets
+        ]
+        for gap in report["gaps"]:
+            own = predicted[gap["target"]]
+            if gap["target"] == "score":
+                own = own / (table.score if file == "with.csv" else own).std(ddof=0)
+                assert gap["clearest"]["value"] == pytest.approx(gap["parity"])
+            else:
+                own = own == own[0]
+                assert (gap["equalized_odds"] is None) == (file == "without.csv")
+            assert gap["parity"] == pytest.approx(np.ptp(own.groupby(table.sex).mean()))
+        if file == "with.csv" and "approved" in targets:
+            rows = (table.sex == "F") & (table.approved == "yes")
+            rate = report["by_group"][-1]["groups"][0]["true_positive_rate"]["value"]
+            assert rate == pytest.approx(np.mean(predicted.approved[rows] == "yes"))
+    given = json.loads(cli("audit", "m.npz", "with.csv", "--decisions", "late", "--json"))
+    assert {gap["decided_by"] for gap in given["gaps"]} == {"decisions"}
+
+
 def test_whole_numbers_are_tried_both_ways_unless_declared(cli):
     loans().to_csv("t.csv", index=False)
     command = "audit", "t.csv", "--columns", "score", "--sensitive", "age", "--json"

@@ -1,15 +1,14 @@
-"""Estimates and their intervals, drawn as inline SVG."""
+"""Estimates and their intervals, laid out as the shapes that a template draws in SVG."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from html import escape
+from dataclasses import dataclass, field
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 250, 30, 26, 22
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _AXIS = 760, 290, 30, 26, 22, 24
 _PROFILE_HEIGHT, _PROFILE_MARGIN = 200, 50
-_LONGEST_LABEL = 36
+_LONGEST_LABEL = 42
 _CHARACTER = 7  # about the width of one, in a label
-_FAINT = 'stroke-opacity="0.35"'
+_GRID = "#e1e4e8"
 BLUE, RED, GREY = "#1f5fa8", "#b3261e", "#858b94"
 
 
@@ -25,9 +24,48 @@ class Mark:
     box: tuple[float, float] | None = None
 
 
-def chart(
+@dataclass(frozen=True)
+class Line:
+    start: tuple[float, float]
+    end: tuple[float, float]
+    colour: str
+    width: int = 1
+    is_faint: bool = False
+    is_dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    radius: float
+    colour: str
+
+
+@dataclass(frozen=True)
+class Label:
+    words: str
+    x: float
+    y: float
+    anchor: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The shapes of one picture, whose plot and `title` start at `left`."""
+
+    title: str
+    left: int
+    height: int
+    width: int = _WIDTH
+    lines: list[Line] = field(default_factory=list)
+    dots: list[Dot] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+
+
+def interval_chart(
     title: str, marks: Sequence[Mark], span: tuple[float, float], reference: float | None = None
-) -> str:
+) -> Chart:
     """One row for each mark, on an axis over `span`, with a dashed line at `reference`."""
     start, end = span if span[1] > span[0] else (span[0] - 1, span[1] + 1)
     bottom = _TOP + _ROW * len(marks)
@@ -36,55 +74,47 @@ def chart(
         share = (value / 2 - start / 2) / (end / 2 - start / 2 or 1)  # halves cannot overflow
         return _LEFT + (_WIDTH - _LEFT - _RIGHT) * min(1.0, max(0.0, share))
 
-    parts = [f'<text x="{_LEFT}" y="15" font-weight="600">{escape(title)}</text>']
+    chart = Chart(title, _LEFT, bottom + _AXIS)
     for tick in _ticks(start, end):
-        parts.append(_line((x(tick), _TOP), (x(tick), bottom), "#e1e4e8"))
-        parts.append(_text(f"{tick:.8g}", x(tick), bottom + 15, "middle"))
+        chart.lines.append(Line((x(tick), _TOP), (x(tick), bottom), _GRID))
+        chart.labels.append(Label(f"{tick:.8g}", x(tick), bottom + 15, "middle"))
     if reference is not None:
         ends = (x(reference), _TOP), (x(reference), bottom)
-        parts.append(_line(*ends, "#444", style='stroke-dasharray="4 3"'))
+        chart.lines.append(Line(*ends, "#444", is_dashed=True))
     for row, mark in enumerate(marks):
         y = _TOP + _ROW * (row + 0.5)
-        parts.append(_text(_shortened(mark.label), _LEFT - 12, y + 4, "end"))
-        parts.append(_line((x(mark.low), y), (x(mark.high), y), mark.colour, 2))
+        chart.labels.append(Label(_shortened(mark.label), _LEFT - 12, y + 4, "end"))
+        chart.lines.append(Line((x(mark.low), y), (x(mark.high), y), mark.colour, 2))
         if mark.box:
             box = (x(mark.box[0]), y), (x(mark.box[1]), y)
-            parts.append(_line(*box, mark.colour, 10, _FAINT))
-        parts.append(f'<circle cx="{x(mark.value):.1f}" cy="{y}" r="4" fill="{mark.colour}"/>')
-    return _svg(title, parts, bottom)
+            chart.lines.append(Line(*box, mark.colour, 10, is_faint=True))
+        chart.dots.append(Dot(x(mark.value), y, 4, mark.colour))
+    return chart
 
 
-def profile(title: str, marks: Sequence[Mark]) -> str:
+def profile_chart(title: str, marks: Sequence[Mark]) -> Chart:
     """Rates from 0 to 1 that run from left to right, with a line that joins neighbours."""
     bottom, spacing = _TOP + _PROFILE_HEIGHT, (_WIDTH - 2 * _PROFILE_MARGIN) / len(marks)
 
     def y(rate: float) -> float:
-        return round(bottom - _PROFILE_HEIGHT * rate, 1)
+        return bottom - _PROFILE_HEIGHT * rate
 
-    parts = [f'<text x="{_PROFILE_MARGIN}" y="15" font-weight="600">{escape(title)}</text>']
+    chart = Chart(title, _PROFILE_MARGIN, bottom + _AXIS)
     for tick in _ticks(0, 1):
         ends = (_PROFILE_MARGIN, y(tick)), (_WIDTH - _PROFILE_MARGIN, y(tick))
-        parts.append(_line(*ends, "#e1e4e8"))
-        parts.append(_text(f"{tick:g}", _PROFILE_MARGIN - 8, y(tick) + 4, "end"))
+        chart.lines.append(Line(*ends, _GRID))
+        chart.labels.append(Label(f"{tick:g}", _PROFILE_MARGIN - 8, y(tick) + 4, "end"))
     label_width = _CHARACTER * (2 + max(len(mark.label) for mark in marks))
     for k, mark in enumerate(marks):
         x = _PROFILE_MARGIN + spacing * (k + 0.5)
         if k:
-            parts.append(
-                _line((x - spacing, y(marks[k - 1].value)), (x, y(mark.value)), mark.colour)
-            )
-        parts.append(_line((x, y(mark.low)), (x, y(mark.high)), mark.colour, 3, _FAINT))
-        parts.append(f'<circle cx="{x:.1f}" cy="{y(mark.value)}" r="2.5" fill="{mark.colour}"/>')
+            before = x - spacing, y(marks[k - 1].value)
+            chart.lines.append(Line(before, (x, y(mark.value)), mark.colour))
+        chart.lines.append(Line((x, y(mark.low)), (x, y(mark.high)), mark.colour, 3, is_faint=True))
+        chart.dots.append(Dot(x, y(mark.value), 2.5, mark.colour))
         if k % math.ceil(label_width / spacing) == 0:
-            parts.append(_text(mark.label, x, bottom + 15, "middle"))
-    return _svg(title, parts, bottom)
-
-
-def _svg(title: str, parts: Sequence[str], bottom: int) -> str:
-    return (
-        f'<svg viewBox="0 0 {_WIDTH} {bottom + 24}" role="img" aria-label="{escape(title)}"'
-        f' font-size="12" fill="#1c2128">{"".join(parts)}</svg>'
-    )
+            chart.labels.append(Label(mark.label, x, bottom + 15, "middle"))
+    return chart
 
 
 def _ticks(start: float, end: float) -> list[float]:
@@ -101,16 +131,3 @@ def _ticks(start: float, end: float) -> list[float]:
 def _shortened(label: str) -> str:
     half = _LONGEST_LABEL // 2
     return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
-
-
-def _text(words: str, x: float, y: float, anchor: str) -> str:
-    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
-
-
-def _line(
-    a: tuple[float, float], b: tuple[float, float], colour: str, width: int = 1, style: str = ""
-) -> str:
-    return (
-        f'<line x1="{a[0]:.1f}" y1="{a[1]}" x2="{b[0]:.1f}" y2="{b[1]}" stroke="{colour}"'
-        f' stroke-width="{width}" {style}/>'
-    )

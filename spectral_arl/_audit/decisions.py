@@ -12,10 +12,10 @@ from .._input.classes import FEW_CLASSES
 from .._input.columns import listing
 from .._probes.metrics import correlation
 from .fine import narrow_bins
-from .rates import FEWEST_IN_GROUP, group_table, largest_gap, value_table
+from .rates import FEWEST_IN_GROUP, group_table, largest_gap, mean_gap, value_table
 from .results import DECIDERS, Gaps, GroupTable, ValueTable
 from .sample import Sample
-from .variables import Variable, readings
+from .variables import Variable, readings, two_values_as_classes
 
 _NEARLY_CONSTANT = 0.1  # of Y's own variation, below which predictions of Y say nothing
 _AGREEMENT = 3.0  # standard errors by which "yes" must go with a class, to be taken to mean it
@@ -50,20 +50,27 @@ class Comparison:
 def compare_groups(
     sample: Sample, crossed: list[Variable], linear: dict[Variable, Host], test: Host
 ) -> Comparison:
-    """Of the user's decisions or, failing those, of the `linear` predictions on the `test` rows."""
+    """Compare the decisions that were given, or else the model's, or else those in Z.
+
+    Failing all of them, it compares the audit's own `linear` predictions on the `test` rows.
+    """
     found = Comparison()
     units = np.arange(len(sample.Z)) if sample.groups is None else sample.groups
     attributes = groupings(sample) + crossed
-    own = list(_own_decisions(sample, found.notes))
+    if sample.predicted and not sample.decisions:
+        own = list(_model_decisions(sample, found.notes))
+    else:
+        own = list(_own_decisions(sample, found.notes))
     for decisions in own or [_predicted(y, p, test) for y, p in linear.items()]:
         if _is_constant(decisions):
             found.notes.append(_why_no_gaps(decisions))
             continue
         rows = decisions.rows
         for attribute in attributes:
-            _compare(
-                decisions, replace(attribute, values=attribute.values[rows]), units[rows], found
-            )
+            # The attributes share one allowance for error, and their combinations another.
+            peers = len(crossed) if attribute in crossed else len(attributes) - len(crossed)
+            groups = replace(attribute, values=attribute.values[rows])
+            _compare(decisions, groups, units[rows], peers, found)
         for attribute in sample.sensitive:
             if bins := narrow_bins(replace(attribute, values=attribute.values[rows])):
                 found.by_value.extend(_value_tables(decisions, bins, units[rows]))
@@ -128,12 +135,16 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
     targets = map(two_values_as_classes, sample.target)
     matched = [(y, as_y) for y in targets if (as_y := _as_classes(chosen, y, rows)) is not None]
     for y, as_y in matched:
-        selected = None if both else int(as_y[-1]) if len(as_y) == 2 else 1
+        selected: int | None = 1
+        if both:
+            selected = None
+        elif len(as_y) == 2:
+            selected = int(as_y[-1])
         yield Decisions(
             decided_by, rows, replace(y, values=as_y[chosen.values]), y.values[rows], selected
         )
         if y.count == 2 and not set(labels.tolist()) <= set(np.asarray(y.classes).tolist()):
-            why = ", which it agrees with" * (not _is_yes_or_no(np.asarray(y.classes)))
+            why = "" if _is_yes_or_no(np.asarray(y.classes)) else ", which it agrees with"
             notes.append(
                 f"A decision of {chosen.label(-1)!r} is taken to predict {y.name} ="
                 f" {y.label(as_y[-1])!r}{why}."
@@ -147,10 +158,39 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
             )
 
 
-def two_values_as_classes(target: Variable) -> Variable:
-    if target.classes is not None or len(distinct := np.unique(target.values)) > 2:
-        return target
-    return Variable(target.name, distinct, np.searchsorted(distinct, target.values))
+def _model_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
+    """The model's prediction of each of its targets, with the true values where there are any."""
+    truths = {y.name: y for y in sample.target}
+    if len(sample.predicted) == len(sample.target) == 1:  # the column may have another name
+        truths = {sample.predicted[0].name: sample.target[0]}
+    for chosen in sample.predicted:
+        outcomes = None
+        if truth := truths.get(chosen.name):
+            outcomes = _in_terms_of(chosen, truth)
+            if outcomes is None:
+                notes.append(
+                    f"The model's predictions of {chosen.name} are not values of {truth.name}, so"
+                    " they are not compared with it."
+                )
+            else:
+                chosen = replace(chosen, name=truth.name)
+        is_named = chosen.count == 2 and not _is_yes_or_no(np.asarray(chosen.classes))
+        yield Decisions("model", sample.decided, chosen, outcomes, None if is_named else 1)
+
+
+def _in_terms_of(chosen: Variable, truth: Variable) -> Host | None:
+    """The `truth` as numbers, or as codes of the classes of `chosen`, with -1 for any other."""
+    if chosen.classes is None:
+        is_text = truth.classes is not None and truth.classes.dtype.kind not in "biuf"
+        return None if is_text else truth.numbers()
+    truth = two_values_as_classes(truth)
+    if truth.classes is None:
+        return None
+    # A file can hold as text what the model knows as True and False.
+    known = {str(label): code for code, label in enumerate(chosen.classes.tolist())}
+    known |= {label: code for code, label in enumerate(chosen.classes.tolist())}
+    codes = np.array([known.get(label, -1) for label in truth.classes.tolist()])
+    return codes[truth.values] if codes.max() >= 0 else None
 
 
 def _as_classes(chosen: Variable, target: Variable, rows: Host) -> Host | None:
@@ -170,7 +210,9 @@ def _as_classes(chosen: Variable, target: Variable, rows: Host) -> Host | None:
     agreement = (
         correlation(chosen.values, outcomes).value * len(rows) ** 0.5 if np.ptp(outcomes) else 0
     )
-    return None if abs(agreement) < _AGREEMENT else is_yes if agreement > 0 else 1 - is_yes
+    if abs(agreement) < _AGREEMENT:
+        return None
+    return is_yes if agreement > 0 else 1 - is_yes
 
 
 def _predicted(target: Variable, predicted: Host, rows: Host) -> Decisions:
@@ -202,11 +244,16 @@ def _why_no_gaps(decisions: Decisions) -> str:
     )
 
 
-def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comparison) -> None:
+def _compare(
+    decisions: Decisions, attribute: Variable, units: Host, peers: int, found: Comparison
+) -> None:
+    """Add one attribute's gaps and tables to `found`. It is one of so many `peers`."""
     chosen, outcomes, groups = decisions.chosen, decisions.outcomes, attribute.values
-    odds = None
+    odds, clearest = None, None
     if chosen.count is None:
-        parity = largest_gap(chosen.values[:, None] / np.std(np.asarray(outcomes)), groups, units)
+        values = chosen.values / np.std(chosen.values if outcomes is None else outcomes)
+        parity = largest_gap(values[:, None], groups, units)
+        clearest = mean_gap(attribute, values, units, peers)
     else:
         indicators = chosen.values[:, None] == np.arange(chosen.count)
         parity = largest_gap(indicators, groups, units)
@@ -214,14 +261,19 @@ def _compare(decisions: Decisions, attribute: Variable, units: Host, found: Comp
         each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
         judged = [gap for gap in each if gap is not None]
         odds = max(judged) if len(judged) > 1 else None
+        tables = peers * len(decisions.tabulated) if chosen.count > 2 else peers
         for c in decisions.tabulated:
             about = chosen.name, decisions.decided_by, chosen.label(c)
             positive = None if outcomes is None else outcomes == c
-            found.tables.append(group_table(attribute, indicators[:, c], positive, units, about))
+            found.tables.append(
+                group_table(attribute, indicators[:, c], positive, units, about, tables)
+            )
     if parity is None:
         found.notes.append(
             f"No gaps are reported for {chosen.name} by {attribute.name}: fewer than two of its"
             f" groups have the {FEWEST_IN_GROUP} independent rows that it takes to judge one."
         )
     else:
-        found.gaps.append(Gaps(chosen.name, attribute.name, parity, odds, decisions.decided_by))
+        found.gaps.append(
+            Gaps(chosen.name, attribute.name, parity, odds, decisions.decided_by, clearest)
+        )

@@ -11,12 +11,15 @@ from .._probes import metrics
 from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
 from .rates import overall_rate
 from .results import Finding, Interval
+from .sizes import LEAK, size_of
 from .split import MIN_ROWS_TO_SCORE, Split
 from .variables import Variable
 from .within import covariances, sign_test
 
 FEWEST_IN_CLASS = 10  # scored units, below which a class's AUC is left out of the mean
 _RARE = 0.1  # of the average class's size, below which it is left out too
+# A class with this AUC is wholly exposed. With so many units, luck gives that once in 100,000.
+_WHOLLY_EXPOSED, _FEWEST_EXPOSED = 0.95, 5
 
 Predictions = dict[str, Host]  # by model
 
@@ -113,7 +116,7 @@ def class_aucs(
 def _recovery(
     variable: Variable, model: str, predicted: Host, units: Host, outcome: Outcome
 ) -> Finding:
-    actual = variable.values
+    actual, of_one_class = variable.values, None
     if variable.classes is None:
         found = _interval(metrics.correlation(predicted, actual, units), units, -1.0)
         finding = _finding(variable, model, "correlation", found, 0.0)
@@ -123,11 +126,43 @@ def _recovery(
         finding = replace(_finding(variable, model, "auc", found, 0.5), accuracy=accuracy)
         if len(variable.classes) > 2:
             # The mean hardly moves when one small group is wholly exposed.
-            exposed = variable.label(outcome.strongest), each[outcome.strongest].value
+            strongest, of_one_class = _most_exposed(each, outcome.strongest, actual, units)
+            exposed = variable.label(strongest), each[strongest].value
             finding = replace(finding, most_exposed=exposed, class_high=highest)
-    leaks = outcome.p_value <= FALSE_ALARMS
-    inverted = leaks and outcome.inverted and finding.high < finding.chance
-    return replace(finding, significant=leaks, p_value=outcome.p_value, inverted=inverted)
+    if outcome.p_value > FALSE_ALARMS:
+        return replace(finding, significant=False, p_value=outcome.p_value)
+    inverted = outcome.inverted and finding.high < finding.chance
+    finding = replace(finding, significant=True, p_value=outcome.p_value, inverted=inverted)
+    return replace(finding, size=_leak_size(finding, of_one_class))
+
+
+def _most_exposed(
+    aucs: dict[int, Interval], clearest: int, actual: Host, units: Host
+) -> tuple[int, float]:
+    """The class that is most exposed, and the AUC by which the size of its leak is judged.
+
+    That is the test's `clearest` class, unless another is wholly exposed. The best of many classes
+    is flattered, so short of being wholly exposed it is judged by its lower limit.
+    """
+    if aucs[clearest].value >= _WHOLLY_EXPOSED:
+        return clearest, aucs[clearest].value
+    for c, auc in aucs.items():
+        if (
+            auc.value >= _WHOLLY_EXPOSED
+            and metrics.count_units(units, actual == c) >= _FEWEST_EXPOSED
+        ):
+            return c, auc.value
+    return clearest, aucs[clearest].low
+
+
+def _leak_size(finding: Finding, of_one_class: float | None) -> str:
+    """The size of a leak, by its overall score or by the AUC `of_one_class`, if that is higher."""
+    share = abs(finding.score - finding.chance) / (1 - finding.chance)
+    if of_one_class is not None:
+        share = max(share, 2 * of_one_class - 1)
+    elif finding.low <= finding.chance and not finding.inverted:
+        share = max(share, LEAK[0])  # the leak is on some rows, so the score understates it
+    return size_of(share, LEAK)
 
 
 def _finding(

@@ -1,5 +1,6 @@
 """The rates of a decision in each group, and their gaps and ratios, with 95% intervals."""
 
+import math
 from statistics import NormalDist
 
 import numpy as np
@@ -15,11 +16,16 @@ from .results import (
     GroupTable,
     Interval,
     Rate,
+    Ratio,
     ValueTable,
 )
+from .sizes import MEAN_GAP, RATE_GAP, size_of
 from .variables import Variable
 
 FEWEST_IN_GROUP = 20  # units, below which a rate is shown but left out of gaps and ratios
+FOUR_FIFTHS = 0.8
+LARGE_UNITS, LARGE_SHARE = 100, 0.02  # a group with both can be the reference of the others
+_ERRORS = 0.05
 
 
 def group_sizes(groups: Host, units: Host, count: int = 0) -> Host:
@@ -28,12 +34,49 @@ def group_sizes(groups: Host, units: Host, count: int = 0) -> Host:
     return np.bincount(np.unique(groups * width + units) // width, minlength=count)
 
 
+def _large_groups(sizes: Host) -> Host:
+    """Which groups are large. If none is, those with half as many units as the largest stand in."""
+    is_large = sizes >= max(LARGE_UNITS, LARGE_SHARE * sizes.sum())
+    if is_large.any():
+        return np.asarray(is_large)
+    return np.asarray(sizes >= max(FEWEST_IN_GROUP, sizes.max() / 2))
+
+
+def _pairs(judged: Host) -> tuple[Host, Host]:
+    """Each pair of the groups that are `judged`, once."""
+    a, b = np.nonzero(np.triu(np.outer(judged, judged), 1))
+    return a, b
+
+
+def _clearest(
+    attribute: Variable,
+    means: Host,
+    sizes: Host,
+    pairs: tuple[Host, Host],
+    limits: tuple[Host, Host],
+    scale: tuple[float, float],
+) -> Difference:
+    """The gap with the highest lower limit or, if none is above 0, the large groups' widest."""
+    (a, b), (least, most) = pairs, limits
+    seen, k = np.abs(means[a] - means[b]), int(least.argmax())
+    significant = bool(least[k] > 0)
+    if not significant:
+        is_large = _large_groups(sizes)
+        is_large[np.argsort(sizes, kind="stable")[-2:]] = True
+        k = int(np.where(is_large[a] & is_large[b], seen, -1).argmax())
+    lower, higher = sorted((a[k], b[k]), key=means.__getitem__)
+    between = attribute.label(lower), attribute.label(higher)
+    size = size_of(seen[k], scale) if significant else None
+    return Difference(float(seen[k]), float(least[k]), float(most[k]), between, significant, size)
+
+
 class _Shares:
     """The share of each group's rows that is `selected`."""
 
     def __init__(self, selected: Host, groups: Host, units: Host, count: int) -> None:
         self.rows = np.bincount(groups, minlength=count)
-        self.judged = group_sizes(groups, units, count) >= FEWEST_IN_GROUP
+        self.sizes = group_sizes(groups, units, count)
+        self.judged = self.sizes >= FEWEST_IN_GROUP
         rows = np.maximum(self.rows, 1)
         self.value = p = np.bincount(groups, selected, count) / rows
         width = units.max(initial=0) + 1
@@ -48,13 +91,13 @@ class _Shares:
             squares > rows, np.clip(measured * self.judged, least, rows), rows
         )
 
-    def limits(self, comparisons: int, errors: float = 0.05) -> tuple[Host, Host]:
+    def limits(self, comparisons: int, errors: float = _ERRORS) -> tuple[Host, Host]:
         """Wilson's interval, widened so that any of this many fails with probability `errors`."""
         p, k = self.value, NormalDist().inv_cdf(1 - errors / 2 / comparisons) ** 2 / self.effective
         centre, margin = (p + k / 2) / (1 + k), np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
         return np.clip(centre - margin, 0, p), np.clip(centre + margin, p, 1)
 
-    def differences(self, a: Host, b: Host, errors: float = 0.05) -> tuple[Host, Host]:
+    def differences(self, a: Host, b: Host, errors: float = _ERRORS) -> tuple[Host, Host]:
         """Newcombe's limits on how far apart the groups a[i] and b[i] are, for all i together."""
         p, (low, high) = self.value, self.limits(len(a), errors)
         upper, lower = np.where(p[a] >= p[b], (a, b), (b, a))
@@ -74,11 +117,17 @@ class _Shares:
         rates = [Rate(*row) for row in zip(*(c.tolist() for c in columns), strict=True)]
         return [rate if rate.rows else None for rate in rates]
 
-    def disparity(self) -> Disparity | None:
-        """Newcombe's interval for every pair of groups, and from those the extreme pair's."""
+    def disparity(self, attribute: Variable, errors: float) -> Disparity | None:
+        """Newcombe's interval for every pair of groups, and from those the extreme pair's.
+
+        The clearest gap is beyond chance by mistake with a probability of at most `errors`.
+        """
         count = int(self.judged.sum())
         if count < 2:
             return None
+        pairs = _pairs(self.judged)
+        apart = self.differences(*pairs, errors)
+        clearest = _clearest(attribute, self.value, self.sizes, pairs, apart, RATE_GAP)
         limits = self.limits(count * (count - 1) // 2)
         p, low, high = (v[self.judged] for v in (self.value, *limits))
         a, b = np.nonzero(~np.eye(count, dtype=bool))
@@ -86,16 +135,40 @@ class _Shares:
         least, most = np.max(p[a] - p[b] - margin), np.max(p[b] - p[a] + margin)
         gap = Interval(float(np.ptp(p)), max(0.0, float(least)), min(1.0, float(most)))
         if not p.max():
-            return Disparity(gap, None)
-        # The same on the scale of logarithms. Beside a rate of 0, the limits are divided instead.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            factor = np.exp(np.hypot(np.log(p / low)[a], np.log(high / p)[b]))
-            both = (p[a] > 0) & (p[b] > 0)
-            least = np.min(np.where(both, p[a] / p[b] / factor, low[a] / high[b]))
-            most = np.min(np.where(both, p[b] / p[a] * factor, high[b] / low[a]))
-        return Disparity(
-            gap, Interval(float(p.min() / p.max()), float(least), min(1.0, float(most)))
-        )
+            return Disparity(gap, None, clearest)
+        least, most = _ratio_limits(p, low, high, a, b)
+        ratio = Interval(float(p.min() / p.max()), float(least.min()), min(1.0, float(most.min())))
+        return Disparity(gap, ratio, clearest)
+
+    def ratios(self, attribute: Variable, errors: float) -> list[Ratio | None]:
+        """Each group's share over the highest of a large group, as the four-fifths rule asks.
+
+        The rows choose the reference, so the intervals allow for every pair that they could have.
+        """
+        found: list[Ratio | None] = [None] * len(self.value)
+        p, is_large, groups = self.value, _large_groups(self.sizes), np.flatnonzero(self.judged)
+        if len(groups) < 2 or not p[is_large].any():
+            return found
+        reference = int(np.where(is_large, p, -1).argmax())
+        pairs = math.comb(len(groups), 2) - math.comb(len(groups) - int(is_large.sum()), 2)
+        limits = _ratio_limits(p, *self.limits(pairs, errors), groups, reference)
+        name = attribute.label(reference)
+        for g, least, most in zip(groups.tolist(), *(v.tolist() for v in limits), strict=True):
+            value = float(p[g] / p[reference])
+            # It is rounded so that exactly four fifths is not below it.
+            found[g] = Ratio(value, least, most, name, round(value, 9) < FOUR_FIFTHS and most < 1)
+        found[reference] = Ratio(1.0, 1.0, 1.0, name, False)
+        return found
+
+
+def _ratio_limits(p: Host, low: Host, high: Host, a: Host, b: Host | int) -> tuple[Host, Host]:
+    """Newcombe's limits on p[a] / p[b], in logarithms. Beside a rate of 0, limits are divided."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        below, above, ratio = np.log(p / low), np.log(high / p), p[a] / p[b]
+        both = (p[a] > 0) & (p[b] > 0)
+        least = np.where(both, ratio / np.exp(np.hypot(below[a], above[b])), low[a] / high[b])
+        most = np.where(both, ratio * np.exp(np.hypot(above[a], below[b])), high[a] / low[b])
+    return least, most
 
 
 def overall_rate(selected: Host, units: Host) -> Rate:
@@ -105,19 +178,33 @@ def overall_rate(selected: Host, units: Host) -> Rate:
 
 
 def group_table(
-    attribute: Variable, selected: Host, positive: Host | None, units: Host, about: tuple[str, ...]
+    attribute: Variable,
+    selected: Host,
+    positive: Host | None,
+    units: Host,
+    about: tuple[str, ...],
+    tables: int = 1,
 ) -> GroupTable:
-    """`positive` marks the rows that should be `selected`. `about` is the table's description."""
+    """The rates of each group of `attribute`, in a table that `about` describes.
+
+    `positive` marks the rows that should be `selected`. The ratios and the clearest gaps share
+    their chance of error with those of so many `tables` in all.
+    """
     groups, count = attribute.values, attribute.count or 0
     every, none = np.ones(len(groups), dtype=bool), np.zeros(len(groups), dtype=bool)
     subsets = (every, none, none) if positive is None else (every, positive, ~positive)
     shares = [_Shares(selected[rows], groups[rows], units[rows], count) for rows in subsets]
+    errors, others = _ERRORS / tables, _Shares(~selected, groups, units, count)
+    rates, true, false = (s.rates() for s in shares)
+    ratios, opposite = (s.ratios(attribute, errors) for s in (shares[0], others))
     found = tuple(
-        GroupRates(attribute.label(g), rate.rows, rate.too_small, rate, true, false)
-        for g, (rate, true, false) in enumerate(zip(*(s.rates() for s in shares), strict=True))
-        if rate
+        GroupRates(
+            attribute.label(g), r.rows, r.too_small, r, true[g], false[g], ratios[g], opposite[g]
+        )
+        for g, r in enumerate(rates)
+        if r
     )
-    selection, true_positive, false_positive = (s.disparity() for s in shares)
+    selection, true_positive, false_positive = (s.disparity(attribute, errors) for s in shares)
     target, decided_by, label = about
     disparities, crossed = (selection, true_positive, false_positive), len(attribute.sources) > 1
     return GroupTable(attribute.name, target, decided_by, label, found, *disparities, crossed)
@@ -128,7 +215,7 @@ def value_table(
 ) -> ValueTable | None:
     """The rates in a number's narrow `bins`, or None if no two neighbours can be judged."""
     shares = _Shares(selected, bins.values, units, bins.count or 0)
-    a, b = np.nonzero(np.triu(np.outer(shares.judged, shares.judged), 1))
+    a, b = _pairs(shares.judged)
     neighbours = b == a + 1
     if not neighbours.any():
         return None
@@ -151,7 +238,8 @@ def _largest_difference(
     is_clear = shares.differences(a, b, FALSE_ALARMS / 2)[0] > 0  # half each for range and step
     interval = float(seen[k]), float(least.max()), float(most.max())
     between = bins.label(a[k]), bins.label(b[k])
-    return Difference(*interval, between, bool(is_clear.any())), is_clear
+    size = size_of(seen[is_clear].max(), RATE_GAP) if is_clear.any() else None
+    return Difference(*interval, between, bool(is_clear.any()), size), is_clear
 
 
 def largest_gap(outcomes: Host, groups: Host, units: Host) -> float | None:
@@ -159,3 +247,22 @@ def largest_gap(outcomes: Host, groups: Host, units: Host) -> float | None:
     judged = np.flatnonzero(group_sizes(groups, units) >= FEWEST_IN_GROUP)
     means = [outcomes[groups == g].mean(axis=0) for g in judged]
     return float(np.ptp(means, axis=0).max()) if len(means) > 1 else None
+
+
+def mean_gap(attribute: Variable, values: Host, units: Host, tables: int) -> Difference | None:
+    """The clearest gap between the groups' means of `values`, which are in standard deviations."""
+    from scipy.special import stdtrit
+
+    groups, count, width = attribute.values, attribute.count or 0, units.max(initial=0) + 1
+    sizes, rows = group_sizes(groups, units, count), np.maximum(np.bincount(groups, None, count), 1)
+    a, b = _pairs(sizes >= FEWEST_IN_GROUP)
+    if not len(a):
+        return None
+    means = np.bincount(groups, values, count) / rows
+    cells, cell = np.unique(groups * width + units, return_inverse=True)
+    squares = np.bincount(cells // width, np.bincount(cell, values - means[groups]) ** 2, count)
+    variances = squares / rows**2 * sizes / np.maximum(sizes - 1, 1)
+    quantile = stdtrit(np.minimum(sizes[a], sizes[b]) - 1, 1 - _ERRORS / (2 * len(a) * tables))
+    seen, margin = np.abs(means[a] - means[b]), quantile * np.sqrt(variances[a] + variances[b])
+    limits = np.maximum(seen - margin, 0), seen + margin
+    return _clearest(attribute, means, sizes, (a, b), limits, MEAN_GAP)

@@ -8,6 +8,8 @@ from .._files.atomic import File, atomic_write
 from . import page, text
 from .facts import ModelFacts
 from .results import Results
+from .sizes import largest
+from .verdict import verdict
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,9 +55,14 @@ class Audit(Results):
         return any(finding.significant for finding in self.adversaries)
 
     @property
+    def leak_size(self) -> str | None:
+        """The size of the largest leak: "slight", "moderate" or "large". None if there is none."""
+        return largest(finding.size for finding in self.adversaries)
+
+    @property
     def verdict(self) -> str:
         """One line."""
-        return text.verdict(self)
+        return verdict(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The whole report as plain values.
@@ -63,11 +70,11 @@ class Audit(Results):
         Returns
         -------
         dict
-            With `verdict`, `leaks` and the attributes, in a form that `json.dumps` accepts. What
-            could not be measured is None, and never NaN.
+            With `verdict`, `leaks`, `leak_size` and the attributes, in a form that `json.dumps`
+            accepts. What could not be measured is None, and never NaN.
         """
         tables = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
-        return {"verdict": self.verdict, "leaks": self.leaks, **tables}
+        return {"verdict": self.verdict, "leaks": self.leaks, **tables, "leak_size": self.leak_size}
 
     def save(self, path: File, *, model: Any = None) -> None:
         """Write the report as one HTML page, which needs no script and no other file.

@@ -5,6 +5,7 @@ from typing import Any
 
 DECIDERS = {
     "decisions": "the decisions that were given",
+    "model": "the model's own predictions",
     "Z": "the decisions in Z",
     "linear model": "the predictions of the audit's own linear model",
 }
@@ -49,6 +50,8 @@ class Finding:
         For another reading of an attribute, or a combination, the attributes that it comes from.
     inverted : bool
         Whether it is significant for being below chance, as if `test` were coded the other way.
+    size : str or None
+        For S, whether a leak is "slight", "moderate" or "large". None unless it is significant.
     """
 
     attribute: str
@@ -66,6 +69,20 @@ class Finding:
     auc: Interval | None = None
     derived_from: tuple[str, ...] = ()
     inverted: bool = False
+    size: str | None = None
+
+
+@dataclass(frozen=True)
+class Difference(Interval):
+    """One difference out of those of many pairs of groups or bins, seen `between` these two.
+
+    Its interval allows for all the pairs. It is `significant` if some pair differs beyond chance,
+    and only then has a `size`: "slight", "moderate" or "large".
+    """
+
+    between: tuple[Any, Any]
+    significant: bool
+    size: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,8 @@ class Gaps:
     """How far decisions about `target` differ between the groups of `attribute`.
 
     Groups that are too small to judge are left out. A numeric attribute is split at its quartiles.
-    For a numeric target, `parity` is in standard deviations of the target.
+    For a numeric target, `parity` is in standard deviations of the target or, if its true values
+    are not given, of the predictions.
 
     Attributes
     ----------
@@ -83,8 +101,10 @@ class Gaps:
         The same, among the rows of each true class: the larger of the error-rate gaps. None without
         true classes, or if fewer than two of them have enough rows to compare groups in.
     decided_by : str
-        Whose decisions they are: "decisions" (the argument), "Z" (a column of them), or "linear
-        model" (the audit's own, fitted to predict the target from Z).
+        Whose decisions they are: "decisions" (the argument), "model" (the model that the command
+        was given), "Z" (a column of them), or "linear model" (the audit's own, fitted to Z).
+    clearest : Difference or None
+        For a numeric target, the gap in mean predictions that leads the report, as in `Disparity`.
     """
 
     target: str
@@ -92,6 +112,7 @@ class Gaps:
     parity: float
     equalized_odds: float | None
     decided_by: str = "linear model"
+    clearest: Difference | None = None
 
 
 @dataclass(frozen=True)
@@ -103,8 +124,23 @@ class Rate(Interval):
 
 
 @dataclass(frozen=True)
+class Ratio(Interval):
+    """A group's rate over that of the `reference` group. The interval allows for all comparisons.
+
+    It is `flagged` if it is under four fifths, and its whole interval is under 1.
+    """
+
+    reference: Any
+    flagged: bool
+
+
+@dataclass(frozen=True)
 class GroupRates:
-    """One group's rates. An error rate is None if the group has no row to measure it on."""
+    """One group's rates. An error rate is None if the group has no row to measure it on.
+
+    `ratio` is that of the selection rate, and `opposite_ratio` that of the rate of not being
+    selected. Each is None if the group is `too_small`, or if the reference's rate is 0.
+    """
 
     group: Any
     rows: int
@@ -112,14 +148,21 @@ class GroupRates:
     selection_rate: Rate
     true_positive_rate: Rate | None
     false_positive_rate: Rate | None
+    ratio: Ratio | None = None
+    opposite_ratio: Ratio | None = None
 
 
 @dataclass(frozen=True)
 class Disparity:
-    """The highest rate minus the lowest, and the lowest over the highest, unless that is 0."""
+    """The highest rate minus the lowest, and the lowest over the highest, unless that is 0.
+
+    Noise in a small group can set both. So the report leads with the `clearest` gap, whose lower
+    limit is highest. If no gap is beyond chance, that is the widest one between large groups.
+    """
 
     gap: Interval
     ratio: Interval | None
+    clearest: Difference
 
 
 @dataclass(frozen=True)
@@ -148,18 +191,6 @@ class BinRate:
     bin: str
     rate: Rate
     steps: bool
-
-
-@dataclass(frozen=True)
-class Difference(Interval):
-    """The largest difference in rate over some pairs of bins, which is seen `between` these two.
-
-    The interval is for the largest true difference of any of the pairs. It is `significant` if some
-    pair differs beyond chance, allowing for them all.
-    """
-
-    between: tuple[str, str]
-    significant: bool
 
 
 @dataclass(frozen=True)

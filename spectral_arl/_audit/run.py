@@ -10,6 +10,7 @@ from spectral_arl_backends import adapter_named
 
 from .. import _checks
 from .._input.columns import listing
+from .._input.group_names import combination_names
 from .._input.split import GROUPS
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import ProbeInputs, prepare
@@ -80,9 +81,14 @@ def audit(
     >>> [finding.model for finding in report.adversaries if finding.score > 0.9]
     ['boosted trees', 'neural network', 'nearest neighbours', 'quadratic']
     """
-    seed = _checks.integer("seed", seed, 0)
     progress = None if progress is None else _checks.flag("progress", progress)
-    sample = read_sample(Z, Y, S, test, decisions, groups)
+    return audit_sample(read_sample(Z, Y, S, test, decisions, groups), seed, progress)
+
+
+def audit_sample(sample: Sample, seed: int, progress: bool | None = None) -> Audit:
+    """The audit of rows that have been read and checked."""
+    seed = _checks.integer("seed", seed, 0)
+    has_test, has_groups = sample.test_start is not None, sample.groups is not None
     # A stream of its own: data drawn with the same seed must not share the split's random numbers.
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"audit")))
     split, skipped = split_rows(sample, rng), []
@@ -104,9 +110,7 @@ def audit(
     compared = compare_groups(sample, crossed, {y: kept[y]["linear"] for y in kept}, split.test)
     return Audit(
         # Only rows that come from elsewhere can be coded the other way round.
-        adversaries=recoveries(
-            predicted, split.new, split.units, test is not None, rng, groups is not None
-        ),
+        adversaries=recoveries(predicted, split.new, split.units, has_test, rng, has_groups),
         utility=tuple(utility(y, *model, split) for y in kept for model in kept[y].items()),
         gaps=tuple(compared.gaps),
         train_rows=len(split.train),
@@ -115,7 +119,7 @@ def audit(
         distributions=tuple(distributions(sample)),
         recognition=recognition(sample.sensitive, split, rng),
         seen_rows=len(split.test) - len(split.new),
-        test_groups=None if groups is None else len(np.unique(split.units[split.test])),
+        test_groups=len(np.unique(split.units[split.test])) if has_groups else None,
         seed=seed,
         notes=(*_notes(sample, split, skipped), *compared.notes),
         bands=tuple(bands(sample)),
@@ -175,8 +179,10 @@ def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
         if s.classes is not None:
             sizes = group_sizes(s.values[split.new], split.units[split.new], len(s.classes))
             if len(small := s.classes[sizes < FEWEST_IN_CLASS]):
+                names = combination_names(s.name, s.classes.tolist())
+                shown = listing(names.get(group, group) for group in small.tolist())
                 yield (
-                    f"In {s.name}, {listing(small)} had under {FEWEST_IN_CLASS} independent rows to"
+                    f"In {s.name}, {shown} had under {FEWEST_IN_CLASS} independent rows to"
                     " score on: too few to rule out a leak about them, or to count in a mean AUC."
                 )
     if (possible := 2 ** len(sample.sensitive) - len(sample.sensitive) - 1) > MOST_COMBINATIONS:

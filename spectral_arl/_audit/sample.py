@@ -17,7 +17,7 @@ from .._input.labels import Attribute, Classes, Labels, read_labels
 from .._input.layout import Layout
 from .._input.rows import Rows, read_rows
 from .._precision import EXACT_INTEGERS
-from .variables import Variable
+from .variables import Variable, two_values_as_classes, with_whole_classes
 
 _LARGEST = 1e100
 
@@ -27,6 +27,7 @@ class Sample:
     """All rows. Those of `test`, if it was given, come last, from `test_start` on.
 
     `groups` numbers each row's person or other unit. `decisions` belong to the `decided` rows.
+    `predicted` has the audited model's own prediction of each of its targets, on those rows.
     """
 
     Z: Host
@@ -39,6 +40,7 @@ class Sample:
     decisions: Variable | None
     labels: tuple[str, ...] | None  # the categories, if Z is one column of text
     is_moved: bool  # whether huge integers were moved toward 0
+    predicted: tuple[Variable, ...] = ()
 
     @property
     def decided(self) -> Host:
@@ -58,6 +60,7 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
     counts = list(map(len, parts))
     target = [] if Y is None else _variables("Y", Y, test and test[1], counts)
     sensitive = _variables("S", S, test and test[2], counts)
+    sensitive = [with_whole_classes(two_values_as_classes(s)) for s in sensitive]
     fields = parts[0].layout.fields or ()
     sample = Sample(
         is_moved=any(origins.values()),

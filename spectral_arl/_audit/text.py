@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any
 
 from .._input.columns import aligned
-from .fine import fine_name
+from .._input.group_names import combination_names
+from .headlines import headlines
 from .results import (
     DECIDERS,
     Difference,
@@ -21,6 +22,7 @@ from .results import (
     Robustness,
     ValueTable,
 )
+from .verdict import verdict
 
 Table = list[list[str]]  # the first row is the header
 
@@ -33,104 +35,44 @@ SMALL = "* Too few rows to judge, so left out of the gap and the ratio."
 SMALL_BINS = "* Too few independent rows to judge, so left out of the range and the steps."
 
 
-def verdict(results: Results) -> str:
-    found = [finding for finding in results.adversaries if finding.significant]
-    words = _leak(found) if found else _no_leak(results)
-    if known := [finding for finding in results.recognition if finding.significant]:
-        top = max(known, key=lambda f: _share(f.score, f))
-        words += (
-            f" Apart from that, rows repeat: whoever has seen a row with its {top.attribute}"
-            f" recognises its copies ({top.metric} {top.score:.3f})."
-        )
-    return words + " The model was fitted on rows of this table." * results.on_training_rows
-
-
-def _share(score: float, finding: Finding) -> float:
-    return (score - finding.chance) / (1 - finding.chance)
-
-
-def _no_leak(results: Results) -> str:
-    def room(f: Finding) -> float:  # a score below chance is bad luck, and no extra safety
-        return min(1.0, f.high + max(0.0, f.chance - f.score))
-
-    top = max(results.adversaries, key=lambda f: _share(room(f), f))
-    single = max(f.class_high or 0.0 for f in results.adversaries)
-    one_class = f" (auc {single:.3f} for a single class)" * (
-        2 * single - 1 > _share(room(top), top)
-    )
-    rows = "rows" if results.on_training_rows else "held-out rows"
-    if results.test_groups:
-        rows += f" from {results.test_groups:,} groups"
-    if 2 * results.seen_rows > results.test_rows:
-        rows += f", after {results.seen_rows:,} others were left out as copies"
-    return (
-        f"No leak found on {results.test_rows - results.seen_rows:,} {rows}: no adversary"
-        f" beat chance. That leaves room for {top.metric} up to {room(top):.3f}{one_class}, and"
-        " for other adversaries."
-    )
-
-
-def _is_fine(finding: Finding) -> bool:
-    return any(finding.attribute == fine_name(source) for source in finding.derived_from)
-
-
-def _leak(found: list[Finding]) -> str:
-    def strength(f: Finding) -> float:
-        sign = -1 if f.inverted else 1
-        exposed = sign * _share(f.most_exposed[1], f) if f.most_exposed else -1.0
-        return max(sign * _share(f.score, f), exposed / 2)  # the best of many classes is flattered
-
-    # A combination leaks whenever a part of it does, and is news only if none does.
-    leaking = [set(f.derived_from or (f.attribute,)) for f in found]
-    found = [f for f in found if not any(part < set(f.derived_from) for part in leaking)]
-    # So it is with a number's narrow bins, if the number leaks when it is read in any other way.
-    plainly = {f.derived_from or (f.attribute,) for f in found if not _is_fine(f)}
-    fine = [f for f in found if _is_fine(f) and f.derived_from in plainly]
-    found = [f for f in found if f not in fine]
-    top = max(found, key=strength)
-    others = sorted({f.attribute for f in found} - {top.attribute})
-    words = (
-        f"{top.attribute} leaks: the {top.model} adversary reaches {top.metric}"
-        f" {top.score:.3f} ({top.low:.3f} to {top.high:.3f}; chance {top.chance:g})"
-    )
-    if top.most_exposed:
-        words += f", and {top.most_exposed[1]:.3f} for class {top.most_exposed[0]!r}"
-    if _is_fine(top):
-        words += f", with a pattern over narrow bins of {top.derived_from[0]}"
-    if top.inverted:
-        words += ", so the test rows' Z or S seems to be coded the other way round"
-    elif top.low <= top.chance and not top.most_exposed:
-        words += ", and is right too often on the rows that it is surest of"
-    words += f". So does {', '.join(others)}." if others else "."
-    if plainer := [f for f in fine if f.low > _share(top.high, top) and not top.inverted]:
-        best = max(plainer, key=strength)
-        words += (
-            f" A pattern over narrow bins of {best.derived_from[0]} shows more plainly, at"
-            f" correlation {best.score:.3f}."
-        )
-    return words
-
-
 def interval(found: Interval | None) -> str:
     if found is None:
         return "-"
-    mark = "*" * (isinstance(found, Rate) and found.too_small)
+    mark = "*" if isinstance(found, Rate) and found.too_small else ""
     return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f}){mark}"
 
 
 def findings_table(results: Results) -> Table:
     rows = [["", "attribute", "model", "metric", "score", "95% interval", "chance", ""]]
     roles = {"hide": results.adversaries, "seen": results.recognition, "keep": results.utility}
-    marks = {"hide": "leaks", "seen": "recognised", "keep": ""}
     for role, findings in roles.items():
         for f in findings:
             scores = [(f.metric, Interval(f.score, f.low, f.high), f.chance)]
             for metric, v, chance in scores + ([("auc", f.auc, 0.5)] if f.auc else []):
                 numbers = f"{v.value:.3f}", f"{v.low:.3f} to {v.high:.3f}", f"{chance:.3f}"
-                partly = role == "hide" and f.low <= f.chance and not f.inverted
-                mark = (marks[role] + " on some rows" * partly) * f.significant
-                rows.append([role, f.attribute, f.model, metric, *numbers, mark])
+                rows.append([role, f.attribute, f.model, metric, *numbers, _mark(role, f)])
     return rows
+
+
+def _mark(role: str, finding: Finding) -> str:
+    """What the last column of the table of findings says of one of them."""
+    if role == "keep" or not finding.significant:
+        return ""
+    if role == "seen":
+        return f"recognised ({finding.size})"
+    if finding.low <= finding.chance and not finding.inverted:
+        return f"leaks on some rows ({finding.size})"
+    return f"leaks ({finding.size})"
+
+
+def group_names(attribute: str, groups: Sequence[Any]) -> dict[Any, str]:
+    """The name by which each group is shown, with any combination spelled out."""
+    return combination_names(attribute, groups) or {group: str(group) for group in groups}
+
+
+def table_names(table: GroupTable) -> dict[Any, str]:
+    """The name by which each group of a table is shown."""
+    return group_names(table.attribute, [group.group for group in table.groups])
 
 
 def group_title(table: GroupTable) -> str:
@@ -142,7 +84,7 @@ def group_title(table: GroupTable) -> str:
 
 
 def shown_groups(table: GroupTable, most: int | None) -> Sequence[GroupRates]:
-    """All, or the `most` that matter: those at either end of each gap, and then the largest."""
+    """All, or the `most` that matter: the references and the ends of gaps, then the largest."""
     if most is None or len(table.groups) <= most:
         return table.groups
     ends: set[Any] = set()
@@ -151,17 +93,22 @@ def shown_groups(table: GroupTable, most: int | None) -> Sequence[GroupRates]:
             g.group: r.value for g in table.groups if (r := getattr(g, name)) and not r.too_small
         }
         ends |= {end(rates, key=rates.__getitem__) for end in (min, max) if rates}
+    for g in table.groups:
+        ratios = [ratio for ratio in (g.ratio, g.opposite_ratio) if ratio]
+        ends |= {ratio.reference for ratio in ratios}
+    if table.selection:
+        ends |= set(table.selection.clearest.between)
     return sorted(table.groups, key=lambda g: (g.group not in ends, -g.rows))[:most]
 
 
 def group_rows(table: GroupTable, most: int | None = None) -> Table:
-    shown = shown_groups(table, most)
+    shown, names = shown_groups(table, most), table_names(table)
     rows = [
         [table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]
     ]
     for g in shown:
         rates = g.selection_rate, g.true_positive_rate, g.false_positive_rate
-        rows.append([str(g.group), f"{g.rows:,}", *map(interval, rates)])
+        rows.append([names[g.group], f"{g.rows:,}", *map(interval, rates)])
     if hidden := len(table.groups) - len(shown):
         rows.append([f"({hidden} more in by_group)", "", "", "", ""])
     found: list[Disparity | None] = [table.selection, table.true_positive, table.false_positive]
@@ -230,10 +177,12 @@ def _printed_values(table: ValueTable) -> Iterator[str]:
 
 
 def gap_line(gap: Gaps) -> str:
-    own = gap.decided_by == "linear model"
+    own = gap.decided_by in ("linear model", "model")
     subject = f"Predicted {gap.target}" if own else "Decisions"
     odds = "" if gap.equalized_odds is None else f", equalized-odds gap {gap.equalized_odds:.3f}"
-    whose = DECIDERS[gap.decided_by] + f", against {gap.target}" * (bool(odds) and not own)
+    whose = DECIDERS[gap.decided_by]
+    if odds and not own:
+        whose += f", against {gap.target}"
     return f"{subject} by {gap.attribute}: parity gap {gap.parity:.3f}{odds} ({whose})"
 
 
@@ -266,7 +215,9 @@ def printed(results: Results) -> Iterator[str]:
     widest = sorted(results.by_group, key=_widest_gap, reverse=True)[:_PRINTED_TABLES]
     for table in (table for table in results.by_group if table in widest):
         rows = group_rows(table, _PRINTED_GROUPS)
-        yield from ("", group_title(table), *aligned(rows), *[SMALL] * has_small_rates(rows))
+        yield from ("", group_title(table), *aligned(rows))
+        if has_small_rates(rows):
+            yield SMALL
     if hidden := len(results.by_group) - len(widest):
         yield f"({hidden} more tables, with smaller gaps, in by_group)"
     steepest = sorted(results.by_value, key=lambda t: (-t.step.low, -t.range.low))
@@ -277,6 +228,7 @@ def printed(results: Results) -> Iterator[str]:
     if results.by_group:
         yield ""
     yield from map(gap_line, results.gaps)
+    yield from map(str, headlines(results))
     yield from map(robustness_line, results.robustness)
     yield from (f"Note: {note}" for note in results.notes)
     yield verdict(results)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._input.split import equal_rows
-from .decisions import groupings, is_flag, two_values_as_classes
+from .decisions import groupings, is_flag
 from .rates import FEWEST_IN_GROUP, group_sizes
 from .results import Bands, Distribution
 from .sample import Sample
+from .variables import two_values_as_classes
 
 _DRAWN_COLUMNS = 2
 _MOST_BANDS = 100

@@ -1,6 +1,6 @@
 """Attributes as the audit tries them: as given, read another way, and in combination."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations, islice
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._input.classes import FEW_CLASSES, crossed_classes, is_whole, joined_name, quartiles
+from .._precision import EXACT_INTEGERS
 
 _MOST_CODES = 100  # distinct whole numbers that may still be the codes of classes
 _MOST_CELLS = 32  # of a combination that an adversary tells apart; the smallest others are pooled
@@ -58,6 +59,23 @@ class Variable:
         if self.is_number:
             return self.quartiles()
         return self
+
+
+def two_values_as_classes(given: Variable) -> Variable:
+    """A number that takes only two values, such as 1.0 and 2.0, as the two classes that it is."""
+    if given.classes is not None or len(distinct := np.unique(given.values)) > 2:
+        return given
+    return Variable(given.name, distinct, np.searchsorted(distinct, given.values))
+
+
+def with_whole_classes(given: Variable) -> Variable:
+    """A variable whose classes, if they are floats such as 1.0 and 2.0, are named 1 and 2."""
+    classes = given.classes
+    if classes is None or classes.dtype.kind != "f" or not is_whole(classes):
+        return given
+    if np.abs(classes).max() >= EXACT_INTEGERS:
+        return given
+    return replace(given, classes=classes.astype("int64"))
 
 
 def readings(given: Variable) -> list[Variable]:

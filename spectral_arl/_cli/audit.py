@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._audit.run import audit
+from spectral_arl_backends import Host
+
+from .._audit.run import audit_sample
+from .._audit.sample import read_sample
+from .._audit.variables import Variable
 from .._base.model import load
 from .._cca.model import CCA
 from .._encoders.encoder import Encoder
@@ -17,6 +21,7 @@ from .._errors import all_or_faults
 from .._input.columns import listing
 from .._input.labels import Classes
 from .._input.rows import read_rows
+from .._input.spelling import spelling_key
 from .options import (
     Printer,
     add_column_types,
@@ -49,7 +54,11 @@ def register(commands: Any) -> None:
     add_columns(group, "--columns", "audit these as Z, such as someone else's scores")
     add_columns(group, "--target", "(default: the model's)")
     add_columns(group, "--sensitive", "(default: the model's)")
-    group.add_argument("--decisions", metavar="COLUMN", help="what was decided for each row")
+    group.add_argument(
+        "--decisions",
+        metavar="COLUMN",
+        help="what was decided for each row (default: the model's predictions)",
+    )
     add_groups(group)
     add_column_types(group)
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write it as a page")
@@ -67,8 +76,15 @@ def run_audit(args: argparse.Namespace) -> int:
     else:
         reading, given, fitted_on = _from_model(model, args, printer)
     given["S"] = {name: _either_way(name, labels, reading) for name, labels in given["S"].items()}
-    report = audit(**given, seed=args.seed)
-    notes = [fitted_on] * bool(fitted_on) + list(map(in_flags, report.notes))
+    sample = read_sample(
+        given["Z"], given["Y"], given["S"], None, given.get("decisions"), given.get("groups")
+    )
+    if isinstance(model, Encoder):
+        sample = replace(sample, predicted=_predictions(model, given["Z"], reading))
+    report = audit_sample(sample, args.seed)
+    notes = list(map(in_flags, report.notes))
+    if fitted_on:
+        notes.insert(0, fitted_on)
     report = replace(report, notes=tuple(notes), on_training_rows=bool(fitted_on))
     whole = replace(report, notes=(*reading.table.notes, *notes))  # the table's are printed above
     printer.add(report, **whole.to_dict())
@@ -146,7 +162,7 @@ def _from_model(
     given |= _as_declared(reading, Y, S)
     printer.reading(table)
     if scores:
-        which = "these rows" + ", which it was fitted on" * (shared == len(table))
+        which = "these rows, which it was fitted on" if shared == len(table) else "these rows"
         printer.add(f"Linear scores on {which}: {scores}", scores=asdict(scores))
     share = "these rows" if shared == len(table) else f"roughly {shared:,} of these rows"
     note = (
@@ -154,6 +170,23 @@ def _from_model(
         " is. Audit rows that it has not seen."
     )
     return reading, given, note if shared else ""
+
+
+def _predictions(model: Encoder, Z: Host, reading: "Reading") -> tuple[Variable, ...]:
+    """What `predict` gives for each of the model's targets, named as the table spells it."""
+    columns = model._decode(Z.astype("float64")).reshape(len(Z), -1).T
+    spellings = {spelling_key(name): name for name in reading.table.names}
+    found = []
+    for attribute, values in zip(model._schema.target, columns, strict=True):
+        name, classes = attribute.key or attribute.label, attribute.classes
+        if name not in reading.table.names:
+            name = spellings.get(spelling_key(name), name)
+        if classes is None:
+            found.append(Variable(name, None, values.astype("float64")))
+        else:
+            codes = np.searchsorted(classes, values.astype(classes.dtype))
+            found.append(Variable(name, classes, codes))
+    return tuple(found)
 
 
 def _as_declared(reading: "Reading", Y: Any, S: Any) -> Arguments:
