@@ -174,6 +174,11 @@ def _model_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
                 )
             else:
                 chosen = replace(chosen, name=truth.name)
+        elif truths:
+            notes.append(
+                f"No target is named {chosen.name}, so the model's predictions of it are compared"
+                " with no true values."
+            )
         is_named = chosen.count == 2 and not _is_yes_or_no(np.asarray(chosen.classes))
         yield Decisions("model", sample.decided, chosen, outcomes, None if is_named else 1)
 
