@@ -199,7 +199,7 @@ def test_a_certified_model_with_crossed_attributes_groups_and_probabilities(cli)
     expected = sa.fit(table, labels, sa.Crossed(S), adversary=sa.Certified(levels=2), **settings)
     assert "no decision has a parity gap above" in cli(*words)
     assert json.loads(cli(*words, "--json"))["certificate"] == expected.certificate.to_dict()
-    assert "'F & north'" in repr(sa.load("m.npz"))
+    assert "'sex = F, site = north'" in repr(sa.load("m.npz"))
 
     cli("transform", "m.npz", "t.csv", "--probabilities", "-o", "z.csv")
     out = pd.read_csv("z.csv")

@@ -156,6 +156,8 @@ def test_files_of_every_released_format_load_whole(path):
         found = json.loads(json.dumps(getattr(model, name), default=asdict))
         if name == "certificate" and value and "combinations" not in value:
             del found["combinations"]  # which has a test of its own
+        if name == "certificate" and value and "large_groups" not in value:
+            assert found.pop("large_groups") is None
         assert found == value or without_new_defaults(found) == value
 
 

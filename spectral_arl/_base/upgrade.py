@@ -44,6 +44,13 @@ def _with_uncovered_combinations(tree: Tree) -> Tree:
     return tree | {"certificate": tree["certificate"] | {"combinations": combinations}}
 
 
+def _without_large_groups(tree: Tree) -> Tree:
+    """Up to version 4, a certificate had no bound for its large groups alone."""
+    if not tree.get("certificate"):
+        return tree
+    return tree | {"certificate": tree["certificate"] | {"large_groups": None}}
+
+
 def _with_rows_as_landmarks(tree: Tree) -> Tree:
     """Up to version 4, no landmark was a mean of rows."""
 
@@ -71,6 +78,7 @@ _FROM_VERSION_4 = (
     _with_vector_target,
     _without_findings,
     _with_uncovered_combinations,
+    _without_large_groups,
     _with_rows_as_landmarks,
 )
 

@@ -62,10 +62,9 @@ def run_certify(args: argparse.Namespace) -> int:
     printer.add(certificate, certificate=certificate.to_dict())
     printer.finish()
     if fails:
-        attribute, first, second = certificate.weakest
         print(
             f"spectral-arl: the bound of {rounded_up(certificate.advantage)} is above"
-            f" --max-advantage {limit:g}. It is set by {first!r} and {second!r} of {attribute!r}.",
+            f" --max-advantage {limit:g}. {certificate._set_by(certificate.weakest)}",
             file=sys.stderr,
         )
     return 3 if fails else 0

@@ -17,7 +17,8 @@ from ..._solvers.plan import Task
 from ..._workspace import Workspace
 from ..groups import with_groups
 from .balance import MOST_UNKNOWNS
-from .bound import Comparison, comparisons
+from .bound import comparisons
+from .comparison import Comparison
 from .search import cell_count
 
 MAX_ADVANTAGE = setting("max_advantage", python="adversary=sa.Certified(max_advantage=...)")
@@ -100,7 +101,7 @@ class HoldOut:
 
     def check_attainable(self) -> None:
         """Refuse, before any work, a `max_advantage` that the sampling error alone exceeds."""
-        margin = max(c.margins(self.adversary.confidence).max() for c in self.comparisons)
+        margin = max(c.largest_margin(self.adversary.confidence) for c in self.comparisons)
         if self.adversary.max_advantage and margin >= self.adversary.max_advantage:
             raise self.too_few_rows(f"their sampling error alone is {min(1, margin):.3f}", 0)
 
@@ -111,7 +112,7 @@ class HoldOut:
         found = comparisons(
             self.fitting.sensitive, self.fitting.groups, self.schema.strata, self.work
         )
-        worst = max(found, key=lambda comparison: comparison.variance.max())
+        worst = max(found, key=lambda comparison: comparison.largest_variance)
         start = (
             setting("max_advantage", limit)
             + f" cannot be certified on {len(self.held):,} held-out rows: {evidence}."
@@ -123,8 +124,8 @@ class HoldOut:
                 " another, or drop it."
             )
         ratio = len(self.held) / len(self.fitting)
-        margin = worst.margins(self.adversary.confidence).max() / ratio**0.5
-        bound = max(1.1 * reached, margin + np.sqrt(worst.variance.max() * (1 + 1 / ratio)))
+        margin = worst.largest_margin(self.adversary.confidence) / ratio**0.5
+        bound = max(1.1 * reached, margin + np.sqrt(worst.largest_variance * (1 + 1 / ratio)))
         needed = float(f"{rows * max(1.2, (bound / limit) ** 2):.2g}")
         return ValueError(
             start + f" It would take about {needed:,.0f} rows in all, where there are {rows:,}. The"
