@@ -352,6 +352,7 @@ def test_a_word_only_in_the_rows_of_a_certificate_shapes_nothing(cli):
     from spectral_arl._encoders.certified.holdout import held_out_rows
 
     table = pd.concat([FRAME.drop(columns="id")] * 10, ignore_index=True)
+    table["height"] += np.random.default_rng(0).normal(0, 0.01, 1200)  # or they would be copies
     held = held_out_rows(sa.Certified(), 0, np.arange(1200))
     table["balance"] = table.balance.astype(str).mask(held & (table.index % 5 == 0), "Exempt")
     table.to_csv("t.csv", index=False)

@@ -152,7 +152,8 @@ def test_an_estimator_and_its_audit_show_the_bound(tmp_path):
     model = CertifiedClassifier(LogisticRegression(), adversary=sa.Certified(levels=3)).fit(
         X, y, sensitive_features=S
     )
-    assert model.certificate_.combinations.count == model.certify(X, S).combinations.count == 4
+    later = model.certify(*people(4000, 1)[::2])
+    assert model.certificate_.combinations.count == later.combinations.count == 4
     sa.audit(X.x1[:100], None, S.sex[:100]).save(tmp_path / "audit.html", model=model)
     summary = (tmp_path / "audit.html").read_text(encoding="utf-8").partition("<details>")[0]
     assert model.certificate_.combinations.statement in summary

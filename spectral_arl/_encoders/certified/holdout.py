@@ -77,11 +77,13 @@ class HoldOut:
             )
         is_held, count = held_out_rows(adversary, seed, data.units)[present], data.unit_count
         fitting, held = present[~is_held], present[is_held]
+        copies = len(data.present()) - len(present)
         if len(fitting) < fewest or count * (1 - adversary.holdout) < MIN_UNITS or not len(held):
+            once = f" The {copies:,} copies of rows do not count." if copies else ""
             raise ValueError(
                 ANY + f" needs at least {fewest} rows, in at least {MIN_UNITS} groups,"
                 f" beside those that it holds out; got {len(fitting)}, from {count} in all. Its"
-                " certificate takes thousands to mean much."
+                f" certificate takes thousands to mean much.{once}"
             )
         shaping = replace(data, weights=None).select(fitting)
         data = replace(data, sensitive=data.sensitive.binned(fitting), weights=None)
@@ -92,7 +94,6 @@ class HoldOut:
         shaping = with_groups(
             with_criterion(shaping, schema.criterion, quiet=True)[0], schema.criterion
         )
-        copies = len(task.data.present()) - len(present)
         return cls(first, shaping, held_rows, binned, adversary, seed, task.work, fitting, copies)
 
     @cached_property
