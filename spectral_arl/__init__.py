@@ -10,6 +10,8 @@ from ._base.model import load
 from ._batches.moments import Moments
 from ._cca.fit import cca
 from ._cca.model import CCA
+from ._data.criteria import EqualOpportunity
+from ._data.labels import Classes, Crossed, Numeric
 from ._encoders.certified.bound import certify
 from ._encoders.certified.certificate import Certificate
 from ._encoders.encoder import Encoder
@@ -18,8 +20,6 @@ from ._encoders.frontier import Frontier
 from ._erasers.erase import erase
 from ._erasers.eraser import Eraser
 from ._errors import BackendFallbackWarning
-from ._input.dataset import EqualOpportunity
-from ._input.labels import Classes, Crossed, Numeric
 from ._kernels import RBF, Laplacian, Polynomial
 from ._leakage import leakage
 from ._solvers.settings import Exact, Nystrom, RandomFeatures

@@ -55,6 +55,11 @@ def python_only(text: str) -> Message:
     return setting("", python=text)
 
 
+def either(python: str, flags: str) -> Message:
+    """Advice that is worded one way for Python, and another for the command line."""
+    return Message(Setting("words", flags, python))
+
+
 def spelled(text: str, spell: Callable[[Setting], str]) -> str:
     """`text` with its settings written by `spell`. All else, such as a user's names, is kept."""
     parts = text.parts if isinstance(text, Message) else [text]

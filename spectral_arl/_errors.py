@@ -18,14 +18,6 @@ class BackendFallbackWarning(UserWarning):
     """The backend that was named cannot be used here, so NumPy ran in its place."""
 
 
-class UnseenWarning(UserWarning):
-    """New rows have a category, a class or a gap that the fit never saw."""
-
-
-class RangeWarning(UserWarning):
-    """A column of new rows lies far outside its range in the fit."""
-
-
 class InsufficientMemoryError(MemoryError, ValueError):
     """A job was refused, before it allocated, because it would not fit."""
 
@@ -97,12 +89,15 @@ class Faults(dict[Any, Exception]):
             self.setdefault(column, error)
 
     def report(self) -> None:
-        """Raise any that there are, each on a line of one error."""
-        if len(faults := list(self.values())) > 1:
-            lines = Message("\n").join(dict.fromkeys(fault.args[0] for fault in faults))
-            raise type(faults[0])(lines) from None
-        if faults:
-            raise faults[0]
+        """Raise any that there are."""
+        if self:
+            raise self.together() from None
+
+    def together(self) -> Exception:
+        """One error, with each of these on a line."""
+        if len(faults := list(self.values())) == 1:
+            return faults[0]
+        return type(faults[0])(Message("\n").join(dict.fromkeys(f.args[0] for f in faults)))
 
 
 def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:

@@ -9,11 +9,12 @@ import numpy as np
 from spectral_arl_backends import Adapter, Array, adapter_for, adapter_named
 
 from . import _checks
-from ._input.columns import host_array
-from ._input.dataset import read_weights
-from ._input.labels import IGNORED, read_labels
-from ._input.layout import Layout
-from ._input.rows import Rows
+from ._data.labels import IGNORED
+from ._data.layout import Layout
+from ._data.rows import Rows
+from ._data.values import host_array
+from ._data.weights import read_weights
+from ._input.labels import read_labels
 from ._input.tokens import Tokens
 from ._precision import EPS, whitener
 

@@ -18,8 +18,8 @@ import numpy as np
 from spectral_arl_backends import NAMES, Adapter, Array, Host, Unavailable, adapter_named
 
 from ._checks import Immutable
+from ._data.sparse import CentredSparse
 from ._files.archive import FileError, Node, Tree
-from ._input.sparse import CentredSparse
 from ._kernels import LINEAR, Kernel, ScaledKernel
 
 Arrays = Mapping[str, Array]

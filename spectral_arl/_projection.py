@@ -20,12 +20,14 @@ from spectral_arl_backends import (
 )
 
 from . import _checks
+from ._data.layout import Layout
+from ._data.rows import DaskRows, Rows
 from ._files.archive import Node, Tree
-from ._input.layout import Layout
-from ._input.rows import DaskRows, Rows, read_batches
+from ._input.matrices import read_batches
 from ._kernels import Kernel
 from ._maps import Affine, CentredColumns, Chain, Map, PlacedMap, SparseFunction, read_map
 from ._precision import EPS
+from ._tables.layout import read_layout
 from ._workspace import Workspace, block_rows, row_blocks
 
 _CACHED = 2**16  # numbers in a block that stays in a core's cache from one step to the next
@@ -98,7 +100,7 @@ class Projection:
 
     @classmethod
     def read(cls, node: Node, supplied: Kernel | None) -> "Projection":
-        layout = Layout.read(node)
+        layout = read_layout(node)
         dtype = _checks.choice("dtype", node.raw("dtype"), ("float32", "float64"))
         return cls(read_map(node.node("map"), layout.width, supplied), layout, dtype)
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ._input.dataset import Dataset, LabelSchema
+from ._data.criteria import LabelSchema
+from ._data.dataset import Dataset
 from ._solvers.approximate import NystromSolver
 from ._solvers.base import RidgeRegression, kernel_cost
 from ._solvers.plan import Task

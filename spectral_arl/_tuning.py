@@ -13,7 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ._input.dataset import LabelSchema
+from ._data.criteria import LabelSchema
 from ._kernels import ScaledKernel
 from ._maps import Affine, KernelFeatures
 from ._moments.covariances import Covariances, class_covariances

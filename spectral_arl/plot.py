@@ -11,13 +11,15 @@ from ._audit.findings import class_aucs
 from ._audit.rates import FEWEST_IN_GROUP, largest_gap
 from ._audit.variables import Variable
 from ._cca.model import CCA
+from ._data.classes import quartiles
+from ._data.dataset import Dataset
+from ._data.rows import Rows
 from ._encoders.encoder import Encoder
 from ._encoders.frontier import Frontier, TradeOff
 from ._errors import require_extra
-from ._input.classes import quartiles
-from ._input.dataset import Dataset, read_held_out_set
+from ._input.datasets import read_held_out_set
 from ._input.labels import read_labels
-from ._input.rows import Rows, read_rows
+from ._input.matrices import read_rows
 from ._precision import inverse_spread
 from ._spectral import SCAN
 
@@ -120,7 +122,7 @@ def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> H
     given = np.asarray(data.target.attributes[0].classes).tolist()
     actual = np.array([fitted.get(label, -1) for label in given])[data.target.columns[0]]
     pairs = zip(data.sensitive.attributes, data.sensitive.columns, strict=True)
-    attributes = [Variable(a.label, a.classes, values).coarse().values for a, values in pairs]
+    attributes = [Variable.named(a.label, a.classes, values).coarse().values for a, values in pairs]
     # Every encoder's Z is a linear map of these outputs, so the kernel is evaluated only once.
     outputs, spectrum, points = front._projection.on_host(rows[0]), front._spectrum, []
     for lam in SCAN.tolist():

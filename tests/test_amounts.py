@@ -9,7 +9,7 @@ from cli_support import FEATURES, FIT, FRAME, X, s
 from support import close
 
 import spectral_arl as sa
-from spectral_arl._input.amounts import PLAIN, DecimalHints, NumberText
+from spectral_arl._tables.text.amounts import PLAIN, DecimalHints, NumberText
 
 SETTINGS = {"kernel": "linear", "ridge": 0.01, "standardize": True}
 CENTS = FRAME.balance
@@ -116,8 +116,8 @@ def test_the_decimal_mark_is_remembered(cli):
 
 @pytest.mark.filterwarnings("ignore:.*far outside")
 def test_the_first_batch_that_shows_a_decimal_mark_settles_it(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
-    monkeypatch.setattr("spectral_arl._tables.dialect._SAMPLE_RECORDS", 2)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("spectral_arl._tables.sources.dialect._SAMPLE_RECORDS", 2)
     (model := fit(FEATURES)).save("m.npz")
     rows, words = FEATURES[:3].assign(height=2), ["transform", "m.npz", "t.csv", "-o", "z.csv"]
     rows.assign(balance=["1", "2,5", "1,250"]).to_csv("t.csv", index=False)
@@ -138,7 +138,7 @@ def test_the_first_batch_that_shows_a_decimal_mark_settles_it(cli, monkeypatch):
     ],
 )
 def test_no_other_row_changes_a_number(cli, monkeypatch, batch, fitted, other, text, value):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", batch)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", batch)
     (model := fit(FEATURES.assign(balance=fitted))).save("m.npz")
     rows = FEATURES[:2].assign(height=2, balance=[other, text])
     close(model.transform(rows[1:]), model.transform(rows[1:].assign(balance=value)), 0)
@@ -251,7 +251,7 @@ def test_points_in_other_columns_do_not_give_euros_three_decimals(cli):
 
 
 def test_a_currency_cannot_change_between_batches(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 1)
     fit(FEATURES).save("m.npz")
     FEATURES[:2].assign(balance=["$5", "€5"]).to_csv("t.csv", index=False)
     assert "but is in $ elsewhere" in cli("transform", "m.npz", "t.csv", "-o", "z.csv", code=2)
@@ -280,7 +280,7 @@ def test_a_word_among_numbers_gets_its_own_indicator(cli, kind):
     cli("transform", "m.npz", "t.csv", "-o", "z.csv")
     close(pd.read_csv("z.csv").to_numpy(), expected, 1e-8)
     FEATURES.assign(balance="Waived").to_csv("t.csv", index=False)
-    assert "'Waived', where a plain number" in cli(
+    assert "'Waived', where numbers are needed" in cli(
         "transform", "m.npz", "t.csv", "-o", "z.csv", code=2
     )
 
@@ -340,7 +340,7 @@ def test_the_faults_of_all_columns_are_reported_together(cli, monkeypatch):
         fit(table[["height", "balance", "day", "fee"]])
     assert len(str(caught.value).splitlines()) == 4
     fit(FEATURES).save("m.npz")
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 1)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 1)
     words = "transform", "m.npz", "t.csv", "-o", "z.csv"
     assert faults(*words) == ["height", "balance"]
     table[["id", "city"]].to_csv("t.csv")
@@ -352,7 +352,7 @@ def test_a_word_only_in_the_rows_of_a_certificate_shapes_nothing(cli):
     from spectral_arl._encoders.certified.holdout import held_out_rows
 
     table = pd.concat([FRAME.drop(columns="id")] * 10, ignore_index=True)
-    table["height"] += np.random.default_rng(0).normal(0, 0.01, 1200)  # or they would be copies
+    table[["height", "balance"]] = np.random.default_rng(0).normal(size=(1200, 2))  # no copies
     held = held_out_rows(sa.Certified(), 0, np.arange(1200))
     table["balance"] = table.balance.astype(str).mask(held & (table.index % 5 == 0), "Exempt")
     table.to_csv("t.csv", index=False)

@@ -191,7 +191,7 @@ def test_stray_rows_move_neither_the_auc_nor_the_room_that_is_left(shift):
     sex = np.where(s, "F", "M").astype("U5")
     sex[:2] = "Other"
     report = sa.audit(Z + shift * s[:, None], None, sex)
-    assert "'Other' had under 10 independent rows" in report.notes[0]
+    assert "had under 10 independent rows to score on: 'Other'" in report.notes[0]
     if shift:
         assert min(f.score for f in report.adversaries) > 0.99
     else:  # the interval of two classes of 150, at any score

@@ -16,7 +16,7 @@ NAME = "<b>age\x1b"
 
 
 def binned(values):
-    return narrow_bins(Variable("age", None, np.asarray(values, float)))
+    return narrow_bins(Variable.named("age", None, np.asarray(values, float)))
 
 
 def table_of(age, approved, units=None):
@@ -116,8 +116,8 @@ def test_a_value_has_its_own_bin_where_there_are_rows_enough():
     assert binned(values).classes.tolist() == ["1 to 2", "3", "4", "5", "6 to 8"]
     assert binned(np.arange(499)) is None
     assert np.bincount(binned(np.arange(64_000) / 7).values).tolist() == [1000] * 64
-    assert narrow_bins(Variable("site", np.arange(30), np.arange(6000) % 30)) is None
-    assert narrow_bins(Variable("age", np.arange(30), np.arange(6000) % 30, True)).count == 30
+    assert narrow_bins(Variable.named("site", np.arange(30), np.arange(6000) % 30)) is None
+    assert narrow_bins(Variable.named("age", np.arange(30), np.arange(6000) % 30, True)).count == 30
 
 
 def test_a_smooth_trend_has_a_range_but_no_step():

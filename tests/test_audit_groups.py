@@ -110,7 +110,7 @@ def test_a_tiny_group_is_marked_and_moves_no_gap():
 def test_the_intervals_cover_the_truth(truth, visits):
     rng, covered, truth = np.random.default_rng(0), [], np.array(truth)
     person = np.repeat(np.arange(60 * len(truth)), visits)
-    attribute = Variable("S", np.arange(len(truth)), person % len(truth))
+    attribute = Variable.named("S", np.arange(len(truth)), person % len(truth))
     for _ in range(400):
         p = truth[np.arange(60 * len(truth)) % len(truth)]
         selected = rng.random(len(person)) < rng.beta(p, 1 - p)[person]

@@ -24,7 +24,7 @@ def finding(variable, predicted, rng):
 
 def table(sizes, selected):
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    attribute = Variable("S", np.arange(len(sizes)), groups)
+    attribute = Variable.named("S", np.arange(len(sizes)), groups)
     return group_table(attribute, selected, None, np.arange(len(groups)), ("Y", "Z", 1))
 
 
@@ -40,14 +40,15 @@ def exactly(sizes, counts):
 def test_a_leak_has_a_size(rng, slope, size):
     age = rng.normal(size=6000)
     assert (
-        finding(Variable("age", None, age), slope * age + rng.normal(size=6000), rng).size == size
+        finding(Variable.named("age", None, age), slope * age + rng.normal(size=6000), rng).size
+        == size
     )
 
 
 def test_a_wholly_exposed_small_group_is_a_large_leak(rng):
     group = np.repeat([0, 1, 2], [1500, 1500, 7])
     predicted = rng.normal(size=(3007, 3)) + np.eye(3)[group] * [0.25, 0.25, 10]
-    found = finding(Variable("g", np.arange(3), group), predicted, rng)
+    found = finding(Variable.named("g", np.arange(3), group), predicted, rng)
     assert found.score < 0.6
     assert (found.size, found.most_exposed) == ("large", (2, 1))
 
@@ -95,7 +96,7 @@ def test_the_reference_is_large_enough(sizes, reference):
 def test_equal_rates_are_seldom_flagged_though_their_ratios_are_often_low(rng):
     sizes, low, alarms = [600, 150, 120, 110, 40, 25], 0, np.zeros(3, int)
     groups = np.repeat(np.arange(6), sizes)
-    attribute, rows = Variable("S", np.arange(6), groups), np.arange(len(groups))
+    attribute, rows = Variable.named("S", np.arange(6), groups), np.arange(len(groups))
     for _ in range(300):
         found = table(sizes, rng.random(len(groups)) < 0.2)
         low += any(group.ratio.value < 0.8 for group in found.groups)

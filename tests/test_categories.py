@@ -141,7 +141,7 @@ def test_na_among_codes_is_a_class_of_a_label_and_a_new_category(cli):
 
 
 def test_a_category_called_total(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 60)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 60)
     table = FRAME[["city", "height", "balance", "sex", "grade"]].replace(FRAME.city[119], "Total")
     table.to_csv("t.csv", index=False)
     cli("fit", "t.csv", *FIT, "-o", "m.npz")
@@ -159,7 +159,7 @@ def test_a_last_row_like_the_others_is_no_total(cli, usual, last):
 
 
 def test_equal_columns_of_one_name_are_one(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 300)
     twice, expected = FEATURES[[*FEATURES, "city", "height"]], EXPECTED.transform(FEATURES)
     for rows in (twice, pa.table([twice.iloc[:, j] for j in range(5)], list(twice))):
         close(fit(rows).transform(rows), expected, 1e-12)
@@ -173,7 +173,7 @@ def test_equal_columns_of_one_name_are_one(cli, monkeypatch):
 
 
 def test_the_order_of_day_and_month_is_decided_once(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 300)
     frame = FEATURES.assign(
         day=pd.to_datetime([f"2024-{1 + j % 12}-{1 + j // 10}" for j in range(120)])
     )
@@ -251,7 +251,9 @@ def test_names_and_values_stay_text_in_the_terminal(cli):
     table = FRAME.rename(columns=lambda name: name + odd * (name != "id"))
     table[f"balance{odd}"] = FRAME.balance.map("${}".format).mask(X[:, 0] > 1, f"none{odd}")
     table.to_parquet("t.parquet")
-    table.assign(**{f"city{odd}": odd, f"height{odd}": np.nan}).to_parquet("new.parquet")
+    table.assign(**{f"city{odd}": odd, f"height{odd}": FRAME.height.mask(GAP)}).to_parquet(
+        "new.parquet"
+    )
     labels = ["--target", f'"grade{odd}"', "--sensitive", f'"sex{odd}"']
     text = cli("fit", "t.parquet", *labels, *FIT[4:], "-o", "m.npz")
     text += cli("transform", "m.npz", "new.parquet", "-o", "z.csv")

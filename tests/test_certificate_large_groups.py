@@ -9,10 +9,10 @@ import pytest
 from scipy.stats import binomtest
 
 import spectral_arl as sa
+from spectral_arl._data.classes import joined_name
+from spectral_arl._data.group_names import combination_names, spelled_out
 from spectral_arl._encoders.certified.bound import make_certificate
 from spectral_arl._encoders.certified.comparison import Comparison
-from spectral_arl._input.classes import joined_name
-from spectral_arl._input.group_names import combination_names, spelled_out
 
 pytestmark = pytest.mark.filterwarnings("ignore:The certificate is too weak")
 RACE = np.repeat(["a", "b", "c", "tiny"], [2000, 1000, 500, 6])

@@ -36,14 +36,14 @@ def test_fit_says_how_it_read_each_column_and_what_it_guarantees(cli):
 
 
 def test_transform_streams_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 300)
     EXPECTED.save("m.npz")
     ids = ["=1+1", "@home", "007", 'é, "q"', "-3", *FRAME.id[5:]]
     new = FEATURES.assign(id=ids, city=np.where(np.arange(120) % 40, FEATURES.city, "Bern"))
     new.to_csv("new.csv", index=False)
     text = cli("transform", "m.npz", "new.csv", "-o", "z.csv", "--id", "id", "--predict")
     assert text.count("never saw") == 1
-    assert "city: 3 rows" in text
+    assert "city has 3 rows" in text
     out = pd.read_csv("z.csv", dtype={"id": str})
     assert list(out) == ["id", "z0", "z1", "predicted_grade"]
     assert out.id.tolist() == ["'=1+1", "'@home", *ids[2:]]

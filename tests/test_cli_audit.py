@@ -10,7 +10,7 @@ from cli_support import EXPECTED, FEATURES, FIT, FRAME
 
 import spectral_arl as sa
 from spectral_arl._base.fingerprint import Fingerprint
-from spectral_arl._input.rows import read_rows
+from spectral_arl._input.matrices import read_rows
 
 
 def loans(n=1000, seed=0):

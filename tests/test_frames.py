@@ -67,7 +67,9 @@ def test_refusals(frame):
             r"X\['a'\] has 'Oslo' at row 0, where numbers are needed",
         ),
         (
-            lambda: sa.fit(frame(COLUMNS | {"id": [f"p{i}" for i in range(150)]}), y, s),
+            lambda: sa.Moments().update(
+                frame(COLUMNS | {"id": [f"p{i}" for i in range(150)]}), y, s
+            ),
             r"X\['id'\].*identifier",
         ),
         (lambda: sa.fit(X, y, frame({"s": gap})), r"S\['s'\] contains a missing value"),
@@ -92,13 +94,13 @@ def test_a_column_of_embeddings_is_one_feature_for_each_entry(frame):
 
 
 def test_digits_that_were_read_as_text_are_numbers_unless_they_may_be_categories(frame):
-    def fit(distinct):
-        power = np.where(np.arange(150) == 3, "?", (60 + np.arange(150) % distinct).astype(str))
+    def fit(distinct, odd="?"):
+        power = np.where(np.arange(150) == 3, odd, (60 + np.arange(150) % distinct).astype(str))
         return sa.fit(frame({"a": X[:, 0], "hp": power}), y, s, lam=0, **SOLVERS["linear"])
 
-    assert fit(40).feature_names == ["a", "hp", "hp is missing"]
-    with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers \(except '\?'\)"):
-        fit(12)
+    assert fit(40).feature_names == fit(12).feature_names == ["a", "hp", "hp is missing"]
+    with pytest.warns(UserWarning, match=r"X\['hp'\] is text.*like numbers\. Convert"):
+        fit(12, odd="60")
 
 
 @pytest.mark.parametrize("kind", [float, bool])

@@ -8,8 +8,10 @@ import threadpoolctl
 from support import RBF, SOLVERS, close, make
 
 import spectral_arl as sa
-from spectral_arl._input.dataset import Scrutiny, read_training_set, with_criterion
-from spectral_arl._input.labels import Attribute
+from spectral_arl._data.criteria import with_criterion
+from spectral_arl._data.labels import Attribute
+from spectral_arl._input.datasets import read_training_set
+from spectral_arl._input.tables import Scrutiny
 from spectral_arl._solvers import kernel_blocks, tiles
 from spectral_arl._solvers.landmarks import distinct
 from spectral_arl_backends import _numpy, adapter_named

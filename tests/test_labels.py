@@ -201,7 +201,7 @@ def test_a_z_that_is_constant_within_each_class_leaks_nothing_there():
     ("Y", "S", "message"),
     [
         (s, y / 3, "S holds floats with 3 distinct values.*read as numbers"),
-        (np.array(["no", "No", "yes"])[y], s, r"differ only in case.*\('No', 'no'\)"),
+        (np.array(["no", "No", "yes"])[y], s, "read 'no' as 'No', as they differ only in case"),
     ],
 )
 def test_doubtful_labels_get_a_warning(Y, S, message):

@@ -198,9 +198,12 @@ def test_a_stray_word_is_named(kind):
             call(stray)
 
 
-def test_an_identifier_gets_a_warning_and_an_unused_name_may_repeat():
-    with pytest.warns(UserWarning, match=r"X\['customer_id'\] has 600 distinct whole numbers"):
-        sa.fit(FULL.assign(customer_id=np.arange(600)), y, s, **LINEAR)
+def test_an_identifier_is_left_out_and_an_unused_name_may_repeat():
+    with pytest.warns(UserWarning, match=r"X\['customer_id'\] was left out: 600 distinct values"):
+        assert (
+            "customer_id"
+            not in sa.fit(FULL.assign(customer_id=range(600)), y, s, **LINEAR).feature_names
+        )
     encoder, notes = sa.fit(FULL, y, s, **LINEAR), FULL[["a", "a"]].set_axis(["n", "n"], axis=1)
     close(encoder.transform(pd.concat([FULL, notes], axis=1)), encoder.transform(FULL), 0)
     with pytest.raises(ValueError, match="several columns named 'a', with different values"):

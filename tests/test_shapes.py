@@ -10,9 +10,9 @@ from support import close, few_rows_to_erase, make
 
 import spectral_arl as sa
 from spectral_arl import _precision, _tuning
+from spectral_arl._data.labels import Attribute
+from spectral_arl._data.rows import SparseRows
 from spectral_arl._erasers import eigenvalues, linear
-from spectral_arl._input.labels import Attribute
-from spectral_arl._input.rows import SparseRows
 from spectral_arl._moments import blocks
 from spectral_arl._solvers import equations
 from spectral_arl._solvers.sparse import SparseColumns

@@ -25,7 +25,9 @@ PACKAGE = Path(sa.__file__).parent
 LAYERS = [  # from the bottom up, as in docs/contributing.md
     {"_advice", "_errors", "_checks", "_precision", "_workspace"},
     {"_spectral", "_steps"},
-    {"_files", "_kernels", "_input"},
+    {"_files", "_kernels", "_data"},
+    {"_tables"},
+    {"_input"},
     {"_maps", "_projection", "_layers"},
     {"_moments"},
     {"_solvers"},
@@ -33,7 +35,7 @@ LAYERS = [  # from the bottom up, as in docs/contributing.md
     {"_base", "_probes"},
     {"_encoders", "_erasers", "_cca", "_audit", "_leakage"},
     {"_batches"},
-    {"__init__", "__main__", "_cli", "_tables", "plot", "privacy", "sklearn"},
+    {"__init__", "__main__", "_cli", "plot", "privacy", "sklearn"},
 ]
 X, y, s = make()
 

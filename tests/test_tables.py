@@ -12,7 +12,9 @@ from cli_support import BODY, CLEAN, EXPECTED, FEATURES, FIT, FRAME, HEADER, X, 
 from support import close, shared
 
 import spectral_arl as sa
-from spectral_arl._tables.reader import TableOptions, read_batches, read_table
+from spectral_arl._tables.labels import label_numbers
+from spectral_arl._tables.sources.dialect import TableOptions
+from spectral_arl._tables.sources.reader import read_table, table_batches
 
 
 def spaced(value):
@@ -53,7 +55,7 @@ SAME = {
 @pytest.mark.parametrize("batch", [300, 2**23])
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_messy_files_give_the_clean_result(cli, tmp_path, monkeypatch, content, batch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", batch)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", batch)
     (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     cli("fit", "t.csv", *FIT, "-o", "m.npz")
     close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
@@ -74,7 +76,7 @@ REFUSED = {
         "line 2: column 'sex' has an empty cell, a missing label (1 found). Fill it in, or pass"
         " --drop-missing",
     ),
-    "text among numbers": (with_cell("height", "tall"), "'tall', where a plain number is needed"),
+    "text among numbers": (with_cell("height", "tall"), "'tall', where numbers are needed"),
     "overflow": (with_cell("height", "1e999"), "not finite"),
     "day or month": (FRAME.assign(height="01/02/2024").to_csv(), "--dates dmy or --dates mdy"),
     "century": (FRAME.assign(height="13/02/55").to_csv(), "Write years with four digits"),
@@ -135,7 +137,7 @@ def test_gaps_and_dates_are_read_as_in_a_data_frame(cli, name):
 
 
 def test_new_gaps_and_other_units_are_reported_once(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._tables.delimited._BATCH_CHARACTERS", 300)
+    monkeypatch.setattr("spectral_arl._tables.sources.delimited._BATCH_CHARACTERS", 300)
     EXPECTED.save("m.npz")
     FRAME.assign(
         height=100 * FRAME.height, balance=FRAME.balance.mask(FRAME.index % 10 == 0)
@@ -183,7 +185,7 @@ def test_parquet_is_streamed(cli, tmp_path):
     )
     before = pa.total_allocated_bytes()
     most = max(
-        pa.total_allocated_bytes() for _ in read_batches(tmp_path / "t.parquet", TableOptions())
+        pa.total_allocated_bytes() for _ in table_batches(tmp_path / "t.parquet", TableOptions())
     )
     assert most - before < (tmp_path / "t.parquet").stat().st_size / 2
 
@@ -193,13 +195,13 @@ def test_a_first_letter_at_the_end_of_a_block_is_utf_8(tmp_path, letter, before)
     start = "x,city\n" + "1,abcdefg\n" * 6552 + "2,"
     city = "a" * (2**16 - len(start) - before) + letter
     (tmp_path / "t.csv").write_bytes(f"{start}{city}\n".encode())
-    assert read_table(tmp_path / "t.csv", TableOptions()).cells("city")[-1].as_py() == city
+    assert read_table(tmp_path / "t.csv", TableOptions()).as_text("city")[-1].as_py() == city
 
 
 def test_a_private_row_is_read_alike_wherever_it_stands(tmp_path):
     (tmp_path / "t.csv").write_bytes("city,x\n\ufeffa,1\n\ufeffa,2\n".encode())
     table = read_table(tmp_path / "t.csv", TableOptions(private=True))
-    assert table.cells("city").to_pylist() == ["\ufeffa"] * 2
+    assert table.as_text("city").to_pylist() == ["\ufeffa"] * 2
 
 
 def test_a_column_that_is_mostly_gaps_still_holds_numbers_or_dates(cli):
@@ -345,17 +347,19 @@ def test_parquet_columns_that_cannot_be_read_are_left_out_by_name(cli):
 
 
 def test_no_private_row_changes_how_the_others_are_read(cli, tmp_path):
-    from spectral_arl._tables.reader import TableOptions, read_table
+    from spectral_arl._tables.sources.dialect import TableOptions
+    from spectral_arl._tables.sources.reader import read_table
 
     def read(text, **options):
         (tmp_path / "t.csv").write_text(text)
-        return read_table(tmp_path / "t.csv", TableOptions(private=True, **options)).numbers("x")
+        table = read_table(tmp_path / "t.csv", TableOptions(private=True, **options))
+        return label_numbers(table.column("x"))
 
     assert read('x,y\n1.734,0\n2.000,"1,2"\n').tolist() == [1.734, 2.0]
     assert read("x;y\n1,734;0\n", decimal=",").tolist() == [1.734]
     assert read("1,0\n2,0\n", names=("x", "y")).tolist() == [1, 2]
     assert read("x,y\n").tolist() == []
-    with pytest.raises(ValueError, match="--decimal"):
+    with pytest.raises(ValueError, match="may hold a decimal mark"):
         read("x;y\n1,734;0,5\n")
     with pytest.raises(ValueError, match="line 2: a cell runs on to line 4"):
         read('x,note\n1,"see chart\n2,ok\n3,5ft 11"\n')

@@ -1,5 +1,7 @@
 """Rows that belong together though nobody said so: copies, and the rows of one person."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,10 +13,10 @@ from support import close
 import spectral_arl as sa
 from benchmarks import data
 from benchmarks.simulations import EVERYDAY, applicants, features, simulate
-from spectral_arl._input.columns import frame_columns
-from spectral_arl._input.copies import TableContents, ViewContents, find_copied_rows
-from spectral_arl._input.people import find_people
-from spectral_arl._input.rows import read_rows
+from spectral_arl._data.copies import TableContents, ViewContents, find_copied_rows
+from spectral_arl._data.people import find_people
+from spectral_arl._input.forms import frame_columns
+from spectral_arl._input.matrices import read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The certificate is too weak")
 rng = np.random.default_rng(0)
@@ -98,7 +100,8 @@ def test_an_oversampled_group_is_found_among_rows_that_are_equal_by_chance():
 def test_a_value_that_very_many_rows_have_is_no_copy_and_a_row_number_hides_none():
     idle = np.where(np.arange(2000)[:, None] < 300, 0, X)
     assert copies(idle, y & idle.any(axis=1)) is None
-    assert copies(pd.DataFrame(X[AGAIN]).reset_index(), y[AGAIN]).extra.sum() == 1500
+    for names in (np.arange(3500), rng.permutation(3500), [f"R{j}" for j in range(3500)]):
+        assert copies(pd.DataFrame(X[AGAIN]).assign(row=names), y[AGAIN]).extra.sum() == 1500
 
 
 def test_a_glance_at_many_rows_finds_copies():
@@ -156,6 +159,49 @@ def test_the_command_takes_it_too(cli, people, flags):
     assert f"who groups {people:,} distinct values, each of" in " ".join(printed.split())
     assert "who" not in "".join(sa.load("found.npz").feature_names)
     assert sa.load("found.npz").certificate.advantage > 2.4 / (people / 4) ** 0.5
+
+
+@pytest.mark.parametrize(("singles", "people", "visits"), [(0, 30, 100), (1500, 15, 100)])
+def test_a_few_people_with_many_rows_are_found(singles, people, visits):
+    rng = np.random.default_rng(0)
+    table = pd.concat([applicants(rng, people, 0.5, visits), applicants(rng, singles, 0.5)])
+    who = np.where(table.who.isna(), 100 + np.arange(len(table)), table.who)
+    columns, S = frame_columns(features(table).assign(who=who)), [table.minority.to_numpy()]
+    assert find_people(columns, S, np.arange(len(table))).count == singles + people
+
+
+def test_an_index_of_people_is_found():
+    table = VISITS.set_index("who")
+    with pytest.warns(UserWarning, match="'who' says who each row is from"):
+        encoder = sa.fit(features(table), table.y, table.minority, **CERTIFIED)
+    assert encoder.certificate.advantage > 0.28
+
+
+def test_a_column_that_is_given_as_the_groups_is_no_feature():
+    encoder = sa.fit(features(VISITS), VISITS.y, VISITS.minority, groups=VISITS.who, **CERTIFIED)
+    assert "who" not in encoder.feature_names
+
+
+def test_the_audit_command_counts_people_as_the_fit_does(cli):
+    sa.fit(features(TABLE), TABLE.y, TABLE.minority, kernel="linear").save("m.npz")
+    VISITS[:600].to_csv("visits.csv", index=False)
+    assert json.loads(cli("audit", "m.npz", "visits.csv", "--json"))["test_groups"] == 50
+
+
+def test_a_postcode_with_what_is_looked_up_by_it_names_nobody():
+    rng = np.random.default_rng(0)
+    code, areas = rng.integers(200, size=6000), rng.normal(size=(200, 2))
+    table = pd.DataFrame(np.c_[areas[code], rng.normal(size=(6000, 2))]).assign(code=code)
+    S = rng.random(6000) < rng.beta(0.4, 0.4, 200)[code]
+    assert find_people(frame_columns(table), [S], np.arange(6000)) is None
+
+
+def test_own_rows_are_noticed_among_rows_that_are_equal_by_chance():
+    table, y, s = data.census_like(30_000)
+    encoder = sa.fit(table[:20_000], y[:20_000], s[:20_000], **CERTIFIED)
+    assert encoder.certify(table[20_000:22_000], s[20_000:22_000]).advantage < 0.2
+    with pytest.raises(ValueError, match="The model was fitted on"):
+        encoder.certify(table[:2000], s[:2000])
 
 
 def test_features_that_go_with_s_name_nobody():

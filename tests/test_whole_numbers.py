@@ -8,8 +8,8 @@ import pytest
 from support import close, make
 
 import spectral_arl as sa
-from spectral_arl._input.rows import read_rows
-from spectral_arl._input.whole_numbers import interpret
+from spectral_arl._data.whole_numbers import interpret
+from spectral_arl._input.matrices import read_rows
 
 rng = np.random.default_rng(0)
 AGE, SITE = rng.integers(18, 68, 2000), rng.integers(0, 21, 2000)

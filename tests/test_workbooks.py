@@ -1,6 +1,8 @@
 """.xlsx workbooks."""
 
 import datetime
+import re
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,7 @@ def book(table=FRAME, above=(), indent=0):
 
 @pytest.mark.parametrize(("above", "indent"), [((), 0), (([], ["Survey", 2024], []), 2)])
 def test_a_sheet_gives_the_result_of_its_table(cli, monkeypatch, above, indent):
-    monkeypatch.setattr("spectral_arl._tables.workbook._BATCH_CELLS", 300)
+    monkeypatch.setattr("spectral_arl._tables.sources.workbook._BATCH_CELLS", 300)
     book(above=above, indent=indent).save("t.xlsx")
     assert ("skipped line 2, above the table" in cli(*FITTING)) == bool(above)
     cli("transform", "m.npz", "t.xlsx", "--id", "id", "-o", "z.csv")
@@ -110,7 +112,7 @@ def test_one_of_several_sheets_is_chosen_by_name(cli):
         ("B9", "tall", "sheet 'Loans', line 9: column 'height' has 'tall'"),
         ("A122", "Total", "line 122 is a row of totals"),
         ("H9", "see note", "remove what stands beside the table"),
-        ("XFD1048576", 1, "Cell limit exceeded"),
+        ("XFD1048576", 1, "a value in the cell XFD1048576, far from the others"),
     ],
 )
 def test_faults_are_named_with_their_row(cli, cell, value, message):
@@ -169,15 +171,48 @@ def test_errors_are_read_as_in_the_text_file_of_the_sheet(cli):
     close(pd.read_csv("xlsx.csv").to_numpy(), pd.read_csv("csv.csv").to_numpy(), 1e-12)
 
 
-def test_formats_of_several_currencies_get_a_note(cli):
+def test_a_formula_with_no_stored_value_is_refused_if_it_is_read(cli):
     workbook = book()
-    for cell, form in (("D2", "[$€-407] #,##0"), ("B2", "[$-409]0.00")):
-        workbook.active[cell].number_format = form
+    workbook.active["D9"] = "=B9*2"
     workbook.save("t.xlsx")
-    assert "currencies" not in cli(*FITTING)
-    workbook.active["D3"].number_format = '"$"#,##0'
+    cause = "line 9: column 'balance' has a formula with no stored value"
+    assert cause in cli(*FITTING, code=2)
+    EXPECTED.save("m.npz")
+    assert cause in cli("transform", "m.npz", "t.xlsx", "-o", "z.csv", code=2)
+    assert "120 rows" in cli(*FITTING, "--ignore", "balance")
+
+
+@pytest.mark.parametrize(("stored", "code"), [("{}", 0), ("0", 2)])
+def test_a_stored_value_is_read_unless_it_is_a_placeholder(cli, stored, code):
+    workbook = book()
+    workbook.active["D9"] = "=B9*2"
+    workbook.save("first.xlsx")
+    value = f"</f><v>{stored.format(FRAME.balance[7])}</v>".encode()
+    with zipfile.ZipFile("first.xlsx") as first, zipfile.ZipFile("t.xlsx", "w") as second:
+        for name in first.namelist():
+            second.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", value, first.read(name)))
+    assert ("no stored value" in cli(*FITTING, code=code)) == bool(code)
+    if not code:
+        close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
+@pytest.mark.parametrize("cell", ["AZ1048576", "XFD1048576", "XFD90"])
+def test_a_stray_space_far_from_the_table_is_nothing(cli, cell):
+    workbook = book()
+    workbook.active[cell] = " "
     workbook.save("t.xlsx")
-    assert "cell formats show '$', '€'" in cli(*FITTING)
+    assert "120 rows" in cli(*FITTING)
+    close(sa.load("m.npz").transform(FEATURES), EXPECTED.transform(FEATURES), 1e-12)
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused(cli):
+    days = pd.date_range("2024-01-01", periods=120)
+    mixed = [d.replace(month=d.day, day=d.month) if d.day <= 12 else f"{d:%d/%m/%Y}" for d in days]
+    book(FRAME.assign(day=mixed)).save("t.xlsx")
+    assert "line 3: column 'day' has '2024-02-01" in (text := cli(*FITTING, code=2))
+    assert "a spreadsheet may have swapped" in text
+    with pytest.raises(ValueError, match="at row 1, whose day and month a spreadsheet may have"):
+        sa.erase(FEATURES.assign(day=mixed), s)
 
 
 def test_other_archives_are_refused(cli):

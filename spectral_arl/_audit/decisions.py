@@ -8,8 +8,8 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import setting
-from .._input.classes import FEW_CLASSES
-from .._input.columns import listing
+from .._data.classes import FEW_CLASSES
+from .._data.values import listing
 from .._probes.metrics import correlation
 from .fine import narrow_bins
 from .rates import FEWEST_IN_GROUP, group_table, largest_gap, mean_gap, value_table
@@ -96,7 +96,7 @@ def _groupings(attribute: Variable) -> list[Variable]:
     others = [view for view in others if (view.count or 0) <= FEW_CLASSES]
     if attribute.classes is not None:
         return others or [attribute]
-    return [replace(attribute.quartiles(), name=attribute.name), *others[1:]]
+    return [attribute.quartiles().renamed(attribute.name), *others[1:]]
 
 
 def is_flag(values: Host | None) -> bool:
@@ -115,9 +115,9 @@ def _decisions_in_z(sample: Sample) -> Variable | None:
     """Z, if it is one column of 0 and 1, of -1 and 1, or of two labels."""
     Z = sample.Z[sample.decided]
     if sample.labels and len(sample.labels) == 2:
-        return Variable("Z", np.array(sample.labels), Z[:, -1].astype("int64"))
+        return Variable.named("Z", np.array(sample.labels), Z[:, -1].astype("int64"))
     if Z.shape[1] == 1 and (is_flag(sample.Z) or (np.abs(sample.Z) == 1).all()):
-        return Variable("Z", np.arange(2), (Z[:, 0] > 0).astype("int64"))
+        return Variable.named("Z", np.arange(2), (Z[:, 0] > 0).astype("int64"))
     return None
 
 
@@ -173,7 +173,7 @@ def _model_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
                     " they are not compared with it."
                 )
             else:
-                chosen = replace(chosen, name=truth.name)
+                chosen = chosen.renamed(truth.name)
         elif truths:
             notes.append(
                 f"No target is named {chosen.name}, so the model's predictions of it are compared"

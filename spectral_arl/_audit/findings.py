@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.split import renumbered
+from .._data.split import renumbered
 from .._probes import metrics
 from .permutation import FALSE_ALARMS, Outcome, Statistics, permutation_test
 from .rates import overall_rate

@@ -1,12 +1,10 @@
 """A number of S in narrow bins, which show what quartiles and smooth trends average away."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.classes import range_names
+from .._data.classes import range_names
 from .variables import Variable
 
 _ROWS_IN_BIN = 100  # on which a rate has a standard error of at most 5 points
@@ -35,7 +33,7 @@ def narrow_bins(attribute: Variable) -> Variable | None:
         return None
     firsts = np.append(0, lasts[:-1] + 1)
     names = range_names(np.column_stack([values[firsts], values[lasts]]))
-    return Variable(attribute.name, names, np.searchsorted(lasts, positions))
+    return Variable.named(attribute.name, names, np.searchsorted(lasts, positions))
 
 
 def _last_values(counts: Host, fewest: int) -> Host:
@@ -56,13 +54,7 @@ def fine_reading(attribute: Variable, Z: Host, train: Host) -> Variable | None:
     if (bins := narrow_bins(attribute)) is None:
         return None
     scores = _canonical_scores(_with_steps(Z[train]), bins.values[train], bins.count or 0)
-    return replace(
-        bins,
-        name=fine_name(attribute.name),
-        classes=None,
-        values=scores[bins.values],
-        sources=(attribute.name,),
-    )
+    return Variable.named(fine_name(attribute.name), None, scores[bins.values], (attribute.name,))
 
 
 def _with_steps(Z: Host) -> Host:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .._input.group_names import combination_names
+from .._data.group_names import combination_names
 from .results import Difference, GroupTable, Results
 
 _RATES = {
@@ -48,6 +48,9 @@ def headlines(results: Results) -> Iterator[Headline]:
         if not single:
             continue
         table, gap = max(single, key=lambda pair: _clarity(pair[1]))
+        if not gap.significant:  # then a combination that differs beyond chance leads
+            clear = (pair for pair in gaps if pair[1].significant)
+            table, gap = max(clear, key=lambda pair: _clarity(pair[1]), default=(table, gap))
         sentences = [f"The rate of {table.target} = {table.selected!r} is {_between(table, gap)}."]
         if not gap.significant:
             sentences.append("Chance could explain it.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.split import renumbered
+from .._data.split import renumbered
 from .._precision import inverse_spread
 from .._probes.families import predictions
 from .._probes.features import ProbeInputs

@@ -9,9 +9,9 @@ import numpy as np
 from spectral_arl_backends import adapter_named
 
 from .. import _checks
-from .._input.columns import listing
-from .._input.group_names import combination_names
-from .._input.split import GROUPS
+from .._data.group_names import combination_names
+from .._data.split import GROUPS
+from .._data.values import listing
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import ProbeInputs, prepare
 from .._workspace import Workspace, track
@@ -182,8 +182,9 @@ def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
                 names = combination_names(s.name, s.classes.tolist())
                 shown = listing(names.get(group, group) for group in small.tolist())
                 yield (
-                    f"In {s.name}, {shown} had under {FEWEST_IN_CLASS} independent rows to"
-                    " score on: too few to rule out a leak about them, or to count in a mean AUC."
+                    f"These groups of {s.name} had under {FEWEST_IN_CLASS} independent rows to"
+                    f" score on: {shown}. That is too few to rule out a leak about them, or to"
+                    " count in a mean AUC."
                 )
     if (possible := 2 ** len(sample.sensitive) - len(sample.sensitive) - 1) > MOST_COMBINATIONS:
         yield (

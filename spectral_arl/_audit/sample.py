@@ -9,14 +9,21 @@ import numpy as np
 from spectral_arl_backends import Host, to_host
 
 from .._advice import python_only, setting
+from .._data.classes import FEW_CLASSES, is_whole
+from .._data.labels import Classes, Labels
+from .._data.layout import Layout
+from .._data.rows import Rows
+from .._data.values import host_array, listing
+from .._data.whole_numbers import too_many_for_classes
 from .._errors import warn
-from .._input.classes import FEW_CLASSES, is_whole
-from .._input.columns import Frame, frame_columns, host_array, listing
-from .._input.dataset import check_aligned, read_groups
-from .._input.labels import Attribute, Classes, Labels, read_labels
-from .._input.layout import Layout
-from .._input.rows import Rows, read_rows
+from .._input.alignment import check_aligned
+from .._input.datasets import read_groups
+from .._input.forms import frame_columns
+from .._input.labels import read_labels
+from .._input.matrices import read_rows
 from .._precision import EXACT_INTEGERS
+from .._tables.layout import Frame
+from .._tables.notes import Notes
 from .variables import Variable, two_values_as_classes, with_whole_classes
 
 _LARGEST = 1e100
@@ -64,7 +71,7 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
     fields = parts[0].layout.fields or ()
     sample = Sample(
         is_moved=any(origins.values()),
-        labels=fields[0].categories if len(fields) == 1 else None,
+        labels=getattr(fields[0], "categories", None) if len(fields) == 1 else None,
         Z=np.concatenate([rows.host(slice(0, len(rows))) for rows in parts], dtype="float64"),
         columns=parts[0].layout.names if parts[0].layout.fields else [],
         precision=min(rows.precision for rows in parts),
@@ -93,7 +100,7 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
         return rows
 
     def moved(key: Any, values: Host) -> Host:
-        if not all(isinstance(value, Integral) for value in values):
+        if not isinstance(values, np.ndarray) or not all(isinstance(v, Integral) for v in values):
             return values
         whole = list(map(int, values))
         middle = sorted(whole)[len(whole) // 2]
@@ -112,7 +119,7 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
         columns = [
             c if c.categorical else replace(c, values=moved(c.key, c.values)) for c in columns
         ]
-        return read_rows(Frame(columns), name, layout)
+        return read_rows(Frame(columns, notes=Notes()), name, layout)
     values = Z.toarray() if rows.is_sparse else host_array(Z, name)
     return read_rows(
         np.column_stack([moved(*column) for column in enumerate(values.T)]), name, layout
@@ -122,7 +129,7 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
 def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Variable]:
     parts = [read_labels(given, name, counts[0], rows_name="Z")]
     for attribute in parts[0].attributes:
-        if name == "Y" or not _is_ambiguous(attribute):  # in S, both readings are tried instead
+        if name == "Y" or not attribute.is_ambiguous:  # in S, both readings are tried instead
             attribute.check(counts[0], sensitive=name == "S")
     if len(counts) > 1:
         parts.append(read_labels(test, f"test {name}", counts[1], parts[0].attributes, "test Z"))
@@ -134,13 +141,9 @@ def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Vari
     return found if name == "S" else varying  # a constant S is skipped with a note
 
 
-def _is_ambiguous(attribute: Attribute) -> bool:
-    return attribute.undeclared is not None and attribute.undeclared.dtype.kind in "iuf"
-
-
 def _variable(parts: list[Labels], j: int) -> Variable:
     first, last = parts[0].attributes[j], parts[-1].attributes[j]
-    name, ambiguous = first.key or first.label, _is_ambiguous(first)
+    name = first.key or first.label
     if first.classes is None or last.classes is None:
         values = np.concatenate([part.columns[j] for part in parts], dtype="float64")
         if (largest := np.abs(values).max()) > _LARGEST:
@@ -148,19 +151,19 @@ def _variable(parts: list[Labels], j: int) -> Variable:
                 f"{first.label} holds a number of size {largest:.3g}, too large to take variances"
                 " of. If it is a code for a missing value, drop such rows. Otherwise rescale it."
             )
-        return Variable(name, None, values, ambiguous)
+        return Variable(first, values)
     classes = np.asarray(first.merge(last).classes)
     positions = (np.searchsorted(classes, np.asarray(p.attributes[j].classes)) for p in parts)
     codes = np.concatenate([own[p.columns[j]] for own, p in zip(positions, parts, strict=True)])
-    if ambiguous and len(first.classes) > max(FEW_CLASSES, len(parts[0].columns[j]) / 2):
-        return Variable(name, None, classes[codes].astype("float64"))
+    if first.is_ambiguous and too_many_for_classes(len(first.classes), len(parts[0].columns[j])):
+        return Variable.named(name, None, classes[codes].astype("float64"))
     shared = len(np.intersect1d(first.classes, last.classes))
     if shared < min(2, len(last.classes), len(first.classes)):
         raise ValueError(
             f"{name} has the classes {first.classes[:5].tolist()} to train on, but"
             f" {last.classes[:5].tolist()} to score on. Spell them the same way."
         )
-    return Variable(name, classes, codes, ambiguous)
+    return Variable(replace(first, classes=classes), codes)
 
 
 def _groups(groups: Any, counts: list[int]) -> Host | None:
@@ -202,4 +205,4 @@ def _decisions(decisions: Any, counts: list[int]) -> Variable:
             + setting("columns", python="Z")
             + "."
         )
-    return Variable("decisions", classes, labels.columns[0].astype("int64"))
+    return Variable.named("decisions", classes, labels.columns[0].astype("int64"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.split import GROUPS, MIN_UNITS, find_copies, hold_out
+from .._data.split import GROUPS, MIN_UNITS, find_copies, hold_out
 from .sample import Sample
 from .variables import Variable
 

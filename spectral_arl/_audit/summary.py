@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from .._data.classes import are_bin_names
+from .._data.group_names import WHERE, combination_names
 from .._encoders.certified.certificate import Certificate
-from .._input.classes import are_bin_names
-from .._input.group_names import WHERE, combination_names
 from . import text
 from .facts import ModelFacts
 from .headlines import headlines, leading_tables

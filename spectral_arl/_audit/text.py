@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from .._input.columns import aligned
-from .._input.group_names import combination_names
+from .._data.group_names import combination_names
+from .._data.values import aligned
 from .headlines import headlines
 from .results import (
     DECIDERS,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._input.split import equal_rows
+from .._data.split import equal_rows
 from .decisions import groupings, is_flag
 from .rates import FEWEST_IN_GROUP, group_sizes
 from .results import Bands, Distribution

@@ -8,27 +8,40 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.classes import FEW_CLASSES, crossed_classes, is_whole, joined_name, quartiles
+from .._data.classes import crossed_classes, is_whole, joined_name, quartiles
+from .._data.labels import Attribute
+from .._data.whole_numbers import may_be_a_quantity, may_be_classes
 from .._precision import EXACT_INTEGERS
 
-_MOST_CODES = 100  # distinct whole numbers that may still be the codes of classes
 _MOST_CELLS = 32  # of a combination that an adversary tells apart; the smallest others are pooled
 MOST_COMBINATIONS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """One attribute on all rows: positions in `classes`, or numbers.
+    """An `attribute` with its `values` on all rows, as one column of `Labels` has them.
 
-    It is `ambiguous` if its type does not say which of the two it is. `sources` names the user's
-    attributes that it was derived from.
+    `sources` names the user's attributes that it was derived from.
     """
 
-    name: str
-    classes: Host | None
+    attribute: Attribute
     values: Host
-    ambiguous: bool = False
     sources: tuple[str, ...] = ()
+
+    @classmethod
+    def named(
+        cls, name: str, classes: Host | None, values: Host, sources: tuple[str, ...] = ()
+    ) -> "Variable":
+        """One that the audit has made, and so knows to be classes or a number."""
+        return cls(Attribute(name, None, classes), values, sources)
+
+    @property
+    def name(self) -> str:
+        return self.attribute.key or self.attribute.label
+
+    @property
+    def classes(self) -> Host | None:
+        return self.attribute.classes
 
     @property
     def count(self) -> int | None:
@@ -37,7 +50,12 @@ class Variable:
     @property
     def is_number(self) -> bool:
         """Whether it is a number, or has so many undeclared whole values that it may be one."""
-        return self.classes is None or (self.ambiguous and len(self.classes) > FEW_CLASSES)
+        return self.classes is None or (
+            self.attribute.is_ambiguous and may_be_a_quantity(len(self.classes))
+        )
+
+    def renamed(self, name: str) -> "Variable":
+        return replace(self, attribute=replace(self.attribute, key=name))
 
     def label(self, code: int) -> Any:
         """A class as a plain value, which JSON can hold."""
@@ -52,7 +70,9 @@ class Variable:
 
     def quartiles(self) -> "Variable":
         """A number as classes: its quartiles, or its values if it has at most four."""
-        return Variable(f"{self.name} (quartile)", *quartiles(self.numbers()), sources=(self.name,))
+        return Variable.named(
+            f"{self.name} (quartile)", *quartiles(self.numbers()), sources=(self.name,)
+        )
 
     def coarse(self) -> "Variable":
         """As classes, and as few as is safe to assume."""
@@ -65,7 +85,7 @@ def two_values_as_classes(given: Variable) -> Variable:
     """A number that takes only two values, such as 1.0 and 2.0, as the two classes that it is."""
     if given.classes is not None or len(distinct := np.unique(given.values)) > 2:
         return given
-    return Variable(given.name, distinct, np.searchsorted(distinct, given.values))
+    return Variable.named(given.name, distinct, np.searchsorted(distinct, given.values))
 
 
 def with_whole_classes(given: Variable) -> Variable:
@@ -75,7 +95,7 @@ def with_whole_classes(given: Variable) -> Variable:
         return given
     if np.abs(classes).max() >= EXACT_INTEGERS:
         return given
-    return replace(given, classes=classes.astype("int64"))
+    return replace(given, attribute=replace(given.attribute, classes=classes.astype("int64")))
 
 
 def readings(given: Variable) -> list[Variable]:
@@ -86,17 +106,18 @@ def readings(given: Variable) -> list[Variable]:
     """
     found, sources = [given], (given.name,)
     if given.classes is not None:
-        if given.ambiguous and len(given.classes) > 4:
-            found.append(Variable(f"{given.name} (number)", None, given.numbers(), sources=sources))
-        if given.ambiguous and len(given.classes) > FEW_CLASSES:
+        if given.attribute.is_ambiguous and len(given.classes) > 4:
+            found.append(
+                Variable.named(f"{given.name} (number)", None, given.numbers(), sources=sources)
+            )
+        if given.is_number:
             found.append(given.quartiles())
         return found
     distinct, codes = np.unique(given.values, return_inverse=True)
     if len(distinct) > 2:
         found.append(given.quartiles())
-    most = _MOST_CODES if is_whole(distinct) else FEW_CLASSES
-    if given.ambiguous and 4 < len(distinct) <= min(most, len(codes) / 2):
-        found.append(Variable(f"{given.name} (classes)", distinct, codes, sources=sources))
+    if given.attribute.is_ambiguous and len(distinct) > 4 and may_be_classes(distinct, len(codes)):
+        found.append(Variable.named(f"{given.name} (classes)", distinct, codes, sources=sources))
     return found
 
 
@@ -111,7 +132,7 @@ def crossings(attributes: list[Variable]) -> list[Variable]:
 def _crossed(attributes: tuple[Variable, ...]) -> Variable:
     parts, sources = [a.coarse() for a in attributes], tuple(a.name for a in attributes)
     cells = crossed_classes([np.asarray(p.classes) for p in parts], [p.values for p in parts])
-    return Variable(joined_name(sources), *cells, sources=sources)
+    return Variable.named(joined_name(sources), *cells, sources=sources)
 
 
 def pooled(crossed: Variable) -> Variable:
@@ -122,4 +143,4 @@ def pooled(crossed: Variable) -> Variable:
     codes = np.full(len(crossed.classes), len(largest))
     codes[largest] = np.arange(len(largest))
     names = np.append(crossed.classes[largest], "all smaller combinations")
-    return Variable(crossed.name, names, codes[crossed.values], sources=crossed.sources)
+    return Variable.named(crossed.name, names, codes[crossed.values], sources=crossed.sources)

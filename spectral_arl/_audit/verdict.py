@@ -1,6 +1,6 @@
 """The verdict of an audit: whether S leaks, and how much, in one line."""
 
-from .._input.group_names import spelled_out
+from .._data.group_names import spelled_out
 from .fine import fine_name
 from .results import Finding, Results
 from .sizes import SIZES, largest, rank

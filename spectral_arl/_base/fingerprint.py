@@ -10,9 +10,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._data.hashes import bits_of, hashed_rows, hashed_sparse_rows, rows_at_once
+from .._data.rows import Rows
 from .._files.archive import Node
-from .._input.hashes import BLOCK_CELLS, bits_of, hashed_rows, hashed_sparse_rows
-from .._input.rows import Rows
 from .._workspace import row_blocks
 
 _MOST_COUNTERS = 8192
@@ -22,11 +22,15 @@ _STANDARD_ERRORS = 5
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`digest` is the sum of all hashes. `counters` sketch the rows that occur only once."""
+    """`digest` is the sum of all hashes. `counters` sketch the rows that occur only once.
+
+    `pairs` counts those that occur twice.
+    """
 
     rows: int
     digest: str
     counters: tuple[int, ...]
+    pairs: int
 
     @classmethod
     def of(cls, *parts: Rows) -> "Fingerprint":
@@ -34,7 +38,8 @@ class Fingerprint:
         size = min(_MOST_COUNTERS, len(hashes) // _ROWS_PER_COUNTER + 1)
         values, copies = np.unique(hashes, return_counts=True)
         counters = _sketch(values[copies == 1], size)
-        return cls(len(hashes), f"{hashes.sum():016x}", tuple(counters.tolist()))
+        pairs = int(np.count_nonzero(copies == 2))
+        return cls(len(hashes), f"{hashes.sum():016x}", tuple(counters.tolist()), pairs)
 
     def shared_with(self, rows: Rows) -> int:
         """About how many of `rows` are among these. 0 unless that is clearly more than chance."""
@@ -44,8 +49,9 @@ class Fingerprint:
         values, copies = np.unique(hashes, return_counts=True)
         own = np.array(self.counters, dtype="float64")
         other = _sketch(values[copies == 1], len(own)).astype("float64")
-        # Different people can have equal rows. The pairs within one set bound how often they do.
-        by_chance = 2 * np.count_nonzero(copies == 2) * self.rows / len(rows)
+        # Different people can have equal rows. The pairs within either set bound how often they do.
+        ratio = self.rows / len(rows)
+        by_chance = 2 * min(int(np.count_nonzero(copies == 2)) * ratio, self.pairs / ratio)
         error = np.sqrt((own @ own) * (other @ other) / len(own) + by_chance)
         clear = own @ other > by_chance + _STANDARD_ERRORS * error
         return min(int(own @ other), self.rows, len(rows)) if clear else 0
@@ -54,7 +60,7 @@ class Fingerprint:
     def read(cls, node: Node) -> "Fingerprint":
         if not (counters := node.items("counters", int)):
             raise ValueError("the fingerprint has no counters")
-        return cls(node.get("rows", int), node.get("digest", str), counters)
+        return cls(node.get("rows", int), node.get("digest", str), counters, node.get("pairs", int))
 
 
 def _hashes(rows: Rows) -> Host:
@@ -64,7 +70,7 @@ def _hashes(rows: Rows) -> Host:
             return hashed_sparse_rows(rows.sparse_block(slice(0, len(rows))).astype("float32"))[
                 :, 0
             ]
-        spans = row_blocks(len(rows), max(256, BLOCK_CELLS // rows.width))
+        spans = row_blocks(len(rows), rows_at_once(rows))
         blocks = (rows.host(span).astype("float32", copy=False) for span in spans)
         return np.concatenate([hashed_rows(bits_of(block))[:, 0] for block in blocks])
 

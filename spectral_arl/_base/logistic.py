@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.dataset import Dataset
+from .._data.dataset import Dataset
 from .._maps import Affine
 from .._precision import whitener
 from .._workspace import Workspace

@@ -1,9 +1,13 @@
 """Model files of earlier formats, rewritten in memory as the current one."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
+from .._data.values import listing
+from .._errors import warn
 from .._files.archive import Node, Tree
+from .._tables.text.spelling import MISSING_LABELS, missing_labels, shorter_intervals
 
 
 def upgraded(node: Node) -> Node:
@@ -69,11 +73,68 @@ def _with_rows_as_landmarks(tree: Tree) -> Tree:
 
 
 def _without_copies(tree: Tree) -> Tree:
-    """Up to version 4, no fit left out the copies of a row."""
-    return tree | {"origin": tree["origin"] | {"copies": 0}}
+    """Up to version 4, no fit left out the copies of a row, and no fingerprint counted pairs."""
+    if fingerprint := tree["origin"]["fingerprint"]:
+        fingerprint = fingerprint | {"pairs": fingerprint["rows"]}  # which bounds nothing
+    return tree | {"origin": tree["origin"] | {"copies": 0, "fingerprint": fingerprint}}
+
+
+def _with_kinds_of_field(tree: Tree) -> Tree:
+    """Up to version 4, all fields had one form, and their age decided how they read new rows."""
+
+    def upgraded(fields: list[Tree]) -> list[Tree]:
+        counts = Counter(field["name"] for field in fields)
+        if repeated := listing(name for name, count in counts.items() if count > 1):
+            warn(
+                f"This model has several features named {repeated}, and was fitted on only one of"
+                " each. It gives the results that it always did. Fit it again to use them all."
+            )
+        return [_field_with_kind(field) for field in fields]
+
+    return tree | {
+        key: tree[key] | {"fields": upgraded(tree[key]["fields"])}
+        for key in ("projection", "x", "y")
+        if key in tree and tree[key]["fields"]
+    }
+
+
+def _field_with_kind(old: Tree) -> Tree:
+    """The share of gaps was not kept. One of 1 lets a column that had any be wholly empty."""
+    field = old | {"gap_share": 1.0 if old["indicator"] else 0.0, "missing": old["missing"] or []}
+    if (categories := old["categories"]) is None:
+        kind = "vector" if old["length"] else "number"
+        return field | {"kind": "time" if old["time"] else kind, "stored_units": not old["usual"]}
+    # Before version 4, and in sums, a frame's text was matched exactly, and NA was always a mark.
+    exact = old["missing"] is None
+    marks = MISSING_LABELS if exact else MISSING_LABELS - {"na"}
+    gaps = [text for text in categories if text.lower() in marks and not old["indicator"]]
+    return field | {
+        "kind": "category",
+        "exact": exact,
+        "na_is_gap": exact or "na" in missing_labels(categories),
+        "gap_category": gaps[0] if gaps else None,
+        "unused": shorter_intervals(categories),  # version 3 spelled them two ways, beside a gap
+    }
+
+
+def _with_caveat(tree: Tree) -> Tree:
+    """Up to version 3, the held-out rows shaped a table's categories and gaps."""
+    if not tree.get("certificate"):
+        return tree | {"caveat": None}
+    fields, caveat = tree["projection"]["fields"] or [], None
+    if not tree["explained"] and any(
+        f["categories"] or f["indicator"] or f["time"] for f in fields
+    ):
+        caveat = (
+            "This certificate may be false: an older release let the held-out rows shape the"
+            " table's categories and gaps. Certify it on fresh rows, or fit again."
+        )
+    return tree | {"caveat": caveat}
 
 
 _FROM_VERSION_4 = (
+    _with_caveat,
+    _with_kinds_of_field,
     _without_copies,
     _with_vector_target,
     _without_findings,

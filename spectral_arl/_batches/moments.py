@@ -14,13 +14,18 @@ from .._base.adversaries import require_linear
 from .._base.model import Origin
 from .._cca.model import CCA
 from .._cca.pairs import Chance, make_cca
+from .._data.dataset import Dataset
+from .._data.labels import NO_LABELS
+from .._data.rows import Rows
+from .._data.weights import read_weights
 from .._encoders.frontier import Frontier, make_frontier
 from .._erasers.eraser import Eraser
 from .._erasers.linear import fit_labels, least_change, warn_of_limits
 from .._erasers.sites import as_rank, site_ridge, without_offsets
-from .._input.dataset import Dataset, check_aligned, read_weights, same_length
-from .._input.labels import NO_LABELS, read_labels
-from .._input.rows import Rows, read_rows
+from .._input.alignment import check_aligned
+from .._input.datasets import same_length
+from .._input.labels import read_labels
+from .._input.matrices import read_rows
 from .._input.tokens import Tokens
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import Folds, covariances

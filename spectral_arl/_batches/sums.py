@@ -7,10 +7,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._data.criteria import LabelSchema, constant_labels
+from .._data.dataset import Dataset
+from .._data.labels import Attribute
+from .._data.values import host_array
+from .._data.weights import warn_of_few_effective_rows
 from .._errors import warn
-from .._input.columns import host_array
-from .._input.dataset import Dataset, LabelSchema, constant_labels, warn_of_few_effective_rows
-from .._input.labels import Attribute, in_order
+from .._input.labels import in_order
 from .._moments.covariances import Covariances, Folds
 from .._precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
 from .._workspace import Workspace

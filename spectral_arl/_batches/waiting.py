@@ -6,9 +6,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.dataset import Dataset
-from .._input.labels import Labels, in_order
-from .._input.rows import Rows
+from .._data.dataset import Dataset
+from .._data.labels import Labels
+from .._data.rows import Rows
+from .._input.labels import in_order
 from .._kernels import Kernel
 from .._workspace import Workspace
 from .sums import Attributes, attributes_of, merged_attributes

@@ -10,8 +10,9 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._advice import setting
 from .._base.model import Origin, as_pair
-from .._input.dataset import Dataset, read_views
-from .._input.split import FOLDS, MIN_UNITS, shuffled
+from .._data.dataset import Dataset
+from .._data.split import FOLDS, MIN_UNITS, shuffled
+from .._input.datasets import read_views
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import covariances
 from .._solvers.features import feature_moments

@@ -10,7 +10,7 @@ from spectral_arl_backends import Host
 
 from .._base.model import Model, Origin
 from .._files.archive import Node, Tree
-from .._input.dataset import read_views
+from .._input.datasets import read_views
 from .._kernels import Kernel, KernelArgument
 from .._layers import layer
 from .._moments.blocks import Features

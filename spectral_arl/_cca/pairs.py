@@ -9,8 +9,8 @@ from spectral_arl_backends import Array, Host
 
 from .._advice import setting
 from .._base.model import Origin
+from .._data.split import MIN_ROWS_TO_VALIDATE
 from .._errors import LostPrecision, warn
-from .._input.split import MIN_ROWS_TO_VALIDATE
 from .._kernels import LINEAR
 from .._moments.covariances import Covariances, Folds, constant_rows
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff

@@ -7,6 +7,7 @@ from typing import Any
 from .._base.model import load
 from .._erasers.eraser import Eraser
 from .._errors import warn
+from .new_rows import model_rows
 from .options import (
     Printer,
     add_columns,
@@ -17,7 +18,6 @@ from .options import (
     in_flags,
     table_from,
 )
-from .source import counting_unseen
 
 
 def register(commands: Any) -> None:
@@ -37,16 +37,15 @@ def run_adapt(args: argparse.Namespace) -> None:
     if not isinstance(model := load(args.model), Eraser):
         raise ValueError(f"{args.model} is not an eraser. Make one with erase --given.")
     table, layout, printer = table_from(args.data, args), model._projection.layout, Printer(args)
-    from .._tables.expected import model_features
-
     for name in model._sensitive:
-        if name in table.columns and (count := len(table.columns[name].drop_null().unique())) > 1:
+        if name in table.arrays and (count := len(table.arrays[name].drop_null().unique())) > 1:
             warn(
                 f"Column {name!r} has {count:,} values, but adapt finds one offset for all rows."
                 " Adapt to each site on its own rows."
             )
-    with counting_unseen(table.notes, layout) as unseen:
-        adapted = model.adapt(model_features(table, layout, args.ignore, unseen))
+    rows = model_rows(table, layout, args.ignore)
+    table.notes.refuse_empty_columns()
+    adapted = model.adapt(rows)
     adapted.save(args.output)
     printer.reading(table)
     printer.add(text := in_flags(repr(adapted)), summary=text)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from .._audit.sample import read_sample
 from .._audit.variables import Variable
 from .._base.model import load
 from .._cca.model import CCA
+from .._data.labels import Classes
+from .._data.rows import Rows
+from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
 from .._errors import all_or_faults
-from .._input.columns import listing
-from .._input.labels import Classes
-from .._input.rows import read_rows
-from .._input.spelling import spelling_key
+from .._input.matrices import read_rows
+from .._tables.cells import with_plain_numbers
+from .._tables.layout import Frame
+from .._tables.text.spelling import spelling_key
+from .new_rows import read_for_model
 from .options import (
     Printer,
     add_column_types,
@@ -30,11 +34,10 @@ from .options import (
     add_json,
     check_output,
     in_flags,
+    notes_of,
 )
-from .source import add_source, already_noted, read_for_model, read_source
-
-if TYPE_CHECKING:
-    from .._tables.roles import Reading
+from .reading import Reading
+from .source import add_source, read_source
 
 Arguments = dict[str, Any]  # of `audit`
 
@@ -86,7 +89,9 @@ def run_audit(args: argparse.Namespace) -> int:
     if fitted_on:
         notes.insert(0, fitted_on)
     report = replace(report, notes=tuple(notes), on_training_rows=bool(fitted_on))
-    whole = replace(report, notes=(*reading.table.notes, *notes))  # the table's are printed above
+    whole = replace(
+        report, notes=(*notes_of(reading.table), *notes)
+    )  # the table's are printed above
     printer.add(report, **whole.to_dict())
     if args.report:
         whole.save(args.report, model=model)
@@ -115,19 +120,19 @@ def _per_row(args: argparse.Namespace) -> list[str]:
     return [name for name in (args.decisions, args.groups) if name]
 
 
-def _read_per_row(args: argparse.Namespace, reading: "Reading") -> Arguments:
+def _read_per_row(args: argparse.Namespace, reading: Reading) -> Arguments:
     given, find = {}, reading.table.find
     if args.decisions:
-        given["decisions"] = reading.label(find(args.decisions), "decisions").values
+        given["decisions"] = (
+            _labels(reading, [find(args.decisions)], "decisions").popitem()[1].values
+        )
     if args.groups:
         given["groups"] = reading.groups(find(args.groups))
     return given
 
 
-def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading", Arguments]:
+def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple[Reading, Arguments]:
     table, _ = read_source(args.model, args.labels, args)
-    from .._tables.roles import Reading
-
     columns, target, sensitive, per_row = (
         list(dict.fromkeys(map(table.find, names)))
         for names in (args.columns or [args.decisions], args.target, args.sensitive, _per_row(args))
@@ -136,9 +141,9 @@ def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading"
     if args.drop_missing:
         reading.drop_missing(columns, target + sensitive + per_row)
     jobs: list[Any] = [
-        partial(reading.features, columns, "audited", fills=False),
-        partial(reading.labels, target, "target"),
-        partial(reading.labels, sensitive, "sensitive"),
+        partial(_audited, reading, columns),
+        partial(_labels, reading, target, "target"),
+        partial(_labels, reading, sensitive, "sensitive"),
         partial(_read_per_row, args, reading),
     ]
     Z, Y, S, more = all_or_faults(jobs)
@@ -146,21 +151,31 @@ def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple["Reading"
     return reading, {"Z": Z, "Y": Y or None, "S": S, **more}
 
 
+def _audited(reading: Reading, names: list[str]) -> Frame:
+    """The columns of Z. Integers that float64 would round keep their digits."""
+    frame = reading.frame(names, are_chosen=True)
+    frame = replace(frame, columns=list(map(with_plain_numbers, frame.columns)))
+    reading.describe(frame, read_rows(frame), "audited")
+    return frame
+
+
+def _labels(reading: Reading, names: list[str], role: str) -> dict[str, Any]:
+    return reading.labels(reading.values(names), role)
+
+
 def _from_model(
     model: Encoder | Eraser, args: argparse.Namespace, printer: Printer
-) -> tuple["Reading", Arguments, str]:
+) -> tuple[Reading, Arguments, str]:
     """The last is a note, if the model was fitted on these rows."""
-    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args, _per_row(args))
-    from .._tables.roles import Reading
-
-    reading = Reading(table, args.categorical, args.numeric)
-    with already_noted():
-        given = {"Z": np.asarray(model.transform(X)), **_read_per_row(args, reading)}
-        own_labels = Y and not (args.target or args.sensitive)
-        scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
-        shared = training_rows(model, X)
+    reading, X, Y, S = new = read_for_model(args.data, args.labels, model, args, _per_row(args))
+    table, given = reading.table, {"Z": model.transform(X), **_read_per_row(args, reading)}
+    if not args.groups and (people := new.units(None).people):
+        given["groups"] = people.numbers
+    own_labels = Y and not (args.target or args.sensitive)
+    scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
+    shared = _training_rows(model, X)
     given |= _as_declared(reading, Y, S)
-    printer.reading(table)
+    printer.reading(table, [entry for entry in reading.report if entry[1] == "groups"])
     if scores:
         which = "these rows, which it was fitted on" if shared == len(table) else "these rows"
         printer.add(f"Linear scores on {which}: {scores}", scores=asdict(scores))
@@ -172,7 +187,7 @@ def _from_model(
     return reading, given, note if shared else ""
 
 
-def _predictions(model: Encoder, Z: Host, reading: "Reading") -> tuple[Variable, ...]:
+def _predictions(model: Encoder, Z: Host, reading: Reading) -> tuple[Variable, ...]:
     """What `predict` gives for each of the model's targets, named as the table spells it."""
     columns = model._decode(Z.astype("float64")).reshape(len(Z), -1).T
     spellings = {spelling_key(name): name for name in reading.table.names}
@@ -182,14 +197,14 @@ def _predictions(model: Encoder, Z: Host, reading: "Reading") -> tuple[Variable,
         if name not in reading.table.names:
             name = spellings.get(spelling_key(name), name)
         if classes is None:
-            found.append(Variable(name, None, values.astype("float64")))
+            found.append(Variable.named(name, None, values.astype("float64")))
         else:
             codes = np.searchsorted(classes, values.astype(classes.dtype))
-            found.append(Variable(name, classes, codes))
+            found.append(Variable.named(name, classes, codes))
     return tuple(found)
 
 
-def _as_declared(reading: "Reading", Y: Any, S: Any) -> Arguments:
+def _as_declared(reading: Reading, Y: Any, S: Any) -> Arguments:
     declared = {*reading.categorical, *reading.numeric}
     if others := declared - {*(Y or ()), *S}:
         raise ValueError(
@@ -197,27 +212,27 @@ def _as_declared(reading: "Reading", Y: Any, S: Any) -> Arguments:
             " --numeric are for the target and the sensitive columns."
         )
     return {
-        key: labels and labels | reading.labels([n for n in labels if n in declared], role)
+        key: labels and labels | _labels(reading, [n for n in labels if n in declared], role)
         for key, role, labels in (("Y", "target", Y), ("S", "sensitive", S))
     }
 
 
-def _either_way(name: str, labels: Any, reading: "Reading") -> Any:
+def _either_way(name: str, labels: Any, reading: Reading) -> Any:
     """Whole numbers that no flag declares go to the audit bare, which then tries both readings."""
     return (
         labels.values if isinstance(labels, Classes) and name not in reading.categorical else labels
     )
 
 
-def training_rows(model: Encoder | Eraser, X: Any) -> int:
-    """About how many rows of X the model was fitted on."""
-    origin, rows = model._origin, read_rows(X, layout=model._projection.layout)
+def _training_rows(model: Encoder | Eraser, rows: Rows) -> int:
+    """About how many of the `rows` the model was fitted on."""
+    origin = model._origin
     if origin.fingerprint:
         return origin.fingerprint.shared_with(rows)
     if len(rows) != origin.rows:
         return 0
     # A fit centres its scores, so their mean is 0 on its own rows, and about 1 / sqrt(n) on others.
-    Z = model._projection.on_host(X)
+    Z = model._projection.on_host(rows)
     Z = rows.host(slice(0, len(rows))) - Z if isinstance(model, Eraser) else Z
     centred = np.linalg.norm(Z.mean(axis=0)) < 1e-3 * np.linalg.norm(Z.std(axis=0)) / len(Z) ** 0.5
     return len(rows) if centred else 0

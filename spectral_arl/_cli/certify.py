@@ -7,11 +7,12 @@ from typing import Any
 
 from .. import _checks
 from .._base.model import load
+from .._data.values import listing
 from .._encoders.certified.certificate import Certificate, rounded_up
 from .._encoders.encoder import Encoder
-from .._input.columns import listing
+from .new_rows import read_for_model
 from .options import Printer, add_columns, add_groups, add_json
-from .source import add_source, already_noted, read_for_model
+from .source import add_source
 
 
 def register(commands: Any) -> None:
@@ -41,18 +42,10 @@ def run_certify(args: argparse.Namespace) -> int:
             " audit."
         )
     per_row, within = [args.groups] * bool(args.groups), bool(model.certificate.within)
-    table, (X, Y, S) = read_for_model(args.data, args.labels, model, args, per_row, within)
-    from .._tables.roles import Reading
-
-    reading = Reading(table)
-    if args.groups:
-        groups: Any = reading.groups(table.find(args.groups))
-    else:
-        features = [field.name for field in model._projection.layout.fields or ()]
-        groups = reading.units(list(map(table.find, features)), list(Y or ()), list(S), True)
-    printer.reading(table, reading.report)
-    with already_noted():
-        certificate = model.certify(X, S, groups=groups, Y=Y)
+    new = read_for_model(args.data, args.labels, model, args, per_row, within)
+    units = new.units(args.groups)
+    printer.reading(new.reading.table, new.reading.report)
+    certificate = model.certify(new.X, new.S, groups=units, Y=new.Y)
     if limit and (absent := _absent(model.certificate, certificate)):
         raise ValueError(
             f"These rows cannot be compared on {listing(absent)}, so --max-advantage cannot be"

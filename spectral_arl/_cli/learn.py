@@ -1,33 +1,35 @@
 """The commands that learn from a table: fit, frontier, erase and cca."""
 
 import argparse
-import warnings
 from collections import Counter
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._base.adversaries import Adversary, Certified, resolved
+from .._base.adversaries import Adversary, resolved
 from .._base.fingerprint import Fingerprint
 from .._cca.fit import cca
 from .._cca.model import CCA
-from .._encoders.certified.holdout import held_out_rows
+from .._data.labels import Crossed
+from .._data.rows import Rows
+from .._data.units import Units
+from .._data.values import aligned, listing
 from .._encoders.fit import fit, frontier
+from .._encoders.problem import scrutiny_for
 from .._erasers.erase import NOT_BOTH, erase
-from .._errors import Faults, RangeWarning, all_or_faults
-from .._input.columns import Frame, aligned, listing
-from .._input.labels import Crossed
-from .._input.rows import read_rows
-from .._input.units import Units
-from .._input.whole_numbers import ALWAYS_CLASSES, Interpretation, interpret
+from .._errors import Faults, all_or_faults
+from .._input.matrices import read_rows
+from .._input.tables import Scrutiny, learn_table
+from .._tables.columns.time import TimeField
 from .._tables.writer import csv_file
 from . import model_options
+from .new_rows import read_for_model
 from .options import (
     Printer,
     add_column_types,
@@ -37,11 +39,10 @@ from .options import (
     add_json,
     check_output,
     in_flags,
+    notes_of,
 )
-from .source import add_source, already_noted, read_for_model, read_source
-
-if TYPE_CHECKING:
-    from .._tables.roles import Reading
+from .reading import Reading
+from .source import add_source, read_source
 
 
 def register(commands: Any) -> None:
@@ -116,15 +117,11 @@ def _add_model_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
 
 
-def _reading(
-    args: argparse.Namespace, adversary: Adversary, **roles: list[str]
-) -> tuple["Reading", dict[str, list[str]], Units]:
-    """The file, the columns of each of `roles` and of "features", and the rows' units."""
+def _reading(args: argparse.Namespace, **roles: list[str]) -> tuple[Reading, dict[str, list[str]]]:
+    """The file, and the columns of each of `roles`, of "features" and of those "not asked for"."""
     tests = (getattr(args, name, None) for name in ("test", "test_labels"))
     check_output(args.output, args.data, args.labels, *tests)
     table, extra = read_source(args.data, args.labels, args)
-    from .._tables.roles import Reading
-
     roles |= {"groups": [args.groups]} if args.groups else {}
     table.find_all([*chain(*roles.values()), *args.ignore, *args.features])
     roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
@@ -139,74 +136,68 @@ def _reading(
     if others := set(reading.nonlinear) - set(roles.get("sensitive", ())):
         raise ValueError(f"--nonlinear is for columns of --sensitive; got {listing(others)}.")
     unused = [name for name in table.names if name not in claimed]
-    candidates = [name for name in unused if name not in extra]
-    features = chosen or reading.usable(candidates)
+    features = chosen or [name for name in unused if name not in extra]
     if args.drop_missing:
         labels = [n for role in ("target", "sensitive", "groups") for n in roles.get(role, [])]
         # CCA has no labels, so there the flag drops the rows that would have been filled.
         unfilled = [name for name in features if name in table.lengths or "view" in roles]
         reading.drop_missing(unfilled + roles.get("view", []), labels)
-    units, is_certified = Units(), isinstance(adversary, Certified)
-    if args.groups:
-        units = Units(reading.groups(roles["groups"][0]))
-    elif adversary != "linear":
-        units = reading.units(features, roles["target"], roles["sensitive"], is_certified)
-    declared = {*chosen, *reading.categorical, *reading.numeric}
-    names = set(units.people.names if units.people else ()) - declared
-    if isinstance(adversary, Certified):  # the rows of the certificate decide nothing
-        held = held_out_rows(adversary, args.seed, units.of_rows(len(reading.table)))
-        reading = replace(reading, fitting=~held if units.copies is None else ~held & ~units.copies)
-    if is_certified or names:
-        reading.report = [entry for entry in reading.report if entry[1] == "groups"]
-        features = chosen or reading.usable([name for name in candidates if name not in names])
-    left = ignored + [name for name in unused if chosen or name in extra]
-    reading.report += [(name, "left out", "not asked for") for name in left]
-    return reading, roles | {"features": features}, units
+    left = ignored + [name for name in unused if name not in features]
+    return reading, roles | {"features": features, "not asked for": left}
 
 
-def _report(args: argparse.Namespace, reading: "Reading") -> Printer:
-    printer = Printer(args)
-    printer.reading(reading.table, reading.report)
+def _report(args: argparse.Namespace, reading: Reading, columns: dict[str, list[str]]) -> Printer:
+    printer, described = Printer(args), {name for name, _, _ in reading.report}
+    left = [name for name in columns["not asked for"] if name not in described]
+    printer.reading(
+        reading.table, reading.report + [(n, "left out", "not asked for") for n in left]
+    )
     return printer
 
 
 def _start(
     args: argparse.Namespace, adversary: Adversary = "linear", **roles: list[str]
 ) -> tuple[Printer, dict[str, Any]]:
-    """The printer, and the arguments X and S, with Y and groups if the command has those."""
-    reading, columns, units = _reading(args, adversary, **roles)
-    start, given, faults = len(reading.report), dict[str, Any](), Faults()
+    """The printer, and the arguments X, S and groups, with Y if the command has a target."""
+    reading, columns = _reading(args, **roles)
+    of_labels, values, units = Faults(), dict[str, dict[str, Host]](), None
+    if args.groups:
+        with of_labels.of("groups"):
+            units = Units(reading.groups(columns["groups"][0]))
+    for role in roles:
+        with of_labels.of(role):
+            values[role] = reading.values(columns[role])
+    faults, scrutiny = Faults(), Scrutiny() if of_labels else scrutiny_for(adversary, args.seed)
     with faults.of("X"):
-        given["X"] = reading.features(columns["features"])
-    given["groups"] = units.numbers if adversary == "linear" else units
-    features, reading.report = reading.report[start:], reading.report[:start]
-
-    def ask_the_data(values: Host) -> Interpretation:
-        seen = np.arange(len(values)) if reading.fitting is None else reading.fitting.nonzero()[0]
-        if faults or len(np.unique(values[seen])) <= ALWAYS_CLASSES:
-            return Interpretation(True)
-        rows = read_rows(replace(given["X"], fitting=reading.fitting), fitting=True)
-        groups = None if units.numbers is None else units.numbers[seen]
-        return interpret(values[seen], rows.select(seen), groups)
-
+        frame = reading.frame(columns["features"], bool(args.features))
+        labels = [list(own.values()) for own in values.values()]
+        others = reading.other_columns([*columns["features"], *chain(*values.values())])
+        X, units = learn_table(frame, labels, units, scrutiny, others=others)
+    Faults(faults | of_labels).report()
+    assert units
+    given: dict[str, Any] = {"X": X, "groups": units}
     if "target" in roles:  # the other criteria compare rows within classes
-        free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
-        with faults.of("Y"):
-            given["Y"] = reading.labels(columns["target"], "target", ask_the_data if free else None)
-    with faults.of("S"):
-        ask = None if args.crossed else ask_the_data
-        given["S"] = reading.labels(columns["sensitive"], "sensitive", ask)
-    faults.report()
-    given["S"] = Crossed(given["S"]) if args.crossed else given["S"]
-    reading.report += features
-    return _report(args, reading), given
+        is_free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
+        given["Y"] = reading.labels(
+            values["target"], "target", X if is_free else None, units.numbers
+        )
+    if args.crossed:
+        given["S"] = Crossed(reading.labels(values["sensitive"], "sensitive"))
+    else:
+        given["S"] = reading.labels(values["sensitive"], "sensitive", X, units.numbers)
+    reading.describe(frame, X, "feature", units.people)
+    return _report(args, reading, columns), given
 
 
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
     text = in_flags(repr(model))
     views = [model._x, model._y] if isinstance(model, CCA) else [model._projection]
     gapped = (f for view in views for f in view.layout.fields or () if f.indicator)
-    fills = {f.name: f.fill_text if f.time else f.usual[1] for f in gapped if f.usual}
+    fills = {
+        f.name: f.shown(f.fill) if isinstance(f, TimeField) else f.fill
+        for f in gapped
+        if not np.isnan(f.fill)
+    }
     printer.add(text, summary=text, backend=model.backend, fills=fills, **fields)
     if output:
         model.save(output)
@@ -214,14 +205,11 @@ def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) ->
     printer.finish()
 
 
-def _with_fingerprint(model: Any, X: Frame) -> Any:
+def _with_fingerprint(model: Any, X: Rows) -> Any:
     """By which the audit command notices the training rows. A certified fit has made its own."""
     if model._origin.fingerprint:
         return model
-    with already_noted():
-        warnings.simplefilter("ignore", RangeWarning)  # of rows that were held out
-        fingerprint = Fingerprint.of(read_rows(X, layout=model._projection.layout))
-    return replace(model, _origin=replace(model._origin, fingerprint=fingerprint))
+    return replace(model, _origin=replace(model._origin, fingerprint=Fingerprint.of(X)))
 
 
 def run_fit(args: argparse.Namespace) -> None:
@@ -254,11 +242,10 @@ def run_frontier(args: argparse.Namespace) -> None:
     lams = np.linspace(0, 1, args.points)
     curve = {name: values.tolist() for name, values in asdict(front.curve(lams)).items()}
     if args.test:
-        table, (X, Y, S) = read_for_model(args.test, args.test_labels, front, args)
-        notes = "\n".join(f"Note on {args.test}: {note}" for note in table.notes)
-        printer.add(notes or None, test_notes=table.notes)
-        with already_noted():
-            held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
+        reading, X, Y, S = read_for_model(args.test, args.test_labels, front, args)
+        notes = notes_of(reading.table)
+        printer.add("\n".join(f"Note on {args.test}: {n}" for n in notes) or None, test_notes=notes)
+        held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
         curve |= {
             f"test_{k}": held_out[k].tolist() for k in ("target_mse", "adversary_mse", "leakage")
         }
@@ -293,13 +280,19 @@ def run_erase(args: argparse.Namespace) -> None:
 def run_cca(args: argparse.Namespace) -> None:
     if not (args.y or args.labels):
         raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
-    reading, columns, units = _reading(args, "linear", view=args.y)
-    views = {"features": "feature", "view": "second view"}
-    X, Y = all_or_faults(partial(reading.features, columns[v], role) for v, role in views.items())
+    reading, columns = _reading(args, view=args.y)
+    frames = [
+        reading.frame(columns["features"], bool(args.features)),
+        reading.frame(columns["view"], True),
+    ]
     if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
-        prefix = f"{args.labels.stem}."
-        Y = Frame([replace(c, key=str(c.key).removeprefix(prefix)) for c in Y.columns])
-    printer, groups = _report(args, reading), units.numbers
+        for column in frames[1].columns:
+            column.key = str(column.key).removeprefix(f"{args.labels.stem}.")
+    X, Y = all_or_faults(partial(read_rows, frame, fitting=True) for frame in frames)
+    reading.describe(frames[0], X, "feature")
+    reading.describe(frames[1], Y, "second view")
+    groups = reading.groups(columns["groups"][0]) if args.groups else None
+    printer = _report(args, reading, columns)
     model = cca(X, Y, n_components=args.n_components, groups=groups, **model_options.model(args))
     held_out = model.held_out_correlations
     _finish(

@@ -8,8 +8,8 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Unavailable, adapter_named
 
+from .._data.values import aligned
 from .._encoders.fit import frontier
-from .._input.columns import aligned
 from .._workspace import bytes_text
 from .options import Printer, add_backend, add_json
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._base.adversaries import Certified, Nonlinear
-from .._input.dataset import EqualOpportunity
-from .._input.labels import Classes
+from .._data.criteria import EqualOpportunity
+from .._data.labels import Classes
 from .._kernels import NAMED
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import NAMES
 
 from .._advice import Setting, spelled
+from .._data.layout import Layout
+from .._data.values import aligned
 from .._errors import escaped, require_extra
 from .._files.atomic import check_writable
-from .._input.columns import aligned
-from .._input.layout import Layout
-from .._input.times import ORDERS
-from .._tables.dialect import TableOptions
+from .._tables.sources.dialect import TableOptions
+from .._tables.text.times import ORDERS
 
 if TYPE_CHECKING:
-    from .._tables.table import Table
+    from .._tables.sources.table import Table
 
 
 def add_columns(parser: Any, flag: str, description: str, **settings: Any) -> None:
@@ -118,7 +118,7 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
         raise ValueError(f"--names must be distinct and not empty; got {','.join(args.names)}.")
     names = tuple(args.names) or None
     fields = (layout and layout.fields) or ()
-    missing = [*args.missing, *(word for field in fields for word in field.missing or ())]
+    missing = [*args.missing, *(word for field in fields for word in field.missing)]
     return TableOptions(
         names,
         args.delimiter,
@@ -128,8 +128,7 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
         getattr(args, "dates", None) or "",
         sheet=args.sheet,
         missing=tuple(dict.fromkeys(missing)),
-        for_model=layout is not None,
-        categories=frozenset(c for field in fields for c in field.categories or ()),
+        categories=frozenset(c for field in fields for c in getattr(field, "categories", ())),
     )
 
 
@@ -137,7 +136,7 @@ def table_from(
     path: str | Path, args: argparse.Namespace, layout: Layout | None = None, **changes: Any
 ) -> "Table":
     options = replace(_table_options(args, layout), **changes)
-    from .._tables.reader import read_table
+    from .._tables.sources.reader import read_table
 
     return read_table(Path(path), options)
 
@@ -146,9 +145,9 @@ def batches_from(
     path: Path, args: argparse.Namespace, layout: Layout, stem: str
 ) -> Iterator["Table"]:
     options = replace(_table_options(args, layout), stem=stem)
-    from .._tables.reader import read_batches
+    from .._tables.sources.reader import table_batches
 
-    return read_batches(path, options)
+    return table_batches(path, options)
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
@@ -171,6 +170,8 @@ def in_flags(text: str) -> str:
 
 
 def _flag(setting: Setting) -> str:
+    if setting.name == "words":
+        return str(setting.value)
     if setting.name == "command":
         return f"spectral-arl {setting.value}"
     if setting.name == "standardize":  # which is the default here
@@ -181,6 +182,11 @@ def _flag(setting: Setting) -> str:
         else f" {setting.value}" * (setting.value is not None)
     )
     return setting.name and f"--{setting.name.replace('_', '-')}{value}"
+
+
+def notes_of(table: "Table") -> list[str]:
+    """The notes on a file, with their advice in flags."""
+    return list(map(in_flags, table.notes))
 
 
 def as_lines(text: str) -> str:
@@ -208,11 +214,12 @@ class Printer:
             many = [f"{names[0]} ... {names[-1]} ({len(names)} columns)"]
             rows += [(name, role, how) for name in (many if len(names) > 20 else names)]
         lines = [f"Read {len(table):,} rows of {escaped(table.source)}", *aligned(rows)]
+        notes = notes_of(table)
         self.add(
-            "\n  ".join(lines + [f"Note: {note}" for note in table.notes]),
+            "\n  ".join(lines + [f"Note: {note}" for note in notes]),
             rows=len(table),
             columns=[dict(zip(("name", "role", "read_as"), row, strict=True)) for row in report],
-            notes=table.notes,
+            notes=notes,
         )
 
     def finish(self) -> None:

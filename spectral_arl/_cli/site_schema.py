@@ -5,22 +5,27 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._data.labels import Attribute
+from .._data.values import listing
 from .._errors import all_or_faults
-from .._input.columns import listing
 from .._kernels import RBF, Laplacian
 from .._solvers.settings import RandomFeatures
+from .._tables.labels import label_numbers, label_texts
 from ..privacy import Schema, View
 from ..privacy._errors import naming
 
 if TYPE_CHECKING:
-    from .._tables.table import Table
+    from .._tables.sources.table import Table
 
 _SCHEMA_KEYS = ("X", "Y", "S", "adjacency", "rows_per_person")
 _VIEW_KEYS = ("columns", "classes", "shift", "scale", "weight", "seed")
 _FEATURE_KEYS = ("kernel", "gamma", "random_features")
+_REMOVE_ROWS = "Fill it in, or remove such rows."
 _KERNELS = {"rbf": RBF, "laplacian": Laplacian}
 
 
@@ -68,18 +73,17 @@ def _names(view: View) -> tuple[str, ...]:
 def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
     """The schema's columns. The table's other columns are not read."""
 
-    from .._tables.table import REMOVE_ROWS, strings
-
-    def column(name: str, classes: tuple[Any, ...] | None) -> Host:
-        if not (classes and isinstance(classes[0], str)):
+    def column(attribute: Attribute) -> Host:
+        name, classes = str(attribute.key), attribute.classes
+        if classes is None or not isinstance(classes[0], str):
             # Classes are matched by value, so 1.0 is True.
-            return table.numbers(name, gaps=REMOVE_ROWS)
-        table.require_labels(name, classes, REMOVE_ROWS)
-        return strings(table.cells(name))
+            return label_numbers(table.column(name), _REMOVE_ROWS)
+        cells = label_texts(table.column(name, "categories"), classes.tolist(), _REMOVE_ROWS)
+        return cells.rows_of(np.array(cells.texts, str), "")
 
     def columns(view: View) -> dict[str, Host]:
         names = _names(view)
-        jobs = (partial(column, *pair) for pair in zip(names, view._class_lists, strict=True))
+        jobs = (partial(column, attribute) for attribute in view._attributes)
         return dict(zip(names, all_or_faults(jobs), strict=True))
 
     return tuple(all_or_faults(partial(columns, view) for view in schema._views.values()))

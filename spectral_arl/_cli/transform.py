@@ -7,11 +7,12 @@ from typing import Any
 
 from .._base.model import load
 from .._cca.model import CCA
+from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
-from .._input.columns import listing
 from .._projection import Projection
 from .._tables.writer import table_file
+from .new_rows import model_rows
 from .options import (
     Printer,
     add_columns,
@@ -20,8 +21,8 @@ from .options import (
     add_table_options,
     batches_from,
     check_output,
+    notes_of,
 )
-from .source import counting_unseen
 
 
 def register(commands: Any) -> None:
@@ -59,17 +60,15 @@ def run_transform(args: argparse.Namespace) -> None:
         raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
     projection = _projection(model, args.view)
     batches = batches_from(args.data, args, projection.layout, _stem(projection))
-    from .._tables.expected import model_features
-
     first, count = next(batches), 0
     header = [*args.id, *_output_names(model, projection, args.predict)]
     header += [f"probability_{name}" for name in (model.classes if args.probabilities else ())]
     if len(set(header)) < len(header):
         raise ValueError(f"The output would have two columns of one name: {listing(header, 9)}.")
     layout = projection.layout
-    with table_file(args.output, header) as write, counting_unseen(first.notes, layout) as unseen:
+    with table_file(args.output, header) as write:
         for table in chain([first], batches):
-            X = model_features(table, layout, [*args.id, *args.ignore], unseen, batches)
+            X = model_rows(table, layout, [*args.id, *args.ignore], batches)
             Z = projection.transform(X)
             columns = [*map(table.as_written, args.id), *Z.T]
             if args.predict:
@@ -78,9 +77,10 @@ def run_transform(args: argparse.Namespace) -> None:
                 columns += list(model._probabilities(Z).T)
             write(columns)
             count += len(table)
-    printer = Printer(args)
-    lines = [f"Wrote {count:,} rows to {args.output}", *(f"Note: {n}" for n in first.notes)]
-    printer.add("\n  ".join(lines), rows=count, columns=header, notes=first.notes)
+        first.notes.refuse_empty_columns()
+    printer, notes = Printer(args), notes_of(first)
+    lines = [f"Wrote {count:,} rows to {args.output}", *(f"Note: {n}" for n in notes)]
+    printer.add("\n  ".join(lines), rows=count, columns=header, notes=notes)
     printer.finish()
 
 

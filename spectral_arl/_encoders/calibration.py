@@ -9,7 +9,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._base.logistic import LabelledRows, calibration_rows, fit_logits
-from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
+from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._maps import Affine, Map
 from .._projection import host_outputs
 from .._spectral import Spectrum

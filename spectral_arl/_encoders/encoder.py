@@ -11,8 +11,10 @@ from spectral_arl_backends import Host, adapter_named
 from .._advice import Message, command, setting
 from .._base.adversaries import ANY, Adversary, Certified, Nonlinear
 from .._base.model import FittedOnX, Model, ModelOfX, Origin
+from .._data.criteria import Criterion, LabelSchema
+from .._errors import escaped
 from .._files.archive import Node, Tree
-from .._input.dataset import Criterion, LabelSchema, read_held_out_set
+from .._input.datasets import read_held_out_set
 from .._kernels import Kernel
 from .._maps import Affine, read_map
 from .._moments.covariances import held_out_moments
@@ -25,10 +27,6 @@ from .certified.later import certify_later
 from .certified.maps import Levels
 
 _AUDIT = command("audit")
-_OLD_TABLE = (  # in a file before version 4
-    "This certificate may be false: an older release let the held-out rows shape the table's"
-    " categories and gaps. Certify it on fresh rows, or fit again."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -325,6 +323,7 @@ class Encoder(FittedOnX, ModelOfX):
             "target_mean": self._predictor.offset,
             "adversary": None if isinstance(self._adversary, str) else asdict(self._adversary),
             "certificate": self.certificate and asdict(self.certificate),
+            "caveat": getattr(self.certificate, "caveat", None),
             "findings": self._findings and asdict(self._findings),
             "explained": self._explained,
             "accuracy": self._accuracy,
@@ -338,8 +337,9 @@ class Encoder(FittedOnX, ModelOfX):
         r, p = projection.width, schema.target_width
         certificate = node.optional("certificate", Certificate._read)
         explained, accuracy = (_read_pair(node, key) for key in ("explained", "accuracy"))
-        if certificate and not explained and projection.layout.needs_frame:
-            certificate = DoubtfulCertificate(**vars(certificate), caveat=_OLD_TABLE)
+        if certificate and node.has("caveat"):
+            caveat = escaped(node.get("caveat", str))
+            certificate = DoubtfulCertificate(**vars(certificate), caveat=caveat)
         kind = Certified if certificate else Nonlinear
         logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
         if logits and logits.width != p:

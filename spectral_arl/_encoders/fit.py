@@ -15,11 +15,13 @@ from .._base.adversaries import (
     require_linear,
     resolved,
 )
+from .._data.criteria import Criterion
+from .._data.dataset import Dataset
 from .._errors import warn
-from .._input.dataset import Criterion, Dataset
 from .._kernels import KernelArgument
 from .._projection import host_outputs
 from .._solvers.settings import FeatureSettings, SolverSettings
+from .._tables.columns.number import NumberField
 from .._workspace import Backend, Workspace, releases_device
 from .balanced.build import fit_balanced
 from .certified.build import fit_certified
@@ -162,7 +164,7 @@ def fit(
         encoder = problem.tuned().frontier()._useful_encoder(wanted)
     layout = encoder._projection.layout  # in which one column with gaps has an indicator too
     if problem.hides and (
-        layout.width == 1 or [f.categories for f in layout.fields or ()] == [None]
+        layout.width == 1 or [isinstance(f, NumberField) for f in layout.fields or ()] == [True]
     ):
         warn_if_reordered(encoder, problem.task.data, problem.task.work)
     return encoder

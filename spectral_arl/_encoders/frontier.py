@@ -12,8 +12,9 @@ from .. import _checks
 from .._advice import command, setting
 from .._base.model import FittedOnX, Origin
 from .._checks import Immutable
+from .._data.criteria import LabelSchema
 from .._errors import EmptyEncoderError, warn
-from .._input.dataset import LabelSchema, read_held_out_set
+from .._input.datasets import read_held_out_set
 from .._maps import Affine
 from .._moments.covariances import class_covariances, held_out_moments
 from .._projection import Projection

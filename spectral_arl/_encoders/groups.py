@@ -7,10 +7,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.classes import ALWAYS_CLASSES, bin_edges, cross, few_values
-from .._input.dataset import Criterion, Dataset, condition_on_target
-from .._input.labels import Attribute, Labels
-from .._input.split import renumbered
+from .._data.classes import ALWAYS_CLASSES, bin_edges, cross, few_values
+from .._data.criteria import Criterion, condition_on_target
+from .._data.dataset import Dataset
+from .._data.labels import Attribute, Labels
+from .._data.split import renumbered
 from .._precision import whitener
 
 _TINY_ROWS, _TINY_SHARE = 40, 0.05  # a tiny group has under both, the second of the largest group

@@ -6,7 +6,7 @@ from functools import partial
 from spectral_arl_backends import Host
 
 from .._base.model import Origin
-from .._input.dataset import Dataset
+from .._data.dataset import Dataset
 from .._projection import Projection, host_outputs
 from .._solvers.base import RidgeRegression, Solution
 from .._tuning import choose_ridge

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from .. import _checks
 from .._base.adversaries import Adversary, Certified
 from .._base.model import Origin
+from .._data.criteria import LabelSchema, as_criterion, with_criterion
 from .._errors import InsufficientMemoryError
-from .._input.dataset import LabelSchema, Scrutiny, as_criterion, read_training_set, with_criterion
-from .._input.whole_numbers import warn_of_quantities
+from .._input.datasets import read_training_set
+from .._input.quantities import warn_of_quantities
+from .._input.tables import Scrutiny
 from .._kernels import LINEAR
 from .._sizing import choose_size
 from .._solvers.approximate import NystromSolver
@@ -50,9 +52,10 @@ class Problem:
         """`given` is X, Y, S, the weights and the groups."""
         ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
         (X, Y, S, weights, groups), criterion = given, as_criterion(criterion)
-        scrutiny = Scrutiny(people=adversary != "linear")
-        if is_certified := isinstance(adversary, Certified):
-            scrutiny = replace(scrutiny, held_out=partial(held_out_rows, adversary, settings.seed))
+        scrutiny, is_certified = (
+            scrutiny_for(adversary, settings.seed),
+            isinstance(adversary, Certified),
+        )
         data = read_training_set(X, {"Y": Y, "S": S}, weights, groups, scrutiny)
         data, schema = with_criterion(data, criterion, quiet=is_certified)  # its fitting rows warn
         work = open_workspace(backend, data.rows.ops, progress)
@@ -109,6 +112,13 @@ class TunedProblem:
         return self.run(
             lambda found, ridge: make_frontier(found, schema, ridge, self.origin, hides)
         )
+
+
+def scrutiny_for(adversary: Adversary, seed: int) -> Scrutiny:
+    """How closely a fit against this `adversary` looks for rows that belong together."""
+    if isinstance(adversary, Certified):
+        return Scrutiny(people=True, held_out=partial(held_out_rows, adversary, seed))
+    return Scrutiny(people=adversary != "linear")
 
 
 def _tunes_gamma(settings: FeatureSettings, ridge: float | None) -> bool:

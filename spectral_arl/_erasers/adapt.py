@@ -12,9 +12,9 @@ from spectral_arl_backends import Host
 
 from .._advice import setting
 from .._checks import Immutable
+from .._data.dataset import Dataset
 from .._errors import warn
 from .._files.archive import Node
-from .._input.dataset import Dataset
 from .._maps import Affine, CentredColumns, Map, softmax
 from .._moments.covariances import too_large
 from .._projection import host_outputs

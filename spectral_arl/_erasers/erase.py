@@ -13,12 +13,13 @@ from spectral_arl_backends import Array, Host
 from .. import _checks
 from .._advice import Message, setting
 from .._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Certified, Nonlinear
+from .._data.dataset import Dataset
+from .._data.labels import Labels
+from .._data.layout import Layout
+from .._data.rows import Rows
+from .._data.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from .._errors import warn
-from .._input.dataset import Dataset, read_sensitive_set
-from .._input.labels import Labels
-from .._input.layout import Layout
-from .._input.rows import Rows
-from .._input.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
+from .._input.datasets import read_sensitive_set
 from .._maps import CentredColumns, Map
 from .._moments.blocks import Features
 from .._moments.covariances import covariances, too_large

@@ -10,8 +10,9 @@ from spectral_arl_backends import Adapter, Array, Host
 from .. import _checks
 from .._advice import Message, command
 from .._base.model import Model, ModelOfX, Origin
+from .._data.dataset import Dataset
+from .._data.weights import relative_weights
 from .._files.archive import Node, Tree
-from .._input.dataset import Dataset, relative_weights
 from .._input.tokens import Tokens
 from .._kernels import Kernel
 from .._layers import layer

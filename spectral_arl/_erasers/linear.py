@@ -11,10 +11,10 @@ from spectral_arl_backends import Host
 
 from .._advice import command, setting
 from .._base.model import Origin
+from .._data.classes import FEW_CLASSES
+from .._data.dataset import Dataset
+from .._data.labels import Attribute, column_names
 from .._errors import LostPrecision, warn
-from .._input.classes import FEW_CLASSES
-from .._input.dataset import Dataset
-from .._input.labels import Attribute, column_names
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns, Map, Residual
 from .._moments.columns import column_statistics

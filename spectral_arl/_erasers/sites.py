@@ -21,10 +21,10 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._advice import setting
 from .._base.adversaries import LINEAR_ADVERSARY, NONLINEAR
+from .._data.classes import ALWAYS_CLASSES, cross
+from .._data.dataset import Dataset
+from .._data.labels import NO_LABELS, Attribute, Labels
 from .._errors import warn
-from .._input.classes import ALWAYS_CLASSES, cross
-from .._input.dataset import Dataset
-from .._input.labels import NO_LABELS, Attribute, Labels
 from .._maps import CentredColumns, Map
 from .._moments.covariances import Covariances
 from .._precision import EPS, column_space, inverse_spread, spectral_norm, whitener

@@ -16,10 +16,10 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._base.adversaries import NONLINEAR
 from .._base.logistic import calibration_rows, fit_logits
-from .._input.classes import cross
-from .._input.dataset import Dataset
-from .._input.labels import NO_LABELS, Attribute, Labels
-from .._input.split import FOLDS
+from .._data.classes import cross
+from .._data.dataset import Dataset
+from .._data.labels import NO_LABELS, Attribute, Labels
+from .._data.split import FOLDS
 from .._maps import Affine, CentredColumns, Map, Softmax
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances

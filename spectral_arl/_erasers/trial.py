@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.classes import cross
+from .._data.classes import cross
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import prepare
 from .._probes.metrics import aucs

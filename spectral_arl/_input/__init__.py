@@ -1,1 +1,1 @@
-"""Reading and checking what users pass: rows, labels and weights."""
+"""A user's arguments, in any form, read as the rows and labels of `_data`."""

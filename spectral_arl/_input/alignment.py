@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .labels import Classes, Numeric
+from .._data.labels import Classes, Numeric
 
 
 def check_aligned(**arguments: Any) -> None:

@@ -9,12 +9,14 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .classes import FEW_CLASSES, is_whole
-from .columns import frame_columns, host_array, plain
-from .labels import IGNORED, Classes, Numeric
-from .layout import Layout
-from .rows import Rows, as_training_rows, read_batches, read_rows
-from .split import renumbered
+from .._data.classes import FEW_CLASSES, is_whole
+from .._data.labels import IGNORED, Classes, Numeric
+from .._data.layout import Layout
+from .._data.rows import Rows
+from .._data.split import renumbered
+from .._data.values import host_array, plain
+from .forms import frame_columns
+from .matrices import as_training_rows, read_batches, read_rows
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._data.dataset import Dataset
+from .._data.rows import Rows
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.rows import Rows
 from .._maps import CentredColumns, Map
 from .._precision import FLOAT32_RANGE
 from .._projection import RowReader

@@ -8,10 +8,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
+from .._data.dataset import Dataset
+from .._data.rows import Rows
+from .._data.sparse import shifted
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.rows import Rows
-from .._input.sparse import shifted
 from .._kernels import Kernel, ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import (

@@ -11,9 +11,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
+from .._data.dataset import Dataset
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.rows import read_rows
+from .._input.matrices import read_rows
 from .._maps import Affine, CentredColumns, Map
 from .._precision import whitener
 from .._projection import Projection

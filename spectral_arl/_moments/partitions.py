@@ -10,9 +10,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 from spectral_arl_backends import Adapter, adapter_named
 
+from .._data.dataset import Dataset
+from .._data.rows import DaskRows, Rows
 from .._errors import BackendFallbackWarning, warn
-from .._input.dataset import Dataset
-from .._input.rows import DaskRows, Rows, read_rows
+from .._input.matrices import read_rows
 from .._workspace import Backend, Workspace, connect
 
 _PARTITION_ROWS = 2**16  # each partition returns whole matrices, so small chunks are joined

@@ -5,9 +5,9 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import setting
+from .._data.rows import Rows
+from .._data.values import listing
 from .._errors import warn
-from .._input.columns import listing
-from .._input.rows import Rows
 from .._kernels import Kernel
 from .._precision import dominated
 from .._workspace import row_blocks

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
-from .._input.sparse import shifted
+from .._data.sparse import shifted
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._input.split import equal_rows
+from .._data.split import equal_rows
 from .._workspace import row_blocks
 
 FAMILIES = ("linear", "boosted trees", "neural network", "nearest neighbours", "quadratic")

@@ -15,9 +15,9 @@ import numpy as np
 from spectral_arl_backends import Adapter, Host
 
 from .._advice import setting
+from .._data.dataset import Dataset
+from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import (

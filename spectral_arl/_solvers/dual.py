@@ -11,11 +11,12 @@ from numpy.linalg import norm
 from spectral_arl_backends import Host
 
 from .._advice import python_only, setting
+from .._data.dataset import Dataset
+from .._data.rows import Rows
+from .._data.sparse import CentredSparse
+from .._data.split import FOLDS
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.rows import Rows, read_rows
-from .._input.sparse import CentredSparse
-from .._input.split import FOLDS
+from .._input.matrices import read_rows
 from .._kernels import ScaledKernel
 from .._maps import Affine, CentredColumns, KernelFeatures, Map
 from .._moments.covariances import Covariances, label_covariances, output_covariances

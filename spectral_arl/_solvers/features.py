@@ -7,9 +7,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
+from .._data.dataset import Dataset
+from .._data.layout import Layout
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.layout import Layout
 from .._maps import Affine, CentredColumns
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances

@@ -9,9 +9,9 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._data.dataset import Dataset
+from .._data.split import MIN_ROWS_TO_VALIDATE
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.split import MIN_ROWS_TO_VALIDATE
 from .._maps import Affine, Map
 from .._moments.covariances import Covariances, too_large
 from .._projection import Projection

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._input.dataset import Dataset
+from .._data.dataset import Dataset
 from .._kernels import ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread

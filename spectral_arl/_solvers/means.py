@@ -11,8 +11,8 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._input.dataset import Dataset
-from .._input.rows import Rows
+from .._data.dataset import Dataset
+from .._data.rows import Rows
 from .._kernels import ScaledKernel
 from .._precision import inverse_spread
 from .._workspace import Workspace, row_blocks

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
+from .._data.dataset import Dataset
 from .._errors import LostPrecision, warn
-from .._input.dataset import Dataset
 from .._precision import MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._workspace import Workspace
 

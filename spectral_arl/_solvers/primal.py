@@ -11,9 +11,9 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._data.dataset import Dataset
+from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.split import FOLDS, MIN_ROWS_TO_VALIDATE
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import KernelFeatures
 from .._moments.covariances import Covariances, Folds, constant_rows, covariances

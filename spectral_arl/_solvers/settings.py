@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _checks
 from .._advice import setting
+from .._data.dataset import Dataset
+from .._data.split import FOLDS
 from .._files.archive import Node, Tree
-from .._input.dataset import Dataset
-from .._input.rows import read_rows
-from .._input.split import FOLDS
+from .._input.matrices import read_rows
 from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
 from .._moments.blocks import rough_mean
 from .._workspace import Workspace

@@ -8,10 +8,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._data.dataset import Dataset
+from .._data.sparse import CentredSparse
+from .._data.split import FOLDS
 from .._errors import InsufficientMemoryError
-from .._input.dataset import Dataset
-from .._input.sparse import CentredSparse
-from .._input.split import FOLDS
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns, Map
 from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel

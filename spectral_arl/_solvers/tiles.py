@@ -12,9 +12,9 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._data.dataset import Dataset
+from .._data.sparse import CentredSparse
 from .._errors import LostPrecision
-from .._input.dataset import Dataset
-from .._input.sparse import CentredSparse
 from .._kernels import ScaledKernel, not_psd
 from .._maps import placed_arrays, scaled_rows
 from .._precision import KERNEL_RANK, NOT_PSD

@@ -1,1 +1,1 @@
-"""Tables in files, as people really save them. Nothing is dropped or retyped without a note."""
+"""Tables: source -> columns -> `TableLayout.learn` -> `TableLayout.encode` -> rows."""

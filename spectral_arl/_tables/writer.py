@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._files.atomic import atomic_write
-from .._input.amounts import form_of
+from .text.amounts import form_of
 
 _ROW_GROUP = 2**25  # bytes
 _NOT_CSV = (".npy", ".npz", ".parquet", ".tsv", ".xlsx")

@@ -9,9 +9,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._data.values import listing
 from .._files.archive import Node, Tree
 from .._files.atomic import File
-from .._input.columns import listing
 from . import _crypto, _documents
 from ._errors import naming
 from ._identity import Signer

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .._data.values import listing
 from .._files.archive import Node, Tree
 from .._files.atomic import Content, File
-from .._input.columns import listing
 from . import _documents
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._identity import Identity

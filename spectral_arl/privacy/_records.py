@@ -8,14 +8,23 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from .._input.columns import Column, frame_columns, host_array, listing, plain
-from .._input.dataset import check_aligned, same_length
-from .._input.labels import Attribute, Classes, Crossed, Numeric, read_labels
-from .._input.layout import Field, Layout
-from .._input.rows import FrameRows, Rows, read_rows
+from .._data.column import Column
+from .._data.labels import Attribute, Classes, Crossed, Numeric
+from .._data.layout import Layout
+from .._data.rows import Rows
+from .._data.values import host_array, listing, plain
+from .._input.alignment import check_aligned
+from .._input.datasets import same_length
+from .._input.forms import frame_columns
+from .._input.labels import read_labels
+from .._input.matrices import read_rows
+from .._tables.columns.category import CategoryField
+from .._tables.columns.field import Field
+from .._tables.columns.number import NumberField
+from .._tables.layout import TableLayout, TableRows
 from .._workspace import row_blocks
 from ._schema import Schema
-from ._view import ClassList, View
+from ._view import View
 
 
 class Records:
@@ -55,10 +64,14 @@ def layout_of(view: View, name: str) -> Layout:
     """The input of a model of this view."""
     if not (view._names or view.classes):
         return Layout(view.columns)
-    lists = view._class_lists
-    names = view._names or [f"{name}{j}" for j in range(len(lists))]
-    fields = (Field(n, c and tuple(map(str, c))) for n, c in zip(names, lists, strict=True))
-    return Layout(sum(view._widths), tuple(fields))
+    names = view._names or [f"{name}{j}" for j in range(len(view.shift))]
+    return TableLayout.of(map(_field, names, view._attributes))
+
+
+def _field(name: str, attribute: Attribute) -> Field:
+    if attribute.classes is None:
+        return NumberField(name=name, stored_units=True)
+    return CategoryField.listed(name, map(str, attribute.classes.tolist()))
 
 
 def _read(view: View, data: Any, name: str) -> Rows:
@@ -74,14 +87,15 @@ def _read(view: View, data: Any, name: str) -> Rows:
     if len({len(column.values) for column in columns}) > 1:
         raise ValueError(f"The columns of {name} have different lengths. Give one value a row.")
     values = []
-    for column, classes in zip(columns, view._class_lists, strict=True):
+    for column, attribute in zip(columns, view._attributes, strict=True):
         label = name if column.key is None else f"{name}[{column.key!r}]"
-        if column.categorical and not (classes or numeric):
+        if column.categorical and attribute.classes is None and not numeric:
             raise _undeclared(label)
-        values.append(_encode(column.values, classes, label))
+        values.append(_encode(column.values, attribute, label))
     layout = layout_of(view, name)
-    layout = Layout(layout.width, layout.fields or (Field(name),) * layout.width)
-    return FrameRows(values, name, layout, adapter_named("numpy"), "float64")
+    if not isinstance(layout, TableLayout):
+        layout = TableLayout.of([NumberField(name=name)] * layout.width)
+    return TableRows(values, name, layout, adapter_named("numpy"), "float64")
 
 
 def _undeclared(label: str) -> ValueError:
@@ -154,26 +168,25 @@ def _check_count(view: View, count: int, name: str) -> None:
         )
 
 
-def _encode(values: Host, classes: ClassList | None, label: str) -> Host:
-    """The numbers, or the positions in `classes`."""
+def _encode(values: Host, attribute: Attribute, label: str) -> Host:
+    """The numbers, or the positions among the attribute's classes."""
     if not len(values):
         return np.zeros(0)
     values = plain(values, label)
-    if classes is None:
+    if attribute.classes is None:
         if values.dtype.kind not in "biuf":
             raise TypeError(
                 f"{label} holds {listing(values[:3].astype(str))}, where numbers are needed."
                 " Declare its classes in the schema, as in View(classes=[...])."
             )
         return values
-    found, codes = np.unique(values, return_inverse=True)
-    position = {value: j for j, value in enumerate(classes)}
-    if unknown := [value for value in found.tolist() if value not in position]:
+    if ((positions := attribute.positions_of(values)) < 0).any():
         raise ValueError(
-            f"{label} holds {listing(unknown)}, but the schema declares only"
-            f" {listing(classes, 20)}. Drop or recode those rows, or declare every class."
+            f"{label} holds {listing(np.unique(values[positions < 0]))}, but the schema declares"
+            f" only {listing(attribute.classes, 20)}. Drop or recode those rows, or declare every"
+            " class."
         )
-    return np.asarray(np.array([position[value] for value in found.tolist()])[codes])
+    return positions
 
 
 def numeric_schema(sites: Sequence[Sequence[Any]]) -> Schema:

@@ -12,11 +12,11 @@ from .._base.model import Origin
 from .._cca.model import CCA
 from .._cca.pairs import make_cca
 from .._checks import Immutable
+from .._data.criteria import LabelSchema
+from .._data.labels import Attribute
 from .._encoders.frontier import Frontier, make_frontier
 from .._errors import warn
 from .._files.archive import Node, read_archive, write_archive
-from .._input.dataset import LabelSchema
-from .._input.labels import Attribute
 from .._moments.covariances import Covariances, Folds
 from .._precision import rank_cutoff
 from .._projection import Projection

@@ -10,8 +10,9 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._data.labels import Attribute
+from .._data.values import host_array, listing, plain
 from .._files.archive import Node, Tree
-from .._input.columns import host_array, listing, plain
 from .._kernels import LINEAR, ScaledKernel, as_kernel, read_kernel
 from .._maps import CentredColumns, FourierFeatures, Map
 from .._solvers.settings import Exact, RandomFeatures, as_solver
@@ -132,8 +133,17 @@ class View:
         return [self.classes] * (len(self.columns) if self._names else int(self.columns))
 
     @property
+    def _attributes(self) -> list[Attribute]:
+        """Each column, as classes or as a number."""
+        keys = self._names or [None] * len(self._class_lists)
+        return [
+            Attribute(key or "", key, np.array(classes, object) if classes else None)
+            for key, classes in zip(keys, self._class_lists, strict=True)
+        ]
+
+    @property
     def _widths(self) -> list[int]:
-        return [len(classes) if classes else 1 for classes in self._class_lists]
+        return [attribute.width for attribute in self._attributes]
 
     @property
     def _basis(self) -> Map:

@@ -1,6 +1,5 @@
 """What the estimators share: scikit-learn's conventions for input, and fitting in batches."""
 
-import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
@@ -15,13 +14,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spectral_arl_backends import ForkSafeLock, Host, adapter_for, to_host
 
 from .._batches.moments import Moments
+from .._data.classes import ALWAYS_CLASSES, FEW_CLASSES, few_values
+from .._data.column import Column
+from .._data.labels import Classes, Numeric
+from .._data.whole_numbers import classes_or_number, may_be_classes
 from .._errors import warn
-from .._input.classes import FEW_CLASSES, few_values, is_whole
-from .._input.columns import Column, frame_columns
-from .._input.dataset import read_groups
-from .._input.labels import Classes, Numeric
-from .._input.rows import read_rows
-from .._input.whole_numbers import ALWAYS_CLASSES, interpret
+from .._input.datasets import read_groups
+from .._input.forms import frame_columns
+from .._input.matrices import read_rows
+from .._tables.layout import Frame
+from .._tables.notes import Notes
 
 _FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
 _lock = ForkSafeLock()
@@ -224,32 +226,32 @@ def _columns(X: Any, positions: list[int]) -> Any:
     return X[:, np.array(positions)]
 
 
-def _repeated_values(column: Any) -> int:
-    """How many values a column of numbers has, if they may be codes. Otherwise 0.
-
-    A matrix or a scaler makes floats of any classes, and resampling repeats any value.
-    """
+def _possible_codes(column: Any) -> int:
+    """How many values a column of numbers has, if they may be codes. Otherwise 0."""
     found = (frame_columns(column) or [Column(None, column)])[0]
     values = found.values
     if found.categorical or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         return 0
     distinct = np.unique(values)
-    repeats = 2 if is_whole(distinct) else 10
-    return len(distinct) * (2 < len(distinct) <= len(values) // repeats)
+    return (
+        len(distinct)
+        if len(distinct) > 2 and may_be_classes(distinct, len(values), len(values))
+        else 0
+    )
 
 
 def _has_few(column: Any) -> bool:
-    return np.asarray(column).dtype.kind == "f" and 0 < _repeated_values(column) <= ALWAYS_CLASSES
+    return np.asarray(column).dtype.kind == "f" and 0 < _possible_codes(column) <= ALWAYS_CLASSES
 
 
 def _kind_of(name: Any, column: Any, X: Any, groups: Any) -> type[Classes] | type[Numeric] | None:
     """How to read a sensitive column of X, if its type cannot say."""
-    if (count := _repeated_values(column)) <= ALWAYS_CLASSES:
+    if (count := _possible_codes(column)) <= ALWAYS_CLASSES:
         return Classes if count else None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the fit reads X again, and warns itself
-        rows = read_rows(X, fitting=True)
-    found = interpret(np.asarray(column), rows, read_groups(groups, len(rows)))
+    if columns := frame_columns(X, lazy=True):
+        X = Frame(columns, notes=Notes())  # the fit reads X again, and warns itself
+    rows = read_rows(X, fitting=True)
+    found = classes_or_number(np.asarray(column), rows, read_groups(groups, len(rows)))
     warn(
         f"The sensitive column {name!r} has {count} values, which were read as"
         f" {'classes' if found.classes else 'a number'}: {found.reason or 'they are many'}. To"

@@ -12,6 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spectral_arl_backends import Host, adapter_named
 
 from .._base.adversaries import Certified, as_adversary
+from .._data.criteria import as_criterion, with_criterion
+from .._data.labels import Numeric
+from .._data.rows import take_rows
+from .._data.split import MIN_UNITS
+from .._data.values import listing
 from .._encoders.certified.build import certified_encoder
 from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
 from .._encoders.certified.holdout import HoldOut
@@ -19,11 +24,7 @@ from .._encoders.certified.later import bands_of, certify_later
 from .._encoders.fit import warn_if_reordered
 from .._errors import EmptyEncoderError, warn
 from .._input.alignment import check_aligned
-from .._input.columns import listing
-from .._input.dataset import as_criterion, read_for_another_model, with_criterion
-from .._input.labels import Numeric
-from .._input.rows import take_rows
-from .._input.split import MIN_UNITS
+from .._input.datasets import read_for_another_model
 from .._solvers.plan import Task
 from .._workspace import Workspace
 from ._base import SensitiveTransformer, Supervised, class_target, eager_frame
@@ -33,6 +34,7 @@ from ._learner import EstimatorLearner
 from ._scores import scores_of
 
 _FROZEN = "It holds only if the frozen model was fitted, and chosen, on other rows than these."
+_UNCHECKED = "That could not be checked, as no copy of the model could be fitted."
 
 
 class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type: ignore[misc]
@@ -103,7 +105,8 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             held = replace(split.held, rows=learner.inputs(split.held.rows))
             warn_if_reordered(model, held, split.work)
         if is_frozen(estimator):
-            certificate = DoubtfulCertificate(**vars(model.certificate), caveat=_FROZEN)
+            caveat = f"{_FROZEN} {_UNCHECKED}" if learner.is_unchecked else _FROZEN
+            certificate = DoubtfulCertificate(**vars(model.certificate), caveat=caveat)
             model = replace(model, certificate=certificate)
         self._scorers, self.certificate_ = learner.scorers, model.certificate
         self.estimator_ = learner.scorers[0].model

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
-from .._input.columns import listing
+from .._data.values import listing
 from .._precision import inverse_spread
 from ._base import eager_frame
 from ._boosters import NativeBooster

@@ -10,11 +10,12 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._base.model import Origin
+from .._data.dataset import Dataset
+from .._data.rows import Rows, take_rows
 from .._encoders.certified.build import Predictor
 from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
 from .._errors import warn
-from .._input.dataset import Dataset
-from .._input.rows import Rows, read_rows, take_rows
+from .._input.matrices import read_rows
 from .._maps import CentredColumns
 from .._precision import inverse_spread
 from .._projection import Projection
@@ -31,7 +32,8 @@ _MOST_ROWS = 50_000  # to which its copies are fitted for that
 class EstimatorLearner:
     """`estimator` learns Y from the rows of `data`, and a copy of `of_groups` each group of S.
 
-    `scorers` has the fitted models, that of Y first.
+    `scorers` has the fitted models, that of Y first. A frozen model `is_unchecked` if no copy of it
+    could be fitted, to tell whether it has seen the rows.
     """
 
     def __init__(self, estimator: Any, of_groups: Any, data: Dataset, y: Any, cv: Any) -> None:
@@ -42,6 +44,7 @@ class EstimatorLearner:
         # A class that only the held-out rows have gets no score.
         self._classes = None if classes is None else classes[np.unique(codes)].tolist()
         self.scorers: list[Scorer] = []
+        self.is_unchecked = False
 
     def learn_target(self, rows: Host) -> Host:
         scorer, self._of_y = cross_fitted(
@@ -100,7 +103,8 @@ class EstimatorLearner:
         """Compare the frozen model with copies of it that have, and have not, seen these rows."""
         try:
             rows, *of_copies = self._scores_of_copies()
-        except Exception:  # a model that cannot be fitted here leaves the certificate its caveat
+        except Exception:  # whatever someone else's fit may raise
+            self.is_unchecked = True
             return
         Y = self._data.target.block(rows)
         if self._classes is not None:

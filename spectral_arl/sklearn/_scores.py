@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
-from .._input.rows import row_count, take_rows
+from .._data.rows import row_count, take_rows
 
 Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
 

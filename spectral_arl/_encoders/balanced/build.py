@@ -17,11 +17,11 @@ from spectral_arl_backends import Host, adapter_named
 from ..._advice import command, setting
 from ..._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Nonlinear
 from ..._base.logistic import calibration_rows, fit_logits
+from ..._data.dataset import Dataset
+from ..._data.split import FOLDS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
+from ..._data.values import listing
 from ..._errors import EmptyEncoderError, escaped, warn
-from ..._input.columns import listing
-from ..._input.dataset import Dataset
-from ..._input.rows import read_rows
-from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
+from ..._input.matrices import read_rows
 from ..._maps import Affine
 from ..._solvers.base import RidgeRegression
 from ..._solvers.plan import Task
@@ -269,6 +269,7 @@ class _Balancing:
             identity, outputs = Affine.linear(np.eye(white.width)), read_rows(Z)
             on_host, data = self._work.on_host(), replace(sample.given, rows=outputs)
             validation = moments_of(identity, data, self._schema, on_host).scores(identity.weights)
+            validation = replace(validation, target_mse=_error_out_of_fold(Z, sample))
         return replace(
             self._closed,
             eigenvalues=np.zeros(white.width),
@@ -282,6 +283,20 @@ class _Balancing:
         )
 
 
+def _error_out_of_fold(Z: Host, sample: Sample) -> float:
+    """The error of least squares from Z to Y, with each fold predicted from the others."""
+    inputs, folds, errors = (
+        np.c_[Z, np.ones(len(Z))],
+        sample.given.fold_numbers(FOLDS),
+        sample.target,
+    )
+    gram, sums = inputs.T @ inputs, inputs.T @ errors
+    for k in range(FOLDS):
+        own, Y = inputs[folds == k], errors[folds == k]
+        errors[folds == k] -= own @ np.linalg.lstsq(gram - own.T @ own, sums - own.T @ Y)[0]
+    return float(np.mean(errors**2, axis=0) @ sample.objective.units[: errors.shape[1]] ** 2)
+
+
 def _with_costs(
     encoder: Encoder, findings: Findings, held: Sample, predicted: Host, work: Workspace
 ) -> Encoder:
@@ -292,8 +307,6 @@ def _with_costs(
     units, Y = encoder._schema.objective.units[: encoder._schema.target_width], held.target
     both, total = (predicted, held.of_target), float(Y.var(axis=0) @ units**2) or 1
     errors = [float(np.mean((Y - own) ** 2, axis=0) @ units**2) for own in both]
-    if findings.balanced and encoder.validation:
-        encoder = replace(encoder, validation=replace(encoder.validation, target_mse=errors[0]))
     accuracy = tuple(_accuracy(held, own, work) for own in both if held.given.has_classes)
     explained = tuple(max(0.0, 1 - error / total) for error in errors)
     return replace(encoder, _findings=findings, _explained=explained, _accuracy=accuracy or None)

@@ -7,7 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from ..._base.adversaries import Certified, Nonlinear
-from ..._input.dataset import LabelSchema
+from ..._data.criteria import LabelSchema
 from ..._maps import Affine, Map
 from ..._precision import leading_signs, whitener
 from ..._workspace import Workspace

@@ -14,9 +14,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._input.classes import bin_edges, cross, joined_name
-from ..._input.labels import Labels
-from ..._input.split import FOLDS, renumbered
+from ..._data.classes import bin_edges, cross, joined_name
+from ..._data.labels import Labels
+from ..._data.split import FOLDS, renumbered
 from ..._precision import whitener
 
 MOST_ROWS = 5000

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ..._advice import command, setting
 from ..._base.adversaries import ANY
+from ..._data.values import listing
 from ..._errors import escaped
 from ..._files.archive import Node
-from ..._input.columns import listing
 from .probe import Leak
 
 _BLIND = 0.65  # an AUC that chance can give, above which finding nothing says little

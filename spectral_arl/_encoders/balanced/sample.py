@@ -8,9 +8,9 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._base.adversaries import LINEAR_ADVERSARY, Certified
-from ..._input.dataset import Dataset
-from ..._input.rows import read_rows
-from ..._input.split import hold_out
+from ..._data.dataset import Dataset
+from ..._data.split import hold_out
+from ..._input.matrices import read_rows
 from ..._maps import Affine, CentredColumns, Map
 from ..._projection import host_outputs
 from ..._solvers.base import RidgeRegression

@@ -23,13 +23,18 @@ from spectral_arl_backends import Host, adapter_named
 
 from ... import _checks
 from ..._base.adversaries import ANY
+from ..._data.classes import cross, crossed_classes, joined_name
+from ..._data.column import Column
+from ..._data.criteria import constant_labels
+from ..._data.group_names import WHERE
+from ..._data.labels import Labels
+from ..._data.split import renumbered
+from ..._data.values import host_array, plain
 from ..._errors import warn
-from ..._input.classes import cross, crossed_classes, joined_name
-from ..._input.columns import Column, frame_columns, host_array, plain
-from ..._input.dataset import check_aligned, constant_labels, read_groups
-from ..._input.group_names import WHERE
-from ..._input.labels import Labels, read_labels
-from ..._input.split import renumbered
+from ..._input.alignment import check_aligned
+from ..._input.datasets import read_groups
+from ..._input.forms import frame_columns
+from ..._input.labels import read_labels
 from ..._workspace import Workspace
 from .certificate import (
     FEWEST_COVERED,

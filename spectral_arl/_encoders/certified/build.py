@@ -11,9 +11,11 @@ from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
 from ..._base.fingerprint import Fingerprint
 from ..._base.model import Origin
+from ..._data.criteria import LabelSchema
+from ..._data.dataset import Dataset
+from ..._data.rows import Rows
 from ..._errors import EmptyEncoderError, warn
-from ..._input.dataset import Dataset, LabelSchema
-from ..._input.rows import Rows, read_rows
+from ..._input.matrices import read_rows
 from ..._maps import Affine, Map
 from ..._moments.covariances import class_covariances, label_covariances, output_covariances
 from ..._precision import is_constant

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
+from ..._data.classes import are_bin_names
+from ..._data.group_names import WHERE, combination_names
+from ..._data.values import aligned, listing
 from ..._errors import escaped
 from ..._files.archive import Node
-from ..._input.classes import are_bin_names
-from ..._input.columns import aligned, listing
-from ..._input.group_names import WHERE, combination_names
 
 _LISTED = 12  # groups of one attribute, or bands, in a repr
 _LINE = 94  # characters, in a line of a repr

@@ -10,9 +10,9 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from ..._base.logistic import LabelledRows, fit_logits
-from ..._input.dataset import Dataset
-from ..._input.labels import Labels
-from ..._input.split import equal_rows
+from ..._data.dataset import Dataset
+from ..._data.labels import Labels
+from ..._data.split import equal_rows
 from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective

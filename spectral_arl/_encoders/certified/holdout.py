@@ -9,9 +9,10 @@ from spectral_arl_backends import Host
 
 from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
+from ..._data.criteria import LabelSchema, condition_on_target, with_criterion
+from ..._data.dataset import Dataset
+from ..._data.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from ..._errors import escaped
-from ..._input.dataset import Dataset, LabelSchema, condition_on_target, with_criterion
-from ..._input.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
 from ..._solvers.base import FEWER_LABELS
 from ..._solvers.plan import Task
 from ..._workspace import Workspace

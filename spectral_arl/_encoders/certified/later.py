@@ -9,21 +9,17 @@ from spectral_arl_backends import Host, adapter_named
 
 from ..._advice import setting
 from ..._base.model import Origin
-from ..._errors import UnseenWarning, warn
+from ..._data.criteria import LabelSchema, condition_on_target, constant_labels, resolve_criterion
+from ..._data.dataset import Dataset
+from ..._data.labels import NO_LABELS, Attribute, Labels
+from ..._data.rows import Rows, UnreadRows
+from ..._data.units import Units
+from ..._data.values import listing
+from ..._errors import warn
 from ..._input.alignment import check_aligned
-from ..._input.columns import listing
-from ..._input.dataset import (
-    Dataset,
-    LabelSchema,
-    condition_on_target,
-    constant_labels,
-    read_groups,
-    resolve_criterion,
-    units_for_certificate,
-)
-from ..._input.labels import NO_LABELS, Attribute, Labels, read_labels
-from ..._input.rows import Rows, UnreadRows, read_batches
-from ..._input.units import Units
+from ..._input.datasets import read_groups, units_for_certificate
+from ..._input.labels import read_labels
+from ..._input.matrices import read_batches
 from ..._maps import Chain
 from ..._projection import Projection
 from ..._workspace import Workspace
@@ -117,8 +113,7 @@ def _read(labels: Any, name: str, like: tuple[Attribute, ...], count: int) -> La
             warn(
                 f"{own.label} has classes that the fit never saw ({listing(new)}), and each is"
                 f" certified as one more. If they are other spellings of {listing(before)}, correct"
-                " them.",
-                UnseenWarning,
+                " them."
             )
         if absent := sorted(set(before) - set(now)):
             warn(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.adversaries import Certified
+from ..._data.dataset import Dataset
 from ..._errors import warn
-from ..._input.dataset import Dataset
 from .balance import Banding, Predictions
 from .cells import Cells
 from .comparison import Comparison

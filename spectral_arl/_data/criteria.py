@@ -1,0 +1,265 @@
+"""The fairness criteria, which only change what S is, and what the labels are under them."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import Host
+
+from .. import _checks
+from .._advice import Message, setting
+from .._errors import warn
+from .._files.archive import Node, Tree
+from .._precision import inverse_spread
+from .._spectral import Objective
+from .._workspace import row_blocks
+from .dataset import Dataset
+from .labels import Attribute, Labels
+from .values import listing
+
+_OVERALL = setting("criterion", "demographic_parity")
+
+
+@dataclass(frozen=True)
+class EqualOpportunity:
+    """Hide S only among the rows whose target is the class `positive`.
+
+    Parameters
+    ----------
+    positive : class label, optional
+        Needed unless the classes are 0 and 1, -1 and 1, or False and True.
+
+    Examples
+    --------
+    >>> EqualOpportunity(positive=">50K")
+    EqualOpportunity(positive='>50K')
+    """
+
+    _: KW_ONLY
+    positive: Any = None
+
+
+Criterion = str | EqualOpportunity
+
+
+def as_criterion(criterion: Any) -> Criterion:
+    if isinstance(criterion, EqualOpportunity):
+        return criterion
+    names = ("demographic_parity", "equalized_odds", "equal_opportunity")
+    name = _checks.choice("criterion", criterion, names, "sa.EqualOpportunity(positive=...)")
+    return EqualOpportunity() if name == "equal_opportunity" else name
+
+
+def _named(criterion: Criterion) -> Message:
+    name = "equal_opportunity" if isinstance(criterion, EqualOpportunity) else criterion
+    return setting("criterion", name, f"criterion={criterion!r}")
+
+
+def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Criterion:
+    """`criterion`, checked against the target, and with its positive class named."""
+    if criterion == "demographic_parity":
+        return criterion
+    classes = target[0].classes
+    if len(target) > 1 or classes is None:
+        raise ValueError(
+            _named(criterion)
+            + " compares rows within each class of Y, so Y must be one column of classes. Mark it"
+            " with " + setting("categorical", python="sa.Classes") + ", or use " + _OVERALL + "."
+        )
+    if not isinstance(criterion, EqualOpportunity):
+        return criterion
+    known, positive = classes.tolist(), criterion.positive
+    if positive is None and known in ([0, 1], [-1, 1]):
+        positive = known[1]
+    if positive not in known:
+        raise ValueError(
+            f"Equal opportunity needs the positive class of Y, one of {listing(known)}; got"
+            f" positive={positive!r}. Pass "
+            + setting("positive", python="criterion=sa.EqualOpportunity(positive=...)")
+            + "."
+        )
+    return EqualOpportunity(positive=known[known.index(positive)])
+
+
+def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Host | None) -> Labels:
+    """S, centred within each class of Y that the settled `criterion` looks at."""
+    if criterion == "demographic_parity":
+        return S
+    strata, classes = Y.columns[0].astype("int64"), np.asarray(Y.attributes[0].classes).tolist()
+    if isinstance(criterion, EqualOpportunity):
+        strata, classes = np.where(strata == classes.index(criterion.positive), 0, -1), [0]
+    weights = np.ones(len(strata)) if weights is None else weights
+    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(len(classes))]
+    if not any(len(rows) and S.varies(rows) for rows in members):
+        raise ValueError(
+            "S is constant within the classes of Y that "
+            + _named(criterion)
+            + " looks at, so there"
+            " is nothing to hide. Use " + _OVERALL + "."
+        )
+    means = tuple(
+        np.array([_mean(attribute, column[rows], weights[rows]) for rows in members])
+        for attribute, column in zip(S.attributes, S.columns, strict=True)
+    )
+    return replace(S, strata=strata, means=means)
+
+
+def _mean(attribute: Attribute, values: Host, weights: Host) -> Host:
+    """The weighted mean of the attribute's columns, which is exact for a constant one."""
+    if not len(values):
+        return np.zeros(attribute.width)
+    first = attribute.encode(values[:1])[0]
+    spans = row_blocks(len(values), max(1, 2**15 // attribute.width))
+    total = sum(weights[span] @ (attribute.encode(values[span]) - first) for span in spans)
+    return np.asarray(first + total / weights.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSchema:
+    """What the labels T = [Y S] are, without their values.
+
+    `widths` counts each attribute's columns of T. `units` is what each attribute is multiplied by
+    in the objective, and is known once `with_units` has seen the labels' covariance.
+    """
+
+    target: tuple[Attribute, ...]
+    sensitive: tuple[Attribute, ...]
+    widths: tuple[int, ...]
+    flat_target: bool = True
+    criterion: Criterion = "demographic_parity"
+    scale_labels: bool = True
+    units: Host | None = None
+
+    @property
+    def target_width(self) -> int:
+        return sum(self.widths[: len(self.target)])
+
+    @property
+    def fewest_rows(self) -> int:
+        """In a class of Y, below which any Z would show a large leakage there by chance."""
+        return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
+
+    @property
+    def _within(self) -> tuple[int, ...]:
+        """The positions of the classes of Y within which S is hidden. Empty if that is overall."""
+        if isinstance(self.criterion, EqualOpportunity):
+            return (np.asarray(self.target[0].classes).tolist().index(self.criterion.positive),)
+        return tuple(range(self.target_width)) if self.criterion == "equalized_odds" else ()
+
+    @property
+    def strata(self) -> list[str]:
+        """The same classes, as text."""
+        return [repr(np.asarray(self.target[0].classes)[k].item()) for k in self._within]
+
+    def for_labels_of(self, data: "Dataset") -> "LabelSchema":
+        """This schema for `data`, which has the same Y and another S. The units are unset."""
+        widths = data.target.widths + data.sensitive.widths
+        return replace(self, sensitive=data.sensitive.attributes, widths=widths, units=None)
+
+    def with_units(self, tt: Host) -> "LabelSchema":
+        """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
+        variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
+        return replace(
+            self, units=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
+        )
+
+    @property
+    def objective(self) -> Objective:
+        assert self.units is not None
+        units, within = np.repeat(self.units, self.widths), self._within
+        return Objective(self.target_width, units, self.fewest_rows, within)
+
+    def write(self) -> Tree:
+        def attribute(a: Attribute) -> Tree:
+            keys = ("label", "key", "classes", "knots", "edges", "parts")
+            return {key: getattr(a, key) for key in keys}
+
+        criterion, positive = self.criterion, None
+        if isinstance(criterion, EqualOpportunity):
+            criterion, positive = "equal_opportunity", self._within[0]
+        return {
+            "target": list(map(attribute, self.target)),
+            "sensitive": list(map(attribute, self.sensitive)),
+            "widths": [int(width) for width in self.widths],
+            "flat_target": self.flat_target,
+            "criterion": criterion,
+            "positive": positive,
+            "units": self.units,
+        }
+
+    @classmethod
+    def read(cls, node: Node) -> "LabelSchema":
+        target, sensitive = (
+            tuple(map(_read_attribute, node.nodes(k))) for k in ("target", "sensitive")
+        )
+        criterion: Criterion = as_criterion(node.get("criterion", str))
+        if isinstance(criterion, EqualOpportunity):
+            classes = np.asarray(target[0].classes).tolist()
+            criterion = EqualOpportunity(positive=classes[node.get("positive", int)])
+        widths = node.items("widths", int)
+        own, rest = widths[: len(target)], widths[len(target) :]
+        if (
+            not (own and rest)
+            or min(widths) < 0
+            or own != tuple(a.width for a in target)
+            or len(rest) != len(sensitive)
+        ):
+            raise ValueError("the labels' widths do not match their attributes")
+        flat, units = node.get("flat_target", bool), node.array("units", len(widths))
+        return cls(target, sensitive, widths, flat, criterion, units=units)
+
+
+def _read_attribute(node: Node) -> Attribute:
+    return Attribute(
+        node.get("label", str),
+        node.get("key", str) if node.has("key") else None,
+        node.array("classes", None, kinds="biufUSMm") if node.has("classes") else None,
+        node.array("knots", None) if node.has("knots") else None,
+        edges=node.array("edges", None) if node.has("edges") else None,
+        parts=node.items("parts", str) if node.has("parts") else None,
+    )
+
+
+def with_criterion(
+    data: Dataset, criterion: Criterion, quiet: bool = False
+) -> tuple[Dataset, LabelSchema]:
+    """`data` with S as the criterion has it, and the schema of its labels."""
+    Y, S = data.target, data.sensitive
+    refuse_constant(Y, "Y", data)
+    refuse_constant(S, "S", data)
+    criterion = resolve_criterion(criterion, Y.attributes)
+    S = condition_on_target(criterion, Y, S, data.weights)
+    schema = LabelSchema(Y.attributes, S.attributes, Y.widths + S.widths, Y.flat, criterion)
+    if S.strata is not None and not quiet:
+        _warn_of_small_classes(Y.columns[0][data.present()], S.strata[data.present()], schema)
+    return replace(data, sensitive=S), schema
+
+
+def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> None:
+    found, counts = np.unique(codes[strata >= 0], return_counts=True)
+    if len(small := np.asarray(schema.target[0].classes)[found[counts < schema.fewest_rows]]):
+        warn(
+            f"The classes {listing(small)} of Y have under {schema.fewest_rows} rows, too few to"
+            " measure leakage within. A fit counts them by their share of all rows, and a"
+            " certificate within them is weak."
+        )
+
+
+def refuse_nonlinear_target(target: Labels) -> None:
+    if any(attribute.knots is not None for attribute in target.attributes):
+        raise ValueError("sa.Numeric(..., nonlinear=True) is for S. Leave it out for Y.")
+
+
+def refuse_constant(labels: Labels, name: str, data: Dataset) -> None:
+    if not labels.varies(slice(None) if data.weights is None else data.present()):
+        classes = labels.attributes[0].classes is not None
+        raise constant_labels(name, len(data.present()), "class" if classes else "value")
+
+
+def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
+    counted = "1 sample" if rows == 1 else f"{rows} samples"
+    return ValueError(
+        f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"
+        f" {'hide' if name == 'S' else 'keep'}. Give rows on which {name} varies."
+    )

@@ -1,0 +1,188 @@
+"""X, in whatever form it came, as `Rows`."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spectral_arl_backends import (
+    Array,
+    adapter_for,
+    adapter_named,
+    densified,
+    is_sparse_tensor,
+    to_scipy,
+)
+
+from .._data.column import Column
+from .._data.layout import Layout
+from .._data.rows import DaskRows, Rows, SparseRows
+from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
+from .._tables.columns.field import Policy
+from .._tables.layout import Frame, TableLayout
+from .forms import frame_columns
+
+
+def read_rows(
+    X: Any,
+    name: str = "X",
+    layout: Layout | None = None,
+    batch: bool = False,
+    fitting: bool = False,
+) -> Rows:
+    """Rows to learn from: a matrix that matches `layout`, if there is one.
+
+    Only a `batch` of a longer series may be empty. It may not bring new categories. With
+    `fitting`, these are all the rows of a new model, which learns how to fill a frame's gaps.
+    """
+    return as_training_rows(*read_batches(X, name, layout, batch, fitting), batch)
+
+
+def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
+    """`rows`, which were folded from the leading `axes`, without any autograd history."""
+    name = rows.name
+    if len(axes) != 1:
+        fix = (
+            f"{name}.reshape(-1, {rows.width}) for a row for each token, or pool each sequence"
+            if axes
+            else f"{name}.reshape(-1, 1) for one feature"
+        )
+        raise ValueError(
+            f"{name} must have one row for each sample; got shape {(*axes, rows.width)}. Use {fix}."
+        )
+    if not len(rows) and not batch:
+        raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
+    return replace(rows, data=rows.ops.detach(rows.data))
+
+
+def read_batches(
+    X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
+) -> tuple[Rows, tuple[int, ...]]:
+    """X as rows, and the leading axes that they were folded from."""
+    if isinstance(X, Rows):
+        return X, (len(X),)
+    if is_sparse_tensor(X):
+        X = to_scipy(X) if X.ndim == 2 else densified(X)
+    # A module that another thread is still importing has no names yet, and so no instances.
+    sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
+    host = adapter_named("numpy")
+    kind: type[Rows] = Rows
+    lengths = layout.lengths if layout else None
+    policy: Policy = "learned" if fitting else "noted"
+    if closed:
+        policy = "refused"
+    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
+        kind, ops, X = SparseRows, host, X.tocsr()
+    elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
+        kind, ops = DaskRows, host
+        X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+        if fitting and _is_better_gathered(X):
+            return read_batches(X.compute(), name, layout)
+    elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
+        X, columns, layout
+    ):
+        rows = _table_rows(X if isinstance(X, Frame) else Frame(columns), name, layout, policy)
+        return rows, (len(rows),)
+    elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
+        # One row of a pandas frame, whose index holds the columns' names.
+        return _table_rows(
+            Frame(frame_columns(X.to_frame().T, lengths) or []), name, layout, policy
+        ), ()
+    else:
+        X = _numbers(X, name)
+        ops = adapter_for(X) or host
+    dtype = ops.dtype_name(X)
+    if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
+        raise TypeError(
+            f"{name} has type {dtype}, but must hold real numbers. Convert it, or pass a data"
+            " frame, whose text columns are encoded for you."
+        )
+    shape = tuple(map(int, X.shape))
+    layout = _check_width(shape, name, layout)
+    if len(shape) != 2:
+        flat = (int(np.prod(shape[:-1])), shape[-1])
+        with ops.context():
+            X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
+    return kind(X, name, layout, ops, dtype), shape[:-1]
+
+
+def _is_better_gathered(X: Any) -> bool:
+    """Whether a Dask array has fewer rows than columns, and is small beside the free memory.
+
+    It is then smaller than the covariance that each worker would send, which is singular too.
+    """
+    is_wide = X.ndim > 1 and math.prod(X.shape[:-1]) < X.shape[-1]
+    return bool(is_wide and 4 * X.nbytes < adapter_named("numpy").free_memory())
+
+
+def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
+    """A frame does, and so does a series of embeddings, or of a model's only column."""
+    if hasattr(X, "columns") or columns[0].length:
+        return True
+    return bool(layout and [field.name for field in layout.fields or ()] == [columns[0].key])
+
+
+def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) -> Rows:
+    """A model that was fitted on an array takes a table of plain numbers, by position."""
+    if isinstance(layout, TableLayout):
+        return frame.rows(name, layout, policy)
+    columns = frame.columns
+    _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
+    rows = frame.rows(name, None, policy)
+    if layout and rows.layout.needs_frame:
+        raise TypeError(
+            f"{name} has text or categorical columns, or dates, but the model was fitted on an"
+            " array of numbers. Encode them as you did for the fit."
+        )
+    return rows
+
+
+def _numbers(X: Any, name: str) -> Array:
+    refuse_masked(X, name)
+    if adapter_for(X) and not isinstance(X, np.ndarray):
+        return X
+    X = host_array(X, name) if not isinstance(X, np.ndarray) else np.asarray(X)
+    if X.dtype != object:
+        return X
+    try:
+        if not any(isinstance(value, str | bytes) for value in X.flat):
+            return X.astype("float64")
+    except (TypeError, ValueError):
+        pass
+    for row, column in np.ndindex(X.shape) if X.ndim == 2 else ():
+        value, label = X[row, column], f"{name}[:, {column}]"
+        if is_missing(value):
+            raise missing_value(label, value, row)
+        if isinstance(value, str) and not all(isinstance(v, str) for v in X[:, column]):
+            raise TypeError(
+                f"{label} has {listing([value])} at row {row}, where numbers are needed. Correct it"
+                " or, if it stands for no value, make it NaN in a data frame."
+            )
+        if isinstance(value, str):
+            break
+    raise TypeError(
+        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
+        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
+        " encoded for you."
+    )
+
+
+def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layout:
+    if not shape or not shape[-1]:
+        raise ValueError(
+            f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."
+        )
+    if layout and layout.needs_frame:
+        raise TypeError(
+            f"{name} is an array, but the model was fitted on a data frame with text columns, dates"
+            " or missing values. Pass a data frame with the same column names."
+        )
+    if layout and shape[-1] != layout.width:
+        raise ValueError(
+            f"{name} has {shape[-1]} columns (shape {shape}), but the model was fitted on"
+            f" {layout.width}. Pass the same columns, in the same order, along the last axis."
+        )
+    return layout or Layout(shape[-1])

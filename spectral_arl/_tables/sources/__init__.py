@@ -1,0 +1,1 @@
+"""Files and data frames, each of which only yields its columns."""

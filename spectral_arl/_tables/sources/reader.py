@@ -1,0 +1,95 @@
+"""CSV and TSV (also gzipped), .xlsx, Parquet and .npy files, whole or in batches."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spectral_arl_backends import Host, adapter_named
+
+from ..cells import Cells
+from ..text.amounts import PLAIN
+from ..totals import refuse_subtotals
+from .delimited import text_batches
+from .dialect import TableOptions
+from .foot import without_foot
+from .limits import require_memory
+from .table import Table
+from .text_file import open_bytes
+from .typed_files import npy_batches, parquet_batches
+from .workbook import sheet_batches, unpacked_size
+
+_NOT_TABLES = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx, with no password",
+    b"BZh9": "compressed, and not by gzip. Unpack it first",
+    b"\xfd7zXZ": "compressed, and not by gzip. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed, and not by gzip. Unpack it first",
+    b"\x89HDF": "an HDF5 file, such as an .h5ad. Export it as Parquet, or read it from Python",
+    b"ARROW1": "an Arrow or Feather file. Save the table as Parquet",
+    b"SQLite": "a database. Export the table as CSV",
+    b"%PDF": "a PDF. Export the table as CSV",
+}
+
+
+def table_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
+    """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
+    batches, again = _batches(path, options, whole), partial(_batches, path, options, False)
+    shared: dict[str, Any] = {"again": again, "settled": {}}
+    return map(_without_subtotals, without_foot(replace(batch, **shared) for batch in batches))
+
+
+def _without_subtotals(table: Table) -> Table:
+    """`table`, unless some of its rows are the totals of others."""
+    names = [name for name in table.names if name not in table.faults]
+
+    def numbers() -> Iterator[Host]:
+        for name in names:
+            with suppress(ValueError, TypeError):  # which are named if the column is read
+                cells = Cells.outright(table.column(name), name)
+                if cells.hold_numbers():
+                    yield cells.numbers(PLAIN, for_model=False, new_words=True).values
+
+    for name in () if table.options.private else names:
+        if pa.types.is_string((array := table.arrays[name]).type):
+            letters = (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+            if b"otal" in letters or b"OTAL" in letters:
+                refuse_subtotals(Cells(table.column(name), name), numbers())
+    return table
+
+
+def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
+    with open_bytes(path) as stream:
+        start, packed = stream.read(6), isinstance(stream, gzip.GzipFile)
+    if packed and start.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")):
+        raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
+    for magic, what in _NOT_TABLES.items():
+        if start.startswith(magic):
+            raise ValueError(f"{path} is {what}.")
+    if start.startswith(b"PK\x03\x04"):
+        require_memory(path, unpacked_size(path) // 2)  # most of that is markup
+        return sheet_batches(path, options)
+    if whole:
+        require_memory(path, path.stat().st_size)
+    if start.startswith(b"PAR1"):
+        return parquet_batches(path, options, whole)
+    return npy_batches(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
+
+
+def read_table(path: Path, options: TableOptions) -> Table:
+    batches, size, free = [], 0, adapter_named("numpy").free_memory()
+    for batch in table_batches(path, options, whole=True):
+        batches.append(replace(batch, verbatim={}))
+        size += sum(array.nbytes for array in batch.arrays.values())
+        require_memory(path, size // 2, free)  # a compressed file's own size says little
+    arrays = {n: pa.concat_arrays([b.arrays[n] for b in batches]) for n in batches[0].names}
+    lines = np.concatenate([batch.lines for batch in batches])
+    faults = {name: fault for batch in batches[::-1] for name, fault in batch.faults.items()}
+    return replace(batches[0], arrays=arrays, lines=lines, faults=faults, again=None, settled={})

@@ -1,0 +1,107 @@
+"""Prepare the sheets of a workbook for calamine, which has two blind spots.
+
+It gives a formula with no stored value as an empty cell. And it allocates the whole rectangle of a
+sheet's cells, so that one stray space far below the table takes gigabytes. Only a workbook that may
+have either is parsed here, and rewritten in memory.
+"""
+
+import io
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import IO
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+UNCALCULATED = "\ue000uncalculated"
+"""The text that takes the place of a formula with no stored value."""
+
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
+_CORNER = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]+[0-9]+)"')
+_WITHOUT_VALUE = re.compile(
+    rb"(?:f>|<(?:\w+:)?f [^>]*/>)\s*(?:<(?:\w+:)?v ?/>|<v>0?</v>)?\s*</(?:\w+:)?c>"
+)
+_AREA = 2**20  # cells of a rectangle, up to which it costs little however empty it is
+
+
+def prepared(path: Path) -> IO[bytes]:
+    """The workbook, with `UNCALCULATED` for such formulas, and without far cells that are blank."""
+    with zipfile.ZipFile(path) as archive:
+        sheets = {name: archive.read(name) for name in filter(_SHEET.fullmatch, archive.namelist())}
+        doubtful = [
+            name for name, xml in sheets.items() if _is_sparse(xml) or _may_lack_values(xml)
+        ]
+        if not doubtful:
+            return path.open("rb")
+        members = {name: archive.read(name) for name in archive.namelist()}
+    try:
+        strings = ElementTree.fromstring(members.get("xl/sharedStrings.xml", b"<sst/>"))
+        blank = {str(k) for k, item in enumerate(strings) if not "".join(item.itertext()).strip()}
+        is_stale = b"fullCalcOnLoad" in members["xl/workbook.xml"]
+        for name in doubtful:
+            members[name] = _rewritten(path, members[name], blank, is_stale)
+    except ElementTree.ParseError as error:
+        raise ValueError(f"{path} is a damaged workbook ({error}). Copy it again.") from None
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
+        for name, content in members.items():
+            copy.writestr(name, content)
+    stream.seek(0)
+    return stream
+
+
+def _may_lack_values(xml: bytes) -> bool:
+    return bool(re.search(rb"[<:]f[ >]", xml) and _WITHOUT_VALUE.search(xml))
+
+
+def _is_sparse(xml: bytes) -> bool:
+    """Whether the sheet's rectangle has more cells than its markup has bytes."""
+    corner = _CORNER.search(xml[:4096])
+    return bool(corner and math.prod(_position(corner[1].decode())) > max(_AREA, len(xml)))
+
+
+def _position(reference: str) -> tuple[int, int]:
+    """The row and the column of a cell such as AZ7, from 1."""
+    letters = reference.rstrip("0123456789")
+    column = sum((ord(letter) - ord("A") + 1) * 26**k for k, letter in enumerate(letters[::-1]))
+    return int(reference[len(letters) :] or 0), column
+
+
+def _rewritten(path: Path, xml: bytes, blank: set[str], is_stale: bool) -> bytes:
+    """One sheet. `blank` has the numbers of the shared strings that are only spaces.
+
+    Some programs store 0 for every formula, and mark the workbook as one that `is_stale`.
+    """
+    sheet = ElementTree.fromstring(xml)
+    formulas = sheet.findall(".//{*}c[{*}f]")
+    are_placeholders = is_stale and all(c.findtext("{*}v") in (None, "", "0") for c in formulas)
+    for cell in formulas:
+        is_empty_text = cell.get("t") == "str" and cell.find("{*}v") is not None
+        if not is_empty_text and (are_placeholders or not cell.findtext("{*}v")):
+            cell.set("t", "str")
+            cell[:] = [value := Element(cell.tag[:-1] + "v")]
+            value.text = UNCALCULATED
+    if _is_sparse(xml):
+        for row in sheet.iterfind(".//{*}row"):
+            row[:] = [cell for cell in row if not (cell.get("r") and _is_blank(cell, blank))]
+        _refuse_far_cells(path, [cell.get("r", "") for cell in sheet.iterfind(".//{*}c")])
+    return bytes(ElementTree.tostring(sheet))
+
+
+def _is_blank(cell: Element, blank: set[str]) -> bool:
+    text = "".join(cell.itertext()).strip()
+    return text in blank if cell.get("t") == "s" else not text
+
+
+def _refuse_far_cells(path: Path, references: list[str]) -> None:
+    positions = np.array([_position(reference) for reference in references]).reshape(-1, 2)
+    if len(positions) and math.prod(np.ptp(positions, axis=0) + 1) > max(
+        _AREA, 100 * len(positions)
+    ):
+        farthest = references[int(positions.prod(axis=1).argmax())]
+        raise ValueError(
+            f"{path} has a value in the cell {farthest}, far from the others. Remove what stands"
+            " beside or below the table."
+        )

@@ -1,0 +1,119 @@
+"""A text file, plain or gzipped, as records of cells."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+LONGEST_LINE = 2**24
+Record = tuple[int, list[str]]  # a line number, and the cells that start on it
+
+_DETECTED_BYTES = 2**22
+_GZIP = b"\x1f\x8b"
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    with path.open("rb") as stream:
+        try:
+            yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+
+
+def encoding_of(path: Path, private: bool) -> str:
+    """Detect the file's encoding. No row of a `private` file may decide, so only its mark does."""
+    import chardet
+
+    with open_bytes(path) as stream:
+        start = stream.read(4 if private else _DETECTED_BYTES)
+    names = _UNICODE if private else [*_UNICODE, "utf-16-le", "utf-16-be", "cp1252"]
+    otherwise = "utf-8" if private else "cp1252"
+    found = chardet.detect(
+        start, max_bytes=_DETECTED_BYTES, include_encodings=names, no_match_encoding=otherwise
+    )
+    return found["encoding"] or "utf-8"
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file from `first_line` on. With `one_line_rows`, no cell may hold a line break."""
+
+    path: Path
+    encoding: str
+    delimiter: str
+    first_line: int = 1
+    one_line_rows: bool = False
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[str]]:
+        with (
+            open_bytes(self.path) as raw,
+            io.TextIOWrapper(raw, self.encoding, newline="") as stream,
+        ):
+            try:
+                for _ in islice(self.lines(stream), self.first_line - 1):
+                    pass
+                yield stream
+            except UnicodeError as error:
+                message = f"{self.path} is not {self.encoding} text ({error}). Pass --encoding."
+                raise ValueError(message) from None
+
+    def lines(self, stream: IO[str]) -> Iterator[str]:
+        for line in iter(lambda: stream.readline(LONGEST_LINE), ""):
+            if len(line) == LONGEST_LINE:
+                raise ValueError(f"{self.path} has a line of over 16 MiB. Is it a table?")
+            yield line
+
+    def records(self) -> Iterator[Record]:
+        """The rows that hold anything."""
+        with self.opened() as stream:
+            for line, cells, _ in self.parse(self.lines(stream), self.first_line):
+                if any(map(str.strip, cells)):
+                    yield line, cells
+
+    def parse(self, lines: Iterable[str], start: int) -> Iterator[tuple[int, list[str], int]]:
+        """Each row's line number, its cells, and the number of the line after it."""
+        lines = lines if self.delimiter == " " else self._unpadded(lines)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        number = start
+        try:
+            for cells in reader:
+                following = start + reader.line_num
+                if self.one_line_rows and following > number + 1:
+                    raise self._unclosed(number, f"a cell runs on to line {following - 1}")
+                yield number, cells, following
+                number = following
+        except csv.Error as error:
+            raise self._unclosed(number, str(error)) from None
+
+    def _unpadded(self, lines: Iterable[str]) -> Iterator[str]:
+        """Without spaces after a closing quotation mark, which a strict reader refuses."""
+        end, inner = re.escape(self.delimiter), '(?:[^"]|"")*+'
+        cell = re.compile(f'(?P<closed> *"{inner}") *|(?P<open> *"{inner}\\Z)|[^{end}]+')
+        inside = False  # a quoted cell that began on an earlier line
+        for line in lines:
+            if '"' in line:
+                matches = list(cell.finditer(whole := '"' * inside + line))
+                spaces = [(m.end("closed"), m.end()) for m in matches if m["closed"]]
+                edges = [inside, *chain(*spaces), len(whole)]
+                line = "".join(whole[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+                inside = matches[-1]["open"] is not None
+            yield line
+
+    def _unclosed(self, line: int, symptom: str) -> ValueError:
+        other = (
+            "remove the line breaks from its cells" if self.one_line_rows else "pass --delimiter"
+        )
+        return ValueError(
+            f"{self.path}, line {line}: {symptom}. Look there for a quotation mark that is not"
+            f" closed, or {other}."
+        )

@@ -1,0 +1,183 @@
+"""One sheet of an .xlsx workbook, as the cells of a text file."""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._data.values import listing
+from ..._errors import require_extra
+from ..notes import Notes
+from ..text.amounts import number_text
+from ..text.spelling import spelling_key
+from .dialect import TableOptions, decimal_hints, find_header, first_records
+from .sheet_markup import UNCALCULATED, prepared
+from .table import Table
+from .text_file import Record
+
+_BATCH_CELLS = 2**19
+
+
+def unpacked_size(path: Path) -> int:
+    """The bytes that the zip archive `path` holds, if it is a workbook."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {member.filename: member.file_size for member in archive.infolist()}
+    except zipfile.BadZipFile as error:
+        raise ValueError(
+            f"{path} is a damaged workbook or zip archive ({error}). Copy it again."
+        ) from None
+    if "xl/workbook.xml" not in sizes:
+        raise ValueError(
+            f"{path} is a zip archive, such as a saved model, but no .xlsx workbook. Give the table"
+            " as .xlsx or CSV."
+        )
+    return sum(sizes.values())
+
+
+def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
+    """Its lines are the sheet's row numbers."""
+    notes = Notes()
+    sheet = _sheet(path, options, notes)
+    source = f"{path}, sheet {sheet.name!r}"
+    records = partial(_records, source, sheet, options)
+    sampled = records()
+    names, body = find_header(source, first_records(sampled, options), options, notes)
+    # Only the sample's cells were trimmed, so the rows are read again from the first.
+    first = body[0][0] if body else next(sampled, (np.inf,))[0]
+    rest = (record for record in records() if record[0] >= first)
+    # A typed number says nothing of how the sheet's author writes one.
+    texts = (record for record in records(only_text=True) if record[0] >= first)
+    decimal = decimal_hints(first_records(texts, options), options, notes)
+    across = {
+        top + 1
+        for (top, left), (_, right) in sheet.merged_cell_ranges
+        if left <= sheet.start[1] < sheet.start[1] + len(names) - 1 <= right
+    }
+    size = max(1, _BATCH_CELLS // len(names))
+    for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):
+        for line, cells in batch:
+            if line in across:
+                raise ValueError(
+                    f"{source}, line {line} is merged across the table, like a heading or a note,"
+                    " and is not a sample. Remove it."
+                )
+            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                raise ValueError(
+                    f"{source}, line {line} has {len(cells)} cells, but the table has {len(names)}"
+                    " columns. Remove what stands beside the table, or check --names."
+                )
+        columns = (
+            pa.array([cells[j] for _, cells in batch], pa.string()) for j in range(len(names))
+        )
+        lines = np.array([line for line, _ in batch], int)
+        table = Table.of(source, zip(names, columns, strict=True), lines, options)
+        faults = table.faults | dict(_uncalculated(table))
+        yield replace(table, decimal=decimal, notes=notes, faults=faults)
+
+
+def _uncalculated(table: Table) -> Iterator[tuple[str, str]]:
+    """The name, and the error, of each column that has a formula with no stored value."""
+    for name, array in table.arrays.items():
+        if (row := array.index(UNCALCULATED).as_py()) >= 0:
+            yield (
+                name,
+                (
+                    f"{table.source}, line {table.lines[row]}: column {name!r} has a formula with"
+                    " no stored value. Open the workbook in a spreadsheet program, let it"
+                    " calculate, and save it."
+                ),
+            )
+
+
+def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
+    """The one that the user has named, or the only visible one that holds a table."""
+    require_extra("python_calamine", "cli", "Reading a workbook")
+    import python_calamine as calamine
+
+    try:
+        with prepared(path) as stream, calamine.load_workbook(stream) as book:
+            sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+            names = [sheet.name for sheet in sheets]
+            read = partial(book.get_sheet_by_name, load_merged_cells=True)
+            if options.sheet is not None:
+                if not (
+                    found := [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
+                ):
+                    raise ValueError(
+                        f"{path} has no sheet {options.sheet!r}. It has {listing(names, 20)}."
+                    )
+                return read(options.sheet if options.sheet in found else found[0])
+            visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
+            filled = [sheet for sheet in map(read, visible) if sheet.height]
+    except calamine.CalamineError as error:
+        raise ValueError(
+            f"{path} cannot be read as a workbook ({error}). Export the table as CSV."
+        ) from None
+    tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1]
+    if len(tables) == 1 < len(filled) and not options.private:
+        others = listing(sheet.name for sheet in filled if sheet is not tables[0])
+        notes.remark(f"skipped the sheets {others}, of one row or column; --sheet decides")
+        return tables[0]
+    if len(filled) != 1:
+        state = "several sheets" if filled else "no visible sheet that holds anything"
+        raise ValueError(f"{path} has {state}. Choose one of {listing(names, 20)} with --sheet.")
+    return filled[0]
+
+
+def _rows(source: str, sheet: Any) -> Iterator[list[Any]]:
+    line = 0
+    try:
+        for line, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):  # noqa: B007
+            yield row
+    except BaseException as error:  # a panic in Rust is no Exception, and cannot be imported
+        if type(error).__name__ not in ("OverflowError", "PanicException"):
+            raise
+        raise ValueError(
+            f"{source}, line {line + 1} has a number that is formatted as a date or a duration, but"
+            " is too large for one. Format it as a number."
+        ) from None
+
+
+def _records(
+    source: str, sheet: Any, options: TableOptions, only_text: bool = False
+) -> Iterator[Record]:
+    """The rows that hold anything. calamine starts at the first row, and the first used column.
+
+    A cell that is merged down a column stands in each of those rows that it reaches.
+    """
+    if not sheet.height:
+        return
+    mark, merges = options.decimal or ".", defaultdict(list)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        if 0 <= (column := left - sheet.start[1]) < sheet.width:
+            merges[top].append((column, bottom))
+    carried: dict[int, tuple[str, int]] = {}
+    for index, row in enumerate(_rows(source, sheet)):
+        # With `only_text`, 0 stands for the other cells, since it shows no decimal mark.
+        cells = [v if isinstance(v, str) else "0" if only_text else _text(v, mark) for v in row]
+        for column, bottom in merges.get(index, ()):
+            carried[column] = cells[column], bottom
+        if index < (options.skip_rows or 0) or not any(map(str.strip, cells)):
+            continue
+        for column, (text, bottom) in carried.items():
+            if index <= bottom:
+                cells[column] = text
+        yield index + 1, cells
+
+
+def _text(value: Any, mark: str) -> str:
+    """A duration is in days, and an error is as the sheet shows it, such as #N/A."""
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)
+    if isinstance(value, float):
+        return number_text(value, mark)
+    return str(getattr(value, "value", value))
