@@ -1,6 +1,8 @@
 """Removing a site while a target is held fixed, and adapting to a new site."""
 
 import pickle
+import tracemalloc
+import warnings
 from functools import cache
 
 import numpy as np
@@ -325,6 +327,8 @@ def test_a_saved_eraser_can_be_adapted_and_saved_again(adversary, noise, tmp_pat
         ({"given": AGE, "adversary": "nonlinear"}, "must hold classes.*into narrow bins"),
         ({"given": y, "keep": y}, "keep or given, not both"),
         ({"given": y, "rank": 0}, "rank must be a whole number, at least 1"),
+        ({"given": "grade"}, "got the text 'grade'.*the column itself"),
+        ({"given": "clusters", "keep": y}, "keep or given, not both"),
         ({"rank": 2}, "rank works with given only"),
     ],
 )
@@ -347,18 +351,137 @@ def test_sites_that_hardly_overlap_in_age():
         sa.erase(X, s, given=AGE + 100 * s)
 
 
-def test_hundreds_of_sites_need_a_rank():
+def test_hundreds_of_sites_lose_only_the_directions_in_which_they_differ():
     rng = np.random.default_rng(0)
     site, age = rng.integers(200, size=4000), rng.normal(size=4000)
     rows = rng.normal(size=(4000, 30))
     rows[:, :2] += 3 * rng.normal(size=(200, 2))[site]
     rows[:, 2] += 3 * age
+    for rank in (None, 2):
+        Z = sa.erase(rows, sa.Classes(site), given=age, rank=rank).transform(rows)
+        assert np.std(Z - rows * (np.arange(30) > 1), axis=0).max() < 0.1  # from 3, in two
+    offsets = rng.normal(size=(200, 30))
     with pytest.warns(UserWarning, match="Nothing of X is left.*Set rank below 30"):
-        sa.erase(rows, sa.Classes(site), given=age)
-    with pytest.warns(UserWarning, match="removes 24 of the 30 directions.*Set rank"):
-        sa.erase(rows, sa.Classes(site % 25), given=age)
-    Z = sa.erase(rows, sa.Classes(site), given=age, rank=2).transform(rows)
-    assert np.std(Z - rows * (np.arange(30) > 1), axis=0).max() < 0.1  # from 3, in the first two
+        sa.erase(rows + offsets[site], sa.Classes(site), given=age)
+    with pytest.warns(UserWarning, match="removes 24 of the 60 directions.*Set rank"):
+        wide = np.hstack([rows, rng.normal(size=(4000, 30))])
+        sa.erase(wide + rng.normal(size=(25, 60))[site % 25], sa.Classes(site % 25), given=age)
+
+
+@both
+@pytest.mark.parametrize("real", [0, 1, 3])
+def test_only_differences_beyond_chance_are_removed(adversary, real):
+    rng = np.random.default_rng(real)
+    classes, sites = rng.integers(2, size=4000), rng.integers(8, size=4000)
+    rows = rng.normal(size=(4000, 10)) + 1.2 * classes[:, None] * (np.arange(10) > 2)
+    rows[:, :real] += 0.5 * rng.normal(size=(8, real))[sites]
+    fit = rows[:2000], sa.Classes(sites[:2000])
+
+    def accuracy(Z):
+        return classifier(Z[:2000], classes[:2000]).score(Z[2000:], classes[2000:])
+
+    eraser = sa.erase(*fit, given=classes[:2000], adversary=adversary)
+    assert eraser.rank == real or (adversary == "nonlinear" and eraser.rank < real)
+    assert accuracy(eraser.transform(rows)) > accuracy(rows) - 0.01
+
+
+@few_rows_to_erase
+@pytest.mark.parametrize(("n", "d"), [(2000, 3), (300, 100), (100, 100), (60, 200)])
+def test_chance_is_seldom_taken_for_an_offset_whatever_the_shape(n, d):
+    rng, ranks = np.random.default_rng(0), []
+    for _ in range(10):
+        rows = rng.normal(size=(n, d)) + rng.random() * rng.normal(size=(n, 1))
+        sites, classes = rng.integers(5, size=n), rng.integers(2, size=n)
+        ranks.append(sa.erase(rows * np.arange(1, d + 1), sites, given=classes).rank)
+    assert sum(ranks) <= 1
+
+
+def test_an_eraser_of_no_direction_can_be_saved_and_adapted(tmp_path):
+    rows = np.random.default_rng(0).normal(size=X.shape) + MEANS[y]
+    sa.erase(rows, s, given=y).save(tmp_path / "model")
+    eraser = sa.load(tmp_path / "model")
+    assert eraser.rank == 0 and "along 0 directions" in repr(eraser)
+    close(eraser.transform(NEW), NEW, 1e-12)
+    close(eraser.adapt(rows + 1).transform(rows + 1), rows, 0.05)
+
+
+@pytest.mark.parametrize("gaps", ["none", "ten rows"])
+def test_it_is_said_when_the_offsets_span_every_column(gaps):
+    rng = np.random.default_rng(0)
+    classes, sites = rng.integers(2, size=2000), rng.integers(20, size=2000)
+    rows = rng.normal(size=(2000, 6)) + rng.normal(size=(20, 6))[sites]
+    if gaps == "ten rows":  # which add six columns of marks, all alike
+        rows[:10] = np.nan
+    with pytest.warns(UserWarning, match="Nothing of X is left.*Set rank below"):
+        sa.erase(pd.DataFrame(rows), sa.Classes(sites), given=classes)
+    with pytest.warns(UserWarning, match="Nothing of X is left"):
+        sa.erase(np.tile(rows[10:], 2), sa.Classes(sites[10:]), given=classes[10:])
+    wider = np.column_stack([np.tile(rows[10:], 2), rng.normal(size=1990)])
+    with pytest.warns(UserWarning, match=r"Little of X is left.*12 of its 13 columns"):
+        sa.erase(wider, sa.Classes(sites[10:]), given=classes[10:])
+
+
+def with_codes(columns):
+    rows = X.copy()
+    rows[5:20, columns] = -9999
+    return rows, np.r_[:5, 20:600]
+
+
+@pytest.mark.parametrize("columns", [2, slice(None)], ids=["one column", "whole rows"])
+@pytest.mark.parametrize(
+    "settings", [{"given": y}, {"given": y, "adversary": "nonlinear"}, {"given": "clusters"}]
+)
+def test_a_code_for_missing_is_left_out_of_the_offsets(settings, columns):
+    rows, usual = with_codes(columns)
+    with pytest.warns(UserWarning, match="15 of the 600 rows.*-9999 at row 5.*left out of the fit"):
+        eraser = sa.erase(rows, s, **settings)
+    if settings["given"] is y:
+        settings = settings | {"given": y[usual]}
+    close(eraser.transform(NEW), sa.erase(X[usual], s[usual], **settings).transform(NEW), 1e-9)
+
+
+def test_plain_erasure_says_that_a_code_for_missing_spreads():
+    with pytest.warns(UserWarning, match="'x2' is -9999 at row 5.*spreads"):
+        sa.erase(with_codes(2)[0], s)
+
+
+def test_codes_in_most_rows_are_refused():
+    rows = X.copy()
+    rows[np.arange(480), np.arange(480) % 12] = -9999
+    with pytest.raises(ValueError, match=r"480 of the 600 rows.*too many to leave out"):
+        sa.erase(rows, s, given=y)
+
+
+def test_heavy_tails_and_a_far_site_are_no_codes():
+    sites = np.where(np.arange(600) < 40, 4, s)
+    rows = np.column_stack([X, 1000 * (sites == 4) + AGE / 8, np.exp(2 * AGE / 8 - 12)])
+    assert "600 training rows" in repr(sa.erase(rows, sites, given=y, adversary="nonlinear"))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_more_pairs_than_columns_give_the_dense_eraser(xp, weighted):
+    rows, classes, sites, _ = hospitals(3000, 12, 80)
+    weights = 1 + weighted * (np.arange(3000) % 2)
+    with xp.ops.context():
+        placed = xp(rows)
+    settings = {"adversary": "nonlinear", "rank": 2, "sample_weight": weights}
+    eraser = sa.erase(placed, sa.Classes(sites), given=classes, **settings)
+    at, worth = np.repeat(np.arange(3000), weights), weights.sum() / (weights @ weights)
+    expected = dense_nonlinear(rows[at], classes[at], sites[at], eraser.ridge, 2, worth)
+    close(eraser.transform(NEW), expected(NEW), 1e-8)
+
+
+@pytest.mark.slow
+def test_memory_grows_in_step_with_the_pairs():
+    rng, peaks = np.random.default_rng(0), []
+    rows = rng.normal(size=(50_000, 64))
+    for count in (50, 200):
+        classes, sites = (sa.Classes(rng.integers(k, size=len(rows))) for k in (50, count))
+        tracemalloc.start()
+        sa.erase(rows, sites, given=classes, adversary="nonlinear")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < min(4 * peaks[0], 300e6)
 
 
 def test_more_sites_than_columns_cost_the_nonlinear_eraser_no_classes():
@@ -373,7 +496,8 @@ def test_more_sites_than_columns_cost_the_nonlinear_eraser_no_classes():
 def test_directions_that_confuse_the_classes_are_reported_or_spared():
     rng = np.random.default_rng(0)
     classes, sites = rng.integers(2, size=4000), sa.Classes(rng.integers(12, size=4000))
-    rows = rng.normal(size=(4000, 30)) + 0.55 * classes[:, None]  # the sites do not differ
+    rows = rng.normal(size=(4000, 30)) + 0.55 * classes[:, None]
+    rows += 0.2 * rng.normal(size=(12, 30))[sites.values]  # small, but beyond chance
     with pytest.warns(UserWarning, match="brings classes of given closer"):
         Z = sa.erase(rows, sites, given=classes).transform(rows)
     spared = sa.erase(rows, sites, given=classes, adversary="nonlinear").transform(rows)
@@ -388,7 +512,8 @@ def test_noise_in_the_means_of_classes_is_no_harm(seed):
     rng = np.random.default_rng(seed)
     classes, sites = (sa.Classes(rng.integers(count, size=300)) for count in (4, 6))
     for adversary in ("linear", "nonlinear"):
-        eraser = sa.erase(rng.normal(size=(300, 20)), sites, given=classes, adversary=adversary)
+        rows = rng.normal(size=(300, 20)) + rng.normal(size=(6, 20))[sites.values]
+        eraser = sa.erase(rows, sites, given=classes, adversary=adversary)
         assert eraser.rank == 5
 
 
@@ -464,6 +589,39 @@ def test_adapting_is_as_good_as_knowing_the_classes(adversary, shares):
     )
     assert after < 0.05 and before > np.linalg.norm(offset) / 2
     assert centred > 2 or min(shares) > 0.3
+
+
+@both
+@pytest.mark.parametrize("known", [True, False], ids=["a known offset", "a new offset"])
+@pytest.mark.parametrize(("count", "there"), [(2, 1), (2, 2), (6, 1), (6, 3), (6, 6)])
+def test_adapting_to_overlapping_classes_does_no_harm(adversary, known, count, there):
+    rng = np.random.default_rng(0)
+    means, offsets = rng.normal(size=(count, 32)) * 0.15, rng.normal(size=(5, 32))
+    classes, sites = rng.integers(count, size=3000), rng.integers(4, size=3000)
+    rows = means[classes] + offsets[sites] + rng.normal(size=(3000, 32))
+    eraser = sa.erase(rows, sites, given=sa.Classes(classes), adversary=adversary)
+    model, truth = classifier(eraser.transform(rows), classes), rng.integers(there, size=2000)
+    new = means[truth] + offsets[1 if known else 4] + rng.normal(size=(2000, 32))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "These rows fit two")
+        adapted = eraser.adapt(new)
+    before, after = (model.score(e.transform(new), truth) for e in (eraser, adapted))
+    assert after > before - 0.03
+
+
+@both
+def test_a_direction_in_doubt_is_left_and_the_others_are_adapted(adversary):
+    rng = np.random.default_rng(0)
+    tumour, sites = rng.integers(2, size=4000), rng.integers(3, size=4000)
+    rows = (
+        rng.normal(size=(4000, 4)) + np.outer(tumour, [1, 0, 0, 0]) + np.outer(sites, [0, 1, 0, 0])
+    )
+    eraser = sa.erase(rows, sites, given=tumour, adversary=adversary)
+    new = rows[(tumour == 1) & (sites == 2)] + [0, 0, 2, 0]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "These rows fit two")
+        means = eraser.adapt(new).transform(new).mean(axis=0)
+    assert abs(means[0] - 1) < 0.15 and abs(means[2]) < 0.1
 
 
 def test_adapting_keeps_an_older_site_older():

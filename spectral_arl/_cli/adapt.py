@@ -23,7 +23,7 @@ from .source import counting_unseen
 def register(commands: Any) -> None:
     about = "make an eraser for a new site, from that site's rows, which need no labels"
     parser = commands.add_parser("adapt", help=about, description=about)
-    parser.add_argument("model", type=Path, help="from erase --given")
+    parser.add_argument("model", type=Path, help="from erase --given or --clusters")
     parser.add_argument("data", type=Path, help="the table, with rows of the new site alone")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
     add_columns(parser, "--ignore", "leave these out, for a model whose columns have no names")
@@ -35,7 +35,9 @@ def register(commands: Any) -> None:
 def run_adapt(args: argparse.Namespace) -> None:
     check_output(args.output, args.data, args.model)
     if not isinstance(model := load(args.model), Eraser):
-        raise ValueError(f"{args.model} is not an eraser. Make one with erase --given.")
+        raise ValueError(
+            f"{args.model} is not an eraser. Make one with erase --given or --clusters."
+        )
     table, layout, printer = table_from(args.data, args), model._projection.layout, Printer(args)
     from .._tables.expected import model_features
 

@@ -26,11 +26,15 @@ from .._precision import is_constant
 from .._projection import host_outputs
 from .._solvers.settings import as_ridge
 from .._workspace import Backend, Workspace, open_workspace, releases_device, row_blocks
-from .adapt import GIVEN
+from .clusters import erase_by_cluster
+from .effects import CLUSTERS, GIVEN
 from .eraser import Eraser
+from .far_rows import find_far_rows
 from .linear import FIT, KEEP, erase_linearly, warn_of_limits
 from .maps import Noise
-from .sites import as_rank, erase_by_class, erase_sites
+from .merged import warn_of_merged_clusters
+from .pairs import erase_by_class
+from .sites import as_rank, erase_sites
 from .transport import check_size, fit_transport, groups_of
 from .trial import best_auc, luckiest_auc, probe_rows
 
@@ -70,7 +74,7 @@ def erase(
     `Moments.eraser`.
 
     That also removes whatever goes with S. If S is a site, and sites see different cases, pass
-    `given`.
+    `given`. A warning says when the eraser has merged clusters of X that were well apart.
 
     Parameters
     ----------
@@ -87,15 +91,21 @@ def erase(
     keep : labels, optional
         A target Y, as in `fit`, whose covariance with X stays as it is (SPLINCE, Holstege et al.,
         2025). For the linear adversary only.
-    given : labels, optional
+    given : labels or "clusters", optional
         A target Y, as in `fit`: classes, numbers or both. Remove only what S adds once Y is held
         fixed. X is regressed on S beside Y, and the directions of the sites' offsets are projected
         out. New rows need neither S nor Y. For a site that is not in the fit, see `Eraser.adapt`.
         The output is for predicting Y: in a single column, the effect of Y may shrink, most of all
         if Y is classes. Pass whole years of age as ``Numeric(age)``.
+
+        "clusters" needs no Y. It finds up to 20 clusters that hold the sites in about their usual
+        mix, and takes those as the classes of the nonlinear eraser, whichever the `adversary`. The
+        columns must be on one scale, as principal components and embeddings are. Beyond 40,000
+        rows, it fits on a sample of each site.
     rank : int, optional
         With `given`, the most directions to project out, the largest offsets first. By default
-        there is one for each site but one, and "nonlinear" stops before classes get confused.
+        those go in which the sites differ beyond chance, which are at most one for each site but
+        one, and "nonlinear" stops before classes get confused.
     adversary : {"linear", "nonlinear"} or Nonlinear()
         "nonlinear" first moves each group of S to the same mean and covariance, and measures what
         probes still find. Numbers in S are cut into bins for that, and attributes are crossed. It
@@ -111,7 +121,8 @@ def erase(
     backend, sample_weight, progress
         As in `fit`.
     seed : int
-        For the noise and the probes. Choose a secret one if the noise must not be known.
+        For the noise, the probes and the clusters. Choose a secret one if the noise must not be
+        known.
 
     Returns
     -------
@@ -141,23 +152,33 @@ def erase(
             + FIT
             + ", which has a target."
         )
-    rank = as_rank(rank, given is not None, is_nonlinear)
-    data = read_sensitive_set(X, S, sample_weight, groups, keep=keep, given=given)
+    by_cluster = _asks_for_clusters(given)
+    rank = as_rank(rank, given is not None, is_nonlinear or by_cluster)
+    target = None if by_cluster else given
+    data = read_sensitive_set(X, S, sample_weight, groups, keep=keep, given=target)
     work = open_workspace(backend, data.rows.ops, progress)
     independent = data.independent_rows(work)
     if groups is None and data.unit_count < _MIN_SEQUENCES:
         data = replace(data, groups=None)
-    fit: _Fit = erase_linearly
-    if given is not None:
-        fit = partial(erase_by_class if is_nonlinear else erase_sites, rank=rank)
-    if is_nonlinear and given is None:
-        eraser = _erase_nonlinearly(data, settings, work)
-    elif settings.noise:
-        eraser = _erase_with_noise(fit, data, settings, work)
+    if given is None:
+        eraser = _erase_whole(data, is_nonlinear, settings, work)
+    elif by_cluster:
+        fit = partial(erase_by_cluster, rank=rank, seed=settings.seed)
+        eraser = _erase_given(fit, data, settings, work)
     else:
-        eraser = fit(data, settings.ridge, work, work.backend.dtype)
+        fit = partial(erase_by_class if is_nonlinear else erase_sites, rank=rank)
+        eraser = _erase_given(fit, data, settings, work)
     warn_of_limits(eraser, len(data.present()), independent)
     return eraser
+
+
+def _asks_for_clusters(given: Any) -> bool:
+    if isinstance(given, str) and given != "clusters":
+        raise ValueError(
+            GIVEN + f" must hold a label for each row; got the text {given!r}. Pass the column"
+            " itself or, if there are no labels, " + CLUSTERS + "."
+        )
+    return isinstance(given, str)
 
 
 def _is_nonlinear(adversary: Any) -> bool:
@@ -189,7 +210,30 @@ class _Settings:
         return replace(eraser, noise=self.noise, _projection=replace(clean, map=noisy))
 
 
-def _erase_with_noise(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+def _erase_whole(data: Dataset, is_nonlinear: bool, settings: _Settings, work: Workspace) -> Eraser:
+    """The eraser of all that goes with S. Its promise is about every row, so none is left out."""
+    if is_nonlinear:
+        eraser = _erase_nonlinearly(data, settings, work)
+    else:
+        eraser = _fit_with_any_noise(erase_linearly, data, settings, work)
+    if far := find_far_rows(data, eraser, work):
+        far.warn_of_spreading()
+    else:
+        warn_of_merged_clusters(data, eraser, work)
+    return eraser
+
+
+def _erase_given(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+    """The eraser of the sites' offsets, fitted again without any rows that would swamp those."""
+    eraser = _fit_with_any_noise(fit, data, settings, work)
+    if far := find_far_rows(data, eraser, work):
+        eraser = _fit_with_any_noise(fit, far.left_out_of(data), settings, work)
+    return eraser
+
+
+def _fit_with_any_noise(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+    if not settings.noise:
+        return fit(data, settings.ridge, work, work.backend.dtype)
     columns = data.rows.width
     fix = "Use fewer columns, or allow more memory."
     work.check_memory(Noise.memory_needed(columns), f"Noise for {columns:,} columns", fix)
@@ -235,7 +279,8 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
             + apart
         )
     eraser = _transport_and_erase(data, groups, settings, work)
-    return replace(eraser, held_out_auc=auc, _lucky_auc=luck, _probed_rows=round(probed))
+    caveat = f"Chance gives 0.5, and by luck up to {luck:.2f}."
+    return replace(eraser, held_out_auc=auc, _caveat=caveat, _probed_rows=round(probed))
 
 
 def _trial(
@@ -274,7 +319,7 @@ def _transport_and_erase(
 ) -> Eraser:
     with work.ops.job():
         transport, variance = fit_transport(data, groups, work)
-    eraser = _erase_after(transport, data, settings.ridge, work)
+    eraser = replace(_erase_after(transport, data, settings.ridge, work), _variance=variance)
     return settings.with_noise(eraser, transport.shift, variance)
 
 

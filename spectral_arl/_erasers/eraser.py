@@ -15,10 +15,11 @@ from .._input.dataset import Dataset, relative_weights
 from .._input.tokens import Tokens
 from .._kernels import Kernel
 from .._layers import layer
-from .._maps import Affine, Arrays, CentredColumns, Map, Residual
+from .._maps import Affine, Arrays, CentredColumns, Chain, Map, Residual
 from .._projection import Projection
 from .._workspace import Workspace
-from .adapt import GIVEN, SiteModel
+from .adapt import SiteModel
+from .effects import CLUSTERS, GIVEN
 from .maps import Noise
 
 
@@ -45,8 +46,11 @@ class Eraser(ModelOfX):
     _precision: str  # of the rows of the fit
     _keeps_target: bool = False
     _probed_rows: int = 0
-    _lucky_auc: float | None = None  # the most that chance gives. Files before version 4 lack it.
+    _caveat: str = ""  # a sentence on how far `held_out_auc` can be trusted
     _given: SiteModel | None = None
+    # These two serve the warnings that follow a fit, and are not saved.
+    _variance: Host | None = None  # of each column of X
+    _loss: str | None = None  # what a site eraser takes that it should not
     _kind = "eraser"
 
     @property
@@ -63,6 +67,10 @@ class Eraser(ModelOfX):
     @property
     def _loadings(self) -> Host:
         return _steps(self._projection)[-1].arrays()["loadings"]
+
+    @property
+    def _without_noise(self) -> Map:
+        return Chain(_steps(self._projection))
 
     @property
     def mean(self) -> Host:
@@ -117,18 +125,18 @@ class Eraser(ModelOfX):
     def adapt(self, X: Any, *, sample_weight: Any = None) -> "Eraser":
         """An eraser for one site that was not in the fit, from that site's unlabelled rows.
 
-        This eraser must have been fitted with `given`. If Y is one attribute of classes, the site's
-        offset and its mix of classes are estimated together, so the mix may be unlike the fit's.
-        Otherwise, and if six or more classes lie in order as ages do, the site is not moved along
-        the effects of Y at all: an older population cannot be told from an offset that looks like
-        age.
+        This eraser must have been fitted with `given`. If Y is one attribute of classes, or
+        clusters, the site's offset and its mix of classes are estimated together, so the mix may be
+        unlike the fit's. Where the rows cannot tell the two apart, as when they are all of one
+        class that overlaps another, the directions that part the classes are left as the fit had
+        them. So are the effects of any other Y, and of six or more classes that lie in order as
+        ages do: an older population cannot be told from an offset that looks like age.
 
         Parameters
         ----------
         X : shape (n, d) or (..., d)
             Rows of that site alone, with the columns of the fit. About 100 are enough for ten
-            classes. A warning says if they are too few. With only a few of the classes, they may be
-            moved onto others, and not always with a warning.
+            classes. A warning says if they are too few.
         sample_weight : shape (n,) or (...), optional
             As in `erase`.
 
@@ -153,14 +161,17 @@ class Eraser(ModelOfX):
                 "Only an eraser that was fitted with " + GIVEN + " can be adapted, as it must tell"
                 " a site's offset from its mix of cases. Fit again with the target as "
                 + GIVEN
+                + ", or with "
+                + CLUSTERS
                 + "."
             )
         tokens = Tokens.read(X, sample_weight, self._projection.layout)
         data = Dataset(tokens.rows, weights=relative_weights(tokens.weights, len(tokens.rows)))
         work = Workspace.on(self._projection.device_for(data.rows))
         with work.ops.job():
-            first = self._given.offsets_of(data, self.adversary == "nonlinear", work)
-        map, noisy = first.then(_steps(self._projection)[-1]), self._projection.map
+            last = _steps(self._projection)[-1]
+            map = self._given.adapted(data, self.adversary == "nonlinear", last, work)
+        noisy = self._projection.map
         map = replace(noisy, clean=map) if isinstance(noisy, Noise) else map
         given = replace(self._given, adapted_rows=len(data.present()))
         return replace(self, _projection=replace(self._projection, map=map), _given=given)
@@ -181,19 +192,30 @@ class Eraser(ModelOfX):
         return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
 
     def _site_claims(self, given: SiteModel) -> list[str]:
-        along = f", along {self.rank:,} direction" + "s" * (self.rank != 1)
+        if given.clusters:
+            what = f"within {given.clusters} clusters that it found"
+            seen = "it evens out the sites within each cluster: check that known kinds stay apart."
+        else:
+            what = "once Y is held fixed"
+            seen = "it has seen Y: run " + command("audit") + " on other rows."
+        if self.adversary == "linear":
+            what += f", along {self.rank:,} direction{'' if self.rank == 1 else 's'}"
+        elif not given.clusters:
+            what += ", and those that differ by class"
+        share = f"{given.removed:.1%} of the variance of X"
+        if self.noise:
+            share += ", before the noise is added"
+        use = "For a site that was not in the fit, use " + command("adapt", "adapt") + "."
+        if given.adapted_rows:
+            use = Message(
+                f"It was adapted to one new site, on {given.adapted_rows:,} rows, and is for that"
+                " site alone."
+            )
         return [
-            "It removes the offsets that S adds once Y is held fixed"
-            + (along if self.adversary == "linear" else ", and those that differ by class")
-            + ".",
-            f"On {self._origin.where}, that is {given.removed:.1%} of the variance of X"
-            + ", before the noise is added" * bool(self.noise)
-            + ".",
-            "It does not hide S, and it has seen Y: run " + command("audit") + " on other rows.",
-            f"It was adapted to one new site, on {given.adapted_rows:,} rows, and is for that site"
-            " alone."
-            if given.adapted_rows
-            else "For a site that was not in the fit, use " + command("adapt", "adapt") + ".",
+            f"It removes the offsets that S adds {what}.",
+            f"On {self._origin.where}, that is {share}.",
+            "It does not hide S, and " + seen,
+            use,
         ]
 
     def _claims(self) -> list[str]:
@@ -213,9 +235,7 @@ class Eraser(ModelOfX):
             lines += [
                 f"On {self._probed_rows:,} rows that a trial fit never saw, a nonlinear probe"
                 f" finds S with AUC {self.held_out_auc:.2f}.",
-                f"Chance gives 0.5, and by luck up to {self._lucky_auc:.2f}."
-                if self._lucky_auc
-                else "That is from an older release's weaker probes, and may be far too low.",
+                self._caveat,
                 "That is measured, not proven. A probe with more rows finds more: run "
                 + command("audit")
                 + ".",
@@ -231,8 +251,8 @@ class Eraser(ModelOfX):
             "noise": self.noise,
             "held_out_auc": self.held_out_auc,
             "probed_rows": self._probed_rows,
-            "lucky_auc": self._lucky_auc,
-            "given": self._given and dict(vars(self._given)),
+            "caveat": self._caveat,
+            "given": self._given and self._given.write(),
         }
 
     @classmethod
@@ -249,7 +269,7 @@ class Eraser(ModelOfX):
             _precision=_checks.choice("precision", node.raw("precision"), ("float32", "float64")),
             _keeps_target=node.get("keeps_target", bool),
             _probed_rows=node.get("probed_rows", int),
-            _lucky_auc=node.get("lucky_auc", float) if node.has("lucky_auc") else None,
+            _caveat=node.get("caveat", str),
             _given=node.optional("given", partial(SiteModel.read, columns=projection.width)),
         )
 

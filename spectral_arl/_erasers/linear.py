@@ -61,6 +61,7 @@ class LabelFit:
     solution: Solution
     X: Columns
     ridge: float
+    effective_rows: float
     work: Workspace
 
     def eraser(
@@ -84,6 +85,7 @@ class LabelFit:
             _origin=origin.completed(solution.labels, self.ridge, solution.method, len(kept)),
             _sensitive=tuple(column_names(sensitive)),
             _precision=X.precision,
+            _variance=X.variance,
         )
         return eraser, float(np.sum(loadings * with_change)), left * (kept & varies)
 
@@ -122,6 +124,8 @@ def warn_of_limits(eraser: Eraser, rows: int, count: float) -> None:
     """
     columns, rank = int(eraser._loadings.any(axis=0).sum()), eraser.rank
     given = eraser._given is not None
+    if eraser._loss:
+        warn(eraser._loss)
     if 0 < count < 2 * columns and rank < columns:
         worth = f"By their weights or groups, {rows:,} rows count as fewer. " * (count < 0.9 * rows)
         warn(
@@ -174,7 +178,7 @@ def fit_labels(
     columns = Columns(
         moments.x_mean, variance, moments.variance == 0, moments.xt, covariance_with, precision
     )
-    return LabelFit(solution, columns, ridge, work)
+    return LabelFit(solution, columns, ridge, effective_rows, work)
 
 
 def least_change(fit: LabelFit, sensitive: Sequence[Attribute]) -> Eraser:
@@ -303,7 +307,7 @@ def _erase_few_rows(
             return None
         solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)[0]
         columns = Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
-        return finish(LabelFit(solution, columns, ridge, work))
+        return finish(LabelFit(solution, columns, ridge, data.effective_rows, work))
 
 
 def _ridge_share(rows: float, effective_rows: float, columns: Any) -> float:

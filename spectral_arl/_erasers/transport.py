@@ -16,9 +16,8 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._base.adversaries import NONLINEAR
 from .._base.logistic import calibration_rows, fit_logits
-from .._input.classes import cross
 from .._input.dataset import Dataset
-from .._input.labels import NO_LABELS, Attribute, Labels
+from .._input.labels import NO_LABELS, Labels
 from .._input.split import FOLDS
 from .._maps import Affine, CentredColumns, Map, Softmax
 from .._moments.blocks import Features
@@ -30,6 +29,7 @@ from .._solvers.plan import Task
 from .._solvers.primal import LinearSolver, PrimalRegression
 from .._workspace import Workspace
 from .maps import Transport
+from .pairs import crossed
 
 _MOST_GROUPS = 100
 _MATRICES = 20  # of d x d numbers, at the peak, beside four for each group
@@ -41,14 +41,14 @@ _NEGLIGIBLE = 0.01  # of a group's mean probability: rows below that are not rea
 
 def groups_of(S: Labels, present: Host) -> Labels:
     """Attributes of classes, crossed into one on the rows that are `present`."""
-    codes = np.zeros(len(S.columns[0]), "int64")
-    found, codes[present] = cross([column[present] for column in S.columns])
-    if len(found) > _MOST_GROUPS:
+    groups = crossed(S, present, "S")
+    if groups.widths[0] > _MOST_GROUPS:
         raise ValueError(
             NONLINEAR + f" takes up to {_MOST_GROUPS} groups, as it moves each by a matrix"
-            f" of its own, but S makes {len(found):,}. Merge classes, or give fewer attributes."
+            f" of its own, but S makes {groups.widths[0]:,}. Merge classes, or give fewer"
+            " attributes."
         )
-    return Labels((Attribute("S", classes=np.arange(len(found))),), (codes,))
+    return groups
 
 
 def check_size(rows: int, columns: int, groups: int, work: Workspace) -> None:
