@@ -243,7 +243,9 @@ def _groups(
     return dict(enumerate(names.tolist())), codes
 
 
-def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = None) -> "Axes":
+def sites(
+    Z: Any, Y: Any = None, S: Any = None, *, before: Any = None, ax: "Axes | None" = None
+) -> "Axes":
     """Plot the rows on their first two principal components, coloured by site and by class.
 
     Once a site is removed, the sites' colours should mix, and the classes' stay apart. Two
@@ -255,6 +257,7 @@ def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = Non
         With at least two columns. Standardise them first if their units differ.
     Y, S : shape (n,)
         The class and the site. A number is shown as its quartiles. Up to 20 classes get a legend.
+        Without classes, call ``sites(Z, S=site)``. A single label is always taken as the site.
     before : shape (n, d), optional
         The same rows before erasure, to draw above Z, on components of their own.
     ax : matplotlib Axes, optional
@@ -264,14 +267,19 @@ def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = Non
     -------
     matplotlib Axes
     """
+    if S is None:
+        Y, S = None, Y
+    if S is None:
+        raise TypeError("sites needs the site of each row. Pass it as S.")
     panels = [read_rows(Z, "Z"), *([] if before is None else [read_rows(before, "before")])]
     if len(panels[0]) != len(panels[-1]):
         raise ValueError("Z and before must have the same rows.")
     at = Dataset(panels[0]).draw(_SCATTERED_ROWS, 0)  # in random order, so that no site is on top
     clouds = [_two_components(rows, at) for rows in panels]
     sides = {"site": _groups(S, len(panels[0]), "S", None)}
-    sides["class"] = _groups(Y, len(panels[0]), "Y", None)
-    ax = _axes(ax, (8, 3 * len(clouds) + 0.4))
+    if Y is not None:
+        sides["class"] = _groups(Y, len(panels[0]), "Y", None)
+    ax = _axes(ax, (4 * len(sides), 3 * len(clouds) + 0.4))
     from matplotlib import colormaps
     from matplotlib.legend import Legend
     from matplotlib.lines import Line2D
@@ -288,9 +296,9 @@ def sites(Z: Any, Y: Any, S: Any, *, before: Any = None, ax: "Axes | None" = Non
             key = Legend(ax, dots, list(names.values()), title=title, **_BESIDE)
             key.set_bbox_to_anchor((1.5 * column + 0.47, (len(clouds) - 1) / 2), ax.transData)
             ax.add_artist(key)
-    ax.set_xticks([0, 1.5], [f"by {title}" for title in sides])
+    ax.set_xticks(1.5 * np.arange(len(sides)), [f"by {title}" for title in sides])
     ax.set_yticks(range(len(clouds)), ["after", "before"] if len(clouds) > 1 else [""])
-    ax.set(xlim=(-0.5, 2.5), ylim=(-0.5, len(clouds) - 0.5))
+    ax.set(xlim=(-0.5, 1.5 * len(sides) - 0.5), ylim=(-0.5, len(clouds) - 0.5))
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[["left", "bottom"]].set_visible(False)
     return ax

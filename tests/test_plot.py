@@ -57,6 +57,15 @@ def test_sites_draws_each_cloud_by_site_and_by_class(ax):
         sa.plot.sites(X, y, s, before=X[1:], ax=ax)
 
 
+@pytest.mark.parametrize(("labels", "named"), [((s,), {}), ((None, s), {}), ((), {"S": s})])
+def test_sites_needs_no_classes(ax, labels, named):
+    sa.plot.sites(X, *labels, **named, before=X, ax=ax)
+    assert [len(np.unique(c.get_facecolors(), axis=0)) for c in ax.collections] == [2, 2]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["by site"]
+    with pytest.raises(TypeError, match="needs the site"):
+        sa.plot.sites(X, ax=ax)
+
+
 def test_sites_gives_each_of_many_classes_its_own_colour(ax):
     sa.plot.sites(X, np.arange(300) % 50, s, ax=ax)
     assert len(np.unique(ax.collections[1].get_facecolors(), axis=0)) == 50
