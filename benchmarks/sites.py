@@ -1,11 +1,12 @@
-"""Removing a site and keeping the task, beside ComBat and Harmony; new sites; and speed.
+"""Removing a site and keeping the task, beside ComBat and Harmony; new sites; memory; speed.
 
 The first 60% of the rows fit, and the rest are scored. ComBat is told the site of each new row, and
 Harmony runs on all rows with their sites. Our erasers see neither the site nor the class of a new
-row.
+row, and "clusters" sees no class at all.
 """
 
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +16,7 @@ import pandas as pd
 from combatlearn import ComBat
 from harmonypy import run_harmony
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -38,6 +40,29 @@ def generated(rows: int, columns: int, sites: int, classes: int) -> tuple[np.nda
     return X, y, s
 
 
+def tissue(rows: int, batches: int, lacking: int) -> tuple[np.ndarray, ...]:
+    """Rows like 30 principal components of cells, of ten unequal types in four lineages.
+
+    Each batch lacks some types, and has an offset of its own for each of the others.
+    """
+    rng, types, columns = np.random.default_rng(0), 10, 30
+    decay = (1 + np.arange(columns) / 3) ** -0.5
+
+    def vectors(*shape: int) -> np.ndarray:
+        return rng.normal(size=(*shape, columns)) * decay
+
+    shares = (0.7 ** np.arange(types) + 0.02) * rng.gamma(4, size=(batches, types))
+    for own in shares:
+        own[rng.choice(types, lacking, replace=False)] = 0
+    s = rng.integers(batches, size=rows)
+    edges = shares.cumsum(axis=1) / shares.sum(axis=1, keepdims=True)
+    y = np.sum(rng.random((rows, 1)) > edges[s], axis=1)
+    means = 3 * vectors(4)[np.arange(types) % 4] + 1.3 * vectors(types)
+    offsets = 2 * vectors(batches) + 0.8 * vectors(types, batches)
+    within = rng.normal(size=(rows, columns)) + 0.7 * rng.normal(size=(rows, 1)) * vectors(types)[y]
+    return means[y] + offsets[y, s] + within, y, s
+
+
 def labelled(name: str) -> tuple[np.ndarray, ...]:
     found = data.load(name)
     return found["X"].astype(float), found["y"].astype(int), found["s"].astype(int)
@@ -55,15 +80,25 @@ def combat(X: np.ndarray, s: np.ndarray, fit: np.ndarray) -> np.ndarray:
 
 def corrections(X, y, s, fit: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     yield "nothing", X
-    yield "erase(X, S)", sa.erase(X[fit], s[fit]).transform(X)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The eraser has merged clusters")
+        plain = sa.erase(X[fit], s[fit])
+    yield "erase(X, S)", plain.transform(X)
     yield "ComBat", combat(X, s, fit)
     yield "Harmony", harmony(X, s)
+    yield "clusters", sa.erase(X[fit], s[fit], given="clusters").transform(X)
     for adversary in ADVERSARIES:
         yield adversary, sa.erase(X[fit], s[fit], given=y[fit], adversary=adversary).transform(X)
 
 
 def classifier(Z: np.ndarray, y: np.ndarray):
     return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(Z, y)
+
+
+def from_other_sites(Z: np.ndarray, s: np.ndarray) -> float:
+    """The share of each row's 15 nearest neighbours, by cosine, that are of another site."""
+    search = NearestNeighbors(n_neighbors=15, metric="cosine").fit(Z - Z.mean(axis=0))
+    return float(np.mean(s[search.kneighbors()[1]] != s[:, None]))
 
 
 def compare(name: str, X, y, s, keep=None) -> Iterator[dict]:
@@ -77,6 +112,7 @@ def compare(name: str, X, y, s, keep=None) -> Iterator[dict]:
             "method": method,
             "accuracy": classifier(Z[fit], y[fit]).score(Z[test], y[test]),
             "robustness index": found.index,
+            "neighbours from other sites": from_other_sites(Z[test], s[test]),
             "highest AUC for S in a class": max(c.auc.value for c in found.within_classes),
         }
 
@@ -105,7 +141,20 @@ def new_sites(X, y, s) -> Iterator[dict]:
                 }
             )
     for (name, count), trials in found.items():
-        yield {"eraser": name, "classes there": count} | pd.DataFrame(trials).mean().to_dict()
+        table = pd.DataFrame(trials)
+        worst = {"worst change": (table["adapted"] - table["not adapted"]).min()}
+        yield {"eraser": name, "classes there": count} | table.mean().to_dict() | worst
+
+
+def growth(rows: int, site_counts: tuple[int, ...]) -> Iterator[dict]:
+    """The peak of NumPy's allocations in a nonlinear fit with 50 classes and 64 columns."""
+    for sites in site_counts:
+        X, y, s = generated(rows, 64, sites, 50)
+        tracemalloc.start()
+        sa.erase(X, sa.Classes(s), given=sa.Classes(y), adversary="nonlinear")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield {"rows": rows, "pairs": 50 * sites, "peak MB": round(peak / 1e6)}
 
 
 def least_seconds(jobs: dict[str, Callable], repeats: int) -> dict[str, float]:
@@ -120,17 +169,21 @@ def least_seconds(jobs: dict[str, Callable], repeats: int) -> dict[str, float]:
 
 def speed(scale: float, repeats: int) -> Iterator[dict]:
     def fit(X, y, s, adversary: str) -> sa.Eraser:
-        return sa.erase(X, s, given=y, adversary=adversary)
+        if adversary == "clusters":
+            return sa.erase(X, s, given="clusters")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Projecting out the sites' offsets brings classes")
+            return sa.erase(X, s, given=y, adversary=adversary)
 
     def fit_and_transform(X, y, s, adversary: str) -> np.ndarray:
         return fit(X, y, s, adversary).transform(X)
 
-    for rows, columns, label, peer, ours in (
-        (200_000, 768, "erase(X, S)", sa.erase, fit),
-        (100_000, 50, "Harmony", harmony, fit_and_transform),
+    for rows, columns, label, peer, ours, names in (
+        (200_000, 768, "erase(X, S)", sa.erase, fit, ADVERSARIES),
+        (100_000, 50, "Harmony", harmony, fit_and_transform, (*ADVERSARIES, "clusters")),
     ):
         X, y, s = generated(int(scale * rows), columns, 20, 10)
-        jobs = {name: partial(ours, X, y, s, name) for name in ADVERSARIES}
+        jobs = {name: partial(ours, X, y, s, name) for name in names}
         times = least_seconds({label: partial(peer, X, s)} | jobs, repeats)
         job = f"{ours.__name__.replace('_', ' ')}, {len(X):,} x {columns}"
         for name, seconds in times.items():
@@ -140,7 +193,7 @@ def speed(scale: float, repeats: int) -> Iterator[dict]:
 
 def main() -> None:
     parser = command_line(__doc__, "a few generated rows")
-    parser.add_argument("--only", choices=["removal", "new-sites", "speed"])
+    parser.add_argument("--only", choices=["removal", "new-sites", "growth", "speed"])
     args = parser.parse_args()
 
     def removal() -> Iterator[dict]:
@@ -151,13 +204,15 @@ def main() -> None:
         X, y, s = labelled("speakers")
         yield from compare("speakers", X, y, s)
         yield from compare("speakers, skewed", X, y, s, (np.arange(len(X)) % 4 == 0) | (s == y % 6))
+        yield from compare("tissue", *tissue(5000, 6, 2))
 
     parts = {
         "removal": removal,
         "new-sites": lambda: new_sites(
             *(generated(1200, 12, 3, 4) if args.quick else labelled("speakers"))
         ),
-        "speed": lambda: speed(0.02, 1) if args.quick else speed(1, 5),
+        "growth": lambda: growth(2000, (5,)) if args.quick else growth(50_000, (50, 100, 200)),
+        "speed": lambda: speed(0.02, 1) if args.quick else speed(1, 3),
     }
     for name in [args.only] if args.only else parts:
         rows = list(parts[name]())
