@@ -387,6 +387,7 @@ def modules():
     )
     standard = "abs all concat cos exp isfinite max maximum ones_like reshape sin stack take"
     standard += " argmin argsort equal flip matrix_transpose min minimum sqrt where zeros_like"
+    standard += " argmax log"
     own = "arange ascontiguousarray empty exp eye ones tril zeros"
     contents = {
         "cupy": {name: lift(getattr(np, name)) for name in own.split()}

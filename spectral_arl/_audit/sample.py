@@ -15,7 +15,7 @@ from .._input.columns import Frame, frame_columns, host_array, listing
 from .._input.dataset import check_aligned, read_groups
 from .._input.labels import Attribute, Classes, Labels, read_labels
 from .._input.layout import Layout
-from .._input.rows import Rows, read_rows
+from .._input.rows import Rows, known_to_numpy, read_rows
 from .._precision import EXACT_INTEGERS
 from .variables import Variable, two_values_as_classes, with_whole_classes
 
@@ -85,6 +85,7 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
 
 def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = None) -> Rows:
     """`origins` has what is subtracted from each column of integers. The first rows set it."""
+    Z = known_to_numpy(Z, name)
     if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
         Z = to_host(Z)[:, None]
     rows = read_rows(Z, name, layout)

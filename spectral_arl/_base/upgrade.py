@@ -73,8 +73,23 @@ def _without_copies(tree: Tree) -> Tree:
     return tree | {"origin": tree["origin"] | {"copies": 0}}
 
 
+def _with_eraser_fields(tree: Tree) -> Tree:
+    """Up to version 4, an eraser found no clusters, and `adapt` took the likeliest mix at any risk.
+
+    Before version 4, its probes were weaker, and it did not know what luck gives them.
+    """
+    if tree["kind"] != "eraser":
+        return tree
+    caveat = "That is from an older release's weaker probes, and may be far too low."
+    if tree["lucky_auc"] is not None:
+        caveat = f"Chance gives 0.5, and by luck up to {tree['lucky_auc']:.2f}."
+    given = tree["given"] and tree["given"] | {"first": None, "clusters": 0, "tolerated_loss": 1.0}
+    return tree | {"caveat": caveat, "given": given}
+
+
 _FROM_VERSION_4 = (
     _without_copies,
+    _with_eraser_fields,
     _with_vector_target,
     _without_findings,
     _with_uncovered_combinations,

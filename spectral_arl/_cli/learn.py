@@ -72,6 +72,11 @@ def register(commands: Any) -> None:
     _add_labels(parser, target=False)
     add_columns(parser, "--keep", "columns whose covariance with the others must stay as it is")
     add_columns(parser, "--given", "the target: remove only what the sensitive columns add to it")
+    parser.add_argument(
+        "--clusters",
+        action="store_true",
+        help="as --given, for clusters that are found in the rows",
+    )
     model_options.add_eraser(parser)
     _add_model_output(parser)
 
@@ -275,9 +280,15 @@ def run_frontier(args: argparse.Namespace) -> None:
 def run_erase(args: argparse.Namespace) -> None:
     if args.keep and args.given:
         raise ValueError(NOT_BOTH)
+    if args.clusters and (args.keep or args.given):
+        raise ValueError(
+            "--clusters is for rows with no target. Leave it out, or --given or --keep."
+        )
     roles = {"target": target} if (target := args.keep or args.given) else {}
     printer, given = _start(args, **roles, sensitive=args.sensitive)
     given["given" if args.given else "keep"] = given.pop("Y", None)
+    if args.clusters:
+        given["given"] = "clusters"
     eraser = erase(**given, **model_options.eraser(args))
     eraser = _with_fingerprint(eraser, given["X"])
     _finish(

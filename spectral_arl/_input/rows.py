@@ -193,7 +193,7 @@ class DaskRows(Rows):
 
     def take(self, rows: slice | Host) -> Array:
         block = self.data[rows].compute()
-        return host_array(block, self.name)
+        return host_array(block.toarray() if hasattr(block, "toarray") else block, self.name)
 
     def select(self, rows: slice | Host) -> Rows:
         return replace(self, data=self.data[rows])
@@ -332,6 +332,7 @@ def read_batches(
     """X as rows, and the leading axes that they were folded from."""
     if isinstance(X, Rows):
         return X, (len(X),)
+    X = _matrix_of_anndata(X, name)
     if is_sparse_tensor(X):
         X = to_scipy(X) if X.ndim == 2 else densified(X)
     # A module that another thread is still importing has no names yet, and so no instances.
@@ -372,6 +373,30 @@ def read_batches(
         with ops.context():
             X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
     return kind(X, name, layout, ops, dtype), shape[:-1]
+
+
+def _matrix_of_anndata(X: Any, name: str) -> Any:
+    """The matrix of an `AnnData` object, and any other X as it is.
+
+    A sparse matrix that is backed by a file is loaded, and stays sparse.
+    """
+    anndata: Any = getattr(sys.modules.get("anndata"), "AnnData", ())
+    if isinstance(X, anndata):
+        X = X.X
+        if X is None:
+            raise ValueError(
+                f"{name} is an AnnData object with no matrix X. Pass one of its layers, or an"
+                ' embedding such as .obsm["X_pca"].'
+            )
+    is_backed = type(X).__module__.startswith("anndata.") and hasattr(X, "to_memory")
+    return X.to_memory() if is_backed else X
+
+
+def known_to_numpy(X: Any, name: str) -> Any:
+    """X, in a form that NumPy or SciPy takes if it is an `AnnData` or has sparse Dask chunks."""
+    X = _matrix_of_anndata(X, name)
+    has_sparse_chunks = hasattr(getattr(X, "_meta", None), "tocsr")
+    return X.compute() if has_sparse_chunks else X
 
 
 def _is_better_gathered(X: Any) -> bool:

@@ -20,7 +20,7 @@ from .._input.classes import FEW_CLASSES, few_values, is_whole
 from .._input.columns import Column, frame_columns
 from .._input.dataset import read_groups
 from .._input.labels import Classes, Numeric
-from .._input.rows import read_rows
+from .._input.rows import known_to_numpy, read_rows
 from .._input.whole_numbers import ALWAYS_CLASSES, interpret
 
 _FIXED_BY_FIRST_BATCH = ("sensitive_columns", "kernel", "solver", "standardize")
@@ -113,6 +113,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if eager_frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
+        X = known_to_numpy(X, "X")
         owner = adapter_for(X)
         if owner and owner.name != "numpy":
             return validate_data(self, X, reset=reset, skip_check_array=True)

@@ -310,9 +310,9 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
     ----------
     sensitive_columns : optional
         As in `SpectralARL`.
-    given : bool
-        Remove only what S adds once the `y` of `fit` is held fixed. For a new site, see
-        ``eraser_.adapt``.
+    given : bool or "clusters"
+        Remove only what S adds once the `y` of `fit` is held fixed or, with no `y`, within
+        clusters that are found in X. For a new site, see ``eraser_.adapt``.
     rank, ridge, adversary, noise, backend
         As in `spectral_arl.erase`.
     random_state : int, RandomState or None
@@ -333,7 +333,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         self,
         *,
         sensitive_columns: Any = None,
-        given: bool = False,
+        given: bool | str = False,
         rank: int | None = None,
         ridge: float | str = "auto",
         adversary: Any = "linear",
@@ -357,16 +357,22 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
 
     def _target(self, y: Any) -> Any:
         """The Y that is held fixed, if any."""
+        if self._finds_clusters:
+            return self.given
         if not isinstance(self.given, bool | np.bool_):
             raise TypeError(
-                f"given must be True or False here; got a {type(self.given).__name__}. Pass"
-                " given=True, and the target as the y of fit."
+                f'given must be True, False or "clusters" here; got a {type(self.given).__name__}.'
+                " Pass given=True, and the target as the y of fit."
             )
         if self.given and y is None:
             raise ValueError(
                 "Eraser(given=True) requires y to be passed, but the target y is None."
             )
         return y if self.given else None
+
+    @property
+    def _finds_clusters(self) -> bool:
+        return isinstance(self.given, str) and self.given == "clusters"
 
     @property
     def eraser_(self) -> Any:
@@ -427,7 +433,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         return self._add(read, sample_weight)
 
     def _fresh(self, seed: int = 0) -> Moments:
-        if self.adversary != "linear" or self.noise:
+        if self.adversary != "linear" or self.noise or self._finds_clusters:
             raise ValueError("Only a linear eraser without noise can be fitted in batches.")
         return super()._fresh(seed)
 
