@@ -20,7 +20,7 @@ from .._input.alignment import check_aligned
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
 from .._input.labels import read_labels
-from .._input.matrices import read_rows
+from .._input.matrices import known_to_numpy, read_rows
 from .._precision import EXACT_INTEGERS
 from .._tables.layout import Frame
 from .._tables.notes import Notes
@@ -92,6 +92,7 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
 
 def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = None) -> Rows:
     """`origins` has what is subtracted from each column of integers. The first rows set it."""
+    Z = known_to_numpy(Z, name)
     if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
         Z = to_host(Z)[:, None]
     rows = read_rows(Z, name, layout)

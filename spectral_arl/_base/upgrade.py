@@ -119,11 +119,13 @@ def _field_with_kind(old: Tree) -> Tree:
 
 def _with_caveat(tree: Tree) -> Tree:
     """Up to version 3, the held-out rows shaped a table's categories and gaps."""
-    if not tree.get("certificate"):
-        return tree | {"caveat": None}
+    if tree["kind"] != "encoder":
+        return tree
     fields, caveat = tree["projection"]["fields"] or [], None
-    if not tree["explained"] and any(
-        f["categories"] or f["indicator"] or f["time"] for f in fields
+    if (
+        tree["certificate"]
+        and not tree["explained"]
+        and any(f["categories"] or f["indicator"] or f["time"] for f in fields)
     ):
         caveat = (
             "This certificate may be false: an older release let the held-out rows shape the"
@@ -132,10 +134,25 @@ def _with_caveat(tree: Tree) -> Tree:
     return tree | {"caveat": caveat}
 
 
+def _with_eraser_fields(tree: Tree) -> Tree:
+    """Up to version 4, an eraser found no clusters, and `adapt` took the likeliest mix at any risk.
+
+    Before version 4, its probes were weaker, and it did not know what luck gives them.
+    """
+    if tree["kind"] != "eraser":
+        return tree
+    caveat = "That is from an older release's weaker probes, and may be far too low."
+    if tree["lucky_auc"] is not None:
+        caveat = f"Chance gives 0.5, and by luck up to {tree['lucky_auc']:.2f}."
+    given = tree["given"] and tree["given"] | {"first": None, "clusters": 0, "tolerated_loss": 1.0}
+    return tree | {"caveat": caveat, "given": given}
+
+
 _FROM_VERSION_4 = (
     _with_caveat,
     _with_kinds_of_field,
     _without_copies,
+    _with_eraser_fields,
     _with_vector_target,
     _without_findings,
     _with_uncovered_combinations,

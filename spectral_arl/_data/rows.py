@@ -146,7 +146,7 @@ class DaskRows(Rows):
 
     def take(self, rows: slice | Host) -> Array:
         block = self.data[rows].compute()
-        return host_array(block, self.name)
+        return host_array(block.toarray() if hasattr(block, "toarray") else block, self.name)
 
     def select(self, rows: slice | Host) -> Rows:
         return replace(self, data=self.data[rows])

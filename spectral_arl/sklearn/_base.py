@@ -21,7 +21,7 @@ from .._data.whole_numbers import classes_or_number, may_be_classes
 from .._errors import warn
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
-from .._input.matrices import read_rows
+from .._input.matrices import known_to_numpy, read_rows
 from .._tables.layout import Frame
 from .._tables.notes import Notes
 
@@ -115,6 +115,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if eager_frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
+        X = known_to_numpy(X, "X")
         owner = adapter_for(X)
         if owner and owner.name != "numpy":
             return validate_data(self, X, reset=reset, skip_check_array=True)
