@@ -11,6 +11,7 @@ import spectral_arl as sa
 from spectral_arl._audit.fine import narrow_bins
 from spectral_arl._audit.rates import value_table
 from spectral_arl._audit.variables import Variable
+from spectral_arl._data.labels import Attribute
 
 NAME = "<b>age\x1b"
 
@@ -117,7 +118,8 @@ def test_a_value_has_its_own_bin_where_there_are_rows_enough():
     assert binned(np.arange(499)) is None
     assert np.bincount(binned(np.arange(64_000) / 7).values).tolist() == [1000] * 64
     assert narrow_bins(Variable.named("site", np.arange(30), np.arange(6000) % 30)) is None
-    assert narrow_bins(Variable.named("age", np.arange(30), np.arange(6000) % 30, True)).count == 30
+    age = Attribute("age", classes=np.arange(30), undeclared=np.arange(30))
+    assert narrow_bins(Variable(age, np.arange(6000) % 30)).count == 30
 
 
 def test_a_smooth_trend_has_a_range_but_no_step():
