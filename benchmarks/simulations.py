@@ -233,7 +233,7 @@ def main() -> None:
     parser = command_line(__doc__, "a few runs of each")
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     args, table = parser.parse_args(), []
-    plans = [(CASES, 400, 5), (FRAMES, 100, 1), (EVERYDAY, 40, 1), (CONTROLS, 400, 5)]
+    plans = [(CASES, 400, 5), (FRAMES, 100, 1), (EVERYDAY, 20, 1), (CONTROLS, 400, 5)]
     for cases, usual, quick in plans:
         runs = quick if args.quick else usual
         for name in filter(re.compile(args.only).search, cases):
