@@ -16,8 +16,12 @@ from .processes import last_line, run_python
 from .report import markdown
 
 _LIBRARIES = {"cupy": "CuPy", "jax": "JAX", "torch": "PyTorch", "numpy": "NumPy"}
-_TESTS = ["tests/test_backends.py", "tests/test_cuda_kernels.py", "tests/test_cards.py"]
-_REHEARSED_TESTS = "agrees or tiles or test_cuda_kernels or test_cards"
+_TESTS = [
+    "tests/backends/test_backends.py",
+    "tests/backends/test_cuda_kernels.py",
+    "tests/backends/test_gpu_precision_and_memory.py",
+]
+_REHEARSED_TESTS = "agrees or tiles or test_cuda_kernels or test_gpu_precision_and_memory"
 _REHEARSAL_SCALE = 40
 _BUDGET = 0.05  # seconds for which a case is repeated, after its first run
 _DESCRIBE = """

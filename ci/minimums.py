@@ -9,15 +9,28 @@ from pathlib import Path
 from environment import ROOT, python_in, run
 
 EXTRAS = ("cli", "plot", "privacy")
-TESTS = "amounts audit_lender categories cca erase files frames frozen paper plot raw_tables shapes"
-TESTS += " tables tuning workbooks"
+TESTS = [
+    "tests/audit/test_audit_input.py",
+    "tests/cca/test_cca.py",
+    "tests/erasers/test_linear_erasure.py",
+    "tests/estimators/test_frozen_models.py",
+    "tests/files/test_saved_models.py",
+    "tests/input/test_frames.py",
+    "tests/privacy/test_privacy_protocol.py",
+    "tests/solvers/test_sparse_and_wide_data.py",
+    "tests/tabular/test_amounts.py",
+    "tests/tabular/test_categories.py",
+    "tests/tabular/test_table_files.py",
+    "tests/tabular/test_untidy_frames.py",
+    "tests/tabular/test_workbooks.py",
+    "tests/test_plot.py",
+    "tests/theory/test_paper.py",
+    "tests/tuning/test_tuning.py",
+]
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = (need for name in EXTRAS for need in project["optional-dependencies"][name])
 pins = [need.replace(">=", "==") for need in (*project["dependencies"], *extras)]
-tests = [f"tests/test_{name}.py" for name in TESTS.split()] + [
-    "tests/privacy/test_privacy_protocol.py"
-]
 threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +49,7 @@ with tempfile.TemporaryDirectory() as folder:
         "-n",
         2,
         *quiet,
-        *tests,
+        *TESTS,
         cwd=ROOT,
         env=os.environ | threads | paths,
     )

@@ -11,8 +11,22 @@ from pathlib import Path
 
 from environment import ROOT, python_in, pythons, run
 
-TESTS = "backends cca_ridges certificate device_use doubtful_results erase labels layers leakage"
-TESTS += " libraries nonlinear_erasure sites sparse_tensors tokens"
+TESTS = [
+    "tests/audit/test_leakage.py",
+    "tests/backends/test_backends.py",
+    "tests/backends/test_device_use.py",
+    "tests/backends/test_libraries.py",
+    "tests/cca/test_cca_ridges.py",
+    "tests/core/test_warnings.py",
+    "tests/data/test_labels.py",
+    "tests/encoders/certified/test_certificate.py",
+    "tests/erasers/test_linear_erasure.py",
+    "tests/erasers/test_nonlinear_erasure.py",
+    "tests/erasers/test_sites.py",
+    "tests/input/test_sparse_tensors.py",
+    "tests/input/test_tokens.py",
+    "tests/mapping/test_layers.py",
+]
 VERSIONS = "import jax, numpy; print('JAX', jax.__version__, 'and NumPy', numpy.__version__)"
 
 minor, interpreter = max(pythons().items())
@@ -20,7 +34,6 @@ if minor < 12:
     sys.exit(f"The newest JAX needs Python 3.12 or later, and the newest one here is 3.{minor}.")
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 needs = [*project["dependencies"], "jax", "pandas", "pytest", "pytest-xdist"]
-tests = [f"tests/test_{name}.py" for name in TESTS.split()]
 settings = {
     "SPECTRAL_ARL_REQUIRE": "jax",
     "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "backends")]),
@@ -35,4 +48,4 @@ with tempfile.TemporaryDirectory() as folder:
     run(python, "-c", VERSIONS)
     # If jaxlib ends the process, pytest's usual capture would lose its message.
     options = "-q", "-n", 2, "--capture=sys", "-p", "no:cacheprovider", "-m", "", "-k", "jax"
-    run(python, "-m", "pytest", *options, *tests, cwd=ROOT, env=os.environ | settings)
+    run(python, "-m", "pytest", *options, *TESTS, cwd=ROOT, env=os.environ | settings)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from certified_support import NEW, X, distance, few_rows, new_s, new_score, people, s, score
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -17,7 +18,6 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVR
 from sklearn.tree import DecisionTreeClassifier
 from support import close
-from test_certified import NEW, X, distance, few_rows, new_s, new_score, people, s, score
 
 import spectral_arl as sa
 from spectral_arl.sklearn import CertifiedClassifier, CertifiedRegressor

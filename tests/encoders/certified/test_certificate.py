@@ -1,8 +1,5 @@
 """The bound is the stated one, and fails no more often than its confidence allows."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +7,6 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 import spectral_arl as sa
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.simulations import CASES, CONTROLS, FRAMES, simulate
 
 Z = np.repeat([0.0, 1, 2, 0, 1, 2], [500, 300, 200, 1200, 1000, 800])

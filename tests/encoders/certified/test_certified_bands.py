@@ -2,13 +2,13 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from certified_support import LINEAR, NEW, X, distance, few_rows, new_s, new_score, people, s, score
 from support import close
-from test_certified import LINEAR, NEW, X, distance, few_rows, new_s, new_score, people, s, score
-from test_files import FIXTURES
 
 import spectral_arl as sa
 
@@ -144,7 +144,7 @@ def test_mistakes_with_later_rows():
 
 @few_rows
 def test_a_model_of_an_earlier_release_is_certified_on_later_rows():
-    (path,) = (path for path in FIXTURES if path.stem == "v2-encoder-certified")
+    path = Path(__file__).parents[2] / "fixtures" / "models" / "v2-encoder-certified.npz"
     old, rng = sa.load(path), np.random.default_rng(0)
     rows = rng.normal(size=(3000, old._projection.layout.width))
     S = {

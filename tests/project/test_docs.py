@@ -14,7 +14,7 @@ import released
 
 import spectral_arl as sa
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "embeddings": ("torch", "jax"),

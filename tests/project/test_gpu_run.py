@@ -14,7 +14,7 @@ import spectral_arl as sa
 from benchmarks import data, fallbacks, gpu, measure, plans
 from benchmarks.processes import run_python
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 X, y, s = make()
 CG = {"kernel": RBF, "ridge": 1e-3, "solver": sa.Nystrom(40, "cg"), "lam": 1}
 posix = pytest.mark.skipif(os.name != "posix" or not shutil.which("bash"), reason="needs bash")

@@ -215,7 +215,7 @@ def test_the_solver_is_saved_and_survives_redundant_landmarks(tmp_path):
 
 
 def test_an_older_file_still_says_that_it_stores_rows():
-    older = map(sa.load, sorted((Path(__file__).parent / "fixtures").rglob("*nystrom*.npz")))
+    older = map(sa.load, sorted((Path(__file__).parents[1] / "fixtures").rglob("*nystrom*.npz")))
     assert {(model.solver.means, "It stores" in repr(model)) for model in older} == {(False, True)}
 
 

@@ -319,7 +319,7 @@ close(sa.erase(put(X), s).transform(put(X)), sa.erase(X, s).transform(X), 1e-3)
 def test_jax_arrays_that_are_sharded_over_devices():
     pytest.importorskip("jax")
     settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    folder, command = Path(__file__).parent, [sys.executable, "-c", SHARDED]
+    folder, command = Path(__file__).parents[1], [sys.executable, "-c", SHARDED]
     subprocess.run(command, check=True, cwd=folder, env=os.environ | settings)
 
 

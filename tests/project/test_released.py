@@ -8,7 +8,7 @@ import pytest
 import released
 from support import close
 
-RECORDS = sorted((Path(__file__).parent / "fixtures" / "releases").glob("*.json"))
+RECORDS = sorted((Path(__file__).parents[1] / "fixtures" / "releases").glob("*.json"))
 
 
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)

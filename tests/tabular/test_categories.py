@@ -105,7 +105,7 @@ def test_other_spellings_of_intervals_and_dates(cli):
 
 def test_models_of_version_3_read_their_rows_as_they_did():
     """The model has each interval in two spellings, and took gaps for the category NA."""
-    folder = Path(__file__).parent / "fixtures" / "special"
+    folder = Path(__file__).parents[1] / "fixtures" / "special"
     model = sa.load(folder / "v3-encoder-intervals.npz")
     frame = with_kind(pd.Categorical.from_codes(np.where(GAP, -1, y), LEVELS["intervals"]))[:6]
     frame = frame.assign(region=["NA", None, "EU", "EU", "NA", None])

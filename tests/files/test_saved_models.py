@@ -20,7 +20,7 @@ from support import SOLVERS, close, every_solver, make, rows_for
 import spectral_arl as sa
 
 X, y, s = make()
-FIXTURES = sorted((Path(__file__).parent / "fixtures" / "models").glob("*.npz"))
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "models").glob("*.npz"))
 
 
 @every_solver

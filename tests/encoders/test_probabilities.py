@@ -140,7 +140,7 @@ def test_german():
 
 
 def test_encoders_that_have_no_probabilities_say_why():
-    old = sa.load(Path(__file__).parent / "fixtures" / "models" / "v1-encoder-exact.npz")
+    old = sa.load(Path(__file__).parents[1] / "fixtures" / "models" / "v1-encoder-exact.npz")
     for encoder in (old, sa.Moments().update(X, y, s).frontier().encoder()):
         with pytest.raises(ValueError, match="must be refitted for probabilities"):
             encoder.predict_proba(X)
