@@ -65,9 +65,18 @@ def test_within_the_classes_of_y(criterion):
     assert list(encoder.certificate.counts) == [f"S, where Y is {c}" for c in classes]
     for c in classes:
         assert distance(Z[y == c], new_s[y == c]) < min(0.07, encoder.certificate.advantage)
-    # The base rates differ, and Z shows that.
     assert distance(Z, new_s) > distance(Z[y], new_s[y])
     assert np.mean(encoder.predict(NEW) == y) > 0.82
+
+
+@pytest.mark.parametrize("criterion", ["equalized_odds", "equal_opportunity"])
+def test_hiding_s_within_classes_leaves_the_difference_in_base_rates(criterion):
+    distances = []
+    for seed in (2, 3, 4):
+        rows, value, group = people(8000, seed)
+        encoder = sa.fit(rows, value > 0.5, group, criterion=criterion, **LINEAR)
+        distances.append(distance(encoder.transform(NEW), new_s))
+    assert np.mean(distances) > 0.08
 
 
 @pytest.mark.parametrize(("nonlinear", "bins"), [(False, 4), (True, 8)])
@@ -130,13 +139,14 @@ def test_the_held_out_rows_shape_nothing():
 
 
 def test_a_looser_max_advantage_buys_accuracy():
+    """It takes this many rows to certify two limits that are both tight enough to cost accuracy."""
+    rows = people(24_000)
     errors = []
-    for limit in (0.1, 0.17, 0.29):
-        encoder = sa.fit(X, score, s, kernel="linear", adversary=sa.Certified(max_advantage=limit))
+    for limit in (0.07, 0.1, 0.29):
+        encoder = sa.fit(*rows, kernel="linear", adversary=sa.Certified(max_advantage=limit))
         assert distance(encoder.transform(NEW), new_s) < encoder.certificate.advantage <= limit
         errors.append(encoder.evaluate(NEW, new_score, new_s).target_mse)
-    assert errors[0] > errors[1] > errors[2] - 0.005  # the last two may both ignore S
-    assert errors[0] > errors[2] + 0.02
+    assert errors[0] > errors[1] + 0.01 > errors[2] + 0.02
 
 
 @pytest.mark.parametrize("limit", [0.04, 0.055])
@@ -147,8 +157,17 @@ def test_an_unattainable_max_advantage_says_how_many_rows_it_takes(limit):
         sa.fit(X, score, s, **settings)
     needed = int(str(caught.value).split("take about ")[1].split()[0].replace(",", ""))
     assert 8000 < needed < 8000 * 4 * (0.055 / limit) ** 2
-    # That many are enough more often than not, and twice as many nearly always.
-    assert sa.fit(*people(2 * needed, 5), **settings).certificate.advantage <= limit
+    # The number is an estimate, so one sample in five may still be refused.
+    certified = 0
+    for seed in range(5, 10):
+        try:
+            encoder = sa.fit(*people(needed, seed), **settings)
+        except ValueError as error:
+            assert "cannot be certified" in str(error)
+        else:
+            assert encoder.certificate.advantage <= limit
+            certified += 1
+    assert certified >= 4
 
 
 def test_the_settings_are_used_and_saved(tmp_path):
@@ -305,9 +324,9 @@ def test_a_tiny_group_does_not_multiply_the_levels():
     """Its bound is 1 whatever the levels are. If that counted, 32 would cost no more than 2."""
     for seed in range(3):
         X, y, s = people(4000, seed)
-        assert (
-            sa.fit(X, y, {"s": s, "rare": np.arange(4000) < 3}, **LINEAR).certificate.levels <= 16
-        )
+        alone = sa.fit(X, y, s, **LINEAR).certificate.levels
+        both = sa.fit(X, y, {"s": s, "rare": np.arange(4000) < 3}, **LINEAR).certificate.levels
+        assert both <= alone + 2
 
 
 def test_a_certificate_within_classes_says_so(tmp_path):
