@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from support import close, few_rows_to_erase, make, shared
 
 import spectral_arl as sa
-from benchmarks import data
+from benchmarks import data, erasure
 from spectral_arl._erasers import transport
 from spectral_arl._erasers.trial import best_auc
 from spectral_arl.sklearn import Eraser
@@ -60,6 +60,28 @@ def test_sampling_error_in_the_covariances_is_not_turned_into_a_leak(monkeypatch
     shrunk = quadratic_auc(nonlinear(X, s).transform(new), new_s)
     monkeypatch.setattr(transport, "_confirmed_ratios", lambda ratios, held_out: ratios)
     assert shrunk - 0.5 < (quadratic_auc(nonlinear(X, s).transform(new), new_s) - 0.5) / 2
+
+
+def variance_kept(X, s, adversary):
+    """The share of X's variance that least squares recovers from new rows, once they are erased."""
+    fit, train, test = erasure.protocol(len(X))
+    Z = sa.erase(X[fit], s[fit], adversary=adversary).transform(X)
+    return erasure.variance_kept(X, Z, train, test)
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_it_keeps_most_of_the_variance_that_a_linear_eraser_keeps(groups):
+    X, s = clouds(groups=groups)
+    assert variance_kept(X, s, "nonlinear") > 0.8 * variance_kept(X, s, "linear")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A nonlinear probe")
+@pytest.mark.parametrize(("name", "least"), [("words", 0.94), ("reviews", 0.7)])
+def test_real_embeddings_keep_most_of_their_variance(name, least):
+    shared(f"{name}.npz")
+    X, _, s = data.embeddings(name)
+    assert variance_kept(X, s, "nonlinear") >= least
 
 
 @pytest.mark.slow
