@@ -1,3 +1,5 @@
+"""What each plot draws, and the models that it refuses."""
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score

@@ -1,4 +1,4 @@
-"""The audit on a lender's tables: branches, whole-number scores, and decisions in words."""
+"""The audit on awkward columns: branches, whole-number scores, and decisions in words."""
 
 import numpy as np
 import pandas as pd

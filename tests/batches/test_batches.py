@@ -1,4 +1,4 @@
-"""Batches."""
+"""`Moments`: batches give the models that one fit on all their rows gives."""
 
 import pickle
 from dataclasses import replace

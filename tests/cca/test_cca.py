@@ -1,3 +1,5 @@
+"""Linear and kernel CCA, against the QR method and statsmodels."""
+
 import numpy as np
 import pytest
 from oracle import canonical_correlations

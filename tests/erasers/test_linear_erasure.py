@@ -1,3 +1,5 @@
+"""The linear eraser: its formula, its rounding, and what it leaves of new rows."""
+
 import numpy as np
 import pytest
 from oracle import canonical_correlations, one_hot

@@ -1,3 +1,5 @@
+"""The estimators, under scikit-learn's checks and in its pipelines and searches."""
+
 import pickle
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Input that must simply work."""
+"""Extreme scales, repeated rows, constant columns and every dtype give the right result."""
 
 import warnings
 from dataclasses import replace
