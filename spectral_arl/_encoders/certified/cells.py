@@ -6,17 +6,19 @@ the total variation between two groups.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
+from ..._data.split import equal_rows
 from ..._maps import Affine
-from .balance import Banding, Dual, Predictions, members
+from .balance import Banding, Dual, Predictions
 
 _CLUSTERED_ROWS = 5000
+_RESOLUTION = 1e-4  # to which k-means rounds the points, relative to their typical length
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Cells:
     @classmethod
     def balanced(cls, rows: Predictions, count: int, seed: int, slack: float) -> "Cells":
         y = rows.y[:, :: -(-len(rows) // max(_CLUSTERED_ROWS, 50 * count))]
-        centres, spread = _k_means(np.ascontiguousarray(y), count, np.random.default_rng(seed))
+        centres, spread = _k_means(y.T, count, seed)
         cells, coldest = cls.around(centres, rows), 0.1 * spread
         dual = Dual.of(cells._costs(), rows, slack)
         m = dual.annealed(np.geomspace(max(0.1, coldest), coldest, 5))
@@ -95,26 +97,34 @@ def _merges(sums: Host, sizes: Host, rows: Predictions) -> list[Host]:
     return history
 
 
-def _k_means(y: Host, count: int, rng: np.random.Generator) -> tuple[Host, float]:
-    """Centres from a greedy k-means++ start, and the mean squared distance from them."""
-    lengths = np.sum(y**2, axis=0)
+def _k_means(points: Host, count: int, seed: int) -> tuple[Host, float]:
+    """At most `count` centres for the rows of `points`, and the mean squared distance from them.
 
-    def distances(points: Host) -> Host:
-        return np.asarray(
-            np.maximum(lengths - 2 * points @ y + np.sum(points**2, axis=1)[:, None], 0)
-        )
+    That distance sets the temperature of the balance, so it is kept above 0 even where every point
+    is a centre.
+    """
+    from sklearn.cluster import KMeans
 
-    centres = y[:, rng.integers(y.shape[1], size=1)].T
-    nearest = distances(centres)[0]
-    while len(centres) < count and nearest.sum() > 1e-12 * lengths.sum():
-        tried = y[:, rng.choice(len(nearest), 8, p=nearest / nearest.sum())].T
-        after = np.minimum(distances(tried), nearest)
-        best = after.sum(axis=1).argmin()
-        centres, nearest = np.vstack([centres, tried[best]]), after[best]
-    for _ in range(10):
-        inside = members(distances(centres).argmin(axis=0), len(centres))
-        inside = inside[inside.any(axis=1)]
-        centres = inside @ y.T / inside.sum(axis=1, keepdims=True)
-    return centres, float(
-        max(distances(centres).min(axis=0).mean(), lengths.mean() / (4 * count) ** 2)
-    )
+    mean_square = float(np.mean(np.sum(points**2, axis=1)))
+    # Points that differ only by rounding must not get a centre each.
+    step = _RESOLUTION * (mean_square**0.5 or 1)
+    points = np.ascontiguousarray(step * np.round(points / step))
+    clusters = min(count, len(equal_rows(points)[0]))
+    least_spread = mean_square / (4 * count) ** 2
+    if clusters == 1:
+        return points[:1], least_spread
+    # scikit-learn's Lloyd would change the number of BLAS threads for the whole process, under any
+    # other job that is running. Its Elkan finds the same centres, and leaves BLAS alone.
+    state = int(np.random.default_rng(seed).integers(2**32))
+    model = KMeans(clusters, n_init=1, max_iter=10, algorithm="elkan", random_state=state)
+    with _openmp_pools().limit(limits=1):  # several threads would add up in no fixed order
+        model.fit(points)
+    return model.cluster_centers_, max(model.inertia_ / len(points), least_spread)
+
+
+@cache
+def _openmp_pools() -> Any:
+    """The OpenMP libraries that are loaded. scikit-learn must have been imported first."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="openmp")
