@@ -4,7 +4,7 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING
 
-from .._encoders.certified.certificate import rounded_up
+from .._encoders.certified.certificate import rounded_up, weakest_pair_sentence
 from . import detail, sizes, text
 from .facts import ModelFacts
 from .rates import FEWEST_IN_GROUP, FOUR_FIFTHS
@@ -26,12 +26,14 @@ def article(results: Results, model: ModelFacts) -> str:
 
 
 def _rendered(name: str, results: Results, model: ModelFacts) -> str:
+    """The template `name`, filled in with the audit's `results` and the facts of its `model`."""
     template = _environment().get_template(name)
     return template.render(results=results, model=model, **summary(results, model))
 
 
 @cache
 def _environment() -> "Environment":
+    """The Jinja environment, with the modules, constants and filters that the templates use."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -47,6 +49,7 @@ def _environment() -> "Environment":
         text=text,
         fewest_in_group=FEWEST_IN_GROUP,
         four_fifths=FOUR_FIFTHS,
+        weakest_pair_sentence=weakest_pair_sentence,
     )
     environment.filters.update(
         percent="{:.1%}".format,

@@ -1,4 +1,4 @@
-"""The adversaries, as users choose them."""
+"""The settings that say which adversary S is to be hidden from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,13 +94,15 @@ class Certified:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
-    @property
-    def _count(self) -> int | None:
-        """The number of bands that is asked for."""
-        return len(self.levels) if isinstance(self.levels, Sequence) else self.levels
+
+def band_count(adversary: Certified) -> int | None:
+    """The number of bands that `adversary` asks for, or None if it leaves that to the fit."""
+    levels = adversary.levels
+    return len(levels) if isinstance(levels, Sequence) else levels
 
 
 def _band_shares(given: Any) -> tuple[float, ...]:
+    """The shares of the rows that were `given` as `levels`, checked."""
     shares = tuple(_checks.number("levels", share, -np.inf) for share in given)
     if len(shares) < 2 or min(shares) <= 0 or abs(sum(shares) - 1) > 1e-3:
         raise ValueError(
@@ -115,7 +117,10 @@ LINEAR_ADVERSARY, NONLINEAR, ANY = (setting("adversary", a) for a in ("linear", 
 
 
 def as_adversary(adversary: Any) -> Adversary:
-    """The adversary's settings, or "auto" or "linear", which have none."""
+    """Check the argument `adversary`, and turn "nonlinear" and "any" into their settings.
+
+    "auto" and "linear" have no settings, and stay strings.
+    """
     if isinstance(adversary, Nonlinear | Certified):
         return adversary
     named: dict[str, Adversary] = {"auto": "auto", "linear": "linear"}
@@ -126,13 +131,17 @@ def as_adversary(adversary: Any) -> Adversary:
 
 
 def resolved(adversary: Any, kernel: Kernel, trade_offs: Sequence[float | None]) -> Adversary:
-    """`as_adversary`, where a linear kernel or any of the `trade_offs` makes "auto" the paper's."""
+    """The checked `adversary`, with "auto" made "linear" where the paper's encoder is meant.
+
+    A linear kernel means that, and so does any of the `trade_offs`, such as lam, that is not None.
+    """
     checked = as_adversary(adversary)
     asks_for_the_paper = kernel == LINEAR or any(value is not None for value in trade_offs)
     return "linear" if checked == "auto" and asks_for_the_paper else checked
 
 
 def require_linear(adversary: Any, where: str) -> None:
+    """Refuse a nonlinear or certified `adversary`, which cannot be used with `where`."""
     if (checked := as_adversary(adversary)) not in ("auto", "linear"):
         name = ANY if isinstance(checked, Certified) else NONLINEAR
         raise ValueError(

@@ -34,35 +34,36 @@ class LabelledRows:
 
 
 def fit_logits(rows: LabelledRows, guess: Host | None, cautious: bool = False) -> Affine:
-    """A multinomial logistic regression, as the map from inputs to logits.
+    """Fit a multinomial logistic regression to `rows`, as the map from inputs to logits.
 
-    The logits are a inputs `guess` + inputs D + b. `guess` (r x classes) gives a score that is
-    already good but for its scale, so D is shrunk to 0, as far as a quarter of the rows finds best.
-    That serves many classes with few rows, and also ordered classes, whose middle ones least
-    squares never predicts. A `cautious` fit has no D, and keeps away from 0 and 1.
+    The logits are a (x `guess`) + x D + b, for a row's inputs x, a number a, a matrix D and offsets
+    b. `guess`, of shape (r, classes), gives a score that is already good but for its scale, so D is
+    shrunk to 0, as far as a quarter of the rows finds best. That serves many classes with few rows,
+    and also ordered classes, whose middle ones least squares never predicts. A `cautious` fit has
+    no D, and keeps away from 0 and 1.
     """
     weights = rows.weights / rows.weights.sum()
     mean = weights @ rows.inputs
     centred = rows.inputs - mean
     white = whitener(centred.T @ (weights[:, None] * centred), 1e-10)
-    n, unknowns = len(weights), white.shape[1] * rows.count
-    guess = np.zeros((len(mean), rows.count)) if guess is None else guess
+    n = len(weights)
+    unknowns = white.shape[1] * rows.count
+    if guess is None:
+        guess = np.zeros((len(mean), rows.count))
     guess = guess / (np.sqrt(weights @ np.sum((centred @ guess) ** 2, axis=1)) or 1)
-    problem = _Logistic(centred @ white, centred @ guess, rows, 0.1 if cautious else 1 / (n + 2))
+    smoothing = 0.1 if cautious else 1 / (n + 2)
+    problem = _Logistic(centred @ white, centred @ guess, rows, smoothing)
     start = None
     if cautious or unknowns > 2 * n:
         precision = np.inf
     elif 200 * unknowns < n:
         precision = _PRECISIONS[-1]
     else:
-        held = np.random.default_rng(0).random(n) < 0.25
-        losses = []
-        for precision in _PRECISIONS:  # each starts from the last one's answer
-            start = problem.solve(~held * weights, precision, start)
-            losses.append((problem.loss(start, held * weights)[0], precision, start))
-        _, precision, start = min(losses, key=lambda entry: entry[0])
+        precision, start = _validated_precision(problem, weights)
     a, b, D = problem.split(problem.solve(weights, precision, start))
-    matrix = a * guess + (white @ D if D.size else 0)
+    matrix = a * guess
+    if D.size:
+        matrix = matrix + white @ D
     return Affine(matrix, b - mean @ matrix)
 
 
@@ -73,12 +74,14 @@ class _Logistic:
     """
 
     def __init__(self, inputs: Host, scores: Host, rows: LabelledRows, smoothing: float) -> None:
-        self._inputs, self._scores = np.ascontiguousarray(inputs.T), np.ascontiguousarray(scores.T)
+        self._inputs = np.ascontiguousarray(inputs.T)
+        self._scores = np.ascontiguousarray(scores.T)
         self._count = rows.count
         self._targets = np.full(self._scores.shape, smoothing / rows.count)
         self._targets[rows.classes, np.arange(len(inputs))] += 1 - smoothing
 
     def split(self, unknowns: Host) -> tuple[float, Host, Host]:
+        """The parts a, b and D of the vector of `unknowns`."""
         k = self._count
         return unknowns[0], unknowns[1 : k + 1], unknowns[k + 1 :].reshape(-1, k)
 
@@ -96,7 +99,7 @@ class _Logistic:
         return float(value), np.concatenate(parts)
 
     def _hessian(self, unknowns: Host, weights: Host) -> Host:
-        """That of the loss, from a few thousand of the rows."""
+        """The Hessian of the loss, estimated from a few thousand of the rows."""
         from scipy.special import softmax
 
         a, b, D = self.split(unknowns)
@@ -104,7 +107,8 @@ class _Logistic:
         scores, inputs = self._scores[:, few], self._inputs[: len(D), few]
         p = softmax(a * scores + b[:, None] + D.T @ inputs, axis=0)
         shares = weights[few] * weights.sum() / (weights[few].sum() or 1)
-        k, terms = self._count, np.vstack([np.ones(len(shares)), inputs])
+        k = self._count
+        terms = np.vstack([np.ones(len(shares)), inputs])
         # Each row adds J'(diag(p) - p p')J, where J is the derivative of its logits.
         means = np.vstack(
             [np.sum(p * scores, axis=0), (terms[:, None] * p).reshape(-1, len(shares))]
@@ -118,7 +122,10 @@ class _Logistic:
         return np.asarray(hessian)
 
     def solve(self, weights: Host, precision: float, start: Host | None) -> Host:
-        """The unknowns at the minimum. `a` is never negative: a larger guess is no less likely."""
+        """The unknowns that minimise the loss, under a normal prior on D of this `precision`.
+
+        An infinite precision leaves D out. `a` is never negative: a larger guess is no less likely.
+        """
         from scipy.optimize import minimize
 
         free = 0 if precision == np.inf else len(self._inputs) * self._count
@@ -142,17 +149,31 @@ class _Logistic:
         return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
 
 
+def _validated_precision(problem: _Logistic, weights: Host) -> tuple[float, Host]:
+    """The prior precision that does best on a held-out quarter of the rows, and its solution."""
+    held = np.random.default_rng(0).random(len(weights)) < 0.25
+    solution = None
+    tried = []
+    for precision in _PRECISIONS:  # each starts from the last one's answer
+        solution = problem.solve(~held * weights, precision, solution)
+        tried.append((problem.loss(solution, held * weights)[0], precision, solution))
+    _, precision, solution = min(tried, key=lambda entry: entry[0])
+    return precision, solution
+
+
 def _newton(
     objective: Callable[[Host], tuple[float, Host]],
     hessian: Callable[[Host], Host],
     x: Host,
     enough: float,
 ) -> Host:
-    """The minimum, within `enough`, of a convex `objective` that gives its value and gradient.
+    """Minimise a convex `objective` to within `enough`, by damped Newton steps from `x`.
 
-    The first unknown is kept from going below 0.
+    The objective gives its value and its gradient. The first unknown is kept from going below 0.
     """
-    (value, gradient), damping, curvature = objective(x), 1e-3, hessian(x)
+    value, gradient = objective(x)
+    curvature = hessian(x)
+    damping = 1e-3
     for _ in range(_NEWTON_STEPS):
         matrix = curvature + damping * np.eye(len(x))
         step = np.linalg.solve(matrix, gradient)
@@ -161,8 +182,11 @@ def _newton(
             step[0] = x[0]
         if step @ gradient < enough and damping < 1e-4:
             break
-        if (found := objective(x - step))[0] <= value:
-            gain, x, damping = value - found[0], x - step, max(damping / 10, 1e-9)
+        found = objective(x - step)
+        if found[0] <= value:
+            gain = value - found[0]
+            x = x - step
+            damping = max(damping / 10, 1e-9)
             # Where the fall was as foreseen, the Hessian still serves.
             if abs(2 * gain - step @ gradient) > 0.1 * gain:
                 curvature = hessian(x)
@@ -173,15 +197,17 @@ def _newton(
 
 
 def calibration_rows(data: Dataset, among: Host | bool, work: Workspace) -> LabelledRows:
-    """A few thousand of the rows `among`, whose inputs are their positions.
+    """Draw a few thousand rows from the mask `among`, with their positions as their inputs.
 
     Rare classes get as many rows as they can fill, and weights restore each class's share.
     """
-    classes, count = data.target.columns[0], data.target.attributes[0].width
+    classes = data.target.columns[0]
+    count = data.target.attributes[0].width
     weights = np.ones(len(data)) if data.weights is None else data.weights
     most = min(_MOST_ROWS, work.memory // (200 * data.label_width))
     order = np.random.default_rng(0).permutation(np.flatnonzero(among & (weights > 0)))
-    shuffled, each = classes[order], max(2, most // count)
+    shuffled = classes[order]
+    each = max(2, most // count)
     edges = np.cumsum(np.bincount(shuffled, minlength=count))[:-1]
     firsts = [part[:each] for part in np.split(np.argsort(shuffled, kind="stable"), edges)]
     rows = np.sort(order[np.concatenate(firsts)])

@@ -20,7 +20,7 @@ from .._maps import Affine, read_map
 from .._moments.covariances import held_out_moments
 from .._projection import Projection
 from .._spectral import Scores
-from .balanced.report import Findings
+from .balanced.report import ProbeReport
 from .calibration import Calibration
 from .certified.certificate import Certificate, DoubtfulCertificate
 from .certified.later import certify_later
@@ -40,11 +40,13 @@ class Encoder(FittedOnX, ModelOfX):
     lam : float
         The trade-off, as given or as found for a budget.
     eigenvalues : array of shape (n_components,)
-        Those of B / n that belong to the columns of Z. All are 0 at lam = 1.
+        The eigenvalues of the paper's matrix B / n that belong to the columns of Z. All are 0 at
+        lam = 1.
     train : Scores
-        On the training rows.
+        The errors and the leakage on the training rows.
     validation : Scores or None
-        On training rows that were held out in turn. None if nothing was chosen by validation.
+        The errors and the leakage on training rows that were held out in turn. It is None if
+        nothing was chosen by validation.
     certificate : Certificate or None
         With ``adversary="any"``, a bound on what anyone can learn of S, from held-out rows.
     """
@@ -60,11 +62,11 @@ class Encoder(FittedOnX, ModelOfX):
     _origin: Origin
     _calibration: Calibration | None = None
     _adversary: Adversary = "linear"
-    _findings: Findings | None = None
+    _findings: ProbeReport | None = None
     # The shares of Y's variance that Z, and the same model without protection, explain on held-out
     # rows. Only a fit that was probed or certified has them.
     _explained: tuple[float, ...] | None = None
-    _accuracy: tuple[float, ...] | None = None  # likewise, if Y is one attribute of classes
+    _accuracy: tuple[float, ...] | None = None  # of the same two, if Y is one attribute of classes
     _kind = "encoder"
 
     @property
@@ -74,7 +76,10 @@ class Encoder(FittedOnX, ModelOfX):
 
     @property
     def weights(self) -> Host:
-        """Shape (features, n_components): Z = (X - mean) weights. For a linear kernel only."""
+        """The matrix W in Z = (X - mean) W, of shape (features, n_components).
+
+        It exists only for a linear kernel and a linear adversary.
+        """
         if self.certificate or (self._findings and self._findings.balanced):
             raise AttributeError('weights exist only with adversary="linear". Use transform.')
         return self._projection.linear_weights("weights")
@@ -94,7 +99,7 @@ class Encoder(FittedOnX, ModelOfX):
 
     @property
     def adversary(self) -> Adversary:
-        """What ran: "linear", or `Nonlinear` or `Certified` with the settings that were used."""
+        """The adversary that the fit used: "linear", or a `Nonlinear` or `Certified`."""
         return self._adversary
 
     @property
@@ -152,6 +157,7 @@ class Encoder(FittedOnX, ModelOfX):
         return self._probabilities(self._projection.on_host(X))
 
     def _require_probabilities(self) -> Calibration:
+        """The calibration from Z to probabilities, or an error that says why there is none."""
         if self._calibration:
             return self._calibration
         if not hasattr(self, "classes"):
@@ -170,11 +176,13 @@ class Encoder(FittedOnX, ModelOfX):
         )
 
     def _probabilities(self, Z: Host) -> Host:
+        """The calibrated probability of each class of Y, for each row of Z."""
         from scipy.special import softmax
 
         logits = self._require_probabilities().logits.place(adapter_named("numpy"))
         rows = Z.reshape(int(np.prod(Z.shape[:-1])), Z.shape[-1]).astype("float64")
-        count, p = len(self.classes), softmax(logits(rows), axis=1)
+        count = len(self.classes)
+        p = softmax(logits(rows), axis=1)
         # No fit on n rows can show that a class is far rarer than 1 / n. Smaller probabilities are
         # bent up to this floor, smoothly, so that they keep their order.
         floor = 1 / (count * max(self._origin.rows, 1000))
@@ -182,13 +190,16 @@ class Encoder(FittedOnX, ModelOfX):
         return np.asarray(p / p.sum(axis=1, keepdims=True)).reshape(*Z.shape[:-1], count)
 
     def _scores(self, Z: Host) -> Host:
-        """The prediction of each column of Y: its probability if there is one."""
+        """Predict each column of Y from Z: as a probability if possible, or by least squares."""
         if self._calibration:
             return self._probabilities(Z)
         return np.asarray(Z @ self._predictor.weights + self._predictor.offset)
 
     def _decode(self, Z: Host) -> Host:
-        columns, target, answers = self._scores(Z), self._schema.target, []
+        """Predict Y from Z, as labels and numbers in the form in which they were given."""
+        columns = self._scores(Z)
+        target = self._schema.target
+        answers = []
         edges = np.cumsum([attribute.width for attribute in target])[:-1]
         for attribute, part in zip(target, np.split(columns, edges, axis=-1), strict=True):
             classes = attribute.classes
@@ -199,7 +210,7 @@ class Encoder(FittedOnX, ModelOfX):
         return np.stack([np.asarray(a, dtype=object if mixed else None) for a in answers], axis=-1)
 
     def evaluate(self, X: Any, Y: Any, S: Any, *, sample_weight: Any = None) -> Scores:
-        """The scores on other rows, in the units of `train`.
+        """Score the encoder on other rows, in the units of `train`.
 
         Both predictors are fitted afresh to these rows, so on n rows even pure noise shows a
         leakage near (sqrt(n_components) + sqrt(columns of S))^2 / n.
@@ -211,6 +222,7 @@ class Encoder(FittedOnX, ModelOfX):
         Y, S : shape (n,) or (n, attributes), or a dict of columns
             Their labels, which are read as they were in the fit.
         sample_weight : shape (n,), optional
+            The weight of each row.
 
         Returns
         -------
@@ -299,12 +311,14 @@ class Encoder(FittedOnX, ModelOfX):
                 yield f"  Refined with {self.adversary!r}, with no proof. Run " + _AUDIT + "."
 
     def _how_balanced(self) -> str:
+        """The clause of the repr that says whether bands or a flow balanced Z."""
         last = self._projection.map.steps[-1]
         if isinstance(last, Levels):
             return f"Z was cut into {len(np.unique(last.values, axis=0))} balanced bands"
         return "Z was balanced by a flow"
 
     def _costs(self, subject: str) -> Iterator[str]:
+        """The repr's lines on what protection cost, the first of which opens with `subject`."""
         if self._explained:
             kept, unprotected = self._explained
             yield f"{subject} explains {kept:.1%} of Y's variance ({unprotected:.1%} unprotected)."
@@ -354,7 +368,7 @@ class Encoder(FittedOnX, ModelOfX):
             _schema=schema,
             _origin=origin,
             certificate=certificate,
-            _findings=node.optional("findings", Findings.read),
+            _findings=node.optional("findings", ProbeReport.read),
             _explained=explained,
             _accuracy=accuracy,
             _calibration=Calibration.fitted(logits) if logits else None,
@@ -367,6 +381,7 @@ def _read_scores(node: Node) -> Scores:
 
 
 def _read_pair(node: Node, key: str) -> tuple[float, ...] | None:
+    """A saved pair of a figure with and without protection, or None if there is none."""
     pair = node.items(key, float) if node.has(key) else None
     if pair is not None and len(pair) != 2:
         raise ValueError(f"{key} does not hold two numbers")

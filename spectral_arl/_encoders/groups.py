@@ -26,7 +26,10 @@ COMBINATION = Attribute("a combination of the attributes", classes=np.arange(2))
 
 
 def with_groups(data: Dataset, criterion: Criterion) -> Dataset:
-    """`data` with each attribute of S as the classes that are to be balanced."""
+    """Replace each attribute of S in `data` by the classes that are to be balanced.
+
+    A number is cut into smooth pieces, and tiny groups are merged into the largest.
+    """
     attributes, columns = list(data.sensitive.attributes), list(data.sensitive.columns)
     for j, attribute in enumerate(attributes):
         if attribute.classes is None:
@@ -56,7 +59,10 @@ def _pieces(values: Host, position: int) -> Host:
 
 
 def without_tiny_groups(data: Dataset, criterion: Criterion) -> Dataset:
-    """A few rows cannot show how to balance their group, and must not bend everyone's score."""
+    """Merge each tiny group of S in `data` into the largest group of its attribute.
+
+    A few rows cannot show how to balance their group, and must not bend everyone's score.
+    """
     columns = []
     for attribute, codes in zip(data.sensitive.attributes, data.sensitive.columns, strict=True):
         if attribute.classes is None:
@@ -86,21 +92,24 @@ def tiny_groups(given: Labels, balanced: Labels) -> tuple[str, ...]:
 
 
 def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criterion) -> Dataset:
-    """`data`, with one more attribute for each combination of its groups that needs balancing.
+    """Add to the S of `data` an attribute for each combination of groups that needs balancing.
 
     Those are the combinations whose `scores` for Y, on these `rows`, differ beyond chance from what
     their groups explain alone. With none, `data` itself is returned.
     """
-    S, count = data.sensitive, len(data.sensitive.columns)
+    S = data.sensitive
+    count = len(S.columns)
     sets: list[tuple[int, ...]] = [*islice(combinations(range(count), 2), _MOST_CROSSINGS)]
     if count > 2:
         sets.append(tuple(range(count)))
     if not sets or sum(attribute.width for attribute in S.attributes) > _MOST_CELLS:
         return data
     crossed = [cross([S.columns[j] for j in members])[1] for members in sets]
-    worth, chosen = data.unit_count / len(data), dict[tuple[int, int], None]()
+    worth = data.unit_count / len(data)
+    chosen: dict[tuple[int, int], None] = {}  # a set that keeps its order
     for at in S.subset(rows).rows_of_strata():
-        groups, cells = ([codes[rows[at]] for codes in part] for part in (S.columns, crossed))
+        groups = [codes[rows[at]] for codes in S.columns]
+        cells = [codes[rows[at]] for codes in crossed]
         chosen |= dict.fromkeys(_out_of_line(groups, cells, _score_terms(scores[at]), worth))
     added = [1 * (crossed[k] == cell) for k, cell in islice(chosen, _MOST_COMBINATIONS)]
     if not added:
@@ -110,7 +119,7 @@ def with_combinations(data: Dataset, rows: Host, scores: Host, criterion: Criter
 
 
 def _score_terms(scores: Host) -> Host:
-    """Whitened functions of the scores: themselves and, if they are one, its quintiles."""
+    """The `scores`, whitened. If they have one dimension, indicators of its quintiles are added."""
     terms = scores - scores.mean(axis=0)
     if whitener(terms.T @ terms, 1e-9).shape[1] == 1:
         above = terms[:, -1:] > bin_edges(terms[:, -1], 5)
@@ -121,7 +130,10 @@ def _score_terms(scores: Host) -> Host:
 def _out_of_line(
     groups: list[Host], crossed: list[Host], terms: Host, worth: float
 ) -> list[tuple[int, int]]:
-    """Cells, as (crossing, code), whose means of the `terms` the `groups` do not account for.
+    """The combinations whose means of the `terms` the `groups` alone do not account for.
+
+    `groups` has the rows' codes for each attribute, and `crossed` those for each crossing of
+    attributes. A combination is returned as (position in `crossed`, code).
 
     This is forward selection by the chi-square. Each row is `worth` so many independent ones.
     """
@@ -140,22 +152,29 @@ def _out_of_line(
         for part in (groups, crossed)
     )
     starts = np.cumsum([0, *(block.shape[1] for block in tried)])
-    A, C = hstack(known, "csc"), hstack(tried, "csc")[:, [starts[k] + c for k, c in cells]]
+    A = hstack(known, "csc")  # the indicators of the groups
+    C = hstack(tried, "csc")[:, [starts[k] + c for k, c in cells]]  # and of the combinations
     white = whitener((A.T @ A).toarray(), 1e-10)
     explained = (C.T @ A) @ white
     gram = (C.T @ C).toarray() - explained @ explained.T
     sums = C.T @ terms - explained @ (white.T @ (A.T @ terms))
-    limit, chosen = chdtri(degrees, _FALSE_ALARMS / len(cells)) / worth, []
+    limit = chdtri(degrees, _FALSE_ALARMS / len(cells)) / worth
+    chosen = []
     for _ in range(_MOST_COMBINATIONS):
-        rows_left, squares = np.maximum(np.diagonal(gram), 1), np.sum(sums**2, axis=1)
-        chi = squares / rows_left * (squares > (_NOTICEABLE * rows_left) ** 2)
-        if chi[j := int(chi.argmax())] <= limit:
+        rows_left = np.maximum(np.diagonal(gram), 1)
+        squares = np.sum(sums**2, axis=1)
+        is_noticeable = squares > (_NOTICEABLE * rows_left) ** 2
+        chi = np.where(is_noticeable, squares / rows_left, 0)
+        j = int(chi.argmax())
+        if chi[j] <= limit:
             break
         chosen.append(cells[j])
         slopes = gram[:, j] / gram[j, j]
-        sums, gram = sums - np.outer(slopes, sums[j]), gram - np.outer(slopes, gram[j])
+        sums = sums - np.outer(slopes, sums[j])
+        gram = gram - np.outer(slopes, gram[j])
     return chosen
 
 
 def _with_sensitive(data: Dataset, S: Labels, criterion: Criterion) -> Dataset:
+    """A copy of `data` with this `S`, conditioned on Y as the `criterion` asks."""
     return replace(data, sensitive=condition_on_target(criterion, data.target, S, data.weights))

@@ -36,8 +36,8 @@ from ..out_of_fold import OutOfFold
 from ..problem import Problem, TunedProblem
 from .mechanisms import Balance, balance
 from .probe import Leak
-from .report import EQUALIZED_ODDS, Findings
-from .sample import Sample, as_shipped, kinds_of_rows, most_rows, rows_to_predict
+from .report import EQUALIZED_ODDS, ProbeReport
+from .sample import BalanceSample, as_deployed, kinds_of_rows, most_rows, rows_to_predict
 
 _ROWS_FOR_A_CLASS = 30  # of Y, below which bands destroy the task
 _ENOUGH_ROWS = 14_000  # in a trial balance, which is then not fitted again with its held-out rows
@@ -48,7 +48,11 @@ _CLEAR_GAIN = 0.02  # of AUC, for which a later trial is preferred
 
 @dataclass(frozen=True)
 class _ClosedForm:
-    """The paper's `encoder`. Out of fold, its regression has `fitted`, and it predicts `Y`."""
+    """The paper's `encoder`, with the `frontier` that it lies on.
+
+    `fitted` has its regression's out-of-fold values, and `Y` the encoder's own centred predictions
+    of the same rows. Both are None if no fold could be left out.
+    """
 
     frontier: Frontier
     encoder: Encoder
@@ -57,22 +61,25 @@ class _ClosedForm:
 
 
 @dataclass(frozen=True)
-class _Look:
-    """The `findings` in the closed form, and its predictions `Y`, on a `sample`.
+class _ProbedClosedForm:
+    """What the probe found in the closed form, on a `sample` of the `fitted` rows.
 
-    Equal rows share their `kinds`.
+    `Y` has the closed form's predictions for that sample. `kinds` is as in `kinds_of_rows`.
     """
 
     fitted: OutOfFold
     kinds: Host
-    sample: Sample
+    sample: BalanceSample
     Y: Host
-    findings: Findings
+    findings: ProbeReport
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """A balance that was `tried` without the held-out rows, and the `final` one like it."""
+    """A balance that was `tried` without the held-out rows, and the `leak` that it leaves.
+
+    `final` is the balance to use, which has the same settings, and may have had all the rows.
+    """
 
     tried: Balance
     final: Balance
@@ -80,11 +87,12 @@ class _Trial:
 
 
 def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) -> Encoder:
-    """The encoder for adversary="auto", or for the nonlinear adversary that was `asked` for."""
+    """Fit the encoder for adversary="auto", or for the nonlinear adversary that was `asked` for."""
     data, work = problem.task.data, problem.task.work
     usual = Nonlinear(discrete=not data.target.is_ordered)
     first = asked or usual
-    if (too_few := _why_not(data, first)) and asked:
+    too_few = _why_too_few(data, first)
+    if too_few and asked:
         raise ValueError(NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + ".")
     problem = replace(problem, task=replace(problem.task, validate=True))
     problem.solver()
@@ -94,31 +102,33 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
     closed = tuned.run(partial(_closed_form, tuned, wanted, most))
     tuned = replace(tuned, ready=None)  # the probe and the balance need its memory
     with work.ops.job():
-        looked = _look(closed, problem)
-        if looked is None:
+        probed = _probe_closed_form(closed, problem)
+        if probed is None:
             too_few = too_few or "needs Y and S to vary in every fold"
             if asked:
                 raise ValueError(NONLINEAR + f" {too_few}. Give more rows of each.")
             closed.frontier._warn_of_held_out_rows(closed.encoder)
             _warn_of_few_rows(None, too_few)
             return closed.encoder
-        sample, findings = looked.sample, replace(looked.findings, too_few_rows=bool(too_few))
+        sample = probed.sample
+        findings = replace(probed.findings, too_few_rows=bool(too_few))
         if too_few or not (asked or findings.closed.shows):
             closed.frontier._warn_of_held_out_rows(closed.encoder)
             if too_few:
                 _warn_of_few_rows(findings.closed, too_few)
-            return _with_costs(closed.encoder, findings, sample, looked.Y, work)
-        fitted, criterion = looked.fitted, problem.schema.criterion
+            return _with_costs(closed.encoder, findings, sample, probed.Y, work)
+        fitted = probed.fitted
+        criterion = problem.schema.criterion
         groups = with_combinations(groups, fitted.rows, fitted.of_target, criterion)
         if groups is not data:
             fitted = fitted.relabelled(groups, tuned)
             # Tiny groups are named apart, and must not mask the others in the choice of a balance.
             task = replace(problem.task, data=without_tiny_groups(data, criterion))
-            sample = Sample.of(fitted, looked.kinds, task, sample.objective, sample.seed)
+            sample = BalanceSample.of(fitted, probed.kinds, task, sample.objective, sample.seed)
         findings = replace(findings, left_out=tiny_groups(data.sensitive, groups.sensitive))
         balancing = _Balancing(closed.encoder, fitted, sample, problem.task, wanted.n_components)
         encoder = balancing.run(findings, first, asked)
-    if asked and (too_few := _why_not(data, usual)):
+    if asked and (too_few := _why_too_few(data, usual)):
         warn(
             f"Z is not safe: to find and balance S among so many classes of Y, the fit {too_few}."
             " An adversary with more rows can find what it missed. Give more rows."
@@ -126,25 +136,28 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
     return encoder
 
 
-def _look(closed: _ClosedForm, problem: Problem) -> _Look | None:
-    """Probe the closed form. None if Y and S do not vary on the rows that were left out."""
+def _probe_closed_form(closed: _ClosedForm, problem: Problem) -> _ProbedClosedForm | None:
+    """Probe the closed form's out-of-fold Z, or give None if Y or S is constant on those rows."""
     fitted, encoder, task = closed.fitted, closed.encoder, problem.task
     if fitted is None or closed.Y is None:
         return None
     kinds = kinds_of_rows(fitted, task.work)
-    sample = Sample.of(fitted, kinds, task, encoder._schema.objective, problem.settings.seed)
+    sample = BalanceSample.of(fitted, kinds, task, encoder._schema.objective, problem.settings.seed)
     if not sample.varies:
         return None
     # Each fold's encoder has its own axes. These are the ones that their predictions share.
     axes = np.linalg.eigh(np.atleast_2d(np.cov(closed.Y.T)))[1][:, ::-1][:, : encoder.n_components]
-    Z, final = closed.Y @ axes, encoder._projection.times(encoder._predictor.weights @ axes).map
-    leak = sample.leak(as_shipped(Z, final, kinds, fitted, task.work)[sample.at])
-    findings = Findings(leak, in_target=sample.leak_in_target())
-    return _Look(fitted, kinds, sample, closed.Y[sample.at] + sample.target.mean(axis=0), findings)
+    Z = closed.Y @ axes
+    final = encoder._projection.times(encoder._predictor.weights @ axes).map
+    leak = sample.leak(as_deployed(Z, final, kinds, fitted, task.work)[sample.at])
+    findings = ProbeReport(leak, in_target=sample.leak_in_target())
+    return _ProbedClosedForm(
+        fitted, kinds, sample, closed.Y[sample.at] + sample.target.mean(axis=0), findings
+    )
 
 
-def _why_not(data: Dataset, how: Nonlinear) -> str:
-    """What a balance needs that these rows lack, or nothing."""
+def _why_too_few(data: Dataset, how: Nonlinear) -> str:
+    """Why `data` has too few rows or units for the balance `how`, or "" if it has enough."""
     rows, units = round(data.effective_rows), data.unit_count
     fewest = MIN_ROWS_TO_HOLD_OUT
     if how.discrete:
@@ -163,6 +176,7 @@ def _closed_form(
     regression: RidgeRegression,
     ridge: float | None,
 ) -> _ClosedForm:
+    """Solve for the paper's encoder, and predict up to `most` rows out of fold."""
     schema, seed = tuned.problem.schema, tuned.problem.settings.seed
     ridge, folds = choose_ridge(regression, schema, ridge, hides=True)
     whole = regression.solve(ridge)
@@ -170,7 +184,8 @@ def _closed_form(
     encoder = frontier._nonempty_encoder(wanted)
     if folds.regression is not regression:  # the search's own, which a given ridge would not have
         folds = CrossValidation(regression, schema, hides=True)
-    if not len(rows := rows_to_predict(regression, most, seed)):
+    rows = rows_to_predict(regression, most, seed)
+    if not len(rows):
         return _ClosedForm(frontier, encoder)
     values, Y = folds.predictions_with_encoder(ridge, rows, encoder.n_components)
     fitted = OutOfFold.of(regression, whole, rows, values, encoder._origin)
@@ -178,7 +193,10 @@ def _closed_form(
 
 
 def _warn_of_few_rows(leak: Leak | None, reason: str) -> None:
-    """So few rows hide a leak from the probe too, so a low AUC is no comfort."""
+    """Warn that the closed form was returned unbalanced, for this `reason`.
+
+    So few rows hide a leak from the probe too, so a low AUC is no comfort.
+    """
     found = "The rows are too few even to look for it."
     if leak and leak.chance < 1:
         found = (
@@ -193,16 +211,29 @@ def _warn_of_few_rows(leak: Leak | None, reason: str) -> None:
 
 
 class _Balancing:
-    """Replaces the `closed` form's Z by a balance of the regression's out-of-fold values."""
+    """The search for a balance of the regression's fitted values, to replace the `closed` Z.
+
+    The new Z has at `most` so many columns, if that is given.
+    """
 
     def __init__(
-        self, closed: Encoder, fitted: OutOfFold, sample: Sample, task: Task, most: int | None
+        self,
+        closed: Encoder,
+        fitted: OutOfFold,
+        sample: BalanceSample,
+        task: Task,
+        most: int | None,
     ) -> None:
-        self._closed, self._fitted, self._sample, self._most = closed, fitted, sample, most
-        self._data, self._work, self._schema = task.data, task.work, closed._schema
+        self._closed = closed
+        self._fitted = fitted
+        self._sample = sample
+        self._most = most
+        self._data = task.data
+        self._work = task.work
+        self._schema = closed._schema
         self._train, self._held = sample.split()
 
-    def run(self, findings: Findings, first: Nonlinear, asked: Nonlinear | None) -> Encoder:
+    def run(self, findings: ProbeReport, first: Nonlinear, asked: Nonlinear | None) -> Encoder:
         """Try balances until one hides S on the held-out rows, and make an encoder of the best."""
         best = None
         for how, rank in self._candidates(first, asked):
@@ -215,11 +246,12 @@ class _Balancing:
         assert best
         train, held = self._train, self._held
         Z, held_Z = (best.tried.outputs(own.values) for own in (train, held))
-        encoder, findings = self._encoder(best.final), replace(findings, balanced=best.leak)
+        encoder = self._encoder(best.final)
+        findings = replace(findings, balanced=best.leak)
         weights = np.linalg.lstsq(np.c_[Z, np.ones(len(Z))], train.target, rcond=1e-6)[0]
         predicted = held_Z @ weights[:-1] + weights[-1]
         encoder = _with_costs(encoder, findings, held, predicted, self._work)
-        _check(encoder, best.leak)
+        _check_result(encoder, best.leak)
         return encoder
 
     def _candidates(
@@ -236,27 +268,32 @@ class _Balancing:
             yield first, rank
 
     def _try(self, how: Nonlinear, rank: int) -> _Trial:
-        """Where rows are few, the final balance has them all, and is probed on them too.
+        """Fit one balance without the held-out rows, and probe it on them.
 
-        That flatters it, but so many more rows can show the probe a leak that the few do not.
+        Where rows are few, the final balance has them all, and is probed on them too. That flatters
+        it, but so many more rows can show the probe a leak that the few do not.
         """
         schema, work, held = self._schema, self._work, self._held
         tried = balance(self._train, schema, how, rank, work)
-        leak = held.leak(tried.outputs(held.shipped))
+        leak = held.leak(tried.outputs(held.deployed))
         if len(self._train) >= _ENOUGH_ROWS:
             return _Trial(tried, tried, leak)
         final = balance(self._sample, schema, how, rank, work)
         if len(held) < _ENOUGH_TO_PROBE:
-            on_all = self._sample.leak(final.outputs(self._sample.shipped))
-            leak = on_all if on_all.shows else leak
+            on_all = self._sample.leak(final.outputs(self._sample.deployed))
+            if on_all.shows:
+                leak = on_all
         return _Trial(tried, final, leak)
 
     def _encoder(self, found: Balance) -> Encoder:
-        projection, sample = self._fitted.projection.then(found.map), self._sample
+        """The encoder whose Z is the balance `found`, whitened, with its predictor of Y."""
+        sample = self._sample
+        projection = self._fitted.projection.then(found.map)
         white, train = whitened(projection.map, self._data, self._schema, self._most, self._work)
         Z = found.outputs(sample.values) @ white.weights + white.offset
         coefficients = np.linalg.lstsq(np.c_[Z, np.ones(len(Z))], sample.target)[0]
-        predictor, calibration = Affine(coefficients[:-1], coefficients[-1]), None
+        predictor = Affine(coefficients[:-1], coefficients[-1])
+        calibration = None
         if self._data.has_classes and found.means is not None:
             values = found.means @ white.weights + white.offset
             calibration = Calibration.fitted(band_logits(values, found.means))
@@ -266,9 +303,10 @@ class _Balancing:
             calibration = Calibration(rows, Affine.linear(predictor.weights))
         validation = None
         if white.width:
-            identity, outputs = Affine.linear(np.eye(white.width)), read_rows(Z)
-            on_host, data = self._work.on_host(), replace(sample.given, rows=outputs)
-            validation = moments_of(identity, data, self._schema, on_host).scores(identity.weights)
+            identity = Affine.linear(np.eye(white.width))
+            data = replace(sample.given, rows=read_rows(Z))
+            moments = moments_of(identity, data, self._schema, self._work.on_host())
+            validation = moments.scores(identity.weights)
             validation = replace(validation, target_mse=_error_out_of_fold(Z, sample))
         return replace(
             self._closed,
@@ -283,13 +321,11 @@ class _Balancing:
         )
 
 
-def _error_out_of_fold(Z: Host, sample: Sample) -> float:
+def _error_out_of_fold(Z: Host, sample: BalanceSample) -> float:
     """The error of least squares from Z to Y, with each fold predicted from the others."""
-    inputs, folds, errors = (
-        np.c_[Z, np.ones(len(Z))],
-        sample.given.fold_numbers(FOLDS),
-        sample.target,
-    )
+    inputs = np.c_[Z, np.ones(len(Z))]
+    folds = sample.given.fold_numbers(FOLDS)
+    errors = sample.target  # Y, from which each fold's predictions are subtracted in turn
     gram, sums = inputs.T @ inputs, inputs.T @ errors
     for k in range(FOLDS):
         own, Y = inputs[folds == k], errors[folds == k]
@@ -298,23 +334,28 @@ def _error_out_of_fold(Z: Host, sample: Sample) -> float:
 
 
 def _with_costs(
-    encoder: Encoder, findings: Findings, held: Sample, predicted: Host, work: Workspace
+    encoder: Encoder, findings: ProbeReport, held: BalanceSample, predicted: Host, work: Workspace
 ) -> Encoder:
-    """`encoder` with its `findings`, and how well Y is predicted from Z and without protection.
+    """Add to `encoder` its `findings`, and how well Y is predicted with and without protection.
 
     `predicted` is Y on the `held` rows, from a Z and a predictor that were fitted without them.
     """
-    units, Y = encoder._schema.objective.units[: encoder._schema.target_width], held.target
-    both, total = (predicted, held.of_target), float(Y.var(axis=0) @ units**2) or 1
+    units = encoder._schema.objective.units[: encoder._schema.target_width]
+    Y = held.target
+    both = predicted, held.of_target
+    total = float(Y.var(axis=0) @ units**2) or 1
     errors = [float(np.mean((Y - own) ** 2, axis=0) @ units**2) for own in both]
-    accuracy = tuple(_accuracy(held, own, work) for own in both if held.given.has_classes)
     explained = tuple(max(0.0, 1 - error / total) for error in errors)
-    return replace(encoder, _findings=findings, _explained=explained, _accuracy=accuracy or None)
+    accuracy = None
+    if held.given.has_classes:
+        accuracy = tuple(_accuracy(held, own, work) for own in both)
+    return replace(encoder, _findings=findings, _explained=explained, _accuracy=accuracy)
 
 
-def _accuracy(held: Sample, predicted: Host, work: Workspace) -> float:
+def _accuracy(held: BalanceSample, predicted: Host, work: Workspace) -> float:
     """The accuracy of the likeliest class, with each half of the rows calibrated on the other."""
-    classes, right = held.given.target.columns[0], 0
+    classes = held.given.target.columns[0]
+    right = 0
     halves = held.given.fold_numbers(2)
     for k in (0, 1):
         rows = calibration_rows(held.given, halves != k, work)
@@ -324,7 +365,7 @@ def _accuracy(held: Sample, predicted: Host, work: Workspace) -> float:
     return right / len(held)
 
 
-def _check(encoder: Encoder, leak: Leak) -> None:
+def _check_result(encoder: Encoder, leak: Leak) -> None:
     """Refuse an encoder that is empty, and warn of one that leaks, or keeps next to nothing."""
     assert encoder._explained and encoder._findings
     kept, unprotected = encoder._explained

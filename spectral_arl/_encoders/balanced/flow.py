@@ -29,7 +29,7 @@ _FAINT = 1e-4  # of the largest variance of the bumps, below which a combination
 
 
 def _bumps(ops: Adapter, u: Array, centres: Array) -> tuple[Array, Array]:
-    """exp(e) and e = -|u - c|^2 / 2, for each row u and each centre c."""
+    """The Gaussian bumps exp(e), and e = -|u - c|^2 / 2, for each row u and each centre c."""
     xp = ops.xp
     half, of_centres = (-0.5 * xp.sum(a * a, axis=1, keepdims=True) for a in (u, centres))
     left = xp.concat([u, half, xp.ones_like(half)], axis=1)
@@ -39,7 +39,7 @@ def _bumps(ops: Adapter, u: Array, centres: Array) -> tuple[Array, Array]:
 
 
 def _moved(ops: Adapter, u: Array, g: Array, bumps: Array, centres: Array, A: Array) -> Array:
-    """u, less the gradient of bumps A g, softly limited to a length of 1."""
+    """Each row u, moved down the gradient of `bumps` A g, by a length softly limited to 1."""
     xp = ops.xp
     pulls = bumps * ops.matmul(g, A.T)
     sums = ops.matmul(pulls, xp.concat([centres, xp.ones_like(centres[:, :1])], axis=1))
@@ -49,7 +49,7 @@ def _moved(ops: Adapter, u: Array, g: Array, bumps: Array, centres: Array, A: Ar
 
 @dataclass(frozen=True, eq=False)
 class Beside(Map):
-    """The outputs of the map `first`, and beside them those of `second`."""
+    """A map that puts the outputs of the maps `first` and `second` side by side."""
 
     first: Map
     second: Map
@@ -80,7 +80,7 @@ class Beside(Map):
 
 @dataclass(frozen=True, eq=False)
 class Flow(Map):
-    """Maps [z g] to z, after a move for each of the `widths`.
+    """A map that takes [z g] to the balanced z, by one move for each of the `widths`.
 
     Step k works on z / widths[k], with the bumps' `centres`[k] and the matrix A in `pulls`[k].
     """
@@ -102,7 +102,8 @@ class Flow(Map):
         return dict(vars(self))
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        z, g = rows[:, : self.width] * 1, rows[:, self.width :]
+        z = rows[:, : self.width] * 1  # a copy, even if there are no steps
+        g = rows[:, self.width :]
         for k in range(len(self.widths)):
             width, centres, A = (arrays[name][k, ...] for name in ("widths", "centres", "pulls"))
             u = z / width
@@ -122,26 +123,33 @@ class Flow(Map):
 def fit_flow(
     z: Host, g: Host, t: Host, independent: float, strength: float, seed: int, work: Workspace
 ) -> Flow:
-    """The flow for these rows, which are worth so many `independent` ones.
+    """Fit the flow that balances z, on rows that are worth so many `independent` ones.
+
+    t has the rows' whitened group indicators, and g their expectations.
 
     z has total variance 1. A greater `strength` takes more steps, and up to the usual one reaches
     narrower bumps.
     """
-    ops, rng, (n, r) = work.ops, np.random.default_rng([seed, 3]), z.shape
+    ops = work.ops
+    rng = np.random.default_rng([seed, 3])
+    n, r = z.shape
     planned = min(_MOST_STEPS, math.ceil(_USUAL_STEPS * (strength / USUAL_STRENGTH) ** 0.5))
     narrowest = _NARROWEST ** min(1.0, planned / _USUAL_STEPS)
     count = min(n, _BUMPS[0] * r, _BUMPS[1])
     imbalance = _Imbalance(ops, g, t, independent)
-    current, widths, centres, pulls = ops.from_host(z), [], [], []
-    for width in work.track(np.geomspace(1, narrowest, planned * bool(g.size)).tolist(), "balance"):
+    if not g.size:  # nothing of S can be predicted, so there is nothing to balance
+        planned = 0
+    current = ops.from_host(z)
+    widths, centres, pulls = [], [], []
+    for width in work.track(np.geomspace(1, narrowest, planned).tolist(), "balance"):
         u = current / width
         placed = ops.take_rows(u, rng.choice(n, count, replace=False))
         bumps, exponents = _bumps(ops, u, placed)
-        own, A = imbalance.step(bumps, exponents, placed, _DAMPING * width**2)
+        on_host, A = imbalance.step(bumps, exponents, placed, _DAMPING * width**2)
         if A.any():
             current = width * _moved(ops, u, imbalance.g, bumps, placed, ops.from_host(A))
             widths.append(width)
-            centres.append(own)
+            centres.append(on_host)
             pulls.append(A)
     return Flow(
         np.array(widths),
@@ -154,22 +162,29 @@ class _Imbalance:
     """The rows' labels t and expectations g on a device, against which bumps are measured."""
 
     def __init__(self, ops: Adapter, g: Host, t: Host, independent: float) -> None:
-        self._ops, self._independent, n = ops, independent, len(g)
+        self._ops = ops
+        self._independent = independent
+        n = len(g)
         self.g = ops.from_host(g)
         self._t_and_one = ops.from_host(np.column_stack([t - t.mean(axis=0), np.ones(n)]) / n)
         # How far each row can be moved, and how much of that each column of g accounts for.
-        mobility, variance = np.sum(g**2, axis=1, keepdims=True), np.mean(g**2, axis=0)
-        self._variance = variance
+        mobility = np.sum(g**2, axis=1, keepdims=True)
+        self._variance = np.mean(g**2, axis=0)
         self._mobility = ops.from_host(mobility / (mobility.sum() or 1))
         self._noise = ops.from_host(np.sum(t**2, axis=1, keepdims=True) / n)
 
     def step(
         self, bumps: Array, exponents: Array, centres: Array, damping: float
     ) -> tuple[Host, Host]:
-        """The `centres` on the host, and A, which is 0 if chance explains the imbalance."""
+        """Take one damped Gauss-Newton step against the covariance of the `bumps` with t.
+
+        Returns the `centres`, copied to the host, and the step's matrix A, which is 0 if chance
+        explains the imbalance.
+        """
         ops = self._ops
         sums = ops.matmul(self._t_and_one.T, bumps)
-        centred, mobile = bumps - sums[-1:, :], bumps * self._mobility
+        centred = bumps - sums[-1:, :]
+        mobile = bumps * self._mobility
         pairs = [
             (centred, centred),
             (centred * self._noise, centred),
@@ -179,7 +194,8 @@ class _Imbalance:
         own, sums, scatter, noise, plain, weighted = ops.all_to_host(
             [centres, sums, *(ops.matmul(a.T, b) for a, b in pairs)]
         )
-        b, covariance = sums[:-1].T, scatter / bumps.shape[0]
+        b = sums[:-1].T
+        covariance = scatter / bumps.shape[0]
         # The gradients' inner products: 2 (u - c).(u - d) = |u - c|^2 + |u - d|^2 - |c - d|^2.
         apart = np.sum((own[:, None] - own) ** 2, axis=2)
         G = -weighted - weighted.T - apart * plain / 2
@@ -195,7 +211,8 @@ class _Imbalance:
         if not np.trace(covariance) > 0:
             return 0.0
         solved = np.linalg.solve(covariance, np.hstack([b, noise]))
-        found, ratios = np.sum(b * solved[:, : b.shape[1]]), solved[:, b.shape[1] :]
+        found = np.sum(b * solved[:, : b.shape[1]])
+        ratios = solved[:, b.shape[1] :]
         expected = np.trace(ratios) / self._independent
         spread = np.sqrt(2 * np.sum(ratios * ratios.T) / b.shape[1]) / self._independent
         return float(1 - expected / found) if found > expected + _CHANCE * spread else 0.0

@@ -33,7 +33,7 @@ Scorer = Callable[[Host], Host]
 
 @dataclass(frozen=True)
 class Leak:
-    """The probe's `auc` for an `attribute`, on so many `rows`, and the most that is `chance`."""
+    """The probe's `auc` for an `attribute` on so many `rows`. Luck can give up to `chance`."""
 
     attribute: str
     auc: float
@@ -42,7 +42,7 @@ class Leak:
 
     @property
     def shows(self) -> bool:
-        """Whether there is cause to balance Z. Of those that hide S, about 1 in 20 gives cause."""
+        """Whether there is cause to balance Z. About 1 in 20 that hide S gives cause too."""
         return self.auc > max(self.chance, _NEGLIGIBLE)
 
     @property
@@ -53,9 +53,9 @@ class Leak:
 
 @dataclass(frozen=True)
 class Probe:
-    """Looks for `S` on rows that are each `worth` so many independent ones.
+    """A nearest-neighbour adversary that looks for `S` in a representation of some rows.
 
-    The rows of one of the `units` share a fold.
+    Each row is `worth` so many independent ones. The rows of one of the `units` share a fold.
     """
 
     S: Labels
@@ -64,23 +64,30 @@ class Probe:
     seed: int
 
     def leak_in(self, Z: Host) -> Leak:
-        """The finding that is furthest beyond chance, within each class that S is hidden in."""
+        """The leak in `Z` that is furthest beyond chance, over all attributes and strata."""
         rng = np.random.default_rng([self.seed, 4])
         return self._best(lambda rows, folds: _scorers(Z[rows], folds, rng))
 
     def leak_in_classes(self, classes: Host) -> Leak:
-        """`leak_in`, for a Z that is each row's class."""
+        """The leak that is furthest beyond chance, in a Z that is each row's class."""
         return self._best(lambda rows, folds: [partial(_cell_shares, [classes[rows]], folds)])
 
     def _best(self, scorers_for: Callable[[Host, Host], list[Scorer]]) -> Leak:
+        """The clearest leak that the scorers find, allowing for the number of AUCs tried.
+
+        `scorers_for` makes the scorers of one stratum, from its rows and their folds.
+        """
         # These folds must not be the regression's: an adversary sees many rows of one model.
-        units, count = renumbered(self.units), len(self.units)
+        units = renumbered(self.units)
+        count = len(units)
         folds = np.random.default_rng([self.seed, 7]).permutation(units.max() + 1)[units] % FOLDS
-        views, found = list(_views(self.S)), []
+        views = list(_views(self.S))
+        found = []
         for rows in self.S.rows_of_strata():
             if len(rows) >= 2 * _FEWEST_IN_GROUP and np.ptp(folds[rows]):
                 scorers = scorers_for(rows, folds[rows])
-                found += [(name, *f) for name, codes in views for f in _aucs(scorers, codes[rows])]
+                for name, codes in views:
+                    found += [(name, auc, error) for auc, error in _aucs(scorers, codes[rows])]
         if not found:
             return Leak("S", 0.5, 1.0, count)
         luck = (0.3 + np.sqrt(2 * np.log(len(found)))) / self.worth**0.5  # in standard errors
@@ -90,7 +97,11 @@ class Probe:
 
 
 def _views(S: Labels) -> Iterator[tuple[str, Host]]:
-    """Each attribute as groups, a number also in narrow bins, and then pairs of attributes."""
+    """The groupings of the rows that the probe tries, each as a name and the rows' codes.
+
+    They are each attribute, with a number in both wide and narrow bins, and then pairs of
+    attributes.
+    """
     coarse = []
     for attribute, column in zip(S.attributes, S.columns, strict=True):
         name = attribute.key or attribute.label
@@ -110,7 +121,8 @@ def _scorers(Z: Host, folds: Host, rng: np.random.Generator) -> list[Scorer]:
     points = centred @ whitener(centred.T @ centred / len(Z), 1e-9)
     if not points.shape[1]:
         return [np.zeros_like]
-    repeats, scorers = int(np.clip(8000 // len(Z), 2, 8)), list[Scorer]()
+    repeats = int(np.clip(8000 // len(Z), 2, 8))
+    scorers: list[Scorer] = []
     for count in np.unique(np.geomspace(4, max(4, len(Z) // _ROWS_IN_A_CELL), 3).astype(int)):
         drawn = (points[rng.integers(len(Z), size=count)] for _ in range(repeats))
         cuts = [np.argmax(points @ c.T - np.sum(c**2, axis=1) / 2, axis=1) for c in drawn]
@@ -134,6 +146,10 @@ def _neighbours(points: Host, folds: Host) -> Host:
 
 
 def _neighbour_shares(near: Host, folds: Host, members: Host) -> Host:
+    """The `Scorer` that takes each group's share among a row's neighbours, `near`.
+
+    Nearer ones count for more. The group's share in all the other folds is subtracted.
+    """
     weights = np.arange(1, near.shape[1] + 1) ** -0.5
     inside = np.array([np.bincount(folds, own, FOLDS) for own in (np.ones(len(folds)), *members)])
     others = inside.sum(axis=1, keepdims=True) - inside
@@ -142,8 +158,13 @@ def _neighbour_shares(near: Host, folds: Host, members: Host) -> Host:
 
 
 def _cell_shares(cuts: list[Host], folds: Host, members: Host) -> Host:
-    """The mean over the `cuts`, each of which has the rows' cells. A small cell counts for less."""
-    total, weights = np.zeros(members.shape), (np.ones(len(folds)), *members)
+    """The `Scorer` that takes each group's excess share in a row's cell, in the other folds.
+
+    Each of the `cuts` has a cell for every row, and the scores are averaged over them. A small cell
+    counts for less.
+    """
+    total = np.zeros(members.shape)
+    weights = (np.ones(len(folds)), *members)
     for cells in cuts:
         count = int(cells.max()) + 1
         at = folds * count + cells
@@ -157,7 +178,7 @@ def _cell_shares(cuts: list[Host], folds: Host, members: Host) -> Host:
 
 
 def _aucs(scorers: list[Scorer], groups: Host) -> Iterator[tuple[float, float]]:
-    """AUCs with their standard errors by chance: for each large group, and their mean.
+    """Yield (AUC, its standard error under chance) for each large group, and for their mean.
 
     They are given again as each finer scorer is added to the scores.
     """
@@ -168,8 +189,10 @@ def _aucs(scorers: list[Scorer], groups: Host) -> Iterator[tuple[float, float]]:
         largest = largest[:1]
     if not len(largest):
         return
-    members, inside = 1.0 * (groups == largest[:, None]), sizes[largest]
-    outside, scores = len(groups) - inside, np.zeros(members.shape)
+    members = 1.0 * (groups == largest[:, None])
+    inside = sizes[largest]
+    outside = len(groups) - inside
+    scores = np.zeros(members.shape)
     # Each pair of rows in different folds counts twice, which doubles the usual variance.
     errors = np.sqrt((1 / inside + 1 / outside) / 6)
     for scorer in scorers:
@@ -181,6 +204,7 @@ def _aucs(scorers: list[Scorer], groups: Host) -> Iterator[tuple[float, float]]:
 
 
 def _auc(scores: Host, is_member: Host) -> float:
+    """The probability that a member's score is above another row's, with ties counting half."""
     own, others = np.sort(scores[is_member]), np.sort(scores[~is_member])
     below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
     return float(below.mean() / (2 * len(others)))

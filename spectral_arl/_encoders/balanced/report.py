@@ -15,8 +15,12 @@ EQUALIZED_ODDS = setting("criterion", "equalized_odds")
 
 
 @dataclass(frozen=True)
-class Findings:
-    """The leak on held-out rows in the `closed` form's Z, in any `balanced` Z, and in Y itself."""
+class ProbeReport:
+    """What the probe found of S on held-out rows during a fit.
+
+    `closed` is the leak in the closed form's Z, `balanced` that in the balanced Z, if there is one,
+    and `in_target` that in Y itself.
+    """
 
     closed: Leak
     balanced: Leak | None = None
@@ -65,7 +69,7 @@ class Findings:
             )
 
     @classmethod
-    def read(cls, node: Node) -> "Findings":
+    def read(cls, node: Node) -> "ProbeReport":
         balanced, in_target = (node.optional(key, _read_leak) for key in ("balanced", "in_target"))
         closed = _read_leak(node.node("closed"))
         return cls(

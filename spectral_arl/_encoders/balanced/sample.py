@@ -31,7 +31,7 @@ _HELD_OUT = 0.3  # of the rows, for the probe
 
 
 def most_rows(data: Dataset, work: Workspace) -> int:
-    """How many rows of these groups the sample may have. Too small a memory is refused."""
+    """The most rows of `data` that a sample may have. A memory that is too small is refused."""
     fixed, each = balance_bytes(data, cell_count(Certified(), data))
     each *= 2  # for the trial beside the final balance
     job = f"Looking for S in Z, with {data.label_width:,} label columns,"
@@ -41,10 +41,15 @@ def most_rows(data: Dataset, work: Workspace) -> int:
 
 
 def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:
-    """Up to `most` rows that count, from the folds without which the labels still vary."""
-    data, numbers = regression.data, regression.fold_numbers()
+    """The positions of up to `most` rows, drawn at random, to predict out of fold.
+
+    They come only from folds without which the labels still vary, and leave out copies.
+    """
+    data = regression.data
+    numbers = regression.fold_numbers()
     assert data is not None
-    rows, chosen = data.draw(len(data), seed), np.zeros(len(data), bool)
+    rows = data.draw(len(data), seed)
+    chosen = np.zeros(len(data), bool)
     if data.copies is not None:  # which would balance Z for other rows than the population's
         rows = rows[~data.copies[rows]]
     for k in regression.folds:
@@ -56,13 +61,15 @@ def rows_to_predict(regression: RidgeRegression, most: int, seed: int) -> Host:
     return np.sort(rows[chosen[rows]][:most])
 
 
-def as_shipped(values: Host, final: Map, kinds: Host, fitted: OutOfFold, work: Workspace) -> Host:
+def as_deployed(values: Host, final: Map, kinds: Host, fitted: OutOfFold, work: Workspace) -> Host:
     """Out-of-fold `values`, but with the outputs of the `final` map for rows that have copies.
 
-    Each fold gives the copies of a row another value. The model that is shipped gives them all one,
+    Each fold gives the copies of a row another value. The final model gives them all one,
     by which an adversary can know that kind of row again, and with it its usual S.
     """
-    _, first, inverse, counts = np.unique(kinds, True, True, True)
+    _, first, inverse, counts = np.unique(
+        kinds, return_index=True, return_inverse=True, return_counts=True
+    )
     repeated = counts > 1
     outputs = np.zeros((len(first), final.width))
     outputs[repeated] = host_outputs(final, fitted.data.rows, fitted.rows[first[repeated]], work)
@@ -70,29 +77,36 @@ def as_shipped(values: Host, final: Map, kinds: Host, fitted: OutOfFold, work: W
 
 
 def kinds_of_rows(fitted: OutOfFold, work: Workspace) -> Host:
-    """A number for each of the fitted rows, which only equal rows of X share."""
-    rows, work = fitted.data.rows, work if work.gpu else work.on_host()
+    """A number for each of the fitted rows, which only equal rows of X share.
+
+    Rows are compared by one random projection, so that X itself need not be sorted.
+    """
+    rows = fitted.data.rows
+    if not work.gpu:
+        work = work.on_host()
     mixing = Affine.linear(np.random.default_rng(0).standard_normal((rows.width, 1)))
     sketch = CentredColumns(np.zeros(rows.width)).then(mixing)
     values = host_outputs(sketch, rows, fitted.rows, work)[:, 0]
     order = np.argsort(values)
-    ascending, kinds = values[order], np.empty(len(values), "int64")
+    ascending = values[order]
+    kinds = np.empty(len(values), "int64")
     rounding = 1e-12 * (np.abs(ascending) + np.median(np.abs(values)))
     kinds[order] = np.cumsum(np.diff(ascending, prepend=ascending[0]) > rounding)
     return kinds
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows of equal weight, each of which is `worth` so many independent ones.
+class BalanceSample:
+    """The rows on which a balance is fitted and probed, all of equal weight.
 
-    `values` are their fitted values for the labels of `groups`, whose S has the groups to balance,
-    and `shipped` are the same `as_shipped`. `given` has S as the user gave it. `at` is each row's
-    position among the out-of-fold rows.
+    `values` are their out-of-fold fitted values for the labels of `groups`, whose S has the groups
+    to balance. `deployed` are those values after `as_deployed`. `given` has S as the user gave it.
+    `at` is each row's position among the out-of-fold rows. Each row is `worth` so many independent
+    ones.
     """
 
     values: Host
-    shipped: Host
+    deployed: Host
     groups: Dataset
     given: Dataset
     at: Host
@@ -103,9 +117,10 @@ class Sample:
     @classmethod
     def of(
         cls, fitted: OutOfFold, kinds: Host, task: Task, objective: Objective, seed: int
-    ) -> "Sample":
-        """The rows in a random order, each repeated or left out in step with its weight."""
-        data, at = task.data, np.arange(len(fitted.rows))
+    ) -> "BalanceSample":
+        """The `fitted` rows in a random order, repeated or left out in step with their weights."""
+        data = task.data
+        at = np.arange(len(fitted.rows))
         counted = data if data.copies is None else data.select(data.originals())
         worth = counted.independent_rows(task.work) / counted.effective_rows
         if data.weights is not None:
@@ -123,8 +138,8 @@ class Sample:
             )
             for own in (fitted.data, data)
         )
-        shipped = as_shipped(fitted.values, fitted.projection.map, kinds, fitted, task.work)
-        return cls(values, shipped[at], groups, given, at, float(worth), objective, seed)
+        deployed = as_deployed(fitted.values, fitted.projection.map, kinds, fitted, task.work)
+        return cls(values, deployed[at], groups, given, at, float(worth), objective, seed)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -149,18 +164,19 @@ class Sample:
         """The fitted values, calibrated into each row's expected target and groups."""
         return calibrate(self.values, self.groups, self.objective)
 
-    def select(self, rows: Host) -> "Sample":
+    def select(self, rows: Host) -> "BalanceSample":
+        """The sample of only these `rows`."""
         groups, given = self.groups.select(rows), self.given.select(rows)
         return replace(
             self,
             values=self.values[rows],
-            shipped=self.shipped[rows],
+            deployed=self.deployed[rows],
             groups=groups,
             given=given,
             at=self.at[rows],
         )
 
-    def split(self) -> tuple["Sample", "Sample"]:
+    def split(self) -> tuple["BalanceSample", "BalanceSample"]:
         """The rows of a trial balance, and those that are held out from it."""
         share = min(_HELD_OUT, MOST_ROWS / len(self))
         is_held = hold_out(self.given.units, share, np.random.default_rng([self.seed, 6]))

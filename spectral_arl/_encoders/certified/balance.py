@@ -1,4 +1,4 @@
-"""Share the rows out among some points, so that every group fills the points alike.
+"""Soft assignments of rows to a few points, such that every group fills the points alike.
 
 A row's weights over the points are the soft minimum of its costs c_j(x) + m_j . g(x), where g(x)
 has its expected, centred group indicators. The multipliers m are those of the constraint that no
@@ -20,16 +20,19 @@ from ..._workspace import row_blocks
 from .maps import Levels
 
 MOST_UNKNOWNS = 1600  # for a full Newton step. Beyond it, each point takes its own.
-_FEW_ROWS = 5000  # for the first temperatures, and for every Hessian
-_STEPS = 25
+_FEW_ROWS = 5000  # the subsample that serves for the first temperatures, and for every Hessian
+_STEPS = 25  # at most, in each optimisation
 _PRECISION = 0.2  # of the balance, in standard errors of its sampling noise
 # In whitened labels, this penalises a group's multipliers by 20 / (its rows), over all the points.
 _PENALTY = 20.0
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """Out-of-fold y(x) and g(x), and the true labels `t` that g(x) estimates.
+class ExpectedLabels:
+    """Each row's expected target y(x) and expected groups g(x), both out of fold.
+
+    `t` holds the true group indicators, which g(x) estimates. All three arrays have a column for
+    each row of the data.
 
     y(x) is scaled so that Y has total variance 1, and `t` is whitened. `classes` lists, for each
     attribute of classes in Y, its entries of y(x) and their means.
@@ -46,7 +49,11 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Banding:
-    """A map from [y(x) g(x)] to the `costs` of some cells, each cell's band, and each row's."""
+    """An assignment of rows to bands, by way of cells.
+
+    `costs` maps [y(x) g(x)] to a cost for each cell, and a row belongs to its cheapest cell.
+    `of_cells` is the band of each cell, and `of_rows` that of each row that was balanced.
+    """
 
     costs: Map
     of_cells: Host
@@ -54,16 +61,17 @@ class Banding:
 
     @property
     def count(self) -> int:
+        """The number of bands."""
         return int(self.of_cells.max()) + 1
 
     def to(self, values: Host) -> Map:
-        """The map from [y(x) g(x)] to its band's row of `values`."""
+        """The map that takes a row's [y(x) g(x)] to `values`[band of that row]."""
         return self.costs.then(Levels(values[self.of_cells]))
 
 
 @dataclass(frozen=True)
 class Dual:
-    """The problem for m, at these `costs` of the rows whose expected labels are `g`.
+    """The dual problem for the multipliers m, given the rows' `costs` and expected groups `g`.
 
     Both are float32, whose rounding is far below the sampling noise of the balance.
     """
@@ -73,21 +81,31 @@ class Dual:
     penalty: float
 
     @classmethod
-    def of(cls, costs: Host, rows: Predictions, slack: float = 0.0) -> "Dual":
-        """With `slack`, the points' covariances with S may add up to about that times m."""
+    def of(cls, costs: Host, rows: ExpectedLabels, slack: float = 0.0) -> "Dual":
+        """The dual problem for `rows` with these `costs`.
+
+        A positive `slack` relaxes the balance: the points' covariances with S may then add up to
+        about `slack` times m.
+        """
         penalty = _PENALTY / costs.size + slack / len(costs)
         return cls((costs - costs.min(axis=0)).astype("float32"), rows.g.astype("float32"), penalty)
 
     def thinned(self) -> "Dual":
-        """A few of the rows, with g(x) centred again, without which there is no maximum."""
-        few = _few(len(self.costs), self.costs.shape[1], len(self.g))
+        """The dual problem on a subsample of the rows.
+
+        g(x) is centred again on those rows, or the dual would have no maximum.
+        """
+        few = _subsample(len(self.costs), self.costs.shape[1], len(self.g))
         costs, g = (np.ascontiguousarray(a[:, few]) for a in (self.costs, self.g))
         return Dual(
             costs, g - g.mean(axis=1, keepdims=True), max(self.penalty, _PENALTY / costs.size)
         )
 
     def at(self, m: Host, temperature: float) -> tuple[float, Host]:
-        """mean(soft minimum of the costs) - penalty |m|^2 / 2, and the rows' weights."""
+        """The value of the dual at `m`, and each row's weights over the points.
+
+        The value is mean(soft minimum of the costs) - penalty |m|^2 / 2.
+        """
         w = m.astype("float32") @ self.g
         w += self.costs
         least = w.min(axis=0)
@@ -99,16 +117,23 @@ class Dual:
         return float(value - self.penalty * np.sum(m**2) / 2), w
 
     def annealed(self, temperatures: Host) -> Host:
-        """The maximum at the last of the `temperatures`, by way of those at the others."""
-        m, few = np.zeros((len(self.costs), len(self.g))), self.thinned()
+        """The multipliers that maximise the dual at the last of the `temperatures`.
+
+        Each temperature is solved on a subsample, starting from the answer at the one before. The
+        last is then solved again on all rows.
+        """
+        m = np.zeros((len(self.costs), len(self.g)))
+        thinned = self.thinned()
         for temperature in temperatures:
-            m = few.maximum(m, temperature)
+            m = thinned.maximum(m, temperature)
         return self.maximum(m, temperature)
 
     def maximum(self, m: Host, temperature: float) -> Host:
-        """By a damped Newton's method, from `m`."""
-        (value, w), n = self.at(m, temperature), self.costs.shape[1]
-        damping, hessian = 1e-4 / temperature, None
+        """The multipliers that maximise the dual, by damped Newton steps that start at `m`."""
+        n = self.costs.shape[1]
+        value, w = self.at(m, temperature)
+        damping = 1e-4 / temperature
+        hessian = None
         for _ in range(_STEPS):
             gradient = w @ self.g.T / n - self.penalty * m
             if np.sum(gradient**2) <= _PRECISION**2 * len(self.g) / n * np.mean(w.max(axis=0)):
@@ -116,47 +141,57 @@ class Dual:
             if hessian is None:
                 hessian = _sensitivity(w, self.g, self.g, temperature)
             tried = m + _solve(hessian, self.penalty + damping, gradient)
-            if (found := self.at(tried, temperature))[0] > value:
-                m, (value, w), damping, hessian = tried, found, damping / 8, None
+            tried_value, tried_w = self.at(tried, temperature)
+            if tried_value > value:
+                m, value, w = tried, tried_value, tried_w
+                damping /= 8
+                hessian = None
             else:
                 damping *= 8
         return m
 
     def corrected(self, m: Host, t: Host, temperature: float, hard: bool) -> Host:
-        """`m`, moved until the points covary with the true labels `t` no more than by chance.
+        """Move `m` until the points covary with the true labels `t` no more than by chance.
 
         That mends what g(x) gets wrong, by Levenberg and Marquardt's method. If rows go to one
         point each, the weights are `hard`, and only their derivatives are the soft ones.
         """
 
         def imbalance(m: Host) -> tuple[Host, Host, float]:
+            """The points' covariances with t, the soft weights, and the former's squared noise."""
             soft = self.at(m, temperature)[1]
-            w = members(soft.argmax(axis=0), len(m)) if hard else soft
+            w = _one_hot(soft.argmax(axis=0), len(m)) if hard else soft
             chance = np.sum(w**2, axis=0) @ np.sum(t**2, axis=0) / t.shape[1] ** 2
             return w @ t.T / t.shape[1], soft, float(chance)
 
-        (left, w, chance), damping, J = imbalance(m), 1e-3, None
+        residual, w, chance = imbalance(m)
+        damping = 1e-3
+        J = None
         for _ in range(_STEPS):
-            if np.sum(left**2) <= chance or damping > 100:
+            if np.sum(residual**2) <= chance or damping > 100:
                 break
             if J is None:
                 J = _sensitivity(w, t, self.g, temperature)
-            normal, right = J.mT @ J, J.mT @ left.reshape(*J.shape[:2], 1)
+            normal, right = J.mT @ J, J.mT @ residual.reshape(*J.shape[:2], 1)
             scale = np.mean(np.diagonal(normal, 0, 1, 2)) + self.penalty**2
             tried = m + _solve(normal, damping * scale, right).reshape(m.shape)
-            if np.sum((found := imbalance(tried))[0] ** 2) < np.sum(left**2):
-                m, (left, w, chance), damping, J = tried, found, damping / 5, None
+            tried_residual, tried_w, tried_chance = imbalance(tried)
+            if np.sum(tried_residual**2) < np.sum(residual**2):
+                m, residual, w, chance = tried, tried_residual, tried_w, tried_chance
+                damping /= 5
+                J = None
             else:
                 damping *= 8
         return m
 
 
-def members(cells: Host, count: int) -> Host:
-    """Shape (count, rows): 1 where a row is in that cell."""
+def _one_hot(cells: Host, count: int) -> Host:
+    """The indicators of the rows' `cells`, of shape (count, rows)."""
     return np.asarray(cells == np.arange(count)[:, None], dtype="float32")
 
 
-def _few(points: int, rows: int, labels: int) -> slice:
+def _subsample(points: int, rows: int, labels: int) -> slice:
+    """Evenly spaced rows, enough of them to estimate `points` x `labels` multipliers."""
     return slice(None, None, -(-rows // max(_FEW_ROWS, 10 * points * labels)))
 
 
@@ -170,7 +205,7 @@ def _sensitivity(w: Host, labels: Host, g: Host, temperature: float) -> Host:
     scale = 1 / (len(every) * temperature)
     # A row that has settled on one point adds next to nothing.
     undecided = every[w.max(axis=0) < 0.999]
-    rows = undecided[_few(count, max(1, len(undecided)), q)]
+    rows = undecided[_subsample(count, max(1, len(undecided)), q)]
     scale *= len(undecided) / max(1, len(rows))
     if count * q > MOST_UNKNOWNS:  # twice the diagonal blocks bound the whole
         blocks = []
@@ -179,7 +214,8 @@ def _sensitivity(w: Host, labels: Host, g: Host, temperature: float) -> Host:
             blocks.append((labels[:, at] * (2 * own[at] * (1 - own[at]))) @ g[:, at].T)
         return np.asarray(scale * np.array(blocks))
     # Rows that are near one point are near few others, so only those take part in their product.
-    rows, matrix = rows[np.argsort(w[:, rows].argmax(axis=0))], np.zeros((count, q, count, q))
+    rows = rows[np.argsort(w[:, rows].argmax(axis=0))]
+    matrix = np.zeros((count, q, count, q))
     for span in row_blocks(len(rows), 256):
         at = rows[span]
         near = np.flatnonzero(w[:, at].max(axis=1) > 1e-4)
@@ -192,5 +228,6 @@ def _sensitivity(w: Host, labels: Host, g: Host, temperature: float) -> Host:
 
 
 def _solve(blocks: Host, diagonal: float, right: Host) -> Host:
+    """Solve (B + `diagonal` I) x = `right`, where B is block diagonal with these `blocks`."""
     matrices = blocks + diagonal * np.eye(blocks.shape[1])
     return np.linalg.solve(matrices, right.reshape(*blocks.shape[:2], 1)).reshape(right.shape)

@@ -42,6 +42,7 @@ from .certificate import (
     CombinationBound,
     GroupBound,
     LargeGroupBound,
+    quoted_groups,
     rounded_up,
 )
 from .comparison import Comparison
@@ -73,8 +74,7 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
         Which person, or other independent unit, each row is from. Without it, the rows themselves
         must be independent.
     confidence : float
-
-    Returns
+        The probability, over the draw of the rows, that the bound holds.    Returns
     -------
     Certificate
         The bound, as `advantage`, and the limits on AUC, accuracy and parity gaps that follow.
@@ -86,13 +86,15 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
     >>> round(certify(rng.integers(4, size=20_000), rng.random(20_000) < 0.5).advantage, 2)
     0.04
     """
-    confidence, levels = _checks.share("confidence", confidence), level_numbers(Z)
+    confidence = _checks.share("confidence", confidence)
+    levels = level_numbers(Z)
     sensitive = read_labels(S, "S", len(levels), rows_name="Z")
     sensitive.check(sensitive=True)
     if not sensitive.varies(slice(None)):
         raise constant_labels("S", len(levels))
     check_aligned(Z=Z, S=S, groups=groups)
-    units, work = read_groups(groups, len(levels), "Z"), Workspace.on(adapter_named("numpy"))
+    units = read_groups(groups, len(levels), "Z")
+    work = Workspace.on(adapter_named("numpy"))
     found = comparisons(sensitive.binned(slice(None)), units, (), work)
     certificate = make_certificate(found, levels, confidence)
     warn_if_weak(certificate, len(levels), "fit with " + ANY)
@@ -119,15 +121,20 @@ def comparisons(
     work: Workspace,
     only_present: bool = False,
 ) -> list[Comparison]:
-    """One for each attribute that has groups, in each class of Y that `strata` names, if any.
+    """A `Comparison` for each attribute of S that has at least two groups.
 
+    If `strata` names classes of Y, there is one for each attribute within each of those classes.
     With `only_present`, a group that has no rows there is left out.
     """
-    parts = [(f"{WHERE}{y}", np.flatnonzero(S.strata == k)) for k, y in enumerate(strata)]
-    parts, sizes = parts or [("", np.arange(len(S.columns[0])))], [a.width for a in S.attributes]
+    if strata:
+        parts = [(f"{WHERE}{y}", np.flatnonzero(S.strata == k)) for k, y in enumerate(strata)]
+    else:
+        parts = [("", np.arange(len(S.columns[0])))]
+    sizes = [attribute.width for attribute in S.attributes]
     need = _BYTES_FOR_A_GROUP * len(parts) * sum(sizes)
     work.check_memory(need, f"Comparing {max(sizes):,} groups", "Give S fewer classes.")
-    names, found = [attribute.key or attribute.label for attribute in S.attributes], []
+    names = [attribute.key or attribute.label for attribute in S.attributes]
+    found = []
     for name, attribute, column in zip(names, S.attributes, S.columns, strict=True):
         name = name if names.count(name) == 1 else attribute.label
         for where, rows in parts:
@@ -182,7 +189,10 @@ def _against_largest(found: Comparison, levels: Host, confidence: float) -> Iter
 def _large_group_bound(
     found: Sequence[Comparison], levels: Host, confidence: float
 ) -> LargeGroupBound | None:
-    """The bound between the large groups, or None if all are large, or no two of an attribute."""
+    """The bound between the large groups alone.
+
+    It is None if every group is large, or if no attribute has two that are.
+    """
     units = found[0].units
     independent = len(levels) if units is None else len(np.unique(units))
     fewest = int(np.clip(_LARGE_SHARE * independent, FEWEST_COVERED, _ALWAYS_LARGE))
@@ -204,13 +214,14 @@ def _large_group_bound(
 
 
 def _counts(found: Sequence[Comparison]) -> dict[str, dict[str, int]]:
+    """The number of rows in each group of each comparison, by their names."""
     return {c.name: dict(zip(c.groups, c.counts.tolist(), strict=True)) for c in found}
 
 
 def _combination_bound(
     found: Sequence[Comparison], levels: Host, confidence: float
 ) -> CombinationBound | None:
-    """The bound between the combinations of all the attributes, or None if there is only one."""
+    """The bound between the combinations of all the attributes, or None for one attribute."""
     by_class: dict[str, list[Comparison]] = {}
     for comparison in found:
         by_class.setdefault(comparison.where, []).append(comparison)
@@ -227,7 +238,10 @@ def _combination_bound(
 
 
 def _combined(parts: Sequence[Comparison]) -> Comparison | None:
-    """Compare those combinations of `parts`, which share their rows, that have enough rows."""
+    """The comparison of the combinations of the attributes in `parts`, which share their rows.
+
+    Only combinations with enough independent rows take part. It is None if under two have.
+    """
     rows, units = parts[0].rows, parts[0].units
     kept, codes = _common_combinations([part.codes for part in parts])
     sizes: Host = np.bincount(codes)
@@ -246,7 +260,7 @@ def _combined(parts: Sequence[Comparison]) -> Comparison | None:
 
 
 def _common_combinations(columns: Sequence[Host]) -> tuple[Host, Host]:
-    """The positions of the rows whose combination is common enough, and its number for each.
+    """The positions of the rows whose combination of `columns` is common, and its code for each.
 
     A rare combination only gets rarer with each further column, so its rows are dropped at once.
     """
@@ -259,7 +273,10 @@ def _common_combinations(columns: Sequence[Host]) -> tuple[Host, Host]:
 
 
 def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> None:
-    """Warn of a bound that allows a plain leak, and say what the large groups have, and why."""
+    """Warn if the certificate allows a plain leak, with the large groups' bound and the cause.
+
+    `for_fewer_levels` is the advice to give if Z takes too many values for so many `rows`.
+    """
     if certificate.advantage <= _WEAK:
         return
     opening = "The certificate is too weak to mean much:"
@@ -278,9 +295,10 @@ def warn_if_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> 
 
 
 def _why_weak(certificate: Certificate, rows: int, for_fewer_levels: str) -> str:
+    """The likeliest cause of a weak bound: many levels, a small group, or a real difference."""
     attribute, *pair = certificate.weakest
     fewest, group = min((certificate.counts[attribute][name], name) for name in pair)
-    first, second, smaller = certificate._names(attribute, [*pair, group])
+    first, second, smaller = quoted_groups(attribute, [*pair, group], certificate.counts)
     if fewest >= 10 and certificate.levels > max(20, rows / 20):
         return f"Z takes {certificate.levels:,} values on {rows:,} rows: " + for_fewer_levels
     is_noise = fewest * certificate.advantage**2 < 4 * (1 + certificate.levels**0.5) ** 2 / 3

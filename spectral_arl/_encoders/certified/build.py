@@ -8,7 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._advice import setting
-from ..._base.adversaries import ANY, Certified
+from ..._base.adversaries import ANY, Certified, band_count
 from ..._base.fingerprint import Fingerprint
 from ..._base.model import Origin
 from ..._data.criteria import LabelSchema
@@ -36,14 +36,15 @@ from .later import band_numbers
 from .maps import Levels
 from .search import Search
 
-COLLAPSED = 0.15  # of what the unprotected model explains
-BY_LUCK = 4.0  # over the number of rows: the share of Y that luck can explain on them
+# An encoder has collapsed if it explains under this share of what the unprotected model does.
+COLLAPSED = 0.15
+BY_LUCK = 4.0  # On n rows, luck can explain a share BY_LUCK / n of Y's variance.
 _MAY_BE_EMPTY = 15  # expected rows, below which a band can miss the held-out rows by chance
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model of the labels, as `projection`, with its `expectations` out of fold."""
+    """A fitted model of the labels: its `projection` of X, and its calibrated `expectations`."""
 
     projection: Projection
     expectations: Expectations
@@ -60,7 +61,7 @@ class Learner(Protocol):
         """Fit the S of `groups` too, and calibrate both on the same `rows`."""
 
     def inputs(self, rows: Rows) -> Rows:
-        """What the predictor's projection takes, for some rows of X."""
+        """The inputs that the predictor's projection takes, for some `rows` of X."""
 
 
 class _Regression:
@@ -88,7 +89,7 @@ class _Regression:
 
 
 def fit_certified(problem: Problem, adversary: Certified, most: int | None) -> Encoder:
-    """Regress without the held-out rows, and cut bands. Z has at `most` so many columns."""
+    """Fit a certified encoder from our own regression. Z has at `most` so many columns."""
     split = HoldOut.draw(problem.task, problem.schema, adversary, problem.settings.seed)
     task = replace(problem.task, data=split.shaping, validate=True, every_fold=True)
     schema = split.schema.for_labels_of(split.shaping)
@@ -120,56 +121,70 @@ def certified_encoder(split: HoldOut, learner: Learner, most: int | None = None)
 
 def _banded(split: HoldOut, model: Predictor, balancing: Host, most: int | None) -> Encoder:
     """The encoder that cuts the predictions into bands, which the `balancing` rows fill alike."""
-    work, schema, rows = split.work, split.schema, model.expectations.rows
+    work, schema = split.work, split.schema
     data = without_tiny_groups(split.fitting, schema.criterion).select(balancing)
     compared = comparisons(data.sensitive, data.groups, schema.strata, work, only_present=True)
-    search = Search(rows, data, compared, split.adversary, len(split.held) / len(data), split.seed)
-    front = model.projection.map.then(model.expectations.map)
-    held = replace(
-        split.held,
-        rows=read_rows(host_outputs(front, split.held.rows, np.arange(len(split.held)), work)),
-    )
+    ratio = len(split.held) / len(data)
+    search = Search(model.expectations.rows, data, compared, split.adversary, ratio, split.seed)
+    to_expected = model.projection.map.then(model.expectations.map)
+    expected = host_outputs(to_expected, split.held.rows, np.arange(len(split.held)), work)
+    held = replace(split.held, rows=read_rows(expected))
     banding, held_bands, certificate = _certify(split, search.candidates(), held)
 
-    means, sizes = band_means(banding.of_rows, data), np.bincount(banding.of_rows)
-    Z, train = whitened(front.then(banding.to(means)), split.fitting, schema, most, work)
-    values = means @ Z.weights + Z.offset
-    scale = np.sqrt(sizes)[:, None]
-    predictor = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
-    logits = band_logits(values, means) if data.has_classes else None
+    # A band's Z is its mean of Y, whitened.
+    means = band_means(banding.of_rows, data)
+    sizes = np.bincount(banding.of_rows)
+    white, train = whitened(to_expected.then(banding.to(means)), split.fitting, schema, most, work)
+    values = means @ white.weights + white.offset
+    calibration = Calibration.fitted(band_logits(values, means)) if data.has_classes else None
 
-    scores = moments_of(banding.to(values), held, schema, work.on_host()).scores(np.eye(Z.width))
+    moments = moments_of(banding.to(values), held, schema, work.on_host())
     # Each prediction is scored as it was made. Least squares on these rows would flatter it.
-    Y, units = held.target.block(slice(None)), schema.objective.units[: schema.target_width]
-    free = model.expectations.target(held.rows.host(slice(0, len(held))))
-    errors = [
-        float(np.mean((Y - own) ** 2, axis=0) @ units**2) for own in (means[held_bands], free)
-    ]
-    total = float(Y.var(axis=0) @ units**2)
-    explained = (max(0.0, 1 - error / total) if total else 0.0 for error in errors)
+    unprotected = model.expectations.target(held.rows.host(slice(0, len(held))))
+    errors, explained = _held_out_errors(held, schema, means[held_bands], unprotected)
     numbers = band_numbers(values)
     shares = np.bincount(numbers[held_bands], minlength=numbers.max() + 1) / len(held)
-    asked = split.adversary.levels
+    adversary = split.adversary
+    if not isinstance(adversary.levels, tuple):
+        adversary = replace(adversary, levels=max(2, len(means)))
     encoder = Encoder(
         lam=1.0,
-        eigenvalues=np.zeros(Z.width),
+        eigenvalues=np.zeros(white.width),
         train=train,
-        validation=replace(scores, target_mse=errors[0]),
+        validation=replace(moments.scores(np.eye(white.width)), target_mse=errors[0]),
         certificate=replace(certificate, shares=tuple(shares.tolist())),
-        _projection=replace(model.projection, map=front.then(banding.to(values))),
-        _predictor=Affine(predictor[:-1], predictor[-1]),
-        _calibration=Calibration.fitted(logits) if logits else None,
+        _projection=replace(model.projection, map=to_expected.then(banding.to(values))),
+        _predictor=_band_predictor(values, means, sizes),
+        _calibration=calibration,
         _schema=schema,
         _origin=model.origin,
-        _explained=tuple(explained),
-        _accuracy=_accuracies(held, means[held_bands], free),
-        _adversary=replace(
-            split.adversary, levels=asked if isinstance(asked, tuple) else max(2, len(means))
-        ),
+        _explained=explained,
+        _accuracy=_accuracies(held, means[held_bands], unprotected),
+        _adversary=adversary,
     )
     _check_result(encoder, split)
     _check_bands(split, np.bincount(numbers, sizes) / sizes.sum(), shares)
     return encoder
+
+
+def _band_predictor(values: Host, means: Host, sizes: Host) -> Affine:
+    """Least squares from the bands' `values` of Z to their `means` of Y, weighted by `sizes`."""
+    scale = np.sqrt(sizes)[:, None]
+    coefficients = np.linalg.lstsq(scale * np.c_[values, np.ones(len(values))], scale * means)[0]
+    return Affine(coefficients[:-1], coefficients[-1])
+
+
+def _held_out_errors(
+    held: Dataset, schema: LabelSchema, *predictions: Host
+) -> tuple[list[float], tuple[float, ...]]:
+    """For each of the `predictions` of Y, its mean squared error, and the share it explains."""
+    Y = held.target.block(slice(None))
+    units = schema.objective.units[: schema.target_width]
+    errors = [float(np.mean((Y - predicted) ** 2, axis=0) @ units**2) for predicted in predictions]
+    total = float(Y.var(axis=0) @ units**2)
+    if not total:
+        return errors, (0.0,) * len(errors)
+    return errors, tuple(max(0.0, 1 - error / total) for error in errors)
 
 
 def band_logits(values: Host, means: Host) -> Map:
@@ -179,11 +194,15 @@ def band_logits(values: Host, means: Host) -> Map:
 
 
 def band_means(bands: Host, data: Dataset) -> Host:
-    """The mean of Y in each band. Where bands have an order, noise does not disturb it."""
+    """The mean of Y in each of the rows' `bands`, adjusted so that no two bands share one.
+
+    Where bands have an order, their means are made to rise, unless they fall by more than noise.
+    """
     from scipy.optimize import isotonic_regression
 
     # One more row, at the overall mean, keeps a band's probabilities away from 0 and 1.
-    Y, sizes = data.target.block(slice(None)), np.bincount(bands) + 1
+    Y = data.target.block(slice(None))
+    sizes = np.bincount(bands) + 1
     means = (np.array([np.bincount(bands, y) for y in Y.T]).T + Y.mean(axis=0)) / sizes[:, None]
     if not data.target.is_ordered:
         # Bands with the same few rows of each class would otherwise have one Z.
@@ -208,8 +227,13 @@ def _accuracies(held: Dataset, *predictions: Host) -> tuple[float, ...] | None:
 
 
 def _check_bands(split: HoldOut, planned: Host, shares: Host) -> None:
-    """Warn if the bands are not those asked for. They have these `shares` of the held rows."""
-    asked, count, units = split.adversary.levels, split.adversary._count, split.held.unit_count
+    """Warn if the bands are fewer than were asked for, or have other shares.
+
+    `planned` has each band's share of the balanced rows, and `shares` that of the held-out rows.
+    """
+    asked = split.adversary.levels
+    count = band_count(split.adversary)
+    units = split.held.unit_count
     cause = "Rows with equal predictions share a band, and too few differ."
     found = np.sum((shares > 0) | (planned * units < _MAY_BE_EMPTY))
     if found < (count or 0):
@@ -221,7 +245,8 @@ def _check_bands(split: HoldOut, planned: Host, shares: Host) -> None:
 def _check_result(encoder: Encoder, split: HoldOut) -> None:
     """Refuse an encoder that is empty, and warn of one that proves or keeps next to nothing."""
     assert encoder.certificate and encoder._explained
-    (kept, unprotected), rows = encoder._explained, len(split.held)
+    kept, unprotected = encoder._explained
+    rows = len(split.held)
     advice = "Accept more leakage, with " + MAX_ADVANTAGE
     if split.fitting.has_classes and not split.schema.strata:
         advice += ", or hide S within the classes of Y, with " + setting(
@@ -253,13 +278,14 @@ def _check_result(encoder: Encoder, split: HoldOut) -> None:
 def _certify(
     split: HoldOut, candidates: list[Banding], held: Dataset
 ) -> tuple[Banding, Host, Certificate]:
-    """One of the candidates, the bands of the `held` rows, and its certificate.
+    """Choose one of the `candidates`, and give it, the `held` rows' bands and its certificate.
 
     Several candidates are tested in their order, which was fixed beforehand, until one misses
     `max_advantage`. That chooses among them without spending any confidence. But the one that is
     chosen may have been lucky, so it is certified at `max_advantage` itself, unless it is the last.
     """
-    limit, chosen = split.adversary.max_advantage or np.inf, None
+    limit = split.adversary.max_advantage or np.inf
+    chosen = None
     for banding in candidates:
         numbered = banding.to(np.arange(banding.count, dtype=float)[:, None])
         bands = host_outputs(numbered, held.rows, np.arange(len(held)), split.work.on_host())
@@ -272,14 +298,16 @@ def _certify(
             if chosen is None:
                 reached = certificate.advantage
                 raise split.too_few_rows(f"the safest encoder found reaches {reached:.3f}", reached)
-            by_group = tuple(replace(bound, advantage=limit) for bound in chosen[2].by_group)
-            return *chosen[:2], replace(chosen[2], advantage=limit, by_group=by_group)
+            banding, bands, certificate = chosen
+            by_group = tuple(replace(bound, advantage=limit) for bound in certificate.by_group)
+            return banding, bands, replace(certificate, advantage=limit, by_group=by_group)
         chosen = banding, bands, certificate
     assert chosen
     return chosen
 
 
 def moments_of(outputs: Map, data: Dataset, schema: LabelSchema, work: Workspace) -> OutputMoments:
+    """The second moments of the map `outputs` with the labels of `data`, ready to be scored."""
     (total,) = output_covariances(outputs, data, work)
     return total.scored(schema.objective, class_covariances(outputs, data, work))
 

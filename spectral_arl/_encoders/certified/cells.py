@@ -1,4 +1,6 @@
-"""For several classes or numbers: many balanced cells, which are merged into any number of bands.
+"""Bands for a Y without an order: many balanced cells, merged into any number of bands.
+
+Y is then more than two classes, or several attributes.
 
 A row goes to the cell j that minimises |y(x) - c_j|^2 + m_j . g(x). Merging cells never increases
 the total variation between two groups.
@@ -15,28 +17,35 @@ from spectral_arl_backends import Host
 
 from ..._data.split import equal_rows
 from ..._maps import Affine
-from .balance import Banding, Dual, Predictions
+from .balance import Banding, Dual, ExpectedLabels
 
 _CLUSTERED_ROWS = 5000
 _RESOLUTION = 1e-4  # to which k-means rounds the points, relative to their typical length
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A row's cost in each cell is `slopes` y(x) + `offsets` + `m` g(x)."""
+class BalancedCells:
+    """A partition of the `rows` into cells, each row going to the one that costs it least.
 
-    rows: Predictions
+    A row's costs are `slopes` y(x) + `offsets` + `m` g(x).
+    """
+
+    rows: ExpectedLabels
     slopes: Host
     offsets: Host
     m: Host
 
     @classmethod
-    def around(cls, centres: Host, rows: Predictions) -> "Cells":
-        """Cost: the squared distance from a centre, plus the error rate of its likeliest class.
+    def around(cls, centres: Host, rows: ExpectedLabels) -> "BalancedCells":
+        """Cells around `centres` in the space of y(x), not yet balanced.
+
+        A row's cost is its squared distance from the centre, plus the probability that the centre's
+        likeliest class is wrong for it.
 
         The second term puts a boundary between cells where the best decision changes.
         """
-        slopes, offsets = -2 * centres, np.sum(centres**2, axis=1)
+        slopes = -2 * centres
+        offsets = np.sum(centres**2, axis=1)
         for part, mean in rows.classes:
             likeliest = np.argmax(centres[:, part] + mean, axis=1)
             slopes[np.arange(len(centres)), part.start + likeliest] -= 1
@@ -44,54 +53,73 @@ class Cells:
         return cls(rows, slopes, offsets, np.zeros((len(centres), len(rows.g))))
 
     @classmethod
-    def balanced(cls, rows: Predictions, count: int, seed: int, slack: float) -> "Cells":
+    def balanced(cls, rows: ExpectedLabels, count: int, seed: int, slack: float) -> "BalancedCells":
+        """At most `count` k-means cells of y(x), moved until every group fills them alike.
+
+        A positive `slack` allows some imbalance, as in `Dual.of`.
+        """
         y = rows.y[:, :: -(-len(rows) // max(_CLUSTERED_ROWS, 50 * count))]
         centres, spread = _k_means(y.T, count, seed)
-        cells, coldest = cls.around(centres, rows), 0.1 * spread
+        cells = cls.around(centres, rows)
+        coldest = 0.1 * spread
         dual = Dual.of(cells._costs(), rows, slack)
         m = dual.annealed(np.geomspace(max(0.1, coldest), coldest, 5))
-        return replace(cells, m=m if slack else dual.corrected(m, rows.t, coldest, hard=True))
+        if not slack:
+            m = dual.corrected(m, rows.t, coldest, hard=True)
+        return replace(cells, m=m)
 
     def _costs(self) -> Host:
+        """Each row's cost in each cell, of shape (cells, rows)."""
         return np.asarray(self.slopes @ self.rows.y + self.m @ self.rows.g + self.offsets[:, None])
 
     @cached_property
     def _merged(self) -> tuple[Affine, Host, list[Host]]:
-        """The costs of the cells that have rows, each row's cell, and their band at each count."""
+        """The map to the costs of the occupied cells, each row's cell, and the `_merges`."""
         from scipy.sparse import csr_array
 
-        used, cells, sizes = np.unique(self._costs().argmin(axis=0), False, True, True)
+        cheapest = self._costs().argmin(axis=0)
+        used, cells, sizes = np.unique(cheapest, return_inverse=True, return_counts=True)
         costs = Affine(np.hstack([self.slopes, self.m])[used].T, self.offsets[used])
         sums = csr_array((np.ones(len(cells)), (cells, np.arange(len(cells))))) @ self.rows.y.T
         return costs, cells, _merges(sums, sizes.astype(float), self.rows)
 
     def cut(self, levels: int | Sequence[float], for_y: float) -> Banding:
+        """Merge the cells into at most `levels` bands. `for_y` matters only to a score."""
         assert isinstance(levels, int), "shares need an order"
         costs, cells, merges = self._merged
         bands = np.unique(merges[max(0, len(merges) - levels)], return_inverse=True)[1]
         return Banding(costs, bands, bands[cells])
 
 
-def _merges(sums: Host, sizes: Host, rows: Predictions) -> list[Host]:
-    """Ward's method, counting wrong decisions too: each cell's band after each number of merges."""
+def _merges(sums: Host, sizes: Host, rows: ExpectedLabels) -> list[Host]:
+    """Each cell's band after 0, 1, 2, ... merges, by Ward's method.
 
-    def worth(sums: Host, sizes: Host) -> Host:
+    `sums` has the sum of y(x) in each cell, and `sizes` its number of rows. Both are overwritten. A
+    merge's loss counts the decisions that it makes wrong, as well as the variance that it loses.
+    """
+
+    def merit(sums: Host, sizes: Host) -> Host:
+        """Each band's explained sum of squares, plus its expected number of right decisions."""
         right = (
             np.max(sums[:, part] + np.outer(sizes, mean), axis=1) for part, mean in rows.classes
         )
         return np.asarray(np.sum(sums**2, axis=1) / sizes + sum(right))
 
     def losses(j: Any) -> Host:
-        apart = worth(sums, sizes)
-        found = apart + apart[j] - worth(sums + sums[j], sizes + sizes[j])
+        """The merit that band j loses by merging with each band that is left."""
+        apart = merit(sums, sizes)
+        found = apart + apart[j] - merit(sums + sums[j], sizes + sizes[j])
         return np.where((bands == own) & (own != j), found, np.inf)
 
     bands = own = np.arange(len(sizes))
-    table, history = np.array([losses(j) for j in own]), [bands]
+    table = np.array([losses(j) for j in own])
+    history = [bands]
     for _ in own[1:]:
         a, b = np.unravel_index(table.argmin(), table.shape)
-        sums[a], sizes[a] = sums[a] + sums[b], sizes[a] + sizes[b]
-        history.append(bands := np.where(bands == b, a, bands))
+        sums[a] += sums[b]
+        sizes[a] += sizes[b]
+        bands = np.where(bands == b, a, bands)
+        history.append(bands)
         table[a] = table[:, a] = losses(a)
         table[b] = table[:, b] = np.inf
     return history

@@ -25,7 +25,7 @@ FEWEST_COVERED = 100
 
 @dataclass(frozen=True)
 class GroupBound:
-    """The `advantage` between a `group` of so many `rows` and the largest of its attribute."""
+    """The bound between one `group`, of so many `rows`, and its attribute's largest."""
 
     attribute: str
     group: str
@@ -35,16 +35,28 @@ class GroupBound:
 
 
 def rounded_up(bound: float) -> str:
+    """A bound to three decimals, rounded up so that the printed figure still holds."""
     return f"{math.ceil(bound * 1000 - 1e-9) / 1000:.3f}"
 
 
-def _set_by(weakest: Sequence[str], counts: dict[str, dict[str, int]]) -> str:
-    """A sentence that names the pair of groups that sets a bound."""
+def weakest_pair_sentence(weakest: Sequence[str], counts: dict[str, dict[str, int]]) -> str:
+    """A sentence that names the `weakest` pair of groups, which sets a bound.
+
+    `weakest` is an attribute and two of its groups, and `counts` is the certificate's.
+    """
     attribute, first, second = weakest
     if spelled := combination_names(attribute, [first, second, *counts.get(attribute, ())]):
         where = "".join(attribute.partition(WHERE)[1:])
         return f"It is set by {spelled[first]!r} and {spelled[second]!r}{escaped(where)}."
     return f"It is set by {first!r} and {second!r} of {escaped(attribute)}."
+
+
+def quoted_groups(
+    attribute: str, groups: Sequence[str], counts: dict[str, dict[str, int]]
+) -> list[str]:
+    """Some `groups` of a certificate's `counts`, quoted, with any combination spelled out."""
+    spelled = combination_names(attribute, counts.get(attribute, ()))
+    return [repr(spelled.get(group, group)) for group in groups]
 
 
 def _rows_of_groups(attribute: str, counts: dict[str, int]) -> str:
@@ -57,16 +69,18 @@ def _rows_of_groups(attribute: str, counts: dict[str, int]) -> str:
 
 
 def _wrapped(words: str) -> list[str]:
+    """The `words` as indented lines of a repr."""
     return [f"  {line}" for line in textwrap.wrap(words, _LINE, break_on_hyphens=False)]
 
 
 def _highest_auc(advantage: float) -> float:
+    """The highest AUC between two distributions whose total variation is `advantage`."""
     return 0.5 + advantage - advantage**2 / 2
 
 
 @dataclass(frozen=True)
 class LargeGroupBound:
-    """The `advantage` between any two groups of one attribute that have `fewest_rows` each.
+    """The bound between any two groups of one attribute that have `fewest_rows` each.
 
     Those are independent held-out rows. The pair in `weakest` sets the bound. For each attribute,
     `uncovered` has the groups that the bound leaves out, with their numbers of rows.
@@ -89,7 +103,7 @@ class LargeGroupBound:
 
 @dataclass(frozen=True)
 class CombinationBound:
-    """The `advantage` between the combinations of all the attributes that `counts` lists.
+    """The bound between those combinations of all the attributes that `counts` lists.
 
     They hold a `share` of the rows that were compared, and the pair in `weakest` sets the bound. If
     no combination is covered, `advantage` is None and `reason` says why.
@@ -128,7 +142,7 @@ class CombinationBound:
     @property
     def set_by(self) -> str:
         """A sentence that names the weakest pair, or nothing if no combination is covered."""
-        return _set_by(self.weakest, self.counts) if self.weakest else ""
+        return weakest_pair_sentence(self.weakest, self.counts) if self.weakest else ""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, with `count` and `statement`, as plain values."""
@@ -164,7 +178,7 @@ class Certificate:
     shares : tuple of float
         For an encoder, the share of these rows in each of its bands, from the lowest Z.
     fit_shares : tuple of float
-        From `Encoder.certify`, the same on the rows that the fit held out.
+        From `Encoder.certify`, the share in each band of the rows that the fit held out.
     combinations : object or None
         With several attributes, a second bound, between those combinations of them all that have
         100 independent rows. It has an `advantage`, the `count` of combinations and the `share` of
@@ -221,15 +235,6 @@ class Certificate:
             fields["large_groups"] = self.large_groups.to_dict()
         return fields | limits
 
-    def _names(self, attribute: str, groups: Sequence[str]) -> list[str]:
-        """Some groups of `attribute` in quotation marks, with any combination spelled out."""
-        spelled = combination_names(attribute, self.counts.get(attribute, ()))
-        return [repr(spelled.get(group, group)) for group in groups]
-
-    def _set_by(self, weakest: Sequence[str]) -> str:
-        """A sentence that names the `weakest` pair of one of the bounds on single attributes."""
-        return _set_by(weakest, self.counts)
-
     def __repr__(self) -> str:
         bounds = f"advantage={rounded_up(self.advantage)}"
         if self.large_groups:
@@ -252,7 +257,7 @@ class Certificate:
         return "\n".join([*lines, *self._group_lines(), *self._movement_lines()])
 
     def _bound_lines(self) -> Iterator[str]:
-        """What follows from the leading bound: that of the large groups, if there is one."""
+        """The repr's lines on the leading bound: the large groups', or else the overall one."""
         large = self.large_groups
         advantage, groups = self.advantage, "groups"
         if large:
@@ -267,16 +272,17 @@ class Certificate:
         )
         if not large:
             return
-        yield f"  {self._set_by(large.weakest)}"
+        yield f"  {weakest_pair_sentence(large.weakest, self.counts)}"
         yield f"  A large group has at least {large.fewest_rows:,} independent held-out rows."
         for name, counts in large.uncovered.items():
             yield f"  Not covered, for {escaped(name)}: {_rows_of_groups(name, counts)}"
         yield (
             f"  Over all groups, the bound is {rounded_up(self.advantage)}."
-            f" {self._set_by(self.weakest)}"
+            f" {weakest_pair_sentence(self.weakest, self.counts)}"
         )
 
     def _combination_lines(self) -> Iterator[str]:
+        """The repr's lines on the bound between combinations of the attributes, if any."""
         if not self.combinations:
             return
         yield from _wrapped(f"That is for each attribute alone. {self.combinations.statement}")
@@ -292,18 +298,21 @@ class Certificate:
         )
 
     def _group_lines(self) -> Iterator[str]:
-        """The groups' own bounds. With only two groups, theirs is the overall one."""
+        """The repr's lines on each group's own bound. Two groups need none but the overall one."""
         if len(self.by_group) < 2:
             return
         yield "  Each group against the largest of its attribute. These hold one at a time:"
         shown = set(sorted(self.by_group, key=lambda b: -b.advantage)[:_LISTED])
-        for b in (b for b in self.by_group if b in shown):
-            pair = " against ".join(self._names(b.attribute, [b.group, b.reference]))
+        for b in self.by_group:
+            if b not in shown:
+                continue
+            pair = " against ".join(quoted_groups(b.attribute, [b.group, b.reference], self.counts))
             yield f"    {rounded_up(b.advantage)}  {escaped(b.attribute)}: {pair}"
         if more := len(self.by_group) - len(shown):
             yield f"    and {more} that are no larger, in by_group"
 
     def _movement_lines(self) -> Iterator[str]:
+        """The repr's table of how the bands' shares have moved since the fit."""
         if not self.fit_shares:
             return
         moves = np.subtract(self.shares, self.fit_shares)
@@ -337,6 +346,7 @@ class Certificate:
 
 
 def _read_counts(node: Node, key: str = "counts") -> dict[str, dict[str, int]]:
+    """A saved table of the number of rows in each group of each attribute."""
     counts = node.node(key)
     groups = {name: counts.node(name) for name in node.get(key, dict)}
     return {name: {g: groups[name].get(g, int) for g in counts.raw(name)} for name in groups}
@@ -374,7 +384,7 @@ def _read_group_bound(node: Node) -> GroupBound:
 
 @dataclass(frozen=True, repr=False)
 class DoubtfulCertificate(Certificate):
-    """One with a condition that could not be checked, which its `caveat` states."""
+    """A certificate with a condition that could not be checked, which its `caveat` states."""
 
     caveat: str = ""
 

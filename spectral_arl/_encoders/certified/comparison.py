@@ -43,12 +43,16 @@ def _entries(matrix: Any, row: int) -> tuple[Host, Host]:
 
 
 def _margin(variance: Any, confidence: float) -> Any:
-    """What Hoeffding's inequality adds to the distance between a pair with this variance."""
+    """What Hoeffding's inequality adds to the distance between two groups, given `variance`."""
     return np.sqrt(-np.log1p(-confidence) * variance / 2)
 
 
 class Comparison:
-    """One attribute's groups, on some `rows` with these `codes`, and the error of each pair.
+    """The groups of one attribute on some rows, with the sampling error of each pair.
+
+    `rows` has positions in the data, and `codes` each of those rows' group among the `classes`.
+    `units` numbers the person, or other independent unit, of every row of the data, and is None if
+    the rows are independent.
 
     `where` names the class of Y that the rows are from, if the groups are compared within each
     class. `sizes` has, for each group, the number of independent rows that would be as precise.
@@ -59,9 +63,14 @@ class Comparison:
     ) -> None:
         from scipy.sparse import csr_array
 
-        self.attribute, self.where, self.name = attribute, where, attribute + where
-        self.classes, self.groups = classes, classes.astype(str).tolist()
-        self.rows, self.codes, self.units = rows, codes.astype("int64"), units
+        self.attribute = attribute
+        self.where = where
+        self.name = attribute + where
+        self.classes = classes
+        self.groups = classes.astype(str).tolist()
+        self.rows = rows
+        self.codes = codes.astype("int64")
+        self.units = units
         self.counts = np.bincount(self.codes, minlength=len(classes))
         self.sizes: Host = self.counts.astype("float64")
         if units is not None:
@@ -113,18 +122,23 @@ class Comparison:
 
     def weakest_pair(self, levels: Host, confidence: float) -> tuple[float, str, str]:
         """The largest bound of any pair, or the first to reach 1, with the pair's two groups."""
-        histograms, largest, pair = self.histograms(levels), -1.0, [0, 0]
+        histograms = self.histograms(levels)
+        largest = -1.0
+        pair = [0, 0]
         for group in np.argsort(self.sizes, kind="stable").tolist():
             bounds = self.bounds(histograms, group, confidence)
             if bounds.max() > largest:
-                largest, pair = float(bounds.max()), sorted([group, int(bounds.argmax())])
+                largest = float(bounds.max())
+                pair = sorted([group, int(bounds.argmax())])
             if largest >= 1:
                 break
         return largest, self.groups[pair[0]], self.groups[pair[1]]
 
     def imbalance(self, levels: Host) -> float:
-        """The largest distance between two groups, over about what chance would make it."""
-        histograms, count, largest = self.histograms(levels), len(np.unique(levels)), 0.0
+        """The largest distance between two groups, as a multiple of what chance would give."""
+        histograms = self.histograms(levels)
+        count = len(np.unique(levels))
+        largest = 0.0
         for group in range(len(self.groups)):
             noise = 0.4 * np.sqrt(count * self.variances(group))
             ratios = histograms.distances(group) / np.where(noise > 0, noise, 1)
@@ -145,11 +159,14 @@ class Comparison:
 
     def expected_bound(self, levels: Host, confidence: float, ratio: float) -> float:
         """The bound to expect on `ratio` times as many new rows, if these shaped the levels."""
-        H, largest = self.histograms(levels).shares.toarray(), 0.0
+        H = self.histograms(levels).shares.toarray()
+        largest = 0.0
+        # The pairs of about the smallest size are the ones that can give the worst bound.
         pairs = max(1, math.comb(np.count_nonzero(self.counts < 2 * self.counts.min() + 1), 2))
         for group, own in enumerate(H):
-            variances, shares = self.variances(group), (H + own) / 2
-            # The square of a mean absolute value.
+            variances = self.variances(group)
+            shares = (H + own) / 2
+            # For normal noise, 2 / pi times the variance is the square of the mean absolute value.
             noise = 2 / np.pi * np.minimum(variances, 1) * (1 + 1 / ratio)
             squares = (H - own) ** 2 + noise[:, None] * shares * (1 - shares)
             worst_of_many = 0.35 * np.sqrt(2 * np.log(pairs) * noise)

@@ -17,45 +17,49 @@ from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective
 from ..groups import COMBINATION
-from .balance import Predictions
+from .balance import ExpectedLabels
 from .maps import Monomials
 
 _RAW = 0.2  # the share of the uncalibrated fit in y(x)
 _LOGIT = 0.01  # the weight there of another model's standardised logit
 _COMBINED = 0.6  # the weight in a balance of what combinations add to their attributes
-_COMMON = 4  # equal rows in one fold
-_ROWS_FOR_A_TERM = 50
+_COMMON = 4  # equal rows in one fold, from which their value counts as common
+_ROWS_FOR_A_TERM = 50  # at least, for each monomial that the calibration uses
 _CALIBRATION_ROWS, _CALIBRATION_LOGITS = 30_000, 400_000
 
 
 @dataclass(frozen=True)
 class Expectations:
-    """`map` takes fitted values of T = [Y S] to [y(x) g(x)], as `rows` has them out of fold.
+    """A calibration of the fitted values of T = [Y S], with its results out of fold.
 
-    y(x) is the expected Y, less its `mean`, in these `units`.
+    `map` takes fitted values to [y(x) g(x)], and `rows` holds its outputs on the rows that it was
+    fitted to. y(x) is the expected Y, less its `mean`, times these `units`.
     """
 
     map: Map
-    rows: Predictions
+    rows: ExpectedLabels
     mean: Host
     units: Host
 
     def target(self, outputs: Host) -> Host:
-        """The expected Y, from `outputs` of the map."""
+        """The expected Y in its own units, from the `outputs` of the map."""
         inverse = np.divide(1, self.units, out=np.zeros_like(self.units), where=self.units > 0)
         return np.asarray(outputs[:, : len(self.mean)] * inverse + self.mean)
 
 
 def final_where_common(fitted: Host, final: Callable[[Host], Host]) -> Host:
-    """The out-of-fold values, or the `final` fit's for equal rows that several folds have.
+    """The out-of-fold values `fitted`, but the final model's for rows that are common.
 
-    New rows of that kind get the final value. Edges between the folds' values would not part them.
+    A row is common if several folds have many copies of it. `final` gives the final model's values
+    for positions of rows. New rows of that kind get the final value, so edges between the folds'
+    values would not part them.
     """
     first, kinds, counts = equal_rows(fitted.round(9))
     rows = np.flatnonzero(counts[kinds] >= _COMMON)
     if not len(rows):
         return fitted
-    values, same = fitted.copy(), np.zeros(len(fitted), "int64")
+    values = fitted.copy()
+    same = np.zeros(len(fitted), "int64")  # numbers the final values from 1, and is 0 elsewhere
     values[rows] = final(rows)
     same[rows] = 1 + equal_rows(values[rows].round(5))[1]
     # Rows that share a leaf of a fold's tree, and not of the final one, are not equal.
@@ -65,12 +69,16 @@ def final_where_common(fitted: Host, final: Callable[[Host], Host]) -> Host:
 
 
 def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations:
-    """From the out-of-fold `fitted` values of `data`, by regressions on their low-degree terms."""
+    """Calibrate the out-of-fold `fitted` values of `data` into expected labels.
+
+    Each attribute is regressed on low-degree monomials of the fitted values.
+    """
     from scipy.linalg import block_diag
 
-    mean, (terms, inputs, guesses) = fitted.mean(axis=0), _low_degree_terms(fitted)
-
-    T, p = data.label_block(slice(None)), objective.p
+    mean = fitted.mean(axis=0)
+    terms, inputs, guesses = _low_degree_terms(fitted)
+    T = data.label_block(slice(None))
+    p = objective.p
     fits, values = zip(*_regressions(inputs, guesses, data, T), strict=True)
     # Where a probability is all but 0 or 1, a little of the raw fit still puts the rows in order.
     weights = np.hstack([*(fit.weights for fit in fits), guesses[:, :p]])
@@ -79,33 +87,29 @@ def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations
     mixing[:-p, :p] *= 1 - _RAW
     blocks = (*(fit.width for fit in fits), *[1] * p)
     expected = logits.then(Softmax(blocks)).then(Affine.linear(mixing))
-    return _expectations(
-        terms.then(expected),
-        expected.place(adapter_named("numpy"))(inputs),
-        data,
-        objective,
-        terms.width,
-    )
+    outputs = expected.place(adapter_named("numpy"))(inputs)
+    return _expectations(terms.then(expected), outputs, data, objective, terms.width)
 
 
 def calibrate_scores(
     scores: Host, widths: Sequence[int], data: Dataset, objective: Objective
 ) -> Expectations:
-    """From other models' out-of-fold `scores`: `widths` of them for Y and for each attribute of S.
+    """Calibrate other models' out-of-fold `scores` of `data` into expected labels.
 
-    They are a number's prediction, one logit for two cells, or the log-probability of each. y(x)
+    `widths` has the number of scores for Y and for each attribute of S. They are a number's
+    prediction, one logit for two cells, or the log-probability of each cell (see `cells_of`). y(x)
     takes Y's own scores alone, and so keeps their order.
     """
     from scipy.linalg import block_diag
 
-    (terms, inputs, guesses), mean = _low_degree_terms(scores), scores.mean(axis=0)
-    T, fits, values = data.label_block(slice(None)), [], []
+    mean = scores.mean(axis=0)
+    terms, inputs, guesses = _low_degree_terms(scores)
+    T = data.label_block(slice(None))
+    fits, values = [], []
     attributes = [(labels, column) for labels in data.labels for column in labels.columns]
-    spans = (
-        pairwise(accumulate(own, initial=0))
-        for own in (widths, data.target.widths + data.sensitive.widths)
-    )
-    for (labels, column), (a, b), (c, d) in zip(attributes, *spans, strict=True):
+    score_spans = pairwise(accumulate(widths, initial=0))
+    label_spans = pairwise(accumulate(data.target.widths + data.sensitive.widths, initial=0))
+    for (labels, column), (a, b), (c, d) in zip(attributes, score_spans, label_spans, strict=True):
         own = Affine(guesses[:, a:b], mean[a:b])
         if labels.attributes[0].classes is None:
             fits, values = [own], [np.eye(1)]
@@ -129,7 +133,11 @@ def calibrate_scores(
 
 
 def _low_degree_terms(fitted: Host) -> tuple[Map, Host, Host]:
-    """The map to such terms, their values, and the matrix from those back to `fitted`, centred."""
+    """Monomials of the whitened `fitted` values, of as high a degree as the rows support.
+
+    Returns the map to the monomials, their values on these rows, and the matrix that takes those
+    back to the centred `fitted`.
+    """
     mean, covariance = fitted.mean(axis=0), np.cov(fitted.T, bias=True)
     white = whitener(covariance, 1e-10)
     n, r = len(fitted), white.shape[1]
@@ -146,10 +154,15 @@ def _low_degree_terms(fitted: Host) -> tuple[Map, Host, Host]:
 def _expectations(
     to_labels: Map, outputs: Host, data: Dataset, objective: Objective, terms: int
 ) -> Expectations:
-    """From a map to the expected T = [Y S], of so many `terms`, and its out-of-fold `outputs`."""
+    """Centre and scale the expected labels into y(x) and g(x).
+
+    `to_labels` maps fitted values to the expected T = [Y S] through so many `terms`, and `outputs`
+    are its values out of fold.
+    """
     from scipy.linalg import block_diag
 
-    T, p = data.label_block(slice(None)), objective.p
+    T = data.label_block(slice(None))
+    p = objective.p
     units = objective.units[:p] / np.sqrt(T[:, :p].var(axis=0) @ objective.units[:p] ** 2)
     t = T[:, p:] - T[:, p:].mean(axis=0)
     directions = _directions(outputs[:, p:], t, terms, data.sensitive)
@@ -162,7 +175,7 @@ def _expectations(
         for j, a in enumerate(data.target.attributes)
         if a.classes is not None
     )
-    rows = Predictions(
+    rows = ExpectedLabels(
         y, g, (t @ directions).T, [(span, (centre[:p] * units)[span]) for span in spans]
     )
     return Expectations(to_labels.then(Affine(matrix, -centre @ matrix)), rows, centre[:p], units)
@@ -171,22 +184,25 @@ def _expectations(
 def _regressions(
     inputs: Host, guesses: Host, data: Dataset, T: Host
 ) -> Iterator[tuple[Affine, Host]]:
-    """For each attribute: a regression on `inputs`, and the columns of T for each output."""
+    """Regress each attribute on `inputs`: a number by ridge, and classes by logistic regression.
+
+    Each yields the map to its prediction or logits, and the attribute's columns of T for each of
+    those outputs. `guesses` takes the inputs back to the fitted values.
+    """
     start = 0
     for labels in data.labels:
         for attribute, column, width in zip(
             labels.attributes, labels.columns, labels.widths, strict=True
         ):
-            own = slice(start, start := start + width)
+            own = slice(start, start + width)
+            start += width
             if attribute.classes is None:
                 centred = inputs - inputs.mean(axis=0)
                 weights = np.linalg.solve(
                     centred.T @ centred + np.eye(len(centred.T)), centred.T @ T[:, own]
                 )
-                yield (
-                    Affine(weights, np.mean(T[:, own] - inputs @ weights, axis=0)),
-                    np.eye(1),
-                )
+                offset = np.mean(T[:, own] - inputs @ weights, axis=0)
+                yield Affine(weights, offset), np.eye(1)
                 continue
             cells, first = cells_of(labels, column)
             values = T[first, own]
@@ -194,9 +210,10 @@ def _regressions(
 
 
 def cells_of(labels: Labels, column: Host) -> tuple[Host, Host]:
-    """Each row's cell, which decides its columns for that attribute, and a row of each cell.
+    """Each row's cell for the attribute in `column`, and the position of one row of each cell.
 
-    A cell is a class or, within the classes of Y, the pair (class of Y, group).
+    A cell is a class or, where S is hidden within the classes of Y, a pair (class of Y, group). It
+    decides the row's label columns for that attribute.
     """
     cells = column.astype("int64")
     if labels.strata is not None:
@@ -206,7 +223,10 @@ def cells_of(labels: Labels, column: Host) -> tuple[Host, Host]:
 
 
 def calibrated(inputs: Host, cells: Host, guess: Host) -> Affine:
-    """`fit_logits` for the `cells`. Many of them get fewer rows, so that they cost no more."""
+    """The logits of the rows' `cells`, by logistic regression on `inputs`, from a `guess`.
+
+    The more cells there are, the fewer rows are used, so that the cost stays the same.
+    """
     if (count := guess.shape[1]) == 1:  # a constant attribute
         return Affine(np.zeros(guess.shape), np.ones(1))
     most = max(20 * count, min(_CALIBRATION_ROWS, _CALIBRATION_LOGITS // count))
@@ -216,6 +236,8 @@ def calibrated(inputs: Host, cells: Host, guess: Host) -> Affine:
 
 def _directions(g: Host, t: Host, terms: int, S: Labels) -> Host:
     """The directions of t to balance: the attributes' own, then what their combinations add.
+
+    t holds the centred labels of S, and g their estimates from so many `terms`.
 
     The second kind count for less, so that one which cannot be balanced does not spoil the first.
     """
@@ -230,7 +252,7 @@ def _directions(g: Host, t: Host, terms: int, S: Labels) -> Host:
 
 
 def _predictable(g: Host, t: Host, terms: int) -> Host:
-    """The combinations of the labels t, of variance 1, that their estimates g follow beyond chance.
+    """The unit-variance directions of the labels t that their estimates g follow beyond chance.
 
     The others are the same in every level already, and balancing their noise would cost accuracy.
     """

@@ -27,22 +27,42 @@ _MOST_ROWS = 200_000  # on which the levels are balanced
 
 
 def held_out_rows(adversary: Certified, seed: int, units: Host) -> Host:
-    """Which rows are kept for the certificate. It is known before any of them is read."""
+    """The mask of the rows kept for the certificate, which depends only on their `units`.
+
+    So it is known before any of the rows is read.
+    """
     return hold_out(units, adversary.holdout, np.random.default_rng(seed))
 
 
 def balance_bytes(data: Dataset, cells: int) -> tuple[int, int]:
-    """The memory of a balance over so many `cells`: a fixed part, and that for each row."""
+    """The bytes that a balance over so many `cells` takes: a fixed part, and a part per row."""
     unknowns = min(MOST_UNKNOWNS, cells * sum(data.sensitive.widths))
     return 32 * unknowns * (unknowns + 256), 8 * (12 * data.label_width + 200 + 6 * cells)
 
 
+def _check_supported(data: Dataset, present: Host, adversary: Certified) -> None:
+    """Refuse shares for bands that have no order, and unequal weights on the `present` rows."""
+    if isinstance(adversary.levels, tuple) and not data.target.is_ordered:
+        raise ValueError(
+            setting("levels") + " can give the bands' shares only if Y is one number or has two"
+            " classes, since other bands have no order. Give their number instead."
+        )
+    if data.weights is not None and np.ptp(data.weights[present]):
+        raise ValueError(
+            'adversary="any" takes no unequal sample_weight: its certificate counts independent'
+            " rows, and would be too confident. Leave the weights out, or draw the rows that"
+            " they describe, with groups= for any that repeat."
+        )
+
+
 @dataclass(frozen=True)
 class HoldOut:
-    """`schema` is that of the `fitting` rows, with any number in S cut into bins.
+    """The data of a certified fit, split into `fitting` rows and rows `held` for the certificate.
 
-    The score is made from `shaping`: the same rows, with the groups that are to be balanced. They
-    are the `fitting_rows` of those that were given, of which so many `copies` are on neither side.
+    In both, and in `schema`, any number in S is cut into bins. `shaping` is the fitting rows again,
+    but with the groups that are to be balanced as its S. The score is made from it. `fitting_rows`
+    has their positions among the rows that were given, and `copies` counts the repeated rows that
+    are on neither side.
     """
 
     fitting: Dataset
@@ -64,19 +84,12 @@ class HoldOut:
         seed: int,
         fewest: int = MIN_ROWS_TO_HOLD_OUT,
     ) -> "HoldOut":
-        data, present = task.data, task.data.originals()
-        if isinstance(adversary.levels, tuple) and not data.target.is_ordered:
-            raise ValueError(
-                setting("levels") + " can give the bands' shares only if Y is one number or has two"
-                " classes, since other bands have no order. Give their number instead."
-            )
-        if data.weights is not None and np.ptp(data.weights[present]):
-            raise ValueError(
-                'adversary="any" takes no unequal sample_weight: its certificate counts independent'
-                " rows, and would be too confident. Leave the weights out, or draw the rows that"
-                " they describe, with groups= for any that repeat."
-            )
-        is_held, count = held_out_rows(adversary, seed, data.units)[present], data.unit_count
+        """Split the task's rows at random, or refuse if under the `fewest` would be left to fit."""
+        data = task.data
+        present = data.originals()
+        _check_supported(data, present, adversary)
+        is_held = held_out_rows(adversary, seed, data.units)[present]
+        count = data.unit_count
         fitting, held = present[~is_held], present[is_held]
         copies = len(data.present()) - len(present)
         if len(fitting) < fewest or count * (1 - adversary.holdout) < MIN_UNITS or not len(held):
@@ -99,6 +112,7 @@ class HoldOut:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
+        """The groups of each attribute on the held-out rows."""
         return comparisons(self.held.sensitive, self.held.groups, self.schema.strata, self.work)
 
     def check_attainable(self) -> None:
@@ -108,8 +122,14 @@ class HoldOut:
             raise self.too_few_rows(f"their sampling error alone is {min(1, margin):.3f}", 0)
 
     def too_few_rows(self, evidence: str, reached: float) -> ValueError:
-        """Two levels need the margin, and room for about two standard errors of their imbalance."""
-        limit, rows = self.adversary.max_advantage, len(self.fitting) + len(self.held)
+        """The error for a `max_advantage` that cannot be met, with the rows that it would take.
+
+        `evidence` says why not, and `reached` is the best bound that was found, or 0. The estimate
+        is for two levels, which need the margin and room for about two standard errors of their
+        imbalance.
+        """
+        limit = self.adversary.max_advantage
+        rows = len(self.fitting) + len(self.held)
         assert limit
         found = comparisons(
             self.fitting.sensitive, self.fitting.groups, self.schema.strata, self.work
@@ -119,7 +139,8 @@ class HoldOut:
             setting("max_advantage", limit)
             + f" cannot be certified on {len(self.held):,} held-out rows: {evidence}."
         )
-        name, group = escaped(worst.name), worst.groups[int(worst.counts.argmin())]
+        name = escaped(worst.name)
+        group = worst.groups[int(worst.counts.argmin())]
         if not worst.counts.all():
             return ValueError(
                 start + f" For {name}, the group {group!r} has next to no rows. Merge it with"
@@ -137,7 +158,8 @@ class HoldOut:
 
     def balancing_rows(self) -> Host:
         """The fitting rows on which the levels are balanced: all, unless they are very many."""
-        data, labels, work = self.shaping, self.shaping.label_width, self.work
+        data, work = self.shaping, self.work
+        labels = data.label_width
         fixed, each = balance_bytes(data, cell_count(self.adversary, data))
         fixed += 8 * len(self.held) * (2 * labels + 20)
         job = ANY + f" with {labels:,} label columns"

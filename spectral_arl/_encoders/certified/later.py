@@ -42,7 +42,7 @@ class CertifiedModel(Protocol):
 
 
 def band_numbers(values: Host) -> Host:
-    """For each of these values of Z, its number among the distinct ones, from the lowest."""
+    """The rank of each row of `values` among the distinct rows, from 0 for the lowest Z."""
     return np.unique(np.c_[values, np.zeros(len(values))], axis=0, return_inverse=True)[1].ravel()
 
 
@@ -56,8 +56,13 @@ def bands_of(projection: Projection) -> tuple[Projection, int]:
 
 
 def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) -> Certificate:
-    """`given` is X, Y or None, S and the groups. `inputs` is what the model's map takes for X."""
-    (X, Y, S, groups), schema, fitted = given, model._schema, model.certificate
+    """The certificate of a fitted `model` on new rows, at the confidence of its fit.
+
+    `given` holds the user's X, Y or None, S and groups. `inputs` is what the model's map takes for
+    that X: X itself, or other models' scores of it.
+    """
+    X, Y, S, groups = given
+    schema, fitted = model._schema, model.certificate
     assert fitted
     if schema.strata and Y is None:
         raise ValueError(
@@ -66,8 +71,8 @@ def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) ->
         )
     check_aligned(X=X, Y=Y, S=S, groups=groups)
     rows = read_batches(inputs, "X", model._projection.layout)[0]
-    sensitive = _read(S, "S", schema.sensitive, len(rows))
-    target = _read(Y, "Y", schema.target, len(rows)) if schema.strata else NO_LABELS
+    sensitive = _read_like_fit(S, "S", schema.sensitive, len(rows))
+    target = _read_like_fit(Y, "Y", schema.target, len(rows)) if schema.strata else NO_LABELS
     data = Dataset(rows if inputs is X else UnreadRows.of(X), target=target, sensitive=sensitive)
     if groups is None:
         groups = units_for_certificate(X, data, takes_people=True)
@@ -76,9 +81,10 @@ def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) ->
     data = replace(data, rows=rows).with_units(groups)
     numbered, count = bands_of(model._projection)
     bands = numbered.on_host(rows).astype("int64").ravel()[data.originals()]
-    data, strata = data.select(data.originals()), []
+    data = data.select(data.originals())
     _refuse_own_rows(model._origin, data.rows)
     sensitive, target = data.sensitive, data.target
+    strata = []
     if schema.strata:
         criterion = resolve_criterion(schema.criterion, target.attributes)
         sensitive = condition_on_target(criterion, target, sensitive, None)
@@ -91,6 +97,7 @@ def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) ->
 
 
 def _refuse_own_rows(origin: Origin, rows: Rows) -> None:
+    """Refuse `rows` if the model's fingerprint shows that it was fitted on any of them."""
     if origin.fingerprint and (shared := origin.fingerprint.shared_with(rows)):
         which = "these rows" if shared == len(rows) else f"about {shared:,} of these rows"
         raise ValueError(
@@ -99,8 +106,8 @@ def _refuse_own_rows(origin: Origin, rows: Rows) -> None:
         )
 
 
-def _read(labels: Any, name: str, like: tuple[Attribute, ...], count: int) -> Labels:
-    """The labels with the bins and the names of the fit."""
+def _read_like_fit(labels: Any, name: str, like: tuple[Attribute, ...], count: int) -> Labels:
+    """Read `labels` with the bins and names of the fit, and warn of new or absent classes."""
     if not count:
         raise ValueError("X has no rows. Give those that are to be certified.")
     found = read_labels(labels, name, count, like)

@@ -28,7 +28,7 @@ class Monomials(Map):
 
     @classmethod
     def up_to(cls, degree: int, rows: Host) -> "Monomials":
-        """All of degree 1 to `degree`, the linear ones first, within the range of these `rows`."""
+        """The monomials of degree 1 to `degree`, linear ones first, clipped to these `rows`."""
         r = rows.shape[1]
         terms = [
             (*entries, *[r] * (degree - d))
@@ -62,7 +62,7 @@ class Monomials(Map):
 
 @dataclass(frozen=True, eq=False)
 class Levels(Map):
-    """The row of `values` for the least entry of x, which holds a cost for each level."""
+    """A lookup: x holds a cost for each level, and the output is the cheapest one's `values`."""
 
     values: Host
     kind = "levels"
@@ -83,5 +83,5 @@ class Levels(Map):
         return cls(node.array("values", columns, None))
 
     def then(self, after: Map) -> Map:
-        """Whatever follows is applied to the values once, so that equal rows stay equal."""
+        """Chain a map by applying it to the `values` once, so that equal rows stay equal."""
         return Levels(after.place(adapter_named("numpy"))(self.values))

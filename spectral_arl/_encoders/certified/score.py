@@ -1,4 +1,4 @@
-"""For one number or two classes: one balanced score, which any number of bands is cut from.
+"""Bands for a Y that is one number or two classes: cuts of one balanced score.
 
 The prediction p(x) becomes a position t from 0 to 1, and the points c lie evenly over that range.
 The score is the mean of the points under the weights that `balance` finds for the costs
@@ -14,7 +14,7 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from ..._maps import Affine, Map, Softmax
-from .balance import MOST_UNKNOWNS, Banding, Dual, Predictions
+from .balance import MOST_UNKNOWNS, Banding, Dual, ExpectedLabels
 from .maps import Monomials
 
 POINTS = 32
@@ -26,29 +26,38 @@ _RESOLUTION = 1e-9  # scores that differ by less are equal, but for rounding
 
 
 @dataclass(frozen=True)
-class Score:
-    """t is `heights` at the `knots` of p, and straight between them. `m` has the multipliers."""
+class BalancedScore:
+    """A score that has about the same distribution in every group of the `rows`.
 
-    rows: Predictions
+    The position t is piecewise linear in p, and takes the values `heights` at the `knots`. `m`
+    holds the multipliers of the balance, with a row for each point.
+    """
+
+    rows: ExpectedLabels
     knots: Host
     heights: Host
     m: Host
 
     @classmethod
-    def balanced(cls, rows: Predictions, slack: float) -> "Score":
-        p, ranks = rows.y[-1], np.linspace(0, 1, POINTS + 1)
+    def balanced(cls, rows: ExpectedLabels, slack: float) -> "BalancedScore":
+        """Fit the score to `rows`. A positive `slack` allows some imbalance, as in `Dual.of`."""
+        p = rows.y[-1]
+        ranks = np.linspace(0, 1, POINTS + 1)
         knots = np.quantile(p, ranks)
         # A steeper piece would be lost to rounding in float32.
         apart = np.r_[True, np.diff(np.floor((knots - knots[0]) / (1e-5 * np.ptp(p) or 1))) > 0]
-        knots, ranks = (knots[apart], ranks[apart]) if apart[1:].any() else (p[0] + ranks, ranks)
+        if apart[1:].any():
+            knots, ranks = knots[apart], ranks[apart]
+        else:  # p is constant, so any increasing knots will do
+            knots = p[0] + ranks
         heights = _BY_RANK * ranks / ranks[-1] + (1 - _BY_RANK) * (knots - knots[0]) / np.ptp(knots)
         count = int(np.clip(MOST_UNKNOWNS // max(1, len(rows.g)), 8, POINTS))
         score = cls(rows, knots, heights, np.zeros((count, len(rows.g))))
         dual = Dual.of((np.interp(p, knots, heights) - score._points[:, None]) ** 2, rows, slack)
         m = dual.annealed(np.geomspace(0.1, score._temperature, 6))
-        return replace(
-            score, m=m if slack else dual.corrected(m, rows.t, score._temperature, hard=False)
-        )
+        if not slack:
+            m = dual.corrected(m, rows.t, score._temperature, hard=False)
+        return replace(score, m=m)
 
     @property
     def _points(self) -> Host:
@@ -60,10 +69,15 @@ class Score:
 
     @cached_property
     def _map(self) -> Map:
-        """From [y(x) g(x)] to the score. t is a sum of ramps, one between each two knots."""
+        """The map from [y(x) g(x)] to the score.
+
+        It computes t as a sum of ramps, one between each two knots.
+        """
         from scipy.linalg import block_diag
 
-        c, widths, q = self._points, np.diff(self.knots), len(self.rows.g)
+        c = self._points
+        widths = np.diff(self.knots)
+        q = len(self.rows.g)
         to_ramps = np.outer(np.eye(len(self.rows.y))[-1], 1 / widths)
         ramps = Affine(block_diag(to_ramps, np.eye(q)), np.r_[-self.knots[:-1] / widths, [0.0] * q])
         logits = np.vstack([np.outer(np.diff(self.heights), 2 * c), -self.m.T, -(c**2)])
@@ -74,11 +88,16 @@ class Score:
 
     @cached_property
     def _order(self) -> "_Order":
+        """The rows that were balanced, in the order of their scores."""
         inputs = np.vstack([self.rows.y, self.rows.g]).T
         return _Order.of(self._map.place(adapter_named("numpy"))(inputs)[:, 0], self.rows)
 
     def cut(self, levels: int | Sequence[float], for_y: float) -> Banding:
-        """Bands of these shares, or so many. Those are equal at `for_y` = 0, and suit Y at 1."""
+        """Cut the score into `levels` bands, or into bands with those shares of the rows.
+
+        Given a number of bands, `for_y` = 0 makes them equal in size, and `for_y` = 1 places their
+        edges so as to lose least of y(x).
+        """
         order = self._order
         if isinstance(levels, Sequence):
             after = order.by_shares(levels)
@@ -93,10 +112,11 @@ class Score:
 
 @dataclass(frozen=True)
 class _Order:
-    """The distinct `scores`, with the `counts` of their rows and the `sums` of their y(x).
+    """The distinct `scores` in ascending order, from which the edges of bands are chosen.
 
-    Its methods say after which of those scores the edges go. The likelier of two classes changes
-    after the score `turn`, if it does.
+    `of_rows` is each row's position among them. `counts` has the number of rows with each score,
+    and `sums` the sum of their y(x). `turn` is the position after which the likelier of two classes
+    changes, or None if it does not.
     """
 
     scores: Host
@@ -106,9 +126,12 @@ class _Order:
     turn: int | None
 
     @classmethod
-    def of(cls, scores: Host, rows: Predictions) -> "_Order":
-        distinct, at, counts = np.unique(np.round(scores / _RESOLUTION), False, True, True)
-        sums, turn = np.bincount(at, rows.y[-1]), None
+    def of(cls, scores: Host, rows: ExpectedLabels) -> "_Order":
+        """Sort the `rows` by their `scores`, and find where the likelier class changes."""
+        rounded = np.round(scores / _RESOLUTION)
+        distinct, at, counts = np.unique(rounded, return_inverse=True, return_counts=True)
+        sums = np.bincount(at, rows.y[-1])
+        turn = None
         for _, mean in rows.classes:
             below = np.cumsum(counts) / len(at)
             errors = np.cumsum(sums + counts * (mean[1] - mean.mean()))
@@ -119,11 +142,17 @@ class _Order:
         return cls(distinct * _RESOLUTION, at, counts, sums, turn)
 
     def by_shares(self, shares: Sequence[float]) -> Host:
+        """The positions of the scores after which to cut, for bands with these `shares`."""
         ruler = np.cumsum(self.counts)
         return _nearest(ruler, np.cumsum(shares)[:-1] / sum(shares) * ruler[-1])
 
     def by_count(self, count: int, for_y: float) -> Host:
-        """Evenly along a ruler, on either side of the `turn`. `for_y` blends two such rulers."""
+        """The positions of the scores after which to cut, for `count` bands.
+
+        Each score is given a length, and the lengths are laid end to end as a ruler. The cuts are
+        evenly spaced along it, on either side of the `turn`. `for_y` blends two kinds of length:
+        the score's share of the rows, and `_lengths_for_y`.
+        """
         count = min(count, len(self.counts))
         lengths = (1 - for_y) * self.counts / self.counts.sum() + for_y * self._lengths_for_y()
         # Rows with one score stay together, so they take up at most one band of the ruler.
@@ -137,7 +166,10 @@ class _Order:
         return _nearest(ruler, np.interp(np.arange(1, count), stops, ends))
 
     def _lengths_for_y(self) -> Host:
-        """Bands that are equal in these lose least of y(x), by Panter and Dite's rule."""
+        """A length for each score, such that bands of equal length lose least of y(x).
+
+        This is Panter and Dite's rule for a quantiser.
+        """
         shares = np.r_[0, np.cumsum(self.counts)] / self.counts.sum()
         grid = (1 - np.cos(np.linspace(0, np.pi, 41))) / 2  # which is finer in the tails
         means = np.diff(np.interp(grid, shares, np.r_[0, np.cumsum(self.sums)])) / np.diff(grid)
@@ -148,8 +180,9 @@ class _Order:
 
 
 def _nearest(ruler: Host, marks: Host) -> Host:
-    """For each of the marks a different position on the `ruler`, short of its end, and near it."""
+    """For each of the `marks`, a nearby position on the `ruler`: all distinct, and not the last."""
     marks = marks[: len(ruler) - 1]
-    at, steps = np.round(np.interp(marks, ruler, np.arange(len(ruler)))), np.arange(len(marks))
+    at = np.round(np.interp(marks, ruler, np.arange(len(ruler))))
+    steps = np.arange(len(marks))
     spare = np.minimum(np.maximum.accumulate(at - steps), len(ruler) - 1 - len(marks))
     return np.asarray(spare + steps, dtype="int64")
