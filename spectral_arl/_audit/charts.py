@@ -4,7 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _AXIS = 760, 290, 30, 26, 22, 24
+# Lengths are in the pixels of the SVG.
+_WIDTH = 760
+_LEFT, _RIGHT, _TOP = 290, 30, 26  # the margins of an interval chart
+_ROW = 22  # the height of each of its marks
+_AXIS = 24  # the height of the ticks' labels
 _PROFILE_HEIGHT, _PROFILE_MARGIN = 200, 50
 _LONGEST_LABEL = 42
 _CHARACTER = 7  # about the width of one, in a label
@@ -66,7 +70,7 @@ class Chart:
 def interval_chart(
     title: str, marks: Sequence[Mark], span: tuple[float, float], reference: float | None = None
 ) -> Chart:
-    """One row for each mark, on an axis over `span`, with a dashed line at `reference`."""
+    """A chart with a row for each mark, on an axis over `span`, dashed at any `reference`."""
     start, end = span if span[1] > span[0] else (span[0] - 1, span[1] + 1)
     bottom = _TOP + _ROW * len(marks)
 
@@ -93,8 +97,9 @@ def interval_chart(
 
 
 def profile_chart(title: str, marks: Sequence[Mark]) -> Chart:
-    """Rates from 0 to 1 that run from left to right, with a line that joins neighbours."""
-    bottom, spacing = _TOP + _PROFILE_HEIGHT, (_WIDTH - 2 * _PROFILE_MARGIN) / len(marks)
+    """A chart of rates from 0 to 1, from left to right, with lines that join neighbours."""
+    bottom = _TOP + _PROFILE_HEIGHT
+    spacing = (_WIDTH - 2 * _PROFILE_MARGIN) / len(marks)
 
     def y(rate: float) -> float:
         return bottom - _PROFILE_HEIGHT * rate
@@ -118,16 +123,18 @@ def profile_chart(title: str, marks: Sequence[Mark]) -> Chart:
 
 
 def _ticks(start: float, end: float) -> list[float]:
-    """A few round numbers between the two."""
+    """A few round numbers from `start` to `end`."""
     least = end / 6 - start / 6
     if least < 1e-300:
         return [start]
     power = 10.0 ** math.floor(math.log10(least))
     step = next(k * power for k in (1, 2, 2.5, 5, 10, 20) if k * power >= least)
-    step = 0.25 if (start, end) == (0, 1) else step  # so that chance has a tick
+    if (start, end) == (0, 1):
+        step = 0.25  # so that chance has a tick
     return [k * step for k in range(math.ceil(start / step), math.floor(end / step) + 1)]
 
 
 def _shortened(label: str) -> str:
+    """The `label`, with its middle left out if it is too long."""
     half = _LONGEST_LABEL // 2
     return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"

@@ -1,4 +1,4 @@
-"""Whose decisions are compared between groups, and the comparison."""
+"""Choose the decisions that an audit measures, and compare them between the groups of S."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,10 @@ _AGREEMENT = 3.0  # standard errors by which "yes" must go with a class, to be t
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """What was decided for `rows`, with the true `outcomes` in the same codes, if there are any."""
+    """What was `chosen` for some `rows`, and by whom: `decided_by` is a key of `DECIDERS`.
+
+    `outcomes` has the true values in the same codes, if there are any.
+    """
 
     decided_by: str
     rows: Host
@@ -40,7 +43,9 @@ class Decisions:
 
 
 @dataclass
-class Comparison:
+class DecisionResults:
+    """The gaps, tables and notes that `compare_groups` gathers for the report."""
+
     gaps: list[Gaps] = field(default_factory=list)
     tables: list[GroupTable] = field(default_factory=list)
     by_value: list[ValueTable] = field(default_factory=list)
@@ -49,19 +54,21 @@ class Comparison:
 
 def compare_groups(
     sample: Sample, crossed: list[Variable], linear: dict[Variable, Host], test: Host
-) -> Comparison:
+) -> DecisionResults:
     """Compare the decisions that were given, or else the model's, or else those in Z.
 
     Failing all of them, it compares the audit's own `linear` predictions on the `test` rows.
     """
-    found = Comparison()
+    found = DecisionResults()
     units = np.arange(len(sample.Z)) if sample.groups is None else sample.groups
     attributes = groupings(sample) + crossed
     if sample.predicted and not sample.decisions:
-        own = list(_model_decisions(sample, found.notes))
+        measured = list(_model_decisions(sample, found.notes))
     else:
-        own = list(_own_decisions(sample, found.notes))
-    for decisions in own or [_predicted(y, p, test) for y, p in linear.items()]:
+        measured = list(_given_decisions(sample, found.notes))
+    if not measured:
+        measured = [_predicted(y, p, test) for y, p in linear.items()]
+    for decisions in measured:
         if _is_constant(decisions):
             found.notes.append(_why_no_gaps(decisions))
             continue
@@ -78,6 +85,7 @@ def compare_groups(
 
 
 def _value_tables(decisions: Decisions, bins: Variable, units: Host) -> Iterator[ValueTable]:
+    """The rates of the `decisions` in a number's narrow `bins`, for each tabulated class."""
     chosen = decisions.chosen
     for c in decisions.tabulated:
         about = chosen.name, decisions.decided_by, chosen.label(c)
@@ -91,6 +99,7 @@ def groupings(sample: Sample) -> list[Variable]:
 
 
 def _groupings(attribute: Variable) -> list[Variable]:
+    """The ways to divide one attribute into a few groups: by its classes or its quartiles."""
     others = [view for view in readings(attribute)[1:] if view.classes is not None]
     # Among dozens of ages, the widest gap is noise.
     others = [view for view in others if (view.count or 0) <= FEW_CLASSES]
@@ -100,19 +109,21 @@ def _groupings(attribute: Variable) -> list[Variable]:
 
 
 def is_flag(values: Host | None) -> bool:
+    """Whether `values` are booleans, or numbers that are all 0 or 1."""
     return (
         values is not None and values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
     )
 
 
 def _is_yes_or_no(labels: Host) -> bool:
+    """Whether the sorted class `labels` are a usual spelling of no and then yes."""
     words = [str(label).lower() for label in labels.tolist()]
     signs = labels.tolist() == [-1, 1] or words == ["-1", "1"]
     return signs or is_flag(labels) or words in (["no", "yes"], ["n", "y"], ["false", "true"])
 
 
 def _decisions_in_z(sample: Sample) -> Variable | None:
-    """Z, if it is one column of 0 and 1, of -1 and 1, or of two labels."""
+    """Z itself as decisions, if it is one column of 0 and 1, of -1 and 1, or of two labels."""
     Z = sample.Z[sample.decided]
     if sample.labels and len(sample.labels) == 2:
         return Variable.named("Z", np.array(sample.labels), Z[:, -1].astype("int64"))
@@ -121,13 +132,19 @@ def _decisions_in_z(sample: Sample) -> Variable | None:
     return None
 
 
-def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
-    rows, decided_by = sample.decided, "decisions" if sample.decisions else "Z"
-    if (chosen := sample.decisions or _decisions_in_z(sample)) is None:
+def _given_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
+    """The decisions in the argument or in Z, once for each target whose classes they predict.
+
+    If they match no target, they come once, with no outcomes. Each guess is added to `notes`.
+    """
+    rows = sample.decided
+    decided_by = "decisions" if sample.decisions else "Z"
+    chosen = sample.decisions or _decisions_in_z(sample)
+    if chosen is None:
         return
     labels = np.asarray(chosen.classes)
-    both = len(labels) == 2 and not _is_yes_or_no(labels)
-    if both:
+    tabulate_both = len(labels) == 2 and not _is_yes_or_no(labels)
+    if tabulate_both:
         notes.append(
             f"Each of the decisions {listing(labels)} has its own tables. For a ratio of selection"
             " rates, read those of the favourable one."
@@ -136,7 +153,7 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
     matched = [(y, as_y) for y in targets if (as_y := _as_classes(chosen, y, rows)) is not None]
     for y, as_y in matched:
         selected: int | None = 1
-        if both:
+        if tabulate_both:
             selected = None
         elif len(as_y) == 2:
             selected = int(as_y[-1])
@@ -150,7 +167,7 @@ def _own_decisions(sample: Sample, notes: list[str]) -> Iterator[Decisions]:
                 f" {y.label(as_y[-1])!r}{why}."
             )
     if not matched:
-        yield Decisions(decided_by, rows, chosen, None, None if both else 1)
+        yield Decisions(decided_by, rows, chosen, None, None if tabulate_both else 1)
         if sample.target:
             notes.append(
                 f"The decisions ({listing(labels)}) are not classes of Y, and do not clearly follow"
@@ -212,21 +229,25 @@ def _as_classes(chosen: Variable, target: Variable, rows: Host) -> Host | None:
         return is_yes
     # The alphabet says nothing of names such as "approved" and "denied". Only the rows can.
     outcomes = target.values[rows]
-    agreement = (
-        correlation(chosen.values, outcomes).value * len(rows) ** 0.5 if np.ptp(outcomes) else 0
-    )
+    if not np.ptp(outcomes):
+        return None
+    agreement = correlation(chosen.values, outcomes).value * len(rows) ** 0.5
     if abs(agreement) < _AGREEMENT:
         return None
     return is_yes if agreement > 0 else 1 - is_yes
 
 
 def _predicted(target: Variable, predicted: Host, rows: Host) -> Decisions:
+    """The audit's own linear predictions of `target` on `rows`, as decisions."""
     values = predicted if target.classes is None else predicted.argmax(axis=1)
     return Decisions("linear model", rows, replace(target, values=values), target.values[rows])
 
 
 def _is_constant(decisions: Decisions) -> bool:
-    """The audit's own model counts as constant if it nearly is. The user's decisions are facts."""
+    """Whether the `decisions` are the same for every row, so that they have no gaps to report.
+
+    The audit's own model counts as constant if it nearly is. The user's decisions are facts.
+    """
     values, outcomes = decisions.chosen.values, decisions.outcomes
     if decisions.decided_by != "linear model" or outcomes is None:
         return not np.ptp(values)
@@ -237,6 +258,7 @@ def _is_constant(decisions: Decisions) -> bool:
 
 
 def _why_no_gaps(decisions: Decisions) -> str:
+    """The note that explains why constant `decisions` get no gaps."""
     if decisions.decided_by != "linear model":
         return (
             f"No gaps are reported for {DECIDERS[decisions.decided_by]}: every row has the same"
@@ -249,8 +271,18 @@ def _why_no_gaps(decisions: Decisions) -> str:
     )
 
 
+def _equalized_odds_gap(
+    indicators: Host, outcomes: Host, groups: Host, units: Host
+) -> float | None:
+    """The largest gap within any one true class, or None if under two classes can be judged."""
+    within = (outcomes == c for c in np.unique(outcomes))
+    gaps = (largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within)
+    judged = [gap for gap in gaps if gap is not None]
+    return max(judged) if len(judged) > 1 else None
+
+
 def _compare(
-    decisions: Decisions, attribute: Variable, units: Host, peers: int, found: Comparison
+    decisions: Decisions, attribute: Variable, units: Host, peers: int, found: DecisionResults
 ) -> None:
     """Add one attribute's gaps and tables to `found`. It is one of so many `peers`."""
     chosen, outcomes, groups = decisions.chosen, decisions.outcomes, attribute.values
@@ -262,10 +294,8 @@ def _compare(
     else:
         indicators = chosen.values[:, None] == np.arange(chosen.count)
         parity = largest_gap(indicators, groups, units)
-        within = [] if outcomes is None else [outcomes == c for c in np.unique(outcomes)]
-        each = [largest_gap(indicators[rows], groups[rows], units[rows]) for rows in within]
-        judged = [gap for gap in each if gap is not None]
-        odds = max(judged) if len(judged) > 1 else None
+        if outcomes is not None:
+            odds = _equalized_odds_gap(indicators, outcomes, groups, units)
         tables = peers * len(decisions.tabulated) if chosen.count > 2 else peers
         for c in decisions.tabulated:
             about = chosen.name, decisions.decided_by, chosen.label(c)

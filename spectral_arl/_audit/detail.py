@@ -21,7 +21,7 @@ def certificate_text(certificate: Certificate) -> str:
 
 
 def bound_rows(certificate: Certificate) -> Table:
-    """Each group's own bound against the largest of its attribute."""
+    """The table of each group's own bound against the largest of its attribute."""
     names = {a: text.group_names(a, list(groups)) for a, groups in certificate.counts.items()}
     rows = [["attribute", "group", "held-out rows", "against", "bound"]]
     for b in certificate.by_group:
@@ -42,6 +42,7 @@ def band_tables(results: Results) -> Iterator[tuple[str, list[Table]]]:
 
 
 def _band_column(name: str, found: Bands) -> list[str]:
+    """One group's column: its share in each band, with the mean outcome there."""
     total = sum(found.rows)
     cells = [f"{name} ({total:,} rows)"]
     for rows, mean in zip_longest(found.rows, found.outcomes):
@@ -55,12 +56,14 @@ def _band_column(name: str, found: Bands) -> list[str]:
 
 
 def _mean(value: float) -> str:
+    """A mean as text: to three decimals, or to six digits if it is very large or small."""
     return f"{value:.3f}" if 0.001 <= abs(value) < 10 or not value else f"{value:,.6g}"
 
 
 def rate_charts(table: GroupTable) -> Iterator[Chart]:
     """A chart of the groups for each kind of rate that was measured."""
-    groups, names = text.shown_groups(table, _DRAWN_GROUPS), text.table_names(table)
+    groups = text.shown_groups(table, _DRAWN_GROUPS)
+    names = text.table_names(table)
     columns: dict[str, list[Rate | None]] = {
         "Selection rate": [g.selection_rate for g in groups],
         "True-positive rate": [g.true_positive_rate for g in groups],
@@ -75,19 +78,20 @@ def rate_charts(table: GroupTable) -> Iterator[Chart]:
 
 
 def _rate_mark(name: str, rate: Rate, colour: str = BLUE) -> Mark:
+    """A rate as a mark on a chart. One of too few rows is grey, and has a *."""
     if rate.too_small:
         return Mark(f"{name}*", rate.value, rate.low, rate.high, GREY)
     return Mark(name, rate.value, rate.low, rate.high, colour)
 
 
 def bin_chart(table: ValueTable) -> Chart:
-    """The selection rate along the narrow bins of a number."""
+    """A chart of the selection rate along the narrow bins of a number."""
     marks = [_rate_mark(own.bin, own.rate, RED if own.steps else BLUE) for own in table.bins]
     return profile_chart(f"Selection rate by {table.attribute}", marks)
 
 
 def bin_rows(table: ValueTable) -> Table:
-    """The selection rate in each narrow bin of a number."""
+    """A table of the selection rate in each narrow bin of a number."""
     rows = [[table.attribute, "rows", "selection rate", "step from the bin before"]]
     for own in table.bins:
         step = "beyond chance" if own.steps else ""
@@ -111,10 +115,11 @@ def recovery_charts(results: Results) -> Iterator[Chart]:
 
 
 def distribution_charts(results: Results) -> Iterator[Chart]:
-    """The percentiles of a column of Z in each group, for each column and attribute."""
+    """For each column of Z and each attribute, a chart of its percentiles in each group."""
     by_chart = groupby(results.distributions, lambda found: (found.column, found.attribute))
     for (column, attribute), each in by_chart:
-        groups, marks = list(each), []
+        groups = list(each)
+        marks = []
         names = text.group_names(attribute, [found.group for found in groups])
         for found in groups:
             low, lower, median, upper, high = found.percentiles
@@ -125,7 +130,7 @@ def distribution_charts(results: Results) -> Iterator[Chart]:
 
 
 def setting_rows(results: Results) -> Table:
-    """How the rows were split."""
+    """A table of how the rows were split, with the seed."""
     groups = "none declared" if results.test_groups is None else f"{results.test_groups:,}"
     return [
         ["setting", "value"],

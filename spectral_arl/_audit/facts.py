@@ -16,7 +16,11 @@ _NESTED = (
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """Each of `costs` is a measure, its value, and its value without protection."""
+    """What the page shows of the audited model.
+
+    `settings` is its repr. Each of the `fingerprints` is a description and a digest. Each of the
+    `costs` is a measure, its value, and its value without protection.
+    """
 
     settings: str = ""
     features: tuple[str, ...] = ()
@@ -26,22 +30,26 @@ class ModelFacts:
 
     @classmethod
     def of(cls, model: Any) -> "ModelFacts":
-        """`model` may be anything. One of our estimators stands for the model that it holds."""
+        """Gather the facts of `model`, which may be anything, or None.
+
+        A search or a pipeline is followed to its last step, and one of our estimators to the model
+        that it holds.
+        """
         if model is None:
             return cls()
         last = getattr(model, "best_estimator_", model)
-        last = last.steps[-1][1] if hasattr(last, "steps") else last
+        if hasattr(last, "steps"):
+            last = last.steps[-1][1]
         inner = getattr(last, "_model", last)
         costs = []
         if isinstance(inner, Encoder):
             measures = {"Accuracy": inner._accuracy, "Variance of Y explained": inner._explained}
             costs = [(name, pair[0], pair[1]) for name, pair in measures.items() if pair]
-        features, prints = (
-            getattr(last, "_feature_names", getattr(model, "feature_names_in_", [])),
-            [],
-        )
+        features = getattr(last, "_feature_names", getattr(model, "feature_names_in_", []))
+        prints = []
         if isinstance(inner, ModelOfX):
-            layout, wraps = inner._projection.layout, hasattr(last, "estimator_")
+            layout = inner._projection.layout
+            wraps = hasattr(last, "estimator_")
             part = "map from the estimators' scores to the bands" if wraps else "saved model"
             prints = [(f"SHA-256 of the {part}", archive_digest(*inner._archive()))]
             if rows := inner._origin.fingerprint:

@@ -21,11 +21,11 @@ _RARE = 0.1  # of the average class's size, below which it is left out too
 # A class with this AUC is wholly exposed. With so many units, luck gives that once in 100,000.
 _WHOLLY_EXPOSED, _FEWEST_EXPOSED = 0.95, 5
 
-Predictions = dict[str, Host]  # by model
+PredictionsByModel = dict[str, Host]
 
 
 def recoveries(
-    predicted: dict[Variable, Predictions],
+    predicted: dict[Variable, PredictionsByModel],
     rows: Host,
     units: Host,
     both_signs: bool,
@@ -34,12 +34,14 @@ def recoveries(
 ) -> tuple[Finding, ...]:
     """Score and test each model's predictions of each attribute on `rows`.
 
+    With `both_signs`, predictions that are wrong too often count as a leak too.
+
     With `also_within`, an attribute that varies within units is tested inside them too. The two
     tests then share the allowance for false alarms.
     """
     units = renumbered(units[rows])
     shuffled = rng.permutation(len(rows))
-    chosen = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+    chosen = shuffled[np.unique(units[shuffled], return_index=True)[1]]  # a row of each unit
     statistics = [
         Statistics(
             [_by_unit(p, v.values[rows], units, chosen) for p in models.values()],
@@ -48,26 +50,39 @@ def recoveries(
         for v, models in predicted.items()
     ]
     outcomes = permutation_test(statistics, both_signs, rng)
-    inside = {
-        (v, model): covariances(p, v.values[rows], units, rng)
-        for v, models in predicted.items()
-        if also_within and not np.array_equal(v.values[rows][chosen][units], v.values[rows])
-        for model, p in models.items()
-    }
-    if inside:
-        second = dict(zip(inside, sign_test(list(inside.values()), both_signs, rng), strict=True))
-        outcomes = [
-            [
-                replace(o, p_value=min(1.0, 2 * min(o.p_value, second.get((v, model), 1.0))))
-                for model, o in zip(models, each, strict=True)
-            ]
-            for (v, models), each in zip(predicted.items(), outcomes, strict=True)
-        ]
+    if also_within:
+        # An attribute varies within units if their chosen rows do not give all of its values.
+        inside = {
+            (v, model): covariances(p, v.values[rows], units, rng)
+            for v, models in predicted.items()
+            if not np.array_equal(v.values[rows][chosen][units], v.values[rows])
+            for model, p in models.items()
+        }
+        if inside:
+            p_values = sign_test(list(inside.values()), both_signs, rng)
+            outcomes = _with_second_test(
+                predicted, outcomes, dict(zip(inside, p_values, strict=True))
+            )
     return tuple(
         _recovery(replace(variable, values=variable.values[rows]), model, p, units, outcome)
         for (variable, models), each in zip(predicted.items(), outcomes, strict=True)
         for (model, p), outcome in zip(models.items(), each, strict=True)
     )
+
+
+def _with_second_test(
+    predicted: dict[Variable, PredictionsByModel],
+    outcomes: list[list[Outcome]],
+    p_values: dict[tuple[Variable, str], float],
+) -> list[list[Outcome]]:
+    """Combine the `outcomes` with a second test's `p_values`, by Bonferroni's rule."""
+    return [
+        [
+            replace(o, p_value=min(1.0, 2 * min(o.p_value, p_values.get((v, model), 1.0))))
+            for model, o in zip(models, each, strict=True)
+        ]
+        for (v, models), each in zip(predicted.items(), outcomes, strict=True)
+    ]
 
 
 def _by_unit(predicted: Host, labels: Host, units: Host, chosen: Host) -> Host:
@@ -83,7 +98,11 @@ def _by_unit(predicted: Host, labels: Host, units: Host, chosen: Host) -> Host:
 def _interval(
     found: metrics.Estimate, units: Host, floor: float = 0.0, fewest: int = 0
 ) -> Interval:
-    """A perfect score has no spread, but so few units, or the `fewest` in a class, may be luck."""
+    """The 95% interval of a score that lies between `floor` and 1, by Student's t.
+
+    A perfect score has no spread, but on so few units, or the `fewest` in a class, it may be luck.
+    The interval is widened to allow for that.
+    """
     from scipy.special import stdtrit
 
     count = len(np.unique(units))
@@ -98,7 +117,11 @@ def _interval(
 def class_aucs(
     predicted: Host, actual: Host, units: Host
 ) -> tuple[Interval, dict[int, Interval], float]:
-    """The mean AUC of the classes that are large enough, each class's, and their highest limit."""
+    """The AUCs of the `predicted` scores for each class against the rest, with intervals.
+
+    Returns the mean over the classes that are large enough, each class's own AUC, and the highest
+    upper limit of a class that has enough units.
+    """
     each = metrics.aucs(predicted, actual, units)
     sizes = {c: metrics.count_units(units, actual == c) for c in each}
     large = [c for c in each if sizes[c] >= FEWEST_IN_CLASS]
@@ -116,7 +139,9 @@ def class_aucs(
 def _recovery(
     variable: Variable, model: str, predicted: Host, units: Host, outcome: Outcome
 ) -> Finding:
-    actual, of_one_class = variable.values, None
+    """The finding for one `model` on one attribute of S, given the `outcome` of its test."""
+    actual = variable.values
+    of_one_class = None
     if variable.classes is None:
         found = _interval(metrics.correlation(predicted, actual, units), units, -1.0)
         finding = _finding(variable, model, "correlation", found, 0.0)
@@ -168,18 +193,21 @@ def _leak_size(finding: Finding, of_one_class: float | None) -> str:
 def _finding(
     variable: Variable, model: str, metric: str, found: Interval, chance: float
 ) -> Finding:
+    """A finding with the score `found`, which is significant if its interval is above `chance`."""
     scores = found.value, found.low, found.high, chance, found.low > chance
     return Finding(variable.name, model, metric, *scores, derived_from=variable.sources)
 
 
 def utility(target: Variable, model: str, predicted: Host, split: Split) -> Finding:
+    """The finding for one `model` on one `target`, from its predictions of the test rows."""
     actual, units = target.values[split.test], split.units[split.test]
     if target.classes is None:
         found = _interval(metrics.r_squared(predicted, actual, units), units, -np.inf)
         finding = _finding(target, model, "r2", found, 0.0)
         if len(np.unique(target.values)) > 2:
             return finding
-        scores, codes = np.column_stack([-predicted, predicted]), 1 * (actual == actual.max())
+        scores = np.column_stack([-predicted, predicted])
+        codes = (actual == actual.max()).astype("int64")
         return replace(finding, auc=class_aucs(scores, codes, units)[0])
     found = overall_rate(predicted.argmax(axis=1) == actual, units)
     majority = float(np.bincount(actual).max() / len(actual))
@@ -191,16 +219,20 @@ def recognition(
     sensitive: list[Variable], split: Split, rng: np.random.Generator
 ) -> tuple[Finding, ...]:
     """What an adversary learns of a row by looking up the S of its copies."""
-    if (copies := split.copies) is None:
+    copies = split.copies
+    if copies is None:
         return ()
     known, asked = split.train, split.test
     if not np.isin(copies[asked], copies[known]).any():  # the split kept copies together
         known, asked = np.array_split(rng.permutation(len(copies)), 2)
     asked = asked[np.isin(copies[asked], copies[known])]
     predicted = {}
-    for variable in (v for v in sensitive if v.varies(asked)):
+    for variable in sensitive:
+        if not variable.varies(asked):
+            continue
         values = variable.values[known]
-        values = values if variable.count is None else np.eye(variable.count)[values]
+        if variable.count is not None:
+            values = np.eye(variable.count)[values]
         sums = np.zeros((copies.max() + 1, *values.shape[1:]))
         np.add.at(sums, copies[known], values)
         means = (sums[copies[asked]].T / np.bincount(copies[known])[copies[asked]]).T

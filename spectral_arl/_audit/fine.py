@@ -15,6 +15,7 @@ _STEPS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 def fine_name(attribute: str) -> str:
+    """The name under which the `fine_reading` of an attribute is reported."""
     return f"{attribute} (fine)"
 
 
@@ -38,7 +39,9 @@ def narrow_bins(attribute: Variable) -> Variable | None:
 
 def _last_values(counts: Host, fewest: int) -> Host:
     """The position of each bin's last value. A bin closes as soon as it has the `fewest` rows."""
-    totals, lasts, used = np.cumsum(counts), [], 0
+    totals = np.cumsum(counts)
+    lasts = []
+    used = 0
     while (last := int(np.searchsorted(totals, used + fewest))) < len(counts):
         lasts.append(last)
         used = totals[last]
@@ -51,7 +54,8 @@ def fine_reading(attribute: Variable, Z: Host, train: Host) -> Variable | None:
     One score gathers a sawtooth's evidence from all its teeth, and a probe learns it far faster
     than dozens of classes. No held-out row of Z shapes it, so the test on those rows stays exact.
     """
-    if (bins := narrow_bins(attribute)) is None:
+    bins = narrow_bins(attribute)
+    if bins is None:
         return None
     scores = _canonical_scores(_with_steps(Z[train]), bins.values[train], bins.count or 0)
     return Variable.named(fine_name(attribute.name), None, scores[bins.values], (attribute.name,))

@@ -40,7 +40,7 @@ def leading_tables(results: Results) -> list[GroupTable]:
 
 
 def headlines(results: Results) -> Iterator[Headline]:
-    """One for each kind of rate that was measured, and one for each predicted number."""
+    """A headline for each kind of rate that was measured, and for each predicted number."""
     tables = leading_tables(results)
     for measure, words in _RATES.items():
         gaps = [(t, found.clearest) for t in tables if (found := getattr(t, measure))]
@@ -67,17 +67,19 @@ def _clarity(gap: Difference) -> tuple[float, float]:
 
 
 def _points(gap: Difference) -> str:
+    """A gap between two rates, in percentage points."""
     return f"{100 * gap.value:.1f} points"
 
 
 def _pair(attribute: str, groups: Sequence[object], gap: Difference) -> str:
-    """The two groups of a gap, each beside its attribute."""
+    """The words "lower for one group than for the other", for the two groups of a `gap`."""
     names = combination_names(attribute, groups)
     lower, higher = (names.get(group, f"{attribute} = {group}") for group in gap.between)
     return f"lower for {lower} than for {higher}"
 
 
 def _between(table: GroupTable, gap: Difference) -> str:
+    """The words that name the two groups of a `gap` in `table`, and give its interval."""
     pair = _pair(table.attribute, [group.group for group in table.groups], gap)
     return f"{pair} (95% interval {100 * gap.low:.1f} to {100 * gap.high:.1f} points)"
 
@@ -109,6 +111,7 @@ def _in_narrow_bins(results: Results) -> Iterator[str]:
 
 
 def _predicted_numbers(results: Results) -> Iterator[Headline]:
+    """For each numeric target, a headline on the clearest gap in its mean prediction."""
     by_target: dict[str, list[tuple[str, Difference]]] = {}
     for found in results.gaps:
         if found.clearest:

@@ -23,10 +23,10 @@ _SHORTEST_TAIL = 2.5
 
 @dataclass(frozen=True)
 class Outcome:
-    """The test of one model on one attribute.
+    """The result of the permutation test for one model on one attribute.
 
-    `strongest` is its most clearly recovered class. It is `inverted` if its clearest evidence is
-    that it is wrong too often.
+    `strongest` is the class that the model recovers most clearly. `inverted` says that its clearest
+    evidence is that it is wrong too often.
     """
 
     p_value: float
@@ -35,7 +35,9 @@ class Outcome:
 
 
 class Statistics:
-    """Sums of the form sum_i label[i] weight[pairing[i]], for one attribute and several models.
+    """The test statistics of several models' predictions of one attribute.
+
+    Each is a sum over the units i of label[i] weight[pairing[i]].
 
     A unit's weight is its rank in a model's predictions, or falls off quickly from the top rank,
     which finds a leak that is confined to a few rows. There is a sum for each class, and one over
@@ -46,7 +48,8 @@ class Statistics:
         """Each prediction has shape (units, classes), or (units,) for a number."""
         from scipy.stats import rankdata
 
-        count, self.models = len(labels), len(predictions)
+        count = len(labels)
+        self.models = len(predictions)
         if predictions[0].ndim == 1:
             # A high and a low prediction each point to their own end of the scale.
             predictions = [np.column_stack([p, -p]) for p in predictions]
@@ -63,7 +66,10 @@ class Statistics:
         self.spread, self.skew = _moments(self.weights, design - design.mean(axis=0))
 
     def scores(self, pairings: Host, both_signs: bool) -> Host:
-        """Shape (pairings, classes + 1, models): the strongest sum, on a normal scale."""
+        """The strongest statistic of each model under each of the `pairings`, on a normal scale.
+
+        The shape is (pairings, classes + 1, models), where the last "class" is the sum over all.
+        """
         from scipy.sparse import csr_array
 
         sums = []
@@ -79,7 +85,10 @@ class Statistics:
 
 
 def _weights(ranks: Host) -> Host:
-    """Shape (classes, units, kinds of weight), from ranks that count down from 0 at the top."""
+    """Each unit's weights, of shape (classes, units, kinds), from `ranks` that are 0 at the top.
+
+    The first kind is linear in the rank, and the others decay over tails of several lengths.
+    """
     count = len(ranks)
     lengths = np.geomspace(_SHORTEST_TAIL, max(_SHORTEST_TAIL, count / 10), _TAILS)
     tails = [np.exp(-np.minimum((ranks - ranks.min(axis=0)) / n, 50)) for n in lengths]
@@ -87,7 +96,10 @@ def _weights(ranks: Host) -> Host:
 
 
 def _moments(weights: Host, design: Host) -> tuple[Host, Host]:
-    """The spread and skewness of each sum over random pairings. Both arguments are centred."""
+    """The standard deviation and skewness of each statistic over random pairings.
+
+    The `weights`, and the labels in `design`, must both be centred.
+    """
     count = len(design)
     second = np.sum(design**2, axis=0)[:, None] * np.sum(weights**2, axis=1)
     third = np.sum(design**2 * design, axis=0)[:, None] * np.sum(weights**2 * weights, axis=1)
@@ -99,7 +111,10 @@ def _moments(weights: Host, design: Host) -> tuple[Host, Host]:
 
 
 def _normal_scale(z: Host, skew: Host) -> Host:
-    """The root of the deviance of a Poisson count with this skewness, z spreads above its mean.
+    """Put standardised statistics `z` that have this `skew` on about a normal scale.
+
+    The result is the root of the deviance of a Poisson count with that skewness, which lies z
+    standard deviations above its mean.
 
     One chance meeting of a rare flag and a small class has a huge z, which would set the bar for
     every other statistic. This evens them out. The test is exact whatever the scale is.
@@ -112,7 +127,10 @@ def _normal_scale(z: Host, skew: Host) -> Host:
 def permutation_test(
     attributes: list[Statistics], both_signs: bool, rng: np.random.Generator
 ) -> list[list[Outcome]]:
-    """For each attribute and model, a p-value that allows for all the others."""
+    """Test each model on each of the `attributes`, with p-values that allow for all the others.
+
+    With `both_signs`, predictions that are wrong too often count as evidence too.
+    """
     order = np.arange(attributes[0].weights.shape[1], dtype="int32")
     strongest = []
     for block in row_blocks(_PAIRINGS - 1, max(1, _BLOCK // len(order))):

@@ -25,7 +25,7 @@ from .variables import Variable
 FEWEST_IN_GROUP = 20  # units, below which a rate is shown but left out of gaps and ratios
 FOUR_FIFTHS = 0.8
 LARGE_UNITS, LARGE_SHARE = 100, 0.02  # a group with both can be the reference of the others
-_ERRORS = 0.05
+_ALPHA = 0.05  # the probability that any of a family of intervals misses its value
 
 
 def group_sizes(groups: Host, units: Host, count: int = 0) -> Host:
@@ -35,7 +35,7 @@ def group_sizes(groups: Host, units: Host, count: int = 0) -> Host:
 
 
 def _large_groups(sizes: Host) -> Host:
-    """Which groups are large. If none is, those with half as many units as the largest stand in."""
+    """The mask of the large groups or, failing any, of those at least half the largest's size."""
     is_large = sizes >= max(LARGE_UNITS, LARGE_SHARE * sizes.sum())
     if is_large.any():
         return np.asarray(is_large)
@@ -43,7 +43,7 @@ def _large_groups(sizes: Host) -> Host:
 
 
 def _pairs(judged: Host) -> tuple[Host, Host]:
-    """Each pair of the groups that are `judged`, once."""
+    """Each pair of the groups that the mask `judged` marks, once, as two arrays of codes."""
     a, b = np.nonzero(np.triu(np.outer(judged, judged), 1))
     return a, b
 
@@ -56,9 +56,15 @@ def _clearest(
     limits: tuple[Host, Host],
     scale: tuple[float, float],
 ) -> Difference:
-    """The gap with the highest lower limit or, if none is above 0, the large groups' widest."""
-    (a, b), (least, most) = pairs, limits
-    seen, k = np.abs(means[a] - means[b]), int(least.argmax())
+    """The gap between two groups' `means` that the rows show most clearly.
+
+    `limits` has the interval of each of the `pairs`, and the one with the highest lower limit is
+    chosen. If none is above 0, it is the widest gap between large groups. `scale` sets its size.
+    """
+    a, b = pairs
+    least, most = limits
+    seen = np.abs(means[a] - means[b])
+    k = int(least.argmax())
     significant = bool(least[k] > 0)
     if not significant:
         is_large = _large_groups(sizes)
@@ -71,7 +77,11 @@ def _clearest(
 
 
 class _Shares:
-    """The share of each group's rows that is `selected`."""
+    """The share of each group's rows that is `selected`, as `value`, with its precision.
+
+    A group has so many `rows`, from `sizes` units, which are as precise as `effective` independent
+    rows. It is `judged` if it has enough units to count in gaps and ratios.
+    """
 
     def __init__(self, selected: Host, groups: Host, units: Host, count: int) -> None:
         self.rows = np.bincount(groups, minlength=count)
@@ -79,10 +89,12 @@ class _Shares:
         self.judged = self.sizes >= FEWEST_IN_GROUP
         rows = np.maximum(self.rows, 1)
         self.value = p = np.bincount(groups, selected, count) / rows
+        # A cell is the rows of one unit in one group.
         width = units.max(initial=0) + 1
         cells, cell = np.unique(groups * width + units, return_inverse=True)
-        errors, sizes = np.bincount(cell, selected - p[groups]), np.bincount(cell)
-        variance, squares = (np.bincount(cells // width, v**2, count) for v in (errors, sizes))
+        residuals = np.bincount(cell, selected - p[groups])
+        variance = np.bincount(cells // width, residuals**2, count)
+        squares = np.bincount(cells // width, np.bincount(cell) ** 2, count)
         # The number of independent rows that would be as precise. It is least if each unit's rows
         # all agree, which is assumed where the units are too few, or too alike, to tell.
         least = rows**2 / np.maximum(squares, 1)
@@ -91,15 +103,21 @@ class _Shares:
             squares > rows, np.clip(measured * self.judged, least, rows), rows
         )
 
-    def limits(self, comparisons: int, errors: float = _ERRORS) -> tuple[Host, Host]:
-        """Wilson's interval, widened so that any of this many fails with probability `errors`."""
-        p, k = self.value, NormalDist().inv_cdf(1 - errors / 2 / comparisons) ** 2 / self.effective
-        centre, margin = (p + k / 2) / (1 + k), np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
+    def limits(self, comparisons: int, alpha: float = _ALPHA) -> tuple[Host, Host]:
+        """Wilson's interval of each share, by Bonferroni's rule for so many `comparisons`.
+
+        Any of them fails with a probability of at most `alpha`.
+        """
+        p = self.value
+        k = NormalDist().inv_cdf(1 - alpha / 2 / comparisons) ** 2 / self.effective
+        centre = (p + k / 2) / (1 + k)
+        margin = np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
         return np.clip(centre - margin, 0, p), np.clip(centre + margin, p, 1)
 
-    def differences(self, a: Host, b: Host, errors: float = _ERRORS) -> tuple[Host, Host]:
+    def differences(self, a: Host, b: Host, alpha: float = _ALPHA) -> tuple[Host, Host]:
         """Newcombe's limits on how far apart the groups a[i] and b[i] are, for all i together."""
-        p, (low, high) = self.value, self.limits(len(a), errors)
+        p = self.value
+        low, high = self.limits(len(a), alpha)
         upper, lower = np.where(p[a] >= p[b], (a, b), (b, a))
         seen = p[upper] - p[lower]
         least = seen - np.hypot((p - low)[upper], (high - p)[lower])
@@ -107,7 +125,10 @@ class _Shares:
         return np.maximum(least, 0), np.minimum(np.maximum(most, -least), 1)
 
     def rates(self) -> list[Rate | None]:
-        """With Clopper and Pearson's interval, which holds for rare events and few rows."""
+        """Each group's share as a `Rate`, or None for a group that has no rows.
+
+        The interval is Clopper and Pearson's, which holds for rare events and few rows.
+        """
         from scipy.special import betaincinv
 
         hits, misses = self.value * self.effective, (1 - self.value) * self.effective
@@ -117,16 +138,19 @@ class _Shares:
         rates = [Rate(*row) for row in zip(*(c.tolist() for c in columns), strict=True)]
         return [rate if rate.rows else None for rate in rates]
 
-    def disparity(self, attribute: Variable, errors: float) -> Disparity | None:
-        """Newcombe's interval for every pair of groups, and from those the extreme pair's.
+    def disparity(self, attribute: Variable, alpha: float) -> Disparity | None:
+        """The gap and the ratio between the extreme groups, and the clearest gap of any pair.
 
-        The clearest gap is beyond chance by mistake with a probability of at most `errors`.
+        Their intervals follow from Newcombe's for every pair. It is None if under two groups can be
+        judged.
+
+        The clearest gap is beyond chance by mistake with a probability of at most `alpha`.
         """
         count = int(self.judged.sum())
         if count < 2:
             return None
         pairs = _pairs(self.judged)
-        apart = self.differences(*pairs, errors)
+        apart = self.differences(*pairs, alpha)
         clearest = _clearest(attribute, self.value, self.sizes, pairs, apart, RATE_GAP)
         limits = self.limits(count * (count - 1) // 2)
         p, low, high = (v[self.judged] for v in (self.value, *limits))
@@ -140,18 +164,20 @@ class _Shares:
         ratio = Interval(float(p.min() / p.max()), float(least.min()), min(1.0, float(most.min())))
         return Disparity(gap, ratio, clearest)
 
-    def ratios(self, attribute: Variable, errors: float) -> list[Ratio | None]:
+    def ratios(self, attribute: Variable, alpha: float) -> list[Ratio | None]:
         """Each group's share over the highest of a large group, as the four-fifths rule asks.
 
         The rows choose the reference, so the intervals allow for every pair that they could have.
         """
         found: list[Ratio | None] = [None] * len(self.value)
-        p, is_large, groups = self.value, _large_groups(self.sizes), np.flatnonzero(self.judged)
+        p = self.value
+        is_large = _large_groups(self.sizes)
+        groups = np.flatnonzero(self.judged)
         if len(groups) < 2 or not p[is_large].any():
             return found
         reference = int(np.where(is_large, p, -1).argmax())
         pairs = math.comb(len(groups), 2) - math.comb(len(groups) - int(is_large.sum()), 2)
-        limits = _ratio_limits(p, *self.limits(pairs, errors), groups, reference)
+        limits = _ratio_limits(p, *self.limits(pairs, alpha), groups, reference)
         name = attribute.label(reference)
         for g, least, most in zip(groups.tolist(), *(v.tolist() for v in limits), strict=True):
             value = float(p[g] / p[reference])
@@ -164,7 +190,8 @@ class _Shares:
 def _ratio_limits(p: Host, low: Host, high: Host, a: Host, b: Host | int) -> tuple[Host, Host]:
     """Newcombe's limits on p[a] / p[b], in logarithms. Beside a rate of 0, limits are divided."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        below, above, ratio = np.log(p / low), np.log(high / p), p[a] / p[b]
+        below, above = np.log(p / low), np.log(high / p)
+        ratio = p[a] / p[b]
         both = (p[a] > 0) & (p[b] > 0)
         least = np.where(both, ratio / np.exp(np.hypot(below[a], above[b])), low[a] / high[b])
         most = np.where(both, ratio * np.exp(np.hypot(above[a], below[b])), high[a] / low[b])
@@ -172,6 +199,7 @@ def _ratio_limits(p: Host, low: Host, high: Host, a: Host, b: Host | int) -> tup
 
 
 def overall_rate(selected: Host, units: Host) -> Rate:
+    """The share of all the rows that is `selected`, with its interval."""
     (rate,) = _Shares(selected, np.zeros(len(units), "int64"), units, 1).rates()
     assert rate
     return rate
@@ -185,18 +213,22 @@ def group_table(
     about: tuple[str, ...],
     tables: int = 1,
 ) -> GroupTable:
-    """The rates of each group of `attribute`, in a table that `about` describes.
+    """The rates of each group of `attribute`, with their gaps and ratios.
+
+    `about` is the table's target, who decided, and the class that counts as selected.
 
     `positive` marks the rows that should be `selected`. The ratios and the clearest gaps share
     their chance of error with those of so many `tables` in all.
     """
     groups, count = attribute.values, attribute.count or 0
-    every, none = np.ones(len(groups), dtype=bool), np.zeros(len(groups), dtype=bool)
-    subsets = (every, none, none) if positive is None else (every, positive, ~positive)
+    every = np.ones(len(groups), dtype=bool)
+    # The rows of the selection rate, the true-positive rate and the false-positive rate.
+    subsets = (every, ~every, ~every) if positive is None else (every, positive, ~positive)
     shares = [_Shares(selected[rows], groups[rows], units[rows], count) for rows in subsets]
-    errors, others = _ERRORS / tables, _Shares(~selected, groups, units, count)
+    others = _Shares(~selected, groups, units, count)
+    alpha = _ALPHA / tables
     rates, true, false = (s.rates() for s in shares)
-    ratios, opposite = (s.ratios(attribute, errors) for s in (shares[0], others))
+    ratios, opposite = (s.ratios(attribute, alpha) for s in (shares[0], others))
     found = tuple(
         GroupRates(
             attribute.label(g), r.rows, r.too_small, r, true[g], false[g], ratios[g], opposite[g]
@@ -204,10 +236,19 @@ def group_table(
         for g, r in enumerate(rates)
         if r
     )
-    selection, true_positive, false_positive = (s.disparity(attribute, errors) for s in shares)
+    selection, true_positive, false_positive = (s.disparity(attribute, alpha) for s in shares)
     target, decided_by, label = about
-    disparities, crossed = (selection, true_positive, false_positive), len(attribute.sources) > 1
-    return GroupTable(attribute.name, target, decided_by, label, found, *disparities, crossed)
+    return GroupTable(
+        attribute=attribute.name,
+        target=target,
+        decided_by=decided_by,
+        selected=label,
+        groups=found,
+        selection=selection,
+        true_positive=true_positive,
+        false_positive=false_positive,
+        is_crossed=len(attribute.sources) > 1,
+    )
 
 
 def value_table(
@@ -234,7 +275,8 @@ def _largest_difference(
 ) -> tuple[Difference, Host]:
     """The largest difference between bins a[i] and b[i], and which pairs differ beyond chance."""
     seen = np.abs(shares.value[a] - shares.value[b])
-    k, (least, most) = seen.argmax(), shares.differences(a, b)
+    k = seen.argmax()
+    least, most = shares.differences(a, b)
     is_clear = shares.differences(a, b, FALSE_ALARMS / 2)[0] > 0  # half each for range and step
     interval = float(seen[k]), float(least.max()), float(most.max())
     between = bins.label(a[k]), bins.label(b[k])
@@ -253,16 +295,19 @@ def mean_gap(attribute: Variable, values: Host, units: Host, tables: int) -> Dif
     """The clearest gap between the groups' means of `values`, which are in standard deviations."""
     from scipy.special import stdtrit
 
-    groups, count, width = attribute.values, attribute.count or 0, units.max(initial=0) + 1
-    sizes, rows = group_sizes(groups, units, count), np.maximum(np.bincount(groups, None, count), 1)
+    groups, count = attribute.values, attribute.count or 0
+    sizes = group_sizes(groups, units, count)
+    rows = np.maximum(np.bincount(groups, minlength=count), 1)
     a, b = _pairs(sizes >= FEWEST_IN_GROUP)
     if not len(a):
         return None
     means = np.bincount(groups, values, count) / rows
+    width = units.max(initial=0) + 1
     cells, cell = np.unique(groups * width + units, return_inverse=True)
     squares = np.bincount(cells // width, np.bincount(cell, values - means[groups]) ** 2, count)
     variances = squares / rows**2 * sizes / np.maximum(sizes - 1, 1)
-    quantile = stdtrit(np.minimum(sizes[a], sizes[b]) - 1, 1 - _ERRORS / (2 * len(a) * tables))
-    seen, margin = np.abs(means[a] - means[b]), quantile * np.sqrt(variances[a] + variances[b])
+    quantile = stdtrit(np.minimum(sizes[a], sizes[b]) - 1, 1 - _ALPHA / (2 * len(a) * tables))
+    seen = np.abs(means[a] - means[b])
+    margin = quantile * np.sqrt(variances[a] + variances[b])
     limits = np.maximum(seen - margin, 0), seen + margin
     return _clearest(attribute, means, sizes, (a, b), limits, MEAN_GAP)

@@ -25,6 +25,7 @@ class Audit(Results):
     gaps : tuple of Gaps
         The parity and equalized-odds gaps. There are none for decisions that are constant.
     train_rows, test_rows : int
+        The numbers of rows that the models were trained on, and scored on.
     by_group : tuple of GroupTable
         The selection and error rates of each group, with their gaps and ratios.
     distributions : tuple of Distribution
@@ -36,6 +37,7 @@ class Audit(Results):
     test_groups : int or None
         How many of `groups` the test rows come from.
     seed : int
+        The seed that the audit was run with.
     notes : tuple of str
         What a reader needs to know to interpret the figures.
     on_training_rows : bool
@@ -61,7 +63,7 @@ class Audit(Results):
 
     @property
     def verdict(self) -> str:
-        """One line."""
+        """The conclusion in one line: whether S leaks, and how much."""
         return verdict(self)
 
     def to_dict(self) -> dict[str, Any]:
@@ -82,6 +84,7 @@ class Audit(Results):
         Parameters
         ----------
         path : str or path
+            The file to write.
         model : optional
             What made Z: an encoder, an eraser or a scikit-learn estimator. The page shows its
             features, fingerprint and settings, any certificate, and what protection cost.

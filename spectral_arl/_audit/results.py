@@ -26,6 +26,10 @@ class Finding:
 
     Attributes
     ----------
+    attribute, model : str
+        The attribute that was predicted, and the family of the model that predicted it.
+    score, low, high : float
+        The score, and the ends of its interval.
     metric : str
         For S, "auc" (classes; the mean of each against the rest, without those that have under 10
         scored rows or a tenth of the average) or "correlation" (numbers). For Y, "accuracy" or
@@ -41,7 +45,8 @@ class Finding:
     most_exposed : tuple of (class, AUC) or None
         For more than two classes of S, the one that is most clearly recovered.
     p_value : float or None
-        For S, the permutation test's, adjusted for all that was tried. It is at least 0.0005.
+        For S, the p-value of the permutation test, adjusted for all that was tried. It is at least
+        0.0005.
     class_high : float or None
         For more than two classes of S, the highest upper limit of one class's AUC.
     auc : Interval or None
@@ -98,8 +103,9 @@ class Gaps:
     parity : float
         The largest difference in the rate at which a class is chosen.
     equalized_odds : float or None
-        The same, among the rows of each true class: the larger of the error-rate gaps. None without
-        true classes, or if fewer than two of them have enough rows to compare groups in.
+        The largest such difference among the rows of any one true class, which is the larger of the
+        error-rate gaps. None without true classes, or if fewer than two of them have enough rows to
+        compare groups in.
     decided_by : str
         Whose decisions they are: "decisions" (the argument), "model" (the model that the command
         was given), "Z" (a column of them), or "linear model" (the audit's own, fitted to Z).
@@ -117,7 +123,7 @@ class Gaps:
 
 @dataclass(frozen=True)
 class Rate(Interval):
-    """A share of `rows` rows. If they are `too_small` a sample, no gap or ratio uses it."""
+    """A share of so many `rows`. If they are `too_small` a sample, no gap or ratio uses it."""
 
     rows: int
     too_small: bool
@@ -154,7 +160,10 @@ class GroupRates:
 
 @dataclass(frozen=True)
 class Disparity:
-    """The highest rate minus the lowest, and the lowest over the highest, unless that is 0.
+    """How far one kind of rate differs between the groups of an attribute.
+
+    `gap` is the highest rate minus the lowest. `ratio` is the lowest over the highest, or None if
+    that is 0.
 
     Noise in a small group can set both. So the report leads with the `clearest` gap, whose lower
     limit is highest. If no gap is beyond chance, that is the widest one between large groups.

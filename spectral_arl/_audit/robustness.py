@@ -13,7 +13,7 @@ from .._probes.families import predictions
 from .._probes.features import ProbeInputs
 from .._probes.metrics import count_units
 from .._workspace import row_blocks
-from .findings import FEWEST_IN_CLASS, Predictions, class_aucs
+from .findings import FEWEST_IN_CLASS, PredictionsByModel, class_aucs
 from .results import Robustness, WithinClass
 from .sample import Sample
 from .split import Split
@@ -27,10 +27,13 @@ def robustness(
     sample: Sample,
     split: Split,
     features: ProbeInputs,
-    predicted: dict[Variable, Predictions],
+    predicted: dict[Variable, PredictionsByModel],
     rng: np.random.Generator,
 ) -> Iterator[Robustness]:
-    """For each pair of attributes of classes. `predicted` has S on the rows `split.new`."""
+    """The `Robustness` of each target of classes against each attribute of classes.
+
+    `predicted` has the probes' predictions of S on the rows `split.new`.
+    """
     targets = [y for y in sample.target if y.classes is not None]
     groups = [s for s in sample.sensitive if s.classes is not None and s in predicted]
     if not (targets and groups):
@@ -47,7 +50,10 @@ def robustness(
 
 
 def _neighbours(Z: Host, units: Host) -> Host:
-    """Shape (2, pairs): each row, with its nearest by cosine among the rows of other units."""
+    """Pairs of each row with its nearest rows, by cosine, that are from other units.
+
+    The result has the shape (2, pairs), and holds positions in Z.
+    """
     if Z.shape[1] < 2:  # the cosine would be only a sign
         return np.zeros((2, 0), "int64")
     Z = Z / (np.abs(Z).max() or 1.0)  # against overflow
@@ -63,23 +69,28 @@ def _neighbours(Z: Host, units: Host) -> Host:
 
 
 def _within_classes(
-    y: Variable, s: Variable, predicted: Predictions, split: Split, features: ProbeInputs
+    y: Variable, s: Variable, predicted: PredictionsByModel, split: Split, features: ProbeInputs
 ) -> Iterator[WithinClass]:
-    """The probes that were trained on all classes are scored on one at a time.
+    """The best AUC for the attribute `s` within each class of the target `y`.
 
-    They miss much of an offset that differs by class, so a linear one is trained on each class too.
+    The probes that were trained on all classes are scored on one at a time. They miss much of an
+    offset that differs by class, so a linear one is trained on each class too.
     """
     Z = features.seen_by("linear")
-    classes, groups, units = y.values[split.new], s.values[split.new], split.units[split.new]
+    classes = y.values[split.new]
     for code in np.unique(classes).tolist():
         at = np.flatnonzero(classes == code)
-        own, people = groups[at], renumbered(units[at])
-        if sum(count_units(people, own == g) >= FEWEST_IN_CLASS for g in np.unique(own)) > 1:
-            aucs = {model: class_aucs(p[at], own, people)[0] for model, p in predicted.items()}
-            if s.varies(train := split.train[y.values[split.train] == code]):
-                p = predictions("linear", Z[train], s.values[train], s.count, Z[split.new[at]], 0)
-                aucs["linear"] = max(
-                    aucs["linear"], class_aucs(p, own, people)[0], key=lambda auc: auc.value
-                )
-            best = max(aucs, key=lambda model: aucs[model].value)
-            yield WithinClass(y.label(code), len(at), best, aucs[best])
+        rows = split.new[at]
+        groups = s.values[rows]
+        units = renumbered(split.units[rows])
+        if sum(count_units(units, groups == g) >= FEWEST_IN_CLASS for g in np.unique(groups)) < 2:
+            continue
+        aucs = {model: class_aucs(p[at], groups, units)[0] for model, p in predicted.items()}
+        train = split.train[y.values[split.train] == code]
+        if s.varies(train):
+            p = predictions("linear", Z[train], s.values[train], s.count, Z[rows], 0)
+            retrained = class_aucs(p, groups, units)[0]
+            if retrained.value > aucs["linear"].value:
+                aucs["linear"] = retrained
+        best = max(aucs, key=lambda model: aucs[model].value)
+        yield WithinClass(y.label(code), len(at), best, aucs[best])

@@ -16,7 +16,7 @@ from .._probes.families import FAMILIES, predictions
 from .._probes.features import ProbeInputs, prepare
 from .._workspace import Workspace, track
 from .decisions import compare_groups
-from .findings import FEWEST_IN_CLASS, Predictions, recognition, recoveries, utility
+from .findings import FEWEST_IN_CLASS, PredictionsByModel, recognition, recoveries, utility
 from .fine import fine_reading
 from .rates import group_sizes
 from .report import Audit
@@ -66,7 +66,9 @@ def audit(
         The person, sequence or other unit that each row comes from. A unit's rows stay on one side
         of the split, and count as one observation in the test and the intervals.
     seed : int
+        The seed of the split, the probes and the permutation test.
     progress : bool, optional
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -81,28 +83,26 @@ def audit(
     >>> [finding.model for finding in report.adversaries if finding.score > 0.9]
     ['boosted trees', 'neural network', 'nearest neighbours', 'quadratic']
     """
-    progress = None if progress is None else _checks.flag("progress", progress)
+    if progress is not None:
+        progress = _checks.flag("progress", progress)
     return audit_sample(read_sample(Z, Y, S, test, decisions, groups), seed, progress)
 
 
 def audit_sample(sample: Sample, seed: int, progress: bool | None = None) -> Audit:
-    """The audit of rows that have been read and checked."""
+    """Audit a `sample` whose rows have been read and checked."""
     seed = _checks.integer("seed", seed, 0)
-    has_test, has_groups = sample.test_start is not None, sample.groups is not None
+    has_test = sample.test_start is not None
+    has_groups = sample.groups is not None
     # A stream of its own: data drawn with the same seed must not share the split's random numbers.
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(b"audit")))
-    split, skipped = split_rows(sample, rng), []
-    while thin := [s for s in sample.sensitive if not split.covers(s)]:
-        skipped += [s.name for s in thin]
-        sample = replace(sample, sensitive=[s for s in sample.sensitive if s not in thin])
-        split = split_rows(sample, rng)
+    sample, split, skipped = _split_skipping_constants(sample, rng)
     crossed = crossings(sample.sensitive)
     views = [view for s in sample.sensitive for view in readings(s)] + list(map(pooled, crossed))
-    secrets = [view for view in views if view.varies(split.train) and view.varies(split.new)]
-    _check_memory([*secrets, *sample.target], len(sample.Z))
+    to_recover = [view for view in views if view.varies(split.train) and view.varies(split.new)]
+    _check_memory([*to_recover, *sample.target], len(sample.Z))
     features = prepare(sample.Z, split.train, sample.precision)
     # Every family looks for S. What is kept of Y is a matter of ordinary models.
-    families: dict[Variable, tuple[str, ...]] = dict.fromkeys(secrets, FAMILIES)
+    families: dict[Variable, tuple[str, ...]] = dict.fromkeys(to_recover, FAMILIES)
     families |= dict.fromkeys(_fine_readings(sample, features, split), _FINE_FAMILIES)
     families |= dict.fromkeys(sample.target, FAMILIES[:3])
     predicted = _predict(sample, features, split, families, seed, progress)
@@ -128,7 +128,24 @@ def audit_sample(sample: Sample, seed: int, progress: bool | None = None) -> Aud
     )
 
 
+def _split_skipping_constants(
+    sample: Sample, rng: np.random.Generator
+) -> tuple[Sample, Split, list[str]]:
+    """Split the rows, and drop any attribute of S that is constant on one side.
+
+    Returns the sample without those attributes, its split, and their names.
+    """
+    split = split_rows(sample, rng)
+    skipped = []
+    while constant := [s for s in sample.sensitive if not split.covers(s)]:
+        skipped += [s.name for s in constant]
+        sample = replace(sample, sensitive=[s for s in sample.sensitive if s not in constant])
+        split = split_rows(sample, rng)
+    return sample, split, skipped
+
+
 def _fine_readings(sample: Sample, features: ProbeInputs, split: Split) -> Iterator[Variable]:
+    """The `fine_reading` of each number in S, if it varies on both sides of the split."""
     for attribute in sample.sensitive:
         view = fine_reading(attribute, features.seen_by("linear"), split.train)
         if view and view.varies(split.train) and view.varies(split.new):
@@ -136,13 +153,14 @@ def _fine_readings(sample: Sample, features: ProbeInputs, split: Split) -> Itera
 
 
 def _check_memory(variables: list[Variable], rows: int) -> None:
-    """The test holds several weights for each probe, class and row, and compares all classes."""
+    """Refuse an audit of these `variables` that would not fit in memory.
+
+    The test holds several weights for each probe, class and row, and compares all classes.
+    """
     counts = [variable.count or 2 for variable in variables]
     need = 8 * sum(count * (20 * rows + 30 * count) for count in counts)
-    job, fix = (
-        f"An audit of {max(counts):,} classes on {rows:,} rows",
-        "Merge classes, or give fewer rows.",
-    )
+    job = f"An audit of {max(counts):,} classes on {rows:,} rows"
+    fix = "Merge classes, or give fewer rows."
     Workspace.on(adapter_named("numpy")).check_memory(need, job, fix)
 
 
@@ -153,21 +171,23 @@ def _predict(
     families: dict[Variable, tuple[str, ...]],
     seed: int,
     progress: bool | None,
-) -> dict[Variable, Predictions]:
+) -> dict[Variable, PredictionsByModel]:
     """Predict each variable with its `families`: Y on the test rows, and S on the new ones."""
-    found: dict[Variable, Predictions] = {variable: {} for variable in families}
+    found: dict[Variable, PredictionsByModel] = {variable: {} for variable in families}
     jobs = [(variable, family) for variable, own in families.items() for family in own]
     for variable, family in track(jobs, "audit", progress):
         rows = split.test if variable in sample.target else split.new
-        Z, known = features.seen_by(family), (variable.values[split.train], variable.count)
+        Z = features.seen_by(family)
+        known = variable.values[split.train]
         effort = 0.5 if variable.sources else 1.0  # other readings and combinations can be many
         found[variable][family] = predictions(
-            family, Z[split.train], *known, Z[rows], seed % 2**32, effort
+            family, Z[split.train], known, variable.count, Z[rows], seed % 2**32, effort
         )
     return found
 
 
 def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
+    """The report's notes on what was skipped, what had too few rows, and what was repeated."""
     if sample.is_moved:
         yield "Integers too large for float64 were audited, and are drawn, less their median."
     if skipped:
@@ -176,17 +196,20 @@ def _notes(sample: Sample, split: Split, skipped: list[str]) -> Iterator[str]:
             " to score on. The verdict says nothing of that."
         )
     for s in sample.sensitive:
-        if s.classes is not None:
-            sizes = group_sizes(s.values[split.new], split.units[split.new], len(s.classes))
-            if len(small := s.classes[sizes < FEWEST_IN_CLASS]):
-                names = combination_names(s.name, s.classes.tolist())
-                shown = listing(names.get(group, group) for group in small.tolist())
-                yield (
-                    f"These groups of {s.name} had under {FEWEST_IN_CLASS} independent rows to"
-                    f" score on: {shown}. That is too few to rule out a leak about them, or to"
-                    " count in a mean AUC."
-                )
-    if (possible := 2 ** len(sample.sensitive) - len(sample.sensitive) - 1) > MOST_COMBINATIONS:
+        if s.classes is None:
+            continue
+        sizes = group_sizes(s.values[split.new], split.units[split.new], len(s.classes))
+        small = s.classes[sizes < FEWEST_IN_CLASS]
+        if len(small):
+            names = combination_names(s.name, s.classes.tolist())
+            shown = listing(names.get(group, group) for group in small.tolist())
+            yield (
+                f"These groups of {s.name} had under {FEWEST_IN_CLASS} independent rows to"
+                f" score on: {shown}. That is too few to rule out a leak about them, or to"
+                " count in a mean AUC."
+            )
+    possible = 2 ** len(sample.sensitive) - len(sample.sensitive) - 1
+    if possible > MOST_COMBINATIONS:
         yield (
             f"Only {MOST_COMBINATIONS} of the {possible:,} combinations of attributes were tried."
             " To try others, audit fewer attributes at a time."

@@ -26,12 +26,15 @@ from .._tables.layout import Frame
 from .._tables.notes import Notes
 from .variables import Variable, two_values_as_classes, with_whole_classes
 
-_LARGEST = 1e100
+_LARGEST = 1e100  # of a label, so that its variance is still finite
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """All rows. Those of `test`, if it was given, come last, from `test_start` on.
+    """All the rows of an audit. Any that were given as `test` come last, from `test_start` on.
+
+    `columns` names the columns of Z if it was a table, and `precision` is the float type that it
+    came in.
 
     `groups` numbers each row's person or other unit. `decisions` belong to the `decided` rows.
     `predicted` has the audited model's own prediction of each of its targets, on those rows.
@@ -56,6 +59,7 @@ class Sample:
 
 
 def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) -> Sample:
+    """Read and check the arguments of `audit`, and join the rows of `test` to the others."""
     if test is not None and not (
         isinstance(test, tuple | list) and len(test) == 3 and (test[1] is None) == (Y is None)
     ):
@@ -91,7 +95,11 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
 
 
 def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = None) -> Rows:
-    """`origins` has what is subtracted from each column of integers. The first rows set it."""
+    """Read Z, with any integers that are too large for float64 moved toward 0.
+
+    `origins` has what is subtracted from each column of integers. The training rows fill it in, and
+    the test rows, which come with the training rows' `layout`, are moved by the same amounts.
+    """
     Z = known_to_numpy(Z, name)
     if np.ndim(Z) == 1 and not any(column.length for column in frame_columns(Z) or ()):
         Z = to_host(Z)[:, None]
@@ -101,6 +109,7 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
         return rows
 
     def moved(key: Any, values: Host) -> Host:
+        """The column `key` less its origin, if it holds integers, and otherwise unchanged."""
         if not isinstance(values, np.ndarray) or not all(isinstance(v, Integral) for v in values):
             return values
         whole = list(map(int, values))
@@ -128,6 +137,10 @@ def _rows(Z: Any, name: str, origins: dict[Any, int], layout: Layout | None = No
 
 
 def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Variable]:
+    """The attributes of Y or S, as `name` says, on the `given` rows and then the `test` rows.
+
+    `counts` has the number of rows in each of those parts.
+    """
     parts = [read_labels(given, name, counts[0], rows_name="Z")]
     for attribute in parts[0].attributes:
         if name == "Y" or not attribute.is_ambiguous:  # in S, both readings are tried instead
@@ -135,7 +148,8 @@ def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Vari
     if len(counts) > 1:
         parts.append(read_labels(test, f"test {name}", counts[1], parts[0].attributes, "test Z"))
     found = [_variable(parts, j) for j in range(len(parts[0].attributes))]
-    if not (varying := [variable for variable in found if np.ptp(variable.values)]):
+    varying = [variable for variable in found if np.ptp(variable.values)]
+    if not varying:
         raise ValueError(
             f"{name} is constant, so it cannot be audited. Give rows on which it varies."
         )
@@ -143,6 +157,7 @@ def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Vari
 
 
 def _variable(parts: list[Labels], j: int) -> Variable:
+    """Attribute j on the rows of all the `parts`, with their classes merged."""
     first, last = parts[0].attributes[j], parts[-1].attributes[j]
     name = first.key or first.label
     if first.classes is None or last.classes is None:
@@ -168,6 +183,7 @@ def _variable(parts: list[Labels], j: int) -> Variable:
 
 
 def _groups(groups: Any, counts: list[int]) -> Host | None:
+    """Each row's unit as a number, or None. No unit may have both training and test rows."""
     if groups is None or len(counts) == 1:
         return read_groups(groups, counts[0], "Z")
     if not (isinstance(groups, tuple | list) and len(groups) == 2):
@@ -189,6 +205,7 @@ def _groups(groups: Any, counts: list[int]) -> Host | None:
 
 
 def _decisions(decisions: Any, counts: list[int]) -> Variable:
+    """The user's decisions as one variable of classes. Values that look like scores are refused."""
     rows_name = "Z" if len(counts) == 1 else "test Z, whose decisions are the ones measured,"
     labels = read_labels(Classes(decisions), "decisions", counts[-1], rows_name=rows_name)
     if len(labels.columns) > 1:

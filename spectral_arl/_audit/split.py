@@ -15,7 +15,9 @@ MIN_ROWS_TO_SCORE = 20  # and to train on
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Positions of rows. `new` are those of `test` that no adversary has seen a copy of.
+    """The positions of the rows to `train` on and to `test` on.
+
+    `new` has those of the test rows that no adversary has seen a copy of.
 
     `units` numbers each row's unit. `copies` numbers each distinct row, if rows have copies.
     """
@@ -28,16 +30,16 @@ class Split:
     overlaps: bool = False  # so few test rows are new that the seen ones are scored too
 
     def covers(self, variable: Variable) -> bool:
+        """Whether `variable` varies on both the training and the test rows."""
         return variable.varies(self.train) and variable.varies(self.test)
 
 
 def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
+    """Hold out a random half of the units, unless test rows were given."""
+    rows = np.arange(len(sample.Z))
+    codes = [s.coarse().values for s in sample.sensitive]
+    copies = None
     # Given groups, equal rows in two of them are two people's, and what they reveal is a leak.
-    rows, codes, copies = (
-        np.arange(len(sample.Z)),
-        [s.coarse().values for s in sample.sensitive],
-        None,
-    )
     if sample.groups is None:
         copies = find_copies(sample.Z, [s.values for s in sample.sensitive], codes)
     units = next(u for u in (sample.groups, copies, rows) if u is not None)
@@ -61,6 +63,7 @@ def split_rows(sample: Sample, rng: np.random.Generator) -> Split:
 
 
 def _check(sample: Sample, train: Host, test: Host) -> None:
+    """Refuse a split with too few rows or units on a side, or with nothing there to predict."""
     if sample.groups is not None:
         counts = [len(np.unique(sample.groups[rows])) for rows in (train, test)]
         if min(counts) < MIN_UNITS:
@@ -76,12 +79,16 @@ def _check(sample: Sample, train: Host, test: Host) -> None:
             f"An audit needs at least {MIN_ROWS_TO_SCORE} rows to train on and as many to score on;"
             f" got {len(train)} and {len(test)}."
         )
-    target, sensitive = (
-        [v.name for v in variables if not (v.varies(train) and v.varies(test))]
-        for variables in (sample.target, sample.sensitive)
-    )
-    if thin := target + sensitive * (len(sensitive) == len(sample.sensitive)):
+
+    def constant_among(variables: list[Variable]) -> list[str]:
+        return [v.name for v in variables if not (v.varies(train) and v.varies(test))]
+
+    constant = constant_among(sample.target)
+    sensitive = constant_among(sample.sensitive)
+    if len(sensitive) == len(sample.sensitive):  # if only some are, the audit skips those
+        constant += sensitive
+    if constant:
         raise ValueError(
-            f"{', '.join(thin)} is constant on the rows to train on, or on those to score on, so it"
-            " cannot be audited. Give more rows on which it varies."
+            f"{', '.join(constant)} is constant on the rows to train on, or on those to score on,"
+            " so it cannot be audited. Give more rows on which it varies."
         )

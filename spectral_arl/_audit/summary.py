@@ -98,9 +98,11 @@ def _exceeds(table: GroupTable, certificate: Certificate) -> bool:
         return False
     if table.selection.gap.low > certificate.advantage:
         return True
-    if not (large := certificate.large_groups):
+    large = certificate.large_groups
+    if not large:
         return False
-    gap, groups = table.selection.clearest, certificate.counts.get(table.attribute, {})
+    gap = table.selection.clearest
+    groups = certificate.counts.get(table.attribute, {})
     covered = set(groups) - set(large.uncovered.get(table.attribute, ()))
     return gap.low > large.advantage and covered >= set(map(str, gap.between))
 
@@ -111,7 +113,8 @@ def _ratio_tables(results: Results, single: list[GroupTable]) -> Iterator[RatioT
         tables = [table for table in single if table.target == target and table.selection]
         if len({table.selected for table in tables}) != 1:  # of many classes, none is "favourable"
             continue
-        selected, opposite = tables[0].selected, "otherwise"
+        selected = tables[0].selected
+        opposite = "otherwise"
         for other in results.by_group:
             if other.target == target and other.selected != selected:
                 opposite = f"{target} = {other.selected!r}"
@@ -119,7 +122,7 @@ def _ratio_tables(results: Results, single: list[GroupTable]) -> Iterator[RatioT
 
 
 def _listed(table: GroupTable) -> AttributeRatios:
-    """The groups that matter most, and every one that is flagged."""
+    """The groups of `table` to list: those that matter most, and every one that is flagged."""
     shown = list(text.shown_groups(table, _LISTED_GROUPS))
     for group in table.groups:
         is_flagged = any(ratio and ratio.flagged for ratio in (group.ratio, group.opposite_ratio))

@@ -36,6 +36,7 @@ SMALL_BINS = "* Too few independent rows to judge, so left out of the range and 
 
 
 def interval(found: Interval | None) -> str:
+    """An estimate as "value (low to high)", with a * if it is a rate of too few rows."""
     if found is None:
         return "-"
     mark = "*" if isinstance(found, Rate) and found.too_small else ""
@@ -43,12 +44,15 @@ def interval(found: Interval | None) -> str:
 
 
 def findings_table(results: Results) -> Table:
+    """The table of every model's score for every attribute of S and of Y."""
     rows = [["", "attribute", "model", "metric", "score", "95% interval", "chance", ""]]
     roles = {"hide": results.adversaries, "seen": results.recognition, "keep": results.utility}
     for role, findings in roles.items():
         for f in findings:
             scores = [(f.metric, Interval(f.score, f.low, f.high), f.chance)]
-            for metric, v, chance in scores + ([("auc", f.auc, 0.5)] if f.auc else []):
+            if f.auc:
+                scores.append(("auc", f.auc, 0.5))
+            for metric, v, chance in scores:
                 numbers = f"{v.value:.3f}", f"{v.low:.3f} to {v.high:.3f}", f"{chance:.3f}"
                 rows.append([role, f.attribute, f.model, metric, *numbers, _mark(role, f)])
     return rows
@@ -76,6 +80,7 @@ def table_names(table: GroupTable) -> dict[Any, str]:
 
 
 def group_title(table: GroupTable) -> str:
+    """The heading of a table of groups: what is counted, by what, and in whose decisions."""
     rows = sum(group.rows for group in table.groups)
     return (
         f"{table.target} = {table.selected!r} by {table.attribute}, in"
@@ -84,7 +89,10 @@ def group_title(table: GroupTable) -> str:
 
 
 def shown_groups(table: GroupTable, most: int | None) -> Sequence[GroupRates]:
-    """All, or the `most` that matter: the references and the ends of gaps, then the largest."""
+    """The groups of `table` to show: all of them, or the `most` that matter.
+
+    Those are the references of ratios and the ends of gaps, and then the largest.
+    """
     if most is None or len(table.groups) <= most:
         return table.groups
     ends: set[Any] = set()
@@ -102,7 +110,9 @@ def shown_groups(table: GroupTable, most: int | None) -> Sequence[GroupRates]:
 
 
 def group_rows(table: GroupTable, most: int | None = None) -> Table:
-    shown, names = shown_groups(table, most), table_names(table)
+    """The text of a table of groups: up to `most` groups' rates, then their gaps and ratios."""
+    shown = shown_groups(table, most)
+    names = table_names(table)
     rows = [
         [table.attribute, "rows", "selection rate", "true-positive rate", "false-positive rate"]
     ]
@@ -115,14 +125,18 @@ def group_rows(table: GroupTable, most: int | None = None) -> Table:
     rows.append(["largest gap", "", *(interval(d.gap if d else None) for d in found)])
     rows.append(["smallest ratio", "", *(interval(d.ratio if d else None) for d in found)])
     has_errors = any(g.true_positive_rate or g.false_positive_rate for g in table.groups)
-    return [row[: 5 if has_errors else 3] for row in rows]
+    if has_errors:
+        return rows
+    return [row[:3] for row in rows]
 
 
 def has_small_rates(rows: Table) -> bool:
+    """Whether any rate in the table is marked as having too few rows."""
     return any(cell.endswith("*") for row in rows for cell in row[2:])
 
 
 def value_title(table: ValueTable) -> str:
+    """The heading of a table of narrow bins."""
     rows = sum(found.rate.rows for found in table.bins)
     return (
         f"{table.target} = {table.selected!r} by {table.attribute} in {len(table.bins)} narrow"
@@ -177,6 +191,7 @@ def _printed_values(table: ValueTable) -> Iterator[str]:
 
 
 def gap_line(gap: Gaps) -> str:
+    """The line that gives one attribute's parity and equalized-odds gaps."""
     own = gap.decided_by in ("linear model", "model")
     subject = f"Predicted {gap.target}" if own else "Decisions"
     odds = "" if gap.equalized_odds is None else f", equalized-odds gap {gap.equalized_odds:.3f}"
@@ -187,6 +202,7 @@ def gap_line(gap: Gaps) -> str:
 
 
 def robustness_line(found: Robustness) -> str:
+    """The line that gives the robustness index, and the range of the AUCs within classes."""
     parts = [] if found.index is None else [f"robustness index {found.index:.3f}"]
     if found.within_classes:
         top = max(found.within_classes, key=lambda within: within.auc.value)
@@ -199,11 +215,13 @@ def robustness_line(found: Robustness) -> str:
 
 
 def within_class_rows(found: Robustness) -> Table:
+    """The table of the best AUC for an attribute within each class of the target."""
     rows = [[str(c.label), f"{c.rows:,}", c.model, interval(c.auc)] for c in found.within_classes]
     return [[found.target, "rows", "best model", f"auc for {found.attribute}"], *rows]
 
 
 def _widest_gap(table: GroupTable) -> float:
+    """The largest gap in any of the table's three kinds of rate."""
     found = (table.selection, table.true_positive, table.false_positive)
     return max((disparity.gap.value for disparity in found if disparity), default=0.0)
 
@@ -213,7 +231,9 @@ def printed(results: Results) -> Iterator[str]:
     yield f"Audit: trained on {results.train_rows:,} rows, scored on {results.test_rows:,} others"
     yield from aligned(findings_table(results))
     widest = sorted(results.by_group, key=_widest_gap, reverse=True)[:_PRINTED_TABLES]
-    for table in (table for table in results.by_group if table in widest):
+    for table in results.by_group:
+        if table not in widest:
+            continue
         rows = group_rows(table, _PRINTED_GROUPS)
         yield from ("", group_title(table), *aligned(rows))
         if has_small_rates(rows):

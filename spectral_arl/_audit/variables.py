@@ -19,7 +19,7 @@ MOST_COMBINATIONS = 16
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """An `attribute` with its `values` on all rows, as one column of `Labels` has them.
+    """An `attribute` with its `values` on all rows: numbers, or positions among its classes.
 
     `sources` names the user's attributes that it was derived from.
     """
@@ -32,7 +32,7 @@ class Variable:
     def named(
         cls, name: str, classes: Host | None, values: Host, sources: tuple[str, ...] = ()
     ) -> "Variable":
-        """One that the audit has made, and so knows to be classes or a number."""
+        """A variable that the audit makes itself, and so knows to be classes or a number."""
         return cls(Attribute(name, None, classes), values, sources)
 
     @property
@@ -45,11 +45,12 @@ class Variable:
 
     @property
     def count(self) -> int | None:
+        """The number of classes, or None for a number."""
         return None if self.classes is None else len(self.classes)
 
     @property
     def is_number(self) -> bool:
-        """Whether it is a number, or has so many undeclared whole values that it may be one."""
+        """Whether this is a number, or has so many undeclared whole values that it may be one."""
         return self.classes is None or (
             self.attribute.is_ambiguous and may_be_a_quantity(len(self.classes))
         )
@@ -58,24 +59,26 @@ class Variable:
         return replace(self, attribute=replace(self.attribute, key=name))
 
     def label(self, code: int) -> Any:
-        """A class as a plain value, which JSON can hold."""
+        """The class with this `code`, as a plain value that JSON can hold."""
         label = np.asarray(self.classes)[code]
         return label.item() if label.dtype.kind in "biuf" else str(label)
 
     def varies(self, rows: Host) -> bool:
+        """Whether the variable takes more than one value on these `rows`."""
         return bool(len(rows) and np.ptp(self.values[rows]))
 
     def numbers(self) -> Host:
+        """Each row's value as a number. Any classes must themselves be numbers."""
         return self.values if self.classes is None else self.classes[self.values].astype("float64")
 
     def quartiles(self) -> "Variable":
-        """A number as classes: its quartiles, or its values if it has at most four."""
+        """This number cut into classes: its quartiles, or its values if it has at most four."""
         return Variable.named(
             f"{self.name} (quartile)", *quartiles(self.numbers()), sources=(self.name,)
         )
 
     def coarse(self) -> "Variable":
-        """As classes, and as few as is safe to assume."""
+        """This variable as classes: its quartiles if it may be a number, and otherwise itself."""
         if self.is_number:
             return self.quartiles()
         return self
@@ -104,7 +107,8 @@ def readings(given: Variable) -> list[Variable]:
     Fifty ages as classes hide a trend. Codes as numbers hide a class. And Z can tell "middle-aged"
     from the rest while the mean age is the same for every Z.
     """
-    found, sources = [given], (given.name,)
+    found = [given]
+    sources = (given.name,)
     if given.classes is not None:
         if given.attribute.is_ambiguous and len(given.classes) > 4:
             found.append(
@@ -130,13 +134,15 @@ def crossings(attributes: list[Variable]) -> list[Variable]:
 
 
 def _crossed(attributes: tuple[Variable, ...]) -> Variable:
-    parts, sources = [a.coarse() for a in attributes], tuple(a.name for a in attributes)
+    """One variable whose classes are the combinations of the `attributes` that occur."""
+    parts = [a.coarse() for a in attributes]
+    sources = tuple(a.name for a in attributes)
     cells = crossed_classes([np.asarray(p.classes) for p in parts], [p.values for p in parts])
     return Variable.named(joined_name(sources), *cells, sources=sources)
 
 
 def pooled(crossed: Variable) -> Variable:
-    """A combination with its smallest cells as one class, which bounds an adversary's cost."""
+    """Merge the smallest classes of a combination into one, which bounds an adversary's cost."""
     if crossed.classes is None or len(crossed.classes) <= _MOST_CELLS:
         return crossed
     largest = np.argsort(-np.bincount(crossed.values), kind="stable")[: _MOST_CELLS - 1]

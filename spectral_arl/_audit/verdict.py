@@ -7,6 +7,7 @@ from .sizes import SIZES, largest, rank
 
 
 def verdict(results: Results) -> str:
+    """The line that says which attributes leak and how much, or what room for a leak is left."""
     found = [finding for finding in results.adversaries if finding.significant]
     words = _leaks(found) if found else _no_leak(results)
     if known := [finding for finding in results.recognition if finding.significant]:
@@ -26,6 +27,8 @@ def _share(score: float, finding: Finding) -> float:
 
 
 def _no_leak(results: Results) -> str:
+    """The verdict where no adversary beat chance, with the largest leak that is still possible."""
+
     def room(f: Finding) -> float:  # a score below chance is bad luck, and no extra safety
         return min(1.0, f.high + max(0.0, f.chance - f.score))
 
@@ -46,10 +49,12 @@ def _no_leak(results: Results) -> str:
 
 
 def _is_fine(finding: Finding) -> bool:
+    """Whether the finding is for the `fine_reading` of a number."""
     return any(finding.attribute == fine_name(source) for source in finding.derived_from)
 
 
 def _sources(finding: Finding) -> set[str]:
+    """The names of the user's attributes that the finding is about."""
     return set(finding.derived_from or (finding.attribute,))
 
 
@@ -63,12 +68,16 @@ def _strength(finding: Finding) -> tuple[int, float]:
 
 
 def _is_news(finding: Finding, found: list[Finding]) -> bool:
-    """A combination leaks whenever a part of it does, and is news only if its leak is larger."""
+    """Whether `finding` adds to the other leaks that were `found`.
+
+    A combination leaks whenever a part of it does, and is news only if its leak is larger.
+    """
     parts = (f.size for f in found if _sources(f) < set(finding.derived_from))
     return rank(finding.size) > rank(largest(parts))
 
 
 def _leaks(found: list[Finding]) -> str:
+    """The verdict on the significant findings: the largest leak, and then the others by size."""
     found = [f for f in found if _is_news(f, found)]
     # A number's narrow bins come last, if the number leaks when it is read in any other way.
     plainly = [_sources(f) for f in found if not _is_fine(f)]
@@ -91,12 +100,14 @@ def _leaks(found: list[Finding]) -> str:
 
 
 def _is_plainer(pattern: Finding, top: Finding) -> bool:
+    """Whether a `pattern` over narrow bins shows a leak more plainly than the `top` finding."""
     if rank(pattern.size) > rank(top.size):
         return True
     return pattern.low > _share(top.high, top) and not top.inverted
 
 
 def _largest_leak(top: Finding) -> str:
+    """The sentence that describes the `top` finding."""
     words = (
         f"{top.attribute} leaks, and the leak is {top.size}: the {top.model} adversary reaches"
         f" {top.metric} {top.score:.3f} ({top.low:.3f} to {top.high:.3f}; chance {top.chance:g})"

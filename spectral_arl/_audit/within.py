@@ -17,15 +17,20 @@ _BLOCK = 2**21  # signs that are held at once
 
 
 def covariances(predicted: Host, labels: Host, units: Host, rng: np.random.Generator) -> Host:
-    """Shape (units, classes), or (units, 1) for a number. Ties are broken at random."""
+    """Each unit's covariance of its rows' `labels` with the ranks of their predictions.
+
+    The shape is (units, classes), or (units, 1) for a number. Ties are broken at random.
+    """
     from scipy.stats import rankdata
 
     sizes = np.bincount(units)
     if predicted.ndim == 1:
-        predicted, design = predicted[:, None], rankdata(labels)[:, None]
+        predicted = predicted[:, None]
+        design = rankdata(labels)[:, None]
     else:
         design = labels[:, None] == np.arange(predicted.shape[1])
-    ranks, found = np.empty(len(units)), []
+    ranks = np.empty(len(units))
+    found = []
     middles = np.cumsum(sizes) - (sizes + 1) / 2
     for column, label in zip(predicted.T, design.T, strict=True):
         ranks[np.lexsort([rng.random(len(units)), column, units])] = np.arange(len(units))
@@ -43,11 +48,12 @@ def sign_test(each: list[Host], both_signs: bool, rng: np.random.Generator) -> l
     def strength(sums: Host) -> Host:
         return np.abs(sums) if both_signs else sums
 
-    count, strongest = len(terms), []
-    every = 2**count <= _FLIPS
-    for block in row_blocks(2**count if every else _FLIPS, max(1, _BLOCK // max(count, 1))):
+    count = len(terms)
+    is_exhaustive = 2**count <= _FLIPS  # so few units that every change of signs is tried
+    strongest = []
+    for block in row_blocks(min(2**count, _FLIPS), max(1, _BLOCK // max(count, 1))):
         numbers = np.arange(block.start, block.stop)[:, None]
-        if every:
+        if is_exhaustive:
             flipped = (numbers >> np.arange(count)) & 1
         else:  # the first is the real one
             flipped = rng.integers(2, size=(len(numbers), count)) * (numbers > 0)

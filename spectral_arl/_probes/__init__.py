@@ -1,1 +1,1 @@
-"""The one set of models that look for S, in audits and in an eraser's trial, and their scores."""
+"""The probes: models that are trained to find S in Z, in audits and in an eraser's trial."""

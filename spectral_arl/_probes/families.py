@@ -28,18 +28,16 @@ def predictions(
     seed: int,
     effort: float = 1.0,
 ) -> Host:
-    """Train on the standardised Z, and `values` that are numbers, or positions among `classes`.
+    """Train a probe of this `family` on Z and `values`, and predict them for `new_Z`.
 
-    For `new_Z`, give numbers or a score for each class. `effort` scales the network's training.
+    Z must be standardised. `values` are numbers if `classes` is None, and otherwise codes below
+    `classes`. The result is a number for each new row, or a score for each class. `effort` scales
+    the network's training.
     """
     if classes and len(np.unique(values)) == 1:
         return np.tile(np.arange(classes) == values[0], (len(new_Z), 1)).astype(float)
-    if family in FAMILIES[3:]:
-        rows = np.random.default_rng(seed).permutation(len(Z))[:_MOST_COMPARED_ROWS]
-        T = 1.0 * (values[rows, None] == np.arange(classes)) if classes else values[rows, None]
-        probe = _quadratic if family == "quadratic" else _neighbours
-        found = probe(Z[rows], T - T.mean(axis=0), new_Z) + T.mean(axis=0)
-        return np.asarray(found if classes else found[:, 0])
+    if family in ("nearest neighbours", "quadratic"):
+        return _by_comparing_rows(family, Z, values, classes, new_Z, seed)
     if classes:
         # A class of one row cannot be divided for early stopping, so that row is given twice.
         single = np.bincount(values)[values] == 1
@@ -49,16 +47,30 @@ def predictions(
         Z, new_Z = (np.column_stack([rows, np.linalg.norm(rows, axis=1)]) for rows in (Z, new_Z))
     if family == "neural network":
         Z, new_Z = Z.astype("float32"), new_Z.astype("float32")
-    counts = np.unique(values, return_counts=True)[1] if classes else np.array([len(values)])
-    stop = len(Z) >= max(_STOPPING_ROWS, 20 * len(counts))
-    model = _model(family, classes, len(Z), stop, seed, effort)
-    mean, spread = (0, 1) if classes else (values.mean(), values.std() or 1)
-    _fit(model, Z, values if classes else ((values - mean) / spread).astype(Z.dtype))
+    present = len(np.unique(values)) if classes else 1
+    stop_early = len(Z) >= max(_STOPPING_ROWS, 20 * present)
+    model = _model(family, classes, len(Z), stop_early, seed, effort)
     if not classes:
+        mean, spread = values.mean(), values.std() or 1
+        _fit(model, Z, ((values - mean) / spread).astype(Z.dtype))
         return np.asarray(model.predict(new_Z).astype(float) * spread + mean)
+    _fit(model, Z, values)
     probabilities = np.zeros((len(new_Z), classes))
     probabilities[:, model.classes_] = model.predict_proba(new_Z)
     return probabilities
+
+
+def _by_comparing_rows(
+    family: str, Z: Host, values: Host, classes: int | None, new_Z: Host, seed: int
+) -> Host:
+    """The `predictions` of the nearest-neighbour or the quadratic probe, from a sample of Z."""
+    rows = np.random.default_rng(seed).permutation(len(Z))[:_MOST_COMPARED_ROWS]
+    T = values[rows, None]
+    if classes:
+        T = np.equal(T, np.arange(classes)).astype(float)
+    probe = _quadratic if family == "quadratic" else _neighbours
+    found = probe(Z[rows], T - T.mean(axis=0), new_Z) + T.mean(axis=0)
+    return np.asarray(found if classes else found[:, 0])
 
 
 def _neighbours(Z: Host, T: Host, new_Z: Host) -> Host:
@@ -77,7 +89,8 @@ def _neighbours(Z: Host, T: Host, new_Z: Host) -> Host:
     # Equal rows are looked up once: a search among many ties is slow, and must not tell them apart.
     first, position, _ = equal_rows(new_Z)
     weights = 1 / np.arange(1, min(_NEIGHBOURS, len(Z)) + 1)
-    search, found = NearestNeighbors(n_neighbors=len(weights)).fit(on_sphere(Z)), []
+    search = NearestNeighbors(n_neighbors=len(weights)).fit(on_sphere(Z))
+    found = []
     for span in row_blocks(len(first), 4096):
         near = search.kneighbors(on_sphere(new_Z[first[span]]), return_distance=False)
         entries = (
@@ -90,10 +103,10 @@ def _neighbours(Z: Host, T: Host, new_Z: Host) -> Host:
 
 
 def _quadratic(Z: Host, T: Host, new_Z: Host) -> Host:
-    """Ridge regression on all products of two whitened columns, by the kernel (u'v)^2.
+    """Predict T by ridge regression on all products of two whitened columns of Z.
 
-    u is a whitened row's direction, beside a constant and its length. Many rows are divided into
-    parts, whose fits are averaged.
+    The kernel is (u'v)^2, where u is a whitened row's direction, beside a constant and its length.
+    Many rows are divided into parts, whose fits are averaged.
     """
     from scipy.linalg import cholesky, solve, solve_triangular
 
@@ -106,7 +119,8 @@ def _quadratic(Z: Host, T: Host, new_Z: Host) -> Host:
         length = np.log(squares / (1 + Z.shape[1]))
         return np.hstack([white / np.sqrt(squares), np.full_like(length, 0.2), 0.5 * length])
 
-    U, weights = prepared(Z), np.empty(T.shape)
+    U = prepared(Z)
+    weights = np.empty(T.shape)
     for span in row_blocks(len(U), min(_LARGEST_SYSTEM, 200 + 2 * U.shape[1] ** 2)):
         K = U[span] @ U[span].T
         K *= K
@@ -118,6 +132,7 @@ def _quadratic(Z: Host, T: Host, new_Z: Host) -> Host:
 
 
 def _fit(model: Any, Z: Host, values: Host) -> None:
+    """Fit a scikit-learn `model` without its expected warnings, and let Ctrl-C stop it."""
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings():
@@ -134,8 +149,9 @@ def _fit(model: Any, Z: Host, values: Host) -> None:
 
 
 def _model(
-    family: str, classes: int | None, rows: int, stop: bool, seed: int, effort: float
+    family: str, classes: int | None, rows: int, stop_early: bool, seed: int, effort: float
 ) -> Any:
+    """An unfitted scikit-learn model of this `family`, sized for so many `rows` and `classes`."""
     from sklearn import ensemble, linear_model, neural_network
 
     if family == "linear":
@@ -157,7 +173,7 @@ def _model(
             max_leaf_nodes=int(np.clip(rows // 10, 6, 31)),
             max_bins=int(np.clip(rows // 10, 32, 255)),
             min_samples_leaf=int(np.clip(rows // 40, 2, 20)),
-            early_stopping=stop,
+            early_stopping=stop_early,
             random_state=seed,
         )
     network = neural_network.MLPClassifier if classes else neural_network.MLPRegressor

@@ -1,4 +1,7 @@
-"""Z as the models see it: in standard units, with wild cells tamed and thin directions enlarged."""
+"""Z as the probes see it: standardised, with outliers compressed and thin directions enlarged.
+
+A thin direction is a principal component of very little variance, in which S can hide.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +11,7 @@ from spectral_arl_backends import Host
 
 from .._precision import inverse_spread
 
-_WILD = 30.0  # median deviations, beyond which a cell grows only as its logarithm
+_OUTLIER = 30.0  # median deviations, beyond which a value grows only as its logarithm
 _LARGEST = 1e100  # whose square is still finite
 _THIN = 0.05  # the variance of a direction, beside a column's, that a regularised model overlooks
 _THINNEST = {"float32": 4e-6, "float64": 1e-10}  # relative spreads that may be only rounding
@@ -17,31 +20,38 @@ _FEW_DIRECTIONS = 8
 
 @dataclass(frozen=True, eq=False)
 class ProbeInputs:
-    """The `width` columns of Z, and then its thin directions, the thinnest first."""
+    """The probes' inputs: the `width` columns of Z, then its thin directions, thinnest first."""
 
     values: Host
     width: int
 
     def seen_by(self, family: str) -> Host:
-        """Hundreds of thin directions, as embeddings have, would drown trees and networks."""
+        """The columns that a probe of this `family` is given.
+
+        Only the linear one gets every thin direction. Hundreds of them, as embeddings have, would
+        drown trees and networks.
+        """
         return self.values[:, : None if family == "linear" else self.width + _FEW_DIRECTIONS]
 
 
 def prepare(Z: Host, train: Host, precision: str) -> ProbeInputs:
-    """Every statistic comes from the `train` rows, and none from labels."""
+    """The probes' inputs for all rows of Z, which was given in the float type `precision`.
+
+    Every statistic comes from the `train` rows, and none from labels.
+    """
     centre = np.quantile(Z[train], 0.5, axis=0, method="lower")
     with np.errstate(over="ignore"):
         deviations = Z - centre
-        spread = np.array([_usual_size(column) for column in deviations[train].T])
+        spread = np.array([_median_deviation(column) for column in deviations[train].T])
         scaled = np.clip(deviations / spread, -_LARGEST, _LARGEST)
     thin = _thin_directions(scaled, train, 1 + np.abs(centre) / spread, precision)
-    values = _tamed(np.hstack([scaled, thin]))
+    values = _compressed(np.hstack([scaled, thin]))
     values -= values[train].mean(axis=0)
     return ProbeInputs(values * inverse_spread(values[train].var(axis=0)), Z.shape[1])
 
 
-def _usual_size(deviations: Host) -> float:
-    """The median of those that are not 0, so that a rare flag has a size too."""
+def _median_deviation(deviations: Host) -> float:
+    """The median size of the `deviations` that are not 0, so that a rare flag has a size too."""
     sizes = np.abs(deviations[deviations != 0])
     if not len(sizes):
         return np.inf
@@ -49,17 +59,21 @@ def _usual_size(deviations: Host) -> float:
     return float(min(np.partition(sizes, middle)[middle], np.finfo(float).max))
 
 
-def _tamed(values: Host) -> Host:
-    """Unchanged but for wild cells, which keep their order."""
-    wild = np.abs(values) > _WILD
-    values[wild] = np.sign(values[wild]) * (_WILD + np.log(np.abs(values[wild]) / _WILD))
+def _compressed(values: Host) -> Host:
+    """Compress the outliers in `values` logarithmically, in place, which keeps their order."""
+    far = np.abs(values) > _OUTLIER
+    values[far] = np.sign(values[far]) * (_OUTLIER + np.log(np.abs(values[far]) / _OUTLIER))
     return values
 
 
 def _thin_directions(scaled: Host, train: Host, magnitudes: Host, precision: str) -> Host:
-    """Principal components of little variance, such as the difference of two near copies."""
+    """The rows' coordinates along principal components of little variance, standardised.
+
+    The difference of two near copies of a column is one. `magnitudes` has the size of each column's
+    values over its spread, which tells how much of a direction may be only rounding.
+    """
     usual = scaled[train]
-    usual = usual[np.abs(usual).max(axis=1) <= _WILD]
+    usual = usual[np.abs(usual).max(axis=1) <= _OUTLIER]
     rows, width = usual.shape
     if width < 2 or rows < 2 * width:
         return scaled[:, :0]

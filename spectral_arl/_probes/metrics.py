@@ -11,12 +11,14 @@ _FEW_UNITS = 30  # below which an estimated variance cannot be trusted alone
 
 @dataclass(frozen=True)
 class Estimate:
+    """A score, and its standard error."""
+
     value: float
     error: float
 
 
 def _error(influence: Host, units: Host | None) -> float:
-    """The standard error of a sum of centred terms."""
+    """The standard error of a sum of centred terms, which are independent between `units`."""
     return float(np.linalg.norm(influence if units is None else np.bincount(units, influence)))
 
 
@@ -26,11 +28,12 @@ def count_units(units: Host | None, rows: Host) -> int:
 
 
 def mean(terms: Host, units: Host | None = None) -> Estimate:
+    """The mean of the `terms`, with its standard error."""
     return Estimate(float(terms.mean()), _error((terms - terms.mean()) / len(terms), units))
 
 
 def r_squared(predicted: Host, actual: Host, units: Host | None = None) -> Estimate:
-    """1 - MSE / variance, with the delta method's standard error."""
+    """R^2 = 1 - MSE / variance, with the delta method's standard error."""
     errors, spreads = (predicted - actual) ** 2, (actual - actual.mean()) ** 2
     ratio = errors.mean() / spreads.mean()
     error = mean((errors - ratio * spreads) / spreads.mean(), units).error
@@ -55,9 +58,11 @@ def aucs(
 
     found = {}
     for c in np.unique(actual).tolist():
-        member, score = actual == c, probabilities[:, c]
+        member = actual == c
+        score = probabilities[:, c]
         inside, outside = int(member.sum()), int((~member).sum())
-        ranks, influence = rankdata(score), np.empty(len(actual))
+        ranks = rankdata(score)
+        influence = np.empty(len(actual))
         # DeLong's placements: the share of the other group that each row outranks.
         wins = (ranks[member] - rankdata(score[member])) / outside
         losses = 1 - (ranks[~member] - rankdata(score[~member])) / inside
@@ -72,6 +77,7 @@ def aucs(
 
 
 def mean_auc(found: dict[int, tuple[Estimate, Host]], units: Host | None = None) -> Estimate:
+    """The mean of the AUCs that `aucs` has `found`, with its standard error."""
     estimates, influences = zip(*found.values(), strict=True)
     independent = np.sqrt(sum(e.error**2 for e in estimates)) / len(found)
     if len(found) == 2:  # each is the other's mirror image, and adds no information
