@@ -54,31 +54,30 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
     """
     ridge = _checks.number("ridge", ridge)
     if not adapter_for(Z):
-        Z = host_array(Z.toarray() if hasattr(Z, "toarray") else Z, "Z")
-        Z = np.array(Z.tolist()) if Z.dtype == object else Z
-        Z = Z if Z.dtype.kind in "iu" else Z.astype("float64")
+        Z = _as_numpy(Z)
     ops = adapter_for(Z) or adapter_named("numpy")
     if Z.ndim < 2 or 0 in Z.shape:
         raise ValueError(
             f"Z must have rows and columns; got shape {tuple(Z.shape)}. Use Z[:, None] for one"
             " column."
         )
-    given, axes = ops.dtype_name(Z), tuple(Z.shape[:-1])
+    given = ops.dtype_name(Z)
+    axes = tuple(Z.shape[:-1])
     if "complex" in given:
         raise TypeError(f"Z must hold real numbers; got type {given}. Pass both parts as columns.")
-    dtype = (
-        "float64" if given == "float64" else "float32" if "float" in given else ops.default_float()
-    )
+    dtype = _working_dtype(ops, given)
     labels = [*(S.values() if isinstance(S, dict) else [S]), sample_weight]
     is_traced = any(ops.is_traced(v) for v in labels if v is not None)
     with ops.context():
-        xp, Z = ops.xp, ops.reshape(Z, (math.prod(axes), Z.shape[-1]))
+        xp = ops.xp
+        Z = ops.reshape(Z, (math.prod(axes), Z.shape[-1]))
         if given in ("int32", "int64") or (given == "uint64" and isinstance(Z, np.ndarray)):
             # Far from 0, floats would round their differences away. This move cannot overflow.
             low, high = xp.min(Z, axis=0), xp.max(Z, axis=0)
             Z = Z - xp.minimum(xp.maximum(xp.zeros_like(low), low), high)
         Z = ops.astype(Z, dtype)
-        Z, roots, basis, rows = (_traced if is_traced else _read)(ops, Z, axes, S, sample_weight)
+        read = _traced_labels if is_traced else _concrete_labels
+        Z, roots, basis, rows = read(ops, Z, axes, S, sample_weight)
         if not ridge and 1 < rows <= Z.shape[1] + 1:
             raise ValueError(
                 f"Z has {Z.shape[1]} columns and only {rows} rows, so its leakage is 1 whatever S"
@@ -88,35 +87,57 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
         is_finite = xp.all(xp.isfinite(Z))  # some libraries' factorisations raise on a NaN
         cross = _basis(ops, xp.where(is_finite, Z, xp.zeros_like(Z)), roots, ridge).T @ basis
         square = cross @ cross.T if cross.shape[0] < cross.shape[1] else cross.T @ cross
-        return xp.linalg.eigvalsh(square)[-1] + xp.sum(0 * Z)
+        return xp.linalg.eigvalsh(square)[-1] + xp.sum(0 * Z)  # which passes on a NaN in Z
+
+
+def _as_numpy(Z: Any) -> Array:
+    """A list, table or sparse matrix as a NumPy array: of integers if it has those, or float64."""
+    Z = host_array(Z.toarray() if hasattr(Z, "toarray") else Z, "Z")
+    if Z.dtype == object:
+        Z = np.array(Z.tolist())
+    return Z if Z.dtype.kind in "iu" else Z.astype("float64")
+
+
+def _working_dtype(ops: Adapter, given: str) -> str:
+    """The float type in which to compute for a Z of the type `given`: float32 or wider."""
+    if given == "float64":
+        return "float64"
+    if "float" in given:
+        return "float32"
+    return ops.default_float()
 
 
 def _basis(ops: Adapter, X: Array, roots: Array, ridge: float) -> Array:
-    """B R^-1, where B is X centred, weighted and standardized, and R'R = B'B + ridge I.
+    """An orthonormal basis of the centred columns of X, shrunk by the `ridge`.
+
+    It is B R^-1, where B is X centred, weighted and standardized, and R'R = B'B + ridge I.
 
     `roots` are the square roots of weights that add up to 1. A QR factorisation keeps the digits
     that B'B would lose, and the least ridge keeps its gradient finite for dependent columns.
     """
-    xp, eps, n = ops.xp, EPS[ops.dtype_name(X)], X.shape[0]
+    xp = ops.xp
+    eps = EPS[ops.dtype_name(X)]
+    n = X.shape[0]
     largest = ops.detach(xp.max(xp.abs(X), axis=0))
     X = X / xp.where(largest > 0, largest, 1 + largest)  # so that its squares stay in range
     mean = xp.sum(roots**2 * X, axis=0)
     B = roots * (X - mean)
     variance = xp.sum(B * B, axis=0)
     varies = variance > (16 * eps * mean) ** 2
-    B = (
-        B
-        * ops.astype(varies, ops.dtype_name(X))
-        / xp.sqrt(xp.where(varies, variance, 1 + 0 * mean))
-    )
+    spread = xp.sqrt(xp.where(varies, variance, 1 + 0 * mean))
+    B = B * ops.astype(varies, ops.dtype_name(X)) / spread
     below = ops.add_diagonal(xp.zeros_like(mean[:, None] * mean), (ridge + 10 * eps) ** 0.5)
     return xp.linalg.qr(xp.concat([B, below], axis=0))[0][:n, :]
 
 
-def _read(
+def _concrete_labels(
     ops: Adapter, Z: Array, axes: tuple[int, ...], S: Any, sample_weight: Any
 ) -> tuple[Array, Array, Array, int]:
-    """The rows of Z that count, their `roots`, an orthonormal basis of S, and their number."""
+    """Read S and the weights on the host, where their values are known.
+
+    Returns the rows of Z that count, the square roots of their shares of the weight, an orthonormal
+    basis of the centred S, and the number of rows with any weight.
+    """
     dtype = ops.dtype_name(Z)
     tokens = Tokens.masked(Rows(Z, "Z", Layout(Z.shape[1]), ops, dtype), axes, sample_weight, False)
     tokens = tokens.labelled({"S": S})
@@ -129,7 +150,8 @@ def _read(
     # A small batch may well have more classes than half its rows.
     numbers = tuple(a for a in labels.attributes if a.classes is None)
     replace(labels, attributes=numbers).check(sensitive=False)
-    T, shares = labels.block(slice(None)), weights / weights.sum()
+    T = labels.block(slice(None))
+    shares = weights / weights.sum()
     T = T - T[shares.argmax()]  # so that a constant column is exactly 0
     T = np.sqrt(shares)[:, None] * (T - shares @ T)
     basis = np.hstack([T @ whitener(T.T @ T), np.zeros((count, 1))])  # never empty
@@ -139,11 +161,16 @@ def _read(
     return Z, roots, ops.from_host(basis, dtype), int(np.count_nonzero(weights))
 
 
-def _traced(
+def _traced_labels(
     ops: Adapter, Z: Array, axes: tuple[int, ...], S: Any, sample_weight: Any
 ) -> tuple[Array, Array, Array, int]:
-    """`_read`, where the labels' values are not known, so that no shape may depend on them."""
-    xp, dtype, count = ops.xp, ops.dtype_name(Z), Z.shape[0]
+    """Read S and the weights inside a compiled function, where their values are not known.
+
+    No shape may then depend on them. It returns the same four things as `_concrete_labels`.
+    """
+    xp = ops.xp
+    dtype = ops.dtype_name(Z)
+    count = Z.shape[0]
     weights = xp.ones_like(Z[:, :1])
     if sample_weight is not None:
         weights = ops.astype(_for_each_row(ops, sample_weight, axes, "sample_weight"), dtype)
@@ -173,10 +200,14 @@ def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -
             f"Inside a compiled function, {name} must be one array; got a {type(values).__name__}."
             " Join several attributes as columns of floats, with classes one-hot."
         )
-    xp, shape = ops.xp, tuple(values.shape)
+    xp = ops.xp
+    shape = tuple(values.shape)
     if shape == (math.prod(axes),):
         return xp.reshape(xp.asarray(values), (*shape, 1))
-    own, last = (shape[:-1], shape[-1]) if len(shape) > len(axes) else (shape, 1)
+    if len(shape) > len(axes):
+        own, last = shape[:-1], shape[-1]
+    else:
+        own, last = shape, 1
     own += (1,) * (len(axes) - len(own))
     if (
         len(own) > len(axes)

@@ -35,6 +35,7 @@ _SPREAD_ROWS = 20_000  # enough for a standard deviation that is only drawn
 
 
 def _axes(ax: "Axes | None", size: tuple[float, float] = (6, 4)) -> "Axes":
+    """The user's `ax`, or that of a new figure of this `size`, with no top or right spine."""
     if ax is None:
         require_extra("matplotlib", "plot", "Plotting")
         import matplotlib.pyplot as plt
@@ -45,6 +46,7 @@ def _axes(ax: "Axes | None", size: tuple[float, float] = (6, 4)) -> "Axes":
 
 
 def _require(name: str, value: Any, kind: type, source: str) -> None:
+    """Refuse the argument `name` unless it is of this `kind`, which comes from `source`."""
     if not isinstance(value, kind):
         raise TypeError(
             f"{name} must be a sa.{kind.__name__}, from {source}; got {type(value).__name__}."
@@ -65,6 +67,7 @@ def tradeoff(
     Parameters
     ----------
     front : Frontier
+        The encoders to draw, from `frontier`.
     X, Y, S : optional
         Held-out rows, of shape (n, d), and their labels. Their curve is drawn beside that of the
         training rows.
@@ -80,6 +83,7 @@ def tradeoff(
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     _require("front", front, Frontier, "sa.frontier")
     if metric not in ("mse", "accuracy", "auc"):
@@ -89,14 +93,16 @@ def tradeoff(
     curves = {"training rows": front.curve()}
     if not (X is None and Y is None and S is None):
         curves["held-out rows"] = front.curve(X=X, Y=Y, S=S)
-    ax, bounds = _axes(ax), front.bounds
-    (left, right), (low, high) = bounds.adversary_mse, bounds.target_mse
+    ax = _axes(ax)
+    left, right = front.bounds.adversary_mse
+    low, high = front.bounds.target_mse
     ax.fill([left, right, right, left], [low, low, high, high], "0.93", label="training bounds")
     for label, curve in curves.items():
         ax.plot(curve.adversary_mse, curve.target_mse, "o-", markevery=25, ms=5, label=label)
     for k, offset, side in ((0, (2, -14), "left"), (50, (-6, 5), "right"), (100, (-6, 5), "right")):
         points = [(c.adversary_mse[k], c.target_mse[k]) for c in curves.values()]
-        point = (min if k == 0 else max)(points, key=lambda point: point[1])  # clear of both curves
+        extreme = min if k == 0 else max  # so that the label is clear of both curves
+        point = extreme(points, key=lambda point: point[1])
         ax.annotate(f"lam = {k / 100:g}", point, offset, textcoords="offset points", ha=side)
     ax.set(
         xlabel="adversary's error (higher hides more)", ylabel="target's error (lower keeps more)"
@@ -124,12 +130,15 @@ def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> H
     pairs = zip(data.sensitive.attributes, data.sensitive.columns, strict=True)
     attributes = [Variable.named(a.label, a.classes, values).coarse().values for a, values in pairs]
     # Every encoder's Z is a linear map of these outputs, so the kernel is evaluated only once.
-    outputs, spectrum, points = front._projection.on_host(rows[0]), front._spectrum, []
+    outputs = front._projection.on_host(rows[0])
+    spectrum = front._spectrum
+    points = []
     for lam in SCAN.tolist():
         G = spectrum.train.whitened(spectrum.at(lam).G)
         encoder = front._encoder(TradeOff("lam", lam, None), spectrum.train)
         scores = encoder._scores(outputs @ G)
-        if np.ptp(chosen := scores.argmax(axis=1)):
+        chosen = scores.argmax(axis=1)
+        if np.ptp(chosen):
             kept = np.mean(chosen == actual) if metric == "accuracy" else _auc(scores, actual)
             points.append((lam, _parity_gap(chosen, attributes), kept))
     if not points:
@@ -148,7 +157,9 @@ def _auc(scores: Host, actual: Host) -> float:
 
 
 def _parity_gap(chosen: Host, attributes: list[Host]) -> float:
-    indicators, rows = chosen[:, None] == np.unique(chosen), np.arange(len(chosen))
+    """The largest parity gap of the `chosen` classes, over the groups of all the `attributes`."""
+    indicators = chosen[:, None] == np.unique(chosen)
+    rows = np.arange(len(chosen))
     gaps = [largest_gap(indicators, codes.astype("int64"), rows) for codes in attributes]
     if all(gap is None for gap in gaps):
         raise ValueError(
@@ -158,6 +169,7 @@ def _parity_gap(chosen: Host, attributes: list[Host]) -> float:
 
 
 def _against_parity(points: Host, metric: str, ax: "Axes | None") -> "Axes":
+    """Draw the `points` of `_parity_curve`, with lam marked at both ends."""
     ax = _axes(ax)
     ax.plot(points[:, 1], points[:, 2], "o-", ms=3)
     for (lam, *point), offset, side in (
@@ -184,6 +196,7 @@ def groups(
     Parameters
     ----------
     Z : shape (n,) or (n, r)
+        The representation to draw.
     S : shape (n,)
         One attribute, with at most 10 classes.
     before : shape (n,) or (n, r), optional
@@ -196,6 +209,7 @@ def groups(
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     panels = {"": Z} if before is None else {"after": Z, "before": before}
     columns = {name: _column(values, component) for name, values in panels.items()}
@@ -208,7 +222,8 @@ def groups(
     for base, column in enumerate(columns.values()):
         shares = [np.histogram(column[codes == g], edges)[0] / np.sum(codes == g) for g in names]
         for colour, (g, share) in enumerate(zip(names, shares, strict=True)):
-            top, style = base + 0.85 * share / np.max(shares), f"C{colour}"
+            top = base + 0.85 * share / np.max(shares)
+            style = f"C{colour}"
             ax.stairs(top, edges, baseline=base, fill=True, alpha=0.25, color=style)
             ax.stairs(top, edges, baseline=base, label=None if base else names[g], color=style)
             ax.plot(column[codes == g].mean(), base - 0.03, "^", color=style)
@@ -221,8 +236,10 @@ def groups(
 
 
 def _column(Z: Any, component: int) -> Host:
+    """The column `component` of a vector or a matrix, as NumPy floats."""
     values = to_host(Z).astype(float)
-    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim == 1:
+        values = values[:, None]
     if values.ndim != 2 or _checks.integer("component", component, 0) >= values.shape[1]:
         raise ValueError(f"component={component} is not a column of Z, of shape {values.shape}.")
     return values[:, component]
@@ -231,8 +248,13 @@ def _column(Z: Any, component: int) -> Host:
 def _groups(
     S: Any, rows: int, name: str = "S", most: int | None = _MOST_GROUPS
 ) -> tuple[dict[int, str], Host]:
+    """The name of each group of one attribute, by its code, and each row's code.
+
+    A number is cut at its quartiles. More than `most` classes are refused.
+    """
     labels = read_labels(S, name, rows, rows_name="Z")
-    (attribute, *others), values = labels.attributes, labels.columns[0]
+    attribute, *others = labels.attributes
+    values = labels.columns[0]
     if others or (most and attribute.width > most):
         limit = f", with at most {most} classes," if most else ""
         raise ValueError(
@@ -268,12 +290,15 @@ def sites(
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     if S is None:
         Y, S = None, Y
     if S is None:
         raise TypeError("sites needs the site of each row. Pass it as S.")
-    panels = [read_rows(Z, "Z"), *([] if before is None else [read_rows(before, "before")])]
+    panels = [read_rows(Z, "Z")]
+    if before is not None:
+        panels.append(read_rows(before, "before"))
     if len(panels[0]) != len(panels[-1]):
         raise ValueError("Z and before must have the same rows.")
     at = Dataset(panels[0]).draw(_SCATTERED_ROWS, 0)  # in random order, so that no site is on top
@@ -288,7 +313,8 @@ def sites(
 
     for column, (title, (names, codes)) in enumerate(sides.items()):
         palette = colormaps["tab10" if len(names) <= _MOST_GROUPS else "tab20"]
-        if not (has_legend := len(names) <= palette.N):  # they may be ages, so keep their order
+        has_legend = len(names) <= palette.N
+        if not has_legend:  # so many classes may be ages, so keep their order
             palette = colormaps["turbo"].resampled(len(names))
         for row, cloud in enumerate(clouds):
             x, y = (cloud + np.array([1.5 * column, row])).T
@@ -307,7 +333,10 @@ def sites(
 
 
 def _two_components(rows: Rows, at: Host) -> Host:
-    """Those of the rows `at`, each from -0.45 to 0.45, with any outliers at the ends."""
+    """The first two principal components of the rows `at`, scaled to lie from -0.45 to 0.45.
+
+    Outliers are put at the ends.
+    """
     from sklearn.utils.extmath import randomized_svd
 
     if min(len(rows), rows.width) < 2:
@@ -331,6 +360,7 @@ def weights(
     Parameters
     ----------
     encoder : Encoder
+        An encoder with a linear kernel.
     X : shape (n, d), optional
         With these rows, each weight is per standard deviation, so that columns can be compared.
     component : int
@@ -343,6 +373,7 @@ def weights(
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     _require("encoder", encoder, Encoder, "sa.fit or an estimator's encoder_")
     if encoder.kernel != "linear":
@@ -370,6 +401,7 @@ def correlations(model: CCA, *, X: Any = None, Y: Any = None, ax: "Axes | None" 
     Parameters
     ----------
     model : CCA
+        The fitted model, from `cca`.
     X, Y : shapes (n, d_x) and (n, d_y), optional
         Held-out rows, whose correlations are drawn too.
     ax : matplotlib Axes, optional
@@ -378,6 +410,7 @@ def correlations(model: CCA, *, X: Any = None, Y: Any = None, ax: "Axes | None" 
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     _require("model", model, CCA, "sa.cca or an estimator's cca_")
     series = {"training rows": model.correlations}
