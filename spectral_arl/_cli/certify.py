@@ -8,7 +8,7 @@ from typing import Any
 from .. import _checks
 from .._base.model import load
 from .._data.values import listing
-from .._encoders.certified.certificate import Certificate, rounded_up
+from .._encoders.certified.certificate import Certificate, rounded_up, weakest_pair_sentence
 from .._encoders.encoder import Encoder
 from .new_rows import read_for_model
 from .options import Printer, add_columns, add_groups, add_json
@@ -57,7 +57,8 @@ def run_certify(args: argparse.Namespace) -> int:
     if fails:
         print(
             f"spectral-arl: the bound of {rounded_up(certificate.advantage)} is above"
-            f" --max-advantage {limit:g}. {certificate._set_by(certificate.weakest)}",
+            f" --max-advantage {limit:g}."
+            f" {weakest_pair_sentence(certificate.weakest, certificate.counts)}",
             file=sys.stderr,
         )
     return 3 if fails else 0
