@@ -1,4 +1,9 @@
-"""Encoders that keep a target and hide a sensitive attribute, in closed form."""
+"""Encoders that keep a target and hide a sensitive attribute, in closed form.
+
+`fit` learns an encoder, and `frontier` the encoders for every trade-off. `erase` removes an
+attribute from the columns of X, and `cca` finds canonical correlations. `leakage`, `audit` and
+`certify` measure what any representation reveals. `load` reads a saved model.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -32,7 +37,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """The sub-packages load when they are first used, which keeps this import quick."""
+        """Import a sub-package when it is first used, which keeps importing this one quick."""
         if name in ("plot", "privacy", "sklearn"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

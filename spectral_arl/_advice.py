@@ -1,4 +1,9 @@
-"""Messages that carry the settings that they name, so that each front end can spell those."""
+"""Error messages and warnings whose advice reads correctly in Python and on the command line.
+
+A message that says `adversary="any"` in Python must say `--adversary any` in a terminal. So it is
+built from text and `setting(...)` with `+`, and the command line respells it with `spelled`. An
+f-string would flatten it to its Python spelling.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,7 +12,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Setting:
-    """An argument's `name` and any `value`, and how a message writes them for `python`."""
+    """An argument that a message mentions: its `name`, any `value`, and its `python` spelling."""
 
     name: str
     value: Any
@@ -15,7 +20,10 @@ class Setting:
 
 
 class Message(str):
-    """Text and settings. As a string it is spelled for Python. `+` and `join` keep the settings."""
+    """A string, spelled for Python, that remembers the text and settings that are its `parts`.
+
+    Adding strings to it, or joining them with it, gives another `Message`.
+    """
 
     parts: tuple[str | Setting, ...]
 
@@ -35,23 +43,28 @@ class Message(str):
         return Message(*[part for piece in pieces for part in (self, piece)][1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle is a plain string."""
+        """Copy or pickle the message as a plain string."""
         return str, (str(self),)
 
 
 def setting(name: str, value: Any = None, python: str = "") -> Message:
-    """The argument `name`, written as in adversary="any" unless `python` says otherwise."""
-    shown = f'"{value}"' if isinstance(value, str) else f"{value:g}" if value is not None else ""
-    return Message(Setting(name, value, python or name + f"={shown}" * bool(shown)))
+    """A mention of the argument `name`, spelled as in adversary="any" unless `python` is given."""
+    if value is None:
+        usual = name
+    elif isinstance(value, str):
+        usual = f'{name}="{value}"'
+    else:
+        usual = f"{name}={value:g}"
+    return Message(Setting(name, value, python or usual))
 
 
 def command(name: str, python: str = "") -> Message:
-    """One of the library's functions, such as sa.audit."""
+    """A mention of one of the library's functions: sa.audit, or spectral-arl audit."""
     return setting("command", name, python or f"sa.{name}")
 
 
 def python_only(text: str) -> Message:
-    """Advice that no other front end can follow."""
+    """Advice that is shown in Python, and left out on the command line."""
     return setting("", python=text)
 
 

@@ -1,6 +1,7 @@
-"""Guards on values: checks of settings, and read-only arrays in fitted objects.
+"""Checks of the user's settings, and a base class that makes a fitted object's arrays read-only.
 
-Each check returns a plain Python value, which cannot widen a float32 array.
+Each check takes the argument's name, for its error message, and its value. It returns a plain
+Python value, since a NumPy scalar could widen a float32 array.
 """
 
 import math
@@ -15,10 +16,14 @@ import numpy as np
 def number(
     name: str, value: Any, low: float = 0.0, high: float = math.inf, *, open_low: bool = False
 ) -> float:
-    """`value` as a finite float from `low` (excluded if `open_low`) to `high`."""
+    """Check that `value` is a finite number from `low` to `high`, and return it as a float.
+
+    With `open_low`, `low` itself is refused.
+    """
     value = _scalar(value)
     rule = f"above {low:g}" if open_low else f"at least {low:g}"
-    rule += f" and at most {high:g}" if high < math.inf else ""
+    if high < math.inf:
+        rule += f" and at most {high:g}"
     message = f"{name} must be a finite number, {rule}; got {name}={value!r}."
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(message)
@@ -29,7 +34,7 @@ def number(
 
 
 def share(name: str, value: Any) -> float:
-    """`value` as a float strictly between 0 and 1."""
+    """Check that `value` is strictly between 0 and 1, and return it as a float."""
     result = number(name, value, -math.inf)
     if not 0 < result < 1:
         raise ValueError(f"{name} must be above 0 and below 1; got {name}={value!r}.")
@@ -37,7 +42,7 @@ def share(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any, low: int = 1) -> int:
-    """`value` as an int of at least `low`."""
+    """Check that `value` is a whole number of at least `low`, and return it as an int."""
     value = _scalar(value)
     message = f"{name} must be a whole number, at least {low}; got {name}={value!r}."
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -48,27 +53,33 @@ def integer(name: str, value: Any, low: int = 1) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
+    """Check that `value` is True or False, and return it as a bool."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False; got {name}={value!r}.")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: Collection[str], otherwise: str = "") -> str:
-    """`value` as one of `options`. `otherwise` describes what else the argument accepts."""
+    """Check that `value` is one of the strings `options`, and return it.
+
+    `otherwise` tells the error message what else the argument accepts.
+    """
     if isinstance(value, str) and value in options:
         return value
-    allowed = ", ".join(map(repr, options)) + (f", or {otherwise}" if otherwise else "")
+    allowed = ", ".join(map(repr, options))
+    if otherwise:
+        allowed += f", or {otherwise}"
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name} must be one of {allowed}; got {name}={value!r}.")
 
 
 def _scalar(value: Any) -> Any:
-    """A zero-dimensional array of any library as a Python scalar; anything else unchanged."""
+    """Turn a zero-dimensional array of any library into a Python scalar, and leave all else."""
     return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
 
 
 class Immutable:
-    """Base of a frozen dataclass that owns its arrays: they are copied, and read-only."""
+    """The base of a frozen dataclass that keeps read-only copies of the arrays it is given."""
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):

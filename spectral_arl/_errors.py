@@ -1,4 +1,7 @@
-"""The library's warnings and exceptions."""
+"""The library's warnings and exceptions, and the gathering of several errors into one.
+
+A refusal is an error that the package raises on purpose, because it cannot use its input.
+"""
 
 import dis
 import sys
@@ -11,7 +14,7 @@ from typing import Any, TypeVar
 from ._advice import Message
 
 T = TypeVar("T")
-_MOST_FAULTS = 20
+_MOST_FAULTS = 20  # the most columns whose refusals one error lists
 
 
 class BackendFallbackWarning(UserWarning):
@@ -28,12 +31,16 @@ class EmptyEncoderError(ValueError):
     encoder: Any = None
 
     def about(self, encoder: Any) -> "EmptyEncoderError":
+        """Attach the empty `encoder`, for callers that can use it, and return this error."""
         self.encoder = encoder
         return self
 
 
 class LostPrecision(Exception):
-    """An attempt is not accurate enough. The plan's next one runs, so no user sees this."""
+    """An attempt to solve was not accurate enough.
+
+    The loop in `_solvers/plan.py` catches this and runs its next attempt, so no user sees it.
+    """
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -50,7 +57,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def require_extra(package: str, extra: str, purpose: str) -> None:
-    """Say how to install `package`, if it is missing."""
+    """Raise an ImportError that names the `extra` to install, if `package` is missing."""
     if find_spec(package) is None:
         raise ImportError(
             f"{purpose} needs {package}. In the clone of spectral_arl, run:"
@@ -78,6 +85,7 @@ class Faults(dict[Any, Exception]):
 
     @contextmanager
     def of(self, column: Any) -> Iterator[None]:
+        """Record a refusal from the `with` block under `column`, in place of raising it."""
         try:
             yield
         except (ValueError, TypeError) as error:
@@ -89,19 +97,19 @@ class Faults(dict[Any, Exception]):
             self.setdefault(column, error)
 
     def report(self) -> None:
-        """Raise any that there are."""
+        """Raise the recorded refusals as one error, if there are any."""
         if self:
             raise self.together() from None
 
     def together(self) -> Exception:
-        """One error, with each of these on a line."""
+        """One error whose message has each distinct recorded refusal on a line of its own."""
         if len(faults := list(self.values())) == 1:
             return faults[0]
         return type(faults[0])(Message("\n").join(dict.fromkeys(f.args[0] for f in faults)))
 
 
 def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:
-    """The result of each job, or all their refusals together."""
+    """Run every job and return the results, or raise all their refusals as one error."""
     results, faults = [], Faults()
     for number, job in enumerate(jobs):
         with faults.of(number):
@@ -111,5 +119,5 @@ def all_or_faults(jobs: Iterable[Callable[[], T]]) -> list[T]:
 
 
 def escaped(text: str) -> str:
-    """A user's text for a message, with line breaks and a terminal's codes written out."""
+    """Make a user's text safe to print, by writing out line breaks and control characters."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

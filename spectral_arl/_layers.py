@@ -1,4 +1,4 @@
-"""Any fitted map as a layer of PyTorch or JAX."""
+"""Turn any fitted map into a layer of PyTorch or JAX."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,10 +16,16 @@ _NOTICEABLE = 1e-3  # an error in outputs of variance 1
 
 
 def layer(library: str, projection: Projection, name: str, **instead: Any) -> Any:
-    """The map as a layer. `instead` replaces its "arrays", or fields of its `RowFunction`."""
-    map, host, dtype = projection.map, adapter_named("numpy"), projection.dtype
-    arrays = placed_arrays(host, instead.pop("arrays", None) or map.arrays(), "float64", "float64")
-    # Without a kernel, float32 arrays lose no more than the rounding of float32 rows has already.
+    """The map of `projection` as a layer of `library`, which is "torch" or "jax".
+
+    Messages call the model `name`. A keyword in `instead` replaces that field of the layer's
+    `RowFunction`, and the keyword `arrays` replaces the map's own arrays.
+    """
+    map, dtype = projection.map, projection.dtype
+    arrays = instead.pop("arrays", None) or map.arrays()
+    arrays = placed_arrays(adapter_named("numpy"), arrays, "float64", "float64")
+    # Large terms cancel in a kernel's products. Without a kernel, float32 arrays lose no more than
+    # the rounding of float32 rows has already.
     cancels = map.kernel != LINEAR or isinstance(map.steps[0], KernelFeatures)
     narrowest = dtype if cancels else "float32"
     function = RowFunction(
@@ -32,7 +38,9 @@ def layer(library: str, projection: Projection, name: str, **instead: Any) -> An
 
 
 def _warn_of_rounding(map: Map, columns: int, name: str) -> None:
-    rows, host = _typical_rows(map.steps[0], columns), adapter_named("numpy")
+    """Warn if the map's outputs on typical rows are noticeably wrong in float32."""
+    host = adapter_named("numpy")
+    rows = _typical_rows(map.steps[0], columns)
     with host.context():
         exact, rounded = (map.place(host, t)(rows.astype(t)) for t in ("float64", "float32"))
     if not (error := np.abs(exact - rounded).max(initial=0)) < _NOTICEABLE:
@@ -44,6 +52,7 @@ def _warn_of_rounding(map: Map, columns: int, name: str) -> None:
 
 
 def _typical_rows(features: Map, columns: int) -> Host:
+    """Rows like those of the fit, from what a map stores: its landmarks, its centre, or zero."""
     match features:
         case KernelFeatures(landmarks=landmarks):
             return landmarks[:256]

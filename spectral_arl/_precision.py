@@ -11,28 +11,32 @@ from spectral_arl_backends import Host
 EPS = {name: float(np.finfo(name).eps) for name in ("float32", "float64")}
 
 ROUNDING = {"float32": EPS["float32"], "float64": 256 * EPS["float64"]}
-"""The spread, as a share of their size, that a few steps of arithmetic give to equal values."""
+"""How far equal values can drift apart in a few steps of arithmetic, as a share of their size."""
 
 STANDARDIZED_ROUNDING = 2
-"""Times `ROUNDING`, for a column that is standardised, which would magnify it."""
+"""The multiple of `ROUNDING` for a column that will be standardised, which would magnify noise."""
 
 EXTREME = 1e4
-"""A column's standard deviation, over that of its usual rows, at which a few rows dominate it."""
+"""A few rows dominate a column whose standard deviation is this many times its `usual_spread`."""
 
 SWAMPING = 3e5
-"""The same, at which a covariance has almost no digits left for the usual rows."""
+"""At this many times a column's `usual_spread`, its covariance keeps almost no digits of the usual
+rows."""
 
 FLOAT32_ERROR = 1.5e-4
 """The largest estimated error in Z, which has variance 1, at which a float32 result is kept."""
 
 MIXED_ERROR = 3e-3
-"""The same for mixed precision, where it is measured, and Z is scored as it came out."""
+"""The largest error in Z at which a result in mixed precision is kept.
+
+It can exceed `FLOAT32_ERROR` because this error is measured, and Z is scored as it came out.
+"""
 
 UNASKED_MIXED_ERROR = 5e-4
-"""The same where nothing speaks against float64, and mixed precision is merely faster."""
+"""The stricter `MIXED_ERROR` for a fit that could as well use float64, but would be slower."""
 
 FLOAT32_RANGE = (1e-12, 1e12)
-"""Spreads whose squares, summed over a block, neither underflow nor overflow in float32."""
+"""The standard deviations whose squares, summed over a block, stay within float32's range."""
 
 EXACT_INTEGERS = 2**53
 """The size from which float64 rounds whole numbers."""
@@ -56,7 +60,10 @@ FLOAT32_LABELS = 1e-3
 """The least eigenvalue of the labels' correlations that survives their rounding to float32."""
 
 FLOAT32_REACH = 200.0
-"""The largest squared length of a kernel's point for float32, whose error is eps times it."""
+"""The largest squared length of a scaled row for which a kernel is computed in float32.
+
+The kernel's rounding error is eps times that length.
+"""
 
 WHOLLY_ERASED = 1e-11
 """The share of a column's variance, left after erasure, below which it is made constant."""
@@ -72,24 +79,25 @@ NOT_PSD = {"float32": 1e-4, "float64": 1e-6}
 
 
 MANY_LABELS = 200
-"""Label columns, above which their own algebra can cost more than the pass over the rows."""
+"""The number of label columns above which their algebra can cost more than reading the rows."""
 
-_PLAIN_PIVOT = 1e-6  # of correlations: so far above rounding that no eigenvalue can be near it
+# A Cholesky pivot of a correlation matrix that is so far above rounding that the rank is certain.
+_PLAIN_PIVOT = 1e-6
 
 
 def rank_cutoff(size: int) -> float:
-    """Eigenvalues below this share of the largest are rounding errors."""
+    """The share of the largest eigenvalue below which one is a rounding error, at this `size`."""
     return max(size, 64) * 4 * EPS["float64"]
 
 
 def is_constant(variance: Host, mean: Host, dtype: str, floor: Host | float = 0.0) -> Host:
-    """Which columns vary by no more than the rounding of their own values, or than `floor`."""
+    """A mask of the columns that vary by no more than their own rounding, or than `floor`."""
     limit = np.maximum(ROUNDING[dtype] * np.abs(mean), floor)
     return np.asarray(np.sqrt(np.maximum(variance, 0)) <= limit)
 
 
 def cancellation_floor(sample: Host) -> Host:
-    """For `is_constant`: a bound on each column that is zero but for rounding, and 0 for the rest.
+    """The `floor` for `is_constant`: a bound on columns that are zero but for rounding, else 0.
 
     Such a column, like a + b - total, is tiny beside the others, and its values have few bits. One
     that is merely in small units has all of them.
@@ -102,11 +110,16 @@ def cancellation_floor(sample: Host) -> Host:
 
 
 def usual_spread(sample: Host) -> tuple[Host, Host]:
-    """Each column's median, and its root mean square distance from that, less any extreme rows."""
+    """Each column's median, and its root mean square distance from it, without extreme rows.
+
+    A row is extreme if, in any column, it is over `EXTREME` times the typical distance from the
+    median. If a quarter of the rows or more are, they are all kept.
+    """
     columns = np.array(sample.T, "float64", order="C")
     centre = np.sort(columns, axis=1)[:, len(sample) // 2]
     distance = np.abs(columns - centre[:, None])
-    middle = (np.sum(distance == 0, axis=1, keepdims=True) + len(sample) - 1) // 2  # of the others
+    # The typical distance is the median of those that are not zero.
+    middle = (np.sum(distance == 0, axis=1, keepdims=True) + len(sample) - 1) // 2
     typical = np.take_along_axis(np.sort(distance, axis=1), middle, axis=1)
     extreme = np.any(distance > EXTREME * typical, axis=0)
     usual = distance[:, ~extreme] if extreme.mean() < 0.25 else distance
@@ -115,18 +128,21 @@ def usual_spread(sample: Host) -> tuple[Host, Host]:
 
 
 def dominated(variance: Host, spread: Host, ratio: float = EXTREME) -> Host:
-    """The columns whose `variance` is far beyond the `spread` of their usual rows."""
+    """The indices of the columns whose standard deviation is over `ratio` times `spread`.
+
+    `spread` is their `usual_spread`, so a few extreme rows make up nearly all of their `variance`.
+    """
     return np.flatnonzero((spread > 0) & (np.sqrt(np.maximum(variance, 0)) > ratio * spread))
 
 
 def inverse_spread(variance: Host) -> Host:
-    """1 / sqrt(variance), and 0 for a constant column."""
+    """The factors 1 / sqrt(variance) that standardise columns, with 0 for a constant one."""
     positive = variance > 0
     return np.where(positive, 1 / np.sqrt(np.where(positive, variance, 1)), 0)
 
 
 def limit_spread(scale: Host) -> Host:
-    """`scale`, with its non-zero entries held within a factor of 90 of their median.
+    """Clip the non-zero entries of `scale` to within a factor of 90 of their median.
 
     The pseudo-inverse picks the shortest weights in the columns' own units. Where those units
     differ by much more than this, rounding in the large columns would swamp the small ones.
@@ -136,7 +152,11 @@ def limit_spread(scale: Host) -> Host:
 
 
 def whitener(covariance: Host, cutoff: float = 0.0) -> Host:
-    """P with P' C P = I, and as many columns as C has rank, whatever its columns' scales."""
+    """A matrix P with P' C P = I for the covariance C, with as many columns as C has rank.
+
+    The rank is judged on the correlations, so the columns' scales do not matter. Eigenvalues below
+    `cutoff` times the largest are dropped, as are those that rounding explains.
+    """
     scale = inverse_spread(np.diagonal(covariance))
     correlations = scale[:, None] * covariance * scale
     # Sums over many rows carry more rounding than one factorisation does.
@@ -150,7 +170,10 @@ def whitener(covariance: Host, cutoff: float = 0.0) -> Host:
 
 
 def _whitener_by_cholesky(correlations: Host, rounding: float) -> Host | None:
-    """The same but for a rotation, several times faster. None unless the rank is plain to see."""
+    """A whitener of `correlations` from a pivoted Cholesky factor, or None if the rank is unclear.
+
+    It equals the one from eigenvectors but for a rotation, and is several times faster.
+    """
     from scipy.linalg.lapack import dpstrf, dtrtri
 
     upper, pivots, rank, _ = dpstrf(correlations.T, rounding)
@@ -165,26 +188,32 @@ def _whitener_by_cholesky(correlations: Host, rounding: float) -> Host | None:
 
 
 def narrowed(a: Host) -> Host:
-    """A matrix b with b b' = a a', which is square if a is far wider than it is tall."""
+    """A square matrix b with b b' = a a' if `a` is far wider than it is tall, or else `a`."""
     wide = a.shape[1] > max(2 * len(a), MANY_LABELS)
     return np.asarray(np.linalg.qr(a.T, mode="r")).T if wide else a
 
 
 def spectral_norm(a: Host) -> float:
-    """The largest singular value, and 0 for an empty matrix."""
+    """The largest singular value of `a`, or 0 if it is empty."""
     peak = float(np.abs(a).max(initial=0)) or 1.0  # against overflow
     a = (a if len(a) <= a.shape[1] else a.T) / peak
     return peak * float(np.sqrt(np.linalg.eigvalsh(a @ a.T).max(initial=0)))
 
 
 def column_space(a: Host, largest: float | None = None) -> Host:
-    """An orthonormal basis of a's range, judged against the singular value `largest`."""
+    """An orthonormal basis of the range of `a`, without the directions that rounding explains.
+
+    Singular values are judged against `largest`, which by default is the largest of them.
+    """
     vectors, values, _ = np.linalg.svd(narrowed(a), full_matrices=False)
     largest = values.max(initial=0) if largest is None else largest
     return np.asarray(vectors[:, values**2 > rank_cutoff(max(a.shape)) * largest**2])
 
 
 def leading_signs(a: Host) -> Host:
-    """The sign of each column's first entry that is nearly its largest: rounding cannot flip it."""
+    """For each column, the sign of the first entry that is within 10% of its largest in size.
+
+    The sign of the largest entry itself could flip with rounding, where two nearly tie.
+    """
     strong = np.abs(a) >= 0.9 * np.abs(a).max(axis=0)
     return np.where(a[strong.argmax(axis=0), np.arange(a.shape[1])] < 0, -1, 1)

@@ -18,17 +18,18 @@ from ._errors import BackendFallbackWarning, InsufficientMemoryError, warn
 T = TypeVar("T")
 P = ParamSpec("P")
 
+# The adapters that the current call has used, for `releases_device`.
 _devices: ContextVar[set[Adapter]] = ContextVar("devices")
 
 _PATIENCE = 1.0  # seconds before a progress bar that nobody asked for appears
-_USABLE = 0.85  # of the free memory; allocators and libraries need the rest
+_USABLE = 0.85  # the share of free memory that a job may use; allocators and libraries need some
 _BYTES = {"": 1, **{p: 1000 ** (i + 1) for i, p in enumerate("kmgt")}}
 _BYTES |= {p + "i": 1024 ** (i + 1) for i, p in enumerate("kmgt")}
 
 
 @dataclass(frozen=True)
 class Backend:
-    """An array library, with settings.
+    """The array library to compute with, and its device, precision and memory limit.
 
     Parameters
     ----------
@@ -66,6 +67,7 @@ class Backend:
 
 
 def _device(device: Any) -> int | str | None:
+    """Check the `device` argument, and return it as "cpu", "gpu", a GPU's number or None."""
     if device is None:
         return None
     match = re.fullmatch(r"(cpu)|(cuda|gpu)|(?:cuda:|gpu:)?(\d+)", str(device))
@@ -73,10 +75,16 @@ def _device(device: Any) -> int | str | None:
         raise ValueError(
             f'device must be "cpu", "cuda", "cuda:1" or a GPU\'s number; got device={device!r}.'
         )
-    return match[1] or ("gpu" if match[2] else int(match[3]))
+    is_cpu, is_any_gpu, number = match.groups()
+    if is_cpu:
+        return "cpu"
+    if is_any_gpu:
+        return "gpu"
+    return int(number)
 
 
 def _dtype(dtype: Any) -> str | None:
+    """Check the `dtype` argument, which may be any library's type, and return its name."""
     if dtype is None:
         return None
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
@@ -84,6 +92,7 @@ def _dtype(dtype: Any) -> str | None:
 
 
 def _size(size: Any) -> int | None:
+    """Check the `memory_limit` argument, and return it in bytes."""
     if isinstance(size, str):
         match = re.fullmatch(r"(\d+(?:\.\d*)?) ?((?:[kmgt]i?)?)b?", size.strip().lower())
         if not match:
@@ -97,7 +106,10 @@ def as_backend(backend: Backend | str | None) -> Backend:
 
 
 def connect(backend: Backend, home: Adapter) -> tuple[Adapter, str]:
-    """The adapter for data that lives on `home`, and the reason if it is a fallback."""
+    """The adapter that `backend` asks for, given data on `home`, and a warning or "".
+
+    If that library or device cannot be used, the adapter is NumPy's, and the warning says why.
+    """
     name, device = backend.name or home.name, backend.device
     try:
         if device is None and (name == home.name or (name == "auto" and home.on_gpu)):
@@ -113,13 +125,18 @@ def connect(backend: Backend, home: Adapter) -> tuple[Adapter, str]:
 
 
 def bytes_text(size: float) -> str:
+    """A number of bytes as a message shows it, such as "1.5 GiB"."""
     power = min(4, int(np.log2(max(size, 1))) // 10)
     return f"{size / 1024**power:.3g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """The device that a `Backend` resolves to on this machine, and the bytes that a job may use."""
+    """The device that a `Backend` resolves to on this machine, and what a job may use there.
+
+    `ops` computes on the device, `memory` is the most bytes to allocate, and `progress` is as in
+    `track`.
+    """
 
     backend: Backend
     ops: Adapter
@@ -128,6 +145,7 @@ class Workspace:
 
     @classmethod
     def open(cls, backend: Backend, ops: Adapter, progress: bool | None = False) -> "Workspace":
+        """A workspace on `ops` with the backend's memory limit, or else most of what is free."""
         return cls(backend, ops, int(backend.memory_limit or _USABLE * ops.free_memory()), progress)
 
     @classmethod
@@ -137,10 +155,11 @@ class Workspace:
 
     @property
     def gpu(self) -> "Workspace | None":
+        """This workspace if it is on a GPU, or else None."""
         return self if self.ops.on_gpu else None
 
     def check_memory(self, size: float, job: str, fix: str) -> None:
-        """Refuse `job` if it needs more than the available bytes."""
+        """Refuse a `job` that needs `size` bytes if they are not available, and advise `fix`."""
         if size > self.memory:
             have = "memory_limit allows" if self.backend.memory_limit else "the free memory is"
             raise InsufficientMemoryError(
@@ -159,14 +178,17 @@ class Workspace:
         return replace(self, ops=adapter_named("numpy"), progress=False)
 
     def for_small_problems(self) -> "Workspace":
-        """`on_host`, unless there is a GPU, which would wait for the host's arithmetic."""
+        """A workspace with no progress bar for small side problems: on the GPU, or in NumPy.
+
+        A GPU keeps them because it would otherwise wait for the host's arithmetic.
+        """
         return replace(self, progress=False) if self.gpu else self.on_host()
 
 
 def open_workspace(
     backend: Backend | str | None, home: Adapter, progress: bool | None = False
 ) -> Workspace:
-    """The workspace for data that lives on `home`."""
+    """The workspace for a user's `backend` and data on `home`. A fallback to NumPy warns."""
     backend = as_backend(backend)
     progress = None if progress is None else _checks.flag("progress", progress)
     ops, fallback = connect(backend, home)
@@ -177,7 +199,7 @@ def open_workspace(
 
 
 def releases_device(function: Callable[P, T]) -> Callable[P, T]:
-    """Afterwards, a GPU gets back what the call's arrays left in the library's pool."""
+    """Decorate a function so that, when it ends, its GPUs get back the memory left in pools."""
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -194,22 +216,25 @@ def releases_device(function: Callable[P, T]) -> Callable[P, T]:
 
 def block_rows(ops: Adapter, width: int, dtype: str) -> int:
     """How many rows of `width` numbers make a block that runs at full speed."""
-    row = width * np.dtype(dtype).itemsize
-    # On a CPU the allocator reuses blocks under 32 MiB, and maps larger ones afresh each time.
-    fastest = 2**29 // row if ops.on_gpu else max(2**24 // row, min(512, 2**27 // row))
+    row_bytes = width * np.dtype(dtype).itemsize
+    if ops.on_gpu:
+        fastest = 2**29 // row_bytes
+    else:  # the allocator reuses blocks under 32 MiB, and maps larger ones afresh each time
+        fastest = max(2**24 // row_bytes, min(512, 2**27 // row_bytes))
     longest = 2**16 if ops.on_gpu else 2**13  # bounds the rounding of a float32 sum
     return max(1, min(fastest, longest))
 
 
 def row_blocks(count: int, most: int) -> Iterator[slice]:
-    """Consecutive slices of at most `most` rows, all of one length but the last."""
+    """Cut `count` rows into slices of at most `most` rows, all of one length but the last."""
     size = -(-count // -(-count // most)) if count else 1
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def track(steps: Sequence[T], label: str, progress: bool | None) -> Iterable[T]:
-    """`steps`, under a bar if `progress` is True, or is None and a person is watching."""
-    if not (_watched() if progress is None else progress):
+    """Wrap `steps` in a progress bar if `progress` is True, or is None and someone is watching."""
+    wants_bar = _watched() if progress is None else progress
+    if not wants_bar:
         return steps
     from tqdm import tqdm
 
@@ -220,6 +245,7 @@ def track(steps: Sequence[T], label: str, progress: bool | None) -> Iterable[T]:
 
 
 def _watched() -> bool:
+    """Whether a person can see a progress bar, in a notebook or a terminal."""
     return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 

@@ -16,15 +16,17 @@ from .._files.archive import Node
 from .._workspace import row_blocks
 
 _MOST_COUNTERS = 8192
-_ROWS_PER_COUNTER = 8  # at least, so that a counter says little about any one row
-_STANDARD_ERRORS = 5
+_ROWS_PER_COUNTER = 8  # the fewest on average, so that a counter says little about any one row
+_STANDARD_ERRORS = 5  # by which an overlap must exceed chance to be reported
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`digest` is the sum of all hashes. `counters` sketch the rows that occur only once.
+    """A sketch of a set of rows, from which its overlap with another set can be estimated.
 
-    `pairs` counts those that occur twice.
+    `rows` is their number, and `digest` the sum of all their hashes, which recognises the very same
+    set. `counters` is the count sketch of the rows that occur only once, and `pairs` is the number
+    of rows that occur exactly twice.
     """
 
     rows: int
@@ -34,6 +36,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, *parts: Rows) -> "Fingerprint":
+        """The fingerprint of all the rows of `parts` together."""
         hashes = np.concatenate([_hashes(rows) for rows in parts])
         size = min(_MOST_COUNTERS, len(hashes) // _ROWS_PER_COUNTER + 1)
         values, copies = np.unique(hashes, return_counts=True)
@@ -42,7 +45,7 @@ class Fingerprint:
         return cls(len(hashes), f"{hashes.sum():016x}", tuple(counters.tolist()), pairs)
 
     def shared_with(self, rows: Rows) -> int:
-        """About how many of `rows` are among these. 0 unless that is clearly more than chance."""
+        """Estimate how many of `rows` are in the sketched set, or 0 if chance could explain it."""
         hashes = _hashes(rows)
         if f"{hashes.sum():016x}" == self.digest:
             return len(rows)
@@ -64,17 +67,17 @@ class Fingerprint:
 
 
 def _hashes(rows: Rows) -> Host:
-    """Of each row's numbers as float32, so that it does not matter which type a file has."""
+    """A 64-bit hash of each row, taken in float32 so that a file's float type does not matter."""
     with np.errstate(over="ignore"):
         if rows.is_sparse:
-            return hashed_sparse_rows(rows.sparse_block(slice(0, len(rows))).astype("float32"))[
-                :, 0
-            ]
+            matrix = rows.sparse_block(slice(0, len(rows))).astype("float32")
+            return hashed_sparse_rows(matrix)[:, 0]
         spans = row_blocks(len(rows), rows_at_once(rows))
         blocks = (rows.host(span).astype("float32", copy=False) for span in spans)
         return np.concatenate([hashed_rows(bits_of(block))[:, 0] for block in blocks])
 
 
 def _sketch(hashes: Host, size: int) -> Host:
+    """A count sketch with `size` counters. A hash's top bit is its sign, and it picks a counter."""
     signs = np.where(hashes >> np.uint64(63), 1, -1)
     return np.bincount((hashes % np.uint64(size)).astype("int64"), signs, size).astype("int64")

@@ -23,10 +23,11 @@ from .upgrade import upgraded
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """How a model was made.
+    """The record of how a model was fitted, which its repr shows and its file keeps.
 
-    `rows` is 0 where only covariances were given. `privacy` is the guarantee of a private release.
-    `copies` counts the rows that a certified fit left out, as copies of others.
+    `rows` counts the training rows, and is 0 where only covariances were given. `copies` counts the
+    rows that a certified fit left out, as copies of others. `privacy` is the guarantee of a private
+    release. `fingerprint` lets an audit notice that it was given the training rows.
     """
 
     solver: SolverSettings
@@ -36,13 +37,14 @@ class Origin:
     standardize: bool = False
     mixed_precision: bool = False
     more_would_help: bool = False  # whether solver="auto" stopped while landmarks still paid
-    float64_slowdown: int = 0  # as it was measured on a GPU
+    float64_slowdown: int = 0  # the time of float64 over that of float32, as measured on a GPU
     privacy: str = ""
     fingerprint: Fingerprint | None = None
     copies: int = 0
 
     @classmethod
     def of(cls, settings: FeatureSettings, work: Workspace) -> "Origin":
+        """The record of a fit that is about to run with these `settings`, in `work`."""
         solver = settings.solver or Exact()
         slowdown = work.ops.float64_slowdown if work.gpu and settings.kernel != LINEAR else 0
         return cls(
@@ -53,12 +55,16 @@ class Origin:
         )
 
     def completed(self, moments: Covariances, ridge: float, method: str, features: int) -> "Origin":
-        """This record with what the fit found. Dask workers can differ in their backend."""
+        """A copy with what the fit settled: its ridge, rows, method and number of features.
+
+        The backend becomes all those that summed the `moments`, since Dask workers can differ.
+        """
         backend = "+".join(sorted(moments.ran_on)) or self.backend
         solver = self.solver._as_run(method, features)
         return replace(self, solver=solver, backend=backend, ridge=ridge, rows=moments.count)
 
     def solved_by(self, solution: Solution, ridge: float, mixed: bool) -> "Origin":
+        """A copy that is `completed` from a solver's `solution`, in `mixed` precision or not."""
         found = self.completed(solution.labels, ridge, solution.method, solution.feature_count)
         return replace(found, mixed_precision=mixed)
 
@@ -70,34 +76,38 @@ class Origin:
         return f"the {self.rows:,} training rows" if self.rows else "the given covariances"
 
     def describe(self, kernel: object, solver: object, ridge: Any = None) -> str:
-        """The settings, for a repr. CCA may have a `ridge` for each view."""
-        ridges = (
-            "({:.3g}, {:.3g})".format(*ridge) if isinstance(ridge, tuple) else f"{self.ridge:.3g}"
-        )
-        return (
-            f"kernel={getattr(kernel, '__name__', None) or repr(kernel)}, solver={solver!r},"
-            f" ridge={ridges}, backend={self.backend!r}"
-        ) + ", standardize=True" * self.standardize
+        """The settings of the fit, as a repr lists them. CCA may pass a pair as `ridge`."""
+        if isinstance(ridge, tuple):
+            ridges = "({:.3g}, {:.3g})".format(*ridge)
+        else:
+            ridges = f"{self.ridge:.3g}"
+        kernel_name = getattr(kernel, "__name__", None) or repr(kernel)
+        text = f"kernel={kernel_name}, solver={solver!r}, ridge={ridges}, backend={self.backend!r}"
+        if self.standardize:
+            text += ", standardize=True"
+        return text
 
     def footnotes(self, *projections: Projection, stored_rows: int = 0) -> str:
-        """The last lines of a repr."""
-        stored = f"\n  It stores {stored_rows:,} rows of the data." if stored_rows else ""
+        """The notes that end a model's repr, each on a new line, on its fit and its columns."""
+        text = ""
+        if stored_rows:
+            text += f"\n  It stores {stored_rows:,} rows of the data."
         if self.copies:
-            stored += f"\n  {self.copies:,} rows were copies of others, and were not counted."
+            text += f"\n  {self.copies:,} rows were copies of others, and were not counted."
         if self.mixed_precision:
-            stored += (
-                "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
-            )
+            text += "\n  It was fitted in mixed precision: the kernel in float32, sums in float64."
         if self.float64_slowdown:
-            stored += f"\n  On its card, float64 took {self.float64_slowdown} times float32's time."
-        stored += "".join(projection.layout.footnotes() for projection in projections)
+            text += f"\n  On its card, float64 took {self.float64_slowdown} times float32's time."
+        text += "".join(projection.layout.footnotes() for projection in projections)
         if self.more_would_help:
-            stored += (
+            text += (
                 "\n  More landmarks would have helped, but cost more than is spent unasked: set "
                 + setting("landmarks", python="solver=sa.Nystrom(m, means=True)")
                 + "."
             )
-        return stored + (f"\n  Privacy: {self.privacy}" if self.privacy else "")
+        if self.privacy:
+            text += f"\n  Privacy: {self.privacy}"
+        return text
 
     def write(self) -> Tree:
         fingerprint = self.fingerprint and vars(self.fingerprint)
@@ -105,16 +115,24 @@ class Origin:
 
     @classmethod
     def read(cls, node: Node) -> "Origin":
-        types = {"backend": str, "ridge": float, "rows": int, "standardize": bool, "privacy": str}
-        types |= {"mixed_precision": bool, "more_would_help": bool, "float64_slowdown": int}
-        types |= {"copies": int}
+        types = {
+            "backend": str,
+            "ridge": float,
+            "rows": int,
+            "standardize": bool,
+            "privacy": str,
+            "mixed_precision": bool,
+            "more_would_help": bool,
+            "float64_slowdown": int,
+            "copies": int,
+        }
         values: Tree = {key: node.get(key, kind) for key, kind in types.items()}
         values["fingerprint"] = node.optional("fingerprint", Fingerprint.read)
         return cls(solver=read_solver(node.node("solver")), **values)
 
 
 class Fitted(Immutable):
-    """Anything that a fit returns."""
+    """The base of everything that a fit returns: an immutable object with an `Origin`."""
 
     _origin: Origin
 
@@ -130,7 +148,7 @@ class Fitted(Immutable):
 
 
 class FittedOnX(Fitted):
-    """A fit that has one map, of the rows of X."""
+    """The base of results that have one kernel and one solver, for the rows of X."""
 
     _projection: Projection
 
@@ -146,7 +164,7 @@ class FittedOnX(Fitted):
 
 
 class Model(Fitted, ABC):
-    """A fit that can be saved. A subclass's `_kind` names it in files."""
+    """The base of results that can be saved. A subclass's `_kind` names it in files."""
 
     _kind: ClassVar[str]
     _kinds: ClassVar[dict[str, type["Model"]]] = {}
@@ -170,30 +188,35 @@ class Model(Fitted, ABC):
         write_archive(path, *self._archive())
 
     def _archive(self) -> tuple[str, int, Tree]:
+        """The kind, the format version and the content of the model's file."""
         return self._kind, VERSION, {"origin": self._origin.write(), **self._write()}
 
     @abstractmethod
     def _write(self) -> Tree:
-        """All of the model but its origin."""
+        """The model's entries for its file, apart from the origin, which `save` adds."""
 
     @classmethod
     @abstractmethod
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> "Model":
-        """`kernels` are those that the user supplied, for X and for a second view."""
+        """Rebuild a model from the entries that `_write` gave.
+
+        `kernels` are the kernel functions that the user passed to `load`, for X and for a second
+        view.
+        """
 
 
 class ModelOfX(Model):
-    """A model that is one map, of the rows of X."""
+    """The base of models that transform X by one map, which can become a layer of a network."""
 
     _projection: Projection
 
     @property
     def feature_names(self) -> list[str]:
-        """A name for each feature of X. A text column has one for each category."""
+        """The name of each feature of X. A text column has one for each category."""
         return self._projection.layout.names
 
     def to_torch(self) -> Any:
-        """`transform` as a `torch.nn.Module`, to train through, compile or export.
+        """Return `transform` as a `torch.nn.Module`, to train through, compile or export.
 
         It maps tensors with the columns `feature_names`, and holds copies of the arrays as buffers.
         It never waits for the device, and a NaN passes through.
@@ -207,7 +230,7 @@ class ModelOfX(Model):
         return self._layer("torch")
 
     def to_jax(self) -> Any:
-        """`transform` as a callable pytree, for `jit`, `vmap`, `grad` and `jax.export`.
+        """Return `transform` as a callable pytree, for `jit`, `vmap`, `grad` and `jax.export`.
 
         Returns
         -------
@@ -228,6 +251,7 @@ def load(path: str | PathLike[str], *, kernel: Any = None) -> Any:
     Parameters
     ----------
     path : str or path
+        The model's .npz file.
     kernel : function or pair of them, optional
         Only for a model that was fitted with a kernel of your own: the same `kernel` argument.
 
@@ -251,6 +275,7 @@ def load(path: str | PathLike[str], *, kernel: Any = None) -> Any:
 
 
 def as_pair(name: str, value: Any) -> tuple[Any, Any]:
+    """The values of the argument `name` for X and for Y, from a pair or one value for both."""
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"{name} must be one value, or a pair for X and Y; got {value!r}.")

@@ -1,4 +1,7 @@
-"""An .npz file that holds a tree of JSON values and arrays, and no pickle."""
+"""Write and read archives: .npz files that hold a tree of JSON values and arrays, and no pickle.
+
+The member "header" is the tree as JSON. In it, {"array": name} stands for the member of that name.
+"""
 
 import hashlib
 import io
@@ -22,9 +25,10 @@ Tree = dict[str, Any]
 """JSON values and arrays, as they are written. Every key is part of the format."""
 
 FORMAT = "spectral_arl"
-VERSION = 5  # of the models that are written, and the newest that is read
+VERSION = 5  # the format in which models are written, and the newest that can be read
 _LARGEST_HEADER = 2**27  # bytes
-_MOST_INFLATION = 100  # times the file's size. `save` does not compress, but users may.
+# A file may unpack to this many times its size. `save` does not compress, but users may.
+_MOST_INFLATION = 100
 
 
 class FileError(ValueError):
@@ -35,38 +39,49 @@ class Node:
     """A JSON object from a file. Each accessor checks the type of what it returns."""
 
     def __init__(self, values: Any, arrays: Callable[[str], Host] | None = None) -> None:
-        self._values, self._arrays = _typed(values, dict, "an entry"), arrays
+        self._values = _typed(values, dict, "an entry")
+        self._arrays = arrays
 
     def rewritten(self, change: Callable[[Tree], Tree]) -> "Node":
-        """A node with the same arrays, whose values are `change` of these."""
+        """A node with the same arrays, whose JSON values have been passed through `change`."""
         return Node(change(self._values), self._arrays)
 
     def has(self, key: str) -> bool:
+        """Whether the value at `key` is not null. The key itself must be there."""
         return self._values[key] is not None
 
     def raw(self, key: str) -> Any:
+        """The value at `key`, unchecked."""
         return self._values[key]
 
     def get(self, key: str, kind: type[T]) -> T:
+        """The value at `key`, which must be of type `kind`, and finite if it is a float."""
         value = _typed(self._values[key], kind, key)
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(f"{key} is not finite")
         return value
 
     def node(self, key: str) -> "Node":
+        """The JSON object at `key`."""
         return Node(self._values[key], self._arrays)
 
     def optional(self, key: str, read: Callable[["Node"], T]) -> T | None:
+        """What `read` makes of the JSON object at `key`, or None if that is null."""
         return read(self.node(key)) if self.has(key) else None
 
     def nodes(self, key: str) -> list["Node"]:
+        """The list of JSON objects at `key`."""
         return [Node(value, self._arrays) for value in self.get(key, list)]
 
     def items(self, key: str, kind: type[T]) -> tuple[T, ...]:
+        """The list at `key`, each of whose items must be of type `kind`."""
         return tuple(_typed(value, kind, key) for value in self.get(key, list))
 
     def array(self, key: str, *shape: int | None, kinds: str = "f") -> Host:
-        """None in `shape` stands for any length."""
+        """The array at `key`, which must have this `shape` and one of NumPy's dtype `kinds`.
+
+        None in `shape` stands for any length. With the default `kinds`, all values must be finite.
+        """
         assert self._arrays, "a JSON file has no arrays"
         array = self._arrays(self.node(key).get("array", str))
         sizes = zip(array.shape, shape, strict=False)
@@ -86,22 +101,26 @@ def _typed(value: Any, kind: type[T], key: str) -> T:
 
 
 def write_archive(path: str | PathLike[str], kind: str, version: int, content: Tree) -> None:
+    """Write `content` to `path` atomically, under a header with its `kind` and `version`."""
     members = _members(kind, version, content)
     with atomic_write(path, Content(kind) if kind == "release" else None) as stream:
         np.savez(stream, **members)
 
 
 def archive_digest(kind: str, version: int, content: Tree) -> str:
-    """The SHA-256 of the file that `write_archive` makes. NumPy puts no time in it."""
-    np.savez(stream := io.BytesIO(), **_members(kind, version, content))
+    """The SHA-256 of the file that `write_archive` would write, which holds no time stamp."""
+    stream = io.BytesIO()
+    np.savez(stream, **_members(kind, version, content))
     return hashlib.sha256(stream.getbuffer()).hexdigest()
 
 
 def _members(kind: str, version: int, content: Tree) -> dict[str, Any]:
+    """The members of the .npz file by name: the JSON header, and each array of `content`."""
     arrays: dict[str, Any] = {}
 
     def store(array: Host) -> dict[str, str]:
-        arrays[name := f"array{len(arrays)}"] = array
+        name = f"array{len(arrays)}"
+        arrays[name] = array
         return {"array": name}
 
     tree = {"format": FORMAT, "version": version, "kind": kind, **content}
@@ -110,7 +129,10 @@ def _members(kind: str, version: int, content: Tree) -> dict[str, Any]:
 
 
 def read_archive(path: str | PathLike[str], readers: Mapping[str, Callable[[Node], T]]) -> T:
-    """What the reader for the file's kind makes of it. Arrays are read only if it asks."""
+    """Open an archive, and return what the one of `readers` for its kind makes of its tree.
+
+    An array is read only when the reader asks for it. Any fault in the file becomes a `FileError`.
+    """
     foreign = FileError(f"{path} is not a file of spectral_arl. Pass one that save() wrote.")
     with Path(path).open("rb") as stream:
         if not b"PK\x03\x04".startswith(start := stream.read(4)):
@@ -145,7 +167,7 @@ def read_archive(path: str | PathLike[str], readers: Mapping[str, Callable[[Node
 
 
 class _Members:
-    """The arrays of an open archive of `size` bytes. Too large a total is refused."""
+    """A reader of the arrays in an open archive of `size` bytes, which limits their total size."""
 
     def __init__(self, path: str | PathLike[str], archive: zipfile.ZipFile, size: int) -> None:
         self._path, self._archive, self._bytes = path, archive, 0
