@@ -1,4 +1,4 @@
-"""Every call into `cryptography`. Keys are their 32 raw bytes."""
+"""Every call into the `cryptography` package. Keys are passed as their 32 raw bytes."""
 
 from types import ModuleType
 
@@ -10,16 +10,19 @@ from ._errors import needing
 
 
 def _curves() -> tuple[ModuleType, ModuleType]:
+    """Import the modules for Ed25519 signatures and X25519 key exchange, in that order."""
     with needing("cryptography"):
         from cryptography.hazmat.primitives.asymmetric import ed25519, x25519
     return ed25519, x25519
 
 
 def new_signing_key() -> bytes:
+    """Generate a secret Ed25519 key."""
     return bytes(_curves()[0].Ed25519PrivateKey.generate().private_bytes_raw())
 
 
 def verifying_key(secret: bytes) -> bytes:
+    """The public key that belongs to a `secret` Ed25519 key."""
     key = _curves()[0].Ed25519PrivateKey.from_private_bytes(secret)
     return bytes(key.public_key().public_bytes_raw())
 
@@ -29,6 +32,7 @@ def sign(secret: bytes, content: bytes) -> bytes:
 
 
 def is_signed(public: bytes, signature: bytes, content: bytes) -> bool:
+    """Whether `signature` was made over `content` by the owner of the `public` key."""
     key = _curves()[0].Ed25519PublicKey.from_public_bytes(public)
     from cryptography.exceptions import InvalidSignature
 
@@ -40,13 +44,17 @@ def is_signed(public: bytes, signature: bytes, content: bytes) -> bool:
 
 
 def new_round_key() -> tuple[bytes, bytes]:
-    """A fresh X25519 key: its secret half, and its public half."""
+    """Generate an X25519 key for one round, and return its secret half and its public half."""
     key = _curves()[1].X25519PrivateKey.generate()
     return key.private_bytes_raw(), key.public_key().public_bytes_raw()
 
 
 def pair_mask(secret: bytes, other: bytes, context: bytes, count: int) -> Host:
-    """`count` 64-bit words that only the holders of two round keys can compute."""
+    """`count` pseudo-random 64-bit words that only the holders of two round keys can compute.
+
+    `secret` is this site's secret key, and `other` the other site's public key. Both sites get the
+    same words if they pass the same `context`.
+    """
     x25519 = _curves()[1]
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
     from cryptography.hazmat.primitives.hashes import SHA256

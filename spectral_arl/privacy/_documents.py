@@ -1,4 +1,4 @@
-"""The small JSON files that parties exchange."""
+"""Write and read the small JSON files that parties exchange, which are called documents."""
 
 import hashlib
 import json
@@ -16,12 +16,13 @@ T = TypeVar("T")
 FORMAT = "spectral_arl.privacy"
 VERSION = 1
 SMALL = 4096
-"""The most bytes in a file, beside a message's payload."""
+"""The most bytes that a document may have, not counting a message's payload."""
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
 
 def check_name(name: Any) -> str:
+    """Check that `name` is a valid name for a site, and return it."""
     if not isinstance(name, str) or not re.fullmatch(_NAME, name):
         raise ValueError(
             "A site's name must be 1 to 64 letters, digits, '_', '.' or '-', and start with a"
@@ -31,7 +32,10 @@ def check_name(name: Any) -> str:
 
 
 def document(kind: str, content: Tree) -> Tree:
-    """The sender comes first, so that even a file that was cut short says whose it is."""
+    """`content` with the format, version and `kind` that every document has.
+
+    The sender comes first, so that even a file that was cut short says whose it is.
+    """
     sender = {"site": content["site"]} if "site" in content else {}
     return {**sender, "format": FORMAT, "version": VERSION, "kind": kind, **content}
 
@@ -42,10 +46,12 @@ def canonical(tree: Any) -> bytes:
 
 
 def digest(tree: Any) -> str:
+    """The SHA-256 of the `canonical` bytes of a JSON value, in hexadecimal."""
     return hashlib.sha256(canonical(tree)).hexdigest()
 
 
 def encode(tree: Tree) -> bytes:
+    """The bytes of a document's file, indented for people to read."""
     return json.dumps(tree, indent=1, allow_nan=False).encode() + b"\n"
 
 
@@ -55,7 +61,11 @@ def write(path: File, content: Content, encoded: bytes, *, secret: bool = False)
 
 
 def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = SMALL) -> T:
-    """What `parse` makes of a file of `kind`. No more than `limit` bytes of it are ever read."""
+    """Read a document of this `kind`, and return what `parse` makes of it.
+
+    A file of more than `limit` bytes is refused without being read to its end. Every error names
+    the file, and the site that it claims to be from.
+    """
     with Path(path).open("rb") as stream:
         content = stream.read(limit + 1)
     claim = re.search(rf'"site":\s*"({_NAME})"'.encode(), content[:SMALL])
@@ -86,6 +96,7 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
 
 
 def raw_key(node: Node, name: str) -> bytes:
+    """The 32-byte key that `node` holds under `name`, in hexadecimal."""
     key = bytes.fromhex(node.get(name, str))
     if len(key) != 32:
         raise ValueError(f"{name} does not have 32 bytes.")
@@ -93,6 +104,7 @@ def raw_key(node: Node, name: str) -> bytes:
 
 
 def paths(files: Any, name: str) -> list[File]:
+    """Check that the argument `name` is a collection of paths, and return them as a list."""
     listed = isinstance(files, Iterable) and not isinstance(files, str | bytes)
     found = list(files) if listed else []
     if not listed or not all(isinstance(file, str | PathLike) for file in found):

@@ -1,4 +1,4 @@
-"""Errors that say whose they are, and the message for a missing extra."""
+"""Context managers that add to an error the site or file at fault, or the extra to install."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

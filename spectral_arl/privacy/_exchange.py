@@ -1,4 +1,8 @@
-"""Round keys and messages: how they are made, masked, checked and added up."""
+"""Round keys and messages: how they are made, masked, checked and added up.
+
+Each site publishes a round key. From those, each pair of sites derives a mask that one adds to its
+sums and the other subtracts. So one message alone looks random, and the masks cancel in the total.
+"""
 
 import base64
 from collections import defaultdict
@@ -20,69 +24,87 @@ from ._release import Release
 from ._sums import CONSTANT, RADIUS
 
 T = TypeVar("T")
-Keys = dict[str, bytes]
+Keys = dict[str, bytes]  # each site's public round key, by the site's name
 
 
-class Message(NamedTuple):
-    """`keys` is the digest of the round keys that the masks came from."""
+class MaskedSums(NamedTuple):
+    """The content of a site's message: its noisy, masked sums, as 64-bit `words`.
+
+    `keys` is the digest of the round keys that the masks came from.
+    """
 
     keys: str
     words: Host
 
 
 def write_round_key(signer: Signer, manifest: Manifest, public: bytes) -> bytes:
+    """The bytes of the signed file that publishes a site's `public` key for this round."""
     return signer.signed("round key", _binding(manifest) | {"key": public.hex()})
 
 
 def read_round_keys(manifest: Manifest, files: Iterable[File]) -> Keys:
+    """Read and authenticate one round key from every site of the manifest."""
     files = _documents.paths(files, "keys")
     return _collect(manifest, files, "round key", lambda n: _documents.raw_key(n, "key"), 0)
 
 
-def write_message(signer: Signer, manifest: Manifest, message: Message) -> bytes:
+def write_message(signer: Signer, manifest: Manifest, message: MaskedSums) -> bytes:
+    """The bytes of the signed file that carries a site's masked sums."""
     payload = base64.b64encode(message.words.astype("<u8").tobytes()).decode()
     return signer.signed("message", _binding(manifest) | {"keys": message.keys, "payload": payload})
 
 
-def read_messages(manifest: Manifest, files: Iterable[File]) -> dict[str, Message]:
+def read_messages(manifest: Manifest, files: Iterable[File]) -> dict[str, MaskedSums]:
+    """Read and authenticate one message from every site of the manifest."""
     size = manifest.schema.width + 1
-    length = 8 * (size * (size + 1) // 2)
+    length = 8 * (size * (size + 1) // 2)  # the bytes of an upper triangle of 64-bit words
 
-    def parse(node: Node) -> Message:
+    def parse(node: Node) -> MaskedSums:
         payload = base64.b64decode(node.get("payload", str), validate=True)
         if len(payload) != length:
             raise ValueError(f"Its payload has {len(payload):,} bytes, not {length:,}.")
-        return Message(node.get("keys", str), np.frombuffer(payload, "<u8"))
+        return MaskedSums(node.get("keys", str), np.frombuffer(payload, "<u8"))
 
     files = _documents.paths(files, "messages")
-    return _collect(manifest, files, "message", parse, 4 * -(-length // 3))
+    base64_length = 4 * -(-length // 3)
+    return _collect(manifest, files, "message", parse, base64_length)
 
 
 def keys_digest(keys: Keys) -> str:
+    """A hash of all the round keys, by which parties check that they used the same ones."""
     return _documents.digest({name: key.hex() for name, key in keys.items()})
 
 
-def masked(values: Host, name: str, secret: bytes, manifest: Manifest, keys: Keys) -> Message:
-    """Plus the masks shared with later sites, less those shared with earlier ones, modulo 2^64."""
-    words, digest, order = values.astype("uint64"), keys_digest(keys), manifest.sites.index
+def masked(values: Host, name: str, secret: bytes, manifest: Manifest, keys: Keys) -> MaskedSums:
+    """Mask the sums, `values`, of the site `name`, whose secret round key is `secret`.
+
+    The masks that it shares with later sites of the manifest are added, and those that it shares
+    with earlier ones are subtracted, modulo 2^64.
+    """
+    words = values.astype("uint64")
+    digest = keys_digest(keys)
     for other in manifest.sites:
         if other != name:
-            pair = sorted((name, other), key=order)
+            pair = sorted((name, other), key=manifest.sites.index)
             context = _documents.canonical([_documents.FORMAT, manifest._digest, digest, *pair])
             with naming(f"The round key of site {other!r} is unusable", ValueError):
                 mask = _crypto.pair_mask(secret, keys[other], context, len(words))
             words = words + mask if pair[0] == name else words - mask
-    return Message(digest, words)
+    return MaskedSums(digest, words)
 
 
 def _binding(manifest: Manifest) -> Tree:
+    """The entries that tie a signed file to one round and one manifest, against replays."""
     return {"round": manifest.round_id, "manifest": manifest._digest}
 
 
 def _collect(
     manifest: Manifest, files: list[File], kind: str, parse: Callable[[Node], T], payload: int
 ) -> dict[str, T]:
-    """One file of `kind` from each site of the roster, signed for this very manifest."""
+    """Read one file of `kind` from each site, signed for this very manifest, with `parse`.
+
+    `payload` is how many bytes such a file may have beyond those of any document.
+    """
 
     def checked(node: Node, tree: Tree) -> tuple[str, T]:
         _authenticate(manifest, node, tree)
@@ -103,6 +125,7 @@ def _collect(
 
 
 def _authenticate(manifest: Manifest, node: Node, tree: Tree) -> None:
+    """Refuse a document unless a site of the manifest signed it, for this round and manifest."""
     public = {identity.name: identity.key for identity in manifest._roster}
     if (site := node.get("site", str)) not in public:
         raise ValueError("That site is not in the manifest. Leave the file out.")
@@ -123,13 +146,14 @@ def _authenticate(manifest: Manifest, node: Node, tree: Tree) -> None:
 
 
 def aggregate(manifest: Manifest | File, messages: Iterable[File]) -> Release:
-    """The sum of one message from each site, in which the masks cancel.
+    """Add up one message from each site, so that the masks cancel, and release the result.
 
     The aggregator keeps no secret and no state, so anyone who has the files may run this.
 
     Parameters
     ----------
     manifest : Manifest or path
+        The terms of the round.
     messages : list of paths
         The files that `Site.contribute` wrote, in any order.
 
@@ -153,7 +177,8 @@ def aggregate(manifest: Manifest | File, messages: Iterable[File]) -> Release:
     return Release(total, manifest._terms, "numpy", manifest.round_id)
 
 
-def _check_same_keys(received: dict[str, Message]) -> None:
+def _check_same_keys(received: dict[str, MaskedSums]) -> None:
+    """Refuse messages that were masked with different sets of round keys."""
     groups = defaultdict(list)
     for site, message in received.items():
         groups[message.keys].append(site)
@@ -166,7 +191,10 @@ def _check_same_keys(received: dict[str, Message]) -> None:
 
 
 def _check_plausible(total: Host, manifest: Manifest) -> None:
-    """A mask that fails to cancel leaves uniform words, far beyond what rows and noise can give."""
+    """Refuse a `total` that is far beyond what rows and noise can give.
+
+    A mask that fails to cancel leaves uniform 64-bit words, which are almost surely that large.
+    """
     slack = TAIL * manifest._terms.noise
     rows = min((total[0] + slack) / CONSTANT**2, manifest._most_rows * len(manifest.sites))
     if np.abs(total).max() > rows * RADIUS**2 + slack:

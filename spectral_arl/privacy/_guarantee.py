@@ -21,18 +21,22 @@ _TRUSTED = {"cape": "the noise generator", "pooled": "the curator, who sees ever
 
 @dataclass(frozen=True)
 class Guarantee:
-    """(epsilon, delta)-differential privacy against the aggregator and `colluders` of the sites.
+    """The differential privacy of a release, against the aggregator and some colluding sites.
 
     Attributes
     ----------
     epsilon, delta : float
+        The release is (epsilon, delta)-differentially private.
     adjacency, rows_per_person
         The unit protected, as in `Schema`.
     protocol : str
+        How the noise was added, as in `simulate`.
     sites, colluders : int
+        The number of sites, and how many of them may share all they know with the aggregator.
         Where no site relies on another's noise, `colluders` is all the others.
     noise : float
-        The standard deviation of the noise on the diagonal of the released sum of w w'.
+        The standard deviation of the noise on the diagonal of the released sum of w w', where w
+        is a clipped record with a constant before it, as in `simulate`.
     simulation : bool
         If True the noise can be regenerated, and the rest says only what a real round would give.
     """
@@ -50,18 +54,26 @@ class Guarantee:
     def __str__(self) -> str:
         rows = "one row" if self.rows_per_person == 1 else f"up to {self.rows_per_person} rows"
         change = "replacing" if self.adjacency == "replace" else "adding or removing"
+        protocol = f"{self.protocol} protocol"
+        if self.protocol in _TRUSTED:
+            protocol += f", trusting {_TRUSTED[self.protocol]}"
         text = (
             f"epsilon={self.epsilon:g}, delta={self.delta:g} for {change} {rows}, against the"
-            f" aggregator and {self.colluders} of {self.sites} sites ({self.protocol} protocol"
-        ) + (f", trusting {_TRUSTED[self.protocol]})" if self.protocol in _TRUSTED else ")")
-        return (
-            f"simulation, not private. A real round would give {text}" if self.simulation else text
+            f" aggregator and {self.colluders} of {self.sites} sites ({protocol})"
         )
+        if self.simulation:
+            return f"simulation, not private. A real round would give {text}"
+        return text
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Everything public that settles a round's noise. Noise is in the units of q q'."""
+    """The public settings of a round, and the noise that follows from them.
+
+    Noise is measured in the units of the integer sums of q q', which `_sums.py` defines. The
+    yardstick is a curator: one trusted party who holds all the rows, and adds the least noise that
+    gives the guarantee.
+    """
 
     schema: Schema
     epsilon: float
@@ -92,11 +104,12 @@ class Terms:
 
     @property
     def honest(self) -> int:
+        """The fewest sites that keep their noise secret from the aggregator."""
         return self.sites - self.colluders
 
     @property
     def sensitivity(self) -> float:
-        """How far one person moves the sum: Frobenius norm, or 1-norm if delta = 0."""
+        """How far one person can move the sum: in Frobenius norm, or in 1-norm if delta = 0."""
         replace = self.schema.adjacency == "replace"
         if self.delta:
             factor = math.sqrt(2) if replace else 1
@@ -106,13 +119,17 @@ class Terms:
 
     @property
     def scale(self) -> float:
-        """A curator's noise: the Gaussian's sigma on the diagonal, or the Laplace scale."""
+        """A curator's noise level: the Gaussian's sigma on the diagonal, or Laplace's scale."""
         strength = gaussian_mu(self.epsilon, self.delta) if self.delta else self.epsilon
         return _MARGIN * self.sensitivity / strength
 
     @property
     def off_diagonal(self) -> float:
-        """The noise off the diagonal, over that on it. The Frobenius norm counts those twice."""
+        """The ratio of the noise off the diagonal of the sum to the noise on it.
+
+        The Frobenius norm counts each entry off the diagonal twice, so those need less Gaussian
+        noise.
+        """
         return math.sqrt(0.5) if self.delta else 1.0
 
     def sigmas(self, shares: int = 1) -> Host:
@@ -122,7 +139,7 @@ class Terms:
 
     @property
     def excess(self) -> float:
-        """The noise of the release, over a curator's."""
+        """The standard deviation of the release's noise, as a multiple of a curator's."""
         S, c = self.sites, self.colluders
         variances = {
             "masked": S / (S - c),
@@ -133,10 +150,11 @@ class Terms:
 
     @property
     def noise(self) -> float:
-        """The standard deviation on the diagonal of the release."""
+        """The standard deviation of the noise on the diagonal of the released sum."""
         return self.scale * self.excess * (1 if self.delta else math.sqrt(2))
 
     def guarantee(self, simulation: bool) -> Guarantee:
+        """The guarantee that these terms give, with its noise in the units of a record."""
         return Guarantee(
             self.epsilon,
             self.delta,

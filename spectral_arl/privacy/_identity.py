@@ -14,22 +14,24 @@ from ._documents import check_name, raw_key
 
 @dataclass(frozen=True)
 class Identity:
-    """The public half."""
+    """A site's name and public key, by which other parties check its signatures."""
 
     name: str
     key: bytes
 
     @property
     def fingerprint(self) -> str:
-        """128 bits, for two people to compare."""
+        """A 128-bit hash of the key and the name, in groups that two people can compare."""
         text = hashlib.sha256(self.key + self.name.encode()).hexdigest()
         return "-".join(text[j : j + 4] for j in range(0, 32, 4))
 
     def tree(self) -> Tree:
+        """The identity as the entries of a document."""
         return {"site": self.name, "key": self.key.hex()}
 
     @classmethod
     def of(cls, node: Node) -> "Identity":
+        """Read an identity from the entries that `tree` gave."""
         return cls(check_name(node.raw("site")), raw_key(node, "key"))
 
     def save(self, path: File) -> None:
@@ -43,7 +45,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Signer:
-    """The secret half."""
+    """A site's name and secret key, with which it signs its files."""
 
     name: str
     secret: bytes = field(repr=False)
@@ -53,7 +55,7 @@ class Signer:
         return Identity(self.name, _crypto.verifying_key(self.secret))
 
     def signed(self, kind: str, content: Tree) -> bytes:
-        """A file whose signature covers all the rest of it, its kind and version too."""
+        """The bytes of a signed document. The signature covers all else, even kind and version."""
         tree = _documents.document(kind, {"site": self.name, **content})
         signature = _crypto.sign(self.secret, _documents.canonical(tree))
         return _documents.encode(tree | {"signature": signature.hex()})
@@ -75,5 +77,6 @@ class Signer:
 
 
 def check_owner_only(path: Path) -> None:
+    """Refuse a secret file on which other users have any permission, on POSIX systems."""
     if os.name == "posix" and stat.S_IMODE(path.stat().st_mode) & 0o077:
         raise PermissionError(f"{path} is secret, but open to other users. Run: chmod 600 {path}")

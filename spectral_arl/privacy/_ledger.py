@@ -27,6 +27,8 @@ PRAGMA user_version = {_VERSION};
 
 
 class Limits(NamedTuple):
+    """A site's total privacy budget, and the least protection that it accepts in a manifest."""
+
     epsilon: float
     delta: float
     colluders: int
@@ -35,9 +37,11 @@ class Limits(NamedTuple):
 
 
 class Round(NamedTuple):
-    """Until it is charged, a round has a `secret` key. Afterwards it has the last three instead.
+    """A site's entry in its ledger for one round.
 
-    `manifest`, `keys` and `data` are digests.
+    Until the round is charged, the entry has the `secret` half of the round key. Afterwards it has
+    `keys`, `data` and the signed `message` instead. `manifest`, `keys` and `data` are digests: of
+    the manifest, of all sites' round keys, and of this site's sums.
     """
 
     id: str
@@ -52,7 +56,7 @@ class Round(NamedTuple):
 
 
 class Ledger:
-    """The ledger within one transaction."""
+    """The queries and changes that a site makes to its ledger, within one transaction."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._run = connection.execute
@@ -61,6 +65,7 @@ class Ledger:
         return Limits(*self._run("SELECT * FROM limits").fetchone())
 
     def trusted(self) -> dict[str, bytes]:
+        """The public key of each trusted site, by name. The ledger's owner is among them."""
         return dict(self._run("SELECT name, key FROM trusted"))
 
     def trust(self, identity: Identity) -> None:
@@ -70,6 +75,7 @@ class Ledger:
         self._run("DELETE FROM trusted WHERE name = ?", (name,))
 
     def costs(self) -> list[Cost]:
+        """The epsilon and delta of each round that has been charged."""
         return self._run("SELECT epsilon, delta FROM rounds WHERE message IS NOT NULL").fetchall()
 
     def round(self, round_id: str) -> Round | None:
@@ -77,10 +83,12 @@ class Ledger:
         return Round(*row) if row else None
 
     def store(self, entry: Round) -> None:
+        """Add a round's entry, or replace the one with its id."""
         self._run("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", entry)
 
 
 def create_ledger(path: Path, owner: Identity, limits: Limits) -> None:
+    """Create a ledger that only its owner can read, and that trusts the `owner` alone."""
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     with _connect(path) as connection:
         connection.executescript(f"PRAGMA page_size = 1024; BEGIN; {_TABLES}")
@@ -91,7 +99,10 @@ def create_ledger(path: Path, owner: Identity, limits: Limits) -> None:
 
 @contextmanager
 def transaction(path: Path, owner: Identity) -> Iterator[Ledger]:
-    """Sole use of the ledger. Changes are on the disk when this ends, or undone after an error."""
+    """Lock the `owner`'s ledger for the length of a `with` block.
+
+    Changes are on the disk when the block ends, or are undone if it raises an error.
+    """
     if not path.is_file():
         raise FileNotFoundError(
             f"The ledger of site {owner.name!r}, {path}, is missing. Put it back: a new one would"
@@ -106,6 +117,7 @@ def transaction(path: Path, owner: Identity) -> Iterator[Ledger]:
                 f" ({_VERSION}). Upgrade spectral_arl."
             )
         ledger = Ledger(connection)
+        # The first site that a ledger trusted is its owner.
         first = connection.execute("SELECT name, key FROM trusted ORDER BY rowid").fetchone()
         if first != (owner.name, owner.key):
             raise ValueError(f"{path} is the ledger of another site. Put this site's own back.")
@@ -115,6 +127,7 @@ def transaction(path: Path, owner: Identity) -> Iterator[Ledger]:
 
 @contextmanager
 def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open an existing ledger for durable writes. SQLite's errors become an OSError."""
     try:
         address = f"{path.resolve().as_uri()}?mode=rw"
         with closing(

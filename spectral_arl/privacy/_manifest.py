@@ -1,4 +1,4 @@
-"""What all parties agree on before a round."""
+"""The manifest: the sites and terms that all parties agree on before a round."""
 
 import re
 import secrets
@@ -21,10 +21,10 @@ from ._sums import RADIUS, clipping_rate
 # Sums are signed 64-bit integers. Half of that range is for the rows, and half for the noise.
 _HEADROOM = 2**62
 TAIL = 100
-"""Standard deviations that noise never reaches: the odds are under 1e-60, for Laplace's too."""
+"""A number of standard deviations that noise, even Laplace's, reaches with odds under 1e-60."""
 
-_LEAST_SIGMA = 2**20  # of a share, above which integer noise passes for continuous
-_MOST_BYTES = 2**27
+_LEAST_SIGMA = 2**20  # the least noise at one site for which integer noise passes for continuous
+_MOST_BYTES = 2**27  # the size of the largest manifest that is read
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ class Manifest:
     Attributes
     ----------
     round_id : str
-        Random. A new manifest is a new round, with a new charge.
+        The round's random identifier. A new manifest is a new round, with a new charge.
     """
 
     round_id: str
@@ -44,7 +44,8 @@ class Manifest:
     _terms: Terms
 
     def __post_init__(self) -> None:
-        terms, keys = self._terms, Counter(identity.key for identity in self._roster)
+        terms = self._terms
+        keys = Counter(identity.key for identity in self._roster)
         names = Counter(self.sites)
         if twice := [i.name for i in self._roster if names[i.name] > 1 or keys[i.key] > 1]:
             raise ValueError(f"The sites {listing(twice)} share a name or a key. List each once.")
@@ -73,7 +74,7 @@ class Manifest:
         bound: float = 1.0,
         colluders: int = 1,
     ) -> "Manifest":
-        """Write the terms of a new round.
+        """Make the manifest of a new round, from the sites' identities and its terms.
 
         Parameters
         ----------
@@ -85,7 +86,7 @@ class Manifest:
         Returns
         -------
         Manifest
-            With a new, random `round_id`.
+            It has a new, random `round_id`. Call `save` to write it to a file.
         """
         found = map(Identity.load, _documents.paths(identities, "identities"))
         roster = tuple(sorted(found, key=lambda identity: identity.name))
@@ -110,8 +111,9 @@ class Manifest:
         return self._terms.guarantee(simulation=False)
 
     def clipping_rate(self, views: Sequence[Any]) -> float:
-        """Measure how much of a site's data the bound would clip. The result is exact: keep it
-        local.
+        """Measure how many of a site's records the bound would clip.
+
+        The result is exact, and so is not private: keep it at the site.
 
         Parameters
         ----------
@@ -127,11 +129,12 @@ class Manifest:
 
     @property
     def _most_rows(self) -> int:
-        """At each site, so that the sum cannot wrap."""
+        """The most rows that each site may contribute, so that the 64-bit total cannot wrap."""
         return _HEADROOM // RADIUS**2 // len(self._roster)
 
     @cached_property
     def _digest(self) -> str:
+        """A hash of the whole manifest, which every signed file of the round repeats."""
         return _documents.digest(self._tree())
 
     def _tree(self) -> Tree:
@@ -148,6 +151,7 @@ class Manifest:
         Parameters
         ----------
         path : str or path
+            The file to write.
 
         Returns
         -------
@@ -163,6 +167,7 @@ class Manifest:
         Parameters
         ----------
         path : str or path
+            The manifest's JSON file.
 
         Returns
         -------
@@ -186,4 +191,5 @@ class Manifest:
 
 
 def as_manifest(manifest: Manifest | File) -> Manifest:
+    """`manifest` itself, or the one in the file that it names."""
     return manifest if isinstance(manifest, Manifest) else Manifest.load(manifest)

@@ -1,4 +1,7 @@
-"""A site's rows, checked against the schema, as blocks of records z."""
+"""A site's rows, checked against the schema, as blocks of records.
+
+A record z is one row of all the views side by side, after the schema's transforms.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -28,7 +31,7 @@ from ._view import View
 
 
 class Records:
-    """The views of one site, side by side, after the schema's transforms and before clipping."""
+    """The records of one site, before clipping, from its `views` (X, Y) or (X, Y, S)."""
 
     def __init__(self, schema: Schema, views: Any) -> None:
         self._views = schema._views
@@ -40,15 +43,19 @@ class Records:
         for rows in self._rows[1:]:
             same_length(self._rows[0], rows)
         check_aligned(**dict(zip(self._views, views, strict=True)))
-        self.ops, self.width = self._rows[0].ops, schema.width
+        self.ops = self._rows[0].ops
+        self.width = schema.width
 
     def __len__(self) -> int:
         return len(self._rows[0])
 
     def blocks(self, most: int) -> Iterator[Host]:
-        """Made on the host, so that a record is the same whatever backend adds it up."""
-        host, views = adapter_named("numpy"), self._views.values()
-        maps = [(view._basis.place(host), view._gain) for view in views]
+        """Yield the records as float64 matrices of at most `most` rows.
+
+        They are made in NumPy, so that a record is the same whatever backend adds it up.
+        """
+        host = adapter_named("numpy")
+        maps = [(view._basis.place(host), view._gain) for view in self._views.values()]
         for span in row_blocks(len(self), most):
             parts = []
             for rows, (basis, gain) in zip(self._rows, maps, strict=True):
@@ -61,7 +68,7 @@ class Records:
 
 
 def layout_of(view: View, name: str) -> Layout:
-    """The input of a model of this view."""
+    """The columns that a model of this view takes: an array's, or a table's named ones."""
     if not (view._names or view.classes):
         return Layout(view.columns)
     names = view._names or [f"{name}{j}" for j in range(len(view.shift))]
@@ -69,21 +76,26 @@ def layout_of(view: View, name: str) -> Layout:
 
 
 def _field(name: str, attribute: Attribute) -> Field:
+    """The reading of one table column, as a number or as the classes that the schema lists."""
     if attribute.classes is None:
         return NumberField(name=name, stored_units=True)
     return CategoryField.listed(name, map(str, attribute.classes.tolist()))
 
 
 def _read(view: View, data: Any, name: str) -> Rows:
+    """Check the `data` of the view `name` against its public description, and return its rows."""
     if isinstance(data, Classes) and not all(view._class_lists):
         raise _undeclared(name)
-    data, numeric = _unwrapped(data), isinstance(data, Numeric)
+    numeric = isinstance(data, Numeric)
+    data = _unwrapped(data)
     columns = _named_columns(data, name)
     if columns is None and getattr(data, "ndim", None) == 2 and not view.classes:
         rows = read_rows(data, name, batch=True)
         _check_count(view, rows.width, name)
         return rows
-    columns = _in_order(view, _array_columns(data, name) if columns is None else columns, name)
+    if columns is None:
+        columns = _array_columns(data, name)
+    columns = _in_order(view, columns, name)
     if len({len(column.values) for column in columns}) > 1:
         raise ValueError(f"The columns of {name} have different lengths. Give one value a row.")
     values = []
@@ -99,6 +111,7 @@ def _read(view: View, data: Any, name: str) -> Rows:
 
 
 def _undeclared(label: str) -> ValueError:
+    """The error for a column of classes that the schema does not list."""
     return ValueError(
         f"{label} holds classes, and a list of classes must be public. Declare it in the schema,"
         " as in sa.privacy.View(classes=[...]), or give floats if they are numbers."
@@ -106,6 +119,7 @@ def _undeclared(label: str) -> ValueError:
 
 
 def _unwrapped(data: Any) -> Any:
+    """The values inside `Classes` or `Numeric`. Wrappers that learn from the rows are refused."""
     if isinstance(data, Crossed):
         raise ValueError(
             "sa.Crossed takes its classes from the rows, which are private. Give one column of the"
@@ -120,6 +134,7 @@ def _unwrapped(data: Any) -> Any:
 
 
 def _named_columns(data: Any, name: str) -> list[Column] | None:
+    """The columns of a data frame or a dict, or None for any other `data`."""
     if not isinstance(data, Mapping) or hasattr(data, "tocsr"):
         return frame_columns(data)
     columns = [
@@ -132,6 +147,7 @@ def _named_columns(data: Any, name: str) -> list[Column] | None:
 
 
 def _array_columns(data: Any, name: str) -> list[Column]:
+    """The unnamed columns of a vector or a matrix."""
     values = host_array(data, name)
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} must be a vector or a matrix; got shape {values.shape}.")
@@ -139,13 +155,17 @@ def _array_columns(data: Any, name: str) -> list[Column]:
 
 
 def _in_order(view: View, columns: list[Column], name: str) -> list[Column]:
+    """Put `columns` in the view's order, and refuse them if their names or number differ."""
     given = {column.key: column for column in columns}
     if view._names and None not in given:
         missing = [n for n in view._names if n not in given]
         extra = [key for key in given if key not in view._names]
         if missing or extra:
-            faults = [f"lacks {listing(missing, 20)}"] * bool(missing)
-            faults += [f"also has {listing(extra, 20)}"] * bool(extra)
+            faults = []
+            if missing:
+                faults.append(f"lacks {listing(missing, 20)}")
+            if extra:
+                faults.append(f"also has {listing(extra, 20)}")
             raise ValueError(
                 f"The columns of {name} differ from the schema: it {' and '.join(faults)}."
                 f" Give exactly {listing(view._names, 20)}."
@@ -169,7 +189,7 @@ def _check_count(view: View, count: int, name: str) -> None:
 
 
 def _encode(values: Host, attribute: Attribute, label: str) -> Host:
-    """The numbers, or the positions among the attribute's classes."""
+    """One column's `values` as numbers, or as positions among the attribute's declared classes."""
     if not len(values):
         return np.zeros(0)
     values = plain(values, label)
@@ -190,28 +210,35 @@ def _encode(values: Host, attribute: Attribute, label: str) -> Host:
 
 
 def numeric_schema(sites: Sequence[Sequence[Any]]) -> Schema:
-    """The schema with the first site's columns, all numbers, and no transforms."""
+    """The default schema of a simulation: the first site's columns, as untransformed numbers."""
+    has_labels = len(sites[0]) == 3
     views = []
     for j, (name, data) in enumerate(zip("XYS", sites[0], strict=False)):
-        data = _unwrapped(data)
-        names = [column.key for column in _named_columns(data, name) or ()]
-        shape = getattr(
-            host_array(data, name) if isinstance(data, list | tuple) else data, "shape", ()
-        )
-        count = next(iter(shape[1:]), 1)
-        views.append(View(names if names and None not in names else count))
-        if j and len(sites[0]) == 3:
+        views.append(_numeric_view(_unwrapped(data), name))
+        if has_labels and name != "X":
             _refuse_classes([site[j] for site in sites], name)
     return Schema(*views)
 
 
+def _numeric_view(data: Any, name: str) -> View:
+    """A view of numbers that has the names of the columns of `data`, or else their count."""
+    names = [column.key for column in _named_columns(data, name) or ()]
+    if names and None not in names:
+        return View(names)
+    if isinstance(data, list | tuple):
+        data = host_array(data, name)
+    shape: Sequence[int] = getattr(data, "shape", ())
+    return View(shape[1] if len(shape) > 1 else 1)
+
+
 def _refuse_classes(parts: list[Any], name: str) -> None:
-    """Labels that `fit` would not read as numbers must not become numbers here."""
+    """Refuse labels that `fit` would not read as numbers, given each site's part of them."""
     found, total = [], 0
     for part in parts:
         data = _unwrapped(part)
         count = len((_named_columns(data, name) or _array_columns(data, name))[0].values)
-        found += [read_labels(part, name, count).attributes] if count else []
+        if count:
+            found.append(read_labels(part, name, count).attributes)
         total += count
     for attributes in zip(*found, strict=False):
         if any(attribute.classes is not None for attribute in attributes):

@@ -1,4 +1,4 @@
-"""A noisy sum, its repair, and the models that follow from it at no further cost in privacy."""
+"""A released noisy sum, and the models that follow from it at no further cost in privacy."""
 
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -18,7 +18,6 @@ from .._encoders.frontier import Frontier, make_frontier
 from .._errors import warn
 from .._files.archive import Node, read_archive, write_archive
 from .._moments.covariances import Covariances, Folds
-from .._precision import rank_cutoff
 from .._projection import Projection
 from .._solvers.features import FeatureSet
 from .._solvers.primal import PrimalRegression
@@ -26,6 +25,7 @@ from .._solvers.settings import Exact, as_ridge, as_solver
 from .._workspace import Workspace
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._records import layout_of
+from ._repair import repaired
 from ._schema import Schema
 from ._sums import CONSTANT, on_diagonal, step
 from ._view import View
@@ -42,7 +42,7 @@ class Release(Immutable):
     Attributes
     ----------
     round_id : str or None
-        That of its manifest. A simulation has none.
+        The identifier of the round, as in its manifest. A simulation has None.
     """
 
     _total: Host
@@ -62,7 +62,7 @@ class Release(Immutable):
 
     @property
     def count(self) -> float:
-        """The noisy number of rows, and no less than the standard deviation of its noise."""
+        """The noisy number of rows, raised if need be to the standard deviation of its noise."""
         return max(float(self._total[0]), self._terms.noise) / CONSTANT**2
 
     @property
@@ -74,23 +74,27 @@ class Release(Immutable):
     @property
     def covariance(self) -> Host:
         """The noisy covariance of a record, of shape (D, D). It can have negative eigenvalues."""
-        size, mean = self.schema.width + 1, self.mean
-        matrix, upper = np.empty((size, size)), np.triu_indices(size)
+        mean = self.mean
+        size = self.schema.width + 1
+        upper = np.triu_indices(size)
+        matrix = np.empty((size, size))
         matrix[upper] = matrix.T[upper] = self._total
         return np.asarray(matrix[1:, 1:] * self._per_row - np.outer(mean, mean))
 
     @property
     def _per_row(self) -> float:
+        """The factor from the integer sum of q q' to the mean of w w'."""
         return step(self._terms.bound) ** 2 / self.count
 
     def cca(self, *, n_components: int | None = None, ridge: float | str = "auto") -> CCA:
-        """CCA of X and Y, as `spectral_arl.cca`.
+        """Find the canonical correlations of X and Y in the release, as `spectral_arl.cca` does.
 
         Noise inflates the model's `correlations`. Judge it by `score` on other rows.
 
         Parameters
         ----------
         n_components : int, optional
+            The number of pairs of directions to keep, as in `spectral_arl.cca`.
         ridge : "auto" or float
             "auto" is 2 s sqrt(D), the spectral norm of noise of size s in each covariance.
 
@@ -101,7 +105,8 @@ class Release(Immutable):
             n_components).
         """
         most = None if n_components is None else _checks.integer("n_components", n_components)
-        X, Y, penalty = self.schema.X, self.schema.Y, self._ridge(ridge)
+        X, Y = self.schema.X, self.schema.Y
+        penalty = self._ridge(ridge)
         if Y.classes and not Y._names:
             raise ValueError(
                 "cca() maps a Y of classes only from a data frame, so its columns need names."
@@ -113,12 +118,13 @@ class Release(Immutable):
                 ' nothing. Use ridge="auto".'
             )
         moments = _split(self.mean, self._repaired(), X.width, Y.width)
-        features, work = (_features(X, "X"), _features(Y, "Y")), Workspace.on(moments.ops)
+        features = _features(X, "X"), _features(Y, "Y")
+        work = Workspace.on(moments.ops)
         origin = replace(self._origin, ridge=penalty)
         return make_cca(features, moments, work, origin, as_solver(Y.solver), most)
 
     def frontier(self, *, ridge: float | str = "auto", scale_labels: bool = True) -> Frontier:
-        """The encoders that keep Y and hide S, for every trade-off.
+        """Find the encoders that keep Y and hide S, for every trade-off, from the release.
 
         Their training scores are those of the noisy moments. Measure the leakage on other rows.
 
@@ -134,11 +140,13 @@ class Release(Immutable):
         Frontier
             Its `encoder` gives one trade-off, and its `curve` scores many.
         """
-        schema, penalty = self.schema, self._ridge(ridge)
+        schema = self.schema
+        penalty = self._ridge(ridge)
         scale_labels = _checks.flag("scale_labels", scale_labels)
         if schema.S is None:
             raise ValueError("frontier() needs a release of (X, Y, S); this one has no S.")
-        X, labels = schema.X, _label_schema(schema.Y, schema.S)
+        X = schema.X
+        labels = _label_schema(schema.Y, schema.S)
         joint = _split(self.mean, self._repaired(), X.width, sum(labels.widths))
         folds = Folds((_in_label_units(joint, schema.Y, schema.S),))
         regression = PrimalRegression(_features(X, "X"), folds, Workspace.on(joint.ops))
@@ -146,19 +154,21 @@ class Release(Immutable):
         return make_frontier(regression, labels, penalty, self._origin)
 
     def _ridge(self, ridge: float | str) -> float:
+        """The user's `ridge` as a number. "auto" is the spectral norm of the noise."""
         given = as_ridge(ridge)
         return self._noise_norm if given is None else given
 
     @property
     def _noise_norm(self) -> float:
+        """The expected spectral norm of the noise in `covariance`."""
         s = self._terms.noise * self._terms.off_diagonal * self._per_row
         return float(2 * s * self.schema.width**0.5)
 
     def _repaired(self) -> Host:
+        """The noisy covariance, made positive semi-definite so that a model can be solved."""
         # The largest eigenvalue of noise alone passes this once in a hundred (Tracy and Widom).
-        return repaired(
-            self.covariance, self.schema, self._noise_norm * (1 + self.schema.width ** (-2 / 3))
-        )
+        noise = self._noise_norm * (1 + self.schema.width ** (-2 / 3))
+        return repaired(self.covariance, self.schema, noise)
 
     @property
     def _origin(self) -> Origin:
@@ -171,6 +181,7 @@ class Release(Immutable):
         Parameters
         ----------
         path : str or path
+            The file to write.
 
         Returns
         -------
@@ -191,6 +202,7 @@ class Release(Immutable):
         Parameters
         ----------
         path : str or path
+            The release's .npz file.
 
         Returns
         -------
@@ -225,7 +237,10 @@ class _WeightedFeatures(FeatureSet):
     def projection(
         self, weights: Host, mean: Host, work: Workspace, unwhitened: Host | None = None
     ) -> Projection:
-        """Any `unwhitened` weights are ignored, because they lack the gain."""
+        """The map from raw rows to outputs, for `weights` and a `mean` in a record's units.
+
+        Any `unwhitened` weights are ignored, because they lack the gain.
+        """
         return super().projection(self.gain[:, None] * weights, mean / self.gain, work)
 
 
@@ -234,7 +249,10 @@ def _features(view: View, name: str) -> FeatureSet:
 
 
 def _split(mean: Host, covariance: Host, first: int, second: int) -> Covariances:
-    """The `first` columns as features, and the `second` that follow as labels. No row count."""
+    """A record's moments, as those of `first` columns of features and the next `second` of labels.
+
+    Their row count is 0, since the true one is private.
+    """
     x, t = slice(first), slice(first, first + second)
     xx, xt, tt = (covariance[a, b].copy() for a, b in ((x, x), (x, t), (t, t)))
     return Covariances(0, 1.0, mean[x], mean[t], xx, xt, tt)
@@ -246,16 +264,23 @@ def _label_schema(Y: View, S: View) -> LabelSchema:
 
 
 def _attributes(view: View, name: str) -> tuple[Attribute, ...]:
-    attributes, lists = [], view._class_lists
+    """The columns of a view of labels, named as `fit` would name them, with sorted classes."""
+    attributes = []
+    lists = view._class_lists
     for j, classes in enumerate(lists):
         key = view._names[j] if view._names else None
-        label = f"{name}[{key!r}]" if key else f"{name}[:, {j}]" if len(lists) > 1 else name
+        if key:
+            label = f"{name}[{key!r}]"
+        elif len(lists) > 1:
+            label = f"{name}[:, {j}]"
+        else:
+            label = name
         attributes.append(Attribute(label, key, np.sort(classes) if classes else None))
     return tuple(attributes)
 
 
 def _in_label_units(moments: Covariances, Y: View, S: View) -> Covariances:
-    """The moments with labels as the sites gave them, and each column's classes ascending."""
+    """Undo the views' shifts and gains in the labels' moments, and sort each column's classes."""
     order: list[int] = []
     shift: list[float] = []
     for classes, offset in zip(Y._class_lists + S._class_lists, Y.shift + S.shift, strict=True):
@@ -263,41 +288,3 @@ def _in_label_units(moments: Covariances, Y: View, S: View) -> Covariances:
         shift += [1 / len(classes)] * len(classes) if classes else [offset]
     raw = moments.map_labels(np.diag(1 / np.r_[Y._gain, S._gain])[:, order])
     return replace(raw, t_mean=raw.t_mean + shift)
-
-
-def repaired(covariance: Host, schema: Schema, noise: float) -> Host:
-    """The nearest positive semi-definite matrix in which each column's indicators sum to zero.
-
-    Noise along such a sum would pass for one more dimension of the labels. `noise` is the largest
-    eigenvalue that noise alone explains.
-    """
-    blocks = _indicator_blocks(schema)
-    values, vectors = np.linalg.eigh(_centred(_centred(covariance, blocks).T, blocks))
-    keep = values > rank_cutoff(len(values)) * np.abs(values).max()
-    if values[-1] <= noise:
-        message = (
-            "The release cannot be told from pure noise, so a model of it means nothing, whatever"
-            " its own scores say. It takes more rows, a larger epsilon, fewer columns, or a bound"
-            " nearer to the length of a record."
-        )
-        if not keep.any():
-            raise ValueError(message)
-        warn(message)
-    root = _centred(vectors[:, keep] * np.sqrt(values[keep]), blocks)
-    return np.asarray(root @ root.T)
-
-
-def _indicator_blocks(schema: Schema) -> list[slice]:
-    blocks, start = [], 0
-    for view in schema._views.values():
-        for width in view._widths if view.kernel == "linear" else [1] * view.width:
-            blocks += [slice(start, start + width)] if width > 1 else []
-            start += width
-    return blocks
-
-
-def _centred(matrix: Host, blocks: list[slice]) -> Host:
-    result = matrix.copy()
-    for rows in blocks:
-        result[rows] -= result[rows].mean(axis=0)
-    return result

@@ -1,4 +1,4 @@
-"""The public facts that all sites share."""
+"""The schema: the public description of a record, which all sites share."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -60,15 +60,20 @@ class Schema:
 
     @property
     def width(self) -> int:
-        """D, the count of numbers in a record."""
+        """The count of numbers in a record, which is called D in the shapes of a release."""
         return sum(view.width for view in self._views.values())
 
     @property
     def _views(self) -> dict[str, View]:
-        return {"X": self.X, "Y": self.Y} | ({} if self.S is None else {"S": self.S})
+        """The views by name, in the order that they have in a record."""
+        views = {"X": self.X, "Y": self.Y}
+        if self.S is not None:
+            views["S"] = self.S
+        return views
 
 
 def check_schema(schema: Any) -> Schema:
+    """Check that the argument `schema` is a `Schema`, and return it."""
     if not isinstance(schema, Schema):
         raise TypeError(f"schema must be a sa.privacy.Schema; got {type(schema).__name__}.")
     return schema

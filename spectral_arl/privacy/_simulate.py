@@ -1,4 +1,4 @@
-"""Every party of a round in one process, with noise that is not secret."""
+"""Simulate every party of a round in one process, with noise that is not secret."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +31,10 @@ def simulate(
     schema: Schema | None = None,
     backend: Backend | str | None = None,
 ) -> Release:
-    """A noisy sum of w w', where w = [bound / 3, z] and z is a record clipped to |z| <= bound.
+    """Simulate a private round among sites in one process, and return what it would release.
+
+    A record z is one row of all the views, clipped to |z| <= bound. The release is a noisy sum of
+    w w' over all records, where w = [bound / 3, z], which gives their count, mean and covariance.
 
     Use it to choose epsilon and to compare protocols. Its noise can be regenerated, so the release
     and every model made from it are marked "simulation, not private".
@@ -41,7 +44,8 @@ def simulate(
     sites : list of tuples
         (X, Y) or (X, Y, S) for each site. A site may have any number of rows, or none.
     epsilon, delta : float
-        With delta = 0 the noise is Laplace's, and grows with the number of columns.
+        The differential privacy of the round. With delta = 0 the noise is Laplace's, and grows with
+        the number of columns.
     bound : float
         The length to which a record is clipped, after the schema's transforms.
     protocol : {"masked", "cape", "conventional", "local", "pooled"}
@@ -51,8 +55,10 @@ def simulate(
     colluders : int
         How many sites may share all they know with the aggregator.
     seed : int, optional
+        The seed of the noise. By default each call draws afresh.
     schema : Schema, optional
-        By default all columns are numbers, and enter a record as they are.
+        The public description of the columns. By default all columns are numbers, and enter a
+        record as they are.
     backend : str or Backend, optional
         Where the products are added up. The result is the same, to the bit.
 
@@ -74,7 +80,9 @@ def simulate(
     rng = np.random.default_rng(None if seed is None else _checks.integer("seed", seed, 0))
     schema = numeric_schema(sites) if schema is None else schema
     terms = Terms(schema, epsilon, delta, bound, protocol, len(sites), colluders)
-    work, sums, excess = None, [], 0.0
+    work = None
+    sums = []
+    excess = 0.0
     for j, views in enumerate(sites):
         with naming(f"sites[{j}]"):
             records = Records(schema, views)
@@ -93,6 +101,7 @@ def simulate(
 
 
 def _check_sites(sites: Any) -> None:
+    """Refuse `sites` unless it lists, for one site or more, the same two or three views."""
     rule = "sites must be a list with one tuple (X, Y) or (X, Y, S) for each site"
     if not isinstance(sites, list | tuple):
         raise TypeError(f"{rule}; got {type(sites).__name__}.")
@@ -106,16 +115,24 @@ def _check_sites(sites: Any) -> None:
 
 
 def noisy_total(sums: list[Host], terms: Terms, rng: np.random.Generator) -> Host:
-    """What the aggregator ends up with. Masks cancel exactly, so they are left out."""
+    """The total that the aggregator gets from the sites' exact `sums`, under the terms' protocol.
+
+    Masks cancel exactly, so they are left out.
+    """
     if terms.protocol == "cape":
         return _cape.run(sums, terms.excess * terms.sigmas(), rng).total
-    senders = {"pooled": [np.sum(sums, axis=0)], "local": sums[:1]}.get(terms.protocol, sums)
+    if terms.protocol == "pooled":
+        senders = [np.sum(sums, axis=0)]
+    elif terms.protocol == "local":
+        senders = sums[:1]
+    else:
+        senders = sums
     shares = terms.honest if terms.protocol == "masked" else 1
     return np.asarray(np.sum(senders, axis=0) + seeded_noise(terms, shares, len(senders), rng))
 
 
 def seeded_noise(terms: Terms, shares: int, senders: int, rng: np.random.Generator) -> Host:
-    """The sum of the draws of `senders`, any `shares` of which make a curator's noise."""
+    """The total noise of `senders` parties, any `shares` of whom add up to a curator's noise."""
     shape = on_diagonal(terms.schema.width).shape
     if terms.delta:
         sigmas = terms.sigmas(shares)

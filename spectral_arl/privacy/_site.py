@@ -27,7 +27,7 @@ _LARGEST_USUAL_DELTA = 1e-3
 
 
 class Site:
-    """The site whose secret key and ledger are in `folder`, which `Site.create` has set up.
+    """One party to private rounds, with its secret key and its ledger of spent privacy.
 
     Any number of processes may use one folder at once. Keep it on a local disk, and never run a
     copy of it: each copy would spend the whole budget.
@@ -35,6 +35,7 @@ class Site:
     Parameters
     ----------
     folder : str or path
+        The site's own folder, which `Site.create` has set up.
     """
 
     def __init__(self, folder: File) -> None:
@@ -58,11 +59,14 @@ class Site:
         adjacency: str = "add_remove",
         rows_per_person: int = 1,
     ) -> "Site":
-        """A new identity and an empty ledger in `folder`. The limits cannot be changed later.
+        """Set up a site in `folder`, with a new identity and an empty ledger.
+
+        Its budget and its limits cannot be changed later.
 
         Parameters
         ----------
         folder : path
+            Where the site keeps its secrets. It is made if it does not exist.
         name : str
             What the other parties call this site.
         epsilon, delta : float
@@ -86,7 +90,8 @@ class Site:
                 f"delta={limits.delta:g} allows each person to be exposed with that probability."
                 " It is usually well below 1 / (the number of people), such as 1e-6."
             )
-        signer, home = Signer(name, _crypto.new_signing_key()), Path(folder)
+        signer = Signer(name, _crypto.new_signing_key())
+        home = Path(folder)
         if taken := [file for file in (_SECRET, _LEDGER, _IDENTITY) if (home / file).exists()]:
             raise FileExistsError(
                 f"{folder} already has a site's {taken[0]}, and replacing it would forget what has"
@@ -118,7 +123,8 @@ class Site:
     def budget(self) -> Budget:
         """How much privacy this site has spent, and how much is left."""
         with self._ledger() as ledger:
-            return budget_after(ledger.costs(), *ledger.limits()[:2])
+            limits = ledger.limits()
+            return budget_after(ledger.costs(), limits.epsilon, limits.delta)
 
     def trust(self, identities: Iterable[File]) -> dict[str, str]:
         """Accept other sites as partners in a round.
@@ -173,6 +179,7 @@ class Site:
         Parameters
         ----------
         manifest : Manifest or path
+            The terms of the round.
         out : str or path
             Where the round key is written.
 
@@ -182,7 +189,8 @@ class Site:
         """
         with self._ledger() as ledger:
             manifest = as_manifest(manifest)
-            check_writable(out, content := Content("round key", self.name))
+            content = Content("round key", self.name)
+            check_writable(out, content)
             if (entry := self._entry(ledger, manifest)) is None:
                 self._check_manifest(ledger, manifest)
                 secret, public = _crypto.new_round_key()
@@ -210,11 +218,13 @@ class Site:
         Parameters
         ----------
         manifest : Manifest or path
+            The terms of the round, to which `publish_key` has agreed.
         views : tuple
             (X, Y) or (X, Y, S), with the columns of the manifest's schema.
         keys : list of paths
             The round key of every site, this one's too.
         out : path
+            Where the message for the aggregator is written.
         backend : str or Backend, optional
             Where the products are added up.
         force : bool
@@ -227,7 +237,8 @@ class Site:
         with naming(f"Site {self.name!r}"):
             manifest = as_manifest(manifest)
             force = _checks.flag("force", force)
-            check_writable(out, content := Content("message", self.name))
+            content = Content("message", self.name)
+            check_writable(out, content)
             round_keys = _exchange.read_round_keys(manifest, keys)
             records = Records(manifest.schema, views)
             sums = _sums(manifest, records, backend)
@@ -259,7 +270,10 @@ class Site:
             )
 
     def _charged(self, entry: Round, manifest: Manifest, keys: _exchange.Keys, sums: Host) -> Round:
-        """The round's entry with its message, and without the secret key that could unmask it."""
+        """Add noise and masks to `sums`, and return the round's entry with that message in it.
+
+        The entry no longer has the secret round key, which could unmask the message.
+        """
         assert entry.secret is not None
         noisy = sums + _noise.noise_share(manifest._terms)
         message = _exchange.masked(noisy, self.name, entry.secret, manifest, keys)
@@ -268,11 +282,14 @@ class Site:
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:
-        path, owner = self._folder / _LEDGER, self._signer.identity
+        """Lock the site's ledger for a `with` block, whose refusals then name the site."""
+        path = self._folder / _LEDGER
+        owner = self._signer.identity
         with naming(f"Site {self.name!r}"), transaction(path, owner) as ledger:
             yield ledger
 
     def _entry(self, ledger: Ledger, manifest: Manifest) -> Round | None:
+        """The ledger's entry for the manifest's round, if any. Changed terms are refused."""
         entry = ledger.round(manifest.round_id)
         if entry and entry.manifest != manifest._digest:
             raise ValueError(
@@ -282,9 +299,12 @@ class Site:
         return entry
 
     def _check_manifest(self, ledger: Ledger, manifest: Manifest) -> None:
+        """Refuse a manifest that lists a stranger, protects too little, or exceeds the budget."""
         if self._signer.identity not in manifest._roster:
             raise ValueError("The manifest does not list its identity. Ask for one that does.")
-        trusted, limits, offered = ledger.trusted(), ledger.limits(), manifest.guarantee
+        trusted = ledger.trusted()
+        limits = ledger.limits()
+        offered = manifest.guarantee
         for other in manifest._roster:
             if trusted.get(other.name) != other.key:
                 raise ValueError(
@@ -296,18 +316,21 @@ class Site:
             "rows_per_person": offered.rows_per_person < limits.rows_per_person,
             "adjacency": limits.adjacency == "replace" and offered.adjacency != "replace",
         }
-        if name := next(filter(weaker.get, weaker), None):
-            raise ValueError(
-                f"The manifest has {name}={getattr(offered, name)!r}, but this site requires"
-                f" {getattr(limits, name)!r}. Ask for a manifest that protects as much."
-            )
-        check_affordable(ledger.costs(), (offered.epsilon, offered.delta), *limits[:2])
+        for name, is_weaker in weaker.items():
+            if is_weaker:
+                raise ValueError(
+                    f"The manifest has {name}={getattr(offered, name)!r}, but this site requires"
+                    f" {getattr(limits, name)!r}. Ask for a manifest that protects as much."
+                )
+        cost = (offered.epsilon, offered.delta)
+        check_affordable(ledger.costs(), cost, limits.epsilon, limits.delta)
 
     def __repr__(self) -> str:
         return f"Site(name={self.name!r}, fingerprint={self.fingerprint!r})"
 
 
 def _sums(manifest: Manifest, records: Records, backend: Backend | str | None) -> Host:
+    """The exact sums of a site's `records`, which must be few enough for 64 bits."""
     if len(records) > manifest._most_rows:
         raise ValueError(
             f"With more than {manifest._most_rows:,} rows at a site, the 64-bit sum could wrap."
@@ -317,7 +340,7 @@ def _sums(manifest: Manifest, records: Records, backend: Backend | str | None) -
 
 
 def _check_worth_a_charge(records: Records, bound: float) -> None:
-    """A charge cannot be undone, and these rows look like a mistake."""
+    """Refuse rows that look like a mistake, because a charge to the budget cannot be undone."""
     if not len(records):
         fault = "It has no rows. Check the table"
     elif excess_distorted(records, bound) > 0:

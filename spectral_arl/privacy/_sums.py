@@ -15,26 +15,26 @@ from .._workspace import Backend, Workspace, as_backend, open_workspace
 from ._records import Records
 
 RADIUS = 2**16
-"""The longest q."""
+"""The greatest length that a quantised record q can have."""
 
 CONSTANT = int(RADIUS / math.sqrt(10))
 """The first entry of every q."""
 
-_EXACT_ROWS = 2**21  # whose products, each at most 2^32, add up exactly in float64
+_EXACT_ROWS = 2**21  # the most rows whose products, each at most 2^32, add up exactly in float64
 
 
 def step(bound: float) -> float:
-    """What 1 in q stands for in w."""
+    """The step of the quantisation: the size in w of one unit of q."""
     return bound * math.sqrt(10) / 3 / RADIUS
 
 
 def on_diagonal(width: int) -> Host:
-    """Which entries of a sum lie on the diagonal, for records of `width` numbers."""
+    """A mask of the entries of a sum that lie on its diagonal, for records of `width` numbers."""
     return np.asarray(np.equal(*np.triu_indices(width + 1)))
 
 
 def clip(z: Host, bound: float) -> tuple[Host, Host]:
-    """z / bound with each row shortened to length 1 at most, and which rows were too long."""
+    """The records z / bound, each shortened to length 1 at most, and a mask of those too long."""
     # Dividing by the largest entry first keeps the length of any finite row finite.
     peak = np.maximum(np.abs(z).max(axis=1, keepdims=True), bound)
     unit = z / peak
@@ -44,6 +44,7 @@ def clip(z: Host, bound: float) -> tuple[Host, Host]:
 
 
 def quantise(z: Host, bound: float) -> Host:
+    """Clip the records `z`, and return them as the integer vectors q, one in each row."""
     q = np.full((len(z), z.shape[1] + 1), CONSTANT, dtype="int64")
     q[:, 1:] = np.trunc(clip(z, bound)[0] * (3 * RADIUS / math.sqrt(10)))
     # The guarantee rests on this test in integers, and not on the floating point above.
@@ -53,6 +54,7 @@ def quantise(z: Host, bound: float) -> Host:
 
 
 def workspace_for(records: Records, backend: Backend | str | None) -> Workspace:
+    """The workspace in which to add up `records`, which needs float64 and enough memory."""
     if as_backend(backend).dtype == "float32":
         raise ValueError('The sums must be exact, which dtype="float32" is not. Leave dtype out.')
     work = open_workspace(backend, records.ops)
@@ -62,8 +64,14 @@ def workspace_for(records: Records, backend: Backend | str | None) -> Workspace:
 
 
 def exact_sum(records: Records, bound: float, work: Workspace) -> Host:
-    ops, upper = work.ops, np.triu_indices(records.width + 1)
-    total, size = np.zeros(len(upper[0]), "int64"), work.block_rows(records.width + 1)
+    """The upper triangle of the sum of q q' over all `records`, in 64-bit integers.
+
+    The products are added in float64, on any backend, in runs that are short enough to be exact.
+    """
+    ops = work.ops
+    upper = np.triu_indices(records.width + 1)
+    total = np.zeros(len(upper[0]), "int64")
+    size = work.block_rows(records.width + 1)
     blocks = records.blocks(size)
     with ops.job():
         while True:
@@ -76,10 +84,14 @@ def exact_sum(records: Records, bound: float, work: Workspace) -> Host:
 
 
 def clipping_rate(records: Records, bound: float) -> float:
+    """The share of the `records` that are longer than `bound`."""
     blocks = records.blocks(max(1, 2**21 // records.width))
     return sum(int(clip(z, bound)[1].sum()) for z in blocks) / max(1, len(records))
 
 
 def excess_distorted(records: Records, bound: float) -> float:
-    """How many records, beyond half of them, clipping shortens to under half their length."""
+    """The number of records that are over twice as long as `bound`, less half of all records.
+
+    It is positive if clipping distorts most of them, and can be added up over sites.
+    """
     return len(records) * (clipping_rate(records, 2 * bound) - 0.5)

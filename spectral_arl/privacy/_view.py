@@ -37,14 +37,16 @@ class View:
     classes : list or dict, optional
         Every class that can occur: one list for all the columns, or a list for each of some names.
     shift, scale : number, list or dict
-        For all the numeric columns, for each column in order, or for some of them by name.
+        The public centre and unit of the numbers: one for all the numeric columns, one for each
+        column in order, or one for each of some names.
     weight : float
+        A factor on the view's whole part of a record, which sets its share of the bound.
     kernel : "linear", RBF or Laplacian
-        A nonlinear kernel needs its gamma.
+        The kernel whose random features enter the record. A nonlinear one needs its gamma.
     solver : "auto" or RandomFeatures
         A nonlinear kernel needs `RandomFeatures`. The noise grows with their number.
     seed : int
-        Of the random features.
+        The seed of the random features.
 
     Examples
     --------
@@ -75,7 +77,8 @@ class View:
         store("scale", self._for_each_column("scale", self.scale, 1.0, 0.0))
         store("weight", _checks.number("weight", self.weight, open_low=True))
         store("seed", _checks.integer("seed", self.seed, 0))
-        kernel, solver = as_kernel(self.kernel), as_solver(self.solver) or Exact()
+        kernel = as_kernel(self.kernel)
+        solver = as_solver(self.solver) or Exact()
         store("kernel", kernel._argument)
         if kernel == LINEAR and isinstance(solver, Exact):
             store("solver", "auto")
@@ -95,26 +98,32 @@ class View:
             )
         else:
             scaled = ScaledKernel.unscaled(kernel, sum(self._widths))
-            store(
-                "_frequencies",
-                FourierFeatures.draw(scaled, solver.n_features, self.seed).frequencies,
-            )
+            features = FourierFeatures.draw(scaled, solver.n_features, self.seed)
+            store("_frequencies", features.frequencies)
 
-    def _for_each_column(self, name: str, given: Any, plain: float, low: float) -> tuple[Any, ...]:
+    def _for_each_column(
+        self, name: str, given: Any, default: float, low: float
+    ) -> tuple[Any, ...]:
+        """Expand the `given` shift or scale to one number, above `low`, for each column.
+
+        A column of classes, or one that a dict does not name, has the `default`.
+        """
         lists = self._class_lists
         if self._names and hasattr(given, "keys"):  # a pandas Series has names too
             given = dict(given)
         if isinstance(given, Mapping):
             _check_names(name, given, self._names)
-            values = [given.get(column, plain) for column in self._names or ()]
+            values = [given.get(column, default) for column in self._names or ()]
         elif np.ndim(given) == 0:
-            values = [plain if classes else given for classes in lists]
+            values = [default if classes else given for classes in lists]
         else:
             values = list(host_array(given, name))
         if len(values) != len(lists):
             raise ValueError(f"{name} has {len(values)} values, for {len(lists)} columns.")
-        if any(classes and value != plain for classes, value in zip(lists, values, strict=True)):
-            raise ValueError(f"A column of classes takes no {name}. Leave it out, or at {plain:g}.")
+        if any(classes and value != default for classes, value in zip(lists, values, strict=True)):
+            raise ValueError(
+                f"A column of classes takes no {name}. Leave it out, or at {default:g}."
+            )
         return tuple(_checks.number(name, value, low, open_low=True) for value in values)
 
     @property
@@ -124,17 +133,19 @@ class View:
 
     @property
     def _names(self) -> tuple[str, ...] | None:
+        """The names of the columns, or None if only their number is known."""
         return None if isinstance(self.columns, int) else tuple(self.columns)
 
     @property
     def _class_lists(self) -> list[ClassList | None]:
+        """The declared classes of each column, with None for a column of numbers."""
         if isinstance(self.classes, dict):
             return [self.classes.get(name) for name in self.columns]
         return [self.classes] * (len(self.columns) if self._names else int(self.columns))
 
     @property
     def _attributes(self) -> list[Attribute]:
-        """Each column, as classes or as a number."""
+        """The description of each column as an attribute: its name, and any classes."""
         keys = self._names or [None] * len(self._class_lists)
         return [
             Attribute(key or "", key, np.array(classes, object) if classes else None)
@@ -143,11 +154,12 @@ class View:
 
     @property
     def _widths(self) -> list[int]:
+        """How many numbers encode each column: one, or an indicator for each class."""
         return [attribute.width for attribute in self._attributes]
 
     @property
     def _basis(self) -> Map:
-        """The view's part of a record is `_gain` times this function of its encoded columns."""
+        """The map that, times `_gain`, turns encoded columns into the view's part of a record."""
         pairs = zip(self._class_lists, self.shift, strict=True)
         shift = np.repeat([1 / len(c) if c else shift for c, shift in pairs], self._widths)
         if self._frequencies is None:
@@ -159,22 +171,27 @@ class View:
 
     @property
     def _gain(self) -> Host:
+        """The factor on each output of `_basis`: the weight, over any scale not yet applied."""
         if self._frequencies is None:
             return np.asarray(self.weight / np.repeat(self.scale, self._widths))
         return np.full(self.width, self.weight)
 
     def __repr__(self) -> str:
         settings = [repr(self.columns)]
-        settings += [f"classes={self.classes!r}"] if self.classes else []
-        for name, values, usual in (("shift", self.shift, 0), ("scale", self.scale, 1)):
-            settings += [f"{name}=({listing(values, 12)})"] if set(values) != {usual} else []
-        settings += [f"weight={self.weight:g}"] if self.weight != 1 else []
+        if self.classes:
+            settings.append(f"classes={self.classes!r}")
+        for name, values, default in (("shift", self.shift, 0), ("scale", self.scale, 1)):
+            if set(values) != {default}:
+                settings.append(f"{name}=({listing(values, 12)})")
+        if self.weight != 1:
+            settings.append(f"weight={self.weight:g}")
         if self._frequencies is not None:
-            settings += [f"kernel={self.kernel!r}, solver={self.solver!r}, seed={self.seed}"]
+            settings.append(f"kernel={self.kernel!r}, solver={self.solver!r}, seed={self.seed}")
         return f"View({', '.join(settings)})"
 
 
 def _columns(columns: Any) -> int | tuple[str, ...]:
+    """Check the argument `columns`, and return it as a count or a tuple of names."""
     if isinstance(columns, str):
         return (columns,)
     if not hasattr(columns, "__iter__"):
@@ -187,6 +204,7 @@ def _columns(columns: Any) -> int | tuple[str, ...]:
 
 
 def _classes(given: Any, names: tuple[str, ...] | None) -> Any:
+    """Check the argument `classes`, and return None, one class list, or a dict of them."""
     if not isinstance(given, Mapping):
         return None if given is None else _class_list(given, "classes")
     _check_names("classes", given, names)
@@ -194,7 +212,7 @@ def _classes(given: Any, names: tuple[str, ...] | None) -> Any:
 
 
 def _class_list(given: Any, name: str) -> ClassList:
-    """Sorted as text, which is the order of a data frame's categories in a model."""
+    """Check one list of classes, and sort it as text, as a model orders a frame's categories."""
     values = host_array(list(given) if isinstance(given, range | set) else given, name)
     classes = plain(values, name).tolist() if values.ndim == 1 else []
     if len(classes) < 2 or len(set(classes)) < len(classes):
@@ -205,6 +223,7 @@ def _class_list(given: Any, name: str) -> ClassList:
 
 
 def _check_names(setting: str, given: Mapping[Any, Any], names: tuple[str, ...] | None) -> None:
+    """Refuse a dict, given for `setting`, that has keys other than the view's column `names`."""
     if unknown := [key for key in given if key not in (names or ())]:
         raise ValueError(
             f"{setting} is given for {listing(unknown)}, which the view does not have. Its named"
@@ -213,7 +232,10 @@ def _check_names(setting: str, given: Mapping[Any, Any], names: tuple[str, ...] 
 
 
 def write_view(view: View) -> Tree:
-    """The view with its frequencies, since NumPy's random stream may change between releases."""
+    """The view as the entries of a file.
+
+    The random frequencies are written out, since NumPy's random stream may change between releases.
+    """
     frequencies = view._frequencies
     return {
         "columns": view.columns,
@@ -228,10 +250,12 @@ def write_view(view: View) -> Tree:
 
 
 def read_view(node: Node) -> View:
-    frequencies = (
-        np.array(node.get("frequencies", list), float) if node.has("frequencies") else None
-    )
-    columns, shift = node.raw("columns"), node.items("shift", float)
+    """Rebuild a view from the entries that `write_view` gave, with the stored frequencies."""
+    frequencies = None
+    if node.has("frequencies"):
+        frequencies = np.array(node.get("frequencies", list), float)
+    columns = node.raw("columns")
+    shift = node.items("shift", float)
     if isinstance(columns, int) and columns != len(shift):
         raise ValueError("the shifts do not match the columns")
     view = View(
