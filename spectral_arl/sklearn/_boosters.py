@@ -13,10 +13,14 @@ from ._base import eager_frame
 
 
 def as_estimator(model: Any, classifies: bool) -> Any:
-    """`model` itself, unless it is a Booster, frozen or not. Anything else must be an estimator."""
+    """Wrap a native Booster, frozen or not, as a frozen classifier or regressor.
+
+    Any other `model` must be a scikit-learn estimator, and is returned as it is.
+    """
     inner = model.estimator if isinstance(model, FrozenEstimator) else model
     if _library_of(inner):
-        return FrozenEstimator((_BoosterClassifier if classifies else _BoosterRegressor)(inner))
+        wrapper = _BoosterClassifier if classifies else _BoosterRegressor
+        return FrozenEstimator(wrapper(inner))
     if isinstance(inner, type) or not (hasattr(inner, "get_params") and hasattr(inner, "fit")):
         raise TypeError(
             "estimator must be a scikit-learn estimator, or the Booster of LightGBM or XGBoost; got"
@@ -26,7 +30,7 @@ def as_estimator(model: Any, classifies: bool) -> Any:
 
 
 def _library_of(model: Any) -> str:
-    """The name of the library that `model` is a Booster of, or nothing."""
+    """The name of the library whose Booster `model` is, or "" if it is none."""
     for name in ("lightgbm", "xgboost"):
         if isinstance(model, getattr(sys.modules.get(name), "Booster", ())):
             return name
@@ -34,7 +38,10 @@ def _library_of(model: Any) -> str:
 
 
 class NativeBooster(BaseEstimator):  # type: ignore[misc]
-    """A fitted `booster`. It cannot be fitted again, so its `stand_in` learns other targets."""
+    """A fitted `booster` with scikit-learn's interface.
+
+    It cannot be fitted again, so `stand_in` gives an estimator to learn other targets in its place.
+    """
 
     def __init__(self, booster: Any) -> None:
         self.booster = booster
@@ -59,13 +66,14 @@ class NativeBooster(BaseEstimator):  # type: ignore[misc]
         return self.booster.feature_name() if self._is_lightgbm else self.booster.feature_names
 
     def stand_in(self) -> Any:
-        """The library's own estimator, with its default settings."""
+        """An unfitted scikit-learn estimator of the booster's library, with default settings."""
         kind = "Classifier" if isinstance(self, ClassifierMixin) else "Regressor"
         if self._is_lightgbm:
             return getattr(sys.modules["lightgbm"], f"LGBM{kind}")(verbose=-1)
         return getattr(sys.modules["xgboost"], f"XGB{kind}")(enable_categorical=True)
 
     def _outputs(self, X: Any) -> Host:
+        """The booster's predictions for X, from its best iteration if it stopped early."""
         if self._is_lightgbm:
             return np.asarray(self.booster.predict(X))
         if self.booster.feature_names is None and (frame := eager_frame(X)) is not None:
@@ -82,7 +90,7 @@ class _BoosterRegressor(RegressorMixin, NativeBooster):  # type: ignore[misc]
 class _BoosterClassifier(ClassifierMixin, NativeBooster):  # type: ignore[misc]
     @property
     def classes_(self) -> Host:
-        """A Booster knows its classes only as numbers from 0."""
+        """The numbers 0, 1, 2 and so on, which are all that a Booster knows of its classes."""
         if self._is_lightgbm:
             return np.arange(max(2, self.booster.num_model_per_iteration()))
         outputs = self.booster.inplace_predict(

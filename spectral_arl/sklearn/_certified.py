@@ -38,7 +38,11 @@ _UNCHECKED = "That could not be checked, as no copy of the model could be fitted
 
 
 class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type: ignore[misc]
-    """Its `_model` is an encoder of the scores that `_scorers` give for Y and for S."""
+    """The base of the certified classifier and regressor.
+
+    `_scorers` are the user's estimator, fitted to Y, and its copies, fitted to the groups of S.
+    `_model` is a certified encoder whose input is their scores.
+    """
 
     def __init__(
         self,
@@ -61,11 +65,14 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
 
     @property
     def _estimator(self) -> Any:
+        """The user's `estimator`, with a native Booster wrapped for scikit-learn."""
         return as_estimator(self.estimator, isinstance(self, ClassifierMixin))
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self._estimator).input_tags
-        tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self._estimator).input_tags
+        tags.input_tags.sparse = inner.sparse
+        tags.input_tags.allow_nan = inner.allow_nan
         tags.target_tags.multi_output = False
         tags.transformer_tags.preserves_dtype = ["float64"]
         return tags
@@ -76,7 +83,9 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         Parameters
         ----------
         X : shape (n, d), or whatever the estimator takes
+            The training rows, of which a share is held out for the certificate.
         y : shape (n,)
+            The target.
         sensitive_features : shape (n,) or (n, attributes), or a dict of columns, optional
             S, as in `spectral_arl.fit`, unless it is among the columns of X.
         groups : shape (n,), optional
@@ -86,7 +95,8 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         -------
         self
         """
-        Y, estimator = self._target(self._required(y)), self._estimator
+        Y = self._target(self._required(y))
+        estimator = self._estimator
         X, S = self._separate(X, sensitive_features, groups=groups)
         check_aligned(X=X, y=Y, sensitive_features=S, groups=groups)
         self._columns = columns_for(estimator, X) or self._feature_names
@@ -108,11 +118,13 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             caveat = f"{_FROZEN} {_UNCHECKED}" if learner.is_unchecked else _FROZEN
             certificate = DoubtfulCertificate(**vars(model.certificate), caveat=caveat)
             model = replace(model, certificate=certificate)
-        self._scorers, self.certificate_ = learner.scorers, model.certificate
+        self._scorers = learner.scorers
+        self.certificate_ = model.certificate
         self.estimator_ = learner.scorers[0].model
         return self._keep(model)
 
     def _split(self, X: Any, Y: Any, S: Any, groups: Any) -> HoldOut:
+        """Read the arguments of `fit`, and hold out the rows that will certify the bands."""
         adversary = as_adversary(self.adversary)
         if not isinstance(adversary, Certified):
             raise ValueError(
@@ -124,10 +136,10 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         return HoldOut.draw(task, schema, adversary, self._seed(), fewest=MIN_UNITS)
 
     def _check_estimators(self, estimator: Any, classes: Host | None) -> None:
+        """Refuse estimators that do not suit a target with these `classes` (None for a number)."""
         if (classes is None) != is_regressor(estimator):
-            wanted, other = (
-                ("regressor", "Classifier") if classes is None else ("classifier", "Regressor")
-            )
+            wanted = "regressor" if classes is None else "classifier"
+            other = "Classifier" if classes is None else "Regressor"
             raise TypeError(
                 f"{type(self).__name__} needs a {wanted}; got estimator={self.estimator!r}. Use"
                 f" Certified{other}, or another estimator."
@@ -138,16 +150,20 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
             )
         if isinstance(estimator, FrozenEstimator):
             check_is_fitted(estimator)
-            if classes is not None and not set(classes.tolist()) <= set(
-                known := list(estimator.classes_)
-            ):
+            if classes is None:
+                return
+            known = list(estimator.classes_)
+            if not set(classes.tolist()) <= set(known):
                 raise ValueError(
                     f"y has the classes {listing(classes)}, but the frozen estimator has"
                     f" {listing(known)}. Spell them as it does."
                 )
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Only the estimator reads X. A frame's columns are matched by name."""
+        """Validate X as little as possible, since only the user's estimator reads its values.
+
+        A frame's columns are matched by name.
+        """
         if eager_frame(X) is not None:
             return super()._checked(X, reset)
         if self.sensitive_columns is not None or hasattr(X, "tocsr"):
@@ -159,6 +175,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
 
     @property
     def _feature_names(self) -> list[str]:
+        """The names of the columns of X in the fit, without the sensitive ones."""
         return [
             name
             for j, name in enumerate(getattr(self, "feature_names_in_", ()))
@@ -171,7 +188,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         return 1
 
     def _in_order(self, X: Any) -> Any:
-        """X with, if it is a frame, the columns that the estimator takes, in its order."""
+        """Select from a frame X the columns that the estimator takes, in its order."""
         if (frame := eager_frame(X)) is None or not self._columns:
             return X
         if missing := [name for name in self._columns if name not in frame.columns]:
@@ -179,14 +196,16 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         return X if frame.columns == self._columns else frame.select(self._columns).to_native()
 
     def _scored(self, X: Any) -> Host:
+        """The scores for Y and for the groups of S, side by side, of new rows X."""
         return scores_of(self._scorers, self._in_order(self._features(X)))
 
     def transform(self, X: Any) -> Any:
-        """The band of each row. S is not needed.
+        """Find the band of each row. S is not needed.
 
         Parameters
         ----------
         X : shape (n, d)
+            Rows with the columns of the fit.
 
         Returns
         -------
@@ -201,8 +220,9 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         Parameters
         ----------
         X : shape (n, d)
+            Rows with the columns of the fit.
         S, groups, Y
-            As in that method.
+            As in `spectral_arl.Encoder.certify`.
 
         Returns
         -------
@@ -213,6 +233,9 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
 
 class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
     """Any classifier, cut into bands that every group of S fills alike, with a certificate.
+
+    A band is one of the few values that the output can take. The certificate bounds how well any
+    adversary can tell the groups of S apart from a row's band.
 
     Parameters
     ----------
@@ -236,8 +259,11 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
     Attributes
     ----------
     certificate_ : Certificate
-    estimator_ : the fitted estimator, without protection
+        The bound on what the bands reveal of S, measured on the rows that were held out.
+    estimator_ : estimator
+        The fitted estimator itself, whose own predictions have no protection.
     classes_ : array of shape (classes,)
+        The classes, in the order of `predict_proba`.
 
     Examples
     --------
@@ -263,11 +289,12 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
         return class_target(y)
 
     def predict_proba(self, X: Any) -> Any:
-        """The frequency of each class in the row's band.
+        """Predict the probability of each class, as its frequency in the row's band.
 
         Parameters
         ----------
         X : shape (n, d)
+            Rows with the columns of the fit.
 
         Returns
         -------
@@ -276,11 +303,12 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
         return self._model.predict_proba(self._scored(X))
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class in the row's band.
+        """Predict the likeliest class in each row's band.
 
         Parameters
         ----------
         X : shape (n, d)
+            Rows with the columns of the fit.
 
         Returns
         -------
@@ -292,6 +320,9 @@ class CertifiedClassifier(ClassifierMixin, _Certified):  # type: ignore[misc]
 
 class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
     """Any regressor, cut into bands that every group of S fills alike, with a certificate.
+
+    A band is one of the few values that the output can take. The certificate bounds how well any
+    adversary can tell the groups of S apart from a row's band.
 
     Parameters
     ----------
@@ -315,7 +346,9 @@ class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
     Attributes
     ----------
     certificate_ : Certificate
-    estimator_ : the fitted estimator, without protection
+        The bound on what the bands reveal of S, measured on the rows that were held out.
+    estimator_ : estimator
+        The fitted estimator itself, whose own predictions have no protection.
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -329,11 +362,12 @@ class CertifiedRegressor(RegressorMixin, _Certified):  # type: ignore[misc]
         return Numeric(y if hasattr(y, "iloc") and y.ndim == 1 else values)
 
     def predict(self, X: Any) -> Any:
-        """The mean of the target in the row's band.
+        """Predict the mean of the target in each row's band.
 
         Parameters
         ----------
         X : shape (n, d)
+            Rows with the columns of the fit.
 
         Returns
         -------

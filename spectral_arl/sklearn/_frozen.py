@@ -1,4 +1,7 @@
-"""Models that come fitted: their columns, their copies, and the rows that they have seen."""
+"""Models that the user fitted beforehand: their columns, copies of them, and rows they have seen.
+
+Such a model comes wrapped in scikit-learn's `FrozenEstimator`, and so is called frozen.
+"""
 
 import re
 from collections.abc import Sequence
@@ -26,14 +29,19 @@ _OF_A_BOOSTERS_TARGET = re.compile(
     "objective(_type)?|app(lication)?|loss|metrics?|early_stopping|n_iter_no_change"
     "|unbalance(d_sets)?|monotonic_cst|mc"
 )
-_ROBUST_LOSS = re.compile("absolute|quantile|huber")  # which ignores a minority
+_ROBUST_LOSS = re.compile("absolute|quantile|huber")  # such a loss would ignore a minority group
 _UNNAMED = re.compile(r"Column_\d+")  # as LightGBM calls the columns of an array
 
-_OPTIMISM = 0.15  # of a copy's error on new rows, below which its own rows look like new ones
-_ALL_OF_IT, _PART_OF_IT = 0.95, 0.3  # of that optimism, which the frozen model shows
-_BY_HEART = 0.05  # of the error on new rows, below which a model knows its own rows by heart
-_GROWTH = 5  # times that the rows may have been quadrupled for the frozen model: a thousandfold
-_STANDARD_ERRORS = 4
+# A copy's optimism is its error on new rows, less its error on its own rows. Below this share of
+# the error on new rows, it is too small to tell the two kinds of rows apart.
+_OPTIMISM = 0.15
+# The shares of that optimism at which the frozen model shows nearly all of it, or a clear part.
+_ALL_OF_IT, _PART_OF_IT = 0.95, 0.3
+# A model knows rows by heart if its error on them is below this share of the error on new rows.
+_BY_HEART = 0.05
+# The frozen model may have had 4 to this power times a copy's rows: a thousandfold.
+_GROWTH = 5
+_STANDARD_ERRORS = 4  # by which a mean must exceed 0 to be beyond chance
 
 
 def frozen_parts(estimator: Any) -> dict[str, Any]:
@@ -60,7 +68,7 @@ def unfrozen(estimator: Any) -> Any:
 
 
 def _rounds_before_stopping(estimator: Any) -> int:
-    """Those of a fitted LightGBM or XGBoost model that stopped early, or else 0."""
+    """The best number of rounds of a LightGBM or XGBoost model that stopped early, or else 0."""
     if "objective" not in estimator.get_params(deep=False):
         return 0
     return int(getattr(estimator, "best_iteration_", getattr(estimator, "best_iteration", -1) + 1))
@@ -70,15 +78,18 @@ def for_another_target(estimator: Any) -> Any:
     """An `unfrozen` copy, with defaults for the settings that suit only the estimator's target."""
     copy = unfrozen(estimator)
     for part in (copy, *copy.get_params().values()):
-        for name in _settings_of_the_target(part) if isinstance(part, BaseEstimator) else ():
-            listed = (signature(c).parameters for c in type(part).__mro__)
-            default = next((p[name].default for p in listed if name in p), None)
+        if not isinstance(part, BaseEstimator):
+            continue
+        for name in _settings_of_the_target(part):
+            signatures = (signature(base).parameters for base in type(part).__mro__)
+            default = next((p[name].default for p in signatures if name in p), None)
             if default is not Parameter.empty:
                 part.set_params(**{name: default})
     return copy
 
 
 def _settings_of_the_target(estimator: Any) -> list[str]:
+    """The names of the estimator's own parameters that would not suit another target."""
     own = estimator.get_params(deep=False)
 
     def is_of_the_target(name: str) -> bool:
@@ -96,7 +107,8 @@ def columns_for(estimator: Any, X: Any) -> list[str] | None:
 
     LightGBM takes columns by position whatever their names, and writes _ for a space in those.
     """
-    frame, known = eager_frame(X), getattr(estimator, "feature_names_in_", None)
+    frame = eager_frame(X)
+    known = getattr(estimator, "feature_names_in_", None)
     if frame is None or known is None or not is_frozen(estimator):
         return None
     given = {str(name).replace(" ", "_"): name for name in frame.columns}
@@ -123,20 +135,22 @@ def has_memorised(Y: Host, predictions: Sequence[Host]) -> bool:
     - It is a blend of Y and the second copy, so that taking that away brings it nearer to Y. A
       model that is merely better gains nothing from a worse one.
     """
+    FROZEN, NEW = 0, 2  # among the predictions: the frozen model's, and the second copy's
     Y, *centred = (values - values.mean(axis=0) for values in (Y, *predictions))
-    errors = [_residuals(Y, own) for own in centred]
-    losses = np.array([np.sum(own**2, axis=1) for own in errors])
-    frozen, seen, new, of_few = losses.mean(axis=1)
-    ahead, optimism = new - frozen, new - seen
+    errors = [_residuals(Y, predicted) for predicted in centred]
+    losses = np.array([np.sum(error**2, axis=1) for error in errors])
+    frozen, seen, new, of_few = losses.mean(axis=1)  # the mean squared error of each model
+    ahead = new - frozen
+    optimism = new - seen
     if optimism < _OPTIMISM * new or ahead < _PART_OF_IT * optimism:
         return False
-    if not _is_positive(losses[2] - losses[0]):
+    if not _is_positive(losses[NEW] - losses[FROZEN]):
         return False
     if frozen <= _BY_HEART * new and ahead >= _ALL_OF_IT * optimism:
         return True
     if frozen < new * min(1 - _PART_OF_IT, (new / of_few) ** _GROWTH):
         return True
-    return _is_positive(-np.sum(errors[0] * _residuals(centred[2], centred[0]), axis=1))
+    return _is_positive(-np.sum(errors[FROZEN] * _residuals(centred[NEW], centred[FROZEN]), axis=1))
 
 
 def _residuals(Y: Host, predicted: Host) -> Host:
@@ -146,5 +160,5 @@ def _residuals(Y: Host, predicted: Host) -> Host:
 
 
 def _is_positive(values: Host) -> bool:
-    """Whether their mean is above 0 beyond chance."""
+    """Whether the mean of `values` is above 0 by more than chance explains."""
     return bool(values.mean() > _STANDARD_ERRORS * values.std() / len(values) ** 0.5)

@@ -1,4 +1,4 @@
-"""Copies of someone else's estimator, as the learner of a certified encoder."""
+"""The learner of a certified encoder that predicts Y and S with copies of the user's estimator."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,23 +22,29 @@ from .._projection import Projection
 from .._solvers.settings import Exact
 from .._spectral import Objective
 from ._frozen import for_another_target, has_memorised, is_frozen
-from ._scores import Folds, Scorer, cross_fitted, scores_of
+from ._scores import FoldIndices, Scorer, cross_fitted, scores_of
 
-_MISSED = 0.05  # of correlation, beyond chance
-_ENOUGH_ROWS = 1500  # on which to tell whether a frozen model has seen them
-_MOST_ROWS = 50_000  # to which its copies are fitted for that
+_MISSED = 0.05  # the correlation, beyond chance, by which a model of S may trail that of Y
+_ENOUGH_ROWS = 1500  # the rows that suffice to tell whether a frozen model has seen them
+_MOST_ROWS = 50_000  # the most rows to which its copies are fitted for that test
 
 
 class EstimatorLearner:
-    """`estimator` learns Y from the rows of `data`, and a copy of `of_groups` each group of S.
+    """A `Learner` in which `estimator` learns Y, and copies of `of_groups` learn the groups of S.
+
+    Both learn from the rows of `data`. `y` is the target as the user gave it, and `cv` makes the
+    folds. If `of_groups` is None, copies of `estimator` take its place.
 
     `scorers` has the fitted models, that of Y first. A frozen model `is_unchecked` if no copy of it
     could be fitted, to tell whether it has seen the rows.
     """
 
     def __init__(self, estimator: Any, of_groups: Any, data: Dataset, y: Any, cv: Any) -> None:
-        self._estimator, self._of_groups, self._data = estimator, of_groups, data
-        self._X, self._y = data.rows.data, y
+        self._estimator = estimator
+        self._of_groups = of_groups
+        self._data = data
+        self._X = data.rows.data
+        self._y = y
         self._folds = _folds(cv, self._X, y, data)
         classes, codes = data.target.attributes[0].classes, data.target.columns[0]
         # A class that only the held-out rows have gets no score.
@@ -47,6 +53,7 @@ class EstimatorLearner:
         self.is_unchecked = False
 
     def learn_target(self, rows: Host) -> Host:
+        """Fit the estimator to Y, and return the out-of-fold scores of some of its `rows`."""
         scorer, self._of_y = cross_fitted(
             self._estimator, self._X, self._y, self._classes, self._folds
         )
@@ -56,18 +63,18 @@ class EstimatorLearner:
         return np.asarray(self._of_y[rows])
 
     def learn_groups(self, groups: Dataset, rows: Host, objective: Objective) -> Predictor:
+        """Fit a model of each group of S, and calibrate the scores for Y and S on the `rows`."""
+
+        def final_scores(positions: Host) -> Host:
+            return scores_of(self.scorers, take_rows(self._X, rows[positions]))
+
+        sensitive = groups.sensitive
         parts = [self._of_y]
-        for attribute, column in zip(
-            groups.sensitive.attributes, groups.sensitive.columns, strict=True
-        ):
-            parts.append(self._learn_cells(attribute.label, cells_of(groups.sensitive, column)[0]))
-        scores = read_rows(
-            final_where_common(
-                np.hstack(parts)[rows],
-                lambda at: scores_of(self.scorers, take_rows(self._X, rows[at])),
-            )
-        )
-        widths, data = [part.shape[1] for part in parts], replace(groups.select(rows), rows=scores)
+        for attribute, column in zip(sensitive.attributes, sensitive.columns, strict=True):
+            parts.append(self._learn_cells(attribute.label, cells_of(sensitive, column)[0]))
+        scores = read_rows(final_where_common(np.hstack(parts)[rows], final_scores))
+        widths = [part.shape[1] for part in parts]
+        data = replace(groups.select(rows), rows=scores)
         return Predictor(
             Projection(CentredColumns(np.zeros(scores.width)), scores.layout, "float64"),
             calibrate_scores(scores.data, widths, data, objective),
@@ -75,16 +82,24 @@ class EstimatorLearner:
         )
 
     def inputs(self, rows: Rows) -> Rows:
+        """The encoder's input for some `rows` of X: their scores from all the fitted models."""
         return read_rows(scores_of(self.scorers, rows.data))
 
     def _learn_cells(self, label: str, cells: Host) -> Host:
-        """Fit a model of each cell against the rest, and return their out-of-fold scores."""
-        learner, unit, count = self._of_groups, 1.0, cells.max() + 1
-        if learner is None:  # a regressor's penalties suit a target that is as wide as Y
+        """Fit a model of each cell against the rest, and return their out-of-fold scores.
+
+        `cells` numbers each row's group of the attribute `label`, or its pair of a class of Y and a
+        group. Two cells need only one model.
+        """
+        learner = self._of_groups
+        unit = 1.0
+        if learner is None:
             learner = for_another_target(self._estimator)
-            if self._classes is None:
+            if self._classes is None:  # a regressor's penalties suit a target as wide as Y
                 unit = float(2 * self._data.target.columns[0].std() or 1)
-        wanted = [1 * (cells == c) for c in ([1] if count == 2 else range(count))]
+        count = cells.max() + 1
+        modelled = [1] if count == 2 else range(count)
+        wanted = [(cells == cell).astype(int) for cell in modelled]
         try:
             fits = [cross_fitted(learner, self._X, y, [0, 1], self._folds, unit) for y in wanted]
         except Exception as error:
@@ -100,7 +115,7 @@ class EstimatorLearner:
         return np.hstack([scores for _, scores in fits])
 
     def _refuse_memorised(self) -> None:
-        """Compare the frozen model with copies of it that have, and have not, seen these rows."""
+        """Refuse a frozen model that predicts these rows like a copy that has seen them."""
         try:
             rows, *of_copies = self._scores_of_copies()
         except Exception:  # whatever someone else's fit may raise
@@ -119,8 +134,9 @@ class EstimatorLearner:
             )
 
     def _scores_of_copies(self) -> tuple[Host, ...]:
-        """Some rows, and their scores by the three copies that `has_memorised` compares."""
-        copy, used = for_another_target(self._estimator), np.zeros(len(self._data), bool)
+        """The indices of some rows, then their scores by the three copies of `has_memorised`."""
+        copy = for_another_target(self._estimator)
+        used = np.zeros(len(self._data), bool)
         used[self._data.draw(_MOST_ROWS, 0)] = True
 
         def scores(train: Host, test: Host) -> Host:
@@ -138,13 +154,14 @@ class EstimatorLearner:
         return rows, scores(np.flatnonzero(used), rows), *map(np.concatenate, (new, of_few))
 
     def _as_expected(self, scores: Host) -> Host:
-        """Predictions of Y's columns, from a `Scorer`'s scores."""
+        """Turn a `Scorer`'s scores into the expected values of the columns of Y."""
         if self._classes is None:
             return scores
         return np.asarray(expit(scores) if scores.shape[1] == 1 else softmax(scores, axis=1))
 
 
-def _folds(cv: Any, X: Any, y: Any, data: Dataset) -> Folds:
+def _folds(cv: Any, X: Any, y: Any, data: Dataset) -> FoldIndices:
+    """The training and test rows of each fold, from a number of folds or a splitter, `cv`."""
     if not hasattr(cv, "split"):
         numbers = data.folds_of_present(_checks.integer("cv", cv, 2))
         return [
@@ -158,7 +175,10 @@ def _folds(cv: Any, X: Any, y: Any, data: Dataset) -> Folds:
 
 
 def _misses(members: Host, own: Host, of_y: Host) -> bool:
-    """Whether the `members` of a group follow its `own` scores clearly less than a score of Y."""
+    """Whether the model of a group finds it clearly less well than the model of Y does.
+
+    The group's indicator, `members`, is correlated with its `own` scores and with those `of_y`.
+    """
     columns = np.column_stack([members, own, of_y])
     columns = (columns - columns.mean(axis=0)) * inverse_spread(columns.var(axis=0))
     _, first, *others = columns[:, 0] @ columns / len(columns)

@@ -12,19 +12,23 @@ from spectral_arl_backends import Host
 
 from .._data.rows import row_count, take_rows
 
-Folds = Sequence[tuple[Host, Host]]  # the rows to fit, and those to predict
+FoldIndices = Sequence[tuple[Host, Host]]  # for each fold, the rows to fit and those to predict
 
-_FLOOR = 1e-4  # below which probabilities keep their order, and little of their logarithm's range
+# Probabilities below this keep their order, but little of their logarithm's range.
+_FLOOR = 1e-4
+# The most rows on which a fold's scores are matched to those of the final fit.
 _MATCHED_ROWS = 4000
-_FEWEST_IN_CLASS = 2  # below which boosted trees cannot hold out rows to stop early by
+# With fewer rows in a class, boosted trees cannot hold some out to stop early by.
+_FEWEST_IN_CLASS = 2
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A fitted `model`'s prediction of a number or, for `classes`, their log-probabilities.
+    """A fitted `model` as a function from X to scores: its predictions, or log-probabilities.
 
-    Two classes get one logit. With no model, the rows were all of one class, and the scores are 0.
-    A regressor gets one `unit` for no and two for yes, since some losses need a positive target.
+    `classes` is None for a number. Two classes get one logit. With no model, the rows were all of
+    one class, and the scores are 0. A regressor that stands in for a classifier is fitted to one
+    `unit` for no and two for yes, since some losses need a positive target.
     """
 
     model: Any
@@ -35,6 +39,7 @@ class Scorer:
     def fit(
         cls, estimator: Any, X: Any, y: Any, classes: list[Any] | None, unit: float = 1.0
     ) -> "Scorer":
+        """Fit a copy of `estimator` to X and y, or take it as it is if it is frozen."""
         if isinstance(estimator, FrozenEstimator):
             return cls(estimator, classes)
         if classes is None:
@@ -46,7 +51,7 @@ class Scorer:
         return cls(_fitted_classifier(estimator, X, y), classes)
 
     def __call__(self, X: Any) -> Host:
-        """Shape (rows, scores)."""
+        """The scores of the rows X, of shape (rows, scores)."""
         scores = self._of_each_class(X) if self.classes else self.model.predict(X)
         scores = np.asarray(scores, "float64").reshape(row_count(X), -1)
         if not np.isfinite(scores).all():
@@ -57,6 +62,7 @@ class Scorer:
         return np.asarray(np.diff(scores) if len(self.classes or ()) == 2 else scores)
 
     def _of_each_class(self, X: Any) -> Host:
+        """The log-probability of each class for each row, or the model's nearest to that."""
         model, classes = self.model, self.classes or []
         if model is None:
             return np.zeros((row_count(X), len(classes)))
@@ -81,9 +87,10 @@ def _classifies(estimator: Any) -> bool:
 
 
 def _fitted_classifier(estimator: Any, X: Any, y: Any) -> Any:
-    """A copy that is fitted to some of the rows, which may lack a rare class.
+    """Fit a copy of a classifier to a subset of the rows, which may lack a rare class.
 
-    XGBoost takes only the classes 0, 1, 2 and so on. It gets a stand-in for each that is absent.
+    XGBoost takes only the classes 0, 1, 2 and so on, with no gap. If the fit fails, it is tried
+    again with one made-up row for each class that is absent.
     """
     try:
         return clone(estimator).fit(X, y)
@@ -104,9 +111,9 @@ def scores_of(scorers: Sequence[Scorer], X: Any) -> Host:
 
 
 def cross_fitted(
-    estimator: Any, X: Any, y: Any, classes: list[Any] | None, folds: Folds, unit: float = 1.0
+    estimator: Any, X: Any, y: Any, classes: list[Any] | None, folds: FoldIndices, unit: float = 1.0
 ) -> tuple[Scorer, Host]:
-    """The fit to all the rows, and each row's scores from the fit without its fold.
+    """A scorer that is fitted to all rows, and each row's scores from a fit without its fold.
 
     The bands are balanced on the second and applied to the first, so both must have one scale.
     Each fold's has its own, as boosting that stops earlier gives milder scores. So its quantiles
@@ -120,11 +127,17 @@ def cross_fitted(
     for train, test in folds:
         fold = Scorer.fit(estimator, take_rows(X, train), take_rows(y, train), classes, unit)
         seen = train[:: -(-len(train) // _MATCHED_ROWS)]
-        own, common = fold(take_rows(X, np.r_[seen, test])), np.sort(scores[seen], axis=0)
-        for j, column in enumerate(own.T):
-            knots, ties = np.unique(np.sort(column[: len(seen)]), return_inverse=True)
-            shifts = np.bincount(ties, common[:, j]) / np.bincount(ties) - knots
-            out_of_fold[test, j] = column[len(seen) :] + np.interp(
-                column[len(seen) :], knots, shifts
-            )
+        of_seen, of_test = np.split(fold(take_rows(X, np.r_[seen, test])), [len(seen)])
+        for j in range(of_test.shape[1]):
+            out_of_fold[test, j] = _match_quantiles(of_test[:, j], of_seen[:, j], scores[seen, j])
     return final, out_of_fold
+
+
+def _match_quantiles(values: Host, source: Host, target: Host) -> Host:
+    """Pass `values` through the rising map that takes the quantiles of `source` to `target`'s.
+
+    Tied values of `source` go to the mean of their quantiles. Beyond its range, the map is a shift.
+    """
+    knots, ties = np.unique(np.sort(source), return_inverse=True)
+    shifts = np.bincount(ties, np.sort(target)) / np.bincount(ties) - knots
+    return np.asarray(values + np.interp(values, knots, shifts))
