@@ -8,16 +8,8 @@ from .._base.model import load
 from .._erasers.eraser import Eraser
 from .._errors import warn
 from .new_rows import model_rows
-from .options import (
-    Printer,
-    add_columns,
-    add_dates,
-    add_json,
-    add_table_options,
-    check_output,
-    in_flags,
-    table_from,
-)
+from .options import add_columns, add_dates, add_json, add_table_options, check_output, table_from
+from .printing import Printer, in_flags
 
 
 def register(commands: Any) -> None:
@@ -33,23 +25,27 @@ def register(commands: Any) -> None:
 
 
 def run_adapt(args: argparse.Namespace) -> None:
+    """Adapt a saved eraser to the rows of one new site, and save the result."""
     check_output(args.output, args.data, args.model)
-    if not isinstance(model := load(args.model), Eraser):
+    model = load(args.model)
+    if not isinstance(model, Eraser):
         raise ValueError(
             f"{args.model} is not an eraser. Make one with erase --given or --clusters."
         )
-    table, layout, printer = table_from(args.data, args), model._projection.layout, Printer(args)
+    table = table_from(args.data, args)
     for name in model._sensitive:
         if name in table.arrays and (count := len(table.arrays[name].drop_null().unique())) > 1:
             warn(
                 f"Column {name!r} has {count:,} values, but adapt finds one offset for all rows."
                 " Adapt to each site on its own rows."
             )
-    rows = model_rows(table, layout, args.ignore)
+    rows = model_rows(table, model._projection.layout, args.ignore)
     table.notes.refuse_empty_columns()
     adapted = model.adapt(rows)
     adapted.save(args.output)
+    summary = in_flags(repr(adapted))
+    printer = Printer(args)
     printer.reading(table)
-    printer.add(text := in_flags(repr(adapted)), summary=text)
+    printer.add(summary, summary=summary)
     printer.add(f"Saved {args.output}", output=str(args.output))
     printer.finish()

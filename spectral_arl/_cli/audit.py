@@ -1,7 +1,7 @@
 """The audit command, for a saved model or for columns that were made elsewhere."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,20 +26,26 @@ from .._tables.cells import with_plain_numbers
 from .._tables.layout import Frame
 from .._tables.text.spelling import spelling_key
 from .new_rows import read_for_model
-from .options import (
-    Printer,
-    add_column_types,
-    add_columns,
-    add_groups,
-    add_json,
-    check_output,
-    in_flags,
-    notes_of,
-)
-from .reading import Reading
+from .options import add_column_types, add_columns, add_groups, add_json, check_output
+from .printing import Printer, in_flags, notes_of
+from .reading import LabelColumns, Reading
 from .source import add_source, read_source
 
-Arguments = dict[str, Any]  # of `audit`
+
+@dataclass
+class _Subject:
+    """What is audited: Z, with its labels, and any decision and group for each row.
+
+    `reading` is that of the file. `overlap_note` warns that the model was fitted on these rows.
+    """
+
+    reading: Reading
+    Z: Any
+    Y: LabelColumns | None
+    S: LabelColumns
+    decisions: Host | None
+    groups: Host | None
+    overlap_note: str = ""
 
 
 def register(commands: Any) -> None:
@@ -72,26 +78,24 @@ def register(commands: Any) -> None:
 
 
 def run_audit(args: argparse.Namespace) -> int:
+    """Audit a model or some columns, print the report, and return the exit code."""
     check_output(args.report, args.model, args.data, args.labels)
-    model, printer = _model(args), Printer(args)
-    if model is None:
-        reading, given, fitted_on = *_from_columns(args, printer), ""
-    else:
-        reading, given, fitted_on = _from_model(model, args, printer)
-    given["S"] = {name: _either_way(name, labels, reading) for name, labels in given["S"].items()}
-    sample = read_sample(
-        given["Z"], given["Y"], given["S"], None, given.get("decisions"), given.get("groups")
-    )
+    model = _model(args)
+    printer = Printer(args)
+    subject = _from_columns(args, printer) if model is None else _from_model(model, args, printer)
+    reading = subject.reading
+    S = {name: _bare_unless_declared(name, labels, reading) for name, labels in subject.S.items()}
+    sample = read_sample(subject.Z, subject.Y, S, None, subject.decisions, subject.groups)
     if isinstance(model, Encoder):
-        sample = replace(sample, predicted=_predictions(model, given["Z"], reading))
+        sample = replace(sample, predicted=_predictions(model, subject.Z, reading))
     report = audit_sample(sample, args.seed)
+
     notes = list(map(in_flags, report.notes))
-    if fitted_on:
-        notes.insert(0, fitted_on)
-    report = replace(report, notes=tuple(notes), on_training_rows=bool(fitted_on))
-    whole = replace(
-        report, notes=(*notes_of(reading.table), *notes)
-    )  # the table's are printed above
+    if subject.overlap_note:
+        notes.insert(0, subject.overlap_note)
+    report = replace(report, notes=tuple(notes), on_training_rows=bool(subject.overlap_note))
+    # The table's own notes have been printed already, but the JSON and the page need them too.
+    whole = replace(report, notes=(*notes_of(reading.table), *notes))
     printer.add(report, **whole.to_dict())
     if args.report:
         whole.save(args.report, model=model)
@@ -101,6 +105,7 @@ def run_audit(args: argparse.Namespace) -> int:
 
 
 def _model(args: argparse.Namespace) -> Encoder | Eraser | None:
+    """Load the model to audit, or return None if the command was given only a table."""
     if args.data is None:
         if not ((args.columns or args.decisions) and args.sensitive):
             raise ValueError(
@@ -117,26 +122,32 @@ def _model(args: argparse.Namespace) -> Encoder | Eraser | None:
 
 
 def _per_row(args: argparse.Namespace) -> list[str]:
+    """The columns that --decisions and --groups name."""
     return [name for name in (args.decisions, args.groups) if name]
 
 
-def _read_per_row(args: argparse.Namespace, reading: Reading) -> Arguments:
-    given, find = {}, reading.table.find
+def _read_per_row(args: argparse.Namespace, reading: Reading) -> tuple[Any, Host | None]:
+    """Each row's decision and each row's group. Either is None if its flag was not given."""
+    decisions = groups = None
     if args.decisions:
-        given["decisions"] = (
-            _labels(reading, [find(args.decisions)], "decisions").popitem()[1].values
-        )
+        name = reading.table.find(args.decisions)
+        decisions = _labels(reading, [name], "decisions")[name].values
     if args.groups:
-        given["groups"] = reading.groups(find(args.groups))
-    return given
+        groups = reading.groups(reading.table.find(args.groups))
+    return decisions, groups
 
 
-def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple[Reading, Arguments]:
-    table, _ = read_source(args.model, args.labels, args)
-    columns, target, sensitive, per_row = (
-        list(dict.fromkeys(map(table.find, names)))
-        for names in (args.columns or [args.decisions], args.target, args.sensitive, _per_row(args))
-    )
+def _from_columns(args: argparse.Namespace, printer: Printer) -> _Subject:
+    """Read the table's --columns as Z, or else its --decisions, and print how they were read."""
+    table, _ = read_source(args.model, args.labels, args)  # a lone file arrives as `model`
+
+    def find(names: list[str]) -> list[str]:
+        return list(dict.fromkeys(map(table.find, names)))
+
+    columns = find(args.columns or [args.decisions])
+    target = find(args.target)
+    sensitive = find(args.sensitive)
+    per_row = find(_per_row(args))
     reading = Reading(table, args.categorical, args.numeric)
     if args.drop_missing:
         reading.drop_missing(columns, target + sensitive + per_row)
@@ -146,45 +157,53 @@ def _from_columns(args: argparse.Namespace, printer: Printer) -> tuple[Reading, 
         partial(_labels, reading, sensitive, "sensitive"),
         partial(_read_per_row, args, reading),
     ]
-    Z, Y, S, more = all_or_faults(jobs)
+    Z, Y, S, (decisions, groups) = all_or_faults(jobs)
     printer.reading(reading.table, reading.report)
-    return reading, {"Z": Z, "Y": Y or None, "S": S, **more}
+    return _Subject(reading, Z, Y or None, S, decisions, groups)
 
 
 def _audited(reading: Reading, names: list[str]) -> Frame:
-    """The columns of Z. Integers that float64 would round keep their digits."""
+    """Read the columns `names` as Z. Integers that float64 would round keep their digits."""
     frame = reading.frame(names, are_chosen=True)
     frame = replace(frame, columns=list(map(with_plain_numbers, frame.columns)))
     reading.describe(frame, read_rows(frame), "audited")
     return frame
 
 
-def _labels(reading: Reading, names: list[str], role: str) -> dict[str, Any]:
+def _labels(reading: Reading, names: list[str], role: str) -> LabelColumns:
+    """Read the columns `names` as classes or numbers, and report them under this `role`."""
     return reading.labels(reading.values(names), role)
 
 
-def _from_model(
-    model: Encoder | Eraser, args: argparse.Namespace, printer: Printer
-) -> tuple[Reading, Arguments, str]:
-    """The last is a note, if the model was fitted on these rows."""
-    reading, X, Y, S = new = read_for_model(args.data, args.labels, model, args, _per_row(args))
-    table, given = reading.table, {"Z": model.transform(X), **_read_per_row(args, reading)}
+def _from_model(model: Encoder | Eraser, args: argparse.Namespace, printer: Printer) -> _Subject:
+    """Compute the model's Z for the table's rows, and print their reading and linear scores."""
+    new = read_for_model(args.data, args.labels, model, args, _per_row(args))
+    reading, X, Y, S = new
+    table = reading.table
+    Z = model.transform(X)
+    decisions, groups = _read_per_row(args, reading)
     if not args.groups and (people := new.units(None).people):
-        given["groups"] = people.numbers
+        groups = people.numbers
     own_labels = Y and not (args.target or args.sensitive)
     scores = model.evaluate(X, Y, S) if isinstance(model, Encoder) and own_labels else None
-    shared = _training_rows(model, X)
-    given |= _as_declared(reading, Y, S)
-    printer.reading(table, [entry for entry in reading.report if entry[1] == "groups"])
+    shared = _count_training_rows(model, X)
+    Y, S = _as_declared(reading, Y, S)
+    printer.reading(table, [entry for entry in reading.report if entry.role == "groups"])
     if scores:
         which = "these rows, which it was fitted on" if shared == len(table) else "these rows"
         printer.add(f"Linear scores on {which}: {scores}", scores=asdict(scores))
-    share = "these rows" if shared == len(table) else f"roughly {shared:,} of these rows"
-    note = (
-        f"The model was fitted on {share}, so it can look both more useful and safer here than it"
+    return _Subject(reading, Z, Y, S, decisions, groups, _overlap_note(shared, len(table)))
+
+
+def _overlap_note(shared: int, rows: int) -> str:
+    """The warning that a model was fitted on `shared` of the audited `rows`, or "" if on none."""
+    if not shared:
+        return ""
+    which = "these rows" if shared == rows else f"roughly {shared:,} of these rows"
+    return (
+        f"The model was fitted on {which}, so it can look both more useful and safer here than it"
         " is. Audit rows that it has not seen."
     )
-    return reading, given, note if shared else ""
 
 
 def _predictions(model: Encoder, Z: Host, reading: Reading) -> tuple[Variable, ...]:
@@ -193,7 +212,8 @@ def _predictions(model: Encoder, Z: Host, reading: Reading) -> tuple[Variable, .
     spellings = {spelling_key(name): name for name in reading.table.names}
     found = []
     for attribute, values in zip(model._schema.target, columns, strict=True):
-        name, classes = attribute.key or attribute.label, attribute.classes
+        name = attribute.key or attribute.label
+        classes = attribute.classes
         if name not in reading.table.names:
             name = spellings.get(spelling_key(name), name)
         if classes is None:
@@ -204,28 +224,40 @@ def _predictions(model: Encoder, Z: Host, reading: Reading) -> tuple[Variable, .
     return tuple(found)
 
 
-def _as_declared(reading: Reading, Y: Any, S: Any) -> Arguments:
+def _as_declared(
+    reading: Reading, Y: LabelColumns | None, S: LabelColumns
+) -> tuple[LabelColumns | None, LabelColumns]:
+    """Y and S, with the columns that --categorical or --numeric name read again in that way."""
     declared = {*reading.categorical, *reading.numeric}
     if others := declared - {*(Y or ()), *S}:
         raise ValueError(
             f"The model decides how {listing(others)} is read. With a model, --categorical and"
             " --numeric are for the target and the sensitive columns."
         )
-    return {
-        key: labels and labels | _labels(reading, [n for n in labels if n in declared], role)
-        for key, role, labels in (("Y", "target", Y), ("S", "sensitive", S))
-    }
+
+    def read_again(labels: LabelColumns, role: str) -> LabelColumns:
+        return labels | _labels(reading, [name for name in labels if name in declared], role)
+
+    if Y:
+        Y = read_again(Y, "target")
+    return Y, read_again(S, "sensitive")
 
 
-def _either_way(name: str, labels: Any, reading: Reading) -> Any:
-    """Whole numbers that no flag declares go to the audit bare, which then tries both readings."""
-    return (
-        labels.values if isinstance(labels, Classes) and name not in reading.categorical else labels
-    )
+def _bare_unless_declared(name: str, labels: Any, reading: Reading) -> Any:
+    """Unwrap a column of classes unless --categorical names it.
+
+    The audit tries bare whole numbers both as classes and as a number.
+    """
+    if isinstance(labels, Classes) and name not in reading.categorical:
+        return labels.values
+    return labels
 
 
-def _training_rows(model: Encoder | Eraser, rows: Rows) -> int:
-    """About how many of the `rows` the model was fitted on."""
+def _count_training_rows(model: Encoder | Eraser, rows: Rows) -> int:
+    """Estimate how many of the `rows` the model was fitted on.
+
+    Without a fingerprint, the answer is all of them or none.
+    """
     origin = model._origin
     if origin.fingerprint:
         return origin.fingerprint.shared_with(rows)
@@ -233,6 +265,7 @@ def _training_rows(model: Encoder | Eraser, rows: Rows) -> int:
         return 0
     # A fit centres its scores, so their mean is 0 on its own rows, and about 1 / sqrt(n) on others.
     Z = model._projection.on_host(rows)
-    Z = rows.host(slice(0, len(rows))) - Z if isinstance(model, Eraser) else Z
+    if isinstance(model, Eraser):  # what it removes is centred
+        Z = rows.host(slice(0, len(rows))) - Z
     centred = np.linalg.norm(Z.mean(axis=0)) < 1e-3 * np.linalg.norm(Z.std(axis=0)) / len(Z) ** 0.5
     return len(rows) if centred else 0

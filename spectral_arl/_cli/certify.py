@@ -1,4 +1,4 @@
-"""The certify command: a certified model's bound on later rows."""
+"""The certify command: measure a certified model's bound again, on later rows."""
 
 import argparse
 import sys
@@ -11,7 +11,8 @@ from .._data.values import listing
 from .._encoders.certified.certificate import Certificate, rounded_up
 from .._encoders.encoder import Encoder
 from .new_rows import read_for_model
-from .options import Printer, add_columns, add_groups, add_json
+from .options import add_columns, add_groups, add_json
+from .printing import Printer
 from .source import add_source
 
 
@@ -33,17 +34,21 @@ def register(commands: Any) -> None:
 
 
 def run_certify(args: argparse.Namespace) -> int:
+    """Certify a saved model on a table's rows, print the result, and return the exit code."""
     limit = args.max_advantage
-    limit = None if limit is None else _checks.share("--max-advantage", limit)
-    model, printer = load(args.model), Printer(args)
+    if limit is not None:
+        limit = _checks.share("--max-advantage", limit)
+    model = load(args.model)
     if not (isinstance(model, Encoder) and model.certificate):
         raise ValueError(
             f"{args.model} has no certificate. Fit it with --adversary any, or run spectral-arl"
             " audit."
         )
-    per_row, within = [args.groups] * bool(args.groups), bool(model.certificate.within)
-    new = read_for_model(args.data, args.labels, model, args, per_row, within)
+    per_row = [args.groups] if args.groups else []
+    needs_target = bool(model.certificate.within)
+    new = read_for_model(args.data, args.labels, model, args, per_row, needs_target)
     units = new.units(args.groups)
+    printer = Printer(args)
     printer.reading(new.reading.table, new.reading.report)
     certificate = model.certify(new.X, new.S, groups=units, Y=new.Y)
     if limit and (absent := _absent(model.certificate, certificate)):
@@ -64,6 +69,7 @@ def run_certify(args: argparse.Namespace) -> int:
 
 
 def _absent(fitted: Certificate, later: Certificate) -> list[str]:
+    """The groups, as "attribute = group", that have rows in `fitted` and none in `later`."""
     return [
         f"{name} = {group}"
         for name, counts in fitted.counts.items()

@@ -1,51 +1,41 @@
 """The commands that learn from a table: fit, frontier, erase and cca."""
 
 import argparse
-from collections import Counter
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host
-
-from .._base.adversaries import Adversary, resolved
+from .._base.adversaries import resolved
 from .._base.fingerprint import Fingerprint
 from .._cca.fit import cca
 from .._cca.model import CCA
-from .._data.labels import Crossed
 from .._data.rows import Rows
-from .._data.units import Units
-from .._data.values import aligned, listing
+from .._data.values import aligned
 from .._encoders.fit import fit, frontier
-from .._encoders.problem import scrutiny_for
 from .._erasers.erase import NOT_BOTH, erase
-from .._errors import Faults, all_or_faults
+from .._errors import all_or_faults
 from .._input.matrices import read_rows
-from .._input.tables import Scrutiny, learn_table
 from .._tables.columns.time import TimeField
 from .._tables.writer import csv_file
 from . import model_options
 from .new_rows import read_for_model
-from .options import (
-    Printer,
-    add_column_types,
-    add_columns,
-    add_crossed,
-    add_groups,
-    add_json,
-    check_output,
-    in_flags,
-    notes_of,
-)
-from .reading import Reading
-from .source import add_source, read_source
+from .options import add_column_types, add_columns, add_crossed, add_groups, add_json
+from .printing import Printer, in_flags, notes_of
+from .source import add_source
+from .training_rows import assign_roles, print_reading, read_for_fit
 
 
 def register(commands: Any) -> None:
+    _register_fit(commands)
+    _register_frontier(commands)
+    _register_erase(commands)
+    _register_cca(commands)
+
+
+def _register_fit(commands: Any) -> None:
     parser = _command(
         commands, "fit", run_fit, "learn an encoder that keeps one column and hides another"
     )
@@ -58,6 +48,8 @@ def register(commands: Any) -> None:
     model_options.add_trade_off(parser)
     _add_model_output(parser)
 
+
+def _register_frontier(commands: Any) -> None:
     parser = _command(commands, "frontier", run_frontier, "score the whole trade-off")
     _add_labels(parser)
     model_options.add_model(parser)
@@ -67,6 +59,8 @@ def register(commands: Any) -> None:
     parser.add_argument("--test-labels", type=Path, metavar="FILE", help="as --labels, for --test")
     parser.add_argument("-o", "--output", type=Path, metavar="CSV", help="also write the curve")
 
+
+def _register_erase(commands: Any) -> None:
     parser = _command(
         commands, "erase", run_erase, "learn to remove a column's trace from the others"
     )
@@ -81,6 +75,8 @@ def register(commands: Any) -> None:
     model_options.add_eraser(parser)
     _add_model_output(parser)
 
+
+def _register_cca(commands: Any) -> None:
     parser = _command(
         commands, "cca", run_cca, "canonical correlations between two sets of columns"
     )
@@ -91,6 +87,7 @@ def register(commands: Any) -> None:
 
 
 def _command(commands: Any, name: str, run: Any, about: str) -> argparse.ArgumentParser:
+    """Add a command that `run` carries out, with the options that all four share."""
     parser: argparse.ArgumentParser = commands.add_parser(name, help=about, description=about)
     parser.set_defaults(run=run)
     group = add_source(parser)
@@ -122,108 +119,46 @@ def _add_model_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="an .npz")
 
 
-def _reading(args: argparse.Namespace, **roles: list[str]) -> tuple[Reading, dict[str, list[str]]]:
-    """The file, and the columns of each of `roles`, of "features" and of those "not asked for"."""
-    tests = (getattr(args, name, None) for name in ("test", "test_labels"))
-    check_output(args.output, args.data, args.labels, *tests)
-    table, extra = read_source(args.data, args.labels, args)
-    roles |= {"groups": [args.groups]} if args.groups else {}
-    table.find_all([*chain(*roles.values()), *args.ignore, *args.features])
-    roles = {role: [table.find(n) for n in names or extra] for role, names in roles.items()}
-    ignored, chosen = ([table.find(n) for n in names] for names in (args.ignore, args.features))
-    claimed = Counter(chain(*roles.values(), ignored, chosen))
-    if twice := [name for name, count in claimed.items() if count > 1]:
-        raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
-    if extra and claimed.keys().isdisjoint(extra):
-        raise ValueError(f"No column of {args.labels} is used. Its columns are {listing(extra)}.")
-    nonlinear = getattr(args, "nonlinear", ())
-    reading = Reading(table, args.categorical, args.numeric, args.keep_spelling, nonlinear)
-    if others := set(reading.nonlinear) - set(roles.get("sensitive", ())):
-        raise ValueError(f"--nonlinear is for columns of --sensitive; got {listing(others)}.")
-    unused = [name for name in table.names if name not in claimed]
-    features = chosen or [name for name in unused if name not in extra]
-    if args.drop_missing:
-        labels = [n for role in ("target", "sensitive", "groups") for n in roles.get(role, [])]
-        # CCA has no labels, so there the flag drops the rows that would have been filled.
-        unfilled = [name for name in features if name in table.lengths or "view" in roles]
-        reading.drop_missing(unfilled + roles.get("view", []), labels)
-    left = ignored + [name for name in unused if name not in features]
-    return reading, roles | {"features": features, "not asked for": left}
-
-
-def _report(args: argparse.Namespace, reading: Reading, columns: dict[str, list[str]]) -> Printer:
-    printer, described = Printer(args), {name for name, _, _ in reading.report}
-    left = [name for name in columns["not asked for"] if name not in described]
-    printer.reading(
-        reading.table, reading.report + [(n, "left out", "not asked for") for n in left]
-    )
-    return printer
-
-
-def _start(
-    args: argparse.Namespace, adversary: Adversary = "linear", **roles: list[str]
-) -> tuple[Printer, dict[str, Any]]:
-    """The printer, and the arguments X, S and groups, with Y if the command has a target."""
-    reading, columns = _reading(args, **roles)
-    of_labels, values, units = Faults(), dict[str, dict[str, Host]](), None
-    if args.groups:
-        with of_labels.of("groups"):
-            units = Units(reading.groups(columns["groups"][0]))
-    for role in roles:
-        with of_labels.of(role):
-            values[role] = reading.values(columns[role])
-    faults, scrutiny = Faults(), Scrutiny() if of_labels else scrutiny_for(adversary, args.seed)
-    with faults.of("X"):
-        frame = reading.frame(columns["features"], bool(args.features))
-        labels = [list(own.values()) for own in values.values()]
-        others = reading.other_columns([*columns["features"], *chain(*values.values())])
-        X, units = learn_table(frame, labels, units, scrutiny, others=others)
-    Faults(faults | of_labels).report()
-    assert units
-    given: dict[str, Any] = {"X": X, "groups": units}
-    if "target" in roles:  # the other criteria compare rows within classes
-        is_free = getattr(args, "criterion", "demographic_parity") == "demographic_parity"
-        given["Y"] = reading.labels(
-            values["target"], "target", X if is_free else None, units.numbers
-        )
-    if args.crossed:
-        given["S"] = Crossed(reading.labels(values["sensitive"], "sensitive"))
-    else:
-        given["S"] = reading.labels(values["sensitive"], "sensitive", X, units.numbers)
-    reading.describe(frame, X, "feature", units.people)
-    return _report(args, reading, columns), given
-
-
 def _finish(printer: Printer, model: Any, output: Path | None, **fields: Any) -> None:
-    text = in_flags(repr(model))
-    views = [model._x, model._y] if isinstance(model, CCA) else [model._projection]
-    gapped = (f for view in views for f in view.layout.fields or () if f.indicator)
-    fills = {
-        f.name: f.shown(f.fill) if isinstance(f, TimeField) else f.fill
-        for f in gapped
-        if not np.isnan(f.fill)
-    }
-    printer.add(text, summary=text, backend=model.backend, fills=fills, **fields)
+    """Print a fitted model, with further `fields` for --json, and save it to any `output`."""
+    summary = in_flags(repr(model))
+    printer.add(summary, summary=summary, backend=model.backend, fills=_fills(model), **fields)
     if output:
         model.save(output)
         printer.add(f"Saved {output}", output=str(output))
     printer.finish()
 
 
+def _fills(model: Any) -> dict[str, Any]:
+    """The value that replaces a missing one, for each column that had gaps in the fit."""
+    projections = [model._x, model._y] if isinstance(model, CCA) else [model._projection]
+    fills = {}
+    for projection in projections:
+        for field in projection.layout.fields or ():
+            if field.indicator and not np.isnan(field.fill):
+                is_time = isinstance(field, TimeField)
+                fills[field.name] = field.shown(field.fill) if is_time else field.fill
+    return fills
+
+
 def _with_fingerprint(model: Any, X: Rows) -> Any:
-    """By which the audit command notices the training rows. A certified fit has made its own."""
+    """The model with a fingerprint of X, by which the audit command notices the training rows.
+
+    A certified fit has made its own, which is kept.
+    """
     if model._origin.fingerprint:
         return model
     return replace(model, _origin=replace(model._origin, fingerprint=Fingerprint.of(X)))
 
 
 def run_fit(args: argparse.Namespace) -> None:
+    """Fit an encoder to a table, print it, and save it."""
     settings = model_options.model(args) | model_options.trade_off(args)
     trade_offs = args.lam, args.max_leakage, args.min_adversary_mse
     adversary = resolved(settings["adversary"], settings["kernel"], trade_offs)
-    printer, given = _start(args, adversary, target=args.target, sensitive=args.sensitive)
-    encoder = fit(**given, **settings, **model_options.objective(args, given["Y"]))
-    encoder = _with_fingerprint(encoder, given["X"])
+    printer, data = read_for_fit(args, adversary, target=args.target, sensitive=args.sensitive)
+    encoder = fit(**data, **settings, **model_options.objective(args, data["Y"]))
+    encoder = _with_fingerprint(encoder, data["X"])
     _finish(
         printer,
         encoder,
@@ -239,11 +174,12 @@ def run_fit(args: argparse.Namespace) -> None:
 
 
 def run_frontier(args: argparse.Namespace) -> None:
+    """Print the scores of a table's encoders at evenly spaced values of lam."""
     if not 2 <= args.points <= 10_001:
         raise ValueError(f"--points must be from 2 to 10001; got {args.points}.")
-    printer, given = _start(args, target=args.target, sensitive=args.sensitive)
-    settings = model_options.model(args) | model_options.objective(args, given["Y"])
-    front = frontier(**given, **settings)
+    printer, data = read_for_fit(args, target=args.target, sensitive=args.sensitive)
+    settings = model_options.model(args) | model_options.objective(args, data["Y"])
+    front = frontier(**data, **settings)
     lams = np.linspace(0, 1, args.points)
     curve = {name: values.tolist() for name, values in asdict(front.curve(lams)).items()}
     if args.test:
@@ -251,9 +187,8 @@ def run_frontier(args: argparse.Namespace) -> None:
         notes = notes_of(reading.table)
         printer.add("\n".join(f"Note on {args.test}: {n}" for n in notes) or None, test_notes=notes)
         held_out = asdict(front.curve(lams, X=X, Y=Y, S=S))
-        curve |= {
-            f"test_{k}": held_out[k].tolist() for k in ("target_mse", "adversary_mse", "leakage")
-        }
+        for score in ("target_mse", "adversary_mse", "leakage"):
+            curve[f"test_{score}"] = held_out[score].tolist()
     rows = list(zip(*curve.values(), strict=True))
     cells = [[f"{round(value, 6):g}" for value in row] for row in rows]
     printer.add(front, summary=repr(front), bounds=asdict(front.bounds))
@@ -265,19 +200,24 @@ def run_frontier(args: argparse.Namespace) -> None:
 
 
 def run_erase(args: argparse.Namespace) -> None:
+    """Fit an eraser to a table, print it, and save it."""
     if args.keep and args.given:
         raise ValueError(NOT_BOTH)
     if args.clusters and (args.keep or args.given):
         raise ValueError(
             "--clusters is for rows with no target. Leave it out, or --given or --keep."
         )
-    roles = {"target": target} if (target := args.keep or args.given) else {}
-    printer, given = _start(args, **roles, sensitive=args.sensitive)
-    given["given" if args.given else "keep"] = given.pop("Y", None)
-    if args.clusters:
-        given["given"] = "clusters"
-    eraser = erase(**given, **model_options.eraser(args))
-    eraser = _with_fingerprint(eraser, given["X"])
+    target = args.keep or args.given
+    roles = {"target": target} if target else {}
+    printer, data = read_for_fit(args, **roles, sensitive=args.sensitive)
+    if args.keep:
+        data["keep"] = data.pop("Y")
+    elif args.given:
+        data["given"] = data.pop("Y")
+    elif args.clusters:
+        data["given"] = "clusters"
+    eraser = erase(**data, **model_options.eraser(args))
+    eraser = _with_fingerprint(eraser, data["X"])
     _finish(
         printer,
         eraser,
@@ -289,21 +229,23 @@ def run_erase(args: argparse.Namespace) -> None:
 
 
 def run_cca(args: argparse.Namespace) -> None:
+    """Fit CCA to two sets of a table's columns, print it, and save it if asked."""
     if not (args.y or args.labels):
         raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
-    reading, columns = _reading(args, view=args.y)
+    reading, columns = assign_roles(args, view=args.y)
     frames = [
         reading.frame(columns["features"], bool(args.features)),
         reading.frame(columns["view"], True),
     ]
-    if set(columns["view"]) <= reading.table.joined.keys():  # under the names in their own file
+    # A second view that is wholly from the file of labels keeps the names that it has there.
+    if set(columns["view"]) <= reading.table.joined.keys():
         for column in frames[1].columns:
             column.key = str(column.key).removeprefix(f"{args.labels.stem}.")
     X, Y = all_or_faults(partial(read_rows, frame, fitting=True) for frame in frames)
     reading.describe(frames[0], X, "feature")
     reading.describe(frames[1], Y, "second view")
     groups = reading.groups(columns["groups"][0]) if args.groups else None
-    printer = _report(args, reading, columns)
+    printer = print_reading(args, reading, columns)
     model = cca(X, Y, n_components=args.n_components, groups=groups, **model_options.model(args))
     held_out = model.held_out_correlations
     _finish(

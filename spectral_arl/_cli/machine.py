@@ -11,9 +11,10 @@ from spectral_arl_backends import NAMES, Unavailable, adapter_named
 from .._data.values import aligned
 from .._encoders.fit import frontier
 from .._workspace import bytes_text
-from .options import Printer, add_backend, add_json
+from .options import add_backend, add_json
+from .printing import Printer
 
-_REPEATS = 20
+_REPEATS = 20  # the random splits that the demo averages over
 
 
 def register(commands: Any) -> None:
@@ -28,11 +29,13 @@ def register(commands: Any) -> None:
 
 
 def demo(args: argparse.Namespace) -> None:
+    """Print the trade-off between predicting diabetes and hiding sex, on held-out patients."""
     from sklearn.datasets import load_diabetes
 
     table, y = load_diabetes(return_X_y=True)
     X, sex = np.delete(table, 1, axis=1), table[:, 1] > 0
-    lams, scores = [0, 0.25, 0.5, 0.75, 0.9, 1], []
+    lams = [0, 0.25, 0.5, 0.75, 0.9, 1]
+    scores = []
     for seed in range(_REPEATS):  # one split of so few rows would be mostly noise
         train, test = np.split(np.random.default_rng(seed).permutation(len(X)), [300])
         front = frontier(X[train], y[train], sex[train], backend=args.backend)
@@ -53,6 +56,7 @@ def demo(args: argparse.Namespace) -> None:
 
 
 def backends(args: argparse.Namespace) -> None:
+    """Print each array library with its device and free memory, or why it cannot be used."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of the card
     found, rows = [], []
     for name in NAMES:
@@ -60,10 +64,11 @@ def backends(args: argparse.Namespace) -> None:
             ops = adapter_named(name)
         except Unavailable as reason:
             found.append({"name": name, "available": False, "gpu": False, "detail": str(reason)})
+            rows.append([name, "no", str(reason)])
         else:
             detail = f"{ops.describe()}, {bytes_text(ops.free_memory())} free"
             found.append({"name": name, "available": True, "gpu": ops.on_gpu, "detail": detail})
-        rows.append([name, "works" if found[-1]["available"] else "no", str(found[-1]["detail"])])
+            rows.append([name, "works", detail])
     printer = Printer(args)
     printer.add("\n".join(aligned(rows)), backends=found)
     printer.finish()

@@ -14,7 +14,7 @@ from .. import __version__
 from .._advice import Message
 from .._errors import escaped, is_refusal
 from . import adapt, audit, certify, learn, machine, sites, transform
-from .options import as_lines, in_flags
+from .printing import as_lines, in_flags
 
 _EXIT_CODES = """\
 exit codes:
@@ -26,6 +26,7 @@ exit codes:
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line. Each command sets `run` to its function."""
     parser = argparse.ArgumentParser(
         prog="spectral-arl",
         description="Learn encoders that keep a target and hide a sensitive attribute.",
@@ -43,13 +44,17 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 class _Command(argparse.ArgumentParser):
-    """An abbreviated flag would stop working when a later release added a similar one."""
+    """The parser of one command, which takes no abbreviated flags.
+
+    An abbreviation would stop working when a later release added a similar flag.
+    """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**{**settings, "allow_abbrev": False})
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, or else in `sys.argv`, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -64,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    """Run the parsed command, with each warning printed as one plain line."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _show_warning
@@ -71,7 +77,10 @@ def _run(args: argparse.Namespace) -> int:
 
 
 class _Output:
-    """A stream whose reader, such as head, may leave. The command still does all its work."""
+    """A wrapper of an output stream that discards text once its reader, such as head, has left.
+
+    So the command still does all its work.
+    """
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -80,14 +89,14 @@ class _Output:
         return getattr(self._stream, name)
 
     def flush(self) -> None:
-        """Each write has done that."""
+        """Do nothing, since `write` flushes each time."""
 
     def isatty(self) -> bool:
         return bool(self._stream and self._stream.isatty())
 
     def write(self, text: str) -> int:
         try:
-            if self._stream is not None:  # as it is when the descriptor was closed
+            if self._stream is not None:  # it is None if the descriptor was closed
                 self._stream.write(text)
                 self._stream.flush()
         except BrokenPipeError:
@@ -96,7 +105,7 @@ class _Output:
 
 
 def _report(error: Exception) -> int:
-    """Print the error, and return the exit code."""
+    """Print a user's mistake as a message, or a bug with its traceback. Return the exit code."""
     of_the_machine = isinstance(error, OSError | MemoryError | ImportError)
     mistake = of_the_machine or is_refusal(error)
     if sys.flags.dev_mode or not mistake:
@@ -114,6 +123,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _message(error: Exception) -> str:
+    """The text of an error or a warning, keeping any settings in it for `in_flags` to spell."""
     if isinstance(error, OSError) and error.filename:
         return f"{escaped(str(error.filename))}: {error.strerror}."
     if error.args and isinstance(error.args[0], Message):

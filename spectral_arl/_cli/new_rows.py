@@ -38,13 +38,15 @@ class NewRows(NamedTuple):
     S: LabelColumns
 
     def units(self, groups: str | None) -> Units:
-        """The `groups` that the user named, or else the copies and the people that are found."""
-        reading, labels = self.reading, [*(self.Y or {}).values(), *self.S.values()]
+        """Which rows belong together: by the column `groups`, or else as copies or one person's."""
+        reading = self.reading
         if groups:
             return Units(reading.groups(reading.table.find(groups)))
-        units = Units.of_copies(ViewContents([self.X]), [own.values for own in labels], True)
-        columns = comparable(reading.other_columns([*(self.Y or ()), *self.S]))
-        units = units.with_people(columns, [own.values for own in self.S.values()])
+        Y = self.Y or {}
+        target = [column.values for column in Y.values()]
+        sensitive = [column.values for column in self.S.values()]
+        units = Units.of_copies(ViewContents([self.X]), target + sensitive, True)
+        units = units.with_people(comparable(reading.other_columns([*Y, *self.S])), sensitive)
         reading.describe_people(units.people)
         return units
 
@@ -57,11 +59,14 @@ def read_for_model(
     per_row: Sequence[str] = (),
     with_target: bool = True,
 ) -> NewRows:
-    """The model's own label columns are used, unless others are named.
+    """Read the table at `path`, with any file of `labels`, as X, Y and S for a fitted `model`.
 
-    `per_row` are further columns that the caller will read, such as the groups.
+    The model's own label columns are used, unless `args` names others. Without `with_target`, its
+    own target is not read. `per_row` are further columns that the caller will read, such as the
+    groups.
     """
-    schema, layout = getattr(model, "_schema", None), model._projection.layout
+    schema = getattr(model, "_schema", None)
+    layout = model._projection.layout
     table, extra = read_source(path, labels, args, layout)
     hidden = args.sensitive or getattr(model, "_sensitive", ())
     target, sensitive = _label_names(table, schema, args.target, hidden, with_target)
@@ -87,11 +92,13 @@ def read_for_model(
 def model_rows(
     table: "Table", layout: Layout, others: Sequence[str], rest: Iterable["Table"] = ()
 ) -> Rows:
-    """X, for a model with this `layout`. The `others` are known to be no features.
+    """Encode a `table` as X for a model with this `layout`. The columns `others` are no features.
 
-    If a column has a fault, the `rest` of the file's batches are searched for those of the others.
+    If a column has a fault, the `rest` of the file's batches are searched for faults in the
+    remaining columns, so that one error reports them all.
     """
-    named, faults = _with_names(table, layout, others), Faults()
+    named = _with_names(table, layout, others)
+    faults = Faults()
     table.find_all([field.name for field in named.fields])
 
     def rows_of(batch: "Table") -> Rows:
@@ -114,7 +121,10 @@ def model_rows(
 
 
 def _with_names(table: "Table", layout: Layout, others: Sequence[str]) -> TableLayout:
-    """`layout` or, if it is that of an array, the same for the table's columns but the `others`."""
+    """A model's `layout` with names for its columns.
+
+    A model that was fitted on an array takes all the table's columns but the `others`, in order.
+    """
     if isinstance(layout, TableLayout):
         return layout
     skipped = set(map(table.find, others))
@@ -134,7 +144,7 @@ def _label_names(
     sensitive: Sequence[str],
     with_target: bool,
 ) -> tuple[list[str], list[str]]:
-    """The columns of Y and of S: those that are given, or else the model's own."""
+    """The names in `table` of the columns of Y and of S: those given, or else the model's own."""
     if schema and with_target and not target:
         target = [a.key for a in schema.target if a.key]
         if target and set(map(spelling_key, target)).isdisjoint(map(spelling_key, table.names)):
@@ -150,9 +160,10 @@ def _label_names(
 def _model_labels(
     table: "Table", names: Sequence[str], schema: LabelSchema | None, role: str
 ) -> LabelColumns:
-    """Each column is read as it was in the fit, if it was there."""
+    """Read the label columns `names`, each as the fit read it, or afresh if the fit lacked it."""
     attributes = schema.target + schema.sensitive if schema else ()
-    fitted, reading = {spelling_key(a.key): a for a in attributes if a.key}, Reading(table)
+    fitted = {spelling_key(a.key): a for a in attributes if a.key}
+    reading = Reading(table)
 
     def read(name: str) -> Classes | Numeric:
         if (attribute := fitted.get(spelling_key(name))) is None:

@@ -1,22 +1,18 @@
-"""Options that several commands share, and their way of reporting."""
+"""The options that several commands share, and the opening of the files that they name."""
 
 import argparse
 import codecs
 import csv
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spectral_arl_backends import NAMES
 
-from .._advice import Setting, spelled
 from .._data.layout import Layout
-from .._data.values import aligned
-from .._errors import escaped, require_extra
+from .._errors import require_extra
 from .._files.atomic import check_writable
 from .._tables.sources.dialect import TableOptions
 from .._tables.text.times import ORDERS
@@ -26,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def add_columns(parser: Any, flag: str, description: str, **settings: Any) -> None:
-    """An option that takes column names: separated by commas, or by repeating it."""
+    """Add an option that takes column names, separated by commas or by repeating the option."""
     parser.add_argument(
         flag,
         type=_split,
@@ -39,6 +35,7 @@ def add_columns(parser: Any, flag: str, description: str, **settings: Any) -> No
 
 
 def _split(text: str) -> list[str]:
+    """Split a list of names at its commas, except for those inside quotes, as in CSV."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) or [""]]
 
 
@@ -64,6 +61,7 @@ def _count(text: str) -> int:
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> Any:
+    """Add the options that say how to read a table's file, and return their group."""
     group = parser.add_argument_group(
         "reading the file",
         "CSV or TSV, also gzipped, .xlsx, Parquet or .npy. Most of this is worked out for you.",
@@ -111,7 +109,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOptions:
-    """Those of the command, and any that the model with this `layout` was fitted with."""
+    """How to read a file: by the command's flags, and as the model with any `layout` was fitted."""
     for package in ("pyarrow", "chardet"):
         require_extra(package, "cli", "Reading a table")
     if len(set(args.names)) != len(args.names) or "" in args.names:
@@ -135,6 +133,7 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
 def table_from(
     path: str | Path, args: argparse.Namespace, layout: Layout | None = None, **changes: Any
 ) -> "Table":
+    """Read the whole table at `path`, with `changes` to the options that `args` gives."""
     options = replace(_table_options(args, layout), **changes)
     from .._tables.sources.reader import read_table
 
@@ -144,6 +143,7 @@ def table_from(
 def batches_from(
     path: Path, args: argparse.Namespace, layout: Layout, stem: str
 ) -> Iterator["Table"]:
+    """Read the table at `path` in batches. An array's columns are named `stem` and a number."""
     options = replace(_table_options(args, layout), stem=stem)
     from .._tables.sources.reader import table_batches
 
@@ -151,7 +151,7 @@ def batches_from(
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would cost an input."""
+    """Refuse, before any work, an `output` that cannot be written or is one of the `inputs`."""
     if output is None:
         return
     if re.search(r"[\x00-\x1f\x7f-\x9f]", str(output)):
@@ -162,66 +162,3 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     for path in filter(None, inputs):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"The output {output} would replace the input. Choose another name.")
-
-
-def in_flags(text: str) -> str:
-    """`text`, with each setting that it carries spelled as the command line takes it."""
-    return spelled(text, _flag)
-
-
-def _flag(setting: Setting) -> str:
-    if setting.name == "words":
-        return str(setting.value)
-    if setting.name == "command":
-        return f"spectral-arl {setting.value}"
-    if setting.name == "standardize":  # which is the default here
-        return "Leave out --no-standardize"
-    value = (
-        f" {setting.value:g}"
-        if isinstance(setting.value, float)
-        else f" {setting.value}" * (setting.value is not None)
-    )
-    return setting.name and f"--{setting.name.replace('_', '-')}{value}"
-
-
-def notes_of(table: "Table") -> list[str]:
-    """The notes on a file, with their advice in flags."""
-    return list(map(in_flags, table.notes))
-
-
-def as_lines(text: str) -> str:
-    """`text`, with nothing left in it that a terminal would act on, but its line breaks."""
-    return "\n".join(map(escaped, text.split("\n")))
-
-
-class Printer:
-    """Prints lines as they come or, with --json, one object at the end."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._json = args.json
-        self._fields: dict[str, Any] = {}
-
-    def add(self, text: object = None, **fields: Any) -> None:
-        self._fields |= fields
-        if text is not None and not self._json:
-            print(as_lines(str(text)), flush=True)
-
-    def reading(self, table: "Table", report: Sequence[tuple[str, str, str]] = ()) -> None:
-        """How the file was read."""
-        rows = []
-        for (role, how), run in groupby(report, key=lambda entry: entry[1:]):
-            names = [entry[0] for entry in run]
-            many = [f"{names[0]} ... {names[-1]} ({len(names)} columns)"]
-            rows += [(name, role, how) for name in (many if len(names) > 20 else names)]
-        lines = [f"Read {len(table):,} rows of {escaped(table.source)}", *aligned(rows)]
-        notes = notes_of(table)
-        self.add(
-            "\n  ".join(lines + [f"Note: {note}" for note in notes]),
-            rows=len(table),
-            columns=[dict(zip(("name", "role", "read_as"), row, strict=True)) for row in report],
-            notes=notes,
-        )
-
-    def finish(self) -> None:
-        if self._json:
-            print(json.dumps(self._fields, indent=2))

@@ -1,4 +1,4 @@
-"""A schema from a TOML file, and a site's views from a table."""
+"""For a private round: read its schema from a TOML file, and a site's views from a table."""
 
 import tomllib
 from functools import partial
@@ -30,6 +30,7 @@ _KERNELS = {"rbf": RBF, "laplacian": Laplacian}
 
 
 def read_schema(path: Path) -> Schema:
+    """Read a schema from a TOML file that has the sections [X], [Y] and perhaps [S]."""
     with naming(str(path), tomllib.TOMLDecodeError, UnicodeError):
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         _check_keys(settings, _SCHEMA_KEYS, ("X", "Y"))
@@ -41,27 +42,31 @@ def read_schema(path: Path) -> Schema:
 
 
 def _view(settings: Any) -> View:
+    """Make a view from the `settings` of one section of the TOML file."""
     if not isinstance(settings, dict):
         raise ValueError('It must be a section, with columns = ["name", ...] in it.')
     nonlinear = any(key in settings for key in _FEATURE_KEYS)
-    _check_keys(settings, _VIEW_KEYS + _FEATURE_KEYS, ("columns", *_FEATURE_KEYS * nonlinear))
+    needed = ("columns", *_FEATURE_KEYS) if nonlinear else ("columns",)
+    _check_keys(settings, _VIEW_KEYS + _FEATURE_KEYS, needed)
     if nonlinear:
         kernel = _KERNELS[_checks.choice("kernel", settings["kernel"], _KERNELS)]
         settings["kernel"] = kernel(settings.pop("gamma"))
         settings["solver"] = RandomFeatures(settings.pop("random_features"))
     view = View(**settings)
-    _names(view)
+    _required_names(view)
     return view
 
 
 def _check_keys(settings: dict[str, Any], known: tuple[str, ...], needed: tuple[str, ...]) -> None:
+    """Refuse `settings` that have a key that is not `known`, or lack one that is `needed`."""
     if unknown := [key for key in settings if key not in known]:
         raise ValueError(f"There is no setting {listing(unknown)}. Use {listing(known, 20)}.")
     if missing := [key for key in needed if key not in settings]:
         raise ValueError(f"It lacks {listing(missing)}. Add that.")
 
 
-def _names(view: View) -> tuple[str, ...]:
+def _required_names(view: View) -> tuple[str, ...]:
+    """The names of a view's columns. A view that has only their number is refused."""
     if view._names is None:
         raise ValueError(
             "The schema gives a number of columns, but a table's columns are found by name. List"
@@ -71,7 +76,7 @@ def _names(view: View) -> tuple[str, ...]:
 
 
 def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
-    """The schema's columns. The table's other columns are not read."""
+    """Read from `table` a dict of columns for each view of the schema. No other is read."""
 
     def column(attribute: Attribute) -> Host:
         name, classes = str(attribute.key), attribute.classes
@@ -82,7 +87,7 @@ def views_from(table: "Table", schema: Schema) -> tuple[dict[str, Host], ...]:
         return cells.rows_of(np.array(cells.texts, str), "")
 
     def columns(view: View) -> dict[str, Host]:
-        names = _names(view)
+        names = _required_names(view)
         jobs = (partial(column, attribute) for attribute in view._attributes)
         return dict(zip(names, all_or_faults(jobs), strict=True))
 

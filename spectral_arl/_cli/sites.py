@@ -20,6 +20,7 @@ def register(commands: Any) -> None:
     steps = parser.add_subparsers(title="steps", metavar="STEP", required=True)
 
     def step(name: str, run: Callable[[argparse.Namespace], None], text: str, *inputs: str) -> Any:
+        """Add a step that `run` carries out, with these positional `inputs` from `_INPUTS`."""
         parser = steps.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         parser.set_defaults(run=run)
         for given in inputs:
@@ -71,6 +72,7 @@ def register(commands: Any) -> None:
     step("budget", _budget, "show what a site has spent, and what is left", "folder")
 
 
+# The nargs and the help of each positional argument.
 _INPUTS = {
     "folder": (None, "the site's own folder, which holds its secrets"),
     "identities": ("+", "the identity.json of each site"),

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._data.layout import Layout
+from .options import add_columns, add_dates, add_table_options, table_from
 
 if TYPE_CHECKING:
     from .._tables.sources.table import Table
-
-from .options import add_columns, add_dates, add_table_options, table_from
 
 
 def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
@@ -33,7 +32,7 @@ def add_source(parser: argparse.ArgumentParser, required: bool = True) -> Any:
 def read_source(
     path: Path, labels: Path | None, args: argparse.Namespace, layout: Layout | None = None
 ) -> tuple["Table", list[str]]:
-    """The table with the columns of `labels` beside its own, and the names of those."""
+    """Read a table, and join any file of `labels` to it. Also returns that file's columns."""
     table = table_from(path, args, layout)
     if labels is None:
         return table, []
