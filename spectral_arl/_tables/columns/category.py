@@ -55,19 +55,24 @@ class CategoryField(Field):
         if not lesson.can_fill:
             categories = tuple(sorted({*texts, *listed}))
             settings = common_settings(cells, cells.gaps, lesson)
-            return cls(**settings, categories=categories, gap_category=_mark_among(categories))
+            gap_category = _mark_among(categories)
+            settings["gap_share"] = _share_of(gap_category, texts, cells)
+            return cls(**settings, categories=categories, gap_category=gap_category)
         texts = [text.strip() for text in texts]
         if not (column.categorical or lesson.keep_spelling):
             texts = merged_spellings(texts, cells.sizes, cells.label, lesson.notes)
         categories = tuple(sorted({*texts, *map(str.strip, listed)} - {""})) or ("",)
         blank = np.array([text not in categories for text in texts] if "" in texts else [], bool)
         gaps = cells.rows_of(blank, True).astype(bool) if blank.any() else cells.gaps
-        settings = common_settings(cells, gaps, lesson)
+        settings, gap_category = common_settings(cells, gaps, lesson), None
+        if not settings["indicator"]:
+            gap_category = _mark_among(set(categories) - _NA)
+            settings["gap_share"] = _share_of(gap_category, texts, cells)
         return cls(
             **settings,
             categories=categories,
             na_is_gap="na" in missing_labels(categories),
-            gap_category=None if settings["indicator"] else _mark_among(set(categories) - _NA),
+            gap_category=gap_category,
             exact=False,
         )
 
@@ -75,7 +80,9 @@ class CategoryField(Field):
     def listed(cls, name: str, categories: Iterable[str]) -> "CategoryField":
         """The field of `categories` that were stated, in their order, and not learned."""
         categories = tuple(categories)
-        return cls(name=name, categories=categories, gap_category=_mark_among(categories))
+        mark = _mark_among(categories)
+        gap_share = 0.0 if mark is None else 1.0  # unknown, so any number of rows may have gaps
+        return cls(name=name, categories=categories, gap_category=mark, gap_share=gap_share)
 
     @cached_property
     def names(self) -> list[str]:
@@ -106,9 +113,20 @@ class CategoryField(Field):
         codes = cells.rows_of(found, gap)
         if policy == "noted" and new:
             notes.count_new(label, new)
-        if policy == "noted" and (gaps := int(np.count_nonzero(codes == GAP))):
-            notes.count_gaps(label, gaps, None if self.indicator else _NO_CATEGORY, self.gap_share)
+        if policy == "noted":
+            self._note_gaps(cells, codes, label, notes)
         return codes
+
+    def _note_gaps(self, cells: Cells, codes: Host, label: str, notes: Notes) -> None:
+        """Count the rows that have no value, so that a wholly empty column can be refused."""
+        if self.gap_category is None:
+            gaps = codes == GAP
+        else:  # a cell that holds the category's own mark is a value like any other
+            is_blank = np.array([not text for text in cells.trimmed], bool)
+            gaps = cells.rows_of(is_blank, True)
+        if count := int(np.count_nonzero(gaps)):
+            is_expected = self.indicator or self.gap_category is not None
+            notes.count_gaps(label, count, None if is_expected else _NO_CATEGORY, self.gap_share)
 
     def _matched(self, cells: Cells, gap: int, notes: Notes) -> tuple[list[str], Host]:
         """The distinct texts as the categories spell them, and the position of each."""
@@ -149,6 +167,12 @@ class CategoryField(Field):
 def _mark_among(categories: Iterable[str]) -> str | None:
     """The first category, such as ?, that marks a gap."""
     return next((text for text in sorted(categories) if text.lower() in MISSING_LABELS), None)
+
+
+def _share_of(category: str | None, texts: Sequence[str], cells: Cells) -> float:
+    """The share of the rows in `category`. `texts` has the category of each distinct cell."""
+    is_member = np.array([text == category for text in texts], bool)
+    return int(cells.sizes[is_member].sum()) / max(1, cells.count)
 
 
 def _by_value(cells: Cells, known: Collection[str]) -> list[str]:
