@@ -186,7 +186,7 @@ def _learn(column: Column, frame: Frame, name: str, lesson: Lesson) -> Field | N
     cells = Cells.outright(column, label_of(column, name), frame.fitting)
     if cells.are_text and not cells.source.is_file:  # a file is checked whole, as it is read
         whole = cells if frame.fitting is None else Cells(column, cells.label)
-        refuse_subtotals(whole, (other.values for other in frame.columns if _is_plain(other)))
+        refuse_subtotals(whole, frame.columns, is_confirmed=column.categorical)
     if lesson.can_fill and (reason := why_useless(cells)):
         lesson.notes.left_out[cells.label] = reason
         return None

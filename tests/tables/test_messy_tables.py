@@ -1,6 +1,5 @@
 """Messy tables give the clean table's result, or a refusal that names the cause."""
 
-
 import numpy as np
 import pytest
 from cli_support import FEATURES, FRAME
@@ -31,3 +30,33 @@ def test_a_feature_that_the_fit_nearly_always_marked_as_missing_may_be_empty():
     features = FEATURES.assign(city=FEATURES.city.where(ROWS % 40 == 0, "?"))
     model, few = fitted(features), features[1:40]
     close(model.transform(few.assign(city=None)), model.transform(few), 0)
+
+
+def test_subtotals_of_money_are_refused_in_a_frame_as_in_a_file():
+    parts = []
+    for city, rows in FEATURES.assign(balance=FEATURES.balance.abs()).groupby("city"):
+        total = {"city": [f"{city} Total"], "balance": rows.balance.sum()}
+        parts += [rows[["city", "balance"]], pd.DataFrame(total)]
+    table = pd.concat(parts, ignore_index=True)
+    written = table.assign(balance=table.balance.map("${:,.2f}".format))
+    with pytest.raises(ValueError, match="which is a row of totals"):
+        sa.cca(written, table[["balance"]])
+    with pytest.raises(ValueError, match="which is a row of totals"):
+        sa.cca(written.astype({"city": "category"}), table[["balance"]])
+
+
+def test_large_rows_that_are_called_total_can_be_confirmed_as_samples(cli):
+    is_large = ROWS % 10 == 3
+    claims = FRAME.assign(
+        damage=np.where(is_large, "Total Loss", "Minor"),
+        claim=np.where(is_large, 30_000, 1000) + ROWS,
+    )
+    claims.to_csv("t.csv", index=False)
+    assert "pass --categorical" in cli("fit", "t.csv", *FIT, "-o", "m.npz", code=2)
+    cli("fit", "t.csv", *FIT, "--categorical", "damage", "-o", "m.npz")
+    cli("transform", "m.npz", "t.csv", "-o", "z.csv")
+    features = claims.drop(columns=["id", "sex", "grade"])
+    with pytest.raises(ValueError, match="make the column categorical"):
+        fitted(features)
+    from_frame = fitted(features.astype({"damage": "category"}))
+    close(from_frame.transform(features), sa.load("m.npz").transform(features), 1e-9)

@@ -45,6 +45,7 @@ class TableOptions:
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     categories: frozenset[str] = frozenset()
+    categorical: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

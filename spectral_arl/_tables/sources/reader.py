@@ -2,7 +2,6 @@
 
 import gzip
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import adapter_named
 
 from ..cells import Cells
-from ..text.amounts import PLAIN
-from ..totals import refuse_subtotals
+from ..text.spelling import spelling_key
+from ..totals import TOTAL_WORD, refuse_subtotals
 from .delimited import text_batches
 from .dialect import TableOptions
 from .foot import without_foot
@@ -45,22 +44,31 @@ def table_batches(path: Path, options: TableOptions, whole: bool = False) -> Ite
 
 
 def _without_subtotals(table: Table) -> Table:
-    """`table`, unless some of its rows are the totals of others."""
+    """Return `table`, or raise an error if some of its rows are the totals of others."""
+    options = table.options
+    if options.private:
+        return table
     names = [name for name in table.names if name not in table.faults]
-
-    def numbers() -> Iterator[Host]:
-        for name in names:
-            with suppress(ValueError, TypeError):  # which are named if the column is read
-                cells = Cells.outright(table.column(name), name)
-                if cells.hold_numbers():
-                    yield cells.numbers(PLAIN, for_model=False, new_words=True).values
-
-    for name in () if table.options.private else names:
-        if pa.types.is_string((array := table.arrays[name]).type):
-            letters = (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-            if b"otal" in letters or b"OTAL" in letters:
-                refuse_subtotals(Cells(table.column(name), name), numbers())
+    declared = set(map(spelling_key, options.categorical))
+    for name in names:
+        if not _may_mention_totals(table.arrays[name]):
+            continue
+        cells = Cells(table.column(name), name)
+        is_confirmed = (
+            name in table.categorical
+            or spelling_key(name) in declared
+            or options.categories.issuperset(filter(TOTAL_WORD.search, cells.texts))
+        )
+        refuse_subtotals(cells, map(table.column, names), is_confirmed)
     return table
+
+
+def _may_mention_totals(array: Any) -> bool:
+    """Whether an Arrow array is text with "total" in its bytes, which is quick to search."""
+    if not pa.types.is_string(array.type):
+        return False
+    letters = (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    return b"otal" in letters or b"OTAL" in letters
 
 
 def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
