@@ -60,3 +60,28 @@ def test_large_rows_that_are_called_total_can_be_confirmed_as_samples(cli):
         fitted(features)
     from_frame = fitted(features.astype({"damage": "category"}))
     close(from_frame.transform(features), sa.load("m.npz").transform(features), 1e-9)
+
+
+def write_workbook(edit):
+    openpyxl = pytest.importorskip("openpyxl")
+    FRAME.to_excel("t.xlsx", index=False)
+    book = openpyxl.load_workbook("t.xlsx")
+    edit(book)
+    book.save("t.xlsx")
+
+
+def test_a_heading_that_is_a_formula_with_no_value_is_refused(cli):
+    write_workbook(lambda book: book.active.cell(1, 2, '="height"'))
+    text = cli("fit", "t.xlsx", *FIT, "-o", "m.npz", code=2)
+    assert "the heading of column 2 is a formula with no stored value" in text
+
+
+def test_a_far_cell_matters_only_in_the_sheet_that_is_read(cli):
+    def add_notes(book):
+        notes = book.create_sheet("notes")
+        notes["A1"], notes["AZ1048576"] = "first", "last"
+
+    write_workbook(add_notes)
+    fit = ["fit", "t.xlsx", *FIT, "-o", "m.npz", "--sheet"]
+    assert "120 rows" in cli(*fit, "Sheet1")
+    assert "a value in the cell AZ1048576, far from the others" in cli(*fit, "notes", code=2)

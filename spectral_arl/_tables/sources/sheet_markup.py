@@ -12,12 +12,15 @@ import zipfile
 from pathlib import Path
 from typing import IO
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
 UNCALCULATED = "\ue000uncalculated"
 """The text that takes the place of a formula with no stored value."""
+
+FAR_CELL = "\ue000far "
+"""A sheet that is too costly to load is replaced by this text, followed by its farthest cell."""
 
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _CORNER = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]+[0-9]+)"')
@@ -42,7 +45,7 @@ def prepared(path: Path) -> IO[bytes]:
         blank = {str(k) for k, item in enumerate(strings) if not "".join(item.itertext()).strip()}
         is_stale = b"fullCalcOnLoad" in members["xl/workbook.xml"]
         for name in doubtful:
-            members[name] = _rewritten(path, members[name], blank, is_stale)
+            members[name] = _rewritten(members[name], blank, is_stale)
     except ElementTree.ParseError as error:
         raise ValueError(f"{path} is a damaged workbook ({error}). Copy it again.") from None
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
@@ -69,7 +72,7 @@ def _position(reference: str) -> tuple[int, int]:
     return int(reference[len(letters) :] or 0), column
 
 
-def _rewritten(path: Path, xml: bytes, blank: set[str], is_stale: bool) -> bytes:
+def _rewritten(xml: bytes, blank: set[str], is_stale: bool) -> bytes:
     """One sheet. `blank` has the numbers of the shared strings that are only spaces.
 
     Some programs store 0 for every formula, and mark the workbook as one that `is_stale`.
@@ -86,7 +89,8 @@ def _rewritten(path: Path, xml: bytes, blank: set[str], is_stale: bool) -> bytes
     if _is_sparse(xml):
         for row in sheet.iterfind(".//{*}row"):
             row[:] = [cell for cell in row if not (cell.get("r") and _is_blank(cell, blank))]
-        _refuse_far_cells(path, [cell.get("r", "") for cell in sheet.iterfind(".//{*}c")])
+        if far := _far_cell([cell.get("r", "") for cell in sheet.iterfind(".//{*}c")]):
+            return _sheet_of(FAR_CELL + far)
     return bytes(ElementTree.tostring(sheet))
 
 
@@ -95,13 +99,22 @@ def _is_blank(cell: Element, blank: set[str]) -> bool:
     return text in blank if cell.get("t") == "s" else not text
 
 
-def _refuse_far_cells(path: Path, references: list[str]) -> None:
-    positions = np.array([_position(reference) for reference in references]).reshape(-1, 2)
-    if len(positions) and math.prod(np.ptp(positions, axis=0) + 1) > max(
-        _AREA, 100 * len(positions)
-    ):
-        farthest = references[int(positions.prod(axis=1).argmax())]
-        raise ValueError(
-            f"{path} has a value in the cell {farthest}, far from the others. Remove what stands"
-            " beside or below the table."
-        )
+def _far_cell(references: list[str]) -> str | None:
+    """The farthest of these cells, if the rectangle around them is large and nearly empty."""
+    if not references:
+        return None
+    positions = np.array([_position(reference) for reference in references])
+    area = math.prod(np.ptp(positions, axis=0) + 1)
+    if area <= max(_AREA, 100 * len(positions)):
+        return None
+    return references[int(positions.prod(axis=1).argmax())]
+
+
+def _sheet_of(text: str) -> bytes:
+    """The markup of a sheet with `text` in A1 and B2, so that it still counts as a table."""
+    sheet = Element("worksheet")
+    rows = SubElement(sheet, "sheetData")
+    for reference in ("A1", "B2"):
+        row = SubElement(rows, "row", r=reference[1:])
+        SubElement(SubElement(row, "c", r=reference, t="str"), "v").text = text
+    return bytes(ElementTree.tostring(sheet))

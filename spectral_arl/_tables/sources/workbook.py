@@ -19,11 +19,15 @@ from ..notes import Notes
 from ..text.amounts import number_text
 from ..text.spelling import spelling_key
 from .dialect import TableOptions, decimal_hints, find_header, first_records
-from .sheet_markup import UNCALCULATED, prepared
+from .sheet_markup import FAR_CELL, UNCALCULATED, prepared
 from .table import Table
 from .text_file import Record
 
 _BATCH_CELLS = 2**19
+_NO_VALUE = (
+    "a formula with no stored value. Open the workbook in a spreadsheet program, let it calculate,"
+    " and save it."
+)
 
 
 def unpacked_size(path: Path) -> int:
@@ -48,9 +52,14 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     notes = Notes()
     sheet = _sheet(path, options, notes)
     source = f"{path}, sheet {sheet.name!r}"
+    _refuse_far_cell(path, source, sheet)
     records = partial(_records, source, sheet, options)
     sampled = records()
     names, body = find_header(source, first_records(sampled, options), options, notes)
+    if UNCALCULATED in names:
+        raise ValueError(
+            f"{source}: the heading of column {names.index(UNCALCULATED) + 1} is {_NO_VALUE}"
+        )
     # Only the sample's cells were trimmed, so the rows are read again from the first.
     first = body[0][0] if body else next(sampled, (np.inf,))[0]
     rest = (record for record in records() if record[0] >= first)
@@ -84,18 +93,23 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         yield replace(table, decimal=decimal, notes=notes, faults=faults)
 
 
+def _refuse_far_cell(path: Path, source: str, sheet: Any) -> None:
+    """Refuse a sheet that `prepared` has replaced, because one of its values lies far away."""
+    if sheet.height != 2:
+        return
+    first = next(_rows(source, sheet))[0]
+    if isinstance(first, str) and first.startswith(FAR_CELL):
+        raise ValueError(
+            f"{path} has a value in the cell {first.removeprefix(FAR_CELL)}, far from the others."
+            " Remove what stands beside or below the table."
+        )
+
+
 def _uncalculated(table: Table) -> Iterator[tuple[str, str]]:
-    """The name, and the error, of each column that has a formula with no stored value."""
+    """Yield the name, and the error, of each column that has a formula with no stored value."""
     for name, array in table.arrays.items():
         if (row := array.index(UNCALCULATED).as_py()) >= 0:
-            yield (
-                name,
-                (
-                    f"{table.source}, line {table.lines[row]}: column {name!r} has a formula with"
-                    " no stored value. Open the workbook in a spreadsheet program, let it"
-                    " calculate, and save it."
-                ),
-            )
+            yield name, f"{table.source}, line {table.lines[row]}: column {name!r} has {_NO_VALUE}"
 
 
 def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
