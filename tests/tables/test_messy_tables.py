@@ -85,3 +85,16 @@ def test_a_far_cell_matters_only_in_the_sheet_that_is_read(cli):
     fit = ["fit", "t.xlsx", *FIT, "-o", "m.npz", "--sheet"]
     assert "120 rows" in cli(*fit, "Sheet1")
     assert "a value in the cell AZ1048576, far from the others" in cli(*fit, "notes", code=2)
+
+
+@pytest.mark.parametrize("name", ["l.csv", "l.parquet"])
+@pytest.mark.parametrize("heading", ["id", "applicant"])
+@pytest.mark.parametrize("ids", [ROWS + 1000.0, [f"{row + 1000:06}" for row in ROWS]])
+def test_identifiers_of_a_file_of_labels_are_compared_by_value(cli, ids, heading, name):
+    FEATURES.assign(id=ROWS + 1000).to_csv("t.csv", index=False)
+    labels = FRAME[["grade", "sex"]].assign(**{heading: ids})
+    fit, write = ["fit", "t.csv", "--labels", name, *FIT, "-o", "m.npz"], f"to_{name[2:]}"
+    getattr(labels.sample(frac=1, random_state=0), write)(name, index=False)
+    assert "Put both files in the same order" in cli(*fit, code=2)
+    getattr(labels, write)(name, index=False)
+    assert "120 rows" in cli(*fit)

@@ -1,6 +1,7 @@
 """A table with the columns of a second file, such as its labels, beside its own."""
 
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +9,9 @@ import pyarrow.compute as pc
 from ..._data.classes import FEW_CLASSES
 from ..._data.column import IDENTIFIER
 from .table import Table
+
+_SAMPLE_ROWS = 200  # on which most columns of measurements show a fraction
+_PADDED = r"^(?:0[0-9]+|[0-9]+\.0)$"
 
 
 def joined(table: Table, other: Table, prefix: str) -> Table:
@@ -33,31 +37,55 @@ def joined(table: Table, other: Table, prefix: str) -> Table:
 
 
 def _check_order(table: Table, other: Table, name: str) -> None:
-    """Refuse a column of `other` that shows its rows to be in another order than the table's.
+    """Refuse the column `name` of `other` if it shows the two files to be in different orders.
 
     It does if the table has the same cells in another order, under any heading, and nowhere in the
     same order. Under another heading they must be too many to be classes.
     """
-    if pa.types.is_floating(other.arrays[name].type) and name not in table.arrays:
+    is_shared = name in table.arrays
+    if not is_shared and _has_fractions(other.arrays[name]):
         return
-    theirs, candidates = other.as_text(name), [name] if name in table.arrays else []
+    theirs = _comparable(other.as_text(name))
+    candidates = [name] if is_shared else []
     if len(pc.unique(theirs)) > FEW_CLASSES:
-        candidates += [
-            n for n, array in table.arrays.items() if not pa.types.is_floating(array.type)
-        ]
+        candidates += [own for own, array in table.arrays.items() if not _has_fractions(array)]
     reordered = None
-    for own in (own for own in candidates if own not in table.faults):
-        if (mine := table.as_text(own)).equals(theirs):
+    for own in candidates:
+        if own in table.faults:
+            continue
+        mine = _comparable(table.as_text(own))
+        if mine.equals(theirs):
             return
         is_identifier = own == name and IDENTIFIER.fullmatch(name)
-        if is_identifier or (
-            mine.index(theirs[0]).as_py() >= 0 and mine.sort().equals(theirs.sort())
-        ):
-            reordered = reordered or (own, mine)
+        if reordered is None and (is_identifier or _are_permuted(mine, theirs)):
+            reordered = own, pc.not_equal(mine, theirs).index(True).as_py()
     if reordered:
-        own, mine = reordered
-        row = pc.not_equal(mine, theirs).index(True).as_py()
+        own, row = reordered
         raise ValueError(
-            f"{other.cell(name, row)}, but {table.source} has {mine[row].as_py()!r} in {own!r}. Put"
-            " both files in the same order."
+            f"{other.cell(name, row)}, but {table.source} has {table.as_text(own)[row].as_py()!r}"
+            f" in {own!r}. Put both files in the same order."
         )
+
+
+def _has_fractions(array: Any) -> bool:
+    """Whether the first values of an Arrow array are floats that are not all whole."""
+    if not pa.types.is_floating(array.type):
+        return False
+    first = array[:_SAMPLE_ROWS]
+    return bool(pc.any(pc.not_equal(first, pc.floor(first))).as_py())
+
+
+def _comparable(texts: Any) -> Any:
+    """Arrow text in which 007 and 7.0 are both 7, since programs write one identifier either way.
+
+    Only a column that has such a spelling is rewritten, as that is slow.
+    """
+    is_padded = pc.or_(pc.starts_with(texts, "0"), pc.ends_with(texts, ".0"))
+    if not pc.any(pc.match_substring_regex(texts.filter(is_padded), _PADDED)).as_py():
+        return texts
+    return pc.replace_substring_regex(texts, r"^0*([0-9]+)(?:\.0)?$", r"\1")
+
+
+def _are_permuted(first: Any, second: Any) -> bool:
+    """Whether two Arrow arrays hold the same cells. One is looked up first, to spare sorting."""
+    return bool(first.index(second[0]).as_py() >= 0 and first.sort().equals(second.sort()))
