@@ -98,3 +98,17 @@ def test_identifiers_of_a_file_of_labels_are_compared_by_value(cli, ids, heading
     assert "Put both files in the same order" in cli(*fit, code=2)
     getattr(labels, write)(name, index=False)
     assert "120 rows" in cli(*fit)
+
+
+def test_half_converted_dates_with_short_years_are_refused_in_a_frame():
+    days = [
+        datetime(day.year, day.day, day.month) if day.day <= 12 else f"{day:%d/%m/%y}"
+        for day in pd.date_range("2020-01-01", periods=120)
+    ]
+    with pytest.raises(ValueError, match="a spreadsheet may have swapped"):
+        fitted(FEATURES.assign(day=days))
+
+
+def test_an_hdf5_file_that_starts_with_a_user_block_is_named(cli):
+    Path("t.mat").write_bytes(b"MATLAB 7.3".ljust(512) + b"\x89HDF\r\n\x1a\n" + bytes(range(256)))
+    assert "t.mat is an HDF5 file" in cli("fit", "t.mat", *FIT, "-o", "m.npz", code=2)

@@ -24,12 +24,14 @@ from .text_file import open_bytes
 from .typed_files import npy_batches, parquet_batches
 from .workbook import sheet_batches, unpacked_size
 
+_HDF5 = b"\x89HDF"
+_USER_BLOCK = 512  # bytes that may precede the signature of HDF5, as in MATLAB's files
 _NOT_TABLES = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx, with no password",
     b"BZh9": "compressed, and not by gzip. Unpack it first",
     b"\xfd7zXZ": "compressed, and not by gzip. Unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed, and not by gzip. Unpack it first",
-    b"\x89HDF": "an HDF5 file, such as an .h5ad. Export it as Parquet, or read it from Python",
+    _HDF5: "an HDF5 file, such as an .h5ad. Export it as Parquet, or read it from Python",
     b"ARROW1": "an Arrow or Feather file. Save the table as Parquet",
     b"SQLite": "a database. Export the table as CSV",
     b"%PDF": "a PDF. Export the table as CSV",
@@ -75,7 +77,10 @@ def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
     with open_bytes(path) as stream:
-        start, packed = stream.read(6), isinstance(stream, gzip.GzipFile)
+        start = stream.read(_USER_BLOCK + len(_HDF5))
+        packed = isinstance(stream, gzip.GzipFile)
+    if start[_USER_BLOCK:] == _HDF5 and not options.private:
+        start = _HDF5
     if packed and start.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")):
         raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
     for magic, what in _NOT_TABLES.items():
@@ -88,7 +93,9 @@ def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
         require_memory(path, path.stat().st_size)
     if start.startswith(b"PAR1"):
         return parquet_batches(path, options, whole)
-    return npy_batches(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
+    if start.startswith(b"\x93NUMPY"):
+        return npy_batches(path, options)
+    return text_batches(path, options)
 
 
 def read_table(path: Path, options: TableOptions) -> Table:

@@ -52,7 +52,7 @@ def kind_of_text(texts: Sequence[str]) -> Literal["times", "doubtful times", "ca
         return "categories"
     others = len(texts) - sum(map(_has_full_year, texts))
     clear = not others or len(texts) - others > max(FEW_CLASSES, 4 * others)
-    return "times" if clear else "doubtful times"
+    return "times" if clear or _half_converted(texts) else "doubtful times"
 
 
 def _are_months(texts: Sequence[str]) -> bool:
@@ -108,27 +108,36 @@ def text_days(texts: Sequence[str], order: str = "") -> tuple[Host, str]:
     return first, order if other else next(iter(readings))
 
 
-def _refuse_half_converted(texts: Sequence[str]) -> None:
-    """Refuse dates that a spreadsheet has read with day and month the wrong way round.
+def _half_converted(texts: Sequence[str]) -> tuple[int, str] | None:
+    """Find dates that a spreadsheet has read with day and month the wrong way round.
 
     It converted those up to the 12th, which now start with their year, and left the others as text.
+    The result is the position of a converted date and a text that was left, or None.
     """
     converted, left = [], []
     for position, text in enumerate(texts):
-        if found := _NUMERIC_DAY.match(text):
-            first, second, third = map(int, found.groups())
-            is_converted = len(found[1]) == 4
-            if (third > 12) if is_converted else (max(first, second) <= 12):
-                return
-            if not is_converted:
-                left.append(text)
-            elif second != third:
+        if not (found := _NUMERIC_DAY.match(text)):
+            continue
+        first, second, third = map(int, found.groups())
+        if len(found[1]) == 4:
+            if third > 12:
+                return None
+            if second != third:
                 converted.append(position)
-    if converted and left:
+        elif max(first, second) <= 12:
+            return None
+        else:
+            left.append(text)
+    return (converted[0], left[0]) if converted and left else None
+
+
+def _refuse_half_converted(texts: Sequence[str]) -> None:
+    """Refuse dates of which a spreadsheet has converted some, and may have swapped their parts."""
+    if found := _half_converted(texts):
         raise Unreadable(
-            converted[0],
+            found[0],
             f"whose day and month a spreadsheet may have swapped: it made dates of those up to the"
-            f" 12th, and left others, such as {left[0]!r}, as text. Import the column again,"
+            f" 12th, and left others, such as {found[1]!r}, as text. Import the column again,"
             " as text.",
         )
 
