@@ -1,8 +1,12 @@
 """Messy tables give the clean table's result, or a refusal that names the cause."""
 
+from datetime import datetime
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
-from cli_support import FEATURES, FRAME
+from cli_support import FEATURES, FIT, FRAME
 from support import close
 
 import spectral_arl as sa

@@ -24,14 +24,15 @@ _DELIMITERS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to be 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What the user has said of a file. None is worked out from the file.
+    """What the user has said of a file. An option that is None is worked out from the file.
 
     In a `private` file only the first line is looked at for that. Otherwise one person's row could
-    change how all the others are read, which no noise would cover. For the same reason a row is
-    one line: an open quotation mark would swallow others. Such a file may have no rows.
-    `stem` starts the names of an array's columns. `missing` are further words for a gap.
-    The `categories` of a model that is already fitted show that a last row called Total is a
-    sample.
+    change how all the others are read, which no noise would cover. For the same reason a row is one
+    line: an open quotation mark would swallow others. Such a file may have no rows.
+
+    `stem` starts the names of an array's columns. `missing` are further words for a gap. The
+    `categories` of a model that is already fitted show that a row called Total is a sample, and so
+    does a column's being among those that the user has declared `categorical`.
     """
 
     names: tuple[str, ...] | None = None
