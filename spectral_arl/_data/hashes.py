@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .rows import Rows
+from .rows import ArrayRows, Rows
 
 BLOCK_CELLS = 2**15
 """The cells to hash at once, so that the work stays in the processor's cache."""
@@ -14,7 +14,8 @@ BLOCK_CELLS = 2**15
 
 def rows_at_once(rows: Rows) -> int:
     """How many rows to hash in one step. Only a NumPy array's are cheap to take a few at a time."""
-    cells = BLOCK_CELLS if isinstance(rows.data, np.ndarray) else 16 * BLOCK_CELLS
+    is_numpy = isinstance(rows, ArrayRows) and isinstance(rows.data, np.ndarray)
+    cells = BLOCK_CELLS if is_numpy else 16 * BLOCK_CELLS
     return max(1, cells // rows.width)
 
 

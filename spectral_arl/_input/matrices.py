@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spectral_arl_backends import (
+    Adapter,
     Array,
     adapter_for,
     adapter_named,
@@ -19,7 +20,7 @@ from spectral_arl_backends import (
 
 from .._data.column import Column
 from .._data.layout import Layout
-from .._data.rows import DaskRows, Rows, SparseRows
+from .._data.rows import ArrayRows, DaskRows, Rows, SparseRows
 from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
 from .._tables.columns.field import Policy
 from .._tables.layout import Frame, TableLayout
@@ -55,13 +56,19 @@ def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
         )
     if not len(rows) and not batch:
         raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
-    return replace(rows, data=rows.ops.detach(rows.data))
+    if isinstance(rows, ArrayRows):
+        return replace(rows, data=rows.ops.detach(rows.data))
+    return rows
 
 
 def read_batches(
     X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
-    """X as rows, and the leading axes that they were folded from."""
+    """Read X as rows, and return them with the shape of the leading axes that they were in.
+
+    A `closed` table may bring no gap and no new category. With `fitting`, these are all the rows of
+    a new model.
+    """
     if isinstance(X, Rows):
         return X, (len(X),)
     X = _matrix_of_anndata(X, name)
@@ -70,31 +77,27 @@ def read_batches(
     # A module that another thread is still importing has no names yet, and so no instances.
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
-    kind: type[Rows] = Rows
-    lengths = layout.lengths if layout else None
+    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
+        return _array_rows(SparseRows, X.tocsr(), host, name, layout)
+    if dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
+        if np.isnan(X.shape).any():
+            X = X.copy().compute_chunk_sizes()
+        if fitting and _is_better_gathered(X):
+            return read_batches(X.compute(), name, layout)
+        return _array_rows(DaskRows, X, host, name, layout)
     policy: Policy = "learned" if fitting else "noted"
     if closed:
         policy = "refused"
-    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
-        kind, ops, X = SparseRows, host, X.tocsr()
-    elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
-        kind, ops = DaskRows, host
-        X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
-        if fitting and _is_better_gathered(X):
-            return read_batches(X.compute(), name, layout)
-    elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
-        X, columns, layout
-    ):
-        rows = _table_rows(X if isinstance(X, Frame) else Frame(columns), name, layout, policy)
-        return rows, (len(rows),)
-    elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
-        # One row of a pandas frame, whose index holds the columns' names.
-        return _table_rows(
-            Frame(frame_columns(X.to_frame().T, lengths) or []), name, layout, policy
-        ), ()
-    else:
-        X = _numbers(X, name)
-        ops = adapter_for(X) or host
+    if (table := _read_if_table(X, name, layout, policy)) is not None:
+        return table
+    X = _numbers(X, name)
+    return _array_rows(ArrayRows, X, adapter_for(X) or host, name, layout)
+
+
+def _array_rows(
+    kind: type[ArrayRows], X: Any, ops: Adapter, name: str, layout: Layout | None
+) -> tuple[Rows, tuple[int, ...]]:
+    """Check the type and width of an array, and flatten its leading axes, whose shape is kept."""
     dtype = ops.dtype_name(X)
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise TypeError(
@@ -106,8 +109,25 @@ def read_batches(
     if len(shape) != 2:
         flat = (int(np.prod(shape[:-1])), shape[-1])
         with ops.context():
-            X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
-    return kind(X, name, layout, ops, dtype), shape[:-1]
+            X = ops.reshape(X, flat) if kind is ArrayRows else X.reshape(flat)
+    return kind(name, layout, ops, dtype, data=X), shape[:-1]
+
+
+def _read_if_table(
+    X: Any, name: str, layout: Layout | None, policy: Policy
+) -> tuple[Rows, tuple[int, ...]] | None:
+    """Read a table, or one row of it, as `read_batches` does. Return None for any other X."""
+    lengths = layout.lengths if layout else None
+    columns = frame_columns(X, lengths, lazy=True)
+    if columns is not None and _holds_rows(X, columns, layout):
+        frame = X if isinstance(X, Frame) else Frame(columns)
+        rows = _table_rows(frame, name, layout, policy)
+        return rows, (len(rows),)
+    if columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
+        # One row of a pandas frame, whose index holds the columns' names.
+        frame = Frame(frame_columns(X.to_frame().T, lengths) or [])
+        return _table_rows(frame, name, layout, policy), ()
+    return None
 
 
 def _matrix_of_anndata(X: Any, name: str) -> Any:

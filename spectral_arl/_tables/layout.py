@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -100,7 +100,7 @@ class TableLayout(Layout):
         floats = {v.dtype for v, f in zip(encoded, self.fields, strict=True) if not f.indicators[0]}
         is_narrow = floats and all(dtype.name in NARROW_FLOATS for dtype in floats)
         dtype = "float32" if is_narrow else "float64"
-        return TableRows(encoded, name, self, adapter_named("numpy"), dtype)
+        return TableRows(name, self, adapter_named("numpy"), dtype, encoded=encoded)
 
     def _matched(self, given: list[Column], name: str) -> list[Column]:
         """The column of each field."""
@@ -216,27 +216,37 @@ def _encode(field: Field, column: Column, name: str, policy: Policy, notes: Note
 
 @dataclass(frozen=True)
 class TableRows(Rows):
-    """A table, as the encoded values of its fields. `fitting` is as in the `Frame` that it was."""
+    """The rows of a table, which are expanded into features a block at a time.
+
+    `encoded` has what each field of the layout made of its column. If `fitting` marks some rows,
+    only those shaped the layout.
+    """
 
     layout: TableLayout
+    _: KW_ONLY
+    encoded: list[Any]
     fitting: Host | None = None
 
     def __len__(self) -> int:
-        return len(self.data[0])
+        return len(self.encoded[0])
 
     def take(self, rows: slice | Host) -> Array:
+        count = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
+        block = np.empty((count, self.width), self.precision)
+        if not count:
+            return block
         vectors: dict[int, Host] = {}
 
         def part(values: Any) -> Any:
+            """Take the rows of one column. A series of vectors is stacked once for all entries."""
             if not isinstance(values, VectorEntry):
                 return values[rows]
             if (key := id(values.series)) not in vectors:
                 vectors[key] = stacked(values.series[rows]).reshape(count, -1)
             return vectors[key][:, values.position]
 
-        count = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
-        block, start = np.empty((count, self.width), self.precision), 0
-        for field, values in zip(self.layout.fields, self.data if count else (), strict=False):
+        start = 0
+        for field, values in zip(self.layout.fields, self.encoded, strict=False):
             if field.is_one_number:
                 block[:, start] = part(values)
             else:
