@@ -119,8 +119,8 @@ def _mean(attribute: Attribute, values: Host, weights: Host) -> Host:
 class LabelSchema:
     """What the labels T = [Y S] are, without their values.
 
-    `widths` counts each attribute's columns of T. `units` is what each attribute is multiplied by
-    in the objective, and is known once `with_units` has seen the labels' covariance.
+    `widths` counts each attribute's columns of T. `scales` is what each attribute is multiplied by
+    in the objective, and is known once `with_scales` has seen the labels' covariance.
     """
 
     target: tuple[Attribute, ...]
@@ -129,7 +129,7 @@ class LabelSchema:
     flat_target: bool = True
     criterion: Criterion = "demographic_parity"
     scale_labels: bool = True
-    units: Host | None = None
+    scales: Host | None = None
 
     @property
     def target_width(self) -> int:
@@ -153,22 +153,22 @@ class LabelSchema:
         return [repr(np.asarray(self.target[0].classes)[k].item()) for k in self._within]
 
     def for_labels_of(self, data: "Dataset") -> "LabelSchema":
-        """This schema for `data`, which has the same Y and another S. The units are unset."""
+        """This schema for `data`, which has the same Y and another S. The scales are unset."""
         widths = data.target.widths + data.sensitive.widths
-        return replace(self, sensitive=data.sensitive.attributes, widths=widths, units=None)
+        return replace(self, sensitive=data.sensitive.attributes, widths=widths, scales=None)
 
-    def with_units(self, tt: Host) -> "LabelSchema":
-        """Set the units for labels of covariance `tt`. A constant attribute gets 0."""
+    def with_scales(self, tt: Host) -> "LabelSchema":
+        """Set the scales for labels of covariance `tt`. A constant attribute gets 0."""
         variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
         return replace(
-            self, units=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
+            self, scales=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
         )
 
     @property
     def objective(self) -> Objective:
-        assert self.units is not None
-        units, within = np.repeat(self.units, self.widths), self._within
-        return Objective(self.target_width, units, self.fewest_rows, within)
+        assert self.scales is not None
+        scales, within = np.repeat(self.scales, self.widths), self._within
+        return Objective(self.target_width, scales, self.fewest_rows, within)
 
     def write(self) -> Tree:
         def attribute(a: Attribute) -> Tree:
@@ -185,7 +185,7 @@ class LabelSchema:
             "flat_target": self.flat_target,
             "criterion": criterion,
             "positive": positive,
-            "units": self.units,
+            "units": self.scales,
         }
 
     @classmethod
@@ -206,8 +206,8 @@ class LabelSchema:
             or len(rest) != len(sensitive)
         ):
             raise ValueError("the labels' widths do not match their attributes")
-        flat, units = node.get("flat_target", bool), node.array("units", len(widths))
-        return cls(target, sensitive, widths, flat, criterion, units=units)
+        flat, scales = node.get("flat_target", bool), node.array("units", len(widths))
+        return cls(target, sensitive, widths, flat, criterion, scales=scales)
 
 
 def _read_attribute(node: Node) -> Attribute:

@@ -145,7 +145,7 @@ def read_held_out_set(
     pairs = zip(schema.target + schema.sensitive, like.target + like.sensitive, strict=True)
     for attribute, fitted in pairs:
         _warn_of_new_classes(attribute, fitted)
-    return data, replace(schema, units=like.units)
+    return data, replace(schema, scales=like.scales)
 
 
 def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
