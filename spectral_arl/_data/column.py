@@ -26,7 +26,7 @@ class VectorEntry:
 
 
 def stacked(series: Any) -> Host:
-    """A series as an array, which is a matrix if its values are vectors of one length."""
+    """Convert a series to an array, which is a matrix if its values are vectors of one length."""
     values: Host = series.to_numpy()
     if values.ndim == 1 and len(values) and isinstance(values[0], list | np.ndarray):
         with suppress(ValueError):
@@ -36,7 +36,7 @@ def stacked(series: Any) -> Host:
 
 @dataclass(slots=True)  # freezing would triple what each column of a wide frame costs to make
 class Column:
-    """Values as they were given. `key` is the column's name, if it had one."""
+    """The values of one column, as they were given. `key` is the column's name, if it had one."""
 
     key: str | None
     values: Any  # a NumPy vector, a VectorEntry, or the LazyText of a file

@@ -22,43 +22,45 @@ from .rows import Rows
 _PARTS = 4  # of X. The labels are one more.
 _LONE = 0.05  # rows like it that a kind's neighbours lead one to expect, below which it is lone
 _OVERSAMPLED = 1.25  # rows of each lone kind, on average, in a class that was oversampled
-_FEWEST_LONE = 10, 0.1  # kinds, and their share of a class, by which to judge that
+_FEWEST_LONE = 10  # kinds in a class, by which to judge that
+_LEAST_LONE_SHARE = 0.1  # of the class's kinds, which must be lone too
 _COMMON = 20  # times the rows of its class's usual kind, in one that is a value such as "all zero"
 _SCREENED = 15  # times the root of the rows. They show copies that are 1% of all, 9 times in 10.
-_APART = np.uint64(3)  # a factor, lest a label be mistaken for an equal column of X
-_GLANCE = 200  # rows, on which most columns show a fraction, or a value twice
+_LABEL_FACTOR = np.uint64(3)  # a factor, lest a label be mistaken for an equal column of X
+_SAMPLE_ROWS = 200  # rows, on which most columns show a fraction, or a value twice
 _SCREENED_COLUMNS = 32  # at least, of each view
 
 
 class Contents(Protocol):
-    """The rows of X, as they are compared."""
+    """The rows of X, in a form in which they can be compared by their hashes."""
 
     def __len__(self) -> int: ...
 
-    def parts(self) -> Host:
-        """For each row, the hash of each of a few runs of its columns."""
+    def part_hashes(self) -> Host:
+        """Return for each row the hash of each of a few runs of its columns, its *parts*."""
 
-    def glance(self, rows: Host) -> Host:
-        """For some rows, a hash that equal ones share, and that others may."""
+    def quick_hashes(self, rows: Host) -> Host:
+        """Return a cheap hash of each of some rows. Equal rows share it, and others may."""
 
 
 @dataclass(frozen=True)
 class ViewContents:
-    """The numbers of one or two `views`, side by side."""
+    """The numbers of one or two `views`, side by side, for comparing their rows."""
 
     views: Sequence[Rows]
 
     def __len__(self) -> int:
         return len(self.views[0])
 
-    def parts(self) -> Host:
+    def part_hashes(self) -> Host:
         return np.hstack([_parts_of(view) for view in self.views])
 
-    def glance(self, rows: Host) -> Host:
+    def quick_hashes(self, rows: Host) -> Host:
         view = self.views[0]
         if view.is_sparse:
             return hashed_sparse_rows(view.sparse_block(rows))[:, 0]
-        step, hashes = max(1, view.width // _SCREENED_COLUMNS), []
+        step = max(1, view.width // _SCREENED_COLUMNS)
+        hashes = []
         at_once = len(rows) if view.ops.on_gpu else rows_at_once(view)
         with view.ops.context():
             for span in row_blocks(len(rows), at_once):
@@ -68,6 +70,7 @@ class ViewContents:
 
 
 def _parts_of(view: Rows) -> Host:
+    """Hash each part of each row of one view."""
     if view.is_sparse:
         return hashed_sparse_rows(view.sparse_block(slice(0, len(view))), _PARTS)
     spans = row_blocks(len(view), rows_at_once(view))
@@ -75,7 +78,10 @@ def _parts_of(view: Rows) -> Host:
 
 
 class TableContents:
-    """The cells of a table, before any of its columns is interpreted."""
+    """The cells of a table, for comparing its rows before any column is interpreted.
+
+    A column that numbers the rows is left out, since it would hide their copies.
+    """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         own = [c.values for c in columns if not getattr(c.values, "position", 0)]
@@ -85,10 +91,10 @@ class TableContents:
     def __len__(self) -> int:
         return len(self._columns[0])
 
-    def parts(self) -> Host:
+    def part_hashes(self) -> Host:
         return np.concatenate([self._parts(span) for span in row_blocks(len(self), self._at_once)])
 
-    def glance(self, rows: Host) -> Host:
+    def quick_hashes(self, rows: Host) -> Host:
         spans = row_blocks(len(rows), self._at_once)
         return np.concatenate([self._parts(rows[span]).sum(axis=1) for span in spans])
 
@@ -104,83 +110,105 @@ class TableContents:
 def _names_rows(values: Host | VectorEntry) -> bool:
     """Whether a column gives each row a number or a text of its own, and so tells copies apart."""
     if isinstance(values, VectorEntry) or (
-        values.dtype.kind == "f" and not is_whole(values[:_GLANCE])
+        values.dtype.kind == "f" and not is_whole(values[:_SAMPLE_ROWS])
     ):
         return False
-    return all(np.diff(np.sort(bits_of(part))).all() for part in (values[:_GLANCE], values))
+    return all(np.diff(np.sort(bits_of(part))).all() for part in (values[:_SAMPLE_ROWS], values))
 
 
 @dataclass(frozen=True)
 class Copies:
-    """Each row's unit, which its copies share, and which rows are `extra` to those that count."""
+    """The copies among some rows.
+
+    `units` has a number for each row, which its copies share. `extra` marks the rows that only
+    repeat others, and so do not count.
+    """
 
     units: Host
     extra: Host
 
 
 def find_copied_rows(X: Contents, labels: Sequence[Host], thorough: bool) -> Copies | None:
-    """The copies among the rows of X with their columns of `labels`, or None if there are none.
+    """Find the copies among the rows of X with their columns of `labels`, or None if it has none.
 
     Unless the search is `thorough`, it ends if a sample of the rows shows no two that are equal.
     """
-    count, of_labels = len(X), np.zeros(len(X), "uint64")
+    count = len(X)
+    label_hashes = np.zeros(count, "uint64")
     if labels:
-        of_labels = hashed_rows(np.column_stack([bits_of(c) for c in labels]))[:, 0]
-    if not thorough:
-        size = min(count, int(_SCREENED * count**0.5))
-        few = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
-        if np.diff(np.sort(X.glance(few) + _APART * of_labels[few])).all():
-            return None
-    parts = np.column_stack([X.parts(), _APART * of_labels])
-    _, first, kinds, sizes = np.unique(parts.sum(axis=1), True, True, True)
+        label_bits = np.column_stack([bits_of(column) for column in labels])
+        label_hashes = _LABEL_FACTOR * hashed_rows(label_bits)[:, 0]
+    if not thorough and not _sample_has_equal_rows(X, label_hashes):
+        return None
+    parts = np.column_stack([X.part_hashes(), label_hashes])
+    _, first, kinds, sizes = np.unique(
+        parts.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
+    )
     if not max(FEW_CLASSES, count**0.5) < len(first) < count:
         return None
-    classes = [np.unique(c[first], return_inverse=True)[1] for c in labels if _are_classes(c)]
-    cells = cross([np.zeros(len(first), "int64"), *classes])[1]
-    kept = _rows_that_count(parts[first], _Kinds(sizes, cells, first))
+    codes = [np.unique(c[first], return_inverse=True)[1] for c in labels if _are_classes(c)]
+    classes = cross([np.zeros(len(first), "int64"), *codes])[1]
+    kept = _rows_that_count(parts[first], _Kinds(sizes, classes, first))
     if np.array_equal(kept, sizes):
         return None
-    rows, order = np.arange(count), np.argsort(kinds, kind="stable")
-    ranks = np.empty(count, "int64")
+    rows = np.arange(count)
+    order = np.argsort(kinds, kind="stable")
+    ranks = np.empty(count, "int64")  # of each row among those of its kind
     ranks[order] = rows - (np.cumsum(sizes) - sizes)[kinds[order]]
     units = np.where((kept < sizes)[kinds], first[kinds], rows)
     return Copies(np.unique(units, return_inverse=True)[1], ranks >= kept[kinds])
 
 
+def _sample_has_equal_rows(X: Contents, label_hashes: Host) -> bool:
+    """Whether two rows in a random sample may be equal, in X and in their labels."""
+    size = min(len(X), int(_SCREENED * len(X) ** 0.5))
+    sample = np.sort(np.random.default_rng(0).choice(len(X), size, replace=False))
+    return not np.diff(np.sort(X.quick_hashes(sample) + label_hashes[sample])).all()
+
+
 def _are_classes(values: Host) -> bool:
+    """Whether a column of labels is classes, or a number with so few values that it acts so."""
     return values.dtype.kind != "f" or len(few_values(values)) <= FEW_CLASSES
 
 
 def _have_neighbours(parts: Host, j: int) -> Host:
-    """Which of these different rows chance may well have made, given all but their part j."""
+    """Mark the kinds of row that chance may well have repeated, given all but their part j.
 
-    def others(words: Host) -> Host:
-        _, inverse, counts = np.unique(words, return_inverse=True, return_counts=True)
+    `parts` has the hashes of each kind. The rows like a kind that chance gives are estimated as the
+    number of other kinds that equal it outside part j, times the share of kinds with its part j.
+    """
+
+    def others_sharing(hashes: Host) -> Host:
+        _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
         return np.asarray(counts[inverse] - 1)
 
-    twins = others(parts.sum(axis=1) - parts[:, j])
-    return twins * others(parts[:, j]) >= _LONE * len(parts) if twins.any() else twins > 0
+    neighbours = others_sharing(parts.sum(axis=1) - parts[:, j])
+    if not neighbours.any():
+        return np.zeros(len(parts), bool)
+    return np.asarray(neighbours * others_sharing(parts[:, j]) >= _LONE * len(parts))
 
 
 class _Kinds(NamedTuple):
-    """For each kind of row: how many rows it has, its class of the labels, and its first row."""
+    """The kinds of row: how many rows each has, its class of the labels, and its first row."""
 
     sizes: Host
-    cells: Host
+    classes: Host
     first: Host
 
     def mean_in_class(self, values: Host, among: Host) -> Host:
-        """For each kind, the mean of `values` over those of its class that are `among` some."""
-        counts = np.maximum(np.bincount(self.cells, among), 1)
-        return np.asarray((np.bincount(self.cells, values * among) / counts)[self.cells])
+        """For each kind, average `values` over the kinds of its class that `among` marks."""
+        counts = np.maximum(np.bincount(self.classes, among), 1)
+        return np.asarray((np.bincount(self.classes, values * among) / counts)[self.classes])
 
 
 def _rows_that_count(parts: Host, kinds: _Kinds) -> Host:
-    """How many of each kind's rows are originals."""
-    sizes, lone = kinds.sizes, np.ones(len(parts), bool)
+    """Return how many of each kind's rows are originals, from the hashes of the kinds' `parts`."""
+    sizes = kinds.sizes
+    lone = np.ones(len(parts), bool)
     may_be_oversampled = kinds.mean_in_class(sizes, lone).max() >= _OVERSAMPLED
 
     def chance_repeats() -> bool:
+        """Whether so many kinds have neighbours that chance explains many equal rows."""
         return bool(np.count_nonzero(~lone) > np.count_nonzero(lone & (sizes > 1)) / 2)
 
     for j in range(parts.shape[1]):
@@ -195,16 +223,16 @@ def _rows_that_count(parts: Host, kinds: _Kinds) -> Host:
 
 
 def _oversampling(kinds: _Kinds, lone: Host) -> Host:
-    """How often the rows of each kind's class were repeated, as its `lone` kinds show, or 1."""
-    factors, (fewest, share) = kinds.mean_in_class(kinds.sizes, lone), _FEWEST_LONE
-    is_judged = np.bincount(kinds.cells, lone) >= np.maximum(
-        fewest, share * np.bincount(kinds.cells)
-    )
-    return np.where(is_judged[kinds.cells] & (factors >= _OVERSAMPLED), factors, 1)
+    """Estimate from its `lone` kinds how often each kind's class was repeated. It is 1 if not."""
+    factors = kinds.mean_in_class(kinds.sizes, lone)
+    needed = np.maximum(_FEWEST_LONE, _LEAST_LONE_SHARE * np.bincount(kinds.classes))
+    is_judged = np.bincount(kinds.classes, lone) >= needed
+    return np.where(is_judged[kinds.classes] & (factors >= _OVERSAMPLED), factors, 1)
 
 
 def _thinned(kinds: _Kinds, factors: Host) -> Host:
-    """Each kind's rows over its factor, rounded so that the errors do not add up."""
-    order, kept = np.lexsort([kinds.first, factors > 1]), np.empty_like(kinds.sizes)
+    """Divide each kind's number of rows by its factor, and round so that errors do not add up."""
+    order = np.lexsort([kinds.first, factors > 1])
+    kept = np.empty_like(kinds.sizes)
     kept[order] = np.diff(np.ceil(np.cumsum((kinds.sizes / factors)[order])), prepend=0)
     return np.asarray(np.minimum(kept, kinds.sizes))

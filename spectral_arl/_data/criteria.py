@@ -44,6 +44,7 @@ Criterion = str | EqualOpportunity
 
 
 def as_criterion(criterion: Any) -> Criterion:
+    """Check the user's `criterion`. The name "equal_opportunity" becomes an `EqualOpportunity`."""
     if isinstance(criterion, EqualOpportunity):
         return criterion
     names = ("demographic_parity", "equalized_odds", "equal_opportunity")
@@ -52,12 +53,13 @@ def as_criterion(criterion: Any) -> Criterion:
 
 
 def _named(criterion: Criterion) -> Message:
+    """Write the criterion as a message names it."""
     name = "equal_opportunity" if isinstance(criterion, EqualOpportunity) else criterion
     return setting("criterion", name, f"criterion={criterion!r}")
 
 
 def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Criterion:
-    """`criterion`, checked against the target, and with its positive class named."""
+    """Check `criterion` against the target, and return it with its positive class named."""
     if criterion == "demographic_parity":
         return criterion
     classes = target[0].classes
@@ -69,7 +71,8 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
         )
     if not isinstance(criterion, EqualOpportunity):
         return criterion
-    known, positive = classes.tolist(), criterion.positive
+    known = classes.tolist()
+    positive = criterion.positive
     if positive is None and known in ([0, 1], [-1, 1]):
         positive = known[1]
     if positive not in known:
@@ -83,20 +86,24 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
 
 
 def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Host | None) -> Labels:
-    """S, centred within each class of Y that the settled `criterion` looks at."""
+    """Centre S within each class of Y that the resolved `criterion` looks at."""
     if criterion == "demographic_parity":
         return S
-    strata, classes = Y.columns[0].astype("int64"), np.asarray(Y.attributes[0].classes).tolist()
+    strata = Y.columns[0].astype("int64")
+    classes = np.asarray(Y.attributes[0].classes).tolist()
+    count = len(classes)
     if isinstance(criterion, EqualOpportunity):
-        strata, classes = np.where(strata == classes.index(criterion.positive), 0, -1), [0]
+        strata = np.where(strata == classes.index(criterion.positive), 0, -1)
+        count = 1
     weights = np.ones(len(strata)) if weights is None else weights
-    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(len(classes))]
+    members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(count)]
     if not any(len(rows) and S.varies(rows) for rows in members):
         raise ValueError(
             "S is constant within the classes of Y that "
             + _named(criterion)
-            + " looks at, so there"
-            " is nothing to hide. Use " + _OVERALL + "."
+            + " looks at, so there is nothing to hide. Use "
+            + _OVERALL
+            + "."
         )
     means = tuple(
         np.array([_mean(attribute, column[rows], weights[rows]) for rows in members])
@@ -117,7 +124,7 @@ def _mean(attribute: Attribute, values: Host, weights: Host) -> Host:
 
 @dataclass(frozen=True, eq=False)
 class LabelSchema:
-    """What the labels T = [Y S] are, without their values.
+    """A description of the labels T = [Y S], without their values.
 
     `widths` counts each attribute's columns of T. `scales` is what each attribute is multiplied by
     in the objective, and is known once `with_scales` has seen the labels' covariance.
@@ -133,11 +140,12 @@ class LabelSchema:
 
     @property
     def target_width(self) -> int:
+        """The number of columns of T that belong to Y."""
         return sum(self.widths[: len(self.target)])
 
     @property
     def fewest_rows(self) -> int:
-        """In a class of Y, below which any Z would show a large leakage there by chance."""
+        """The rows that a class of Y needs. With fewer, any Z shows a large leakage by chance."""
         return 5 * sum(attribute.width for attribute in self.target + self.sensitive)
 
     @property
@@ -149,28 +157,31 @@ class LabelSchema:
 
     @property
     def strata(self) -> list[str]:
-        """The same classes, as text."""
+        """The names of the classes of Y within which S is hidden."""
         return [repr(np.asarray(self.target[0].classes)[k].item()) for k in self._within]
 
     def for_labels_of(self, data: "Dataset") -> "LabelSchema":
-        """This schema for `data`, which has the same Y and another S. The scales are unset."""
+        """Adapt this schema to `data`, which has the same Y and another S. Its scales are unset."""
         widths = data.target.widths + data.sensitive.widths
         return replace(self, sensitive=data.sensitive.attributes, widths=widths, scales=None)
 
     def with_scales(self, tt: Host) -> "LabelSchema":
         """Set the scales for labels of covariance `tt`. A constant attribute gets 0."""
         variance = np.add.reduceat(np.diagonal(tt), np.cumsum((0, *self.widths[:-1])))
-        return replace(
-            self, scales=inverse_spread(variance) if self.scale_labels else 1.0 * (variance > 0)
-        )
+        if self.scale_labels:
+            return replace(self, scales=inverse_spread(variance))
+        return replace(self, scales=(variance > 0).astype("float64"))
 
     @property
     def objective(self) -> Objective:
+        """The objective of the eigenproblem for these labels, whose scales must be set."""
         assert self.scales is not None
-        scales, within = np.repeat(self.scales, self.widths), self._within
-        return Objective(self.target_width, scales, self.fewest_rows, within)
+        scales = np.repeat(self.scales, self.widths)
+        return Objective(self.target_width, scales, self.fewest_rows, self._within)
 
     def write(self) -> Tree:
+        """Return the schema as a part of a model's file."""
+
         def attribute(a: Attribute) -> Tree:
             keys = ("label", "key", "classes", "knots", "edges", "parts")
             return {key: getattr(a, key) for key in keys}
@@ -190,9 +201,9 @@ class LabelSchema:
 
     @classmethod
     def read(cls, node: Node) -> "LabelSchema":
-        target, sensitive = (
-            tuple(map(_read_attribute, node.nodes(k))) for k in ("target", "sensitive")
-        )
+        """Restore a schema from what `write` gave."""
+        target = tuple(map(_read_attribute, node.nodes("target")))
+        sensitive = tuple(map(_read_attribute, node.nodes("sensitive")))
         criterion: Criterion = as_criterion(node.get("criterion", str))
         if isinstance(criterion, EqualOpportunity):
             classes = np.asarray(target[0].classes).tolist()
@@ -206,7 +217,8 @@ class LabelSchema:
             or len(rest) != len(sensitive)
         ):
             raise ValueError("the labels' widths do not match their attributes")
-        flat, scales = node.get("flat_target", bool), node.array("units", len(widths))
+        flat = node.get("flat_target", bool)
+        scales = node.array("units", len(widths))
         return cls(target, sensitive, widths, flat, criterion, scales=scales)
 
 
@@ -224,7 +236,7 @@ def _read_attribute(node: Node) -> Attribute:
 def with_criterion(
     data: Dataset, criterion: Criterion, quiet: bool = False
 ) -> tuple[Dataset, LabelSchema]:
-    """`data` with S as the criterion has it, and the schema of its labels."""
+    """Return `data` with S conditioned as the criterion asks, and the schema of its labels."""
     Y, S = data.target, data.sensitive
     refuse_constant(Y, "Y", data)
     refuse_constant(S, "S", data)
@@ -237,6 +249,7 @@ def with_criterion(
 
 
 def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> None:
+    """Warn of the classes of Y that have too few rows to measure leakage within."""
     found, counts = np.unique(codes[strata >= 0], return_counts=True)
     if len(small := np.asarray(schema.target[0].classes)[found[counts < schema.fewest_rows]]):
         warn(
@@ -252,12 +265,14 @@ def refuse_nonlinear_target(target: Labels) -> None:
 
 
 def refuse_constant(labels: Labels, name: str, data: Dataset) -> None:
+    """Refuse `labels` that have one value on all the rows of `data` that count."""
     if not labels.varies(slice(None) if data.weights is None else data.present()):
         classes = labels.attributes[0].classes is not None
         raise constant_labels(name, len(data.present()), "class" if classes else "value")
 
 
 def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
+    """Return the error for the labels `name`, which have one `unit` ("class" or "value")."""
     counted = "1 sample" if rows == 1 else f"{rows} samples"
     return ValueError(
         f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"

@@ -51,9 +51,11 @@ class Dataset:
 
     @property
     def views(self) -> list[Rows]:
+        """X alone or, for CCA, X and the second view."""
         return [self.rows] if self.second_view is None else [self.rows, self.second_view]
 
     def each_view(self) -> list["Dataset"]:
+        """Return one dataset for each view, with that view as its rows."""
         return [replace(self, rows=rows, second_view=None) for rows in self.views]
 
     @property
@@ -63,22 +65,20 @@ class Dataset:
 
     @property
     def unit_count(self) -> int:
-        """How many units have a row that counts."""
-        return len(
-            self.present() if self.groups is None else np.unique(self.groups[self.present()])
-        )
+        """The number of units that have a row of positive weight."""
+        if self.groups is None:
+            return len(self.present())
+        return len(np.unique(self.groups[self.present()]))
 
     @property
     def effective_rows(self) -> float:
-        """Kish's sample size, for weights of mean 1."""
-        return (
-            len(self)
-            if self.weights is None
-            else float(len(self) ** 2 / (self.weights @ self.weights))
-        )
+        """Kish's effective sample size: (sum of the weights)^2 / (sum of their squares)."""
+        if self.weights is None:
+            return len(self)
+        return float(len(self) ** 2 / (self.weights @ self.weights))
 
     def independent_rows(self, work: Workspace) -> float:
-        """How many independent rows would give the covariance of X with the rest as precisely.
+        """Estimate how many independent rows would give X's covariance with the rest as precisely.
 
         That is Kish's design effect: a unit's rows count as fewer only as far as they are alike,
         both in X and in the labels or the second view. It is judged on a few pairs of them.
@@ -93,53 +93,53 @@ class Dataset:
             return self.effective_rows
         at = np.r_[order[pairs], order[pairs + 1]]
         other = self.sensitive.block(at) if self.second_view is None else self.second_view.host(at)
-        alike, sizes = (
-            _likeness(self.rows.host(at)) * _likeness(other),
-            np.bincount(self.groups[order]),
-        )
+        alike = _likeness(self.rows.host(at)) * _likeness(other)
+        sizes = np.bincount(self.groups[order])
         return float(self.effective_rows / (1 + (sizes @ sizes / sizes.sum() - 1) * alike))
 
     @property
     def is_distributed(self) -> bool:
+        """Whether any view is a Dask array."""
         return any(isinstance(view, DaskRows) for view in self.views)
 
     @property
     def label_width(self) -> int:
+        """The number of columns of the encoded labels T = [Y S]."""
         return sum(self.target.widths + self.sensitive.widths)
 
     def label_block(self, rows: slice | Host) -> Host:
-        """Some rows of T = [Y S]."""
+        """Return some rows of the encoded labels T = [Y S]."""
         return np.concatenate([labels.block(rows) for labels in self.labels], axis=1)
 
     def placed_labels(self, rows: slice | Host, ops: Adapter) -> Array:
-        """`label_block` on a device. A GPU is sent the classes' numbers, and encodes them."""
+        """Return some rows of T on a device. A GPU is sent the class codes, and encodes them."""
         if not ops.on_gpu:
             return ops.from_host(self.label_block(rows))
         parts = [part for labels in self.labels for part in labels.placed(rows, ops)]
         return ops.xp.concat(parts, axis=1)
 
     def label_entries(self, rows: slice | Host) -> tuple[Host, Host]:
-        """`Labels.entries` of T."""
+        """Return the columns and values of the entries of T that may not be zero, for some rows."""
         positions, values = zip(*(labels.entries(rows) for labels in self.labels), strict=True)
         starts = (0, sum(self.target.widths))
         moved = [at + j for at, j in zip(positions, starts, strict=False)]
         return np.hstack(moved), np.hstack(values)
 
     def present(self) -> Host:
-        """The rows that count: those whose weight is not zero."""
+        """Return the positions of the rows that count: those whose weight is not zero."""
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
 
     def originals(self) -> Host:
-        """The rows that are `present`, without those that are copies of others."""
+        """Return the positions of the rows that count, and are not copies of others."""
         present = self.present()
         return present if self.copies is None else present[~self.copies[present]]
 
     def with_units(self, units: Units) -> "Dataset":
-        """These rows, with the groups and the copies that were found among them."""
+        """Return this dataset with the groups and the copies that were found among its rows."""
         return replace(self, groups=units.numbers, copies=units.copies)
 
     def with_copies_together(self) -> "Dataset":
-        """These rows, with the copies of each as one group, unless they have groups already.
+        """Make the copies of each row one group, unless the rows have groups already.
 
         A Dask array is left alone, as looking for copies would take another pass over it.
         """
@@ -148,14 +148,14 @@ class Dataset:
         return self.with_units(self.find_copies(ViewContents(self.views), thorough=False))
 
     def find_copies(self, X: Contents, thorough: bool) -> Units:
-        """The copies among the rows of X, which have these labels and weights."""
+        """Find the copies among the rows of X, which have this dataset's labels and weights."""
         labels = [column for own in self.labels for column in own.columns]
         if self.weights is not None:
             labels.append(self.weights > 0)
         return Units.of_copies(X, labels, thorough)
 
     def draw(self, count: int, seed: int) -> Host:
-        """Up to `count` different rows that count, in random order."""
+        """Draw the positions of up to `count` different rows that count, in random order."""
         rng = np.random.default_rng(seed)
         if self.weights is None:
             return rng.choice(len(self), min(count, len(self)), replace=False)
@@ -169,30 +169,32 @@ class Dataset:
         return np.sort(self.draw(min(_SAMPLE_ROWS, max(16, affordable)), 0))
 
     def fold_numbers(self, count: int) -> Host:
-        """Each row's fold, out of `count`."""
+        """Return each row's fold, out of `count`."""
         return deal(self.units, count) if self.folds is None else self.folds
 
     def folds_of_present(self, count: int) -> Host:
-        """`fold_numbers`, but rows of no weight are in none, so that no fold has only those."""
-        present, numbers = self.present(), np.full(len(self), -1)
+        """Return each row's fold, or -1 for a row of no weight, so that no fold has only those."""
+        present = self.present()
+        numbers = np.full(len(self), -1)
         numbers[present] = deal(renumbered(self.units[present]), count)
         return numbers
 
     def select(self, rows: Host) -> "Dataset":
-        """Some rows of X, left where they are, with their labels."""
+        """Return the dataset of some rows, with their labels. X is not copied."""
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
         groups = None if self.groups is None else renumbered(self.groups[rows])
         Y, S = self.target.subset(rows), self.sensitive.subset(rows)
-        copies, X = None if self.copies is None else self.copies[rows], self.rows.select(rows)
+        copies = None if self.copies is None else self.copies[rows]
+        X = self.rows.select(rows)
         return Dataset(X, target=Y, sensitive=S, weights=weights, groups=groups, copies=copies)
 
     def subset(self, rows: Host) -> "Dataset":
-        """`select`, with the rows copied to the host."""
+        """Return the dataset of some rows, with those rows of X copied to the host."""
         return replace(self.select(rows), rows=self.rows.subset(rows))
 
 
 def _likeness(rows: Host) -> float:
-    """The mean correlation of the first half of the rows with the second, less its error."""
+    """The mean correlation of the rows' first half with their second, less its standard error."""
     with np.errstate(all="ignore"):
         rows = np.nan_to_num(rows - rows.mean(axis=0))
         spread = inverse_spread(np.mean(rows**2, axis=0))

@@ -13,7 +13,7 @@ _PART = re.compile(rf"(?:({_QUOTED})|([^&]*?))( & |\Z)")
 
 
 def _parts(name: str) -> list[str]:
-    """The parts that `joined_name` made `name` from, or the name alone if it is no such name."""
+    """Split a name into the parts that `joined_name` made it from. Any other name is one part."""
     parts, position = [], 0
     while found := _PART.match(name, position):
         quoted, plain, separator = found.groups()
@@ -37,7 +37,7 @@ def _unquoted(quoted: str) -> str:
 
 
 def spelled_out(attribute: str, group: Any) -> str | None:
-    """A combination as in "sex = f, age = 31 to 43", or None if the group is not one."""
+    """Write a combination as in "sex = f, age = 31 to 43", or return None if `group` is not one."""
     names, values = _parts(attribute.partition(WHERE)[0]), _parts(str(group))
     if len(names) < 2 or len(names) != len(values):
         return None
@@ -46,7 +46,10 @@ def spelled_out(attribute: str, group: Any) -> str | None:
 
 
 def combination_names(attribute: str, groups: Iterable[Any]) -> dict[Any, str]:
-    """Each group spelled out, if all are combinations. Otherwise any "&" is the user's own text."""
+    """Map each group to its name as `spelled_out` writes it, if all are combinations.
+
+    Otherwise any "&" is the user's own text, and the result is empty.
+    """
     names = {}
     for group in groups:
         if (name := spelled_out(attribute, group)) is None:

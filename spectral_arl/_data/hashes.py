@@ -20,7 +20,7 @@ def rows_at_once(rows: Rows) -> int:
 
 
 def bits_of(values: Host) -> Host:
-    """A word for each of the `values`, of any type. Equal values get equal words."""
+    """Map each of the `values`, of any type, to an unsigned integer that equal ones share."""
     if values.dtype.kind == "f":
         values = values + values.dtype.type(0)  # which turns -0 into 0
     if values.dtype.kind in "biufMm" and values.itemsize <= 8:
@@ -33,7 +33,7 @@ def bits_of(values: Host) -> Host:
 
 
 def hashed_rows(bits: Host, parts: int = 1) -> Host:
-    """For each row of words, the hash of each of up to so many `parts`, which are runs of columns.
+    """Hash each row of unsigned integers, in up to so many `parts`, which are runs of columns.
 
     Saved models depend on it.
     """
@@ -42,7 +42,7 @@ def hashed_rows(bits: Host, parts: int = 1) -> Host:
 
 
 def hashed_sparse_rows(matrix: Any, parts: int = 1) -> Host:
-    """`hashed_rows` of a SciPy matrix, from its stored entries alone."""
+    """Hash the rows of a SciPy matrix as `hashed_rows` would, from its stored entries alone."""
     entries = matrix.tocoo(copy=True)
     entries.sum_duplicates()
     keys, starts = _keys_and_starts(matrix.shape[1], parts)
@@ -54,13 +54,13 @@ def hashed_sparse_rows(matrix: Any, parts: int = 1) -> Host:
 
 
 def _keys_and_starts(columns: int, parts: int) -> tuple[Host, Host]:
-    """A word for each column, and the first column of each part."""
+    """Return a pseudo-random key for each column, and the first column of each part."""
     keys = _mixed(np.arange(1, columns + 1, dtype="uint64"))
     return keys, np.unique(np.arange(parts) * columns // parts)
 
 
 def _mixed(words: Host) -> Host:
-    """The finaliser of SplitMix64, in place."""
+    """Scramble 64-bit integers in place, by the finaliser of SplitMix64."""
     words ^= words >> np.uint64(30)
     words *= np.uint64(0xBF58476D1CE4E5B9)
     words ^= words >> np.uint64(27)

@@ -102,7 +102,7 @@ class Numeric(_DeclaredLabels):
 
 @dataclass(frozen=True, eq=False)
 class Attribute(Immutable):
-    """One column of labels, without its values.
+    """A description of one column of labels, without its values.
 
     Classes become one indicator each. A number stays one column, or with `knots` becomes one hat
     function for each knot. If the user did not say which of the two it is, `undeclared` holds the
@@ -122,6 +122,7 @@ class Attribute(Immutable):
 
     @property
     def width(self) -> int:
+        """The number of columns that the attribute is encoded as."""
         points = self.knots if self.classes is None else self.classes
         return 1 if points is None else len(points)
 
@@ -131,7 +132,7 @@ class Attribute(Immutable):
         return self.undeclared is not None and self.undeclared.dtype.kind in "iuf"
 
     def encode(self, values: Host) -> Host:
-        """Columns for `values`, which are positions in `classes`, or numbers."""
+        """Encode `values`, which are positions in `classes` or numbers, as `width` columns."""
         if self.classes is not None and self.width <= FEW_CLASSES:  # NumPy is slow on short rows
             return np.eye(self.width).take(values, axis=0)
         if self.classes is not None:
@@ -144,7 +145,8 @@ class Attribute(Immutable):
         """Refuse, or warn, if the type of these `rows` labels may not say what they mean."""
         if self.undeclared is None:
             return
-        label, values, are_classes = self.label, self.undeclared, self.classes is not None
+        label, values = self.label, self.undeclared
+        are_classes = self.classes is not None
         check_type(label, values, are_classes, rows, sensitive)
         if are_classes and values.dtype.kind == "i" and values[values < 0].tolist() == [IGNORED]:
             warn(
@@ -160,7 +162,7 @@ class Attribute(Immutable):
         return np.asarray(np.array([known.get(value, -1) for value in found.tolist()], int)[codes])
 
     def merge(self, other: "Attribute") -> "Attribute":
-        """The attribute of two batches together."""
+        """Return the attribute that describes this batch and the `other` one together."""
         if _kind(self) != _kind(other):
             raise ValueError(
                 f"{self.label} holds {_kind(self)} in one batch and {_kind(other)} in another."
@@ -174,6 +176,7 @@ class Attribute(Immutable):
 
 
 def _kind(attribute: Attribute) -> str:
+    """Say what an attribute holds, for a message."""
     if attribute.classes is None:
         return "numbers"
     return "text classes" if attribute.classes.dtype.kind in "US" else "numbered classes"
@@ -184,17 +187,19 @@ def _union(a: Host | None, b: Host | None) -> Host | None:
 
 
 def coded(values: Host) -> tuple[Host, Host]:
-    """The distinct values in order, and each row's position among them, in a small type."""
+    """Return the sorted distinct values, and each row's position among them, in a small type."""
     if values.dtype.kind in "biu" and len(values) and values.min() >= 0 and values.max() < 2**12:
         numbers = values.astype("intp")  # which are counted, to spare sorting them
         found = np.bincount(numbers) > 0
-        classes, codes = np.flatnonzero(found).astype(values.dtype), (np.cumsum(found) - 1)[numbers]
+        classes = np.flatnonzero(found).astype(values.dtype)
+        codes = (np.cumsum(found) - 1)[numbers]
     else:
         classes, codes = np.unique(values, return_inverse=True)
     return classes, codes.astype(np.min_scalar_type(-len(classes) - 1))
 
 
 def quantile_knots(values: Host, weights: Host | None, count: int) -> Host:
+    """Return the distinct values among `count` weighted quantiles, which include both ends."""
     values = values.astype("float64")
     if weights is not None and weights.any():
         values, weights = values[weights > 0], weights[weights > 0]
@@ -207,7 +212,7 @@ def quantile_knots(values: Host, weights: Host | None, count: int) -> Host:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Attributes, and for each its column of class positions or numbers.
+    """The attributes of Y or of S, and for each its column of class positions or numbers.
 
     Under equalized odds and equal opportunity, `strata` numbers the class of Y within which each
     row is compared, or is -1 for a row that is not. Every attribute is then repeated for each
@@ -222,6 +227,7 @@ class Labels:
 
     @property
     def widths(self) -> tuple[int, ...]:
+        """The number of encoded columns of each attribute, over all the strata."""
         if self.strata is None:
             return tuple(attribute.width for attribute in self.attributes)
         return tuple(mean.size for mean in self.means)
@@ -232,6 +238,7 @@ class Labels:
         return len(self.attributes) == 1 and self.attributes[0].width <= 2
 
     def block(self, rows: slice | Host) -> Host:
+        """Encode some rows, with the columns of all the attributes side by side."""
         parts = [a.encode(c[rows]) for a, c in zip(self.attributes, self.columns, strict=True)]
         if self.strata is not None:
             member = (self.strata[rows][:, None] == np.arange(len(self.means[0])))[:, :, None]
@@ -242,13 +249,13 @@ class Labels:
         return np.concatenate(parts, axis=1)
 
     def rows_of_strata(self) -> list[Host]:
-        """The rows of each class of Y within which S is hidden, or else all the rows."""
+        """Return the rows of each class of Y within which S is hidden, or else all the rows."""
         if (strata := self.strata) is None:
             return [np.arange(len(self.columns[0]))]
         return [np.flatnonzero(strata == k) for k in np.unique(strata[strata >= 0])]
 
     def placed(self, rows: slice | Host, ops: Adapter) -> Iterator[Array]:
-        """Each attribute's columns of `block`, made on the device of `ops`."""
+        """Yield each attribute's encoded columns for some rows, made on the device of `ops`."""
 
         def indicators(codes: Host, count: int) -> Array:
             both = codes[rows][:, None], np.arange(count)
@@ -260,26 +267,30 @@ class Labels:
             else:
                 part = indicators(column, attribute.width)
             if self.strata is not None:
-                member, means = indicators(self.strata, len(self.means[j])), self.means[j]
+                means = self.means[j]
+                member = indicators(self.strata, len(means))
                 part = member[:, :, None] * (part[:, None, :] - ops.from_host(means))
                 part = ops.xp.reshape(part, (member.shape[0], means.size))
             yield part
 
     @property
     def entry_count(self) -> int:
-        """How many of a row's columns `entries` gives."""
-        coded = self.strata is None
-        return sum(1 if coded and a.classes is not None else a.width for a in self.attributes)
+        """The number of entries that `entries` gives for each row."""
+        if self.strata is not None:
+            return sum(attribute.width for attribute in self.attributes)
+        return sum(a.width if a.classes is None else 1 for a in self.attributes)
 
     def entries(self, rows: slice | Host) -> tuple[Host, Host]:
         """The positions and values of the columns of `block` that may not be zero in each row."""
-        positions, values, starts = [], [], np.cumsum((0, *self.widths))
+        positions, values = [], []
+        starts = np.cumsum((0, *self.widths))
         for j, (attribute, column) in enumerate(zip(self.attributes, self.columns, strict=True)):
             if self.strata is None and attribute.classes is not None:
                 at = column[rows][:, None].astype("int64")
                 part = np.ones(at.shape)
             else:
-                part, at = attribute.encode(column[rows]), np.arange(attribute.width)
+                at = np.arange(attribute.width)
+                part = attribute.encode(column[rows])
             if self.strata is not None:
                 strata = self.strata[rows]
                 part = (part - self.means[j][strata]) * (strata >= 0)[:, None]
@@ -289,11 +300,12 @@ class Labels:
         return np.hstack(positions), np.hstack(values)
 
     def subset(self, rows: slice | Host) -> "Labels":
+        """Return the labels of some rows."""
         strata = None if self.strata is None else self.strata[rows]
         return replace(self, columns=tuple(c[rows] for c in self.columns), strata=strata)
 
     def binned(self, rows: slice | Host) -> "Labels":
-        """These labels with each number as classes, whose edges are taken from some `rows`.
+        """Cut each number into bins, at the quantiles of some `rows`, and return those as classes.
 
         A number that has only two values is those two classes.
         """
@@ -312,6 +324,7 @@ class Labels:
         return Labels(tuple(attributes), tuple(columns), self.flat)
 
     def check(self, sensitive: bool) -> None:
+        """Refuse, or warn of, each attribute whose type may not say what it means."""
         for attribute in self.attributes:
             attribute.check(len(self.columns[0]), sensitive)
 
@@ -327,11 +340,8 @@ class Labels:
             step = max(1, len(self.columns[0]) // 256)
             centres, spreads = usual_spread(np.column_stack([c[::step] for _, c in numbers]))
             for (attribute, values), centre, spread in zip(numbers, centres, spreads, strict=True):
-                row = int(
-                    values.argmax()
-                    if values.max() - centre > centre - values.min()
-                    else values.argmin()
-                )
+                is_high = values.max() - centre > centre - values.min()
+                row = int(values.argmax() if is_high else values.argmin())
                 if 0 < SWAMPING * spread * len(values) ** 0.5 < abs(values[row] - centre):
                     far.setdefault(row, []).append(f"{attribute.label} is {values[row]:g}")
         for row, found in far.items():
@@ -343,6 +353,7 @@ class Labels:
                 )
 
     def varies(self, rows: slice | Host) -> bool:
+        """Whether any attribute has more than one value on some rows."""
         return any((values != values[0]).any() for values in (c[rows] for c in self.columns))
 
 
@@ -350,6 +361,7 @@ NO_LABELS = Labels((), ())
 
 
 def _warn_of_probabilities(label: str, values: Host) -> None:
+    """Warn that a number that is about to be binned looks like a probability of a group."""
     if 0 <= values.min() <= values.max() <= 1 and not is_whole(values):
         warn(
             f"{label} lies between 0 and 1, like the probability of belonging to a group. It is cut"
@@ -360,5 +372,5 @@ def _warn_of_probabilities(label: str, values: Host) -> None:
 
 
 def column_names(attributes: Sequence[Attribute]) -> list[str]:
-    """The named columns that `attributes` were read from."""
+    """Return the names of the columns that `attributes` were read from."""
     return [name for a in attributes for name in a.parts or [a.key] if name]

@@ -12,34 +12,35 @@ from .._files.archive import Tree
 
 @dataclass(frozen=True)
 class Layout:
-    """`width` numbers a row, with no names. A model of a table has a `TableLayout` instead."""
+    """Rows of `width` unnamed numbers. A model of a table has a `TableLayout` instead."""
 
     width: int
     fields: tuple[Any, ...] | None = None
 
     @property
     def names(self) -> list[str]:
-        """A name for each of the numbers."""
+        """The name of each feature."""
         return [f"x{j}" for j in range(self.width)]
 
     @property
     def indicators(self) -> Host:
-        """Which of the numbers stand for a category, or for a missing value."""
+        """A mask of the features that stand for a category, or for a missing value."""
         return np.zeros(self.width, dtype=bool)
 
     @property
     def needs_frame(self) -> bool:
-        """Whether a row of an array could not stand for these columns."""
+        """Whether new rows must be a table, because an array could not stand for its columns."""
         return False
 
     @property
     def lengths(self) -> dict[str, int]:
-        """For each named column, the length of the vector that it is an entry of, or 0."""
+        """A map from each named column to the length of the vector that it is an entry of, or 0."""
         return {}
 
     def footnotes(self) -> str:
-        """Lines for a repr, on what is done to the columns beyond reading them."""
+        """Return lines for a model's repr, on what is done to the columns beyond reading them."""
         return ""
 
     def write(self) -> Tree:
+        """Return the layout as a part of a model's file."""
         return {"columns": self.width, "fields": None}

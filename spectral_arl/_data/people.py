@@ -5,6 +5,7 @@ as rows of the next age do. So pairs of rows with one value are compared with pa
 neighbours in their order, and with pairs that are drawn at random.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from .values import gaps_in
 
 _PAIRS = 1000
 _COMPARED_COLUMNS = 24
-_GLANCE = 200  # rows, on which most columns of measurements show a fraction
+_SAMPLE_ROWS = 200  # rows, on which most columns of measurements show a fraction
 _REPEATED = 0.05  # of the rows, which must share their value with another
 _FEWEST_REPEATED = 8  # values
 # These are shares of the difference between two random rows.
@@ -34,7 +35,7 @@ _STANDARD_ERRORS = 4
 _IN_TURN = 3  # the usual step between the numbers of people, of whom some were left out
 
 
-class _Look(IntEnum):
+class _Appearance(IntEnum):
     """What a column's values look like, from the most to the least like names."""
 
     NAME = 0  # text, or numbers that were issued in turn or are headed "id"
@@ -44,9 +45,11 @@ class _Look(IntEnum):
 
 @dataclass(frozen=True)
 class People:
-    """Each row's person, as a number from 0, by the column `key`. The `names` are no features.
+    """The people that a table's rows are from, as its column `key` tells them apart.
 
-    A number that is fixed for a person, such as a salary, can be the key, and is not a name.
+    `numbers` has each row's person, from 0. `names` are the columns that only name people, and so
+    are no features. A number that is fixed for a person, such as a salary, can be the key, and is
+    not a name.
     """
 
     key: str
@@ -60,17 +63,21 @@ class People:
 
 
 def find_people(columns: Sequence[Column], S: Sequence[Host], counted: Host) -> People | None:
-    """The people of a table, judged on its `counted` rows."""
-    found: dict[_Look, dict[str, Host]] = {}
-    for column in columns if len(columns) > 1 else ():
-        if not _may_name(column):
-            continue
+    """Find the column that says who each row is from, judging by the `counted` rows.
+
+    Of several, the one that looks most like names wins, and then the one with the most values.
+    """
+    if len(columns) < 2:
+        return None
+    found: dict[_Appearance, dict[str, Host]] = {}
+    for column in filter(_may_name, columns):
         codes = _ordered_codes(column.values)
-        if (pairs := _Pairs.draw(str(column.key), codes, counted)) is None:
+        if (pairs := _RowPairs.draw(str(column.key), codes, counted)) is None:
             continue
-        look, others = _look_of(column), [c.values for c in columns if c is not column]
-        if _are_one_person(pairs, look, others, S):
-            found.setdefault(look, {})[str(column.key)] = codes
+        appearance = _appearance_of(column)
+        others = [other.values for other in columns if other is not column]
+        if _are_one_person(pairs, appearance, others, S):
+            found.setdefault(appearance, {})[str(column.key)] = codes
     if not found:
         return None
     keys = found[min(found)]
@@ -78,11 +85,11 @@ def find_people(columns: Sequence[Column], S: Sequence[Host], counted: Host) -> 
     for name, codes in keys.items():  # such as a household, which holds whole people
         if codes.max() < keys[key].max() and _determines(keys[key], codes):
             key = name
-    return People(key, () if min(found) == _Look.MEASURE else tuple(keys), keys[key])
+    return People(key, () if min(found) == _Appearance.MEASURE else tuple(keys), keys[key])
 
 
 def names_of_groups(columns: Sequence[Column], groups: Host) -> tuple[str, ...]:
-    """Those of the `columns` that only say again which of many `groups` each row is in."""
+    """Name the `columns` that only say again which of many `groups` each row is in."""
     if not FEW_CLASSES < groups.max() + 1 < len(groups):
         return ()
     first = np.unique(groups, return_index=True)[1]
@@ -90,7 +97,7 @@ def names_of_groups(columns: Sequence[Column], groups: Host) -> tuple[str, ...]:
     for column in filter(_may_name, columns):
         if np.array_equal(column.values[first][groups], column.values):
             is_one_to_one = _ordered_codes(column.values[first]).max() + 1 == len(first)
-            if is_one_to_one and _look_of(column) == _Look.NAME:
+            if is_one_to_one and _appearance_of(column) == _Appearance.NAME:
                 names.append(str(column.key))
     return tuple(names) if len(names) < len(columns) else ()
 
@@ -101,12 +108,12 @@ def _may_name(column: Column) -> bool:
     if column.length or values.ndim != 1:
         return False
     if values.dtype.kind == "f":
-        return not any(np.any(part > np.floor(part)) for part in (values[:_GLANCE], values))
+        return not any(np.any(part > np.floor(part)) for part in (values[:_SAMPLE_ROWS], values))
     return bool(values.dtype.kind in "iuUSOTM")
 
 
 def _ordered_codes(values: Host) -> Host:
-    """Each row's position among the sorted values. Each gap gets a position of its own."""
+    """Return each row's position among the sorted values. Each gap gets a position of its own."""
     gaps = gaps_in(values)
     present = values[~gaps]
     if values.dtype.kind in "iufM":
@@ -121,33 +128,36 @@ def _ordered_codes(values: Host) -> Host:
 
 
 def _in_natural_order(text: str) -> tuple[str, str]:
-    """A key by which 9 sorts before 10."""
+    """Return a sorting key by which "p9" comes before "p10"."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
 
 
-def _look_of(column: Column) -> _Look:
+def _appearance_of(column: Column) -> _Appearance:
+    """Judge from its type, its heading and the spacing of its values what a column looks like."""
     if column.values.dtype.kind == "M":
-        return _Look.MEASURE
+        return _Appearance.MEASURE
     if column.values.dtype.kind not in "iuf" or IDENTIFIER.fullmatch(str(column.key)):
-        return _Look.NAME
+        return _Appearance.NAME
     values = np.unique(column.values[np.isfinite(column.values)]).astype("float64")
     if np.median(np.diff(values)) <= _IN_TURN:
-        return _Look.NAME
+        return _Appearance.NAME
     evenly = np.linspace(values[0], values[-1], len(values))
     is_even = np.abs(values - evenly).max() <= 2 * np.ptp(values) / len(values) ** 0.5
-    return _Look.RANDOM if is_even else _Look.MEASURE
+    return _Appearance.RANDOM if is_even else _Appearance.MEASURE
 
 
 def _determines(codes: Host, other: Host) -> bool:
+    """Whether all the rows that share one of the `codes` share their `other` code too."""
     of_codes = np.zeros(codes.max() + 1, "int64")
     of_codes[codes] = other
     return bool(np.array_equal(of_codes[codes], other))
 
 
 class _Differences(NamedTuple):
-    """For each of some values, how far its rows are from each other and from the next value's.
+    """How far apart rows are in one column, for each value of a column that may name people.
 
-    Both are shares of how far they are from random rows.
+    `same` is the mean distance between two rows with that value, and `near` that to a row with a
+    neighbouring value. Both are shares of the distance to a random row.
     """
 
     same: Host
@@ -160,8 +170,8 @@ class _Differences(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Pairs:
-    """Some `rows`, each with one of the `same` value, one of a `near` value and a `random` one.
+class _RowPairs:
+    """Sampled `rows`, each paired with a row of the `same` value, a `near` one and a `random` one.
 
     Each has the shape (values, draws). If the values `are_few`, they may be classes such as
     countries, which recur in new rows as people do not.
@@ -174,8 +184,8 @@ class _Pairs:
     are_few: bool
 
     @classmethod
-    def draw(cls, name: str, codes: Host, counted: Host) -> "_Pairs | None":
-        """From the `counted` rows. None if their `codes` are too few, or too seldom repeat."""
+    def draw(cls, name: str, codes: Host, counted: Host) -> "_RowPairs | None":
+        """Draw pairs from the `counted` rows, unless their `codes` are few or seldom repeat."""
         sizes = np.bincount(codes[counted])
         sizes = sizes[sizes > 0]
         repeated = np.flatnonzero(sizes > 1)
@@ -183,22 +193,32 @@ class _Pairs:
             return None
         if sizes[repeated].sum() < _REPEATED * len(counted):
             return None
-        rng, order = np.random.default_rng(0), counted[np.argsort(codes[counted], kind="stable")]
-        chosen, starts = rng.permutation(repeated)[:_PAIRS, None], np.cumsum(sizes) - sizes
+        order = counted[np.argsort(codes[counted], kind="stable")]
+        starts = np.cumsum(sizes) - sizes  # of each value's rows in that order
+        rng = np.random.default_rng(0)
+        chosen = rng.permutation(repeated)[:_PAIRS, None]
         shape = (len(chosen), _PAIRS // len(chosen))
         first = rng.integers(sizes[chosen], size=shape)
         second = (first + rng.integers(1, sizes[chosen], size=shape)) % sizes[chosen]
         neighbours = np.abs(chosen + rng.choice([-1, 1], shape))
         neighbours = np.where(neighbours < len(sizes), neighbours, chosen - 1)
         near = starts[neighbours] + rng.integers(sizes[neighbours])
-        many = (
-            FEW_CLASSES if IDENTIFIER.fullmatch(name) else max(FEW_CLASSES, len(counted) ** 0.5 / 2)
+        many: float = FEW_CLASSES
+        if not IDENTIFIER.fullmatch(name):
+            many = max(many, len(counted) ** 0.5 / 2)
+        return cls(
+            rows=order[starts[chosen] + first],
+            same=order[starts[chosen] + second],
+            near=order[near],
+            random=rng.choice(counted, shape),
+            are_few=len(repeated) < many,
         )
-        at = order[starts[chosen] + first], order[starts[chosen] + second], order[near]
-        return cls(*at, rng.choice(counted, shape), len(repeated) < many)
 
     def differences(self, values: Host | VectorEntry) -> _Differences | None:
-        """Those in one column, or None if it is constant. Numbers differ by their ranks."""
+        """Measure how far apart the pairs are in one column, or return None if it is constant.
+
+        Numbers differ by their ranks, and texts by 0 or 1.
+        """
         at = np.stack([self.rows, self.same, self.near, self.random])
         if isinstance(values, VectorEntry):
             own = stacked(values.series[at.ravel()])[:, values.position]
@@ -216,20 +236,23 @@ class _Pairs:
 
 
 def _are_one_person(
-    pairs: _Pairs, look: _Look, others: Sequence[Host | VectorEntry], S: Sequence[Host]
+    pairs: _RowPairs,
+    appearance: _Appearance,
+    others: Sequence[Host | VectorEntry],
+    S: Sequence[Host],
 ) -> bool:
     """Whether the rows of one value share enough of S, and of the `others`, to be one person's."""
     attributes = list(filter(None, map(pairs.differences, S)))
     left_in_s = min((own.same.mean() for own in attributes), default=1)
     if left_in_s > (_NEARLY_SAME if pairs.are_few else _SHARED):
         return False
-    is_like_a_name = look != _Look.MEASURE and not pairs.are_few
+    is_like_a_name = appearance != _Appearance.MEASURE and not pairs.are_few
     if is_like_a_name and any(a.same.mean() <= _SAME and a.are_closer(_CLOSER) for a in attributes):
         return True
-    some = others[:: -(-len(others) // _COMPARED_COLUMNS)]
+    some = others[:: math.ceil(len(others) / _COMPARED_COLUMNS)]
     features = list(filter(None, map(pairs.differences, some)))
     if pairs.are_few or left_in_s > _NEARLY_SAME:
         # What is looked up by a postcode or a product is equal in its rows, whoever they are of.
         features = [own for own in features if own.same.mean() > _SAME]
-    least = _MUCH_CLOSER if look == _Look.MEASURE else _CLOSER
+    least = _MUCH_CLOSER if appearance == _Appearance.MEASURE else _CLOSER
     return bool(features) and _Differences(*np.mean(features, axis=0)).are_closer(least)

@@ -20,26 +20,27 @@ class CentredSparse:
 
     @classmethod
     def of(cls, block: Any, shift: Host, scale: Host | None = None) -> "CentredSparse":
-        """(block - shift) * scale.
+        """Represent (block - shift) * scale, for a sparse `block`.
 
         A column that is mostly filled, such as a date, may lie far from 0, and is shifted at once
         to keep its digits. In the others, the zeros are as far from the shift as it is from 0.
         """
         full = np.bincount(block.indices, minlength=len(shift)) > block.shape[0] / 2
-        matrix, offset = shifted(block, shift * full), shift * ~full
+        matrix = shifted(block, np.where(full, shift, 0))
+        offset = np.where(full, 0, shift)
         if scale is not None:
             matrix.data *= scale[matrix.indices]
             offset = offset * scale
         return cls(matrix, offset)
 
     def times(self, weights: Host) -> Host:
-        """The product with a dense matrix."""
+        """Multiply the centred rows by a dense matrix."""
         product = _product(self.matrix, weights)
         product -= self.offset @ weights
         return product
 
     def adjoint(self, values: Host) -> Host:
-        """The product of the transpose with a dense matrix."""
+        """Multiply the transpose of the centred rows by a dense matrix."""
         shift: Host = np.outer(values.sum(axis=0), self.offset).T
         return np.asarray(_product(self._transposed, values) - shift)
 
@@ -55,12 +56,13 @@ class CentredSparse:
         return np.asarray(products)
 
     def squared_lengths(self) -> Host:
+        """The squared Euclidean norm of each centred row."""
         squares = self.matrix.power(2) @ np.ones(len(self.offset))
         return np.asarray(squares - 2 * (self.matrix @ self.offset) + self.offset @ self.offset)
 
 
 def shifted(block: Any, shift: Host) -> Any:
-    """A new CSR matrix in float64, block - shift, for a `shift` that is 0 in most columns."""
+    """Return block - shift as a new CSR matrix in float64, for a `shift` that is mostly 0."""
     from scipy.sparse import csr_array
 
     matrix = csr_array(block, copy=True)
@@ -72,7 +74,10 @@ def shifted(block: Any, shift: Host) -> Any:
 
 
 def _product(matrix: Any, dense: Host) -> Host:
-    """SciPy and NumPy are slow on short rows, so a few columns are taken and stored one by one."""
+    """Multiply a sparse matrix by a dense one.
+
+    SciPy and NumPy are slow on short rows, so a few columns are taken and stored one by one.
+    """
     if not 0 < dense.shape[1] <= _FEW_COLUMNS:
         return np.asarray(matrix @ dense)
     return np.array([matrix @ column for column in dense.T]).T

@@ -27,12 +27,12 @@ _AGREEMENT = 2.0  # standard errors by which equal rows must share S, to be take
 
 
 def renumbered(units: Host) -> Host:
-    """The same units, numbered from 0 with no gaps."""
+    """Number the distinct `units` from 0, with no gaps, and return each row's number."""
     return np.unique(units, return_inverse=True)[1]
 
 
 def deal(units: Host, count: int) -> Host:
-    """Each row's fold, out of `count`. It depends on the number of its unit alone.
+    """Assign each row to one of `count` folds, by the number of its unit alone.
 
     Each run of `count` units is dealt out in turn, from a start that has no period. So batches
     and partitions get the folds that the whole would, and no order of the rows lines up with them.
@@ -45,7 +45,7 @@ def deal(units: Host, count: int) -> Host:
 def hold_out(
     units: Host, share: float, rng: np.random.Generator, strata: Sequence[Host] = ()
 ) -> Host:
-    """Which rows to hold out: those of a random `share` of the units.
+    """Mark the rows to hold out: those of a random `share` of the units.
 
     With `strata`, which are columns of classes, it is that share of each class, so that a small one
     is on both sides. Nothing else about the rows is looked at.
@@ -62,23 +62,25 @@ def hold_out(
 
 
 def shuffled(units: Host, rng: np.random.Generator) -> Host:
-    """A random partner for each row, such that the rows of one unit get those of one other."""
+    """Draw a random partner for each row, such that the rows of one unit get those of one other."""
     units = renumbered(units)
-    order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
-    starts, partner = np.cumsum(sizes) - sizes, rng.permutation(len(sizes))[units]
-    return np.asarray(order[starts[partner] + (np.argsort(order) - starts[units]) % sizes[partner]])
+    order = np.argsort(units, kind="stable")
+    sizes = np.bincount(units)
+    starts = np.cumsum(sizes) - sizes
+    partner = rng.permutation(len(sizes))[units]
+    rank_in_unit = np.argsort(order) - starts[units]
+    return np.asarray(order[starts[partner] + rank_in_unit % sizes[partner]])
 
 
 def equal_rows(Z: Host) -> tuple[Host, Host, Host]:
-    """The first row of each distinct value, each row's position among those, and their counts."""
+    """Group equal rows of Z. Return each group's first row, each row's group, and their sizes."""
     Z = np.ascontiguousarray(Z + 0.0)  # which makes -0.0 and 0.0 the same bytes
-    return np.unique(
-        Z.view(np.dtype((np.void, Z.itemsize * Z.shape[1]))).ravel(), True, True, True
-    )[1:]
+    as_bytes = Z.view(np.dtype((np.void, Z.itemsize * Z.shape[1]))).ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
 def find_copies(Z: Host, labels: Sequence[Host], codes: Sequence[Host]) -> Host | None:
-    """One number for the rows that are copies of each other, or None if no rows are.
+    """Give the rows of Z that are copies of each other one number, or return None if none are.
 
     Equal values of Z are not copies if they are common, like the levels of a discrete Z: what a
     level reveals, it reveals of new rows too. Nor are they if they share S no more often than any
@@ -102,15 +104,17 @@ def find_copies(Z: Host, labels: Sequence[Host], codes: Sequence[Host]) -> Host 
 
 def _mostly_shared(copies: Host, codes: Host) -> bool:
     """Whether equal rows differ in class less than half as often as any two rows do."""
-    p, sizes = np.bincount(codes) / len(codes), np.bincount(copies)
+    p = np.bincount(codes) / len(codes)
+    sizes = np.bincount(copies)
     cells = np.unique(copies * len(p) + codes, return_counts=True)[1]
     pairs = sizes @ (sizes - 1)
     return bool(pairs - cells @ (cells - 1) < pairs * (1 - p @ p) / 2)
 
 
 def _agreement(copies: Host, codes: Host) -> float:
-    """By how many standard errors pairs of equal rows share a class more often than chance."""
-    p, others = np.bincount(codes) / len(codes), np.bincount(copies)[copies] - 1
+    """The z-score by which pairs of equal rows share a class more often than chance has it."""
+    p = np.bincount(codes) / len(codes)
+    others = np.bincount(copies)[copies] - 1
     cells = np.unique(copies * len(p) + codes, return_counts=True)[1]
     # The sum, over ordered pairs, of the product of their centred indicators.
     excess = cells @ (cells - 1) - 2 * others @ p[codes] + others.sum() * (p @ p)

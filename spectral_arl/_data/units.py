@@ -18,9 +18,11 @@ _CONFIRM = python_only(" If the rows are independent, pass groups=np.arange(len(
 
 @dataclass(frozen=True)
 class Units:
-    """Each row's unit, or None if each is its own, and which rows are `copies` that do not count.
+    """The sets of rows that belong together.
 
-    `people` is the column that the units were taken from, if any.
+    `numbers` has each row's unit, or is None if each row is its own. `copies` marks the rows that
+    only repeat others, and do not count. `people` is the column that the units were taken from, if
+    any.
     """
 
     numbers: Host | None = None
@@ -29,7 +31,7 @@ class Units:
 
     @classmethod
     def of_copies(cls, X: Contents, labels: Sequence[Host], thorough: bool) -> "Units":
-        """Those that the copies of rows make. The arguments are as in `find_copied_rows`."""
+        """Make a unit of each row and its copies. The arguments are as in `find_copied_rows`."""
         found = find_copied_rows(X, labels, thorough)
         return cls(found.units, found.extra) if found else cls()
 
@@ -38,13 +40,14 @@ class Units:
         return np.arange(count) if self.numbers is None else self.numbers
 
     def with_people(self, columns: Sequence[Column], S: Sequence[Host]) -> "Units":
-        """These units or, if one of the `columns` names who the rows are from, those people."""
+        """Make each person a unit, if one of the `columns` names who the rows are from."""
         counted = np.arange(len(S[0])) if self.copies is None else np.flatnonzero(~self.copies)
         people = find_people(columns, S, counted)
         return Units(people.numbers, self.copies, people) if people else self
 
 
 def _finding(people: People) -> str:
+    """Say that a column names people, as the start of a warning or an error."""
     return (
         f"The column {people.key!r} says who each row is from: the rows of each of its"
         f" {people.count:,} values are alike, and are not independent."
@@ -52,7 +55,7 @@ def _finding(people: People) -> str:
 
 
 def note_of_people(people: People) -> str:
-    """The words for a column that was taken as the groups."""
+    """Return the warning for a column that names people, and was taken as the groups."""
     left_out = ", and is no feature" if people.names else ""
     return (
         f"{_finding(people)} It was taken as "
@@ -63,7 +66,7 @@ def note_of_people(people: People) -> str:
 
 
 def refusal_of_people(people: People) -> ValueError:
-    """The error for such a column in an X that cannot go without it."""
+    """Return the error for a column that names people, in an X that cannot go without it."""
     leave_out = ", and leave it out of X" if people.names else ""
     return ValueError(
         f"{_finding(people)} A certificate that took them to be would be false. Pass it as "

@@ -13,7 +13,7 @@ from .._errors import escaped
 
 
 def host_array(data: Any, name: str) -> Host:
-    """An array or nested list on the host. A list keeps the type of each of its items."""
+    """Convert an array or a nested list to NumPy. A list keeps the type of each of its items."""
     refuse_masked(data, name)
     data = densified(data)
     if isinstance(data, list | tuple) and not (data and adapter_for(data[0])):
@@ -31,7 +31,7 @@ def refuse_masked(data: Any, name: str) -> None:
 
 
 def plain(values: Host, name: str, rows: Host | None = None) -> Host:
-    """A column with one plain type (text, boolean, integer, float or time) and nothing missing.
+    """Convert a column to one plain type (text, boolean, integer, float or time), and refuse gaps.
 
     `rows` are the values' rows, for messages, if they are only some of a column.
     """
@@ -53,7 +53,9 @@ def _row(position: Any, rows: Host | None) -> int:
 
 
 def factorized(values: Host, name: str, rows: Host | None = None) -> tuple[Host, Host | None]:
-    """`plain` and None or, for text, the distinct values and each row's position among them.
+    """Return the distinct values of a column of text, and each row's position among them.
+
+    Any other column is returned as `plain` converts it, with None for the positions.
 
     An array of text has the width of its longest value in every row, so none is made.
     """
@@ -65,14 +67,14 @@ def factorized(values: Host, name: str, rows: Host | None = None) -> tuple[Host,
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, NaT or pandas' NA."""
+    """Whether a value is None, NaN, NaT or pandas' NA."""
     if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def gaps_in(values: Host) -> Host:
-    """Which values are missing."""
+    """Mark the values that are missing."""
     if values.dtype.kind in "fMm":
         return np.asarray(np.isnan(values))
     if values.dtype.kind in "OT" and set(map(type, values)) != {str}:
@@ -81,9 +83,10 @@ def gaps_in(values: Host) -> Host:
 
 
 def missing_value(name: str, value: Any, row: int) -> ValueError:
-    shown = (
-        value if not is_missing(value) else "NaN" if isinstance(value, Real) else "a missing value"
-    )
+    """Return the error for a `value` that is missing or infinite, in a row of the column `name`."""
+    shown = value
+    if is_missing(value):
+        shown = "NaN" if isinstance(value, Real) else "a missing value"
     return ValueError(
         f"{name} contains {shown} at row {row}. Values must be present and finite:"
         " drop such rows, or fill them in."
@@ -91,6 +94,7 @@ def missing_value(name: str, value: Any, row: int) -> ValueError:
 
 
 def _unbox(values: Host, name: str, rows: Host | None) -> Host:
+    """Convert Python objects to an array of one type, or name a value that prevents it."""
     types = set(map(type, values))
     for kinds, dtype in [(str, str), (bytes, bytes), (bool | np.bool_, bool)]:
         if all(issubclass(t, kinds) for t in types):
@@ -117,20 +121,20 @@ def _unbox(values: Host, name: str, rows: Host | None) -> Host:
 
 
 def listing(values: Iterable[Any], most: int = 5) -> str:
-    """A few of `values`, for a message."""
+    """List the first few `values`, for a message."""
     shown = [repr(v.item() if isinstance(v, np.generic) else v) for v in values]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table of text, with its columns padded to one width each."""
+    """Format rows of text as the lines of a table, with each column padded to one width."""
     rows = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def texts_of(values: Host) -> list[str]:
-    """Each value as a category's name. Bytes are UTF-8, and any others keep their codes."""
+    """Write each value as a category's name. Bytes are UTF-8, and invalid ones are escaped."""
     if values.dtype.kind not in "OS":
         return list(values.astype(str).tolist())
     return [

@@ -12,7 +12,7 @@ from .values import host_array, plain
 
 
 def read_weights(sample_weight: Any, count: int, rows_name: str = "X") -> Host | None:
-    """The weights as given, checked."""
+    """Check that `sample_weight` has `count` numbers, none negative, and return them unscaled."""
     if sample_weight is None:
         return None
     weights = host_array(sample_weight, "sample_weight")
@@ -30,7 +30,7 @@ def read_weights(sample_weight: Any, count: int, rows_name: str = "X") -> Host |
 
 
 def relative_weights(sample_weight: Any, count: int) -> Host | None:
-    """The weights, scaled to mean 1."""
+    """Check `sample_weight`, and scale it to mean 1."""
     weights = read_weights(sample_weight, count)
     if weights is None:
         return None
@@ -42,7 +42,10 @@ def relative_weights(sample_weight: Any, count: int) -> Host | None:
 
 
 def warn_of_few_effective_rows(effective: float, rows: Any) -> None:
-    """`effective` is Kish's sample size: (the sum of the weights)^2 / the sum of their squares."""
+    """Warn of weights so uneven that a few of the `rows` decide the result.
+
+    `effective` is Kish's sample size: (the sum of the weights)^2 / the sum of their squares.
+    """
     if effective < min(MIN_ROWS_TO_VALIDATE, rows / 4):
         warn(
             f"sample_weight is so uneven that the {rows:,} rows count as only {effective:.3g}, so"

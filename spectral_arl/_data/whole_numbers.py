@@ -48,7 +48,7 @@ class Interpretation:
 def classes_or_number(
     values: Host, X: Rows | None, groups: Host | None = None, sensitive: bool = False
 ) -> Interpretation:
-    """Decide what numeric labels are, where nobody has said.
+    """Decide whether numeric labels are classes or a quantity, where nobody has said.
 
     With no X to ask, their count decides. Classes are then preferred for a `sensitive` column,
     since hiding them hides the number too.
@@ -90,7 +90,8 @@ def type_may_mislead(distinct: Host, are_classes: bool, sensitive: bool) -> bool
 
 def check_type(label: str, distinct: Host, are_classes: bool, rows: int, sensitive: bool) -> None:
     """Refuse, or warn, if the type of these labels may not say what they mean."""
-    count, advice = len(distinct), f"pass sa.Classes({label}) or sa.Numeric({label})"
+    count = len(distinct)
+    advice = f"pass sa.Classes({label}) or sa.Numeric({label})"
     if are_classes and too_many_for_classes(count, rows):
         raise ValueError(
             f"{label} has {count} distinct values in {rows} rows, too many to read as classes"
@@ -118,7 +119,10 @@ def check_type(label: str, distinct: Host, are_classes: bool, rows: int, sensiti
 def interpret(
     values: Host, X: Rows, groups: Host | None = None, memory: float = 2**28, most: int = _ROWS
 ) -> Interpretation:
-    """A number, unless rows of each value differ in X by more than a smooth curve and chance allow.
+    """Decide from X whether whole numbers are classes or a quantity.
+
+    They are a quantity, unless the rows of each value differ in X by more than a smooth curve and
+    chance allow.
 
     Hiding or keeping a number takes one dimension where classes take one each. But if the values
     are arbitrary codes, a number leaves them plain to see. At `most` so many rows are read.
@@ -134,12 +138,13 @@ def interpret(
     Z = _directions(np.nan_to_num(X.host(rows).astype("float64")), rng)
     keys = np.c_[values[rows], Z @ rng.normal(size=Z.shape[1])].round(9)
     distinct = np.unique(keys, axis=0, return_index=True)[1]
-    Z, values = Z[distinct] - Z[distinct].mean(axis=0), values[rows][distinct].astype("float64")
+    Z = Z[distinct] - Z[distinct].mean(axis=0)
+    values = values[rows][distinct].astype("float64")
     return _compare(Z @ whitener(Z.T @ Z / len(Z), 1e-9), values, rng)
 
 
 def _directions(X: Host, rng: np.random.Generator) -> Host:
-    """The standardised columns and, if they are few, their squares. Many are mixed into fewer."""
+    """Standardise the columns of X. A few get their squares too, and many are mixed into fewer."""
     with np.errstate(all="ignore"):
         X = np.nan_to_num(np.clip((X - np.median(X, axis=0)) / X.std(axis=0), -5, 5))
     most = max(2, min(_DIRECTIONS, len(X) // 10))
@@ -148,16 +153,21 @@ def _directions(X: Host, rng: np.random.Generator) -> Host:
 
 
 def _compare(Z: Host, values: Host, rng: np.random.Generator) -> Interpretation:
-    """Split what the values explain of the whitened Z, whose rows are in the values' order."""
+    """Test whether a smooth curve in `values` explains the means of the whitened Z at each value.
+
+    The rows of Z are in the order of the values. Chance is judged by shuffling the residuals.
+    """
     _, starts, sizes = np.unique(values, return_index=True, return_counts=True)
-    (n, r), roots = Z.shape, np.sqrt(sizes)[:, None]
+    n, r = Z.shape
+    roots = np.sqrt(sizes)[:, None]
     if len(sizes) <= 2 or not r:
         return Interpretation(False, "X does not tell its values apart")
-    ranks, degree = (2 * starts + sizes) / n - 1, int(np.clip((len(sizes) - 1) // 3, 2, 6))
+    ranks = (2 * starts + sizes) / n - 1
+    degree = int(np.clip((len(sizes) - 1) // 3, 2, 6))
     curves = np.linalg.qr(roots * np.polynomial.legendre.legvander(ranks, degree))[0]
 
     def split(Z: Host) -> tuple[Host, float]:
-        """The values' means along the smooth curve, and the sum of squares that it misses."""
+        """Fit the smooth curve to the means of Z, and return it with the squares that it misses."""
         means = np.add.reduceat(Z, starts) / roots
         smooth = curves @ (curves.T @ means)
         return smooth, float(np.sum((means - smooth) ** 2))
