@@ -10,7 +10,7 @@ from .._data.labels import Classes, Numeric
 
 
 def check_aligned(**arguments: Any) -> None:
-    """Rows are paired by position, so no index may pair the same rows in another way."""
+    """Refuse arguments whose pandas indexes pair the rows differently from their positions."""
     found: list[tuple[str, Any]] = []
     for name, value in arguments.items():
         for index in _indexes(value):
@@ -41,6 +41,7 @@ def _are_reordered(first: Any, second: Any) -> bool:
 
 
 def _indexes(value: Any) -> Iterator[Any]:
+    """Yield the index of each pandas object in an argument, however that is wrapped."""
     if isinstance(value, Classes | Numeric):
         yield from _indexes(value.values)
     elif isinstance(value, Mapping) and not hasattr(value, "tocsr"):

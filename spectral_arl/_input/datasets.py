@@ -25,7 +25,7 @@ from .tokens import Tokens
 
 
 def read_groups(groups: Any, count: int, rows_name: str = "X") -> Host | None:
-    """For each row, the number from 0 of the person, or other unit, that it belongs to."""
+    """Return for each row the number, from 0, of the person or other unit that it belongs to."""
     if groups is None:
         return None
     labels = read_labels(Classes(groups), "groups", count, rows_name=rows_name)
@@ -44,26 +44,27 @@ def _read_labelled(
     layout: Layout | None = None,
     like: LabelSchema | None = None,
 ) -> Dataset:
-    """X with its `labels`, which are S and perhaps a target, under their arguments' names.
+    """Read X with its `labels`, which are S and perhaps a target, under their arguments' names.
 
     They are read for a new model or, given a fitted `layout` and schema `like`, as in that fit.
     """
     tokens = Tokens.read(X, sample_weight, layout, fitting=layout is None).labelled(labels)
-    count, found = len(tokens.rows), {}
+    count = len(tokens.rows)
     weights = relative_weights(tokens.weights, count)
+    by_role = {}
     for name, values in labels.items():
-        fitted = (like.sensitive if name == "S" else like.target) if like else None
-        own = read_labels(tokens.labels(values, name), name, count, fitted, weights=weights)
-        found[name == "S"] = own
-    given = (
-        groups
-        if isinstance(groups, Units)
-        else Units(read_groups(tokens.labels(groups, "groups"), count))
-    )
+        role = "sensitive" if name == "S" else "target"
+        fitted = getattr(like, role) if like else None
+        values = tokens.labels(values, name)
+        by_role[role] = read_labels(values, name, count, fitted, weights=weights)
+    if isinstance(groups, Units):
+        given = groups
+    else:
+        given = Units(read_groups(tokens.labels(groups, "groups"), count))
     return Dataset(
         tokens.rows,
-        target=found.get(False, NO_LABELS),
-        sensitive=found[True],
+        target=by_role.get("target", NO_LABELS),
+        sensitive=by_role["sensitive"],
         weights=weights,
         groups=tokens.sequences if given.numbers is None else given.numbers,
         copies=given.copies,
@@ -71,10 +72,11 @@ def _read_labelled(
 
 
 def _with_checked_labels(data: Dataset) -> Dataset:
-    """`data`, once it is settled whether each of its labels is classes or a number."""
+    """Settle whether each label is classes or a number, and warn or refuse if in doubt."""
     Y, S = data.target, data.sensitive
     if isinstance(data.rows, TableRows):
-        Y, S = with_whole_numbers_judged(data, Y, False), with_whole_numbers_judged(data, S, True)
+        Y = with_whole_numbers_judged(data, Y, sensitive=False)
+        S = with_whole_numbers_judged(data, S, sensitive=True)
     Y.check(sensitive=False)
     S.check(sensitive=True)
     return replace(data, target=Y, sensitive=S)
@@ -83,7 +85,10 @@ def _with_checked_labels(data: Dataset) -> Dataset:
 def read_training_set(
     X: Any, labels: dict[str, Any], sample_weight: Any, groups: Any, scrutiny: Scrutiny
 ) -> Dataset:
-    """X with the `labels` Y and S. `groups` may be the `Units` that were found in a file."""
+    """Read X and the `labels` Y and S for a new encoder, and find the rows that belong together.
+
+    `groups` is the user's argument, or the `Units` that were already found in a file.
+    """
     check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
     columns = frame_columns(X, lazy=True) if hasattr(X, "columns") else None
     if columns and len(columns[0].values):
@@ -111,14 +116,14 @@ def read_training_set(
 
 
 def read_for_another_model(X: Any, features: Any, labels: dict[str, Any], groups: Any) -> Dataset:
-    """The `labels` and the units of X, for a certificate of a model that reads the `features`."""
+    """Read the `labels` and the units of X, to certify a model that reads the `features` itself."""
     data = _with_checked_labels(_read_labelled(UnreadRows.of(features), labels, None, groups))
     refuse_nonlinear_target(data.target)
     return data.with_units(units_for_certificate(X, data)) if groups is None else data
 
 
 def units_for_certificate(X: Any, data: Dataset, takes_people: bool = False) -> Units:
-    """The units among the rows of X, in any form, whose labels are those of `data`.
+    """Find the copies and the people among all the rows of X, whose labels are those of `data`.
 
     A column that names people is refused, unless the caller `takes_people` as the groups.
     """
@@ -138,7 +143,7 @@ def units_for_certificate(X: Any, data: Dataset, takes_people: bool = False) -> 
 def read_held_out_set(
     X: Any, Y: Any, S: Any, sample_weight: Any, layout: Layout, like: LabelSchema
 ) -> tuple[Dataset, LabelSchema]:
-    """Other rows, read as the training rows were. They may have other classes."""
+    """Read other rows as the training rows were read. They may have other classes."""
     data = _read_labelled(X, {"Y": Y, "S": S}, sample_weight, None, layout, like)
     check_aligned(X=X, Y=Y, S=S, sample_weight=sample_weight)
     data, schema = with_criterion(data, like.criterion)
@@ -160,7 +165,7 @@ def _warn_of_new_classes(attribute: Attribute, fitted: Attribute) -> None:
 
 
 def read_sensitive_set(X: Any, S: Any, sample_weight: Any, groups: Any, **target: Any) -> Dataset:
-    """The rows of an eraser. Their target is the one entry of `target` that is not None, if any."""
+    """Read X and S for an eraser. Its target is the entry of `target` that is not None, if any."""
     labels = {name: Y for name, Y in target.items() if Y is not None} | {"S": S}
     data = _with_checked_labels(_read_labelled(X, labels, sample_weight, groups))
     check_aligned(X=X, **labels, sample_weight=sample_weight, groups=groups)
@@ -177,8 +182,9 @@ def read_views(
     x: Layout | None = None,
     y: Layout | None = None,
 ) -> Dataset:
-    """Two views of the same samples, with the layouts `x` and `y` if they are given."""
-    first, second = read_rows(X, "X", x, fitting=not x), read_rows(Y, "Y", y, fitting=not y)
+    """Read two views of the same samples, by the fitted layouts `x` and `y` if they are given."""
+    first = read_rows(X, "X", x, fitting=not x)
+    second = read_rows(Y, "Y", y, fitting=not y)
     same_length(first, second)
     check_aligned(X=X, Y=Y, sample_weight=sample_weight, groups=groups)
     if len(first) == 1:
@@ -192,6 +198,7 @@ def read_views(
 
 
 def same_length(first: Rows, second: Rows) -> None:
+    """Refuse two views that differ in their number of rows."""
     if len(first) != len(second):
         raise ValueError(
             f"{second.name} has {len(second)} rows, but {first.name} has {len(first)}."

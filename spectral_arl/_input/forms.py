@@ -15,9 +15,9 @@ _MOST_NAMED_COLUMNS = 64  # of an array that may be a table, with a column of id
 
 
 def any_columns(X: Any) -> list[Column] | None:
-    """The columns of a frame, a list, or a NumPy array that is narrow or holds no numbers.
+    """Return the columns of a frame, a list, or a NumPy array that is narrow or holds no numbers.
 
-    None for other matrices, which are better read by rows.
+    The result is None for other matrices, which are better read by rows.
     """
     if isinstance(X, list | tuple):
         if X and isinstance(X[0], list | tuple | np.ndarray) and len(set(map(len, X))) == 1:
@@ -32,7 +32,7 @@ def any_columns(X: Any) -> list[Column] | None:
 
 
 def index_columns(X: Any) -> list[Column]:
-    """The levels of a pandas index that repeats its values, as one of patients would."""
+    """Return as columns the levels of a pandas index that repeats, as one of patients would."""
     if not hasattr(X, "iloc") or (X.index.nlevels == 1 and X.index.is_unique):
         return []
     levels = (X.index.get_level_values(j) for j in range(X.index.nlevels))
@@ -42,7 +42,11 @@ def index_columns(X: Any) -> list[Column]:
 def frame_columns(
     data: Any, expected: Mapping[str, int] | None = None, lazy: bool = False
 ) -> list[Column] | None:
-    """`columns_of_frame`, or None at once for an array, a list or a dict."""
+    """Return the columns of a data frame or a series, or None for anything else.
+
+    An array, a list or a dict is turned away before any table code runs. The other arguments are
+    those of `columns_of_frame`.
+    """
     if isinstance(data, Frame):
         return data.columns
     if isinstance(data, list | tuple | dict) or adapter_for(data):

@@ -1,8 +1,8 @@
-"""Y or S, in whatever form they came, as `Labels`."""
+"""Read Y or S, in whatever form they came, as `Labels`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,14 @@ from .._tables.text.amounts import PLAIN
 from .forms import frame_columns
 
 Wrapper = Classes | Numeric
-Found = tuple[Column, str, Wrapper | None]  # a column, how the user would write it, its wrapper
+
+
+class _LabelColumn(NamedTuple):
+    """One column of labels, its `label` as the user would write it, and its `wrapper`, if any."""
+
+    column: Column
+    label: str
+    wrapper: Wrapper | None
 
 
 def read_labels(
@@ -43,7 +50,7 @@ def read_labels(
     rows_name: str = "X",
     weights: Host | None = None,
 ) -> Labels:
-    """`count` rows of labels. With `like`, each column is read as it was in the fit."""
+    """Read `count` rows of labels. With `like`, each column is read as it was in the fit."""
     found = list(_split(labels, name, None))
     if like and len(like) == 1 < len(found) and like[0].parts is not None:
         found = [_crossed(found, name)]
@@ -57,7 +64,7 @@ def read_labels(
     if not found:
         raise ValueError(f"{name} has no columns. Give at least one.")
     if like is not None:
-        found = _match(found, like, name)
+        found = [found[j] for j in in_order([entry.column.key for entry in found], like, name)]
     read = [
         read_attribute(column, label, like[j] if like else wrapper, weights)
         for j, (column, label, wrapper) in enumerate(found)
@@ -65,7 +72,7 @@ def read_labels(
     attributes, columns = zip(*read, strict=True)
     # A dict is how one vector is given a name, as the command line does.
     is_named_vector = isinstance(labels, Mapping) and len(found) == 1
-    checked = Labels(attributes, columns, flat=is_named_vector or found[0][1] == name)
+    checked = Labels(attributes, columns, flat=is_named_vector or found[0].label == name)
     checked.check_extremes()
     return checked
 
@@ -73,60 +80,81 @@ def read_labels(
 def read_attribute(
     column: Column, label: str, declared: Classes | Numeric | Attribute | None, weights: Host | None
 ) -> tuple[Attribute, Host]:
-    """A column's attribute, and its values as `Attribute.encode` takes them.
+    """Read one column as an attribute, with its values as `Attribute.encode` takes them.
 
     `declared` is the wrapper that the column came in, or the attribute that it was in the fit.
     """
     values, positions = factorized(column.values, label)
-    kind = values.dtype.kind
-    settled = declared is not None or column.categorical
+    is_settled = declared is not None or column.categorical
     if isinstance(declared, Attribute):
-        numeric = declared.classes is None or declared.edges is not None
+        is_number = declared.classes is None or declared.edges is not None
+    elif is_settled:
+        is_number = isinstance(declared, Numeric)
     else:
-        numeric = isinstance(declared, Numeric) if settled else kind == "f"
-    may_be_amounts = kind == "U" and (
-        numeric or (not settled and len(few_values(values)) > FEW_CLASSES)
+        is_number = values.dtype.kind == "f"
+    may_be_amounts = values.dtype.kind == "U" and (
+        is_number or (not is_settled and len(few_values(values)) > FEW_CLASSES)
     )
-    if may_be_amounts and (amounts := _amounts(Cells(column, label), numeric)) is not None:
-        values, kind, numeric, settled = amounts, "f", True, True
-    if not numeric:
-        if isinstance(declared, Attribute) and _is_new_kind(values, declared):
-            raise ValueError(
-                f"{label} held classes in the fit, but now holds numbers such as"
-                f" {listing(values[:3])}. Pass labels of the same kind."
-            )
-        classes, codes = coded(values)
-        codes = codes if positions is None else codes[positions]
-        if kind == "U" and not (column.categorical or isinstance(declared, Classes)):
-            classes, merged = coded(_respelled(classes, np.bincount(codes), label, declared))
-            codes = merged[codes]
-        undeclared = None if settled else classes
-        return Attribute(
-            label, column.key, classes, undeclared=undeclared, parts=column.parts
-        ), codes
-    if kind not in "biuf":
+    if may_be_amounts and (amounts := _amounts(Cells(column, label), is_number)) is not None:
+        values = amounts
+        is_number = is_settled = True
+    if not is_number:
+        classes, codes = _read_classes(column, values, positions, label, declared)
+        undeclared = None if is_settled else classes
+        attribute = Attribute(label, column.key, classes, undeclared=undeclared, parts=column.parts)
+        return attribute, codes
+    if values.dtype.kind not in "biuf":
         raise TypeError(
             f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
             " Convert it to numbers, or fit with it as classes."
         )
     if isinstance(declared, Attribute) and declared.edges is not None:
         return declared, np.searchsorted(declared.edges, values)
-    low, high = float(values.min()), float(values.max())
-    rounding = 2 * ROUNDING.get(values.dtype.name, 0.0) * max(high, -low)
-    if high - low <= rounding:  # scaling would make the rounding a label
-        values = np.broadcast_to(values[0], values.shape)
-    elif high - low < SMALLEST_SPREAD:
-        raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
+    values = _with_checked_spread(values, label)
     knots = declared.knots if isinstance(declared, Attribute) else None
     if isinstance(declared, Numeric) and declared.nonlinear:
         knots = quantile_knots(values, weights, KNOTS)
-    undeclared = None if settled else few_values(values).astype("float64")
+    undeclared = None if is_settled else few_values(values).astype("float64")
     return Attribute(label, column.key, knots=knots, undeclared=undeclared), values
 
 
+def _read_classes(
+    column: Column,
+    values: Host,
+    positions: Host | None,
+    label: str,
+    declared: Wrapper | Attribute | None,
+) -> tuple[Host, Host]:
+    """Return a column's classes and each row's position among them, from what `factorized` gave."""
+    if isinstance(declared, Attribute) and _is_new_kind(values, declared):
+        raise ValueError(
+            f"{label} held classes in the fit, but now holds numbers such as"
+            f" {listing(values[:3])}. Pass labels of the same kind."
+        )
+    classes, codes = coded(values)
+    if positions is not None:
+        codes = codes[positions]
+    if values.dtype.kind == "U" and not (column.categorical or isinstance(declared, Classes)):
+        classes, merged = coded(_respelled(classes, np.bincount(codes), label, declared))
+        codes = merged[codes]
+    return classes, codes
+
+
+def _with_checked_spread(values: Host, label: str) -> Host:
+    """Make constant a number that varies only by rounding, and refuse one too small to square."""
+    low, high = float(values.min()), float(values.max())
+    rounding = 2 * ROUNDING.get(values.dtype.name, 0.0) * max(high, -low)
+    if high - low <= rounding:  # scaling would make the rounding a label
+        return np.broadcast_to(values[0], values.shape)
+    if high - low < SMALLEST_SPREAD:
+        raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
+    return values
+
+
 def _respelled(classes: Host, sizes: Host, label: str, fitted: Any) -> Host:
-    """Each class in its commonest spelling or, if there is a `fitted` attribute, in that one's."""
-    notes, texts = Notes(), classes.tolist()
+    """Give each class its commonest spelling or, with a `fitted` attribute, that one's spelling."""
+    notes = Notes()
+    texts = classes.tolist()
     if fitted is None:
         texts = merged_spellings(texts, sizes, label, notes, f"pass sa.Classes({label})")
     elif fitted.classes.dtype.kind == "U":
@@ -136,12 +164,16 @@ def _respelled(classes: Host, sizes: Host, label: str, fitted: Any) -> Host:
 
 
 def _amounts(cells: Cells, declared: bool) -> Host | None:
-    """Text such as $1,007 as numbers, if it is `declared` so, or has too many for classes."""
+    """Read text such as $1,007 as numbers, if it is `declared` so or has too many for classes.
+
+    The result is None for any other text.
+    """
     text = cells.number_text
     is_quantity = text.kind == "numbers" and text.has_many_numbers and not text.are_bare
     if not (text.rows("number") if declared else is_quantity):
         return None
-    values = plain(cells.numbers(PLAIN, for_model=False).values, label := cells.label)
+    label = cells.label
+    values = plain(cells.numbers(PLAIN, for_model=False).values, label)
     if not declared:
         warn(
             f"{label} is text such as {listing(cells.texts, 2)}, which was read as numbers. To"
@@ -151,35 +183,38 @@ def _amounts(cells: Cells, declared: bool) -> Host | None:
 
 
 def _is_new_kind(values: Host, fitted: Attribute) -> bool:
+    """Whether `values` have fractions, though the `fitted` attribute's classes were no floats."""
     fractions = values.dtype.kind == "f" and not is_whole(values)
     return fractions and np.asarray(fitted.classes).dtype.kind != "f"
 
 
-def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[Found]:
+def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[_LabelColumn]:
+    """Yield the columns of `labels`, however they are nested in wrappers, dicts and lists."""
     if isinstance(labels, Crossed):
         yield _crossed(list(_split(labels.values, name, None)), name)
     elif isinstance(labels, Wrapper):
         yield from _split(labels.values, name, labels)
     elif isinstance(labels, Mapping):
         parts = {k: list(_split(v, f"{name}[{k!r}]", wrapper)) for k, v in labels.items()}
-        names = entry_names([(str(k), len(part) * (len(part) > 1)) for k, part in parts.items()])
-        for part, keys in zip(parts.values(), names, strict=True):
+        lengths = [(str(k), len(part) if len(part) > 1 else 0) for k, part in parts.items()]
+        for part, keys in zip(parts.values(), entry_names(lengths), strict=True):
             for (column, label, inner), key in zip(part, keys, strict=False):
-                yield replace(column, key=key), label, inner
+                yield _LabelColumn(replace(column, key=key), label, inner)
     elif isinstance(labels, list | tuple) and any(isinstance(v, Wrapper) for v in labels[:100]):
         for j, values in enumerate(labels):
             yield from _split(values, f"{name}[{j}]", wrapper)
     else:
         for column, label in _columns(labels, name):
-            yield column, label, wrapper
+            yield _LabelColumn(column, label, wrapper)
 
 
-def _crossed(found: list[Found], name: str) -> Found:
-    """One column whose classes are the combinations, written as in "f & white"."""
+def _crossed(found: list[_LabelColumn], name: str) -> _LabelColumn:
+    """Join columns into one whose classes are their combinations, written as in "f & white"."""
     if not found or len({len(column.values) for column, _, _ in found}) > 1:
         raise ValueError(f"sa.Crossed needs columns of one length, and {name} has none such.")
     named = all(column.key is not None for column, _, _ in found)
-    found = sorted(found, key=lambda entry: str(entry[0].key)) if named else found
+    if named:
+        found = sorted(found, key=lambda entry: str(entry.column.key))
     classes, columns = [], []
     for column, label, wrapper in found:
         attribute, codes = read_attribute(column, label, wrapper or Classes(None), None)
@@ -196,14 +231,12 @@ def _crossed(found: list[Found], name: str) -> Found:
         columns.append(codes)
     names, codes = crossed_classes(classes, columns)
     parts = tuple(str(column.key) for column, _, _ in found if named)
-    return (
-        Column(" & ".join(parts) or None, names.astype(object)[codes], parts=parts),
-        name,
-        Classes(None),
-    )
+    joint = Column(" & ".join(parts) or None, names.astype(object)[codes], parts=parts)
+    return _LabelColumn(joint, name, Classes(None))
 
 
 def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:
+    """Return each column of a frame, a series or an array, with its name in messages."""
     if (columns := frame_columns(labels)) is not None:
         if not (hasattr(labels, "columns") or columns[0].length):
             return [(columns[0], name)]
@@ -217,13 +250,8 @@ def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:
     return [(Column(None, column), f"{name}[:, {j}]") for j, column in enumerate(values.T)]
 
 
-def _match(found: list[Found], like: tuple[Attribute, ...], name: str) -> list[Found]:
-    order = in_order([column.key for column, _, _ in found], like, name)
-    return [found[j] for j in order]
-
-
 def in_order(keys: list[str | None], like: tuple[Attribute, ...], name: str) -> list[int]:
-    """Where the attributes `like` are among columns named `keys`: by name if all have one."""
+    """Locate the attributes `like` among columns named `keys`: by name, if all have one."""
     wanted = [attribute.key for attribute in like]
     if len(keys) != len(wanted):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""X, in whatever form it came, as `Rows`."""
+"""Read X, in whatever form it came, as `Rows`."""
 
 import math
 import sys
@@ -11,6 +11,7 @@ import numpy as np
 from spectral_arl_backends import (
     Adapter,
     Array,
+    Host,
     adapter_for,
     adapter_named,
     densified,
@@ -34,7 +35,7 @@ def read_rows(
     batch: bool = False,
     fitting: bool = False,
 ) -> Rows:
-    """Rows to learn from: a matrix that matches `layout`, if there is one.
+    """Read X as rows to learn from: a matrix that matches `layout`, if there is one.
 
     Only a `batch` of a longer series may be empty. It may not bring new categories. With
     `fitting`, these are all the rows of a new model, which learns how to fill a frame's gaps.
@@ -43,14 +44,14 @@ def read_rows(
 
 
 def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
-    """`rows`, which were folded from the leading `axes`, without any autograd history."""
+    """Check that `rows` came from an array with one leading axis, and drop autograd's history."""
     name = rows.name
     if len(axes) != 1:
-        fix = (
-            f"{name}.reshape(-1, {rows.width}) for a row for each token, or pool each sequence"
-            if axes
-            else f"{name}.reshape(-1, 1) for one feature"
-        )
+        if axes:
+            fix = f"{name}.reshape(-1, {rows.width}) for a row for each token"
+            fix += ", or pool each sequence"
+        else:
+            fix = f"{name}.reshape(-1, 1) for one feature"
         raise ValueError(
             f"{name} must have one row for each sample; got shape {(*axes, rows.width)}. Use {fix}."
         )
@@ -131,7 +132,7 @@ def _read_if_table(
 
 
 def _matrix_of_anndata(X: Any, name: str) -> Any:
-    """The matrix of an `AnnData` object, and any other X as it is.
+    """Return the matrix of an `AnnData` object, and any other X as it is.
 
     A sparse matrix that is backed by a file is loaded, and stays sparse.
     """
@@ -148,7 +149,7 @@ def _matrix_of_anndata(X: Any, name: str) -> Any:
 
 
 def known_to_numpy(X: Any, name: str) -> Any:
-    """X, in a form that NumPy or SciPy takes if it is an `AnnData` or has sparse Dask chunks."""
+    """Convert an `AnnData`, or a Dask array of sparse chunks, to a NumPy or SciPy matrix."""
     X = _matrix_of_anndata(X, name)
     has_sparse_chunks = hasattr(getattr(X, "_meta", None), "tocsr")
     return X.compute() if has_sparse_chunks else X
@@ -164,14 +165,17 @@ def _is_better_gathered(X: Any) -> bool:
 
 
 def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
-    """A frame does, and so does a series of embeddings, or of a model's only column."""
+    """Whether X has a row for each sample, and is not a single row of a frame.
+
+    A frame has, and so has a series of embeddings, or of a model's only column.
+    """
     if hasattr(X, "columns") or columns[0].length:
         return True
     return bool(layout and [field.name for field in layout.fields or ()] == [columns[0].key])
 
 
 def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) -> Rows:
-    """A model that was fitted on an array takes a table of plain numbers, by position."""
+    """Read a table by `layout`. A model of an array takes one of plain numbers, by position."""
     if isinstance(layout, TableLayout):
         return frame.rows(name, layout, policy)
     columns = frame.columns
@@ -186,6 +190,7 @@ def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) 
 
 
 def _numbers(X: Any, name: str) -> Array:
+    """Return X as an array of numbers, or raise an error that names the first cell that is none."""
     refuse_masked(X, name)
     if adapter_for(X) and not isinstance(X, np.ndarray):
         return X
@@ -197,8 +202,20 @@ def _numbers(X: Any, name: str) -> Array:
             return X.astype("float64")
     except (TypeError, ValueError):
         pass
-    for row, column in np.ndindex(X.shape) if X.ndim == 2 else ():
-        value, label = X[row, column], f"{name}[:, {column}]"
+    if X.ndim == 2:
+        _refuse_odd_cell(X, name)
+    raise TypeError(
+        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
+        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
+        " encoded for you."
+    )
+
+
+def _refuse_odd_cell(X: Host, name: str) -> None:
+    """Name the first gap or stray text in a matrix of objects, unless a text column comes first."""
+    for row, column in np.ndindex(X.shape):
+        value = X[row, column]
+        label = f"{name}[:, {column}]"
         if is_missing(value):
             raise missing_value(label, value, row)
         if isinstance(value, str) and not all(isinstance(v, str) for v in X[:, column]):
@@ -207,15 +224,11 @@ def _numbers(X: Any, name: str) -> Array:
                 " or, if it stands for no value, make it NaN in a data frame."
             )
         if isinstance(value, str):
-            break
-    raise TypeError(
-        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
-        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
-        " encoded for you."
-    )
+            return
 
 
 def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layout:
+    """Check an array's `shape` against a fitted `layout`. Return that layout, or else a new one."""
     if not shape or not shape[-1]:
         raise ValueError(
             f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."

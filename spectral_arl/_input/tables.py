@@ -1,4 +1,4 @@
-"""The table of a new model, from a file or a frame: its rows' units, and then its layout."""
+"""Read the table of a new model, from a file or a frame: first its units, then its layout."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ def learn_table(
     present: Host | None = None,
     others: Sequence[Column] = (),
 ) -> tuple[Rows, Units]:
-    """The rows of `frame`, and their units, which decide the rows that may shape its layout.
+    """Find the units of `frame`, and then learn its layout from the rows that are not held out.
 
     `labels` has the columns of Y and those of S. `units` are the user's groups, if any. Only the
     rows that are `present` count. The `others` are further columns, which may name people.
@@ -62,14 +62,16 @@ def learn_table(
     fitting = None
     if scrutiny.held_out:
         fitting = ~scrutiny.held_out(units.of_rows(len(frame.columns[0].values)))
-        for counts in (present, None if units.copies is None else ~units.copies):
-            fitting &= True if counts is None else counts
+        if present is not None:
+            fitting &= present
+        if units.copies is not None:
+            fitting &= ~units.copies
     columns = [column for column in frame.columns if column.declared or column.key not in names]
     return read_rows(replace(frame, columns=columns, fitting=fitting), fitting=True), units
 
 
 def comparable(columns: Iterable[Column]) -> list[Column]:
-    """The columns with arrays in place of a file's text, so that their rows can be compared."""
+    """Replace a file's lazy text by arrays, so that the rows of these columns can be compared."""
     found = list(map(with_plain_numbers, columns))
     for j, column in enumerate(found):
         if isinstance(column.values, LazyText):
@@ -80,15 +82,20 @@ def comparable(columns: Iterable[Column]) -> list[Column]:
 
 
 def with_whole_numbers_judged(data: Dataset, labels: Labels, sensitive: bool) -> Labels:
-    """A table's `labels`, of which those whose type may mislead are read as the data shows."""
+    """Read as classes or as a number, as X shows, each of the `labels` whose type may mislead."""
     attributes, columns = list(labels.attributes), list(labels.columns)
     for j, attribute in enumerate(attributes):
-        distinct, are_classes = attribute.undeclared, attribute.classes is not None
+        distinct, label = attribute.undeclared, attribute.label
+        are_classes = attribute.classes is not None
         if distinct is None or not type_may_mislead(distinct, are_classes, sensitive):
             continue
-        values, label = distinct[columns[j]] if are_classes else columns[j], attribute.label
+        values = distinct[columns[j]] if are_classes else columns[j]
         found = judged(values, data.rows, data.groups)
-        classes, columns[j] = coded(values) if found.classes else (None, values.astype("float64"))
+        classes = None
+        if found.classes:
+            classes, columns[j] = coded(values)
+        else:
+            columns[j] = values.astype("float64")
         attributes[j] = Attribute(label, attribute.key, classes)
         if found.classes != are_classes:
             warn(
@@ -99,7 +106,7 @@ def with_whole_numbers_judged(data: Dataset, labels: Labels, sensitive: bool) ->
 
 
 def judged(values: Host, X: Rows, groups: Host | None) -> Interpretation:
-    """`classes_or_number` for whole numbers, on the rows of X that may shape the model."""
+    """Decide if `values` are classes or a number, from the rows of X that may shape the model."""
     if not is_whole(values):
         return Interpretation(False)
     if not isinstance(X, TableRows) or X.fitting is None:

@@ -41,13 +41,17 @@ class Tokens:
         batch: bool = False,
         fitting: bool = False,
     ) -> "Tokens":
-        """A token of weight 0 is never read, so it may hold anything, as may its labels."""
+        """Read X, and keep the tokens whose weight is not 0.
+
+        A token of weight 0 is never read, so it may hold anything, as may its labels.
+        """
         rows, axes = read_batches(X, "X", layout, batch, fitting)
         rows = as_training_rows(rows, (len(rows),) if axes else axes, batch)
         return cls.masked(rows, axes, sample_weight, batch)
 
     @classmethod
     def masked(cls, rows: Rows, axes: tuple[int, ...], sample_weight: Any, batch: bool) -> "Tokens":
+        """Keep the `rows` whose weight is not 0. Weights of only 0 and 1 are a mask, and go."""
         if len(axes) < 2:
             return cls(rows, axes, sample_weight)
         tokens = cls(rows, axes, None, np.arange(len(rows)))
@@ -72,7 +76,7 @@ class Tokens:
         return renumbered(self.positions // math.prod(self.axes[1:]))
 
     def labelled(self, labels: Mapping[str, Any], batch: bool = False) -> "Tokens":
-        """These tokens, less those whose class is -100 in one of the named `labels`."""
+        """Drop the tokens whose class is -100 in one of the named `labels`."""
         if self.positions is None or not len(self.rows):
             return self
         kept = np.ones(len(self.rows), bool)
@@ -90,7 +94,7 @@ class Tokens:
         return Tokens(self.rows.select(kept.nonzero()[0]), self.axes, weights, self.positions[kept])
 
     def second_view(self, Y: Any, layout: Layout | None) -> Rows:
-        """The same rows of a batch of another view."""
+        """Read a batch of another view, Y, and select the same tokens from it."""
         if self.positions is None:
             return read_rows(Y, "Y", layout, batch=True)
         rows, axes = read_batches(Y, "Y", layout, closed=True)
@@ -102,7 +106,7 @@ class Tokens:
         return as_training_rows(rows, (len(rows),), batch=True).select(self.positions)
 
     def labels(self, labels: Any, name: str) -> Any:
-        """`labels` for each token or for each sequence, with one entry for each of the `rows`."""
+        """Give each of the `rows` its entry of `labels`, which are by token or by sequence."""
         if self.positions is None or labels is None:
             return labels
         if isinstance(labels, Classes | Numeric):
@@ -128,7 +132,10 @@ class Tokens:
         ]
 
     def _matching_axes(self, shape: tuple[int, ...], name: str) -> int:
-        """How many axes of the labels are those of X, or have length 1. One more has attributes."""
+        """Count the leading axes of the labels that are those of X, or have length 1.
+
+        One more axis may follow them, and holds several attributes.
+        """
         fits = [size in (own, 1) for size, own in zip(shape, self.axes, strict=False)]
         count = [*fits, False].index(False)
         if not count or shape[0] != self.axes[0] or len(shape) > count + 1:
@@ -140,24 +147,29 @@ class Tokens:
         return count
 
     def _mismatch(self, name: str, shape: tuple[int, ...]) -> ValueError:
-        several = f" For several attributes of each sequence, pass a dict, or {name}[:, None, :]."
-        return ValueError(
+        """Return the error for an argument whose `shape` fits neither tokens nor sequences."""
+        message = (
             f"{name} has shape {shape}, but {self.rows.name} has shape"
             f" {(*self.axes, self.rows.width)}. Give it the shape {self.axes}, with an entry for"
             f" each token, or {self.axes[:1]}, with one for each sequence."
-            + several
-            * (len(shape) > 1 and name != "sample_weight")
         )
+        if len(shape) > 1 and name != "sample_weight":
+            message += (
+                f" For several attributes of each sequence, pass a dict, or {name}[:, None, :]."
+            )
+        return ValueError(message)
 
 
 def _whole_numbers(labels: Any) -> Iterator[Host]:
-    """The arrays among `labels` that may be numbered classes."""
+    """Yield the arrays among `labels` that may be numbered classes."""
     if labels is None or isinstance(labels, Numeric):
         return
     if isinstance(labels, Classes):
         yield from _whole_numbers(labels.values)
-    elif isinstance(labels, Mapping | list):
-        for part in labels.values() if isinstance(labels, Mapping) else labels:
+    elif isinstance(labels, Mapping):
+        yield from _whole_numbers(list(labels.values()))
+    elif isinstance(labels, list):
+        for part in labels:
             yield from _whole_numbers(part)
     else:
         arrays = [column.values for column in frame_columns(labels) or ()] or [labels]
@@ -165,7 +177,7 @@ def _whole_numbers(labels: Any) -> Iterator[Host]:
 
 
 def _are_codes(values: Host) -> bool:
-    """Integers are. So are floats that are whole and, but for -100, not negative."""
+    """Whether values may be class codes: integers, or whole floats not below 0 but for -100."""
     if values.dtype.kind == "O":
         values = np.array(values.tolist())
     if values.dtype.kind != "f":
