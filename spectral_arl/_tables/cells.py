@@ -17,7 +17,8 @@ from .._data.classes import like_an_identifier
 from .._data.column import Column, VectorEntry
 from .._data.values import factorized, gaps_in, texts_of
 from .source import FRAME, LazyText, Source
-from .text.amounts import NO_NUMBER, PLAIN, STRAY, Notation, NumberText, number_text
+from .text.amounts import NO_NUMBER, PLAIN, STRAY, Notation, NumberText
+from .text.forms import number_text
 from .text.spelling import MISSING_NUMBERS, Unreadable, are_among
 from .text.times import DATE, typed_days
 
@@ -28,21 +29,28 @@ _WHICH_MARK = either(
 
 
 class Cells:
-    """A column without its `gaps`. Text is held as its distinct `values`, and their `positions`.
+    """The cells of one column that have a value, and what their text stands for.
 
-    `label` names it in messages. With `among`, it has only those rows, of which there are `count`.
+    `gaps` marks the other rows. Text is held as its distinct `values`, with each row's position
+    among them in `positions`. Other columns have one of the `values` for each row, and no
+    `positions`.
+
+    `label` names the column in messages. If `among` marks some rows, only those are looked at.
+    `count` is the number of rows that are looked at.
     """
 
     def __init__(self, column: Column, label: str, among: Host | None = None) -> None:
         self.column, self.label, self.among = column, label, among
         self.source: Source = column.source or FRAME
-        values, length = column.values, len(column.values)
+        values = column.values
+        length = len(values)
         self.count = length if among is None else int(among.sum())
         is_plain = isinstance(values, np.ndarray) and values.ndim == 1
         self.gaps = gaps_in(values) if is_plain else np.zeros(length, bool)
         kept = ~self.gaps
         if among is not None:
-            kept, self.gaps = among & kept, among & self.gaps
+            kept = among & kept
+            self.gaps = among & self.gaps
         self._rows = None if kept.all() else np.flatnonzero(kept)
         self.are_dates = self.are_durations = self.are_text = False
         self.values: Host = np.zeros(0, "float32")
@@ -55,12 +63,15 @@ class Cells:
             self._take_values(values if self._rows is None else values[self._rows])
 
     def _take_text(self, texts: Host, positions: Host) -> None:
+        """Store a file's column, from its distinct `texts` and each row's position among them."""
         if self._rows is not None:
             used, positions = np.unique(positions[self._rows], return_inverse=True)
             texts = texts[used]
-        self.values, self.positions, self.are_text = texts, positions, True
+        self.values, self.positions = texts, positions
+        self.are_text = True
 
     def _take_values(self, values: Host) -> None:
+        """Store typed values that have no gaps. Dates and durations become days."""
         if values.dtype == object and all(isinstance(value, timedelta) for value in values):
             values = values.astype("m8[us]")
         days = None if self.column.categorical else typed_days(values)
@@ -78,10 +89,12 @@ class Cells:
         self.are_text = self.values.dtype.kind in "US"
 
     @classmethod
-    def outright(
+    def parsed(
         cls, column: Column, label: str, among: Host | None = None, decimal: str = ""
     ) -> "Cells":
-        """The cells, as numbers already if a file has nothing else there. That spares parsing them.
+        """Make the cells of a column, which are numbers already if a file has nothing else there.
+
+        That spares parsing them one by one.
 
         `decimal` is the mark that the column is expected to have.
         """
@@ -101,7 +114,7 @@ class Cells:
 
     @cached_property
     def trimmed(self) -> list[str]:
-        """The same, without spaces around them."""
+        """The distinct values as text, without spaces around them."""
         return [text.strip() for text in self.texts]
 
     @cached_property
@@ -111,12 +124,12 @@ class Cells:
 
     @cached_property
     def number_text(self) -> NumberText:
-        """The distinct texts, seen as numbers."""
+        """The distinct texts, parsed as numbers."""
         return NumberText(self.texts, self.sizes)
 
     @cached_property
     def marks(self) -> Host:
-        """Which of the distinct texts stand for a missing number or date, as NA does."""
+        """A mask of the distinct texts that stand for a missing number or date, as NA does."""
         return np.array([text.lower() in MISSING_NUMBERS for text in self.trimmed], bool)
 
     @property
@@ -125,11 +138,11 @@ class Cells:
         return not len(self.values) or (self.are_text and bool(self.marks.all()))
 
     def rows_of(self, distinct: Host, gap: Any) -> Host:
-        """For every row, the entry of `distinct` for its value, or `gap`."""
+        """Expand an entry for each `distinct` value to one for each row. A gap gets `gap`."""
         return self.with_gaps(distinct[self.distinct[1]], gap)
 
     def with_gaps(self, values: Host, gap: Any) -> Host:
-        """A value for every row, from those for the rows that have one."""
+        """Expand the `values` of the rows that have one to all the rows. The others get `gap`."""
         if self._rows is None:
             return values
         dtype = np.result_type(values, "float32" if isinstance(gap, float) else "int8")
@@ -138,12 +151,11 @@ class Cells:
         return whole
 
     def without(self, words: Collection[str]) -> "Cells":
-        """These cells, with a gap for each of the user's `words`, unless the source made those."""
-        if (
-            not words
-            or self.source.missing
-            or not (marked := are_among(self.distinct[0], words)).any()
-        ):
+        """Make a gap of each cell that is one of the user's `words`, unless the source has."""
+        if not words or self.source.missing:
+            return self
+        marked = are_among(self.distinct[0], words)
+        if not marked.any():
             return self
         values = np.where(self.rows_of(marked, False).astype(bool), None, self.column.values)
         return Cells(replace(self.column, values=values), self.label, self.among)
@@ -152,7 +164,8 @@ class Cells:
         """Refuse the first of the `gaps`, which are by default the cells that have no value."""
         gaps = self.gaps if gaps is None else gaps
         if gaps.any():
-            row, values = int(gaps.argmax()), self.column.values
+            row = int(gaps.argmax())
+            values = self.column.values
             if isinstance(values, LazyText):
                 values = self.values[self.positions]
             raise self.source.gap_error(self.label, values[row], gaps, advice)
@@ -160,15 +173,16 @@ class Cells:
     def fault(
         self, value: Any, row: int, cause: str, kind: type[Exception] = ValueError
     ) -> Exception:
-        """The error for a cell. `cause` goes on from its value."""
+        """Return the error for one cell. `cause` ends the sentence that names it and its value."""
         return kind(self.source.cell(self.label, value, row) + ", " + cause)
 
     def fault_of(self, position: int, cause: str, kind: type[Exception] = ValueError) -> Exception:
-        """The error for the first cell that has one of the distinct texts."""
+        """Return the error for the first cell that has the distinct text at `position`."""
         row = self._row(int(np.argmax(self.distinct[1] == position)))
         return self.fault(self.texts[position], row, cause, kind)
 
     def _row(self, position: int) -> int:
+        """Convert a position among the rows that have a value to one among all the rows."""
         return position if self._rows is None else int(self._rows[position])
 
     def hold_numbers(self, can_fill: bool = True) -> bool:
@@ -194,15 +208,16 @@ class Cells:
         return is_plain or text.has_many_numbers or text.are_measures
 
     def numbers(self, expected: Notation, for_model: bool, new_words: bool = False) -> "Numbers":
-        """The numbers of every row. Text is read as the `expected` notation says, if it does.
+        """Read every row as a number. Text is read in the `expected` notation, where that is set.
 
         Unless they are `for_model`, the user can still choose to read the column in another way.
         With `new_words`, a word that is not expected is a gap.
         """
         if not self.are_text:
             return Numbers(self.with_gaps(self.values, np.nan), None, PLAIN)
-        settled, source = self.source.settled, self.source
-        earlier = settled.notation
+        source = self.source
+        known = source.known_format
+        earlier = known.notation
         hints = replace(source.decimal, earlier=earlier.decimal, for_model=for_model)
         expected = replace(expected, unit=expected.unit or earlier.unit)
         try:
@@ -214,10 +229,11 @@ class Cells:
         if source.private and found.decimal and not hints.declared:
             marked = [text.count(",") + text.count(".") // 2 > 0 for text in self.texts]
             raise self.fault_of(int(np.argmax(marked)), "which is no plain number." + _WHICH_MARK)
-        settled.notation = Notation(found.decimal or earlier.decimal, found.unit or earlier.unit)
+        known.notation = Notation(found.decimal or earlier.decimal, found.unit or earlier.unit)
         return Numbers(self.rows_of(values, np.nan), self.rows_of(words, -1), found)
 
     def _unreadable_number(self, error: Unreadable, for_model: bool) -> Exception:
+        """Return the error for a text that is no number, with advice that suits the cause."""
         if error.is_ambiguous:
             return self.fault_of(error.position, error.cause + _WHICH_MARK)
         if error.cause != NO_NUMBER:
@@ -236,7 +252,11 @@ class Cells:
 
 
 class Numbers(NamedTuple):
-    """Each row's number or NaN and, from text, its position among the notation's words or -1."""
+    """A column read as numbers.
+
+    `values` has each row's number or NaN. If it was text, `words` has each row's position among the
+    words of the `notation`, or -1.
+    """
 
     values: Host
     words: Host | None
@@ -244,31 +264,32 @@ class Numbers(NamedTuple):
 
     @property
     def gaps(self) -> Host:
-        """Which rows have neither a number nor a word."""
+        """A mask of the rows that have neither a number nor a word."""
         gaps = np.isnan(self.values)
         return np.asarray(gaps if self.words is None else gaps & (self.words < 0))
 
 
 def with_plain_numbers(column: Column, decimal: str = "") -> Column:
-    """The column, with numbers in place of a file's text if that is all plain numbers and gaps."""
+    """Replace a file's text by its numbers, if it is all plain numbers and gaps."""
     text = column.values
     if not isinstance(text, LazyText) or column.declared == "categories" or column.categorical:
         return column
-    hints, settled = column.source.decimal, column.source.settled
+    hints = column.source.decimal
+    known = column.source.known_format
     shown = hints.declared or hints.elsewhere or ("," if hints.doubts_point else ".")
-    if column.source.typed or "," in (decimal, settled.notation.decimal, shown):
+    if column.source.typed or "," in (decimal, known.notation.decimal, shown):
         return column
     if (numbers := text.plain_numbers()) is None or np.isnan(numbers).all():
         return column
     if np.any(numbers > np.floor(numbers)):
-        settled.notation = replace(settled.notation, decimal=".")
+        known.notation = replace(known.notation, decimal=".")
     elif text.has_leading_zeros():  # they may be codes
         return column
     return replace(column, values=numbers)
 
 
 def _as_one_type(values: Host) -> Host:
-    """A column that mixes text with numbers or dates, as a spreadsheet's does, as text alone."""
+    """Convert to text a column that mixes text with numbers or dates, as a spreadsheet's does."""
     types = set(map(type, values)) if values.dtype == object else set()
     if (
         len(types) < 2

@@ -22,12 +22,12 @@ from .text.spelling import missing_labels
 
 
 def label_values(column: Column, notes: Notes, keep_spelling: bool = False) -> Host:
-    """The numbers or the texts of a column that a model has not seen before."""
+    """Read a column of labels for a new model, as numbers or as texts."""
     cells = _cells(column)
     if cells.hold_numbers():
         return label_numbers(column)
     is_declared = column.declared == "categories"
-    _refuse_missing(cells, [text for text in cells.texts if is_declared and text])
+    _refuse_missing(cells, known=set(cells.texts) - {""} if is_declared else ())
     if not is_declared and like_an_identifier(len(cells.texts), cells.count):
         raise ValueError(
             f"Column {column.key!r} has {len(cells.texts):,} distinct texts, like an identifier."
@@ -40,7 +40,7 @@ def label_values(column: Column, notes: Notes, keep_spelling: bool = False) -> H
 
 
 def labels_as_fitted(column: Column, attribute: Attribute, notes: Notes) -> Classes | Numeric:
-    """The column as it was read in the fit, where it became this `attribute`."""
+    """Read a column of labels as it was read in the fit, where it became this `attribute`."""
     classes = attribute.classes
     if classes is None or attribute.edges is not None:
         return Numeric(label_numbers(column))
@@ -49,7 +49,8 @@ def labels_as_fitted(column: Column, attribute: Attribute, notes: Notes) -> Clas
         are_integers = classes.dtype.kind != "f" and is_whole(values)
         values = values.astype("int64" if are_integers else np.result_type(classes, "float32"))
     else:
-        classes, cells = classes.astype(str), Cells(column, label_of(column, ""))
+        classes = classes.astype(str)
+        cells = Cells(column, label_of(column, ""))
         _refuse_missing(cells, classes.tolist())
         known = as_known(cells.texts, classes.tolist(), cells.label, notes)
         values = cells.rows_of(np.array(known), "")
@@ -60,7 +61,7 @@ def labels_as_fitted(column: Column, attribute: Attribute, notes: Notes) -> Clas
 
 
 def label_numbers(column: Column, advice: str = DROP_ROWS) -> Host:
-    """The column as numbers, in the file's own units. `advice` says what to do about a gap."""
+    """Read labels as numbers, in the file's own units. `advice` says what to do about a gap."""
     cells = _cells(replace(column, values=in_stored_units(column.values), categorical=False))
     found = cells.numbers(PLAIN, for_model=False)
     cells.refuse_gaps(found.gaps, advice)
@@ -68,14 +69,17 @@ def label_numbers(column: Column, advice: str = DROP_ROWS) -> Host:
 
 
 def label_texts(column: Column, known: Collection[str] = (), advice: str = DROP_ROWS) -> Cells:
-    """The column as it is written. A mark for a gap is refused, unless it is a `known` class."""
+    """Read labels as they are written. Refuse a mark for a gap, unless it is a `known` class."""
     cells = Cells(column, label_of(column, ""))
     _refuse_missing(cells, known, advice)
     return cells
 
 
 def missing_rows(column: Column, is_label: bool) -> Host:
-    """Which rows lack the label, or lack a feature's number or date. Missing text is a category."""
+    """Mark the rows that lack a label, or a feature's number or date.
+
+    A feature of text lacks nothing, since its gaps are a category.
+    """
     cells = _cells(column)
     if not cells.are_text:
         return cells.gaps
@@ -85,10 +89,11 @@ def missing_rows(column: Column, is_label: bool) -> Host:
 
 
 def _cells(column: Column) -> Cells:
-    return Cells.outright(column, label_of(column, ""))
+    return Cells.parsed(column, label_of(column, ""))
 
 
 def _missing(cells: Cells, known: Collection[str]) -> Host:
+    """Mark the rows that are gaps, or whose text marks one and is not a `known` class."""
     marks = missing_labels(cells.texts)
     absent = np.array([text.lower() in marks and text not in known for text in cells.texts], bool)
     return cells.rows_of(absent, True).astype(bool)

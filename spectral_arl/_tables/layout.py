@@ -19,7 +19,7 @@ from .._data.values import listing
 from .._errors import Faults, all_or_faults
 from .._files.archive import Node, Tree
 from .cells import Cells
-from .columns.field import Field, Lesson, Policy
+from .columns.field import Field, FitContext, Policy
 from .notes import Notes
 from .source import FRAME
 from .sources.series import SHORT_FRAME
@@ -31,9 +31,10 @@ _SHOWN = 20  # columns, in a repr
 
 @dataclass(frozen=True)
 class Frame:
-    """The columns of a table. If `fitting` marks some rows, only those shape its layout.
+    """The columns of a table, from a file or a data frame, and how to read them.
 
-    Whoever gives it `notes` reports those. Otherwise they become warnings.
+    If `fitting` marks some rows, only those shape the layout. A caller that passes `notes` reports
+    them itself. Otherwise they become warnings.
     """
 
     columns: list[Column]
@@ -44,14 +45,14 @@ class Frame:
     def rows(
         self, name: str, layout: Layout | None, policy: Policy, faults: Faults | None = None
     ) -> "TableRows":
-        """The rows, as a model with this `layout` reads them, or else by a layout of their own.
+        """Read the rows by a fitted `layout`, or else by one that is learned from these columns.
 
         Only under the policy "learned" are these all the rows of a new model, which can fill gaps.
         """
         notes = self.notes or Notes()
         if not isinstance(layout, TableLayout):
-            lesson = Lesson(policy == "learned", notes, self.keep_spelling)
-            layout = TableLayout.learn(self, name, lesson)
+            context = FitContext(policy == "learned", notes, self.keep_spelling)
+            layout = TableLayout.learn(self, name, context)
         rows = layout.encode(self.columns, name, policy, notes, faults)
         if self.notes is None:
             notes.refuse_empty_columns()
@@ -61,22 +62,25 @@ class Frame:
 
 @dataclass(frozen=True)
 class TableLayout(Layout):
-    """The numbers of a row are those of its `fields`, side by side."""
+    """The fitted reading of a table. A row's features are those of its `fields`, side by side."""
 
     fields: tuple[Field, ...] = ()
 
     @classmethod
     def of(cls, fields: Iterable[Field]) -> "TableLayout":
+        """Make the layout that has these `fields`."""
         fields = tuple(fields)
         return cls(sum(field.width for field in fields), fields)
 
     @classmethod
-    def learn(cls, frame: Frame, name: str, lesson: Lesson) -> "TableLayout":
+    def learn(cls, frame: Frame, name: str, context: FitContext) -> "TableLayout":
         """Decide what each column is. The faults of all the columns are reported together."""
-        jobs = (partial(_learn, column, frame, name, lesson) for column in frame.columns)
+        jobs = (partial(_learn, column, frame, name, context) for column in frame.columns)
         layout = cls.of(field for field in all_or_faults(jobs) if field)
         if not layout.fields:
-            reasons = "; ".join(f"{n}: {why}" for n, why in list(lesson.notes.left_out.items())[:5])
+            reasons = "; ".join(
+                f"{n}: {why}" for n, why in list(context.notes.left_out.items())[:5]
+            )
             raise ValueError(f"No column of {name} is left to use as a feature ({reasons}).")
         counts = Counter(field.name for field in layout.fields)
         if repeated := listing(name for name, count in counts.items() if count > 1):
@@ -88,8 +92,10 @@ class TableLayout(Layout):
     def encode(
         self, given: list[Column], name: str, policy: Policy, notes: Notes, faults: Faults | None
     ) -> "TableRows":
-        """The rows of the `given` columns. The columns that already have `faults` are skipped."""
-        found, faults = self._matched(given, name), Faults() if faults is None else faults
+        """Encode the `given` columns as rows. Those that already have `faults` are skipped."""
+        found = self._matched(given, name)
+        if faults is None:
+            faults = Faults()
         encoded = [column.values for column in found]
         notes.count_rows(len(encoded[0]))
         for j in np.flatnonzero(~self._need_nothing(found)).tolist():
@@ -103,7 +109,7 @@ class TableLayout(Layout):
         return TableRows(name, self, adapter_named("numpy"), dtype, encoded=encoded)
 
     def _matched(self, given: list[Column], name: str) -> list[Column]:
-        """The column of each field."""
+        """Find each field's column among those `given`, by its name."""
         named = {column.key: column for column in given}
         if len(named) < len(given):  # then the one whose vector has the fitted length is meant
             named |= {c.key: c for c in given if c.length == self.lengths.get(str(c.key))}
@@ -120,7 +126,11 @@ class TableLayout(Layout):
         return np.array([field.plain_range for field in self.fields]).T
 
     def _need_nothing(self, found: list[Column]) -> Host:
-        """Which columns of a short frame are numbers in their usual range, checked at once."""
+        """Mark the columns that need no encoding, being finite numbers in their usual range.
+
+        Checking them all at once keeps the transform of a few rows fast. A long frame gets no
+        marks.
+        """
         plain: Host = self._ranges[0] <= self._ranges[1]
         if not plain.any() or len(found) * len(found[0].values) > SHORT_FRAME:
             return np.zeros_like(plain)
@@ -149,7 +159,7 @@ class TableLayout(Layout):
 
     @cached_property
     def fills(self) -> Host:
-        """For each of the numbers, what fills its gaps, or NaN."""
+        """The value that fills the gaps of each feature, or NaN."""
         return np.repeat([f.fill for f in self.fields], [f.width for f in self.fields])
 
     def footnotes(self) -> str:
@@ -166,7 +176,7 @@ class TableLayout(Layout):
 
 
 def read_layout(node: Node) -> Layout:
-    """What `write` gave, of either kind of layout."""
+    """Restore a `Layout` or a `TableLayout` from what its `write` gave."""
     width = _checks.integer("columns", node.get("columns", int))
     if not node.has("fields"):
         return Layout(width)
@@ -177,30 +187,32 @@ def read_layout(node: Node) -> Layout:
 
 
 def label_of(column: Column, argument: str) -> str:
-    """A column of the user's `argument`, as a message names it."""
+    """Name a column of the user's `argument`, for a message."""
     return str((column.source or FRAME).label(argument, column.key))
 
 
-def _learn(column: Column, frame: Frame, name: str, lesson: Lesson) -> Field | None:
-    """The field of the first kind that takes the column, or None if the column is left out."""
-    cells = Cells.outright(column, label_of(column, name), frame.fitting)
+def _learn(column: Column, frame: Frame, name: str, context: FitContext) -> Field | None:
+    """Learn the field of the first kind that takes the column, or None if it is left out."""
+    cells = Cells.parsed(column, label_of(column, name), frame.fitting)
     if cells.are_text and not cells.source.is_file:  # a file is checked whole, as it is read
         whole = cells if frame.fitting is None else Cells(column, cells.label)
         refuse_subtotals(whole, frame.columns, is_confirmed=column.categorical)
-    if lesson.can_fill and (reason := why_useless(cells)):
-        lesson.notes.left_out[cells.label] = reason
+    if context.can_fill and (reason := why_useless(cells)):
+        context.notes.left_out[cells.label] = reason
         return None
     kinds = sorted(Field.kinds.values(), key=lambda kind: kind.rank)
-    return next(filter(None, (kind.learn(cells, lesson) for kind in kinds)))
+    return next(filter(None, (kind.learn(cells, context) for kind in kinds)))
 
 
 def _is_plain(column: Column) -> bool:
+    """Whether a column is a NumPy vector of numbers, and no entry of an embedding."""
     values = column.values
     is_vector = isinstance(values, np.ndarray) and values.ndim == 1
     return bool(is_vector and values.dtype.kind in "biuf" and not column.length)
 
 
 def _encode(field: Field, column: Column, name: str, policy: Policy, notes: Notes) -> Any:
+    """Encode one column by its field. An entry of vectors stays lazy if it is used as it is."""
     label = label_of(column, name)
     if column.length and field.length and column.length != field.length:
         raise ValueError(

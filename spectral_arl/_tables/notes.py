@@ -12,6 +12,8 @@ _UNLIKELY = 2e-5  # so five gaps in a row are, in a column that had few
 
 
 class _Gaps(NamedTuple):
+    """The gaps of one column in new rows, as `Notes.count_gaps` describes them."""
+
     rows: int
     fill: str | None
     usual_share: float
@@ -67,7 +69,7 @@ class Notes:
             self.remark(prefix + text)
 
     def warn(self) -> None:
-        """Give Python's warnings."""
+        """Give a Python warning for each column that was left out, and for each caution."""
         for label, reason in self.left_out.items():
             warn(
                 f"{label} was left out: {reason}. Drop it to confirm that or, to use it, make it"
@@ -81,6 +83,7 @@ class Notes:
         return (text for text, _ in self._all())
 
     def _all(self) -> Iterator[tuple[str, bool]]:
+        """Yield the text of each note, and whether it is a caution."""
         yield from self._texts.values()
         for label, counts in self._new.items():
             start = f"{label} has {counts.total():,} rows with new categories ({listing(counts)})"

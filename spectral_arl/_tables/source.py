@@ -20,11 +20,11 @@ class LazyText(ABC):
 
     @abstractmethod
     def coded(self) -> tuple[Host, Host]:
-        """The distinct texts, as objects, and each row's position among them."""
+        """Return the distinct texts, as objects, and each row's position among them."""
 
     @abstractmethod
     def plain_numbers(self) -> Host | None:
-        """The numbers, with NaN for a gap, if every cell is written as a program writes one."""
+        """Return the numbers, with NaN for gaps, or None unless a program wrote them all."""
 
     @abstractmethod
     def has_leading_zeros(self) -> bool:
@@ -32,8 +32,8 @@ class LazyText(ABC):
 
 
 @dataclass
-class Settled:
-    """What the earlier batches of a file have shown of one column."""
+class KnownFormat:
+    """The notation and the order of dates that earlier batches of a file have shown of a column."""
 
     notation: Notation = PLAIN
     date_order: str = ""
@@ -41,7 +41,7 @@ class Settled:
 
 @dataclass(frozen=True)
 class Source:
-    """A column of a data frame. `FileSource` says how a column of a file differs.
+    """The origin of a column. This class is a data frame's, and `FileSource` is a file's.
 
     In a `typed` source, text is text by someone's choice. `missing` has the user's further words
     for a gap, which the source has made gaps already, and `date_order` the user's order of day and
@@ -56,24 +56,24 @@ class Source:
     private: bool = False
 
     @property
-    def settled(self) -> Settled:
-        """What this column's batches share. A frame is one batch."""
-        return Settled()
+    def known_format(self) -> KnownFormat:
+        """The format that this column's batches share. A frame is one batch, so it starts anew."""
+        return KnownFormat()
 
     def other_batches(self) -> Iterator[Column]:
-        """This column in each batch of its file, from the first."""
+        """Yield this column in each batch of its file, from the first."""
         return iter(())
 
     def label(self, argument: str, key: str | None) -> str:
-        """The column as a message names it."""
+        """Name the column, for a message."""
         return f"{argument}[{key!r}]"
 
     def cell(self, label: str, value: Any, row: int) -> str:
-        """The start of a message about one cell."""
+        """Name one cell and its value, as the start of a message."""
         return f"{label} has {listing([value])} at row {row}"
 
     def gap_error(self, label: str, value: Any, gaps: Host, advice: str) -> ValueError:
-        """The error for `gaps` that cannot be filled. The first of them has this `value`."""
+        """Return the error for `gaps` that cannot be filled. The first has this `value`."""
         return missing_value(label, value, int(gaps.argmax()))
 
 

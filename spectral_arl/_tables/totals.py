@@ -49,7 +49,7 @@ def _numbers_in(columns: Iterable[Column]) -> Iterator[Host]:
     """Yield the values of each of the `columns` that holds numbers, typed or as text."""
     for column in columns:
         with suppress(ValueError, TypeError):  # such a fault is reported if the column is read
-            cells = Cells.outright(column, str(column.key))
+            cells = Cells.parsed(column, str(column.key))
             if len(cells.values) and not cells.are_dates and cells.hold_numbers():
                 yield cells.numbers(PLAIN, for_model=False, new_words=True).values.astype("float64")
 

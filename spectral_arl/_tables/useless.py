@@ -4,12 +4,13 @@ from .._data.classes import is_whole, like_an_identifier
 from .._data.column import FRAME_INDEX, IDENTIFIER
 from .cells import Cells
 from .columns.time import hold_times
-from .text.amounts import is_fraction
+from .text.forms import is_fraction
 
 
 def why_useless(cells: Cells) -> str:
-    """The reason to leave a column out of a new model, or nothing."""
-    column, name = cells.column, str(cells.column.key)
+    """Return the reason to leave a column out of a new model, or "" if it is a feature."""
+    column = cells.column
+    name = str(column.key)
     if column.length or column.declared == "feature":
         return ""
     if cells.is_empty and not (column.categories and cells.among is None):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._files.atomic import atomic_write
-from .text.amounts import form_of
+from .text.forms import form_of
 
 _ROW_GROUP = 2**25  # bytes
 _NOT_CSV = (".npy", ".npz", ".parquet", ".tsv", ".xlsx")
@@ -19,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_text(cell: str) -> str:
-    """`cell`, with a quote in front if a spreadsheet would run it as a formula."""
+    """Put a quote in front of `cell` if a spreadsheet would run it as a formula."""
     if not cell.startswith(_FORMULA_STARTS):
         return cell
     form = form_of(cell)
@@ -31,7 +31,7 @@ def as_text(cell: str) -> str:
 def csv_file(
     path: Path, header: Sequence[str]
 ) -> Iterator[Callable[[Iterable[Iterable[Any]]], None]]:
-    """A function that writes rows to `path`, which appears only if all of them are written."""
+    """Yield a function that writes rows to `path`. The file appears only if all are written."""
     if Path(path.name.lower().removesuffix(".gz")).suffix in _NOT_CSV:
         raise ValueError(f"The output is comma-separated text, so name it .csv, not {path.name}.")
     with atomic_write(path) as file, _packed(file, path) as stream:
@@ -45,12 +45,13 @@ def csv_file(
 
 
 def _packed(file: Any, path: Path) -> Any:
+    """Wrap `file` in gzip if the name of `path` asks for that."""
     return gzip.GzipFile("", "wb", 6, file) if path.suffix.lower() == ".gz" else nullcontext(file)
 
 
 @contextmanager
 def table_file(path: Path, header: Sequence[str]) -> Iterator[Callable[[list[Any]], None]]:
-    """`csv_file`, or Parquet for that suffix, as a function of NumPy or Arrow columns."""
+    """Yield a function that writes NumPy or Arrow columns to `path`, as Parquet or as CSV."""
     if path.suffix.lower() != ".parquet":
         with csv_file(path, header) as write:
             yield lambda columns: write(zip(*map(_cells, columns), strict=True))
@@ -79,6 +80,7 @@ def table_file(path: Path, header: Sequence[str]) -> Iterator[Callable[[list[Any
 
 
 def _cells(column: Any) -> Iterable[str]:
+    """Write a NumPy or Arrow column as texts that no spreadsheet would run."""
     if not isinstance(column, np.ndarray):
         return (as_text(cell or "") for cell in column.cast("string").to_pylist())
     cells = column.astype(str).tolist()

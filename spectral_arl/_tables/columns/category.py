@@ -19,7 +19,7 @@ from ..cells import Cells
 from ..notes import Notes
 from ..text.spelling import MISSING_LABELS, known_spellings, missing_labels, same_values
 from ..text.times import kind_of_text
-from .field import FILLED, Field, Lesson, Policy, common_settings, with_gaps_counted
+from .field import FILLED, Field, FitContext, Policy, common_settings, with_gaps_counted
 
 UNSEEN, GAP = -1, -2  # in place of a category's position
 _NO_CATEGORY = "none of the categories"
@@ -28,7 +28,9 @@ _NA = {"NA", "Na", "na", "nA"}  # which may be a name, and so never takes the ga
 
 @dataclass(frozen=True, kw_only=True)
 class CategoryField(Field):
-    """An indicator for each of the sorted `categories`. No row is given one that is `unused`.
+    """A column with an indicator for each of its sorted `categories`.
+
+    No row is given a category that is `unused`.
 
     A new text such as ? or n/a is a gap, and so is NA if `na_is_gap`. Gaps go to the
     `gap_category`, if the fit's rows marked theirs by one. Other spellings of a category are that
@@ -45,26 +47,28 @@ class CategoryField(Field):
     rank: ClassVar[int] = 100  # it takes whatever no other kind does
 
     @classmethod
-    def learn(cls, cells: Cells, lesson: Lesson) -> Field:
+    def learn(cls, cells: Cells, context: FitContext) -> Field:
         column = cells.column
         if not (column.categorical or column.declared):
-            _check_text(cells, lesson.notes)
+            _check_text(cells, context.notes)
         # The list in a categorical's type was made from all the rows, so a split cannot use it.
         listed = column.categories if cells.among is None else ()
         texts = _by_value(cells, column.categories)
-        if not lesson.can_fill:
+        if not context.can_fill:
             categories = tuple(sorted({*texts, *listed}))
-            settings = common_settings(cells, cells.gaps, lesson)
+            settings = common_settings(cells, cells.gaps, context)
             gap_category = _mark_among(categories)
             settings["gap_share"] = _share_of(gap_category, texts, cells)
             return cls(**settings, categories=categories, gap_category=gap_category)
         texts = [text.strip() for text in texts]
-        if not (column.categorical or lesson.keep_spelling):
-            texts = merged_spellings(texts, cells.sizes, cells.label, lesson.notes)
+        if not (column.categorical or context.keep_spelling):
+            texts = merged_spellings(texts, cells.sizes, cells.label, context.notes)
         categories = tuple(sorted({*texts, *map(str.strip, listed)} - {""})) or ("",)
-        blank = np.array([text not in categories for text in texts] if "" in texts else [], bool)
-        gaps = cells.rows_of(blank, True).astype(bool) if blank.any() else cells.gaps
-        settings, gap_category = common_settings(cells, gaps, lesson), None
+        gaps = cells.gaps
+        if "" in texts and "" not in categories:
+            gaps = cells.rows_of(np.array([not text for text in texts]), True).astype(bool)
+        settings = common_settings(cells, gaps, context)
+        gap_category = None
         if not settings["indicator"]:
             gap_category = _mark_among(set(categories) - _NA)
             settings["gap_share"] = _share_of(gap_category, texts, cells)
@@ -78,7 +82,7 @@ class CategoryField(Field):
 
     @classmethod
     def listed(cls, name: str, categories: Iterable[str]) -> "CategoryField":
-        """The field of `categories` that were stated, in their order, and not learned."""
+        """Make the field of `categories` that were stated, in their order, and not learned."""
         categories = tuple(categories)
         mark = _mark_among(categories)
         gap_share = 0.0 if mark is None else 1.0  # unknown, so any number of rows may have gaps
@@ -95,10 +99,11 @@ class CategoryField(Field):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
+        """The position of each category that a row can be given."""
         return {text: j for j, text in enumerate(self.categories) if text not in self.unused}
 
     def encode(self, column: Column, label: str, policy: Policy, notes: Notes) -> Any:
-        """Each row's position among the categories, or `GAP` or `UNSEEN`."""
+        """Return each row's position among the categories, or `GAP` or `UNSEEN`."""
         cells = Cells(replace(column, categorical=True), label).without(self.missing)
         if policy == "refused":
             cells.refuse_gaps()
@@ -129,8 +134,9 @@ class CategoryField(Field):
             notes.count_gaps(label, count, None if is_expected else _NO_CATEGORY, self.gap_share)
 
     def _matched(self, cells: Cells, gap: int, notes: Notes) -> tuple[list[str], Host]:
-        """The distinct texts as the categories spell them, and the position of each."""
-        known, marks = self._positions, frozenset[str]()
+        """Respell the distinct texts as the categories are, and find the position of each."""
+        known = self._positions
+        marks = frozenset[str]()
         texts = _by_value(cells, known)
         if (cells.source.is_file or not self.exact) and not known.keys() >= set(texts):
             marks = MISSING_LABELS if self.na_is_gap else MISSING_LABELS - {"na"}
@@ -176,7 +182,7 @@ def _share_of(category: str | None, texts: Sequence[str], cells: Cells) -> float
 
 
 def _by_value(cells: Cells, known: Collection[str]) -> list[str]:
-    """The distinct values as the `known` categories spell them: 1.0 and True may both be 1."""
+    """Spell the distinct values as the `known` categories do: 1.0 and True may both be 1."""
     same = same_values(cells.texts, known, numbers=not cells.are_text)
     return [same.get(text, text) for text in cells.texts]
 
@@ -184,7 +190,7 @@ def _by_value(cells: Cells, known: Collection[str]) -> list[str]:
 def merged_spellings(
     texts: Sequence[str], sizes: Host, label: str, notes: Notes, remedy: str = "make it categorical"
 ) -> list[str]:
-    """Each of `texts` in the commonest spelling of those that differ from it only in form.
+    """Give each of `texts` the commonest spelling among those that differ from it only in form.
 
     The `remedy` keeps them apart in Python.
     """
@@ -202,7 +208,7 @@ def merged_spellings(
 
 
 def as_known(texts: Sequence[str], known: Collection[str], label: str, notes: Notes) -> list[str]:
-    """Each of `texts` as the `known` category that it is another spelling of, if there is one."""
+    """Replace each of `texts` that is another spelling of a `known` category by that category."""
     spellings = known_spellings(texts, list(known))
     same = same_values(texts, known) | {
         t: other for t, other in spellings.items() if other in known
@@ -213,7 +219,7 @@ def as_known(texts: Sequence[str], known: Collection[str], label: str, notes: No
 
 
 def classes_described(classes: Sequence[Any], sizes: Host) -> str:
-    """The sorted `classes` of a column, which have these numbers of rows, for a report."""
+    """Describe a column's sorted `classes`, which have these numbers of rows, for a report."""
     text = f"{len(classes)} classes: {listing(classes, 4)}"
     for value, size in zip(classes, sizes.tolist(), strict=True):
         if str(value).lower() in MISSING_LABELS:
@@ -232,9 +238,11 @@ def _check_text(cells: Cells, notes: Notes) -> None:
         )
     if written.kind != "categories" and written.distinct("number") > 2:
         others = listing(sorted(written.others))
-        kind, remark = "numbers", f" (except {others})" if others else ""
+        kind = "numbers"
+        remark = f" (except {others})" if others else ""
     elif kind_of_text(texts) == "doubtful times":
-        kind, remark = "dates", ", of which not all can be read (a year needs four digits)"
+        kind = "dates"
+        remark = ", of which not all can be read (a year needs four digits)"
     else:
         return
     notes.caution(

@@ -27,10 +27,12 @@ FILLED = "Missing values get an indicator, and are filled"
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a field is learned for.
+class FitContext:
+    """The circumstances in which a field is learned.
 
-    A model that sees all its rows at once `can_fill` their gaps. Sums over batches cannot.
+    A model that sees all its rows at once `can_fill` their gaps. Sums over batches cannot. `notes`
+    collects what the user should be told. With `keep_spelling`, texts that differ only in form stay
+    apart.
     """
 
     can_fill: bool
@@ -40,7 +42,7 @@ class Lesson:
 
 @dataclass(frozen=True, kw_only=True)
 class Field(ABC):
-    """A named column, as a model reads it.
+    """The fitted reading of one named column, which turns its cells into features.
 
     `length` is that of the vector that it is one entry of, if any. With `indicator`, a last number
     says whether the value is missing, as it was in a `gap_share` of the fit's rows. `missing` has
@@ -65,16 +67,16 @@ class Field(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, cells: Cells, lesson: Lesson) -> "Field | None":
-        """The field that reads these cells, or None if they are of another kind."""
+    def learn(cls, cells: Cells, context: FitContext) -> "Field | None":
+        """Learn the field that reads these cells, or return None if they are of another kind."""
 
     @abstractmethod
     def encode(self, column: Column, label: str, policy: Policy, notes: Notes) -> Any:
-        """The column in a compact form, with an entry for each row, that `numbers` takes."""
+        """Encode the column in a compact form, with an entry for each row, that `numbers` takes."""
 
     @abstractmethod
     def numbers(self, encoded: Host) -> Host:
-        """The features of some encoded rows, of shape (rows, width). A gap stays NaN."""
+        """Expand some encoded rows to features, of shape (rows, width). A gap stays NaN."""
 
     @property
     @abstractmethod
@@ -83,12 +85,12 @@ class Field(ABC):
 
     @abstractmethod
     def description(self, column: Column, encoded: Any) -> str:
-        """How the column was read, for a command's report."""
+        """Say how the column was read, for a command's report."""
 
     @classmethod
     @abstractmethod
     def _read(cls, node: Node) -> dict[str, Any]:
-        """The subclass's own settings, from what `write` gave."""
+        """Restore the subclass's own settings, from what `write` gave."""
 
     @cached_property
     def width(self) -> int:
@@ -97,12 +99,12 @@ class Field(ABC):
 
     @property
     def indicators(self) -> list[bool]:
-        """Which of the features stand for a category, or for a missing value."""
+        """For each feature, whether it stands for a category or for a missing value."""
         return [j > 0 for j in range(self.width)]
 
     @property
     def is_one_number(self) -> bool:
-        """Whether one column of an array could stand for it."""
+        """Whether one column of an array could stand for this field."""
         return False
 
     @property
@@ -112,18 +114,20 @@ class Field(ABC):
 
     @property
     def fill(self) -> float:
-        """What stands for a missing number, or NaN."""
+        """The value that fills a missing number, or NaN if there is none."""
         return np.nan
 
     def footnotes(self) -> Iterator[tuple[str, str]]:
-        """What a repr says of it, as the start of a line and an entry in that line."""
+        """Yield what a model's repr says of this field: a line's start, and an entry in it."""
         return iter(())
 
     def write(self) -> Tree:
+        """Return the field as a part of a model's file."""
         return {"kind": self.kind, **asdict(self)}
 
     @staticmethod
     def read(node: Node) -> "Field":
+        """Restore a field of any kind from what `write` gave."""
         kind = Field.kinds[_checks.choice("kind", node.get("kind", str), Field.kinds)]
         return kind(
             name=node.get("name", str),
@@ -135,11 +139,11 @@ class Field(ABC):
         )
 
 
-def common_settings(cells: Cells, gaps: Host, lesson: Lesson) -> dict[str, Any]:
-    """The settings of `Field` itself, for cells that have these `gaps`."""
+def common_settings(cells: Cells, gaps: Host, context: FitContext) -> dict[str, Any]:
+    """Return the arguments that every `Field` takes, for cells that have these `gaps`."""
     if cells.among is not None:
         gaps = gaps & cells.among
-    if not lesson.can_fill or cells.column.length:
+    if not context.can_fill or cells.column.length:
         cells.refuse_gaps(gaps)
     return {
         "name": str(cells.column.key),
@@ -151,5 +155,5 @@ def common_settings(cells: Cells, gaps: Host, lesson: Lesson) -> dict[str, Any]:
 
 
 def with_gaps_counted(description: str, gaps: Host) -> str:
-    """A `Field.description`, with the number of `gaps` if there are any."""
+    """Add the number of `gaps`, if there are any, to a field's `description`."""
     return f"{description}; {gaps.sum():,} missing" if gaps.any() else description

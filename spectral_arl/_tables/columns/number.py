@@ -15,7 +15,7 @@ from ..._files.archive import Node
 from ..cells import DROP_ROWS, Cells, Numbers
 from ..notes import Notes
 from ..text.amounts import PLAIN, Notation
-from .field import FILLED, Field, Lesson, Policy, common_settings, with_gaps_counted
+from .field import FILLED, Field, FitContext, Policy, common_settings, with_gaps_counted
 
 _FAR_SHARE = 0.05  # of the rows
 _NO_FILL = "This model has no value to fill it with. Fill it in, or fit again on a table."
@@ -23,7 +23,7 @@ _NO_FILL = "This model has no value to fill it with. Fill it in, or fit again on
 
 @dataclass(frozen=True, kw_only=True)
 class NumberField(Field):
-    """One number, and an indicator for each word of the `notation`.
+    """A column that is one number, with an indicator for each word of its `notation`.
 
     `usual` has the low end, the median and the high end of the fit's numbers, if gaps can be
     filled. The median fills them, and the rows of each word. Durations are days or, with
@@ -38,14 +38,14 @@ class NumberField(Field):
     rank: ClassVar[int] = 30
 
     @classmethod
-    def learn(cls, cells: Cells, lesson: Lesson) -> Field | None:
-        if not cells.hold_numbers(lesson.can_fill):
+    def learn(cls, cells: Cells, context: FitContext) -> Field | None:
+        if not cells.hold_numbers(context.can_fill):
             return None
-        words = cells.number_text.words if cells.are_text and lesson.can_fill else ()
+        words = cells.number_text.words if cells.are_text and context.can_fill else ()
         found = cells.numbers(Notation(words=words), for_model=False)
         return cls(
-            **common_settings(cells, found.gaps, lesson),
-            usual=usual_values(found.values) if lesson.can_fill else None,
+            **common_settings(cells, found.gaps, context),
+            usual=usual_values(found.values) if context.can_fill else None,
             notation=found.notation,
         )
 
@@ -69,14 +69,14 @@ class NumberField(Field):
         return self.usual[1] if self.usual else np.nan
 
     def shown(self, value: float) -> str:
-        """One of its numbers, for a message."""
+        """Write one value of this column, for a message."""
         return f"{value:.6g}"
 
     def encode(self, column: Column, label: str, policy: Policy, notes: Notes) -> Any:
-        """The numbers and, if there are words, beside each the position of its word or -1."""
+        """Return the numbers and, if there are words, beside each its word's position or -1."""
         if self.stored_units and column.source:
             column = replace(column, values=in_stored_units(column.values))
-        cells = Cells.outright(column, label, decimal=self.notation.decimal)
+        cells = Cells.parsed(column, label, decimal=self.notation.decimal)
         cells = cells.without(() if self.length else self.missing)
         found = self._numbers_of(cells, policy)
         if found.notation.unit:
@@ -91,6 +91,7 @@ class NumberField(Field):
         return np.column_stack([found.values.astype("float64"), words])
 
     def _numbers_of(self, cells: Cells, policy: Policy) -> Numbers:
+        """Read the cells as numbers, and refuse dates or percentages that the fit did not have."""
         if cells.are_dates:
             raise TypeError(
                 f"{cells.label} holds dates, but held numbers in the fit. Give numbers."
@@ -104,14 +105,14 @@ class NumberField(Field):
         return found
 
     def _note_surprises(self, found: Numbers, label: str, notes: Notes) -> None:
+        """Note the gaps in new rows, and values that lie far outside the range of the fit."""
         if gaps := int(np.count_nonzero(found.gaps)):
             fill = None if self.indicator else self.shown(self.fill)
             notes.count_gaps(label, gaps, fill, self.gap_share)
         low, _, high = self.usual or (0, 0, 0)
-        if (
-            low < high
-            and (far := self._far_value(found.values[~np.isnan(found.values)])) is not None
-        ):
+        if low >= high:
+            return
+        if (far := self._far_value(found.values[~np.isnan(found.values)])) is not None:
             notes.caution(
                 f"{label} lies far outside its range in the fit, about {self.shown(low)} to"
                 f" {self.shown(high)}: it has values such as {self.shown(far)}. Check its units.",
@@ -119,7 +120,7 @@ class NumberField(Field):
             )
 
     def _far_value(self, values: Host) -> float | None:
-        """A typical one, if many lie far beyond the fit's range, or most are of another size."""
+        """Return a typical value if many lie far beyond the fit's range, or most differ tenfold."""
         assert self.usual
         low, middle, high = self.usual
         if not len(values) or (values.min() >= low and values.max() <= high):
@@ -134,7 +135,10 @@ class NumberField(Field):
         return typical
 
     def numbers(self, encoded: Host) -> Host:
-        numbers, words = encoded.T if self.notation.words else (encoded, np.full(len(encoded), -1))
+        if self.notation.words:
+            numbers, words = encoded.T
+        else:
+            numbers, words = encoded, np.full(len(encoded), -1)
         columns = [numbers, *(words == k for k in range(len(self.notation.words)))]
         if self.indicator:
             columns.append(np.isnan(numbers) & (words < 0))
@@ -174,7 +178,7 @@ class NumberField(Field):
 
 
 def in_stored_units(values: Any) -> Any:
-    """Durations as counts of their own unit, with NaN for a gap. Other values as they are."""
+    """Convert durations to counts of their own unit, with NaN for a gap. Leave other values."""
     if isinstance(values, np.ndarray) and values.dtype.kind == "m":
         return np.where(np.isnat(values), np.nan, values.view("int64"))
     return values

@@ -18,7 +18,7 @@ from ..cells import Cells, Numbers
 from ..text.amounts import PLAIN
 from ..text.spelling import Unreadable
 from ..text.times import kind_of_text, text_days
-from .field import Field, Lesson, Policy, common_settings, with_gaps_counted
+from .field import Field, FitContext, Policy, common_settings, with_gaps_counted
 from .number import NumberField, usual_values
 
 _ORDER_NAMES = {"dmy": "dates, day first", "mdy": "dates, month first", "": "dates"}
@@ -30,7 +30,10 @@ _WHICH_ORDER = either(
 
 @dataclass(frozen=True, kw_only=True)
 class TimeField(NumberField):
-    """Days, in UTC. Its text has day and month in the `date_order`, if the fit saw that."""
+    """A column of dates, read as days since 1970 in UTC.
+
+    Its text has day and month in the `date_order`, if the fit saw that.
+    """
 
     date_order: str = field(default="", compare=False)
 
@@ -38,12 +41,12 @@ class TimeField(NumberField):
     rank: ClassVar[int] = 20
 
     @classmethod
-    def learn(cls, cells: Cells, lesson: Lesson) -> Field | None:
+    def learn(cls, cells: Cells, context: FitContext) -> Field | None:
         if not hold_times(cells):
             return None
         days, order = _days(cells, "")
-        usual = usual_values(days) if lesson.can_fill else None
-        return cls(**common_settings(cells, np.isnan(days), lesson), usual=usual, date_order=order)
+        usual = usual_values(days) if context.can_fill else None
+        return cls(**common_settings(cells, np.isnan(days), context), usual=usual, date_order=order)
 
     @property
     def is_one_number(self) -> bool:
@@ -84,15 +87,18 @@ def hold_times(cells: Cells) -> bool:
 
 
 def _present(cells: Cells) -> tuple[Host, list[str]]:
-    """The distinct texts that are no marks for a gap, after their positions."""
+    """Return the positions of the distinct texts that are no marks for a gap, and those texts."""
     at = np.flatnonzero(~cells.marks)
     return at, [cells.trimmed[j] for j in at.tolist()]
 
 
 def _days(cells: Cells, expected: str) -> tuple[Host, str]:
-    """Each row's days or NaN, and the order of day and month. The user's own order comes first."""
-    settled = cells.source.settled
-    order = cells.source.date_order or expected or settled.date_order
+    """Read each row as days or NaN, and return those with the order of day and month.
+
+    The user's own order comes first, then the one that is `expected`, then that of earlier batches.
+    """
+    known = cells.source.known_format
+    order = cells.source.date_order or expected or known.date_order
     if cells.are_dates or not len(cells.values):
         return cells.with_gaps(cells.values.astype("float64"), np.nan), order
     if not cells.are_text:
@@ -100,9 +106,10 @@ def _days(cells: Cells, expected: str) -> tuple[Host, str]:
             f"{cells.label} held dates in the fit, but now holds {listing(cells.values[:3])}. Give"
             " dates."
         )
-    (at, texts), days = _present(cells), np.full(len(cells.texts), np.nan)
+    at, texts = _present(cells)
+    days = np.full(len(cells.texts), np.nan)
     try:
-        days[at], settled.date_order = text_days(texts, order)
+        days[at], known.date_order = text_days(texts, order)
     except Unreadable as error:
         if error.is_ambiguous and (order := _order_in_any_batch(cells)):
             return _days(cells, order)
@@ -112,10 +119,11 @@ def _days(cells: Cells, expected: str) -> tuple[Host, str]:
         elif not any(map(str.isdigit, texts[error.position])):
             cause += either("", " If it stands for no date, read it as a gap with --missing.")
         raise cells.fault_of(int(at[error.position]), cause) from None
-    return cells.rows_of(days, np.nan), settled.date_order
+    return cells.rows_of(days, np.nan), known.date_order
 
 
 def _order_in_any_batch(cells: Cells) -> str:
+    """Search all the batches of the file for the order of day and month. Return "" for none."""
     for column in cells.source.other_batches():
         with suppress(Unreadable):
             if order := text_days(_present(Cells(column, cells.label))[1])[1]:

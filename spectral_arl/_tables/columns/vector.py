@@ -5,22 +5,22 @@ from typing import Any, ClassVar
 
 from ..._data.column import Column
 from ..cells import Cells
-from .field import Field, Lesson, common_settings
+from .field import Field, FitContext, common_settings
 from .number import NumberField
 
 
 @dataclass(frozen=True, kw_only=True)
 class VectorField(NumberField):
-    """A number that may not be missing. A frame's vectors are never copied whole."""
+    """One entry of a vector, which may not be missing. A frame's vectors are not copied whole."""
 
     kind: ClassVar[str] = "vector"
     rank: ClassVar[int] = 10
 
     @classmethod
-    def learn(cls, cells: Cells, lesson: Lesson) -> Field | None:
+    def learn(cls, cells: Cells, context: FitContext) -> Field | None:
         if not cells.column.length or cells.are_text or cells.column.declared == "categories":
             return None
-        return cls(**common_settings(cells, cells.gaps, lesson))
+        return cls(**common_settings(cells, cells.gaps, context))
 
     def description(self, column: Column, encoded: Any) -> str:
         return "numbers"

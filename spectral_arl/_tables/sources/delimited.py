@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,13 +22,21 @@ from spectral_arl_backends import Host
 
 from .dialect import TableOptions, sniff
 from .table import Table, trimmed
-from .text_file import Record, Text
+from .text_file import Record, TextFile
 
 _BATCH_CHARACTERS = 2**23
-Batch = tuple[Host, list[Any], list[int]]  # the rows' lines, their columns, and rows of empty cells
+
+
+class _Batch(NamedTuple):
+    """Some rows: the `lines` that they start on, their `columns`, and the lines of `empty` rows."""
+
+    lines: Host
+    columns: list[Any]
+    empty: list[int]
 
 
 def text_batches(path: Path, options: TableOptions) -> Iterator[Table]:
+    """Yield the rows of a delimited text file, as tables of a few megabytes each."""
     dialect = sniff(path, options)
     text, names, notes = dialect.text, dialect.names, dialect.notes
 
@@ -41,7 +49,8 @@ def text_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     blank: list[int] = []
     with text.opened() as stream:
         for lines, columns, empty in _batches(text, stream, len(names)):
-            count, blank = count + len(lines), blank + empty
+            count += len(lines)
+            blank += empty
             if len(lines):
                 yield table(lines, columns)
     if not count:
@@ -50,29 +59,44 @@ def text_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         notes.remark(f"skipped {len(blank):,} rows of empty cells, from line {blank[0]}")
 
 
-def _batches(text: Text, stream: IO[str], width: int) -> Iterator[Batch]:
-    start, rest = text.first_line, text.lines(stream)
+def _batches(text: TextFile, stream: IO[str], width: int) -> Iterator[_Batch]:
+    """Split `stream` into chunks of whole lines, and parse each by Arrow or else by Python."""
+    start = text.first_line
+    rest = text.lines(stream)
     while chunk := stream.read(_BATCH_CHARACTERS) + next(rest, ""):
-        columns = _by_arrow(chunk, text.delimiter, width)
-        if columns:
-            lines, start = start + np.arange(len(columns[0])), start + len(columns[0])
-            yield _without_empty_rows(chunk, lines, columns)
-            continue
-        own, records, blank = io.StringIO(chunk, newline=""), [], []
-        for line, cells, start in text.parse(chain(text.lines(own), rest), start):  # noqa: B020, B007
-            if any(map(str.strip, cells)):
-                records.append(_checked((line, cells), text.path, width))
-            elif cells or width == 1:  # in a table of one column, a blank line is a row too
-                blank.append(line)
-            if own.tell() == len(chunk):
-                break
-        by_column = zip(*(cells for _, cells in records), strict=True)
-        lines = np.array([line for line, _ in records], int)
-        yield lines, [pa.array(column, pa.string()) for column in by_column], blank
+        if columns := _by_arrow(chunk, text.delimiter, width):
+            batch = _without_empty_rows(chunk, start + np.arange(len(columns[0])), columns)
+            start += len(columns[0])
+        else:
+            batch, start = _by_python(text, chunk, rest, start, width)
+        yield batch
+
+
+def _by_python(
+    text: TextFile, chunk: str, rest: Iterator[str], start: int, width: int
+) -> tuple[_Batch, int]:
+    """Parse a chunk that begins at the line `start`, and return its rows and the next line.
+
+    If its last row runs on, the lines that complete it are taken from the `rest` of the file.
+    """
+    own = io.StringIO(chunk, newline="")
+    records, blank = [], []
+    end = start
+    for line, cells, following in text.parse(chain(text.lines(own), rest), start):
+        end = following
+        if any(map(str.strip, cells)):
+            records.append(_checked((line, cells), text.path, width))
+        elif cells or width == 1:  # in a table of one column, a blank line is a row too
+            blank.append(line)
+        if own.tell() == len(chunk):
+            break
+    by_column = zip(*(cells for _, cells in records), strict=True)
+    lines = np.array([line for line, _ in records], int)
+    return _Batch(lines, [pa.array(column, pa.string()) for column in by_column], blank), end
 
 
 def _by_arrow(chunk: str, delimiter: str, width: int) -> list[Any] | None:
-    """The columns, if each line is one row of `width` cells, with nothing odd in its quotes."""
+    """Split a chunk into columns, or return None unless each line is `width` regular cells."""
     # Arrow would drop a byte-order mark from the first row, but keep those of the others.
     if delimiter == " " or not delimiter.isascii() or chunk.startswith("\ufeff"):
         return None
@@ -95,19 +119,20 @@ def _by_arrow(chunk: str, delimiter: str, width: int) -> list[Any] | None:
     return columns if longest <= csv.field_size_limit() else None
 
 
-def _without_empty_rows(chunk: str, lines: Host, columns: list[Any]) -> Batch:
+def _without_empty_rows(chunk: str, lines: Host, columns: list[Any]) -> _Batch:
+    """Drop the rows whose cells are all empty. Those that were not mere blank lines are listed."""
     empty = np.ones(len(lines), bool)
     for column in columns:
         empty &= np.asarray(pc.equal(pc.binary_length(trimmed(column)), 0))
         if not empty.any():
-            return lines, columns, []
+            return _Batch(lines, columns, [])
     raw = re.split(r"\r\n?|\n", chunk)
     noted = [int(lines[j]) for j in np.flatnonzero(empty) if raw[j] or len(columns) == 1]
-    return lines[~empty], [column.filter(~empty) for column in columns], noted
+    return _Batch(lines[~empty], [column.filter(~empty) for column in columns], noted)
 
 
 def _checked(record: Record, path: Path, width: int) -> Record:
-    """The row, without any empty cells beyond the last column."""
+    """Check that a row has `width` cells, and drop any empty ones beyond them."""
     line, cells = record
     if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
         raise ValueError(

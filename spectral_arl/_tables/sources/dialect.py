@@ -13,12 +13,14 @@ import numpy as np
 
 from ..._data.values import listing
 from ..notes import Notes
-from ..text.amounts import DecimalHints, NumberText, is_fraction, is_number
+from ..text.amounts import DecimalHints, NumberText
+from ..text.forms import is_fraction, is_number
 from ..text.spelling import MISSING_NUMBERS, spelling_key
-from .text_file import Record, Text, encoding_of
+from .text_file import Record, TextFile, encoding_of
 
 MOST_COLUMNS = 20_000
 _SAMPLE_RECORDS = 1000
+_SAMPLE_CELLS = 200_000
 _DELIMITERS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to be part of a value
 
 
@@ -51,12 +53,13 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Dialect:
-    """`text` starts where the data may. `decimal` is what the file shows of its decimal mark.
+    """How a text file is written, as far as its first lines show.
 
-    `padded` says that its first line has spaces beside the separators, which then mean nothing.
+    `text` starts where the data may. `decimal` is what the file shows of its decimal mark. `padded`
+    says that its first line has spaces beside the separators, which then mean nothing.
     """
 
-    text: Text
+    text: TextFile
     decimal: DecimalHints
     names: tuple[str, ...]
     notes: Notes
@@ -64,6 +67,7 @@ class Dialect:
 
 
 def sniff(path: Path, options: TableOptions) -> Dialect:
+    """Work out a text file's encoding, separator, header and decimal mark from its first rows."""
     notes = Notes()
     text = _text(path, options, notes)
     sample = first_records(text.records(), options)
@@ -77,19 +81,20 @@ def sniff(path: Path, options: TableOptions) -> Dialect:
     return Dialect(replace(text, first_line=body[0][0]), decimal, names, notes, padded)
 
 
-def _is_padded(text: Text) -> bool:
+def _is_padded(text: TextFile) -> bool:
     """Whether the first line has a space beside a separator, outside quotation marks."""
     with text.opened() as stream:
         line = re.sub('"[^"]*"', '""', next(text.lines(stream)))
     return f" {text.delimiter}" in line or f"{text.delimiter} " in line
 
 
-def _text(path: Path, options: TableOptions, notes: Notes) -> Text:
+def _text(path: Path, options: TableOptions, notes: Notes) -> TextFile:
+    """Find a file's encoding and separator, unless the user has given them."""
     encoding = codecs.lookup(options.encoding or encoding_of(path, options.private)).name
     if encoding == "cp1252" and not options.encoding:
         notes.remark("not UTF-8, so read as Windows-1252; if letters look wrong, pass --encoding")
     encoding = "utf-8-sig" if encoding == "utf-8" else encoding
-    text = Text(path, encoding, ",", 1 + (options.skip_rows or 0), options.private)
+    text = TextFile(path, encoding, ",", 1 + (options.skip_rows or 0), options.private)
     rows = 1 if options.private else 50
     return replace(text, delimiter=options.delimiter or _delimiter(text, rows))
 
@@ -97,7 +102,7 @@ def _text(path: Path, options: TableOptions, notes: Notes) -> Text:
 def find_header(
     path: str, sample: list[Record], options: TableOptions, notes: Notes
 ) -> tuple[tuple[str, ...], list[Record]]:
-    """The columns' names, and the part of `sample` that is data."""
+    """Return the columns' names, and the part of `sample` that is data. Refuse an empty table."""
     if not sample:
         raise ValueError(f"{path} is empty. Check that it was exported whole.")
     names, body = _header(path, sample, options, notes)
@@ -109,6 +114,7 @@ def find_header(
 def _header(
     path: str, sample: list[Record], options: TableOptions, notes: Notes
 ) -> tuple[tuple[str, ...], list[Record]]:
+    """Skip any titles, and take the names from the header or from the user. Return the rest too."""
     width = len(options.names) if options.names else _width(sample)
     if width > MOST_COLUMNS:
         raise ValueError(
@@ -135,6 +141,7 @@ def _header(
 
 
 def _are_row_names(cells: list[str]) -> bool:
+    """Whether a column's cells are all different, and none is a fraction."""
     return len(set(cells)) == len(cells) and not any(map(is_fraction, cells))
 
 
@@ -147,16 +154,18 @@ def _stands_apart(first: list[str], body: list[Record]) -> bool:
 
 
 def first_records(records: Iterable[Record], options: TableOptions) -> list[Record]:
+    """Take a sample of rows from the start of a file, with their cells trimmed."""
     sample, count = [], 0
     for line, cells in islice(records, 1 if options.private else _SAMPLE_RECORDS):
         sample.append((line, [cell.strip() for cell in cells]))
-        if (count := count + len(cells)) > 200_000:
+        count += len(cells)
+        if count > _SAMPLE_CELLS:
             break
     return sample
 
 
-def _delimiter(text: Text, rows: int) -> str:
-    """The one that most often gives the same number of cells."""
+def _delimiter(text: TextFile, rows: int) -> str:
+    """Choose the separator that gives the most of the first `rows` the same number of cells."""
 
     def regularity(delimiter: str) -> int:
         counts: Counter[int] = Counter()
@@ -195,10 +204,12 @@ def _count_titles(sample: list[Record], width: int, options: TableOptions) -> in
 def _names(
     path: str, line: int, header: list[str], body: list[Record], doubt: bool
 ) -> tuple[str, ...]:
+    """Return the names in `header`. With `doubt`, refuse one that looks like a row of data."""
     columns = [[cells[j] for _, cells in body if j < len(cells)] for j in range(len(header))]
     names = [header[0] or "index", *header[1:]]
-    for j in (j for j, column in enumerate(columns) if column and not any(column)):
-        names[j] = names[j] or f"Unnamed: {j}"  # one that only parts others, as pandas names it
+    for j, column in enumerate(columns):
+        if column and not any(column) and not names[j]:
+            names[j] = f"Unnamed: {j}"  # one that only parts others, as pandas names it
     fix = (
         "If the file has no header, name its columns with --names. If the header is elsewhere, or"
         " is that line, say how many lines come before it with --skip-rows."
@@ -222,12 +233,13 @@ def _names(
 def decimal_hints(
     body: list[Record], options: TableOptions, notes: Notes, doubts_point: bool = False
 ) -> DecimalHints:
-    """With the mark of most of the numbers in `body` that can be read in only one way."""
+    """Find the decimal mark of most of the numbers in `body` that can be read in only one way."""
     votes: Counter[str] = Counter()
-    rows = () if options.decimal or options.private else (cells for _, cells in body)
-    for column in zip_longest(*rows, fillvalue=""):
-        text = NumberText(column, np.ones(len(column), int))
-        votes += text.decimal_votes if text.kind != "categories" else Counter()
+    if not (options.decimal or options.private):
+        for column in zip_longest(*(cells for _, cells in body), fillvalue=""):
+            text = NumberText(column, np.ones(len(column), int))
+            if text.kind != "categories":
+                votes += text.decimal_votes
     shown = votes.most_common(1)[0][0] if votes else ""
     if "," in (shown, options.decimal):
         notes.remark("read numbers with a decimal comma")

@@ -16,7 +16,7 @@ _NOTE = re.compile(r"[*†‡]|\D+: |\D(?:\S* ){5}")  # such as "Source: the led
 
 
 def without_foot(batches: Iterator[Table]) -> Iterator[Table]:
-    """`batches`, unless a text file or a sheet ends in a row of totals, or in a note."""
+    """Yield the `batches`, but refuse a text file or a sheet that ends in totals or a note."""
     foot = deque[tuple[Table, int]](maxlen=_FOOT_ROWS)
     for batch, following in pairwise(chain(batches, [None])):
         assert batch is not None
@@ -27,13 +27,17 @@ def without_foot(batches: Iterator[Table]) -> Iterator[Table]:
 
 
 def _check_foot(rows: Sequence[tuple[Table, int]]) -> None:
-    """From the last row upward, as far as a sample. A word that other rows have is a category."""
+    """Refuse totals and notes among the last `rows`, looking upward as far as the first sample.
+
+    A word that other rows have too is a category.
+    """
     found = []
     for table, row in reversed(rows):
         cells = ((name, column[row].as_py()) for name, column in table.arrays.items())
         filled = list(islice(((name, cell) for name, cell in cells if cell), 2))
         name, first = filled[0] if filled else ("", "")
-        key, is_alone = spelling_key(first), len(filled) == 1 and len(table.names) > 2
+        key = spelling_key(first)
+        is_alone = len(filled) == 1 and len(table.names) > 2
         if first in table.options.categories:
             break
         if _TOTAL.fullmatch(key):

@@ -13,7 +13,7 @@ from .series import Extracted, frame_contents, pandas_contents, series_contents
 def columns_of_frame(
     data: Any, expected: Mapping[str, int] | None = None, lazy: bool = False
 ) -> list[Column] | None:
-    """The columns of a data frame or series, or None if `data` is neither.
+    """Return the columns of a data frame or a series, or None if `data` is neither.
 
     A column of vectors gives one for each entry, which is a `VectorEntry` if `lazy` allows it.
     `expected` is as in `entry_names`.
@@ -42,6 +42,7 @@ def _columns(
     expected: Mapping[str, int] | None,
     is_series: bool = False,
 ) -> list[Column]:
+    """Make a `Column` of each of the `contents`, or of each entry if it holds vectors."""
     lengths = [found.length for found in contents]
     stems = [str(name or "x") if n else str(name) for name, n in zip(names, lengths, strict=True)]
     every = entry_names(list(zip(stems, lengths, strict=True)), expected)
@@ -56,7 +57,10 @@ def _columns(
 
 
 def _with_distinct_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
-    """pandas and Arrow may repeat a name. Equal columns are one, and unneeded ones do no harm."""
+    """Drop the columns whose name is repeated, as pandas and Arrow allow.
+
+    Equal ones become one. Unequal ones are refused, unless a fitted model does not need them.
+    """
     is_pandas = hasattr(frame, "iloc") and frame.ndim == 2
     names = frame.columns.tolist() if is_pandas else getattr(frame, "column_names", [])
     if not isinstance(names, list) or len(set(names)) == len(names):
@@ -85,7 +89,7 @@ def _with_distinct_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
 def entry_names(
     columns: Sequence[tuple[str, int]], expected: Mapping[str, int] | None = None
 ) -> list[list[str]]:
-    """The names for each column, given its own and the length of its vectors, or 0.
+    """Name the entries of each column, given its own name and the length of its vectors, or 0.
 
     The entries of `emb` are emb0, emb1 and so on. If another column would get one of those names,
     as `emb2` would, they are emb[0], emb[1]. `expected` has a fitted model's names, with their
@@ -94,7 +98,8 @@ def entry_names(
     if not any(length for _, length in columns):
         return [[name] for name, _ in columns]
     short = [[f"{name}{j}" for j in range(length)] or [name] for name, length in columns]
-    counts, known = Counter(chain(*short)), expected or {}
+    counts = Counter(chain(*short))
+    known = expected or {}
 
     def named(name: str, length: int, usual: list[str]) -> list[str]:
         own = [n for n in usual if counts[n] == 1]

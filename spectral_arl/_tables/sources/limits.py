@@ -11,6 +11,7 @@ _GROWTH = 8  # the memory that a table and its conversions take, over its uncomp
 
 
 def require_memory(path: Path, size: int, free: int | None = None) -> None:
+    """Refuse to read a table of `size` bytes whole if the `free` memory could not hold it."""
     free = adapter_named("numpy").free_memory() if free is None else free
     if _GROWTH * size > free:
         raise InsufficientMemoryError(

@@ -39,9 +39,13 @@ _NOT_TABLES = {
 
 
 def table_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
-    """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
-    batches, again = _batches(path, options, whole), partial(_batches, path, options, False)
-    shared: dict[str, Any] = {"again": again, "settled": {}}
+    """Yield a file's rows in order, as tables that share one list of notes.
+
+    With `whole`, a file that would not fit in memory is refused at once.
+    """
+    batches = _batches(path, options, whole)
+    again = partial(_batches, path, options, whole=False)
+    shared: dict[str, Any] = {"again": again, "known_formats": {}}
     return map(_without_subtotals, without_foot(replace(batch, **shared) for batch in batches))
 
 
@@ -59,7 +63,7 @@ def _without_subtotals(table: Table) -> Table:
         is_confirmed = (
             name in table.categorical
             or spelling_key(name) in declared
-            or options.categories.issuperset(filter(TOTAL_WORD.search, cells.texts))
+            or all(text in options.categories for text in cells.texts if TOTAL_WORD.search(text))
         )
         refuse_subtotals(cells, map(table.column, names), is_confirmed)
     return table
@@ -74,6 +78,7 @@ def _may_mention_totals(array: Any) -> bool:
 
 
 def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
+    """Tell a file's format from its first bytes, and start the reader for it."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
     with open_bytes(path) as stream:
@@ -99,7 +104,10 @@ def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
-    batches, size, free = [], 0, adapter_named("numpy").free_memory()
+    """Read a whole file as one table."""
+    free = adapter_named("numpy").free_memory()
+    batches = []
+    size = 0
     for batch in table_batches(path, options, whole=True):
         batches.append(replace(batch, verbatim={}))
         size += sum(array.nbytes for array in batch.arrays.values())
@@ -107,4 +115,6 @@ def read_table(path: Path, options: TableOptions) -> Table:
     arrays = {n: pa.concat_arrays([b.arrays[n] for b in batches]) for n in batches[0].names}
     lines = np.concatenate([batch.lines for batch in batches])
     faults = {name: fault for batch in batches[::-1] for name, fault in batch.faults.items()}
-    return replace(batches[0], arrays=arrays, lines=lines, faults=faults, again=None, settled={})
+    return replace(
+        batches[0], arrays=arrays, lines=lines, faults=faults, again=None, known_formats={}
+    )

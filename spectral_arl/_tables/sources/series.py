@@ -34,11 +34,12 @@ class Extracted(NamedTuple):
 
     @property
     def length(self) -> int:
+        """The length of the column's vectors, or 0 if it holds none."""
         return len(self.values) if isinstance(self.values, list) else 0
 
 
 def frame_contents(frame: Any, lazy: bool) -> Iterator[Extracted]:
-    """Those of each column of a narwhals frame."""
+    """Yield the values of each column of a narwhals frame."""
     native, names = frame.to_native(), frame.columns
     is_pandas = hasattr(native, "iloc")
     is_short = len(names) > _MANY_COLUMNS and len(frame) * len(names) <= SHORT_FRAME
@@ -52,9 +53,11 @@ def frame_contents(frame: Any, lazy: bool) -> Iterator[Extracted]:
 
 
 def _numbers_together(frame: Any) -> dict[int, Host]:
-    """By position, the columns of numbers whose type many share, from one call for each type."""
-    native, found = frame.to_native(), dict[int, Host]()
-    is_pandas, positions = hasattr(native, "iloc"), defaultdict(list)
+    """Extract the numeric columns whose type many share, in one call a type, by position."""
+    native = frame.to_native()
+    is_pandas = hasattr(native, "iloc")
+    found: dict[int, Host] = {}
+    positions = defaultdict(list)
     types = native.schema.types if frame.implementation.is_pyarrow() else native.dtypes
     for j, dtype in enumerate(types):
         positions[dtype].append(j)
@@ -70,7 +73,7 @@ def _numbers_together(frame: Any) -> dict[int, Host]:
 
 
 def pandas_contents(array: Any) -> Extracted | None:
-    """Those of the `array` of a pandas column. None for the types that narwhals converts."""
+    """Extract the values of a pandas column's `array`, or return None to leave it to narwhals."""
     dtype = array.dtype
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "extension_name"):  # such as a tensor
         import narwhals.stable.v2 as nw
@@ -92,7 +95,7 @@ def pandas_contents(array: Any) -> Extracted | None:
 
 
 def series_contents(series: Any, lazy: bool) -> Extracted:
-    """Those of a narwhals series. With `lazy`, an entry of vectors may be a `VectorEntry`."""
+    """Extract the values of a narwhals series. With `lazy`, vectors may stay in the series."""
     import narwhals.stable.v2 as nw
 
     if series.dtype == nw.Categorical and not series.implementation.is_polars():
@@ -121,7 +124,7 @@ def series_contents(series: Any, lazy: bool) -> Extracted:
 
 
 def _is_of_pandas(column: Any) -> bool:
-    """Arrow holds a period as its number and an interval as its ends. pandas restores them."""
+    """Whether an Arrow column has a type of pandas, such as periods, which only pandas restores."""
     return getattr(column.type, "extension_name", "").startswith("pandas.")
 
 
@@ -132,7 +135,7 @@ def _arrow_values(column: Any) -> Host:
 
 
 def _taken(distinct: Host, codes: Host) -> Host:
-    """The values at `codes`, where -1 is a gap. No value changes its spelling for that."""
+    """Look up `codes` among the `distinct` values, with -1 for a gap. Integers stay integers."""
     if not len(codes) or codes.min() >= 0:
         return distinct[codes]
     if distinct.dtype.kind in "fMm":
@@ -142,7 +145,7 @@ def _taken(distinct: Host, codes: Host) -> Host:
 
 
 def _named(values: Host) -> Host:
-    """Categories of other types, such as the intervals of pandas.cut, as text."""
+    """Convert categories of unusual types, such as the intervals of pandas.cut, to text."""
     if values.dtype != object:
         return values
     usual = str | bytes | Real | np.bool_ | None
@@ -150,23 +153,31 @@ def _named(values: Host) -> Host:
 
 
 def _entries(series: Any, lazy: bool) -> list[Any]:
-    """The values of each entry, if `series` holds vectors of one length."""
+    """Return the values of each entry if `series` holds vectors of one length, or else nothing."""
     first = stacked(series[:1])
     if first.ndim != 2 or not first.shape[1]:
         return []
-    length, types = first.shape[1], set()
-    for span in row_blocks(len(series) * lazy, max(1, _BLOCK // length)):
-        block = stacked(series[span])
-        sound = block.shape[1:] == (length,) and block.dtype.kind in "biuf"
-        types.add(block.dtype if sound and np.isfinite(block).all() else np.dtype(object))
-    if types and (dtype := np.result_type(*types)).kind != "O":
+    length = first.shape[1]
+    if lazy and (dtype := _type_of_finite_vectors(series, length)) is not None:
         return [VectorEntry(series, j, dtype) for j in range(length)]
     whole = stacked(series)  # whose entries are checked one by one, so that an error can name them
     return list(whole.T) if whole.ndim == 2 else []
 
 
+def _type_of_finite_vectors(series: Any, length: int) -> np.dtype[Any] | None:
+    """Return the type of the entries, or None unless every row has `length` finite numbers."""
+    types = set()
+    for span in row_blocks(len(series), max(1, _BLOCK // length)):
+        block = stacked(series[span])
+        are_numbers = block.shape[1:] == (length,) and block.dtype.kind in "biuf"
+        if not (are_numbers and np.isfinite(block).all()):
+            return None
+        types.add(block.dtype)
+    return np.result_type(*types)
+
+
 def _values(series: Any) -> Host:
-    """A series as an array. Equal texts share one object, where a library would make one a row."""
+    """Convert a series to an array in which equal texts share one object, to save memory."""
     if not (len(series) and isinstance(series[:1].to_numpy()[0], str)):
         return np.asarray(series.to_numpy())
     blocks = (series[span].to_numpy().tolist() for span in row_blocks(len(series), 4096))

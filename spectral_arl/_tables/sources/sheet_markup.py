@@ -31,7 +31,7 @@ _AREA = 2**20  # cells of a rectangle, up to which it costs little however empty
 
 
 def prepared(path: Path) -> IO[bytes]:
-    """The workbook, with `UNCALCULATED` for such formulas, and without far cells that are blank."""
+    """Open the workbook, with `UNCALCULATED` for formulas with no value, and no far blank cells."""
     with zipfile.ZipFile(path) as archive:
         sheets = {name: archive.read(name) for name in filter(_SHEET.fullmatch, archive.namelist())}
         doubtful = [
@@ -56,6 +56,7 @@ def prepared(path: Path) -> IO[bytes]:
 
 
 def _may_lack_values(xml: bytes) -> bool:
+    """Whether a sheet's markup has a formula whose stored value is absent, empty or 0."""
     return bool(re.search(rb"[<:]f[ >]", xml) and _WITHOUT_VALUE.search(xml))
 
 
@@ -73,7 +74,7 @@ def _position(reference: str) -> tuple[int, int]:
 
 
 def _rewritten(xml: bytes, blank: set[str], is_stale: bool) -> bytes:
-    """One sheet. `blank` has the numbers of the shared strings that are only spaces.
+    """Rewrite one sheet's markup. `blank` numbers the shared strings that are only spaces.
 
     Some programs store 0 for every formula, and mark the workbook as one that `is_stale`.
     """
@@ -84,8 +85,9 @@ def _rewritten(xml: bytes, blank: set[str], is_stale: bool) -> bytes:
         is_empty_text = cell.get("t") == "str" and cell.find("{*}v") is not None
         if not is_empty_text and (are_placeholders or not cell.findtext("{*}v")):
             cell.set("t", "str")
-            cell[:] = [value := Element(cell.tag[:-1] + "v")]
+            value = Element(cell.tag[:-1] + "v")  # in the namespace of the cell's tag, c
             value.text = UNCALCULATED
+            cell[:] = [value]
     if _is_sparse(xml):
         for row in sheet.iterfind(".//{*}row"):
             row[:] = [cell for cell in row if not (cell.get("r") and _is_blank(cell, blank))]

@@ -18,7 +18,7 @@ from ..._data.values import listing
 from ..._errors import escaped
 from ..._precision import EXACT_INTEGERS
 from ..notes import Notes
-from ..source import LazyText, Settled, Source
+from ..source import KnownFormat, LazyText, Source
 from ..text.amounts import DecimalHints
 from ..text.spelling import MISSING_NUMBERS, are_among, spelling_key
 from .dialect import TableOptions
@@ -62,20 +62,20 @@ class FileText(LazyText):
 
 @dataclass(frozen=True, kw_only=True)
 class FileSource(Source):
-    """The column `name` of a `table`."""
+    """The origin of the column `name` of a file's `table`, whose cells are named by line."""
 
     table: "Table"
     name: str
     is_file: bool = True
 
     @property
-    def settled(self) -> Settled:
-        return self.table.settled.setdefault(self.name, Settled())
+    def known_format(self) -> KnownFormat:
+        return self.table.known_formats.setdefault(self.name, KnownFormat())
 
     def other_batches(self) -> Iterator[Column]:
-        return (
-            batch.column(self.name) for batch in (self.table.again() if self.table.again else ())
-        )
+        if self.table.again:
+            for batch in self.table.again():
+                yield batch.column(self.name)
 
     def label(self, argument: str, key: str | None) -> str:
         return escaped(self.name)
@@ -97,8 +97,8 @@ class Table:
     the columns whose type in the file says so. `verbatim` has the columns as they were written,
     where reading trimmed or converted them. `faults` are errors only if their column is read.
 
-    A batch of a longer file can read all the batches `again`. They share their `notes`, and what
-    one of them has `settled` for a column.
+    A batch of a longer file can read all the batches `again`. They share their `notes`, and the
+    `known_formats` of their columns.
     """
 
     source: str
@@ -115,14 +115,14 @@ class Table:
     verbatim: dict[str, Any] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     again: Callable[[], Iterator["Table"]] | None = None
-    settled: dict[str, Settled] = field(default_factory=dict)
+    known_formats: dict[str, KnownFormat] = field(default_factory=dict)
     _lazy: dict[str, FileText] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, source: str, arrays: Iterable[tuple[str, Any]], lines: Host, options: TableOptions
     ) -> "Table":
-        """From named columns as the file has them."""
+        """Make a table from named columns as the file has them, which are trimmed here."""
         pairs = list(arrays)
         given = dict(pairs)
         kept = {name: _cleaned(array, options) for name, array in given.items()}
@@ -151,26 +151,21 @@ class Table:
         return len(self.lines)
 
     def find(self, name: str) -> str:
-        """The column `name`, as the file spells it."""
+        """Return the column's `name` as the file spells it. The error suggests a similar one."""
         if name in self.arrays:
             return name
         alike = [n for n in self.arrays if spelling_key(n) == spelling_key(name)]
         if len(alike) == 1:
             return alike[0]
-        close = get_close_matches(name, self.names, 1)
-        raise ValueError(
-            f"{self.source} has no column {name!r}. "
-            + (f"Did you mean {close[0]!r}? " if close else "")
-            + (
-                f"Quote a name with a comma: '\"{escaped(close[0])}\"'. "
-                if "," in "".join(close)
-                else ""
-            )
-            + f"Its columns are {listing(self.names, 20)}."
-        )
+        message = f"{self.source} has no column {name!r}. "
+        if close := get_close_matches(name, self.names, 1):
+            message += f"Did you mean {close[0]!r}? "
+            if "," in close[0]:
+                message += f"Quote a name with a comma: '\"{escaped(close[0])}\"'. "
+        raise ValueError(message + f"Its columns are {listing(self.names, 20)}.")
 
     def find_all(self, names: Sequence[str]) -> list[str]:
-        """`find` for each, with one error for all that are absent."""
+        """Return the `names` as the file spells them, with one error for all that are absent."""
         keys = set() if self.arrays.keys() >= set(names) else set(map(spelling_key, self.names))
         if keys and len(absent := [n for n in names if spelling_key(n) not in keys]) > 1:
             raise ValueError(
@@ -180,24 +175,25 @@ class Table:
         return list(map(self.find, names))
 
     def array(self, name: str) -> Any:
-        """The column `name`, as Arrow holds it."""
+        """Return the column `name` as Arrow holds it, or raise its fault."""
         if (name := self.find(name)) in self.faults:
             raise ValueError(self.faults[name])
         return self.arrays[name]
 
     def as_written(self, name: str) -> Any:
-        """The column in its own type, with any spaces around its text."""
+        """Return the column in its own type, with any spaces around its text."""
         return self.verbatim.get(self.find(name), self.array(name))
 
     def as_text(self, name: str) -> Any:
-        """The column as Arrow text."""
+        """Return the column as Arrow text, in which a gap is empty."""
         cells = pc.cast(self.array(name), pa.string())
         return pc.fill_null(cells, "") if cells.null_count else cells
 
     def column(self, key: str, declared: Any = "") -> Column:
-        """The column `key`, for reading. Categories are spelled as the file would write them."""
+        """Return the column `key` for reading. Categories are spelled as the file writes them."""
         name, array = self.find(key), self.array(key)
-        home, is_categorical = self.joined.get(name, self), name in self.categorical
+        home = self.joined.get(name, self)
+        is_categorical = name in self.categorical
         values: Any
         if pa.types.is_string(array.type) or is_categorical or declared == "categories":
             if name not in self._lazy:
@@ -219,22 +215,23 @@ class Table:
         return Column(key, values, is_categorical, length=length, source=source, declared=declared)
 
     def cell(self, name: str, row: int) -> str:
-        """The start of a message about one cell."""
-        value, home = self.array(name)[row].as_py(), self.joined.get(name, self)
+        """Name one cell by its file, line and column, with its value, as the start of a message."""
+        home = self.joined.get(name, self)
+        value = self.array(name)[row].as_py()
         shown = repr(value)
         if value in ("", None):
             shown = "an empty cell or a --missing word" if self.options.missing else "an empty cell"
         return f"{home.source}, {home.unit} {home.lines[row]}: column {name!r} has {shown}"
 
     def select(self, rows: Host) -> "Table":
-        """The marked rows."""
+        """Return the table of the rows that the mask `rows` marks."""
         arrays = {name: array.filter(rows) for name, array in self.arrays.items()}
         joined = {name: home.select(rows) for name, home in self.joined.items()}
         return replace(self, arrays=arrays, lines=self.lines[rows], joined=joined, verbatim={})
 
 
 def _cleaned(array: Any, options: TableOptions) -> Any:
-    """Without spaces around its text, and with a gap for each of the user's words for one."""
+    """Trim a column's text, and make a gap of each of the user's words for one."""
     is_text = pa.types.is_string(array.type)
     array = trimmed(array) if is_text else array
     if not options.missing or pa.types.is_duration(array.type):
@@ -247,12 +244,12 @@ def _cleaned(array: Any, options: TableOptions) -> Any:
 
 
 def _are_equal(first: Any, second: Any) -> bool:
-    """NaN equals NaN."""
+    """Whether two Arrow arrays have the same values, where NaN equals NaN."""
     return bool(first.cast(pa.string()).equals(second.cast(pa.string())))
 
 
 def trimmed(column: Any) -> Any:
-    """Text without spaces around it. A column that holds none at all is returned as it is."""
+    """Remove the spaces around each text. A column that holds no space is returned as it is."""
     data = np.frombuffer(column.buffers()[2] or b"", "int8")  # all beyond ASCII is negative
     if data.min(initial=127) > ord(" "):
         return column
@@ -260,10 +257,12 @@ def trimmed(column: Any) -> Any:
 
 
 def _is_mark(cells: Any) -> Any:
+    """Mark the texts, such as NA, that stand for a missing number."""
     return pc.is_in(pc.ascii_lower(cells), pa.array(sorted(MISSING_NUMBERS)))
 
 
 def _cast(cells: Any) -> Host | None:
+    """Parse Arrow text as floats, with NaN for a mark such as NA, or return None if it fails."""
     with suppress(pa.ArrowInvalid):
         return _host(pc.cast(cells, pa.float64()))
     with suppress(pa.ArrowInvalid):

@@ -22,6 +22,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
+    """Open a file for reading bytes, and unpack it on the way if it is gzipped."""
     with path.open("rb") as stream:
         try:
             yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream
@@ -44,8 +45,8 @@ def encoding_of(path: Path, private: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Text:
-    """A file from `first_line` on. With `one_line_rows`, no cell may hold a line break."""
+class TextFile:
+    """A text file from `first_line` on. With `one_line_rows`, no cell may hold a line break."""
 
     path: Path
     encoding: str
@@ -55,6 +56,7 @@ class Text:
 
     @contextmanager
     def opened(self) -> Iterator[IO[str]]:
+        """Open the file as text, at its `first_line`."""
         with (
             open_bytes(self.path) as raw,
             io.TextIOWrapper(raw, self.encoding, newline="") as stream,
@@ -68,20 +70,21 @@ class Text:
                 raise ValueError(message) from None
 
     def lines(self, stream: IO[str]) -> Iterator[str]:
+        """Yield the lines of `stream`, and refuse one that is too long for a table."""
         for line in iter(lambda: stream.readline(LONGEST_LINE), ""):
             if len(line) == LONGEST_LINE:
                 raise ValueError(f"{self.path} has a line of over 16 MiB. Is it a table?")
             yield line
 
     def records(self) -> Iterator[Record]:
-        """The rows that hold anything."""
+        """Yield the line number and the cells of each row that holds anything."""
         with self.opened() as stream:
             for line, cells, _ in self.parse(self.lines(stream), self.first_line):
                 if any(map(str.strip, cells)):
                     yield line, cells
 
     def parse(self, lines: Iterable[str], start: int) -> Iterator[tuple[int, list[str], int]]:
-        """Each row's line number, its cells, and the number of the line after it."""
+        """Yield each row's line number, its cells, and the number of the line after it."""
         lines = lines if self.delimiter == " " else self._unpadded(lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         number = start
@@ -96,20 +99,24 @@ class Text:
             raise self._unclosed(number, str(error)) from None
 
     def _unpadded(self, lines: Iterable[str]) -> Iterator[str]:
-        """Without spaces after a closing quotation mark, which a strict reader refuses."""
-        end, inner = re.escape(self.delimiter), '(?:[^"]|"")*+'
+        """Remove the spaces after closing quotation marks, which a strict reader refuses."""
+        end = re.escape(self.delimiter)
+        inner = '(?:[^"]|"")*+'
         cell = re.compile(f'(?P<closed> *"{inner}") *|(?P<open> *"{inner}\\Z)|[^{end}]+')
         inside = False  # a quoted cell that began on an earlier line
         for line in lines:
             if '"' in line:
-                matches = list(cell.finditer(whole := '"' * inside + line))
+                reopening = '"' if inside else ""
+                whole = reopening + line
+                matches = list(cell.finditer(whole))
                 spaces = [(m.end("closed"), m.end()) for m in matches if m["closed"]]
-                edges = [inside, *chain(*spaces), len(whole)]
+                edges = [len(reopening), *chain(*spaces), len(whole)]
                 line = "".join(whole[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
                 inside = matches[-1]["open"] is not None
             yield line
 
     def _unclosed(self, line: int, symptom: str) -> ValueError:
+        """Return the error for a row that cannot be parsed, most likely for an open quote."""
         other = (
             "remove the line breaks from its cells" if self.one_line_rows else "pass --delimiter"
         )

@@ -35,7 +35,7 @@ _PERIODS = {
 }
 
 
-class _Flat(NamedTuple):
+class _FlatColumn(NamedTuple):
     """A column of numbers or text. `length` is that of the embedding that it is an entry of.
 
     `original` is the column in the file's own type, if that was converted to text.
@@ -48,26 +48,31 @@ class _Flat(NamedTuple):
 
 
 def parquet_batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
+    """Yield the rows of a Parquet file as tables. With `whole`, check first that all would fit."""
     import pyarrow.parquet as pq
 
     notes = Notes()
     try:
-        file, start = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16), 1
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16)
         if whole:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             values = sum(g.column(j).num_values for g in groups for j in range(g.num_columns))
             require_memory(path, 4 * values)
         schema, rows = file.schema_arrow, file.metadata.num_rows
         _check_shape(path, rows, len(schema), options)
-        useless, names, categorical = None, None, _categorical(schema)
-        for batch in file.iter_batches(4096) if rows else [pa.RecordBatch.from_pylist([], schema)]:
-            flat, useless = _readable(path, batch, useless, notes)
+        categorical = _categorical(schema)
+        batches = file.iter_batches(4096) if rows else [pa.RecordBatch.from_pylist([], schema)]
+        unreadable = names = None  # which the first batch decides
+        start = 1
+        for batch in batches:
+            flat, unreadable = _readable(path, batch, unreadable, notes)
             table = _typed(path, flat, start, options, notes)
             pairs = zip(options.names or [column.name for column in flat], flat, strict=True)
             table = replace(
                 table, categorical=frozenset(n for n, c in pairs if c.name in categorical)
             )
-            if (names := names or table.names) != table.names:
+            names = names or table.names
+            if names != table.names:
                 raise ValueError(f"{path}: a column's lists change their length at row {start}.")
             yield table
             start += len(batch)
@@ -76,37 +81,42 @@ def parquet_batches(path: Path, options: TableOptions, whole: bool) -> Iterator[
 
 
 def _categorical(schema: Any) -> set[str]:
-    """Arrow keeps the type of categories that are text. pandas records that of the others."""
+    """Name the columns of categories. Arrow's type shows those of text, and pandas the others."""
     recorded = (schema.pandas_metadata or {}).get("columns", ())
     names = {c.get("field_name") for c in recorded if c.get("pandas_type") == "categorical"}
     return names | {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 def _readable(
-    path: Path, batch: Any, useless: set[str] | None, notes: Notes
-) -> tuple[list[_Flat], set[str]]:
-    """A batch's flat columns. One that is `useless`, as the first batch shows, has no values."""
-    parts: list[list[_Flat]] = []
-    found = set(useless or ())
+    path: Path, batch: Any, unreadable: set[str] | None, notes: Notes
+) -> tuple[list[_FlatColumn], set[str]]:
+    """Flatten a batch's columns, and return them with the names of those that are `unreadable`.
+
+    The first batch, for which that is None, decides which those are. They are given no values.
+    """
+    parts: list[list[_FlatColumn]] = []
+    found = set(unreadable or ())
     for field, column in zip(batch.schema, batch.columns, strict=True):
         name = field.name
         try:
-            parts += [] if name in found else [_flat(path, name, _unwrapped(field, column))]
+            if name not in found:
+                parts.append(_flat(path, name, _unwrapped(field, column)))
         except (ValueError, pa.ArrowException) as error:
-            if useless is not None:
+            if unreadable is not None:
                 raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
             found.add(name)
             notes.remark(
                 escaped(f"{name}: has no values that can be read, being of type {column.type}")
             )
-        parts += [[_Flat(name, pa.repeat("", len(batch)))]] if name in found else []
+        if name in found:
+            parts.append([_FlatColumn(name, pa.repeat("", len(batch)))])
     lengths = [(n, part[0].length) for n, part in zip(batch.schema.names, parts, strict=True)]
     pairs = zip(chain(*parts), chain(*entry_names(lengths)), strict=True)
     return [c._replace(name=name) if name.endswith("]") else c for c, name in pairs], found
 
 
 def _unwrapped(field: Any, column: Any) -> Any:
-    """A tensor as a flat list, in the order in which it is stored, and a period as its start."""
+    """Convert a tensor to a flat list, in the order of its storage, and a period to its start."""
     name = getattr(field.type, "extension_name", "")
     if name == "arrow.fixed_shape_tensor":
         return column.storage
@@ -125,18 +135,20 @@ def _unwrapped(field: Any, column: Any) -> Any:
     return pa.array(starts.astype("M8[s]"), mask=column.is_null().to_numpy(zero_copy_only=False))
 
 
-def _flat(path: Path, name: str, column: Any) -> list[_Flat]:
-    """A column of numbers or of text, or one for each entry of a column of embeddings."""
+def _flat(path: Path, name: str, column: Any) -> list[_FlatColumn]:
+    """Convert a column to numbers or text, or a column of embeddings to one for each entry."""
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return [_Flat(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)]
+        return [
+            _FlatColumn(name, column.cast(pa.float32()) if pa.types.is_float16(kind) else column)
+        ]
     if pa.types.is_duration(kind):
-        return [_Flat(name, column)]
+        return [_FlatColumn(name, column)]
     if _is_text_in_bytes(column):
         texts = texts_of(column.fill_null(b"").to_numpy(zero_copy_only=False))
-        return [_Flat(name, pa.array(texts, pa.string()), original=column)]
+        return [_FlatColumn(name, pa.array(texts, pa.string()), original=column)]
     if not pa.types.is_nested(kind):
-        return [_Flat(name, pc.fill_null(column.cast(pa.string()), ""), original=column)]
+        return [_FlatColumn(name, pc.fill_null(column.cast(pa.string()), ""), original=column)]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(lengths) != 1 or not lengths[0]:
         raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
@@ -152,12 +164,14 @@ def _is_text_in_bytes(column: Any) -> bool:
     return bool(letters.as_py()) and not zeros.as_py()
 
 
-def _vector(path: Path, name: str, entries: Iterable[Any]) -> list[_Flat]:
+def _vector(path: Path, name: str, entries: Iterable[Any]) -> list[_FlatColumn]:
+    """Name the `entries` of an embedding name0, name1 and so on, and record its length in each."""
     flat = [c for j, entry in enumerate(entries) for c in _flat(path, f"{name}{j}", entry)]
     return [column._replace(length=len(flat)) for column in flat]
 
 
 def npy_batches(path: Path, options: TableOptions) -> Iterator[Table]:
+    """Yield the rows of a .npy vector or matrix as tables, from a memory map."""
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except Exception as error:  # a damaged header raises whatever its parser does
@@ -185,7 +199,10 @@ def _check_shape(path: Path, rows: int, columns: int, options: TableOptions) -> 
         )
 
 
-def _typed(path: Path, flat: list[_Flat], start: int, options: TableOptions, notes: Notes) -> Table:
+def _typed(
+    path: Path, flat: list[_FlatColumn], start: int, options: TableOptions, notes: Notes
+) -> Table:
+    """Make a table of `flat` columns, whose first row is number `start` in the file."""
     names = options.names or [column.name for column in flat]
     if len(names) != len(flat):
         raise ValueError(

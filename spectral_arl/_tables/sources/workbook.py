@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 from ..._data.values import listing
 from ..._errors import require_extra
 from ..notes import Notes
-from ..text.amounts import number_text
+from ..text.forms import number_text
 from ..text.spelling import spelling_key
 from .dialect import TableOptions, decimal_hints, find_header, first_records
 from .sheet_markup import FAR_CELL, UNCALCULATED, prepared
@@ -31,7 +31,7 @@ _NO_VALUE = (
 
 
 def unpacked_size(path: Path) -> int:
-    """The bytes that the zip archive `path` holds, if it is a workbook."""
+    """Return the unpacked size of the workbook `path`, in bytes. Refuse any other zip archive."""
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {member.filename: member.file_size for member in archive.infolist()}
@@ -48,7 +48,7 @@ def unpacked_size(path: Path) -> int:
 
 
 def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
-    """Its lines are the sheet's row numbers."""
+    """Yield the rows of one sheet as tables, whose lines are the sheet's row numbers."""
     notes = Notes()
     sheet = _sheet(path, options, notes)
     source = f"{path}, sheet {sheet.name!r}"
@@ -71,19 +71,8 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         for (top, left), (_, right) in sheet.merged_cell_ranges
         if left <= sheet.start[1] < sheet.start[1] + len(names) - 1 <= right
     }
-    size = max(1, _BATCH_CELLS // len(names))
-    for batch in chain([list(islice(rest, size))], iter(lambda: list(islice(rest, size)), [])):
-        for line, cells in batch:
-            if line in across:
-                raise ValueError(
-                    f"{source}, line {line} is merged across the table, like a heading or a note,"
-                    " and is not a sample. Remove it."
-                )
-            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-                raise ValueError(
-                    f"{source}, line {line} has {len(cells)} cells, but the table has {len(names)}"
-                    " columns. Remove what stands beside the table, or check --names."
-                )
+    for batch in _in_batches(rest, max(1, _BATCH_CELLS // len(names))):
+        _check_rows(source, batch, len(names), across)
         columns = (
             pa.array([cells[j] for _, cells in batch], pa.string()) for j in range(len(names))
         )
@@ -91,6 +80,28 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
         table = Table.of(source, zip(names, columns, strict=True), lines, options)
         faults = table.faults | dict(_uncalculated(table))
         yield replace(table, decimal=decimal, notes=notes, faults=faults)
+
+
+def _in_batches(records: Iterator[Record], size: int) -> Iterator[list[Record]]:
+    """Yield lists of up to `size` records. The first is yielded even if it is empty."""
+    yield list(islice(records, size))
+    while batch := list(islice(records, size)):
+        yield batch
+
+
+def _check_rows(source: str, records: list[Record], width: int, merged: set[int]) -> None:
+    """Refuse a row that has not `width` cells, or whose line is `merged` across the table."""
+    for line, cells in records:
+        if line in merged:
+            raise ValueError(
+                f"{source}, line {line} is merged across the table, like a heading or a note,"
+                " and is not a sample. Remove it."
+            )
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise ValueError(
+                f"{source}, line {line} has {len(cells)} cells, but the table has {width}"
+                " columns. Remove what stands beside the table, or check --names."
+            )
 
 
 def _refuse_far_cell(path: Path, source: str, sheet: Any) -> None:
@@ -113,7 +124,7 @@ def _uncalculated(table: Table) -> Iterator[tuple[str, str]]:
 
 
 def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
-    """The one that the user has named, or the only visible one that holds a table."""
+    """Load the sheet that the user has named, or else the only visible one that holds a table."""
     require_extra("python_calamine", "cli", "Reading a workbook")
     import python_calamine as calamine
 
@@ -123,9 +134,8 @@ def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
             names = [sheet.name for sheet in sheets]
             read = partial(book.get_sheet_by_name, load_merged_cells=True)
             if options.sheet is not None:
-                if not (
-                    found := [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
-                ):
+                found = [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
+                if not found:
                     raise ValueError(
                         f"{path} has no sheet {options.sheet!r}. It has {listing(names, 20)}."
                     )
@@ -148,6 +158,7 @@ def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
 
 
 def _rows(source: str, sheet: Any) -> Iterator[list[Any]]:
+    """Yield the typed values of each row, and name the line of a date that is out of range."""
     line = 0
     try:
         for line, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):  # noqa: B007
@@ -164,20 +175,25 @@ def _rows(source: str, sheet: Any) -> Iterator[list[Any]]:
 def _records(
     source: str, sheet: Any, options: TableOptions, only_text: bool = False
 ) -> Iterator[Record]:
-    """The rows that hold anything. calamine starts at the first row, and the first used column.
+    """Yield the line number and the texts of each row of a sheet that holds anything.
+
+    calamine starts at the first row, and at the first column that is used.
 
     A cell that is merged down a column stands in each of those rows that it reaches.
     """
     if not sheet.height:
         return
-    mark, merges = options.decimal or ".", defaultdict(list)
+    mark = options.decimal or "."
+    merges = defaultdict(list)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         if 0 <= (column := left - sheet.start[1]) < sheet.width:
             merges[top].append((column, bottom))
     carried: dict[int, tuple[str, int]] = {}
     for index, row in enumerate(_rows(source, sheet)):
-        # With `only_text`, 0 stands for the other cells, since it shows no decimal mark.
-        cells = [v if isinstance(v, str) else "0" if only_text else _text(v, mark) for v in row]
+        if only_text:  # 0 stands for the other cells, since it shows no decimal mark
+            cells = [value if isinstance(value, str) else "0" for value in row]
+        else:
+            cells = [value if isinstance(value, str) else _text(value, mark) for value in row]
         for column, bottom in merges.get(index, ()):
             carried[column] = cells[column], bottom
         if index < (options.skip_rows or 0) or not any(map(str.strip, cells)):
@@ -189,7 +205,7 @@ def _records(
 
 
 def _text(value: Any, mark: str) -> str:
-    """A duration is in days, and an error is as the sheet shows it, such as #N/A."""
+    """Write a typed cell as text. A duration is in days, and an error is as shown, such as #N/A."""
     if isinstance(value, timedelta):
         value = value / timedelta(days=1)
     if isinstance(value, float):

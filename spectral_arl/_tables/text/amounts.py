@@ -5,19 +5,19 @@ need to be told the locale, or guess at each cell alone, and so take 1.250 for 1
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from spectral_arl_backends import Host
 
 from ..._data.classes import ALWAYS_CLASSES, FEW_CLASSES, like_an_identifier
-from .spelling import MISSING_NUMBERS, Unreadable, spelling_key
+from .forms import TextForm, form_of
+from .spelling import Unreadable, spelling_key
 
 NO_NUMBER = "where numbers are needed."
 STRAY = ("code", "measure", "other")  # the kinds of text that have digits, but are no numbers
@@ -27,36 +27,8 @@ _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketr
     "\u00a0\u2009\u202f\u3000\u2212\u2013\u2019\uffe1\uffe5\u066a\u066b\u066c", "    --'£¥%.'"
 )
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")  # such as Arabic's or Devanagari's
-_CURRENCY_NAME = re.compile(
-    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR"
-    "|NGN|NOK|NZD|PHP|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
-    "|Fr|Ft|Kč|kr|lei|Rp|Rs|zł|円|元|원"
-)
 _WITH_POINT = ("", "%", "$", "£", "¥", "₹", "AUD", "CHF", "CNY", "GBP", "INR", "JPY", "USD")
-_EXPONENT, _INFINITY = "[eE][-+]?[0-9]+", r"(?i:\binf(?:inity)?\b)"
-_DIGITS = re.compile(
-    rf"(?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,' ]*[0-9])?[.,]?(?:{_EXPONENT})?|{_INFINITY}"
-)
-# The signs, brackets and unit on either side of the digits, for which # stands.
-_AROUND = re.compile(r"([-+(]?) *([^-+()#]*?) *([-(]?) *# *(\)?-?) *([^-+()#]*?) *([-)]?)")
-_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
-_WHOLE = {  # by decimal mark. The last form is India's, as in 12,34,567.
-    ",": "[0-9]*|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+",
-    ".": "[0-9]*|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}",
-}
-_WITH_MARK = {
-    mark: re.compile(f"(?:{whole})(?:[{mark}][0-9]*)?(?:{_EXPONENT})?|{_INFINITY}")
-    for mark, whole in _WHOLE.items()
-}
-_CODE = re.compile(r"(?:[A-Z][A-Z./ -]*|[a-z]|[0-9]+[A-Z]+)[0-9].*|[0-9]{3,}[A-JLN-Z]")
-_LIST_OF_CODES = re.compile(r"[0-9]{1,2}(?: (?:[0-9]{1,2}|[A-Z]))+")  # such as 5 9, or 13 15 B
 _RANGE = re.compile(r"[0-9]+ ?\+|[<>≤≥]=? ?[0-9]+|[0-9]+ ?- ?[0-9]+")
-# A number with a unit that is not read: 5 mg/dL, 70kg, $1.2K, R 12.50; not 021xx or 2015 Ford.
-_MEASURE = re.compile(
-    r"[-+]?[0-9][0-9.,]*(?: [a-zµ°][^\s\d]*| [A-Z]{1,3}|[kK]|kg|lbs?|cm|km|mg)"
-    r"|[-+]?(?:[$£€¥][0-9][0-9.,]* ?|[0-9]+[.,][0-9]+)[A-Za-z]{1,3}"
-    r"|[A-Za-z]{1,3} [0-9][0-9., ]*[.,][0-9]{2}"
-)
 
 
 @dataclass(frozen=True)
@@ -73,7 +45,7 @@ class Notation:
 
     @property
     def description(self) -> str:
-        """For a report, such as "amounts of $"."""
+        """What the numbers are, for a report, such as "amounts of $"."""
         if self.unit == "%":
             return "percentages, as fractions"
         return f"amounts of {self.unit}" if self.unit else "numbers"
@@ -97,81 +69,8 @@ class DecimalHints:
     for_model: bool = False
 
 
-class Form(NamedTuple):
-    """What a text is. A "word" has no digit, and a "code" is like V57.
-
-    A number has its digits at `span`, and can be read with each of the decimal `marks`. A
-    "constant", such as True, is its `sign`. A "measure", like 5 kg, has a unit that is not read.
-    """
-
-    kind: Literal["number", "constant", "gap", "word", "code", "measure", "other"]
-    digits: str = ""
-    span: slice = slice(0)
-    marks: str = ""
-    sign: int = 1
-    unit: str = ""
-
-    @property
-    def is_bare(self) -> bool:
-        """Whether a number could be a code, like 250.83."""
-        return self.sign > 0 and not self.unit and self.digits.replace(".", "", 1).isdigit()
-
-    @property
-    def doubtful_mark(self) -> str:
-        """The comma or point of a number such as 1,250, which can be read in two ways."""
-        return next((m for m in self.marks if m in self.digits), "") * (len(self.marks) > 1)
-
-
-def form_of(text: str) -> Form:
-    lower = text.strip().lower()
-    if lower in MISSING_NUMBERS:
-        return Form("gap")
-    if lower in ("true", "false"):
-        return Form("constant", sign=int(lower == "true"))
-    if not (found := _DIGITS.search(text)):
-        is_zero = text.count("-") == 1 and _is_unit(text.replace("-", "").strip())  # as in accounts
-        return Form("constant", sign=0) if is_zero else Form("word")
-    digits, before, after = found[0], text[: found.start()], text[found.end() :]
-    after = after.lstrip("-") if digits[-1] in ".," else after  # 12,- has no cents
-    marks = "".join(mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(digits))
-    if marks and (around := _AROUND.fullmatch(f"{before}#{after}".strip())):
-        sign, unit = "".join(around.group(1, 3, 4, 6)), around[2] or around[5]
-        has_unit = _is_unit(unit) and not (around[2] and around[5]) and not before[-1:].isalpha()
-        if sign in _SIGNS and (has_unit or not unit):
-            unit = unit.removesuffix(".")
-            return Form("number", digits, slice(*found.span()), marks, _SIGNS[sign], unit)
-    if digits.isalpha():
-        return Form("word")
-    if _MEASURE.fullmatch(text.strip()):
-        return Form("measure")
-    is_code = _CODE.fullmatch(text.strip()) or _LIST_OF_CODES.fullmatch(text.strip())
-    return Form("code" if is_code else "other")
-
-
-def _is_unit(text: str) -> bool:
-    sign = re.sub("^[A-Z]{0,3}", "", text)  # as in US$
-    is_sign = len(sign) == 1 and unicodedata.category(sign) == "Sc"
-    return is_sign or text == "%" or bool(_CURRENCY_NAME.fullmatch(text.removesuffix(".")))
-
-
-def is_number(text: str) -> bool:
-    """Whether `text` is a number with no unit."""
-    return (form := form_of(text)).kind == "number" and not form.unit
-
-
-def is_fraction(text: str) -> bool:
-    return ("." in text or "," in text) and is_number(text)
-
-
-def number_text(value: float, mark: str = ".") -> str:
-    """A typed number, for a column that also has text. No other cell can change its reading."""
-    text = str(value).removesuffix(".0")
-    is_doubtful = text[-4:-3] == "." and bool(form_of(text).doubtful_mark)
-    return (text + "0" * is_doubtful).replace(".", mark)
-
-
 class NumberText:
-    """A column's distinct `texts`, of which each is in `counts` rows, seen as numbers."""
+    """A column's distinct `texts`, each of which is in `counts` rows, parsed as numbers."""
 
     def __init__(self, texts: Sequence[str], counts: Host) -> None:
         self._counts = counts
@@ -180,10 +79,7 @@ class NumberText:
         self._is_ascii = joined.isascii()
         if not self._is_ascii:
             joined = _OTHER_DIGIT.sub(lambda d: str(int(d[0])), joined.translate(_AS_ASCII))
-        data = np.frombuffer(joined.encode(errors="replace"), "uint8").copy()
-        is_digit = (data >= ord("0")) & (data <= ord("9"))
-        data[is_digit & ((data != ord("0")) | np.r_[False, is_digit[:-1]])] = ord("9")
-        shapes = data.tobytes().decode().split("\0")[: len(texts)]
+        shapes = _with_nines(joined).split("\0")[: len(texts)]
         numbers = {shape: k for k, shape in enumerate(dict.fromkeys(shapes))}
         self._joined = joined
         self._shape_of = np.fromiter(map(numbers.__getitem__, shapes), "int32", len(texts))
@@ -194,12 +90,15 @@ class NumberText:
         self._texts = {j: texts[j] for j in others}  # those of the numbers would fill the memory
 
     def _are(self, *kinds: str) -> Host:
+        """Mark the distinct texts whose form is of one of these `kinds`."""
         return np.array([form.kind in kinds for form in self._forms], bool).take(self._shape_of)
 
     def rows(self, *kinds: str) -> int:
+        """Count the rows whose text is of one of these `kinds`."""
         return int(self._counts[self._are(*kinds)].sum())
 
     def distinct(self, *kinds: str) -> int:
+        """Count the distinct texts that are of one of these `kinds`."""
         return int(self._are(*kinds).sum())
 
     @property
@@ -256,7 +155,7 @@ class NumberText:
 
     @cached_property
     def kind(self) -> Literal["numbers", "doubtful numbers", "categories"]:
-        """Among "doubtful numbers" are some other texts, which reading them will name."""
+        """What the column holds. "doubtful numbers" have other texts, which `read` will name."""
         others = self.rows("word", *STRAY)
         if self.are_measures:
             return "doubtful numbers"
@@ -273,6 +172,7 @@ class NumberText:
 
     @cached_property
     def _spellings(self) -> dict[str, Counter[str]]:
+        """The rows that have each spelling of each word, by the word's `spelling_key`."""
         found: dict[str, Counter[str]] = {}
         for j in np.flatnonzero(self._are("word")).tolist():
             text = self._texts[j]
@@ -289,38 +189,45 @@ class NumberText:
     @property
     def decimal_votes(self) -> Counter[str]:
         """For each decimal mark, the rows that can be read with only that one."""
-        return self._rows_by([form.marks * (len(form.marks) == 1) for form in self._forms])
+        return self._rows_by([form.marks if len(form.marks) == 1 else "" for form in self._forms])
 
     def _rows_by(self, keys: list[str]) -> Counter[str]:
-        """The rows that have each of the shapes' `keys`, other than the empty one."""
+        """Count the rows by key, given one of the `keys` for each shape. Skip the empty key."""
         counts: Counter[str] = Counter()
         for key, rows in zip(keys, self._rows, strict=True):
-            counts.update({key: int(rows)} if key else {})
+            if key:
+                counts[key] += int(rows)
         return counts
 
-    def _refusal(self, form: Form, cause: str, is_ambiguous: bool = False) -> Unreadable:
+    def _refusal(self, form: TextForm, cause: str, is_ambiguous: bool = False) -> Unreadable:
+        """Return the error for the first text that has this `form`."""
         position = np.argmax(self._shape_of == self._forms.index(form))
         return Unreadable(int(position), cause, is_ambiguous)
 
     def _decimal(self, expected: str, hints: DecimalHints) -> str:
-        """The column's decimal mark.
+        """Decide the column's decimal mark.
 
         If a model would read a number such as 1.250 on its own, by the `expected` mark or by
         custom, then rows that show the other mark cause a refusal, and never another value.
         """
         if hints.declared:
             return hints.declared
-        found = shown = hints.earlier or "".join(m for m, _ in self.decimal_votes.most_common(1))
+        shown = hints.earlier or "".join(mark for mark, _ in self.decimal_votes.most_common(1))
+        found = shown
         own_hints = DecimalHints(doubts_point=hints.doubts_point)
-        for form in (form for form in self._numbers if form.doubtful_mark):
+        for form in self._numbers:
+            if not form.doubtful_mark:
+                continue
             mark = shown or _likely_decimal(form, expected, hints)
             alone = _likely_decimal(form, expected, own_hints) if hints.for_model else expected
-            if not mark or mark != (found := found or mark) or alone not in ("", mark):
+            found = found or mark
+            if not mark or mark != found or alone not in ("", mark):
                 cause = "which may hold a decimal mark or a separator of thousands."
                 raise self._refusal(form, cause, True)
         return found or "."
 
     def _unit(self, expected: str) -> str:
+        """Return the column's currency or %, if it has one, and refuse a number in another."""
         units = self._rows_by([form.unit for form in self._forms])
         unit = (expected or units.most_common(1)[0][0]) if units else ""
         for form in self._numbers:
@@ -334,11 +241,23 @@ class NumberText:
     def read(
         self, expected: Notation, hints: DecimalHints, new_words: bool = False
     ) -> tuple[Host, Host, Notation]:
-        """Each text's number or NaN, its place among the `expected` words or -1, and the notation.
+        """Parse the distinct texts.
+
+        Returns each text's number or NaN, its position among the `expected` words or -1, and the
+        notation that was found.
 
         With `new_words`, any other word is a gap.
         """
-        values, words = np.full(len(self._counts), np.nan), np.full(len(self._counts), -1, "int8")
+        words = self._word_positions(expected, new_words)
+        mark = self._decimal(expected.decimal, hints)
+        unit = self._unit(expected.unit)
+        other_mark = "," if mark == "." else "."
+        shows_mark = any("," in f.digits or other_mark in f.digits for f in self._numbers)
+        return self._values(mark), words, Notation(mark if shows_mark else "", unit, expected.words)
+
+    def _word_positions(self, expected: Notation, new_words: bool) -> Host:
+        """Locate each text among the `expected` words, or give -1. Refuse what cannot be read."""
+        words = np.full(len(self._counts), -1, "int8")
         known = {spelling_key(word): k for k, word in enumerate(expected.words)}
         faults = self._are(*STRAY)
         for j in np.flatnonzero(self._are("word")).tolist():
@@ -346,9 +265,15 @@ class NumberText:
             faults[j] = words[j] < 0 and not new_words
         if faults.any():
             first = int(faults.argmax())
-            fix = " Write plain numbers, all in one unit." * bool(self._are("measure")[first])
-            raise Unreadable(first, NO_NUMBER + fix)
-        mark, unit = self._decimal(expected.decimal, hints), self._unit(expected.unit)
+            cause = NO_NUMBER
+            if self._are("measure")[first]:
+                cause += " Write plain numbers, all in one unit."
+            raise Unreadable(first, cause)
+        return words
+
+    def _values(self, mark: str) -> Host:
+        """Convert each text to its number, or NaN. All those of one shape are converted at once."""
+        values = np.full(len(self._counts), np.nan)
         separators = {".": ", '", ",": ". '"}[mark]
         texts = np.array(self._joined.split("\0"), object)
         members = np.split(np.argsort(self._shape_of), np.cumsum(np.bincount(self._shape_of)))
@@ -362,25 +287,35 @@ class NumberText:
                 digits = "\0".join([text[form.span] for text in texts[at]])
                 digits = digits.translate(str.maketrans(mark, ".", separators))
                 values[at] = form.sign * np.array(digits.split("\0"), float)
-                values[at] /= 100 if form.unit == "%" else 1
-        shows_mark = any("," in f.digits or separators[0] in f.digits for f in self._numbers)
-        return values, words, Notation(mark * shows_mark, unit, expected.words)
+                if form.unit == "%":
+                    values[at] /= 100
+        return values
 
 
-def _likely_decimal(form: Form, expected: str, hints: DecimalHints) -> str:
-    """The decimal mark of a column whose numbers, like 1,250, do not show it. Empty if unknown.
+def _with_nines(text: str) -> str:
+    """Replace every digit by 9, except a leading zero, which may show a code."""
+    data = np.frombuffer(text.encode(errors="replace"), "uint8").copy()
+    is_digit = (data >= ord("0")) & (data <= ord("9"))
+    follows_digit = np.r_[False, is_digit[:-1]]
+    data[is_digit & ((data != ord("0")) | follows_digit)] = ord("9")
+    return data.tobytes().decode()
+
+
+def _likely_decimal(form: TextForm, expected: str, hints: DecimalHints) -> str:
+    """Guess the decimal mark where numbers like 1,250 do not show it. Return "" if it is unknown.
 
     Another column alone never makes a separator of thousands of it, except in money. Programs write
     points in every country, so another column's points do not give 2.463 € three decimals.
     """
-    own, is_money = form.doubtful_mark, form.unit not in ("", "%")
+    own = form.doubtful_mark
+    is_money = form.unit not in ("", "%")
     is_usual = own == "," or form.unit in _WITH_POINT
     if hints.elsewhere == own:
-        return own * (is_usual or own == expected)
+        return own if is_usual or own == expected else ""
     if hints.elsewhere:
-        return hints.elsewhere * (hints.elsewhere == expected or is_money)
+        return hints.elsewhere if hints.elsewhere == expected or is_money else ""
     if expected:
         return expected
     if own == ",":  # after a currency's sign, as in $1,007
-        return "." * (is_money and form.span.start >= len(form.unit))
-    return "." * (is_usual and not hints.doubts_point)
+        return "." if is_money and form.span.start >= len(form.unit) else ""
+    return "." if is_usual and not hints.doubts_point else ""

@@ -19,7 +19,10 @@ _NANOSECONDS = {"nano": 1, "micro": 10**3, "milli": 10**6, "": 10**9}
 
 
 class Unreadable(ValueError):
-    """The text at `position` cannot be read, or `is_ambiguous`. `cause` goes on from its value."""
+    """The text at `position` cannot be read, or `is_ambiguous`.
+
+    `cause` is the end of a sentence that starts by naming the cell and its value.
+    """
 
     def __init__(self, position: int, cause: str, is_ambiguous: bool = False) -> None:
         super().__init__(cause)
@@ -27,7 +30,7 @@ class Unreadable(ValueError):
 
 
 def missing_labels(labels: Iterable[str]) -> frozenset[str]:
-    """The marks for a gap among these `labels`, in lower case.
+    """Return the texts, in lower case, that mark a gap in a column with these `labels`.
 
     NA is none of them beside other codes, such as EU or ZA, or where empty cells mark the gaps.
     """
@@ -39,20 +42,20 @@ def missing_labels(labels: Iterable[str]) -> frozenset[str]:
 
 
 def spelling_key(text: str) -> str:
-    """What is left of a label without its case, spacing, Unicode form and final full stop."""
+    """Strip a label of its case, spacing, Unicode form and final full stop, for comparison."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return folded.removesuffix(".") or folded
 
 
 def known_spellings(labels: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """For each of `labels`, the first of the `known` ones, or else of these, with its key."""
+    """Map each of `labels` to the first text with its `spelling_key`, preferring `known` ones."""
     first = {spelling_key(label): label for label in reversed([*known, *labels])}
     exact = set(known)
     return {label: label if label in exact else first[spelling_key(label)] for label in labels}
 
 
 def as_number(text: str) -> float | None:
-    """The value of a label such as "1", "1.0" or "True". Integers keep all their digits."""
+    """Parse a label such as "1", "1.0" or "True", or return None. Integers stay exact."""
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):
@@ -61,7 +64,7 @@ def as_number(text: str) -> float | None:
 
 
 def are_among(values: np.ndarray, words: Collection[str]) -> np.ndarray:
-    """Which of these numbers or texts are among `words`, by their value or their `spelling_key`."""
+    """Mark the numbers or texts that are among `words`, by their value or their `spelling_key`."""
     numbers = {as_number(word) for word in words} - {None}
     if values.dtype.kind in "iuf":
         return np.isin(values, np.array(list(numbers), np.result_type(values, "float32")))
@@ -77,7 +80,7 @@ def are_among(values: np.ndarray, words: Collection[str]) -> np.ndarray:
 
 
 def _value(label: str, numbers: bool) -> Hashable:
-    """What a category's text stands for, whatever type or unit it had. None for mere text."""
+    """Return the interval, duration, time or number that a label spells, or None for mere text."""
     if interval := _INTERVAL.fullmatch(label):
         ends = tuple(_value(end, True) for end in interval.group(2, 3))
         return None if None in ends else (interval[1], *ends, interval[4])
@@ -98,8 +101,10 @@ def same_values(
         for label in labels
         if label not in known and (value := _value(label, numbers)) is not None
     }
+    if not values:
+        return {}
     spellings: dict[Hashable, list[str]] = {}
-    for label in known if values else ():
+    for label in known:
         spellings.setdefault(_value(label, numbers), []).append(label)
     return {
         label: found[0]
@@ -109,7 +114,7 @@ def same_values(
 
 
 def shorter_intervals(labels: Iterable[str]) -> list[str]:
-    """The labels such as (0, 5] that stand for the same interval as a longer one, (0.0, 5.0]."""
+    """List the labels such as (0, 5] that have a longer spelling beside them, as (0.0, 5.0]."""
     spellings: dict[Hashable, list[str]] = {}
     for label in filter(_INTERVAL.fullmatch, labels):
         spellings.setdefault(_value(label, True) or label, []).append(label)

@@ -38,7 +38,7 @@ def is_date(text: str) -> bool:
 
 
 def kind_of_text(texts: Sequence[str]) -> Literal["times", "doubtful times", "categories"]:
-    """What a column holds, from its distinct texts. Files and data frames both ask this.
+    """Decide from a column's distinct texts whether it holds dates. Files and frames both ask.
 
     Among "times" there may be a few others, which reading them will name. "doubtful times" are
     mostly like dates, but are too few to tell, or have years of two digits.
@@ -46,9 +46,8 @@ def kind_of_text(texts: Sequence[str]) -> Literal["times", "doubtful times", "ca
     if _are_months(texts):
         return "times"
     tried = texts[:: max(1, len(texts) // 100)]
-    if 2 * sum(bool(DATE.match(t)) and (is_date(t) or not _has_full_year(t)) for t in tried) <= len(
-        tried
-    ):
+    like_dates = [t for t in tried if DATE.match(t) and (is_date(t) or not _has_full_year(t))]
+    if 2 * len(like_dates) <= len(tried):
         return "categories"
     others = len(texts) - sum(map(_has_full_year, texts))
     clear = not others or len(texts) - others > max(FEW_CLASSES, 4 * others)
@@ -73,7 +72,10 @@ def _has_full_year(text: str) -> bool:
 
 
 def typed_days(values: Host) -> Host | None:
-    """For NumPy's times and durations, Python's dates and pandas' periods. None for the rest."""
+    """Convert NumPy's times and durations, Python's dates or pandas' periods to days.
+
+    The result is None for values of any other type.
+    """
     if values.dtype.kind in "Mm":
         start = np.datetime64(0, "D") if values.dtype.kind == "M" else np.timedelta64(0, "D")
         return np.asarray((values - start) / np.timedelta64(1, "D"))
@@ -87,10 +89,14 @@ def typed_days(values: Host) -> Host | None:
 
 
 def text_days(texts: Sequence[str], order: str = "") -> tuple[Host, str]:
-    """The days, and the `order` of day and month, which if not given is found from the texts."""
+    """Parse `texts` as days since 1970, and return those with the order of day and month.
+
+    If no `order` is given, it is the one that reads every text.
+    """
     _refuse_half_converted(texts)
     readings, failures = {}, []
-    for candidate in [order] if order else ORDERS:
+    candidates = (order,) if order else ORDERS
+    for candidate in candidates:
         days: list[float] = []
         try:
             days.extend(_days(_parse(text, candidate)) for text in texts)
@@ -143,11 +149,12 @@ def _refuse_half_converted(texts: Sequence[str]) -> None:
 
 
 def _days(moment: datetime) -> float:
+    """Convert a moment to days since 1970. One with no time zone is taken to be in UTC."""
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / 86_400
 
 
 def _day(text: str, order: str) -> date:
-    """The day that `text` starts with. A month or a quarter stands for its first day."""
+    """Parse the day that `text` starts with. A month or a quarter stands for its first day."""
     if found := _QUARTER.fullmatch(text):
         return date(int(found["year"]), 3 * int(found["quarter"]) - 2, 1)
     if _MONTH.fullmatch(text):
@@ -162,21 +169,27 @@ def _day(text: str, order: str) -> date:
 
 
 def _parse(text: str, order: str) -> datetime:
-    day, found = _day(text, order), DATE.match(text)
+    """Parse a date with any time of day, or raise ValueError."""
+    day = _day(text, order)
+    found = DATE.match(text)
     clock = ((found and found["clock"]) or "00:00").upper()
     clock = clock.removesuffix("UTC").removesuffix("GMT").replace(" ", "")
     if clock.endswith(("AM", "PM")):
         return datetime.combine(day, _first_reading(clock, ("%I:%M%p", "%I:%M:%S%p")).time())
-    return datetime.combine(day, time.fromisoformat("0" * (clock[1] == ":") + clock))
+    if clock[1] == ":":
+        clock = "0" + clock
+    return datetime.combine(day, time.fromisoformat(clock))
 
 
 def _reads(text: str, order: str) -> bool:
+    """Whether `text` can be parsed with day and month in this `order`."""
     with suppress(ValueError):
         return bool(_parse(text, order))
     return False
 
 
 def _first_reading(text: str, formats: Sequence[str]) -> datetime:
+    """Parse `text` by the first of the `formats` that fits it, or raise ValueError."""
     for form in formats:
         with suppress(ValueError):
             return datetime.strptime(text, form)
@@ -184,6 +197,7 @@ def _first_reading(text: str, formats: Sequence[str]) -> datetime:
 
 
 def _why_not(text: str, order: str) -> str:
+    """Say why `text` cannot be read as a date, as the end of a message about its cell."""
     if DATE.match(text) and not _has_full_year(text):
         return "whose year may be of any century. Write years with four digits."
     if is_date(text) and not any(_reads(text, candidate) for candidate in ORDERS):
