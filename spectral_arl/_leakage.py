@@ -11,7 +11,7 @@ from spectral_arl_backends import Adapter, Array, adapter_for, adapter_named
 from . import _checks
 from ._data.labels import IGNORED
 from ._data.layout import Layout
-from ._data.rows import Rows
+from ._data.rows import ArrayRows
 from ._data.values import host_array
 from ._data.weights import read_weights
 from ._input.labels import read_labels
@@ -118,7 +118,8 @@ def _read(
 ) -> tuple[Array, Array, Array, int]:
     """The rows of Z that count, their `roots`, an orthonormal basis of S, and their number."""
     dtype = ops.dtype_name(Z)
-    tokens = Tokens.masked(Rows(Z, "Z", Layout(Z.shape[1]), ops, dtype), axes, sample_weight, False)
+    rows = ArrayRows("Z", Layout(Z.shape[1]), ops, dtype, data=Z)
+    tokens = Tokens.masked(rows, axes, sample_weight, False)
     tokens = tokens.labelled({"S": S})
     count = len(tokens.rows)
     weights = read_weights(tokens.weights, count, "Z")

@@ -21,7 +21,7 @@ from spectral_arl_backends import (
 
 from . import _checks
 from ._data.layout import Layout
-from ._data.rows import DaskRows, Rows
+from ._data.rows import ArrayRows, DaskRows, Rows
 from ._files.archive import Node, Tree
 from ._input.matrices import read_batches
 from ._kernels import Kernel
@@ -133,11 +133,13 @@ class Projection:
         needs_float64 = "float64" in (self.dtype, rows.precision if "float" in rows.dtype else out)
 
         def run(data: Array, dtype: str) -> Array:
-            Z = self._apply(replace(rows, data=data), ops, dtype, out if out in EPS else dtype)
+            own = replace(rows, data=data) if isinstance(rows, ArrayRows) else rows
+            Z = self._apply(own, ops, dtype, out if out in EPS else dtype)
             return rows.ops.reshape(rows.ops.astype(Z, out), (*batch, self.width))
 
         dtype = "float64" if needs_float64 and ops.has_float64 else "float32"
-        return rows.ops.differentiable(run, rows.data, dtype)
+        data = rows.data if isinstance(rows, ArrayRows) else None
+        return rows.ops.differentiable(run, data, dtype)
 
     def _of_sparse_tensor(self, X: Any, name: str) -> Array:
         """SciPy multiplies the rows, unless their own library has to follow the steps."""

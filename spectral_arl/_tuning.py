@@ -193,7 +193,7 @@ class CrossValidation:
 
     def __init__(self, regression: RidgeRegression, schema: LabelSchema, hides: bool) -> None:
         self.regression, self._hides = regression, hides
-        self._objective = schema.with_units(regression.labels.tt).objective
+        self._objective = schema.with_scales(regression.labels.tt).objective
         self._fits: dict[tuple[float, int], tuple[Solution, Fold]] = {}
         data, count = regression.data, regression.labels.count
         self._worth_of_a_row = min(data.effective_rows, data.unit_count) / count if data else 1.0

@@ -113,6 +113,7 @@ def _field_with_kind(old: Tree) -> Tree:
         "exact": exact,
         "na_is_gap": exact or "na" in missing_labels(categories),
         "gap_category": gaps[0] if gaps else None,
+        "gap_share": 1.0 if gaps else field["gap_share"],
         "unused": shorter_intervals(categories),  # version 3 spelled them two ways, beside a gap
     }
 

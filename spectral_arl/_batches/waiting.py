@@ -8,7 +8,7 @@ from spectral_arl_backends import Host
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.rows import Rows
+from .._data.rows import ArrayRows
 from .._input.labels import in_order
 from .._kernels import Kernel
 from .._workspace import Workspace
@@ -44,7 +44,7 @@ def held_copy(data: Dataset, kernel: Kernel, work: Workspace) -> Dataset | None:
     if not all(peak < _LARGEST_VALUE for peak in peaks):  # nor NaN
         return None
     first, *second = (
-        Rows(block, view.name, view.layout, ops, view.precision, view.start)
+        ArrayRows(view.name, view.layout, ops, view.precision, view.start, data=block)
         for block, view in zip(blocks, data.views, strict=True)
     )
     return replace(own, rows=first, second_view=second[0] if second else None, weights=weights)

@@ -129,6 +129,7 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
         sheet=args.sheet,
         missing=tuple(dict.fromkeys(missing)),
         categories=frozenset(c for field in fields for c in getattr(field, "categories", ())),
+        categorical=tuple(getattr(args, "categorical", ())),
     )
 
 

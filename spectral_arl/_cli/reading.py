@@ -78,7 +78,7 @@ class Reading:
         """Report how the columns of `frame` became the `rows`, or why they were left out."""
         self.describe_people(people)
         read = {
-            f.name: (f, values) for f, values in zip(rows.layout.fields, rows.data, strict=True)
+            f.name: (f, values) for f, values in zip(rows.layout.fields, rows.encoded, strict=True)
         }
         for column in frame.columns:
             if (name := str(column.key)) in read:

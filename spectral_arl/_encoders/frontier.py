@@ -362,7 +362,7 @@ def frontier_of(
     origin: Origin,
 ) -> Frontier:
     """The frontier of a regression whose `solution` and `folds` at this `ridge` are at hand."""
-    labels, schema = solution.labels, schema.with_units(solution.labels.tt)
+    labels, schema = solution.labels, schema.with_scales(solution.labels.tt)
     spectrum = Spectrum(solution.regression, labels.tt, schema.objective)
     outputs = solution.projection.times(spectrum.U)
     if regression.data is not None:

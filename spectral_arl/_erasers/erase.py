@@ -328,23 +328,27 @@ def _erase_after(first: Map, data: Dataset, ridge: float | None, work: Workspace
     """`first`, and then the linear eraser of its outputs."""
     X, placed = data.rows, first.place(work.ops)
     at_once = work.block_rows(first.footprint)
-    outputs = _MappedRows((X, placed, at_once), X.name, Layout(X.width), work.ops, "float64")
+    outputs = _MappedRows(
+        X.name, Layout(X.width), work.ops, "float64", source=X, function=placed, at_once=at_once
+    )
     last = erase_linearly(replace(data, rows=outputs), ridge, work)
     projection = replace(last._projection, map=first.then(last._projection.map), layout=X.layout)
     return replace(last, _projection=projection, _precision=X.precision)
 
 
+@dataclass(frozen=True, kw_only=True)
 class _MappedRows(Rows):
-    """The outputs of a map, made on request.
+    """The outputs of `function` on the rows of `source`, of which it may take `at_once` so many."""
 
-    `data` has the `Rows` to map, the placed map, and how many rows it may take at once.
-    """
+    source: Rows
+    function: Any
+    at_once: int
 
     def __len__(self) -> int:
-        return len(self.data[0])
+        return len(self.source)
 
     def take(self, rows: slice | Host) -> Array:
-        source, function, at_once = self.data
+        source, function, at_once = self.source, self.function, self.at_once
         with self.ops.context():
             block = source.block(rows, self.ops, "float64")
             if (count := block.shape[0]) <= at_once:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 from spectral_arl_backends import Adapter, adapter_named
 
 from .._data.dataset import Dataset
-from .._data.rows import DaskRows, Rows
+from .._data.rows import ArrayRows, DaskRows, Rows
 from .._errors import BackendFallbackWarning, warn
 from .._input.matrices import read_rows
 from .._workspace import Backend, Workspace, connect
@@ -103,7 +103,7 @@ def _task_slots() -> int:
     return int(CPU_COUNT)
 
 
-def _bounds(rows: Rows) -> list[slice]:
+def _bounds(rows: DaskRows) -> list[slice]:
     least, edges, end = min(_PARTITION_ROWS, len(rows) / _FEWEST_PARTITIONS), [0], 0
     for size in rows.data.chunks[0]:
         end += size
@@ -123,7 +123,7 @@ def _outline(data: Dataset, span: slice) -> Dataset:
     """The partition `span` of `data`, without the values of its views."""
 
     def empty(rows: Rows) -> Rows:
-        return Rows(None, rows.name, rows.layout, None, rows.dtype, span.start)  # type: ignore[arg-type]
+        return ArrayRows(rows.name, rows.layout, None, rows.dtype, span.start, data=None)  # type: ignore[arg-type]
 
     per_row = (data.weights, data.groups, data.folds)
     weights, groups, folds = (None if values is None else values[span] for values in per_row)

@@ -95,7 +95,7 @@ def _read(view: View, data: Any, name: str) -> Rows:
     layout = layout_of(view, name)
     if not isinstance(layout, TableLayout):
         layout = TableLayout.of([NumberField(name=name)] * layout.width)
-    return TableRows(values, name, layout, adapter_named("numpy"), "float64")
+    return TableRows(name, layout, adapter_named("numpy"), "float64", encoded=values)
 
 
 def _undeclared(label: str) -> ValueError:

@@ -11,7 +11,7 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._base.model import Origin
 from .._data.dataset import Dataset
-from .._data.rows import Rows, take_rows
+from .._data.rows import Rows, UnreadRows, take_rows
 from .._encoders.certified.build import Predictor
 from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
 from .._errors import warn
@@ -38,7 +38,8 @@ class EstimatorLearner:
 
     def __init__(self, estimator: Any, of_groups: Any, data: Dataset, y: Any, cv: Any) -> None:
         self._estimator, self._of_groups, self._data = estimator, of_groups, data
-        self._X, self._y = data.rows.data, y
+        assert isinstance(data.rows, UnreadRows)
+        self._X, self._y = data.rows.argument, y
         self._folds = _folds(cv, self._X, y, data)
         classes, codes = data.target.attributes[0].classes, data.target.columns[0]
         # A class that only the held-out rows have gets no score.
@@ -70,12 +71,13 @@ class EstimatorLearner:
         widths, data = [part.shape[1] for part in parts], replace(groups.select(rows), rows=scores)
         return Predictor(
             Projection(CentredColumns(np.zeros(scores.width)), scores.layout, "float64"),
-            calibrate_scores(scores.data, widths, data, objective),
+            calibrate_scores(scores.take(slice(0, len(scores))), widths, data, objective),
             Origin(solver=Exact(), backend="numpy", rows=len(groups)),
         )
 
     def inputs(self, rows: Rows) -> Rows:
-        return read_rows(scores_of(self.scorers, rows.data))
+        assert isinstance(rows, UnreadRows)
+        return read_rows(scores_of(self.scorers, rows.argument))
 
     def _learn_cells(self, label: str, cells: Host) -> Host:
         """Fit a model of each cell against the rest, and return their out-of-fold scores."""

@@ -106,7 +106,7 @@ def certified_encoder(split: HoldOut, learner: Learner, most: int | None = None)
     scores = learner.learn_target(rows)
     with split.work.ops.job():
         groups = with_combinations(split.shaping, rows, scores, split.schema.criterion)
-        schema = split.schema.with_units(label_covariances(split.fitting, split.work).tt)
+        schema = split.schema.with_scales(label_covariances(split.fitting, split.work).tt)
         model = learner.learn_groups(groups, rows, schema.objective)
         fitting, held = (
             replace(d, rows=learner.inputs(d.rows)) for d in (split.fitting, split.held)
