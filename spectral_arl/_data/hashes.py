@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .rows import Rows
+from .rows import ArrayRows, Rows
 
 BLOCK_CELLS = 2**15
 """The cells to hash at once, so that the work stays in the processor's cache."""
@@ -14,12 +14,13 @@ BLOCK_CELLS = 2**15
 
 def rows_at_once(rows: Rows) -> int:
     """How many rows to hash in one step. Only a NumPy array's are cheap to take a few at a time."""
-    cells = BLOCK_CELLS if isinstance(rows.data, np.ndarray) else 16 * BLOCK_CELLS
+    is_numpy = isinstance(rows, ArrayRows) and isinstance(rows.data, np.ndarray)
+    cells = BLOCK_CELLS if is_numpy else 16 * BLOCK_CELLS
     return max(1, cells // rows.width)
 
 
 def bits_of(values: Host) -> Host:
-    """A word for each of the `values`, of any type. Equal values get equal words."""
+    """Map each of the `values`, of any type, to an unsigned integer that equal ones share."""
     if values.dtype.kind == "f":
         values = values + values.dtype.type(0)  # which turns -0 into 0
     if values.dtype.kind in "biufMm" and values.itemsize <= 8:
@@ -32,7 +33,7 @@ def bits_of(values: Host) -> Host:
 
 
 def hashed_rows(bits: Host, parts: int = 1) -> Host:
-    """For each row of words, the hash of each of up to so many `parts`, which are runs of columns.
+    """Hash each row of unsigned integers, in up to so many `parts`, which are runs of columns.
 
     Saved models depend on it.
     """
@@ -41,7 +42,7 @@ def hashed_rows(bits: Host, parts: int = 1) -> Host:
 
 
 def hashed_sparse_rows(matrix: Any, parts: int = 1) -> Host:
-    """`hashed_rows` of a SciPy matrix, from its stored entries alone."""
+    """Hash the rows of a SciPy matrix as `hashed_rows` would, from its stored entries alone."""
     entries = matrix.tocoo(copy=True)
     entries.sum_duplicates()
     keys, starts = _keys_and_starts(matrix.shape[1], parts)
@@ -53,13 +54,13 @@ def hashed_sparse_rows(matrix: Any, parts: int = 1) -> Host:
 
 
 def _keys_and_starts(columns: int, parts: int) -> tuple[Host, Host]:
-    """A word for each column, and the first column of each part."""
+    """Return a pseudo-random key for each column, and the first column of each part."""
     keys = _mixed(np.arange(1, columns + 1, dtype="uint64"))
     return keys, np.unique(np.arange(parts) * columns // parts)
 
 
 def _mixed(words: Host) -> Host:
-    """The finaliser of SplitMix64, in place."""
+    """Scramble 64-bit integers in place, by the finaliser of SplitMix64."""
     words ^= words >> np.uint64(30)
     words *= np.uint64(0xBF58476D1CE4E5B9)
     words ^= words >> np.uint64(27)

@@ -1,4 +1,4 @@
-"""X, in whatever form it came, as `Rows`."""
+"""Read X, in whatever form it came, as `Rows`."""
 
 import math
 import sys
@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from spectral_arl_backends import (
+    Adapter,
     Array,
+    Host,
     adapter_for,
     adapter_named,
     densified,
@@ -19,7 +21,7 @@ from spectral_arl_backends import (
 
 from .._data.column import Column
 from .._data.layout import Layout
-from .._data.rows import DaskRows, Rows, SparseRows
+from .._data.rows import ArrayRows, DaskRows, Rows, SparseRows
 from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
 from .._tables.columns.field import Policy
 from .._tables.layout import Frame, TableLayout
@@ -33,7 +35,7 @@ def read_rows(
     batch: bool = False,
     fitting: bool = False,
 ) -> Rows:
-    """Rows to learn from: a matrix that matches `layout`, if there is one.
+    """Read X as rows to learn from: a matrix that matches `layout`, if there is one.
 
     Only a `batch` of a longer series may be empty. It may not bring new categories. With
     `fitting`, these are all the rows of a new model, which learns how to fill a frame's gaps.
@@ -42,26 +44,32 @@ def read_rows(
 
 
 def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
-    """`rows`, which were folded from the leading `axes`, without any autograd history."""
+    """Check that `rows` came from an array with one leading axis, and drop autograd's history."""
     name = rows.name
     if len(axes) != 1:
-        fix = (
-            f"{name}.reshape(-1, {rows.width}) for a row for each token, or pool each sequence"
-            if axes
-            else f"{name}.reshape(-1, 1) for one feature"
-        )
+        if axes:
+            fix = f"{name}.reshape(-1, {rows.width}) for a row for each token"
+            fix += ", or pool each sequence"
+        else:
+            fix = f"{name}.reshape(-1, 1) for one feature"
         raise ValueError(
             f"{name} must have one row for each sample; got shape {(*axes, rows.width)}. Use {fix}."
         )
     if not len(rows) and not batch:
         raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
-    return replace(rows, data=rows.ops.detach(rows.data))
+    if isinstance(rows, ArrayRows):
+        return replace(rows, data=rows.ops.detach(rows.data))
+    return rows
 
 
 def read_batches(
     X: Any, name: str, layout: Layout | None, closed: bool = False, fitting: bool = False
 ) -> tuple[Rows, tuple[int, ...]]:
-    """X as rows, and the leading axes that they were folded from."""
+    """Read X as rows, and return them with the shape of the leading axes that they were in.
+
+    A `closed` table may bring no gap and no new category. With `fitting`, these are all the rows of
+    a new model.
+    """
     if isinstance(X, Rows):
         return X, (len(X),)
     X = _matrix_of_anndata(X, name)
@@ -70,31 +78,27 @@ def read_batches(
     # A module that another thread is still importing has no names yet, and so no instances.
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
-    kind: type[Rows] = Rows
-    lengths = layout.lengths if layout else None
+    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
+        return _array_rows(SparseRows, X.tocsr(), host, name, layout)
+    if dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
+        if np.isnan(X.shape).any():
+            X = X.copy().compute_chunk_sizes()
+        if fitting and _is_better_gathered(X):
+            return read_batches(X.compute(), name, layout)
+        return _array_rows(DaskRows, X, host, name, layout)
     policy: Policy = "learned" if fitting else "noted"
     if closed:
         policy = "refused"
-    if sparse and hasattr(sparse, "issparse") and sparse.issparse(X):
-        kind, ops, X = SparseRows, host, X.tocsr()
-    elif dask and hasattr(dask, "Array") and isinstance(X, dask.Array):
-        kind, ops = DaskRows, host
-        X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
-        if fitting and _is_better_gathered(X):
-            return read_batches(X.compute(), name, layout)
-    elif (columns := frame_columns(X, lengths, lazy=True)) is not None and _holds_rows(
-        X, columns, layout
-    ):
-        rows = _table_rows(X if isinstance(X, Frame) else Frame(columns), name, layout, policy)
-        return rows, (len(rows),)
-    elif columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
-        # One row of a pandas frame, whose index holds the columns' names.
-        return _table_rows(
-            Frame(frame_columns(X.to_frame().T, lengths) or []), name, layout, policy
-        ), ()
-    else:
-        X = _numbers(X, name)
-        ops = adapter_for(X) or host
+    if (table := _read_if_table(X, name, layout, policy)) is not None:
+        return table
+    X = _numbers(X, name)
+    return _array_rows(ArrayRows, X, adapter_for(X) or host, name, layout)
+
+
+def _array_rows(
+    kind: type[ArrayRows], X: Any, ops: Adapter, name: str, layout: Layout | None
+) -> tuple[Rows, tuple[int, ...]]:
+    """Check the type and width of an array, and flatten its leading axes, whose shape is kept."""
     dtype = ops.dtype_name(X)
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise TypeError(
@@ -106,12 +110,29 @@ def read_batches(
     if len(shape) != 2:
         flat = (int(np.prod(shape[:-1])), shape[-1])
         with ops.context():
-            X = ops.reshape(X, flat) if kind is Rows else X.reshape(flat)
-    return kind(X, name, layout, ops, dtype), shape[:-1]
+            X = ops.reshape(X, flat) if kind is ArrayRows else X.reshape(flat)
+    return kind(name, layout, ops, dtype, data=X), shape[:-1]
+
+
+def _read_if_table(
+    X: Any, name: str, layout: Layout | None, policy: Policy
+) -> tuple[Rows, tuple[int, ...]] | None:
+    """Read a table, or one row of it, as `read_batches` does. Return None for any other X."""
+    lengths = layout.lengths if layout else None
+    columns = frame_columns(X, lengths, lazy=True)
+    if columns is not None and _holds_rows(X, columns, layout):
+        frame = X if isinstance(X, Frame) else Frame(columns)
+        rows = _table_rows(frame, name, layout, policy)
+        return rows, (len(rows),)
+    if columns and layout and layout.fields and hasattr(X, "to_frame") and hasattr(X, "iloc"):
+        # One row of a pandas frame, whose index holds the columns' names.
+        frame = Frame(frame_columns(X.to_frame().T, lengths) or [])
+        return _table_rows(frame, name, layout, policy), ()
+    return None
 
 
 def _matrix_of_anndata(X: Any, name: str) -> Any:
-    """The matrix of an `AnnData` object, and any other X as it is.
+    """Return the matrix of an `AnnData` object, and any other X as it is.
 
     A sparse matrix that is backed by a file is loaded, and stays sparse.
     """
@@ -128,7 +149,7 @@ def _matrix_of_anndata(X: Any, name: str) -> Any:
 
 
 def known_to_numpy(X: Any, name: str) -> Any:
-    """X, in a form that NumPy or SciPy takes if it is an `AnnData` or has sparse Dask chunks."""
+    """Convert an `AnnData`, or a Dask array of sparse chunks, to a NumPy or SciPy matrix."""
     X = _matrix_of_anndata(X, name)
     has_sparse_chunks = hasattr(getattr(X, "_meta", None), "tocsr")
     return X.compute() if has_sparse_chunks else X
@@ -144,14 +165,17 @@ def _is_better_gathered(X: Any) -> bool:
 
 
 def _holds_rows(X: Any, columns: list[Column], layout: Layout | None) -> bool:
-    """A frame does, and so does a series of embeddings, or of a model's only column."""
+    """Whether X has a row for each sample, and is not a single row of a frame.
+
+    A frame has, and so has a series of embeddings, or of a model's only column.
+    """
     if hasattr(X, "columns") or columns[0].length:
         return True
     return bool(layout and [field.name for field in layout.fields or ()] == [columns[0].key])
 
 
 def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) -> Rows:
-    """A model that was fitted on an array takes a table of plain numbers, by position."""
+    """Read a table by `layout`. A model of an array takes one of plain numbers, by position."""
     if isinstance(layout, TableLayout):
         return frame.rows(name, layout, policy)
     columns = frame.columns
@@ -166,6 +190,7 @@ def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) 
 
 
 def _numbers(X: Any, name: str) -> Array:
+    """Return X as an array of numbers, or raise an error that names the first cell that is none."""
     refuse_masked(X, name)
     if adapter_for(X) and not isinstance(X, np.ndarray):
         return X
@@ -177,8 +202,20 @@ def _numbers(X: Any, name: str) -> Array:
             return X.astype("float64")
     except (TypeError, ValueError):
         pass
-    for row, column in np.ndindex(X.shape) if X.ndim == 2 else ():
-        value, label = X[row, column], f"{name}[:, {column}]"
+    if X.ndim == 2:
+        _refuse_odd_cell(X, name)
+    raise TypeError(
+        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
+        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
+        " encoded for you."
+    )
+
+
+def _refuse_odd_cell(X: Host, name: str) -> None:
+    """Name the first gap or stray text in a matrix of objects, unless a text column comes first."""
+    for row, column in np.ndindex(X.shape):
+        value = X[row, column]
+        label = f"{name}[:, {column}]"
         if is_missing(value):
             raise missing_value(label, value, row)
         if isinstance(value, str) and not all(isinstance(v, str) for v in X[:, column]):
@@ -187,15 +224,11 @@ def _numbers(X: Any, name: str) -> Array:
                 " or, if it stands for no value, make it NaN in a data frame."
             )
         if isinstance(value, str):
-            break
-    raise TypeError(
-        f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
-        " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
-        " encoded for you."
-    )
+            return
 
 
 def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layout:
+    """Check an array's `shape` against a fitted `layout`. Return that layout, or else a new one."""
     if not shape or not shape[-1]:
         raise ValueError(
             f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."

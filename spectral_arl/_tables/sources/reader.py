@@ -2,7 +2,6 @@
 
 import gzip
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import adapter_named
 
 from ..cells import Cells
-from ..text.amounts import PLAIN
-from ..totals import refuse_subtotals
+from ..text.spelling import spelling_key
+from ..totals import TOTAL_WORD, refuse_subtotals
 from .delimited import text_batches
 from .dialect import TableOptions
 from .foot import without_foot
@@ -25,12 +24,14 @@ from .text_file import open_bytes
 from .typed_files import npy_batches, parquet_batches
 from .workbook import sheet_batches, unpacked_size
 
+_HDF5 = b"\x89HDF"
+_USER_BLOCK = 512  # bytes that may precede the signature of HDF5, as in MATLAB's files
 _NOT_TABLES = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx, with no password",
     b"BZh9": "compressed, and not by gzip. Unpack it first",
     b"\xfd7zXZ": "compressed, and not by gzip. Unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed, and not by gzip. Unpack it first",
-    b"\x89HDF": "an HDF5 file, such as an .h5ad. Export it as Parquet, or read it from Python",
+    _HDF5: "an HDF5 file, such as an .h5ad. Export it as Parquet, or read it from Python",
     b"ARROW1": "an Arrow or Feather file. Save the table as Parquet",
     b"SQLite": "a database. Export the table as CSV",
     b"%PDF": "a PDF. Export the table as CSV",
@@ -38,36 +39,53 @@ _NOT_TABLES = {
 
 
 def table_batches(path: Path, options: TableOptions, whole: bool = False) -> Iterator[Table]:
-    """The rows in order. All batches share one list of notes. `whole` checks that all would fit."""
-    batches, again = _batches(path, options, whole), partial(_batches, path, options, False)
-    shared: dict[str, Any] = {"again": again, "settled": {}}
+    """Yield a file's rows in order, as tables that share one list of notes.
+
+    With `whole`, a file that would not fit in memory is refused at once.
+    """
+    batches = _batches(path, options, whole)
+    again = partial(_batches, path, options, whole=False)
+    shared: dict[str, Any] = {"again": again, "known_formats": {}}
     return map(_without_subtotals, without_foot(replace(batch, **shared) for batch in batches))
 
 
 def _without_subtotals(table: Table) -> Table:
-    """`table`, unless some of its rows are the totals of others."""
+    """Return `table`, or raise an error if some of its rows are the totals of others."""
+    options = table.options
+    if options.private:
+        return table
     names = [name for name in table.names if name not in table.faults]
-
-    def numbers() -> Iterator[Host]:
-        for name in names:
-            with suppress(ValueError, TypeError):  # which are named if the column is read
-                cells = Cells.outright(table.column(name), name)
-                if cells.hold_numbers():
-                    yield cells.numbers(PLAIN, for_model=False, new_words=True).values
-
-    for name in () if table.options.private else names:
-        if pa.types.is_string((array := table.arrays[name]).type):
-            letters = (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-            if b"otal" in letters or b"OTAL" in letters:
-                refuse_subtotals(Cells(table.column(name), name), numbers())
+    declared = set(map(spelling_key, options.categorical))
+    for name in names:
+        if not _may_mention_totals(table.arrays[name]):
+            continue
+        cells = Cells(table.column(name), name)
+        is_confirmed = (
+            name in table.categorical
+            or spelling_key(name) in declared
+            or all(text in options.categories for text in cells.texts if TOTAL_WORD.search(text))
+        )
+        refuse_subtotals(cells, map(table.column, names), is_confirmed)
     return table
 
 
+def _may_mention_totals(array: Any) -> bool:
+    """Whether an Arrow array is text with "total" in its bytes, which is quick to search."""
+    if not pa.types.is_string(array.type):
+        return False
+    letters = (array.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    return b"otal" in letters or b"OTAL" in letters
+
+
 def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
+    """Tell a file's format from its first bytes, and start the reader for it."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
     with open_bytes(path) as stream:
-        start, packed = stream.read(6), isinstance(stream, gzip.GzipFile)
+        start = stream.read(_USER_BLOCK + len(_HDF5))
+        packed = isinstance(stream, gzip.GzipFile)
+    if start[_USER_BLOCK:] == _HDF5 and not options.private:
+        start = _HDF5
     if packed and start.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")):
         raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
     for magic, what in _NOT_TABLES.items():
@@ -80,11 +98,16 @@ def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
         require_memory(path, path.stat().st_size)
     if start.startswith(b"PAR1"):
         return parquet_batches(path, options, whole)
-    return npy_batches(path, options) if start == b"\x93NUMPY" else text_batches(path, options)
+    if start.startswith(b"\x93NUMPY"):
+        return npy_batches(path, options)
+    return text_batches(path, options)
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
-    batches, size, free = [], 0, adapter_named("numpy").free_memory()
+    """Read a whole file as one table."""
+    free = adapter_named("numpy").free_memory()
+    batches = []
+    size = 0
     for batch in table_batches(path, options, whole=True):
         batches.append(replace(batch, verbatim={}))
         size += sum(array.nbytes for array in batch.arrays.values())
@@ -92,4 +115,6 @@ def read_table(path: Path, options: TableOptions) -> Table:
     arrays = {n: pa.concat_arrays([b.arrays[n] for b in batches]) for n in batches[0].names}
     lines = np.concatenate([batch.lines for batch in batches])
     faults = {name: fault for batch in batches[::-1] for name, fault in batch.faults.items()}
-    return replace(batches[0], arrays=arrays, lines=lines, faults=faults, again=None, settled={})
+    return replace(
+        batches[0], arrays=arrays, lines=lines, faults=faults, again=None, known_formats={}
+    )
