@@ -1,4 +1,4 @@
-"""kernel="table" on raw public tables, beside boosted trees; and the cost of reading one row."""
+"""The defaults on raw public tables, beside boosted trees; and the cost of reading one row."""
 
 import time
 import timeit
@@ -18,9 +18,9 @@ from .report import command_line, markdown
 ADULT = "age workclass fnlwgt education years marital occupation relationship race sex gain loss"
 ADULT += " hours country income"
 MODELS = {
-    "RBF, lam = 0": {"standardize": True, "lam": 0},
-    "table, lam = 0": {"kernel": "table", "lam": 0},
-    "table, any adversary": {"kernel": "table", "adversary": "any"},
+    "RBF, lam = 0": {"kernel": "rbf", "standardize": True, "lam": 0},
+    "lam = 0": {"lam": 0},
+    "any adversary": {"adversary": "any"},
 }
 
 

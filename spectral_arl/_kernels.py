@@ -201,11 +201,19 @@ class RBF(_WithGamma):
 
 @dataclass(frozen=True)
 class TableKernel(RBF):
-    """kernel="table": the RBF kernel on the steps of each column, which the fit learns."""
+    """kernel="table": the RBF kernel on coordinates without units, which the fit learns.
+
+    They are the steps of each column or, under the solver `Effects`, the columns' effects.
+    """
 
     _name: ClassVar[str] = "table"
     _by_products: ClassVar[bool] = False
     _on_steps: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class AutoKernel(RBF):
+    """kernel="auto", until the rows show whether it is `RBF` or `TableKernel`."""
 
 
 @dataclass(frozen=True)
@@ -328,7 +336,7 @@ class KernelFunction(Kernel):
         return self.function
 
 
-LINEAR = Linear()
+LINEAR, AUTO = Linear(), AutoKernel()
 KernelArgument = str | Kernel | Callable[[Array, Array], Array]
 NAMED: dict[str, Any] = {
     kind._name: kind for kind in (Linear, RBF, Polynomial, Laplacian, TableKernel)
@@ -341,7 +349,8 @@ def as_kernel(kernel: Any) -> Kernel:
     others = "sa.RBF(...), sa.Polynomial(...), sa.Laplacian(...), or a function kernel(A, B)"
     if isinstance(kernel, Kernel):
         return kernel
-    return as_kernel(NAMED[_checks.choice("kernel", kernel, NAMED, others)]())
+    name = _checks.choice("kernel", kernel, [*NAMED, "auto"], others)
+    return AUTO if name == "auto" else as_kernel(NAMED[name]())
 
 
 def read_kernel(node: Node, supplied: Kernel | None = None) -> Kernel:

@@ -33,6 +33,7 @@ class Map(Immutable, ABC):
 
     kind: ClassVar[str]
     kinds: ClassVar[dict[str, type["Map"]]] = {}
+    is_many_small_steps: ClassVar[bool] = False  # which take longer to compile than to run
 
     def __init_subclass__(cls) -> None:
         Map.kinds[cls.kind] = cls
@@ -167,7 +168,9 @@ def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) ->
 
     def type_of(name: str) -> str:
         last = name.rpartition(".")[2]
-        return "int32" if last == "sources" else input_dtype if last in _BEFORE_ROUNDING else dtype
+        if last == "sources" or last.endswith("_index"):
+            return "int32"
+        return input_dtype if last in _BEFORE_ROUNDING else dtype
 
     with ops.untraced():
         return {name: ops.from_host(array, type_of(name)) for name, array in arrays.items()}

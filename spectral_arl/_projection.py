@@ -31,6 +31,7 @@ from ._tables.layout import read_layout
 from ._workspace import Workspace, block_rows, row_blocks
 
 _CACHED = 2**16  # numbers in a block that stays in a core's cache from one step to the next
+_SHARED, _SHORTEST_BLOCK = 2**19, 512  # the numbers, and the fewest rows, in a thread's block
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class RowReader:
         if rows.mostly_zero and (sparse := map.on_sparse()):
             footprint = max(_widest_output(map), 4 * rows.entry_count // len(rows))
             return cls(lambda X, at: ops.from_host(sparse(X.sparse_block(at)), dtype), footprint)
+        if ops.fixed_shapes and not ops.on_gpu and map.steps[0].is_many_small_steps:
+            on_host = cls.of(map, rows, adapter_named("numpy"), dtype, input_dtype).read
+            return cls(lambda X, at: ops.from_host(on_host(X, at), dtype), map.footprint)
         if ops.fixed_shapes and not ops.on_gpu and len(map.steps) > 2:
             # The small steps after the features' weights take far longer to compile than to run.
             first = cls.of(Chain(map.steps[:2]), rows, ops, dtype, input_dtype).read
@@ -220,8 +224,14 @@ def _transform_rows(function: PlacedMap) -> int:
 def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
     """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
     reader = RowReader.of(map, rows, work.ops, "float64", "float64")
-    for span in row_blocks(len(positions), work.block_rows(reader.footprint)):
-        yield reader.read(rows, positions[span])
+    length, at_once = work.block_rows(reader.footprint), 1
+    # Threads share out blocks that stay in the cache. A user's kernel may not be safe on them.
+    if work.ops.name == rows.ops.name == "numpy" and map.kernel._is_built_in:
+        short = max(_SHORTEST_BLOCK, _SHARED // reader.footprint)
+        if len(positions) > 2 * length and not isinstance(rows, DaskRows):
+            length, at_once = min(length, short), work.memory // (128 * short * reader.footprint)
+    spans = row_blocks(len(positions), length)
+    return work.ops.side_by_side(lambda span: reader.read(rows, positions[span]), spans, at_once)
 
 
 def host_outputs(map: Map, rows: Rows, positions: Host, work: Workspace) -> Host:

@@ -31,10 +31,14 @@ _GPU_SPEED = 50  # times a CPU's
 
 @dataclass(frozen=True)
 class Size:
-    """The `solver` and `ridge` to use, and their `regression` if it is at hand already."""
+    """The `solver` and `ridge` to use, and their `regression` if it is at hand already.
+
+    `score` is the validation score of the largest trial.
+    """
 
     solver: NystromSolver
     ridge: float
+    score: float
     regression: RidgeRegression | None = None
     more_would_help: bool = False
 
@@ -68,7 +72,7 @@ def choose_size(solver: NystromSolver, task: Task, schema: LabelSchema, hides: b
     task, small = replace(task, ridge=ridge, validate=True), replace(solver, count=count)
     chosen, next_gain = _extrapolated(small, gain, task)
     reusable = chosen is small and share == 1 and task.dtype != "float32"
-    return Size(chosen, ridge, regression if reusable else None, next_gain > _WORTH_DOUBLING)
+    return Size(chosen, ridge, score, regression if reusable else None, next_gain > _WORTH_DOUBLING)
 
 
 def _speed(task: Task) -> float:

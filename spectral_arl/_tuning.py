@@ -330,6 +330,15 @@ def choose_ridge(
     return ridge, folds if share == 1 else CrossValidation(regression, schema, hides)
 
 
+def validated_score(solver: Solver, task: Task, schema: LabelSchema, hides: bool) -> float:
+    """The mean `CrossValidation.score` of a solver at its ridge, or NaN if there are no folds."""
+    regression = solver.regression(replace(task, validate=True))
+    if not regression.folds:
+        return math.nan
+    ridge, folds = choose_ridge(regression, schema, task.ridge, hides)
+    return float(folds.score(ridge).mean())
+
+
 def choose_gamma(solver: Solver, task: Task, schema: LabelSchema, hides: bool) -> Solver:
     """`solver` with the gamma that validates best on a subsample, each at its own best ridge."""
     data, ridge = task.data, task.ridge

@@ -123,6 +123,15 @@ class NumPyAdapter(Adapter):
         entries = values.astype(b.dtype).ravel(), positions.ravel(), starts
         return np.asarray(csc_array(entries, (width, len(b))) @ b)
 
+    def weighted_rows(self, table: Host, index: Host, weights: Host) -> Host:
+        if index.size * table.shape[1] < _SINGLE_THREADED:  # a sparse matrix is slow to set up
+            return np.asarray(super().weighted_rows(table, index, weights))
+        from scipy.sparse import csr_array
+
+        starts = np.arange(len(index) + 1, dtype=index.dtype) * index.shape[1]
+        entries = weights.ravel(), index.ravel(), starts
+        return np.asarray(csr_array(entries, (len(index), len(table))) @ table)
+
     def l1_distances(self, a: Host, b: Host) -> Host:
         from scipy.spatial.distance import cdist  # slow to import
 

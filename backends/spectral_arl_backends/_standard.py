@@ -239,6 +239,13 @@ class Adapter:
             A = A + self.astype(xp.equal(where[:, j : j + 1], columns), dtype) * what[:, j : j + 1]
         return self.matmul(A.T, b)
 
+    def weighted_rows(self, table: Array, index: Array, weights: Array) -> Array:
+        """For each row i of `index`, the sum over j of weights[i, j] table[index[i, j]]."""
+        xp = self.xp
+        rows = xp.take(table, xp.reshape(index, (-1,)), axis=0)
+        rows = xp.reshape(rows, (-1, index.shape[1], table.shape[1]))
+        return xp.sum(rows * weights[:, :, None], axis=1)
+
     def l1_distances(self, a: Array, b: Array) -> Array:
         """The city-block distance between each row of `a` and each row of `b`."""
         total = self.xp.abs(a[:, :1] - b[:, :1].T)

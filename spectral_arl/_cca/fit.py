@@ -15,13 +15,14 @@ from .._data.split import FOLDS, MIN_UNITS, shuffled
 from .._input.datasets import read_views
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import covariances
+from .._moments.scales import check_linear_scales
 from .._solvers.features import feature_moments
 from .._solvers.plan import Attempt, Task, run
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, as_ridge
 from .._workspace import Backend, open_workspace, releases_device
 from .model import CCA
 from .pairs import Chance, make_cca, validate_pairs
-from .ridges import choose_ridges
+from .ridges import choose_ridges, in_better_units
 
 _LANDMARKS = 1000  # for each view, by default
 _MIN_ROWS_FOR_AUTO = 5 * FOLDS
@@ -56,7 +57,7 @@ def cca(
     ridge : float, pair of floats or "auto"
         Needed with a nonlinear kernel, or where a view has about as many columns as rows. "auto"
         chooses one for each view by the held-out correlations of the first `n_components` pairs,
-        or of the first 10.
+        or of the first 10. It also standardises columns of mixed units, if that validates better.
     kernel, solver
         As in `fit`, or a pair with one for each view. A nonlinear kernel takes `Nystrom` or
         `RandomFeatures`. "auto" is up to 1,000 landmarks, which are rows only if the ridge is 0.
@@ -90,6 +91,15 @@ def cca(
     # No estimate of float32's error covers two nonlinear views, or folds.
     dtype = work.backend.dtype if is_linear and given else "float64"
     task = Task(data, work, min(given or [0.0]), not given, dtype)
+    with work.ops.job():
+        settings = [s.with_kernel_for(view, work) for s, view in zip(settings, views, strict=True)]
+        each_ridge = (given[0], given[-1]) if given else (0.0, 0.0)
+        units_differ = [
+            check_linear_scales(view, own_ridge, standardize, work)
+            for own, view, own_ridge in zip(settings, views, each_ridge, strict=True)
+            if own.kernel == LINEAR
+        ]
+    may_standardize = is_linear and not given and any(units_differ)
     solvers = [s.primal(view, work, "Kernel CCA") for s, view in zip(settings, views, strict=True)]
     larger = max(solvers, key=lambda solver: solver.count)
     both = replace(larger, count=solvers[0].count + solvers[1].count)
@@ -112,8 +122,14 @@ def cca(
             second = views[1].rows.select(order)
             return covariances(replace(data, second_view=second), work, *features).total().xt
 
-        ridges = given or choose_ridges(features, folds, most, work)
-        origin = replace(Origin.of(settings[0], work), ridge=ridges[0])
+        origin = Origin.of(settings[0], work)
+        if may_standardize and all(view.penalty.columns for view in features):
+            plain = features
+            features, ridges = in_better_units(plain, folds, most, work)
+            origin = replace(origin, standardize=features is not plain)
+        else:
+            ridges = given or choose_ridges(features, folds, most, work)[0]
+        origin = replace(origin, ridge=ridges[0])
         at_random = None if is_linear or data.is_distributed else paired_at_random
         chance = (
             Chance(

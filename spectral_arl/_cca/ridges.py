@@ -18,6 +18,7 @@ from .._workspace import Workspace
 
 _SCORED_PAIRS = 10  # unless n_components says how many are wanted
 _STEPS = range(-16, 5)  # half decades, from the typical variance of a feature
+_CLEAR_GAIN = 0.005  # of the score, for which the views are standardised unasked
 _SPARE_VECTORS, _ITERATIONS = 10, 8  # of the subspace iteration
 
 
@@ -29,8 +30,12 @@ def without_each(folds: Folds) -> Iterator[tuple[Covariances, Covariances]]:
 
 def choose_ridges(
     features: Sequence[FeatureSet], folds: Folds, pairs: int | None, work: Workspace
-) -> tuple[float, float]:
-    """The best common step from each view's own scale, and then each view's best step in turn."""
+) -> tuple[tuple[float, float], float]:
+    """The two ridges that validate best, and their score.
+
+    The search takes the best common step from each view's own scale, and then each view's best step
+    in turn.
+    """
     total = folds.total()
     views = zip("XY", features, (total, total.swapped()), strict=True)
     units = [_typical_variance(name, own, moments, work) for name, own, moments in views]
@@ -47,8 +52,20 @@ def choose_ridges(
         near = [(best[0] + a, best[1] + b) for a, b in moves]
         better = max((steps for steps in near if set(steps) <= set(_STEPS)), key=score)
         if score(better) <= score(best) + 1e-5 * abs(score(best)):
-            return units[0] * 10 ** (best[0] / 2), units[1] * 10 ** (best[1] / 2)
+            return (units[0] * 10 ** (best[0] / 2), units[1] * 10 ** (best[1] / 2)), score(best)
         best = better
+
+
+def in_better_units(
+    features: list[FeatureSet], folds: Folds, pairs: int | None, work: Workspace
+) -> tuple[list[FeatureSet], tuple[float, ...]]:
+    """Two linear views, as they are or standardised if that validates better, and their ridges."""
+    standardized = [view.standardized() for view in features]
+    ridges, score = choose_ridges(features, folds, pairs, work)
+    other_ridges, other_score = choose_ridges(standardized, folds, pairs, work)
+    if other_score > score + _CLEAR_GAIN * abs(score):
+        return standardized, other_ridges
+    return features, ridges
 
 
 def _typical_variance(

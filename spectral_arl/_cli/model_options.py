@@ -9,7 +9,7 @@ import numpy as np
 from .._base.adversaries import Certified, Nonlinear
 from .._data.criteria import EqualOpportunity
 from .._data.labels import Classes
-from .._kernels import NAMED
+from .._kernels import NAMED, RBF
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend
 from .options import add_backend
@@ -33,10 +33,14 @@ def add_ridge(group: Any, default: str = "auto") -> None:
     group.add_argument("--ridge", type=_ridge, default=default, help="(default: %(default)s)")
 
 
-def add_model(parser: argparse.ArgumentParser, kernel: str = "rbf", ridge: str = "auto") -> None:
+def add_model(parser: argparse.ArgumentParser, kernel: str = "auto", ridge: str = "auto") -> None:
     group = parser.add_argument_group("the model")
     group.add_argument(
-        "--kernel", choices=list(NAMED), default=kernel, help="(default: %(default)s)"
+        "--kernel",
+        choices=["auto", *NAMED],
+        default=kernel,
+        help="auto is table for columns of mixed kinds or units, and rbf for columns on one scale"
+        " or with --gamma (default: %(default)s)",
     )
     group.add_argument("--gamma", type=float, help="the kernel's gamma (default: from the data)")
     group.add_argument("--degree", type=int, help="of a polynomial kernel (default: 3)")
@@ -90,7 +94,7 @@ def eraser(args: argparse.Namespace) -> dict[str, Any]:
 
 def model(args: argparse.Namespace) -> dict[str, Any]:
     given = {k: v for k, v in (("gamma", args.gamma), ("degree", args.degree)) if v is not None}
-    kind: Any = NAMED[args.kernel]
+    kind: Any = RBF if args.kernel == "auto" else NAMED[args.kernel]
     if unknown := given.keys() - kind.__dataclass_fields__.keys():
         raise ValueError(f"--{unknown.pop()} does not apply to --kernel {args.kernel}.")
     solver: Any = Exact() if args.exact else "auto"
@@ -99,7 +103,7 @@ def model(args: argparse.Namespace) -> dict[str, Any]:
     if args.random_features is not None:
         solver = RandomFeatures(args.random_features)
     return {
-        "kernel": kind(**given),
+        "kernel": kind(**given) if given else args.kernel,
         "solver": solver,
         "ridge": args.ridge,
         "standardize": not args.no_standardize,

@@ -40,7 +40,7 @@ def fit(
     Y: Any,
     S: Any,
     *,
-    kernel: KernelArgument = "rbf",
+    kernel: KernelArgument = "auto",
     solver: SolverSettings | str = "auto",
     ridge: float | str = "auto",
     lam: float | None = None,
@@ -72,12 +72,14 @@ def fit(
     Y, S : shape (n,) or (n, attributes), or a dict of columns
         The target, and what to hide. Text, booleans, categoricals and integers are classes. Floats
         are numbers. `Classes` and `Numeric` say otherwise, and `Crossed` combines attributes.
-    kernel : {"rbf", "table", "linear", "polynomial", "laplacian"}, a kernel object, or a function
-        "table" is for columns of mixed units: it sees only the order of each column's values.
+    kernel : {"auto", "table", "rbf", "linear", "polynomial", "laplacian"}, object or function
+        "auto" is "table" for columns of mixed kinds or units, and "rbf" for columns on one scale,
+        such as an embedding. "table" needs no scaling, and no cleaning of wild cells.
         A function ``kernel(A, B)`` gets two matrices of rows, as arrays of the backend.
-    solver : "auto", Exact, Nystrom or RandomFeatures
-        "auto" is exact for a linear kernel. For the others it is ``Nystrom(m, means=True)``, with
-        as many landmarks as validation finds to pay, and stores no row of X unless the ridge is 0.
+    solver : "auto", Exact, Nystrom, RandomFeatures or Effects
+        "auto" is exact for a linear kernel, and `Effects` for a large table. Otherwise it is
+        ``Nystrom(m, means=True)``, with as many landmarks as validation finds to pay. It stores no
+        row of X unless the ridge is 0.
     ridge : "auto" or float
         Added to the features' covariance; scikit-learn's alpha is n times this. 0 is the paper's
         pseudo-inverse. "auto", like a missing gamma, is chosen by validation.
@@ -99,7 +101,8 @@ def fit(
         By default, that of X. One that cannot be used gives way to NumPy, with a
         `BackendFallbackWarning`.
     standardize : bool
-        Scale each numeric column of X to variance 1.
+        Scale each numeric column of X to variance 1. A linear fit that chooses its own ridge also
+        does so unasked, if the columns have mixed units and validation prefers it.
     scale_labels : bool
         Scale each attribute to total variance 1, so that `lam` does not depend on units. False is
         the paper's objective.
@@ -176,7 +179,7 @@ def frontier(
     Y: Any,
     S: Any,
     *,
-    kernel: KernelArgument = "rbf",
+    kernel: KernelArgument = "auto",
     solver: SolverSettings | str = "auto",
     ridge: float | str = "auto",
     adversary: str = "linear",

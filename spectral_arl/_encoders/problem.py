@@ -1,5 +1,6 @@
 """The checked arguments of a fit, and the steps from those to a solved regression."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,17 +15,20 @@ from .._input.datasets import read_training_set
 from .._input.quantities import warn_of_quantities
 from .._input.tables import Scrutiny
 from .._kernels import LINEAR
+from .._moments.scales import check_linear_scales
 from .._sizing import choose_size
 from .._solvers.approximate import NystromSolver
 from .._solvers.base import RidgeRegression, Solver
+from .._solvers.effects.solver import EffectsSolver
 from .._solvers.plan import DIRECT, Attempt, Task, run
-from .._solvers.settings import FeatureSettings, Nystrom, as_ridge
-from .._tuning import choose_gamma
+from .._solvers.settings import Effects, FeatureSettings, Nystrom, as_ridge
+from .._tuning import choose_gamma, validated_score
 from .._workspace import open_workspace
 from .certified.holdout import held_out_rows
 from .frontier import Frontier, make_frontier
 
 T = TypeVar("T")
+_CLEAR_GAIN = 0.002  # of the variance of Y, for which a linear fit is standardised unasked
 
 
 @dataclass(frozen=True)
@@ -73,20 +77,52 @@ class Problem:
         return solver, Origin.of(settings, self.task.work)
 
     def tuned(self) -> "TunedProblem":
-        """With the kernel scaled for the rows and, for solver="auto", the landmarks that pay."""
+        """The problem with every setting chosen for its rows, except perhaps the ridge."""
+        data, work = self.task.data, self.task.work
+        self.solver()  # which refuses a job that is too large, before any row is read
+        with work.ops.job():
+            problem = replace(self, settings=self.settings.with_kernel_for(data, work))
+            if problem.settings.kernel == LINEAR:
+                problem = problem._in_better_units()
+            return problem._with_tuned_solver()
+
+    def _in_better_units(self) -> "Problem":
+        """This linear problem, standardised if its ridge is to be chosen and does better so."""
+        task, settings = self.task, self.settings
+        differ = check_linear_scales(task.data, task.ridge or 0.0, settings.standardize, task.work)
+        if task.ridge is not None or not differ:
+            return self
+        other = replace(self, settings=replace(settings, standardize=True))
+        return other if other._score() > self._score() + _CLEAR_GAIN else self
+
+    def _with_tuned_solver(self) -> "TunedProblem":
+        """The kernel is scaled for the rows and, for solver="auto", gets the landmarks that pay."""
         (solver, origin), task, size = self.solver(), self.task, None
-        with task.work.ops.job():
-            solver = solver.adapted(task.data, task.work)
-            if _tunes_gamma(self.settings, task.ridge):
-                solver = choose_gamma(solver, task, self.schema, self.hides)
-            if not self.settings.solver and isinstance(solver, NystromSolver) and task.ridge != 0:
-                size = choose_size(solver, task, self.schema, self.hides)
+        if isinstance(solver, EffectsSolver):
+            ready = solver.regression(task)
+            effects = Effects(ready.solver.count, rows=ready.solver.rows)
+            return TunedProblem(self, ready.solver, replace(origin, solver=effects), ready)
+        rival = replace(self, settings=replace(self.settings, solver=Effects()))
+        rivals_score = rival._score() if self.settings.may_take_effects(task) else -math.inf
+        solver = solver.adapted(task.data, task.work)
+        if _tunes_gamma(self.settings, task.ridge):
+            solver = choose_gamma(solver, task, self.schema, self.hides)
+        if not self.settings.solver and isinstance(solver, NystromSolver) and task.ridge != 0:
+            size = choose_size(solver, task, self.schema, self.hides)
         if size is None:
             return TunedProblem(self, solver, origin)
+        if rivals_score > size.score:
+            del size  # whose regression would count against the rival's memory
+            return rival._with_tuned_solver()
         chosen = Nystrom(size.solver.count, means=True)
         origin = replace(origin, solver=chosen, more_would_help=size.more_would_help)
         problem = replace(self, task=replace(task, ridge=size.ridge, validate=True))
         return TunedProblem(problem, size.solver, origin, size.regression)
+
+    def _score(self) -> float:
+        """How well these settings do on validation rows."""
+        solver = self.solver()[0].adapted(self.task.data, self.task.work)
+        return validated_score(solver, self.task, self.schema, self.hides)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from .covariances import constant_rows, too_large
 from .partitions import summarize
 
 _STEP_ROWS = 50_000  # from which the knots of kernel="table" are taken
+_SAMPLED_CELLS = 2**15  # a narrow table gets more than the usual rows, so that rare codes show
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,24 @@ def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) 
         raise constant_rows(rows.name)
     usual = _sparse_spread(few, variance) if rows.mostly_zero else usual_spread(sample)
     return ColumnStatistics(mean, variance, powers.reach + np.abs(first), sample, usual)
+
+
+def sampled_statistics(data: Dataset, work: Workspace) -> ColumnStatistics | None:
+    """`column_statistics` of a sample, for a fit that has no pass to spare.
+
+    It is None for sparse rows, and for a sample that is not finite, which the fit will refuse.
+    """
+    rows = data.rows
+    if rows.is_sparse:
+        return None
+    count = max(len(data.sample(work)), min(_SAMPLED_CELLS, work.memory // 256) // rows.width)
+    sample = rows.host(np.sort(data.draw(count, 0))).astype("float64")
+    mean = rough_mean(sample)
+    variance, reach = np.mean((sample - mean) ** 2, axis=0), np.abs(sample - mean).max(axis=0)
+    if not np.isfinite(variance).all():
+        return None
+    variance[is_constant(variance, mean, rows.precision, cancellation_floor(sample))] = 0
+    return ColumnStatistics(mean, variance, reach, sample, usual_spread(sample))
 
 
 def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:

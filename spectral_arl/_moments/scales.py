@@ -5,18 +5,18 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import setting
+from .._data.dataset import Dataset
 from .._data.rows import Rows
 from .._data.values import listing
 from .._errors import warn
 from .._kernels import Kernel
 from .._precision import dominated
-from .._workspace import row_blocks
-from .columns import ColumnStatistics
+from .._workspace import Workspace, row_blocks
+from .columns import ColumnStatistics, sampled_statistics
+from .one_scale import FEW_CELLS, LEFT_TO_OTHERS, TABLE_COLUMNS, differs_in_units, set_by_few_cells
 
-_TABLE_COLUMNS = 100  # beyond which X may be an embedding, where dead columns are usual
-_FEW_CELLS = 0.1  # of a column
-_LEFT_TO_OTHERS = 0.1  # of its variance, below which those few set its scale
-_MIN_ROWS_FOR_QUANTILES = 50
+_MUTED = 3  # a column's variance over the ridge, below which it loses a quarter of its weight
+_OTHER_UNIT = 10  # the ratio of two columns' sizes, beyond which they are surely not on one scale
 
 
 def warn_of_scales(
@@ -64,19 +64,44 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
     return True
 
 
-def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
-    """Those that lie over halfway to a column's farthest, if they have nearly all its variance."""
-    numeric, sample = ~rows.layout.indicators, columns.sample
-    if numeric.sum() > _TABLE_COLUMNS or rows.is_sparse or len(sample) < _MIN_ROWS_FOR_QUANTILES:
-        return
-    inner = np.clip(sample, *np.quantile(sample, [_FEW_CELLS, 1 - _FEW_CELLS], axis=0))
-    spread = inner.var(axis=0) * (np.ptp(inner, axis=0) > 0)
-    rest = _LEFT_TO_OTHERS * columns.variance
-    suspects = np.flatnonzero(numeric & (spread > 0) & (spread < rest))
-    for j in suspects[np.argsort(spread[suspects] / rest[suspects])][:5]:
-        centre = columns.usual[0][j]
+def check_linear_scales(data: Dataset, ridge: float, standardize: bool, work: Workspace) -> bool:
+    """Whether a linear model's columns are left in units that one ridge may not suit.
+
+    It warns of wild cells, and of columns that a given `ridge` mutes for their units.
+    """
+    rows, columns = data.rows, sampled_statistics(data, work)
+    if columns is None or len(dominated(columns.variance, columns.usual[1])):
+        return False  # the moments show such extremes, which are then warned of
+    has_wild_cells = _warn_of_wild_cells(rows, columns)
+    if standardize or not differs_in_units(rows.layout, columns):
+        return False
+    variance = np.where(rows.layout.indicators, 0, columns.variance)
+    muted = (variance > 0) & (variance < min(_MUTED * ridge, variance.max() / _OTHER_UNIT**2))
+    if muted.any() and not has_wild_cells:
+        names = listing(rows.layout.names[j] for j in np.flatnonzero(muted))
+        warn(
+            f"The columns of {rows.name} differ so much in scale that "
+            + setting("ridge", ridge)
+            + f" shrinks some far more than the rest ({names}), for their units alone. "
+            + setting("standardize", python="Pass standardize=True")
+            + f", or rescale {rows.name}."
+        )
+    return True
+
+
+def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> bool:
+    """Whether the cells over halfway to a column's farthest have nearly all its variance."""
+    if rows.is_sparse:
+        return False
+    numeric, warned = ~rows.layout.indicators, False
+    if numeric.sum() > TABLE_COLUMNS:  # in an embedding or an image, rare features are usual
+        numeric &= columns.reach > _OTHER_UNIT * np.median(columns.reach)
+    among = np.flatnonzero(numeric)
+    for j in among[set_by_few_cells(columns.sample[:, among], columns.variance[among])][:5]:
+        centre, rest = columns.usual[0][j], LEFT_TO_OTHERS * columns.variance[j]
         row, value, count, squares = _most_distant_cell(rows, j, centre, columns.reach[j] / 2)
-        if 0 < count <= _FEW_CELLS * len(rows) and squares < len(rows) * rest[j] and abs(value) > 1:
+        if 0 < count <= FEW_CELLS * len(rows) and squares < len(rows) * rest and abs(value) > 1:
+            warned = True
             warn(
                 f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
                 f" {rows.name}, so the kernel hardly sees the others: it is {value:.10g} at row"
@@ -85,6 +110,7 @@ def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> None:
                 + setting("kernel", "table")
                 + ", which ignores scale."
             )
+    return warned
 
 
 def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
@@ -100,7 +126,7 @@ def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
     names, name = rows.layout.names, rows.name
     if 2 * seen <= varying and ranges.max() > 10 * usual:
         effect = f"sees only {seen} of {varying} ({listing(names[j] for j in order[:seen])})"
-    elif len(tiny) and varying <= _TABLE_COLUMNS:
+    elif len(tiny) and varying <= TABLE_COLUMNS:
         effect = f"does not see {listing(names[j] for j in tiny)}"
     else:
         return

@@ -28,7 +28,7 @@ from .._moments.columns import (
     scale_kernel,
 )
 from .._moments.covariances import Covariances
-from .._moments.scales import warn_of_scales
+from .._moments.scales import warn_of_extremes, warn_of_scales
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread
 from .._projection import Projection, host_outputs
 from .._spectral import Regression
@@ -132,7 +132,7 @@ class RidgeRegression(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Solver(ABC):
-    """A way to solve one problem. `columns` is None until `adapted` has read the rows."""
+    """A way to solve one problem. `columns` is None until the rows have been read."""
 
     scaled: ScaledKernel
     standardize: bool = False
@@ -141,12 +141,15 @@ class Solver(ABC):
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
         """Centre and scale the kernel for these rows, and give its gamma a default."""
-        kernel, columns = self.scaled.kernel, column_statistics(data, work)
+        kernel, columns = self.scaled.kernel, self.columns or column_statistics(data, work)
         if kernel._on_steps:
             steps = column_steps(data, columns, self.seed, work)
             scaled = ScaledKernel.on_steps(kernel, steps, self.approximates(data))
         else:
-            warn_of_scales(data.rows, columns, kernel, self.standardize)
+            if self.columns:  # kernel="auto" has read them, and found them to be on one scale
+                warn_of_extremes(data.rows, columns.variance, *columns.usual)
+            else:
+                warn_of_scales(data.rows, columns, kernel, self.standardize)
             scaled = scale_kernel(kernel, columns, data.rows, self.standardize)
         kernel_variance(scaled, columns.sample, work)  # which refuses what is no kernel
         return replace(self, scaled=scaled, columns=columns)

@@ -48,6 +48,10 @@ class FeatureSet(Features):
         back = self.to_columns
         return moments.map_features(back.weights, back.offset) if back else moments
 
+    def standardized(self) -> "FeatureSet":
+        """These columns of X, with a ridge on each number that follows its variance."""
+        return replace(self, penalty=replace(self.penalty, standardized=~self.layout.indicators))
+
     def equations(self, moments: Covariances) -> NormalEquations:
         return NormalEquations(moments, self.penalty, self.dtype)
 

@@ -13,12 +13,17 @@ from .._data.dataset import Dataset
 from .._data.split import FOLDS
 from .._files.archive import Node, Tree
 from .._input.matrices import read_rows
-from .._kernels import LINEAR, Kernel, ScaledKernel, as_kernel
+from .._kernels import AUTO, LINEAR, RBF, Kernel, ScaledKernel, TableKernel, as_kernel
 from .._moments.blocks import rough_mean
+from .._moments.columns import ColumnStatistics, column_statistics
+from .._moments.one_scale import has_mixed_kinds, has_mixed_units
+from .._precision import MANY_LABELS
 from .._workspace import Workspace
 from .approximate import FourierSolver, NystromSolver
 from .base import Solver
 from .dual import NYSTROM, DualSolver, LinearDualSolver
+from .effects.knots import variable_count
+from .effects.solver import FEWEST_ROWS, FEWEST_UNITS, EffectsSolver
 from .landmarks import distinct
 from .plan import Attempt, Task
 from .primal import LinearSolver, PrimalSolver
@@ -29,6 +34,9 @@ _FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than gu
 _FEWEST_MEANS = 64  # that solver="auto" takes, however few the rows
 _CHEAP_MEANS = 4000  # beyond which one for each row costs several times what the exact solver does
 _FIVE_FOLD_ROWS = 10_000  # above which three folds judge means of rows well enough
+# The rows of a table from which `Effects` often beats the steps, and from which it is far faster.
+_MEDIUM_TABLE, _LARGE_TABLE = 2000, 10_000
+_WIDEST_TABLE = 500  # variables, for `Effects`, and columns, for sparse rows to be a table
 
 
 @dataclass(frozen=True)
@@ -254,8 +262,60 @@ class RandomFeatures(SolverSettings):
         return {"name": "random_features", "count": self.n_features}
 
 
+@dataclass(frozen=True)
+class Effects(SolverSettings):
+    """For a large table: each column's effect, an RBF kernel on those, and effects of some pairs.
+
+    It finds out which numbers are codes, and which columns matter. Time and memory grow in step
+    with the rows, and the encoder stores none of them. It needs ``kernel="table"`` or "auto", and a
+    ridge above 0, and computes in float64.
+
+    Parameters
+    ----------
+    landmarks : int, optional
+        Those of the kernel, which are means of rows. By default 400, and up to 1,600 if that pays.
+    rows : int, optional
+        The most rows that shape the model, drawn at random. By default, all that the memory holds.
+        The scores and the whitening of Z always take every row.
+
+    Examples
+    --------
+    >>> Effects(landmarks=800)
+    Effects(landmarks=800, rows=None)
+    """
+
+    landmarks: int | None = None
+    _: KW_ONLY
+    rows: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("landmarks", 2), ("rows", FEWEST_ROWS)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _checks.integer(name, value, least))
+
+    def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
+        raise ValueError(
+            "sa.Effects learns its features from Y and S, so only fit and frontier can use it."
+            " Use sa.Nystrom()."
+        )
+
+    def _resolve(self, scaled: ScaledKernel, data: Dataset) -> EffectsSolver:
+        if not isinstance(scaled.kernel, TableKernel):
+            raise ValueError(
+                f'sa.Effects needs kernel="table"; got kernel={scaled.kernel._argument!r}. Leave'
+                " out the kernel, or the solver."
+            )
+        return EffectsSolver(scaled=scaled, count=self.landmarks, rows=self.rows)
+
+    def _write(self) -> Tree:
+        return {"name": "effects", "count": self.landmarks, "rows": self.rows}
+
+
 def read_solver(node: Node) -> SolverSettings:
     name = node.get("name", str)
+    if name == "effects":
+        rows = node.get("rows", int) if node.has("rows") else None
+        return Effects(node.get("count", int), rows=rows)
     if name == "exact":
         return Exact(node.get("method", str), tol=node.get("tol", float))
     if name == "nystrom":
@@ -269,7 +329,8 @@ def as_solver(solver: Any) -> SolverSettings | None:
     """None stands for "auto"."""
     if isinstance(solver, SolverSettings):
         return solver
-    _checks.choice("solver", solver, ["auto"], "sa.Exact(), sa.Nystrom(), sa.RandomFeatures()")
+    others = "sa.Exact(), sa.Nystrom(), sa.RandomFeatures(), sa.Effects()"
+    _checks.choice("solver", solver, ["auto"], others)
     return None
 
 
@@ -283,19 +344,36 @@ def as_ridge(ridge: Any) -> float | None:
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    """The checked arguments that say which features of X to use. `solver` is None for "auto"."""
+    """The checked arguments that say which features of X to use. `solver` is None for "auto".
+
+    `columns` has the statistics of the rows, if choosing the kernel has taken a pass for them.
+    """
 
     kernel: Kernel
     solver: SolverSettings | None
     standardize: bool
     seed: int
+    columns: ColumnStatistics | None = None
 
     @classmethod
     def of(cls, kernel: Any, solver: Any, standardize: Any, seed: Any) -> "FeatureSettings":
         standardize = _checks.flag("standardize", standardize)
-        return cls(
-            as_kernel(kernel), as_solver(solver), standardize, _checks.integer("seed", seed, 0)
-        )
+        kernel, solver = as_kernel(kernel), as_solver(solver)
+        if kernel == AUTO and isinstance(solver, Effects):
+            kernel = TableKernel()
+        return cls(kernel, solver, standardize, _checks.integer("seed", seed, 0))
+
+    def with_kernel_for(self, data: Dataset, work: Workspace) -> "FeatureSettings":
+        """Replace kernel="auto": by "table" for columns of mixed kinds or units, or by "rbf"."""
+        if self.kernel != AUTO:
+            return self
+        if data.rows.is_sparse and data.rows.width > _WIDEST_TABLE:  # counts of words or events
+            return replace(self, kernel=RBF())
+        if has_mixed_kinds(data.rows.layout):
+            return replace(self, kernel=TableKernel())
+        columns = column_statistics(data, work)
+        kernel = TableKernel() if has_mixed_units(data.rows.layout, columns) else RBF()
+        return replace(self, kernel=kernel, columns=columns)
 
     def by_default(self, approximate: SolverSettings) -> "FeatureSettings":
         """Replace "auto" by `Exact` for a linear kernel, and by `approximate` for the others."""
@@ -309,13 +387,29 @@ class FeatureSettings:
             return self.by_default(Nystrom(most))
         return self.by_default(Nystrom(min(most, most_means(data)), means=True))
 
+    def may_take_effects(self, task: Task) -> bool:
+        """Whether the solver is "auto", and `Effects` suits this table and the memory."""
+        data = task.data
+        if self.solver or not isinstance(self.kernel, TableKernel) or task.ridge == 0:
+            return False
+        if len(data.present()) < _MEDIUM_TABLE or data.unit_count < FEWEST_UNITS:
+            return False
+        if variable_count(data.rows.layout) > _WIDEST_TABLE or data.label_width > MANY_LABELS:
+            return False
+        solver = EffectsSolver(scaled=self._scaled(data, task.work))
+        return solver.least_memory(data) <= task.work.memory
+
     def chosen_for(self, task: Task) -> "FeatureSettings":
         """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
         data, work = task.data, task.work
         scaled = self._scaled(data, work)
+        if self.may_take_effects(task) and len(data.present()) >= _LARGE_TABLE:
+            return self.by_default(Effects())
         affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * scaled.width))
+        while 130 * affordable**2 + 56 * scaled.width * affordable > work.memory:  # both at once
+            affordable = affordable * 9 // 10
         affordable = max(_FEWEST_LANDMARKS, affordable)
         if task.ridge != 0:
             return self.with_landmarks(min(Nystrom().landmarks, affordable), data, task.ridge)
@@ -327,7 +421,7 @@ class FeatureSettings:
 
     def resolve(self, task: Task) -> Solver:
         solver = (self.solver or Exact())._resolve(self._scaled(task.data, task.work), task.data)
-        return replace(solver, standardize=self.standardize, seed=self.seed)
+        return replace(solver, standardize=self.standardize, seed=self.seed, columns=self.columns)
 
     def primal(self, data: Dataset, work: Workspace, purpose: str) -> PrimalSolver:
         """`resolve`, for a `purpose` that needs the features themselves."""
@@ -341,7 +435,7 @@ class FeatureSettings:
                 + setting("landmarks", python="sa.Nystrom()")
                 + ", which is exact when every row is a landmark."
             )
-        return replace(solver, standardize=self.standardize, seed=self.seed)
+        return replace(solver, standardize=self.standardize, seed=self.seed, columns=self.columns)
 
     def _scaled(self, data: Dataset, work: Workspace) -> ScaledKernel:
         return ScaledKernel.unscaled(self.kernel._for_library(work.ops.name), data.rows.width)

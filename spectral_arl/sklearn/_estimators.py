@@ -32,7 +32,7 @@ class _Encoding(Supervised, SensitiveTransformer):
         self,
         *,
         sensitive_columns: Any = None,
-        kernel: Any = "rbf",
+        kernel: Any = "auto",
         solver: Any = "auto",
         ridge: float | str = "auto",
         lam: float | None = None,

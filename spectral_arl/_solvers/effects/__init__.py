@@ -1,0 +1,1 @@
+"""The solver for large tables: each column's effect, a kernel on those, and effects of pairs."""
