@@ -16,6 +16,7 @@ from . import data, tables
 from .report import command_line, markdown
 
 CODES = ["OCCP", "POBP", "RELP", "COW", "MAR", "shop", "customer"]
+TREES = {"verbose": -1, "n_jobs": 0}  # every core, unless OMP_NUM_THREADS limits both sides
 
 
 def census() -> list[tuple]:
@@ -113,7 +114,7 @@ def unprotected(sources: dict[str, Callable], rounds: int) -> str:
     for name, source in sources.items():
         (X, y, s), (new, new_y, _) = source()
         (marked, new_marked), new_y = with_categories(X, new), np.asarray(new_y)
-        trees = (LGBMRegressor if new_y.dtype.kind == "f" else LGBMClassifier)(verbose=-1)
+        trees = (LGBMRegressor if new_y.dtype.kind == "f" else LGBMClassifier)(**TREES)
         ours, seconds = timed(partial(sa.fit, X, y, s, lam=0), rounds)
         trees, theirs = timed(partial(trees.fit, marked, y), rounds)
         scores = score(new_y, ours.predict(new)), score(new_y, trees.predict(new_marked))
@@ -135,7 +136,7 @@ def certified(source: Callable, rounds: int) -> str:
     (X, y, s), (new, new_y, _) = source()
     marked, new_marked = with_categories(X, new)
     ours, seconds = timed(partial(sa.fit, X, y, s, adversary="any"), rounds)
-    trees = sa.sklearn.CertifiedClassifier(LGBMClassifier(verbose=-1))
+    trees = sa.sklearn.CertifiedClassifier(LGBMClassifier(**TREES))
     trees, theirs = timed(partial(trees.fit, marked, y, s), rounds)
     found = [
         ('`adversary="any"`', ours.predict(new), ours.certificate, seconds),

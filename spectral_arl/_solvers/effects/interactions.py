@@ -203,7 +203,7 @@ def _stretches(points: Points, importance: Host, seed: int, work: Workspace) -> 
             rows = scaled.coordinates[: min(_SLOPE_ROWS, len(points) // 4)]
             scale = scale * _slopes(stage.features, fit.weights * importance, rows, work)
             scale /= (variances @ scale**2) ** 0.5 or 1
-    return best
+    return np.asarray(best)
 
 
 def _in_products(points: Points, importance: Host) -> Host:
