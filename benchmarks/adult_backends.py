@@ -17,7 +17,7 @@ sa.fit(*(part[:300] for part in train), backend=sys.argv[1])  # imports are not 
 found = []
 for settings in ({"adversary": "linear"}, {}, {"adversary": "any"}):
     start = time.perf_counter()
-    encoder = sa.fit(*train, standardize=True, backend=sys.argv[1], **settings)
+    encoder = sa.fit(*train, kernel="rbf", standardize=True, backend=sys.argv[1], **settings)
     found += [time.perf_counter() - start, 100 * np.mean(encoder.predict(X) == y)]
 print(json.dumps(found))
 """

@@ -29,10 +29,10 @@ def reviews() -> list[tuple]:
 
 SETS = {  # the rows, and the settings that they need
     "Adult": (lambda: data.splits("adult"), {}),
-    "Adult, raw": (raw_adult, {"standardize": True}),
+    "Adult, raw": (raw_adult, {"kernel": "rbf", "standardize": True}),
     "reviews": (reviews, {}),
     "mixture": (lambda: data.splits("gaussians"), {}),
-    "German": (lambda: data.splits("german"), {"standardize": True}),
+    "German": (lambda: data.splits("german"), {"kernel": "rbf", "standardize": True}),
     "Yale B": (lambda: data.splits("yaleb"), {}),
     "CIFAR-100": (lambda: data.splits("cifar100"), {}),
 }
@@ -103,7 +103,7 @@ def proxies() -> None:
         "`lam=0`": {"lam": 0},
         **{f'`"{a}"`': {"adversary": a} for a in ("linear", "auto", "any")},
     }.items():
-        encoder = sa.fit(*train, standardize=True, **settings)
+        encoder = sa.fit(*train, kernel="rbf", standardize=True, **settings)
         both = husbands, husbands.assign(relationship="Wife")
         table.append([name, *(f"{encoder.predict(rows).mean():.0%}" for rows in both)])
     print(markdown(["adversary", "as Husband", "as Wife"], table))

@@ -56,7 +56,7 @@ def checkerboard(rows: int, side: int = 6) -> list[tuple]:
 CASES: dict[str, tuple[Callable, dict]] = {
     "yaleb": (partial(data.splits, "yaleb"), {}),
     "yaleb, polynomial": (partial(data.splits, "yaleb"), {"kernel": "polynomial"}),
-    "german": (partial(data.splits, "german"), {"standardize": True}),
+    "german": (partial(data.splits, "german"), {"kernel": "rbf", "standardize": True}),
     "speakers": (speakers, {"standardize": True}),
     "gaussians": (partial(data.splits, "gaussians"), {}),
     "hmeq, table": (loans, {"kernel": "table"}),
@@ -65,10 +65,6 @@ CASES: dict[str, tuple[Callable, dict]] = {
     "checkerboard, 10,000": (partial(checkerboard, 10_000), {}),
     "checkerboard, 10,001": (partial(checkerboard, 10_001), {}),
     "adult": (partial(data.splits, "adult"), {}),
-    "raw adult, table": (
-        lambda: [(t.drop(columns="income"), t.income, t.sex) for t in data.raw_adult()],
-        {"kernel": "table"},
-    ),
     "fashion": (data.fashion, {}),
 }
 QUICK = {"generated": (lambda: split(600, *data.gaussian(1200, 8, "float64")), {})}

@@ -27,7 +27,7 @@ from ._erasers.eraser import Eraser
 from ._errors import BackendFallbackWarning
 from ._kernels import RBF, Laplacian, Polynomial
 from ._leakage import leakage
-from ._solvers.settings import Exact, Nystrom, RandomFeatures
+from ._solvers.settings import Effects, Exact, Nystrom, RandomFeatures
 from ._workspace import Backend
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ __all__ = [
     "Certified",
     "Classes",
     "Crossed",
+    "Effects",
     "Encoder",
     "EqualOpportunity",
     "Eraser",

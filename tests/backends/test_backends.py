@@ -206,7 +206,8 @@ def test_a_certified_encoder(xp):
 def test_cca_under_a_ridge_that_shrinks_some_columns_to_nothing(xp):
     X, scales = make(2000, 4)[0], [1e-5, 1e-6, 1e3, 1e-4]
     views = X * scales, (X + make(2000, 4, 1)[0] * [0.3, 0.5, 1, 2]) * scales
-    found, expected = sa.cca(*map(xp, views), ridge=1), sa.cca(*views, ridge=1)
+    with pytest.warns(UserWarning, match="for their units alone"):
+        found, expected = sa.cca(*map(xp, views), ridge=1), sa.cca(*views, ridge=1)
     close(found.correlations, expected.correlations, 1e-4)
 
 

@@ -118,7 +118,7 @@ def test_fit_and_erase_with_such_a_row():
 @extreme
 def test_extremes_that_cannot_be_solved_around_are_named():
     with pytest.warns(UserWarning, match=r"'x\d' is 999999999 at row 17"):
-        sa.fit(with_code(X), y, s, solver=sa.Nystrom(20), lam=0, ridge=1e-3)
+        sa.fit(with_code(X), y, s, kernel="rbf", solver=sa.Nystrom(20), lam=0, ridge=1e-3)
     with pytest.raises(ValueError, match=r"At row 17, S\[:, 0\] is 1e\+09 and S\[:, 1\]"):
         sa.fit(X, y, with_code(VIEW), **SOLVERS["linear"])
     moments = sa.Moments().update(X[20:], VIEW[20:]).update(with_code(X)[17:18], VIEW[17:18])

@@ -201,11 +201,11 @@ def test_standardize_is_scaling_by_hand():
 def test_unequal_scales_get_a_warning():
     X, y, s = make()
     with pytest.warns(UserWarning, match=r"sees only 1 of 5 \('x2'\).*standardize=True") as caught:
-        sa.fit(X * [1, 1, 1000, 1, 1], y, s)
+        sa.fit(X * [1, 1, 1000, 1, 1], y, s, kernel="rbf")
     assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         rare = np.random.default_rng(0).random((150, 40)) < 0.01
-        sa.fit(np.column_stack([X > 0, rare]), y, s)
+        sa.fit(np.column_stack([X > 0, rare]), y, s, kernel="rbf")
 
 
 @every_solver

@@ -14,13 +14,14 @@ RECORDS = sorted((Path(__file__).parents[1] / "fixtures" / "releases").glob("*.j
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)
 def record(request):
     found = json.loads(request.param.read_text(encoding="utf-8"))
-    # The one default that has changed, with its upgrade step in CHANGELOG.md.
-    for name in ("fit", "SpectralARL", "SpectralARLClassifier", "SpectralARLRegressor"):
-        module = "spectral_arl" if name == "fit" else "spectral_arl.sklearn"
+    # The defaults that have changed, with their upgrade steps in CHANGELOG.md.
+    for name in ("fit", "frontier", "SpectralARL", "SpectralARLClassifier", "SpectralARLRegressor"):
+        module = "spectral_arl" if name.islower() else "spectral_arl.sklearn"
         for parameter in found["interface"].get(f"{module}.{name}", ()):
-            if parameter[0] == "adversary":
+            if parameter[0] == "kernel" or (parameter[0] == "adversary" and name != "frontier"):
                 parameter[2] = "'auto'"
-    found["flags"]["spectral-arl fit --adversary"][1] = "auto"
+    for flag in ("fit --adversary", "fit --kernel", "frontier --kernel"):
+        found["flags"][f"spectral-arl {flag}"][1] = "auto"
     return found
 
 

@@ -78,6 +78,8 @@ def fitted_maps():
     yield from (noisy, noisy.clean.steps[0])
     yield sa.erase(X, s, given=y, adversary="nonlinear", rank=0)._projection.map.steps[0]
     yield from (Monomials.up_to(2, X / 2), Softmax((3, 1, 1)), Levels(X[:5, :2]))
+    effects = sa.fit(X, y, s, lam=0, solver=sa.Effects(10))._projection.map.steps[0]
+    yield from (effects, effects.parts[0])
     yield Beside(Affine(X[:5, :2], X[6, :2]), Softmax((5,)))
     yield Flow(np.array([1.0, 0.5]), X[:8, :2].reshape(2, 4, 2), X[:8, 2:].reshape(2, 4, 3))
 
@@ -95,7 +97,8 @@ def test_a_map_is_its_arrays_and_can_be_saved_and_chained(found, tmp_path):
     outputs = found.apply(host, arrays, X, "float64")
     assert outputs.shape == (len(X), found.width)
     for name, array in arrays.items():  # each one is used, and `apply` keeps no copy of its own
-        changed = found.apply(host, arrays | {name: array * np.nan}, X, "float64")
+        spoiled = 0 * array if name.endswith("_index") else array * np.nan
+        changed = found.apply(host, arrays | {name: spoiled}, X, "float64")
         assert not np.array_equal(changed, outputs), name
 
     write_archive(tmp_path / "map", "map", 2, {"map": found.write()})

@@ -222,8 +222,8 @@ def test_other_units_get_a_warning(fitted, given):
 def test_a_code_for_unknown_is_named():
     age = np.where(np.arange(600) % 50 == 3, 999, np.round(40 + 12 * X[:, 1]))
     with pytest.warns(UserWarning, match=r"12 of 600 cells set the scale of 'b'.* 999 at row 3"):
-        sa.fit(FULL.assign(b=age), y, s, standardize=True)
-    sa.fit(FULL.assign(b=age), y, s, kernel="table")
+        sa.fit(FULL.assign(b=age), y, s, kernel="rbf", standardize=True)
+    sa.fit(FULL.assign(b=age), y, s)
 
 
 SOLVERS = [sa.Exact(), sa.Nystrom(100), sa.Nystrom(100, "cg"), sa.RandomFeatures(400)]
