@@ -29,6 +29,7 @@ jobs:
         env:
           SPECTRAL_ARL_REQUIRE: jax,torch
       - run: ci/lint
+      - run: ci/docs
       - run: ci/benchmarks
       - run: PYTHON=.venv/bin/python ci/gpu --rehearse
       - run: python3 ci/newest.py
