@@ -42,7 +42,10 @@ plugins:
             docstring_section_style: list
             docstring_options:
               warn_missing_types: false
+            extensions: [ci/docs_parameters.py]
             filters: ["!^_", "^__add__$"]
+            inherited_members: true
+            merge_init_into_class: true
             members_order: source
             separate_signature: true
             show_bases: false
@@ -58,7 +61,7 @@ nav:
       - getting-started.md
       - glossary.md
   - A score for a reviewer:
-      - tutorial.md
+      - Tutorial: tutorial.md
       - scores.md
       - audit.md
   - An embedding:
