@@ -15,7 +15,7 @@ import released
 import spectral_arl as sa
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NEEDS = {
     "embeddings": ("torch", "jax"),
     "scores": ("torch", "onnxscript", "onnxruntime"),
@@ -53,10 +53,12 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    names = [name for module in (sa, sa.plot, sa.privacy, sa.sklearn) for name in module.__all__]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
+def test_the_reference_has_one_entry_for_everything_public():
+    pages = (ROOT / "docs" / "reference").glob("*.md")
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    modules = sa, sa.plot, sa.privacy, sa.sklearn
+    public = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+    assert sorted(re.findall(r"^::: (\S+)", text, re.MULTILINE)) == sorted(public)
 
 
 def public_members():
