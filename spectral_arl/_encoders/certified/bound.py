@@ -74,7 +74,9 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
         Which person, or other independent unit, each row is from. Without it, the rows themselves
         must be independent.
     confidence : float
-        The probability, over the draw of the rows, that the bound holds.    Returns
+        The probability, over the draw of the rows, that the bound holds.
+
+    Returns
     -------
     Certificate
         The bound, as `advantage`, and the limits on AUC, accuracy and parity gaps that follow.
