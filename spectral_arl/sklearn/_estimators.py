@@ -457,7 +457,9 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         names = np.delete(super().get_feature_names_out(input_features), self._hidden)
         layout = self._model._projection.layout
         is_expanded = layout.indicators.any() or any(layout.lengths.values())
-        return np.array(layout.names, dtype=object) if is_expanded else names
+        if is_expanded or layout.width != len(names):  # or an identifier was left out
+            return np.array(layout.names, dtype=object)
+        return names
 
 
 class CCA(Supervised, Transformer):
