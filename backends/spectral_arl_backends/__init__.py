@@ -1,4 +1,7 @@
-"""What the array API standard lacks, for each array library. Internal to spectral_arl."""
+"""Adapters that give each array library the operations that the array API standard lacks.
+
+This package is internal to spectral_arl.
+"""
 
 from ._host import ForkSafeLock
 from ._layer import RowFunction

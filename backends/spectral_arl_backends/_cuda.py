@@ -1,10 +1,16 @@
 """The CUDA C of the CuPy adapter. The tests compile the same text with NVRTC, and for the host."""
 
-THREADS, TILE = 128, 64
-WIDEST_POINT, MOST_COLUMNS = 52, 32  # which a thread holds in registers, and a block in 48 KiB
+THREADS = 128  # in one block of threads
+TILE = 64  # the rows of `right` that a block of threads holds in shared memory at a time
+# The most coordinates of a point, and the most columns of weights. Within these limits a thread's
+# values fit in its registers, and a block's tile in 48 KiB.
+WIDEST_POINT = 52
+MOST_COLUMNS = 32
 
-# One thread for each row of `left`. A block of threads shares a tile of `right` and of `weights`,
-# so no value of the kernel is ever stored. blockIdx.y picks a `share` of the rows of `right`.
+# Computes (K - left_less[:, None] - right_less) weights, for the kernel matrix K between the `rows`
+# points of `left` and the `count` points of `right`. There is one thread for each row of `left`.
+# A block of threads shares a tile of `right` and of `weights`, so no value of K is ever stored.
+# blockIdx.y picks a `share` of the rows of `right`, and the caller adds up the shares' results.
 _KERNEL_PRODUCT = """
 extern "C" __global__ void kernel_product(
     const T* left, const T* right, const T* weights, const T* left_less, const T* right_less,
@@ -55,15 +61,17 @@ _TERMS = {"rbf": "((a) * (b))", "laplacian": "(-fabs((a) - (b)))"}
 
 
 def kernel_product(kind: str, dtype: str, width: int, columns: int) -> str:
-    """The source for points of this `width`, and so many `columns` of weights."""
+    """The CUDA source of the fused product of a kernel matrix with weights.
+
+    It is specialised to points of `width` coordinates, and to weights of so many `columns`.
+    """
     macros = {"T": {"float32": "float", "float64": "double"}[dtype], "TERM(a, b)": _TERMS[kind]}
     sizes = {"WIDTH": width, "COLUMNS": columns, "THREADS": THREADS, "TILE": TILE}
     lines = (f"#define {name} {value}\n" for name, value in {**macros, **sizes}.items())
     return "".join(lines) + _KERNEL_PRODUCT
 
 
-# The arguments of an ElementwiseKernel for each kind. An RBF kernel's products are left to cuBLAS.
-# For a Laplacian one, neighbouring threads read neighbouring entries of `right`.
+# `right` is passed transposed, so that neighbouring threads read neighbouring entries of it.
 _CITY_BLOCK = """
     const long long row = i / count, other = i % count;
     T sum = 0;
@@ -71,6 +79,8 @@ _CITY_BLOCK = """
         sum += fabs(left[row * columns + k] - right[k * count + other]);
     value = exp(-sum) - less;
 """
+# For each kind of kernel, the inputs, outputs and body of the ElementwiseKernel that computes its
+# values. An RBF kernel's inner products are left to cuBLAS.
 ELEMENTWISE = {
     "rbf": ("T product, T less", "T value", "value = exp(product) - less;"),
     "laplacian": (

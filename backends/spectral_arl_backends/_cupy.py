@@ -1,4 +1,4 @@
-"""CuPy 14, with cuBLAS and cuSOLVER.
+"""The adapter for CuPy 14, which calls cuBLAS, cuSOLVER and our own CUDA code.
 
 Only `to_host` and the checks of a factorisation wait for the device to finish. A large upload waits
 for the one before the last, which keeps the device busy.
@@ -33,13 +33,16 @@ _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which also means no dr
 _INSTALL = "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for a CUDA 12 driver)"
 _SMALL_UPLOAD = 2**16  # bytes
 _LARGEST_UPLOAD = 2**26  # bytes. Each is staged in pinned host memory until the device takes it.
-_WORTH_FUSING = 1e8  # values of the kernel, below which compiling takes longer than it saves
-_ENOUGH_BLOCKS = 2048  # of threads, to fill any card
+_WORTH_FUSING = 1e8  # with fewer entries in a kernel matrix, compiling takes longer than it saves
+_ENOUGH_BLOCKS = 2048  # this many blocks of threads fill any card
 _uploads = threading.local()
 
 
 def _suspend_tf32(undo: ExitStack) -> None:
-    """CuPy reads CUPY_TF32 once, into a setting of the whole process that has no public name."""
+    """Turn off TF32 for float32 products, and put on `undo` the call that restores it.
+
+    CuPy reads CUPY_TF32 once, into a setting of the whole process that has no public name.
+    """
     if get_compute_type("float32") == COMPUTE_TYPE_TF32:
         undo.callback(set_compute_type, "float32", COMPUTE_TYPE_TF32)
         set_compute_type("float32", COMPUTE_TYPE_DEFAULT)
@@ -49,7 +52,7 @@ _FULL_PRECISION = SharedSetting(_suspend_tf32)
 
 
 class CuPyAdapter(Adapter):
-    """`device` is the card's number."""
+    """CuPy on one card, whose number is `device`."""
 
     @property
     def on_gpu(self) -> bool:
@@ -61,10 +64,10 @@ class CuPyAdapter(Adapter):
 
     @property
     def compute_capability(self) -> str:
-        digits = (
-            "" if cupy.cuda.runtime.is_hip else cupy.cuda.Device(self.device).compute_capability
-        )
-        return digits and f"{digits[:-1]}.{digits[-1]}"
+        if cupy.cuda.runtime.is_hip:  # an AMD card
+            return ""
+        digits = cupy.cuda.Device(self.device).compute_capability
+        return f"{digits[:-1]}.{digits[-1]}" if digits else ""
 
     def describe(self) -> str:
         return str(cupy.cuda.runtime.getDeviceProperties(self.device)["name"].decode())
@@ -81,8 +84,10 @@ class CuPyAdapter(Adapter):
             pool = cupy.get_default_memory_pool()
             if cupy.cuda.get_allocator() != pool.malloc:
                 return _largest_allocation(free, total)
-            free, limit = free + pool.free_bytes(), pool.get_limit()
-            return int(min(free, limit - pool.used_bytes()) if limit else free)
+            free += pool.free_bytes()
+            if limit := pool.get_limit():
+                free = min(free, limit - pool.used_bytes())
+            return int(free)
 
     def astype(self, x: Array, dtype: str) -> Array:
         return x.astype(dtype, copy=False)
@@ -109,7 +114,7 @@ class CuPyAdapter(Adapter):
 
     def kernel_values(self, kind: str, a: Array, b: Array, less: Array | None = None) -> Array:
         dtype = self.dtype_name(a)
-        if not _is_sound(self, kind, dtype, 0):
+        if not _passes_self_test(self, kind, dtype, 0):
             return super().kernel_values(kind, a, b, less)
         return _elementwise(kind, a, b, cupy.zeros(1, dtype) if less is None else less)
 
@@ -117,19 +122,23 @@ class CuPyAdapter(Adapter):
         suits = (
             kind in _cuda.ELEMENTWISE and width <= _cuda.WIDEST_POINT and entries >= _WORTH_FUSING
         )
-        return suits and _is_sound(self, kind, dtype, width)
+        return suits and _passes_self_test(self, kind, dtype, width)
 
     def kernel_product(
         self, kind: str, a: Array, b: Array, weights: Array, less: tuple[Array, Array]
     ) -> Array:
-        (rows, width), count, dtype = a.shape, b.shape[0], self.dtype_name(a)
+        rows, width = a.shape
+        count = b.shape[0]
+        dtype = self.dtype_name(a)
         blocks = -(-rows // _cuda.THREADS)
+        # If `a` has too few rows to fill the card, the rows of `b` are divided into shares too.
         share = max(_cuda.TILE, -(-count * min(blocks, _ENOUGH_BLOCKS) // _ENOUGH_BLOCKS))
-        grid, results = (blocks, -(-count // share)), []
+        grid = (blocks, -(-count // share))
+        results = []
         a, b, *offsets = map(cupy.ascontiguousarray, (a, b, *less))
         for start in range(0, weights.shape[1], _cuda.MOST_COLUMNS):
             given = weights[:, start : start + _cuda.MOST_COLUMNS]
-            columns = -(-given.shape[1] // 4) * 4  # few sizes, as each is compiled
+            columns = -(-given.shape[1] // 4) * 4  # rounded up, as each size is compiled anew
             padded, out = (
                 cupy.zeros((count, columns), dtype),
                 cupy.empty((grid[1], rows, columns), "float64"),
@@ -145,7 +154,10 @@ class CuPyAdapter(Adapter):
             cupy.get_default_memory_pool().free_all_blocks()
 
     def column_sums(self, x: Array) -> Array:
-        """CuPy's own sum would give each column of a tall, narrow array to a few threads."""
+        """The sum of each column of `x`, as a product with a vector of ones.
+
+        CuPy's own sum would give each column of a tall, narrow array to a few threads.
+        """
         return cupy.ones(x.shape[0], x.dtype) @ x
 
     def exp_product(self, a: Array, b: Array) -> Array:
@@ -153,7 +165,8 @@ class CuPyAdapter(Adapter):
         return cupy.exp(product, out=product)
 
     def subtract_square(self, c: Array, a: Array) -> Array:
-        syrk, (a, c) = import_module("cupy.cublas").syrk, map(cupy.ascontiguousarray, (a, c))
+        syrk = import_module("cupy.cublas").syrk
+        a, c = map(cupy.ascontiguousarray, (a, c))
         return syrk("N", a, out=c, alpha=-1.0, beta=1.0, lower=True)
 
     def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
@@ -161,9 +174,13 @@ class CuPyAdapter(Adapter):
         return import_module("cupy.cublas").gemm("N", "T", a, b, out=c, alpha=-1.0, beta=1.0)
 
     def add_gram(self, total: Any, block: Array) -> Any:
-        """`total` is a C-ordered matrix whose lower triangle holds the sum, and upper one zero."""
+        """Add block' block to `total`, with cuBLAS's symmetric rank-k update (syrk).
+
+        `total` is a C-ordered matrix whose lower triangle holds the sum, and whose upper one is 0.
+        """
         # The wrapper of syrk is only right for a C-ordered block and a C-ordered out.
-        syrk, block = import_module("cupy.cublas").syrk, cupy.ascontiguousarray(block)
+        syrk = import_module("cupy.cublas").syrk
+        block = cupy.ascontiguousarray(block)
         shape = (block.shape[1],) * 2
         if total is None:
             total = cupy.zeros(shape, dtype="float64")
@@ -182,10 +199,11 @@ class CuPyAdapter(Adapter):
         return a
 
     def _cholesky(self, a: Array, consume: bool) -> Array:
-        """CuPy reports a failure only if it waits for the device. If not, it returns the buffer.
+        """The lower Cholesky factor of `a`, with NaN on its diagonal if the factorisation failed.
 
-        In the row where a factorisation stopped, the squares add up to more than the diagonal of
-        `a`. That marks the failure on the device.
+        CuPy reports a failure only if it waits for the device. If not, it returns its unfinished
+        buffer. In the row where a factorisation stopped, the squares add up to more than the
+        diagonal of `a`, so the failure can be found and marked on the device.
         """
         with cupyx.errstate(linalg="ignore"):
             factor = cupy.linalg.cholesky(a)
@@ -211,12 +229,13 @@ class CuPyAdapter(Adapter):
 
 @cache
 def _raw_kernel(kind: str, dtype: str, width: int, columns: int) -> Any:
+    """The fused product of a kernel matrix with weights, compiled once for these sizes."""
     return cupy.RawKernel(_cuda.kernel_product(kind, dtype, width, columns), "kernel_product")
 
 
 @cache
 def _squares_of_rows() -> Any:
-    """A sum of squares that makes no second matrix."""
+    """A CUDA reduction that sums squares along an axis, without storing the squares."""
     return cupy.ReductionKernel("T x", "T total", "x * x", "a + b", "total = a", "0", "squares")
 
 
@@ -226,6 +245,7 @@ def _elementwise_kernel(kind: str) -> Any:
 
 
 def _elementwise(kind: str, a: Array, b: Array, less: Array) -> Array:
+    """The kernel matrix between the rows of `a` and `b`, minus the row `less`, by our CUDA code."""
     if kind == "rbf":
         product = a @ b.T
         return _elementwise_kernel(kind)(product, less, product)
@@ -235,9 +255,14 @@ def _elementwise(kind: str, a: Array, b: Array, less: Array) -> Array:
 
 
 @cache
-def _is_sound(ops: CuPyAdapter, kind: str, dtype: str, width: int) -> bool:
-    """Compare the fused kernel of this `width`, or for 0 the elementwise one, with NumPy, once."""
-    rng, size = np.random.default_rng(0), width or 3
+def _passes_self_test(ops: CuPyAdapter, kind: str, dtype: str, width: int) -> bool:
+    """Whether our CUDA code runs on this card and agrees with NumPy. It warns if not.
+
+    The test is run once, on a small random problem. It tries the fused product for points of this
+    `width` or, if `width` is 0, the elementwise code.
+    """
+    rng = np.random.default_rng(0)
+    size = width or 3
     shapes = (131, size), (70, size), (70, 5), (131,), (70,)
     a, b, weights, *less = (rng.random(shape).astype(dtype) / size for shape in shapes)
     expected = HOST.kernel_values(kind, a, b, less[1])
@@ -263,7 +288,11 @@ def _is_sound(ops: CuPyAdapter, kind: str, dtype: str, width: int) -> bool:
 
 
 def _upload(x: Host, dtype: str) -> Array:
-    """With at most three large uploads in pinned memory, however far behind the device is."""
+    """Copy `x` to the current device, as a C-ordered array of this `dtype`.
+
+    A large upload first waits for the one before the last. So at most three are in pinned host
+    memory, however far behind the device is.
+    """
     x = x.astype(dtype, order="C", copy=False)
     if x.nbytes < _SMALL_UPLOAD:
         return cupy.asarray(x)
@@ -277,8 +306,9 @@ def _upload(x: Host, dtype: str) -> Array:
 
 
 def _largest_allocation(free: int, total: int) -> int:
-    """Another allocator, such as RMM's pool, may hold most of the card and not say what is free.
+    """Estimate the free bytes under another allocator, by trying ever smaller allocations.
 
+    Such an allocator, for example RMM's pool, may hold most of the card and not say what is free.
     Only sizes above the driver's `free` bytes are tried, so the pool cannot grow to serve them.
     """
     size = total
@@ -290,10 +320,12 @@ def _largest_allocation(free: int, total: int) -> int:
 
 
 def owning(x: Array) -> Adapter:
+    """The adapter for the card that holds the CuPy array `x`."""
     return CuPyAdapter(xp, x.device.id)
 
 
 def _device_count() -> int:
+    """The number of CUDA devices. Raises `Unavailable` if there is no driver or no device."""
     try:
         return int(cupy.cuda.runtime.getDeviceCount())
     except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -308,6 +340,10 @@ def _device_count() -> int:
 
 
 def connect(device: int | str | None) -> Adapter:
+    """The adapter for a card's number, or for the current card if `device` is None or "gpu".
+
+    Raises `Unavailable` if CuPy cannot run there.
+    """
     if int(cupy.__version__.split(".")[0]) < 14:
         raise Unavailable(f"the CuPy package is version {cupy.__version__}, not 14: {_INSTALL}.")
     count = _device_count()
@@ -316,12 +352,15 @@ def connect(device: int | str | None) -> Adapter:
     number = cupy.cuda.Device().id if device in (None, "gpu") else int(str(device))
     if number >= count:
         raise Unavailable(f"there is no CUDA device {number}: choose one of 0 to {count - 1}.")
-    return _working(number)
+    return _tested_adapter(number)
 
 
 @cache
-def _working(number: int) -> Adapter:
-    """Trying a card waits for it, so that is done once."""
+def _tested_adapter(number: int) -> Adapter:
+    """The adapter for card `number`, once a tiny product and factorisation have run on it.
+
+    That test waits for the device, so its success is cached.
+    """
     adapter = CuPyAdapter(xp, number)
     try:
         with adapter.context():  # the bare wheel loads, but has no cuBLAS, cuSOLVER or compiler

@@ -13,18 +13,18 @@ import psutil
 # Per cgroup version: the limit's file, the usage's file, and the reclaimable cache's statistic.
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 _V2 = ("memory.max", "memory.current", "inactive_file")
-_BLAS_BUFFERS = 2**27  # of address space, which BLAS maps at its first call and cannot do without
+_BLAS_BUFFERS = 2**27  # bytes of address space that BLAS must be able to map at its first call
 
 
 def free_host_memory(root: Path = Path("/")) -> int:
-    """Bytes that this process can allocate without swapping or being killed."""
+    """The number of bytes that this process can allocate without swapping or being killed."""
     return min(
         [int(psutil.virtual_memory().available), *_cgroup_headrooms(root), *_rlimit_headrooms()]
     )
 
 
 def _rlimit_headrooms() -> Iterator[int]:
-    """Under `ulimit -v` and `ulimit -d`, where the system has them."""
+    """The bytes left under each of `ulimit -v` and `ulimit -d`, where those limits are set."""
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         for name, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
@@ -33,6 +33,7 @@ def _rlimit_headrooms() -> Iterator[int]:
 
 
 def _cgroup_headrooms(root: Path) -> Iterator[int]:
+    """The bytes left under the memory limit of each control group that this process is in."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -41,14 +42,22 @@ def _cgroup_headrooms(root: Path) -> Iterator[int]:
         _, controllers, name = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        if controllers:  # only version 1 names them
+            mount, files = root / "sys/fs/cgroup/memory", _V1
+        else:
+            mount, files = root / "sys/fs/cgroup", _V2
         group = Path(name.lstrip("/"))
         # Any ancestor can set the limit, and a container sees its own group as the top one.
         for folder in (group, *group.parents):
-            yield from _headroom(mount / folder, *(_V1 if controllers else _V2))
+            yield from _headroom(mount / folder, *files)
 
 
 def _headroom(folder: Path, limit: str, usage: str, cache: str) -> Iterator[int]:
+    """Yield the bytes left in the control group at `folder`, or nothing if it has no limit.
+
+    `limit` and `usage` name its files. `cache` names the statistic of the page cache that the
+    system can reclaim, which counts as free.
+    """
     try:
         free = int((folder / limit).read_text()) - int((folder / usage).read_text())
         statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
@@ -58,7 +67,10 @@ def _headroom(folder: Path, limit: str, usage: str, cache: str) -> Iterator[int]
 
 
 class ForkSafeLock:
-    """A reentrant lock for a module, which a forked child never inherits from another thread."""
+    """A reentrant lock, to be kept at the top level of a module, that is renewed after a fork.
+
+    A child would otherwise inherit it locked, if another thread of the parent held it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -82,8 +94,10 @@ class SharedSetting:
     """
 
     def __init__(self, change: Callable[[ExitStack], None]) -> None:
-        self._change, self._undo, self._lock = change, ExitStack(), ForkSafeLock()
-        self._jobs: list[int] = []  # the thread of each
+        self._change = change
+        self._undo = ExitStack()
+        self._lock = ForkSafeLock()
+        self._jobs: list[int] = []  # the thread of each running job
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_other_jobs)
 
@@ -99,7 +113,7 @@ class SharedSetting:
                 self._undo.close()
 
     def _forget_other_jobs(self) -> None:
-        """A forked child has none of the other threads, which would have ended their jobs."""
+        """In a forked child, drop the jobs of the parent's other threads, which cannot end here."""
         self._jobs = [thread for thread in self._jobs if thread == threading.get_ident()]
         if not self._jobs:
             self._undo.close()
@@ -107,7 +121,10 @@ class SharedSetting:
 
 @cache
 def _blas_pools() -> tuple[Any, Any]:
-    """The BLAS that NumPy's wheel bundles, and any other. One shared with SciPy is among those."""
+    """The thread pools of the BLAS that NumPy's wheel bundles, and those of every other BLAS.
+
+    A BLAS that NumPy shares with SciPy counts among the others.
+    """
     from threadpoolctl import ThreadpoolController
 
     pools = ThreadpoolController().select(user_api="blas")
@@ -122,12 +139,16 @@ def _numpy_blas() -> Any:
 
 
 def threads_for_numpy() -> int:
-    """How many threads may call NumPy's BLAS at once: as many as SciPy's has, if it takes one."""
+    """The number of Python threads that may call NumPy's BLAS at once.
+
+    If that BLAS runs on one thread, this is the number that SciPy's BLAS has. Otherwise it is 1.
+    """
     own, others = ([pool.num_threads for pool in part.lib_controllers] for part in _blas_pools())
     return int(min(others, default=1)) if own == [1] else 1
 
 
 def _limit_numpy_blas(undo: ExitStack) -> None:
+    """Limit NumPy's own BLAS to one thread, and put on `undo` what lifts the limit."""
     if any(pool.num_threads > 1 for pool in _numpy_blas().lib_controllers):
         undo.enter_context(_numpy_blas().limit(limits=1))
 

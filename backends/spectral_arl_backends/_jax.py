@@ -1,4 +1,7 @@
-"""JAX. Each block step is compiled once for its shape, and reuses its accumulator's memory."""
+"""The adapter for JAX.
+
+Each operation on a block is compiled once for its shape, and reuses its accumulator's memory.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,6 +29,8 @@ def _subtract_product(c: Array, a: Array, b: Array) -> Array:
 
 
 def _l1_distances(a: Array, b: Array) -> Array:
+    """The city-block distances between the rows of `a` and `b`, added up column by column."""
+
     def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
         return total + jnp.abs(columns[0][:, None] - columns[1]), None
 
@@ -38,13 +43,14 @@ def _centred(block: Array, origin: Array, scales: Array, dtype: str) -> Array:
 
 
 def _subtract_square(c: Array, a: Array) -> Array:
-    """The upper right quarter is the transpose of the lower left."""
+    """Compute c - a a' from three quarters of the product, as its two corners are transposes."""
     top, bottom = a[: len(a) // 2], a[len(a) // 2 :]
     corner = bottom @ top.T
     return c - jnp.block([[top @ top.T, corner.T], [corner, bottom @ bottom.T]])
 
 
 def _add_triangle(total: Array, block: Array) -> Array:
+    """Compute total + block' block as a symmetric product, which needs only one triangle."""
     zeros = jnp.zeros(total.shape, block.dtype)
     return total + lax.linalg.symmetric_product(block.T, zeros, symmetrize_output=True)
 
@@ -63,11 +69,12 @@ solve_triangular = jax.jit(_solve_triangular, static_argnums=2)
 
 
 class JaxAdapter(Adapter):
-    """`device` is None for an array that is traced, or spread over several devices."""
+    """JAX on one `device`, which is None for an array that is traced or on several devices."""
 
     @property
     def on_gpu(self) -> bool:
-        return bool((self.device.platform if self.device else jax.default_backend()) != "cpu")
+        platform = self.device.platform if self.device else jax.default_backend()
+        return bool(platform != "cpu")
 
     @property
     def fixed_shapes(self) -> bool:
@@ -75,7 +82,10 @@ class JaxAdapter(Adapter):
 
     @property
     def for_matrices(self) -> Adapter:
-        """On a CPU, such a step takes longer to compile than to run, on the same LAPACK."""
+        """The adapter for one-off algebra: this one on a GPU, and NumPy's on a CPU.
+
+        On a CPU, JAX takes longer to compile such a step than to run it, and calls the same LAPACK.
+        """
         return self if self.on_gpu else HOST
 
     @property
@@ -122,7 +132,8 @@ class JaxAdapter(Adapter):
 
     def least_of_rows(self, x: Array) -> Array:
         # JAX traces argmin once more when it compiles, by when 64-bit types may be off again.
-        positions, is_least = self.xp.arange(x.shape[1]), x == x.min(axis=1, keepdims=True)
+        positions = self.xp.arange(x.shape[1])
+        is_least = x == x.min(axis=1, keepdims=True)
         return self.xp.where(is_least, positions, x.shape[1] - 1).min(axis=1)
 
     def is_traced(self, x: Array) -> bool:
@@ -130,8 +141,9 @@ class JaxAdapter(Adapter):
 
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
         with jax.enable_x64(True):
-            if any((sharding := jax.typeof(x).sharding).spec):  # over a mesh with explicit axes
-                return _take_sharded_rows(x, rows, sharding.spec)
+            spec = jax.typeof(x).sharding.spec
+            if any(spec):  # x is sharded over a mesh with explicit axes
+                return _take_sharded_rows(x, rows, spec)
             if isinstance(rows, slice) and self.is_traced(x):
                 return x[rows]  # a 64-bit offset could not be transposed once x64 is off again
             if isinstance(rows, slice):  # a static slice would compile once for each offset
@@ -141,7 +153,7 @@ class JaxAdapter(Adapter):
 
     def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
         if any(jax.typeof(x).sharding.spec) and x.shape != shape:
-            return jnp.reshape(x, shape, out_sharding=_everywhere(x))
+            return jnp.reshape(x, shape, out_sharding=_replicated(x))
         return jnp.reshape(x, shape)
 
     def all_finite(self, x: Array) -> bool:
@@ -165,7 +177,7 @@ class JaxAdapter(Adapter):
         return wide(x)
 
     def _mappable(self, f: Callable[[Array], Array]) -> Any:
-        """`f`, with a rule for vmap, which would otherwise retrace it outside the context."""
+        """Give `f` a rule for vmap, which would otherwise trace it again outside `context`."""
 
         def rule(size: int, mapped: Any, x: Array) -> tuple[Array, bool]:
             with self.context():
@@ -209,29 +221,47 @@ class JaxAdapter(Adapter):
         return solve_triangular(factor, b, transpose)
 
 
-def _everywhere(x: Array) -> Any:
-    """JAX will not guess where a part of a sharded array belongs, so every device gets it."""
+def _replicated(x: Array) -> Any:
+    """The sharding that puts a whole copy of a result on every device of the mesh of `x`.
+
+    JAX will not guess where a part of a sharded array belongs, so it has to be told.
+    """
     mesh = (jax.typeof(x) if isinstance(x, jax.core.Tracer) else x).sharding.mesh
     return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
 
 
 def _take_sharded_rows(x: Array, rows: slice | Host, spec: Any) -> Array:
+    """Select `rows` of an array that is sharded as `spec` says, and copy them to every device.
+
+    If all the rows are wanted, and no other axis is sharded, `x` is returned as it is.
+    """
     whole = isinstance(rows, slice) and rows.indices(len(x)) == (0, len(x), 1)
     if whole and not any(spec[1:]):
         return x
     positions = np.arange(*rows.indices(len(x))) if isinstance(rows, slice) else rows
-    return x.at[positions.astype("int32")].get(out_sharding=_everywhere(x))
+    return x.at[positions.astype("int32")].get(out_sharding=_replicated(x))
 
 
 def owning(x: Array) -> Adapter:
+    """The adapter for the device that holds the JAX array `x`."""
     devices = () if isinstance(x, jax.core.Tracer) else x.devices()
     return JaxAdapter(jnp, next(iter(devices)) if len(devices) == 1 else None)
 
 
 def connect(device: int | str | None) -> Adapter:
-    platform = None if device is None else "cpu" if device == "cpu" else "gpu"
+    """The adapter for "cpu", "gpu", a GPU's number, or JAX's default device if `device` is None.
+
+    Raises `Unavailable` if JAX finds no such device.
+    """
+    if device is None:
+        platform = None
+    elif device == "cpu":
+        platform = "cpu"
+    else:
+        platform = "gpu"
+    number = device if isinstance(device, int) else 0
     try:
-        return JaxAdapter(jnp, jax.devices(platform)[device if isinstance(device, int) else 0])
+        return JaxAdapter(jnp, jax.devices(platform)[number])
     except (RuntimeError, IndexError) as error:
         raise Unavailable(
             f"JAX finds no device {device!r} ({error}). Check nvidia-smi, and {_INSTALL}."

@@ -17,9 +17,10 @@ _OPS = JaxAdapter(jnp, None)
 
 @dataclass(frozen=True)
 class _Static:
-    """All but the leaves. Layers of one model have one `digest`, in any process.
+    """The static part of a layer's pytree: everything but its floating-point arrays.
 
-    The `positions` are whole numbers, which `jax.grad` would refuse as leaves.
+    Only `digest`, a hash of the arrays, is compared, so layers of one model are equal in any
+    process. `positions` has the integer arrays, which `jax.grad` would refuse as leaves.
     """
 
     digest: bytes
@@ -40,8 +41,9 @@ class Layer:
         self.arrays = {k: jnp.array(a, dtype) for k, a in arrays.items() if k not in positions}
 
     def __call__(self, x: Array) -> Array:
-        """Computes in float32 or wider, and returns the float type of `x`."""
-        x, static = jnp.asarray(x), self._static
+        """Map the last axis of `x`, in float32 or wider. The result has the float type of `x`."""
+        x = jnp.asarray(x)
+        static = self._static
         wide = any(a.dtype == jnp.float64 for a in (x, *self.arrays.values()))
         dtype = jax.dtypes.canonicalize_dtype(jnp.float64 if wide else jnp.float32)
         arrays = {k: jnp.asarray(a, dtype) for k, a in self.arrays.items()}
@@ -61,8 +63,10 @@ class Layer:
 
 
 def _from_leaves(static: _Static, children: Any) -> Layer:
+    """Rebuild a layer from its flattened pytree, whose leaves may be tracers or placeholders."""
     layer = object.__new__(Layer)
-    layer._static, (layer.arrays,) = static, children
+    layer._static = static
+    (layer.arrays,) = children
     return layer
 
 

@@ -8,10 +8,12 @@ from ._standard import Adapter, Array, Host
 
 @dataclass(frozen=True, eq=False)
 class RowFunction:
-    """``apply(ops, arrays, rows, dtype)`` is pure, and maps (n, `columns`) to (n, `width`).
+    """A fitted map as a pure function, with what a PyTorch or JAX layer needs to know of it.
 
-    A layer holds its arrays in `dtype`, and never in less than `narrowest`. With `cancels`, large
-    terms cancel in its products, so that they cannot run in TF32. `name` says what was fitted.
+    ``apply(ops, arrays, rows, dtype)`` maps rows of shape (n, `columns`) to (n, `width`). A layer
+    holds its arrays in `dtype`, and never in a type narrower than `narrowest`. `cancels` is True if
+    large terms cancel in the map's products, so that they cannot run in TF32. `name` says what was
+    fitted, for messages.
     """
 
     apply: Callable[[Adapter, Mapping[str, Array], Array, str], Array]
@@ -23,7 +25,7 @@ class RowFunction:
     name: str
 
     def __call__(self, ops: Adapter, arrays: Mapping[str, Array], x: Array, dtype: str) -> Array:
-        """The function along the last axis of `x`, which has this `dtype` as the arrays do."""
+        """Apply the map along the last axis of `x`. Both `x` and the `arrays` have this `dtype`."""
         shape = x.shape
         if not shape or shape[-1] != self.columns:
             raise ValueError(

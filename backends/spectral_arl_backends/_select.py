@@ -25,7 +25,7 @@ _ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 
 
 def adapter_for(x: object) -> Adapter | None:
-    """The library and device of `x`, or None if it is not an array."""
+    """The adapter for the library and device of `x`, or None if `x` is not an array."""
     if hasattr(type(x), "requires_grad_") and hasattr(type(x), "__torch_function__"):
         from ._torch import owning  # torch.compile cannot follow a search of sys.modules
 
@@ -40,15 +40,15 @@ def adapter_for(x: object) -> Adapter | None:
 
 
 def to_host(x: Array) -> Host:
-    """An array of any library, or a nested list, as a NumPy array."""
+    """Convert an array of any library, or a nested list, to a NumPy array."""
     owner = adapter_for(x)
     return owner.to_host(x) if owner else np.asarray(x)
 
 
 def adapter_named(name: str, device: int | str | None = None) -> Adapter:
-    """The library `name` on "cpu", "gpu", a GPU's number, or its own default device.
+    """The adapter for the library `name` on "cpu", "gpu", a GPU's number, or its default device.
 
-    Raises `Unavailable` if it cannot be used.
+    Raises `Unavailable` if the library or the device cannot be used.
     """
     try:
         module = _module(name)
@@ -61,24 +61,35 @@ def adapter_named(name: str, device: int | str | None = None) -> Adapter:
 
 
 def best_adapter(device: int | str | None = None) -> Adapter:
-    """The first library that has a working GPU, otherwise NumPy."""
+    """The adapter for the first library that has a working GPU, and otherwise for NumPy."""
+    if device == "cpu":
+        return adapter_named("numpy")
+    names = ["cupy", "torch"]
     # JAX reserves most of a card when it starts, so it is tried last, and only with a GPU plugin.
-    names = ["cupy", "torch", *(["jax"] if find_spec("jax_plugins") else [])]
-    for name in names if device != "cpu" else ():
+    if find_spec("jax_plugins"):
+        names.append("jax")
+    for name in names:
         with suppress(Unavailable):
             return adapter_named(name, "gpu" if device is None else device)
     return adapter_named("numpy")
 
 
 def layer_in(name: str, function: RowFunction, arrays: HostArrays) -> Any:
-    """`function` as a layer of "torch" or "jax". Raises ImportError if that is not installed."""
+    """Make `function` and its `arrays` into a layer of the library `name`, "torch" or "jax".
+
+    Raises ImportError if that library is not installed.
+    """
     if not find_spec(name):
         raise ImportError(f"to_{name}() needs the {name} package. To add it: {_INSTALL[name]}.")
     return import_module(f"{__package__}._{name}_layer").Layer(function, arrays)
 
 
 def _module(name: str) -> ModuleType:
-    """`connect` is each module's last name. Without it, another thread is still importing it."""
+    """The module that holds the adapter for the library `name`, imported at first use.
+
+    `connect` is the last name that each such module defines. If it is absent, another thread is
+    still importing the module, and `import_module` waits for that to finish.
+    """
     path = f"{__package__}._{name}"
     module = sys.modules.get(path)
     return module if module and hasattr(module, "connect") else import_module(path)

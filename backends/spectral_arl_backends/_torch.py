@@ -1,4 +1,4 @@
-"""PyTorch."""
+"""The adapter for PyTorch."""
 
 import threading
 from collections import deque
@@ -15,14 +15,19 @@ from ._host import SharedSetting
 from ._standard import Adapter, Array, Host, Unavailable
 
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
-_SMALL_UPLOAD, _LARGEST_UPLOAD = 2**16, 2**29  # bytes
-_L1_COLUMNS = 4  # whose differences are held at once
+# Uploads of between these numbers of bytes go through pinned memory.
+_SMALL_UPLOAD = 2**16
+_LARGEST_UPLOAD = 2**29
+_L1_COLUMNS = 4  # the columns whose differences `l1_distances` holds at once
 _uploads = threading.local()
 _CDIST_BUFFER = 2**26  # numbers. On CUDA, cdist's gradient holds rows x landmarks x columns.
 
 
 def _suspend_reduced_precision(undo: ExitStack) -> None:
-    """PyTorch has an old flag and new ones, and raises on reading them if they disagree."""
+    """Turn off TF32 and bfloat16 for float32 products, and put on `undo` what restores them.
+
+    PyTorch has an old flag and new ones, and raises on reading them if they disagree.
+    """
     libraries: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
     chosen = [library.fp32_precision for library in libraries]
     if set(chosen) <= {"none", "ieee"}:
@@ -38,6 +43,8 @@ _FULL_PRECISION = SharedSetting(_suspend_reduced_precision)
 
 
 class TorchAdapter(Adapter):
+    """PyTorch on one `device`, which is a `torch.device`."""
+
     @property
     def on_gpu(self) -> bool:
         return bool(self.device.type != "cpu")
@@ -61,10 +68,9 @@ class TorchAdapter(Adapter):
         """Undo, for the moment, the user's choice of autocast, TF32 or bfloat16 products."""
         kind = self.device.type
         is_cast = kind != "meta" and torch.is_autocast_enabled(kind)
-        with (
-            torch.autocast(kind, enabled=False) if is_cast else nullcontext(),
-            nullcontext() if torch.compiler.is_compiling() else _FULL_PRECISION,
-        ):
+        no_autocast = torch.autocast(kind, enabled=False) if is_cast else nullcontext()
+        full_precision = nullcontext() if torch.compiler.is_compiling() else _FULL_PRECISION
+        with no_autocast, full_precision:
             yield
 
     def free_memory(self) -> int:
@@ -91,13 +97,15 @@ class TorchAdapter(Adapter):
             torch.cuda.empty_cache()
 
     def untraced(self) -> AbstractContextManager[Any]:
-        """An inference tensor could not enter autograd later."""
+        """Leave inference mode, as a tensor that was made in it could not enter autograd later."""
         context: AbstractContextManager[Any] = torch.inference_mode(False)
         return context
 
     def to_host(self, x: Array) -> Host:
         x = x.detach().cpu()
-        host: Host = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
+        if x.dtype == torch.bfloat16:  # which NumPy lacks
+            x = x.float()
+        host: Host = x.numpy()
         return host
 
     def detach(self, x: Array) -> Array:
@@ -151,7 +159,10 @@ class TorchAdapter(Adapter):
 
 
 def _upload(tensor: Array, device: Any) -> Array:
-    """Through pinned memory, so that the host goes on. It waits for the upload before the last."""
+    """Copy `tensor` to a CUDA `device` through pinned memory, so that the host need not wait.
+
+    It waits only for the upload before the last, which bounds the pinned memory in use.
+    """
     pending = vars(_uploads).setdefault("events", deque())
     if len(pending) == 2:
         pending.popleft().synchronize()
@@ -161,10 +172,15 @@ def _upload(tensor: Array, device: Any) -> Array:
 
 
 def owning(x: Array) -> Adapter:
+    """The adapter for the device that holds the tensor `x`."""
     return TorchAdapter(xp, x.device)
 
 
 def connect(device: int | str | None) -> Adapter:
+    """The adapter for "cpu", "gpu" or a GPU's number. None means a GPU if there is one.
+
+    Raises `Unavailable` if PyTorch cannot run there.
+    """
     if device == "cpu" or (device is None and not torch.cuda.is_available()):
         return TorchAdapter(xp, torch.device("cpu"))
     if torch.version.cuda is None and torch.version.hip is None:

@@ -26,7 +26,7 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
                 self.register_buffer(self._names[name], torch.tensor(array, dtype=dtype))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Computes in float32 or wider, and returns the float type of `x`."""
+        """Map the last axis of `x`, in float32 or wider. The result has the float type of `x`."""
         if not isinstance(x, torch.Tensor):
             raise TypeError(
                 f"The layer takes a tensor; got {type(x).__name__}. Use torch.as_tensor, or the"
@@ -34,9 +34,12 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
             )
         buffers: Any = self._buffers
         arrays = {name: buffers[own] for name, own in self._names.items()}
-        given, held = x.dtype, buffers[self._first].dtype
-        wide = given is torch.float64 or held is torch.float64
-        dtype, name = (torch.float64, "float64") if wide else (torch.float32, "float32")
+        given = x.dtype
+        held = buffers[self._first].dtype  # every floating-point buffer has the type of the first
+        if given is torch.float64 or held is torch.float64:
+            dtype, name = torch.float64, "float64"
+        else:
+            dtype, name = torch.float32, "float32"
         if held is not dtype:
             arrays = {k: a.to(dtype) if a.is_floating_point() else a for k, a in arrays.items()}
         rows = x if given is dtype else x.to(dtype)
@@ -49,7 +52,10 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
         return Z if given is dtype or not given.is_floating_point else Z.to(given)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """`to`, `half` and the like go through here. Rounded further, the map would be wrong."""
+        """Convert the buffers with `fn`, but never to a type narrower than the map allows.
+
+        PyTorch calls this for `to`, `half` and the like. Rounded further, the map would be wrong.
+        """
         narrowest = getattr(torch, self._function.narrowest)
 
         def convert(buffer: torch.Tensor) -> torch.Tensor:
@@ -69,5 +75,6 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
 
 
 def _buffer_name(name: str) -> str:
-    """A buffer's name has no dot, and an exported graph needs it to be an identifier."""
-    return "step" * name[0].isdigit() + name.replace(".", "_")
+    """Turn an array's `name` into an identifier, which a buffer of an exported graph needs."""
+    name = name.replace(".", "_")
+    return f"step{name}" if name[0].isdigit() else name
