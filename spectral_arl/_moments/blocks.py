@@ -20,29 +20,38 @@ from .sums import Entries, moved
 
 Positions = slice | Host
 
-_NEAR_ORIGIN = 0.5  # standard deviations, within which a mean costs the squares no digit
-_LARGEST_REUSED = 31 * 2**20  # bytes of a block that the allocator does not map afresh
-_MANY_CLASSES = 32  # label columns that a row has no entry in, above which none are filled in
+# A mean within this many standard deviations of 0 costs the sums of squares no digit, and so need
+# not be subtracted.
+_NEAR_ORIGIN = 0.5
+_LARGEST_REUSED = 31 * 2**20  # the bytes of the largest block that the allocator reuses
+# Labels are kept sparse only if each row has more than this many columns with no entry.
+_MANY_CLASSES = 32
 
 
 @dataclass(frozen=True)
 class Features:
-    """map(x), or map(x) L^-T with a lower triangular `factor` L, evaluated in `dtype`."""
+    """The features of a row x: map(x), or map(x) L^-T if there is a lower triangular `factor` L.
+
+    They are evaluated in `dtype`.
+    """
 
     map: Map
     factor: Array = None
     dtype: str = "float64"
 
     def on(self, ops: Adapter) -> Self:
+        """These features, with their factor on the device of `ops`."""
         return replace(self, factor=moved(self.factor, ops))
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """A source of blocks, and a `centre` near their mean, without which squares would cancel.
+class BlockSource:
+    """A reader of blocks of features or labels, with what is needed to centre and size them.
 
-    `read` takes the rows of X or of the second view, and the positions of a block in them.
-    `footprint` counts the numbers that a row takes. `length` asks for blocks longer than usual.
+    `read` takes the rows of X or of the second view, and the positions of a block in them. `centre`
+    is near the blocks' mean, and is subtracted so that their squares do not cancel. `footprint`
+    counts the numbers that one row takes in memory. `length` is a number of rows for each block
+    that is preferred to the usual one, if it is larger and memory allows.
     """
 
     read: Callable[[Rows, Positions], Any]
@@ -54,51 +63,72 @@ class Blocks:
 
 def feature_blocks(
     features: Features, rows: Rows, sample: Host, work: Workspace, may_be_sparse: bool
-) -> Blocks:
-    ops, basis, dtype = work.ops, features.map, features.dtype
-    input_dtype = max(dtype, rows.precision)
-    if isinstance(basis, CentredColumns) and not basis.shift.any():  # X itself, which needs no copy
-        values = rows.host(sample)
-        centre = rough_mean(values)
-        if may_be_sparse and rows.mostly_zero:
-            centre *= np.count_nonzero(values, axis=0) > len(values) / 2
-            entries = 4 * (1 + rows.entry_count // len(rows))
-            return Blocks(lambda X, at: X.sparse_block(at), centre, entries, 2**18, is_sparse=True)
-        _check_range(values, rows.name, dtype)
-        if np.all(np.abs(centre) <= _NEAR_ORIGIN * values.std(axis=0)):
-            centre = np.zeros(rows.width)
-        # Each block also costs a pass over the sums. A slice of X costs nothing to make.
-        copied = centre.any() or rows.dtype != dtype
-        length = min(2**13, 2 * rows.width if copied else len(rows))
-        return Blocks(lambda X, at: X.block(at, ops, input_dtype), centre, rows.width, length)
+) -> BlockSource:
+    """The source of blocks of the `features` of `rows`, centred by the rows at `sample`."""
+    if isinstance(features.map, CentredColumns) and not features.map.shift.any():
+        return _column_blocks(rows, sample, work.ops, features.dtype, may_be_sparse)
+    return _mapped_blocks(features, rows, sample, work)
 
-    reader = RowReader.of(basis, rows, ops, dtype, input_dtype)
+
+def _column_blocks(
+    rows: Rows, sample: Host, ops: Adapter, dtype: str, may_be_sparse: bool
+) -> BlockSource:
+    """The source of blocks whose features are the columns of X themselves, which need no copy."""
+    input_dtype = max(dtype, rows.precision)
+    values = rows.host(sample)
+    centre = rough_mean(values)
+    if may_be_sparse and rows.mostly_zero:
+        # Only columns that are mostly filled are centred, so that the blocks stay sparse.
+        centre *= np.count_nonzero(values, axis=0) > len(values) / 2
+        entries = 4 * (1 + rows.entry_count // len(rows))
+        return BlockSource(lambda X, at: X.sparse_block(at), centre, entries, 2**18, is_sparse=True)
+    _check_range(values, rows.name, dtype)
+    if np.all(np.abs(centre) <= _NEAR_ORIGIN * values.std(axis=0)):
+        centre = np.zeros(rows.width)
+    # Each block also costs a pass over the sums. A slice of X costs nothing to make.
+    copied = centre.any() or rows.dtype != dtype
+    length = min(2**13, 2 * rows.width if copied else len(rows))
+    return BlockSource(lambda X, at: X.block(at, ops, input_dtype), centre, rows.width, length)
+
+
+def _mapped_blocks(features: Features, rows: Rows, sample: Host, work: Workspace) -> BlockSource:
+    """The source of blocks whose features are computed from the rows by a map."""
+    ops = work.ops
+    dtype = features.dtype
+    reader = RowReader.of(features.map, rows, ops, dtype, max(dtype, rows.precision))
     factor = None if features.factor is None else ops.astype(moved(features.factor, ops), dtype)
 
     def evaluate(X: Rows, at: Positions) -> Array:
         block = reader.read(X, at)
         return block if factor is None else ops.solve_triangular(factor, block.T, consume=True).T
 
-    few = sample[:: -(-len(sample) // work.block_rows(reader.footprint, dtype))]
-    centre = rough_mean(ops.to_host(evaluate(rows, few)))
+    stride = -(-len(sample) // work.block_rows(reader.footprint, dtype))  # leaves one block
+    centre = rough_mean(ops.to_host(evaluate(rows, sample[::stride])))
     length = min(2**13, _LARGEST_REUSED // (np.dtype(dtype).itemsize * reader.footprint))
-    return Blocks(evaluate, centre, reader.footprint, length)
+    return BlockSource(evaluate, centre, reader.footprint, length)
 
 
-def label_blocks(data: Dataset, sample: Host, work: Workspace, dtype: str) -> Blocks:
-    """Its `read` ignores the rows, and takes positions in `data`."""
-    values, width = data.label_block(sample), data.label_width
+def label_blocks(data: Dataset, sample: Host, work: Workspace, dtype: str) -> BlockSource:
+    """The source of blocks of the labels [Y S]: dense, or as `Entries` if classes are many.
+
+    Its `read` ignores the rows that it is passed, and takes positions in `data`.
+    """
+    values = data.label_block(sample)
+    width = data.label_width
     _check_range(values, "Y or S", dtype)
-    centre, count = rough_mean(values), sum(labels.entry_count for labels in data.labels)
+    centre = rough_mean(values)
+    count = sum(labels.entry_count for labels in data.labels)
     if width - count <= max(_MANY_CLASSES, 4 * count):
-        return Blocks(lambda _, at: data.placed_labels(at, work.ops), centre, width)
+        return BlockSource(lambda _, at: data.placed_labels(at, work.ops), centre, width)
+    # Only columns in which every row has an entry are centred, so that the blocks stay sparse.
     numbers = [a.classes is None and y.strata is None for y in data.labels for a in y.attributes]
     centre *= np.repeat(numbers, data.target.widths + data.sensitive.widths)
     footprint = 2 * count if work.ops.name == "numpy" else width
-    return Blocks(lambda _, at: Entries(*data.label_entries(at), width), centre, footprint)
+    return BlockSource(lambda _, at: Entries(*data.label_entries(at), width), centre, footprint)
 
 
 def _check_range(sample: Host, name: str, dtype: str) -> None:
+    """Raise `LostPrecision` if `dtype` is float32 and a column's spread is too extreme for it."""
     spread = np.ptp(sample, axis=0)
     low, high = FLOAT32_RANGE
     if dtype == "float32" and np.any((spread > 0) & ((spread < low) | (spread > high))):
@@ -106,44 +136,53 @@ def _check_range(sample: Host, name: str, dtype: str) -> None:
 
 
 @dataclass(frozen=True)
-class Step:
-    """Some `rows` of one `fold`, which all lie in the span `window` if that is to be uploaded."""
+class PlannedBlock:
+    """The positions, `rows`, of one block, all of which are in one `fold`.
+
+    If there is a `window`, it is a span that holds these rows, and is uploaded to the GPU whole.
+    """
 
     fold: int
     rows: Positions
     window: slice | None = None
 
 
-def plan_steps(
+def plan_blocks(
     data: Dataset, members: list[Host] | None, length: int, work: Workspace
-) -> list[Step]:
-    """Blocks of at most `length` rows, from all the rows or from the `members` of each fold.
+) -> list[PlannedBlock]:
+    """Divide all the rows, or the `members` of each fold, into blocks of about `length` rows.
 
     Gathering a fold's rows on the host takes longer than a GPU's arithmetic on them. So where most
     rows are needed, they are sent a window at a time, as they lie, and gathered there.
     """
     if members is None:
-        return [Step(0, span) for span in _spans(len(data), length)]
-    size = sum(view.device_bytes(work) for view in data.views)
+        return [PlannedBlock(0, span) for span in _spans(len(data), length)]
+    size = sum(view.device_bytes(work) for view in data.views)  # infinite if no upload would help
     if size == math.inf or 2 * sum(map(len, members)) < len(data):
         return [
-            Step(k, at[span]) for k, at in enumerate(members) for span in _spans(len(at), length)
+            PlannedBlock(fold, rows[span])
+            for fold, rows in enumerate(members)
+            for span in _spans(len(rows), length)
         ]
-    most = min(length * len(members), int(len(data) * work.memory / (16 * size)))
-    return [
-        Step(k, inside[span], window)
-        for window in _spans(len(data), max(1, most))
-        for k, at in enumerate(members)
-        for inside in [at[slice(*np.searchsorted(at, [window.start, window.stop]))]]
-        for span in _spans(len(inside), length + length // 16 * (not work.ops.fixed_shapes))
-    ]
+    window_length = min(length * len(members), int(len(data) * work.memory / (16 * size)))
+    # A fold may have a little more than its share of a window, which is not worth a second block.
+    longest = length if work.ops.fixed_shapes else length + length // 16
+    plan = []
+    for window in _spans(len(data), max(1, window_length)):
+        for fold, rows in enumerate(members):
+            first, end = np.searchsorted(rows, [window.start, window.stop])
+            inside = rows[first:end]
+            plan += [PlannedBlock(fold, inside[s], window) for s in _spans(len(inside), longest)]
+    return plan
 
 
 def _spans(count: int, length: int) -> Iterator[slice]:
+    """Consecutive slices of at most `length` that cover `count` positions."""
     return (slice(start, min(start + length, count)) for start in range(0, count, length))
 
 
-def block_length(rows: int, x: Blocks, t: Blocks, work: Workspace, dtype: str) -> int:
+def block_length(rows: int, x: BlockSource, t: BlockSource, work: Workspace, dtype: str) -> int:
+    """The number of rows in each block, for folds of up to so many `rows`, within the memory."""
     affordable = work.memory // (128 * (x.footprint + 2 * t.footprint))
     most = max(work.block_rows(x.footprint + 2 * t.footprint, dtype), min(x.length, affordable))
     length = next(row_blocks(rows, most)).stop
@@ -153,7 +192,7 @@ def block_length(rows: int, x: Blocks, t: Blocks, work: Workspace, dtype: str) -
 
 
 def padded(rows: Positions, weights: Host | None, length: int) -> tuple[Positions, Host | None]:
-    """Repeat rows, with no weight, up to `length`."""
+    """Pad a block's `rows` and `weights` to `length`, by repeating its last row with weight 0."""
     positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
     padding = (0, length - len(positions))
     if not padding[1]:
@@ -163,7 +202,7 @@ def padded(rows: Positions, weights: Host | None, length: int) -> tuple[Position
 
 
 def rough_mean(sample: Host) -> Host:
-    """The mean of a few rows, in their type, and exact for a constant column."""
+    """The mean of each column of `sample`, rounded to its type, and exact for a constant column."""
     with np.errstate(all="ignore"):
         mean = sample[0] + np.mean(sample - sample[0], axis=0, dtype="float64")
     return np.asarray(mean.astype(sample.dtype), dtype="float64")

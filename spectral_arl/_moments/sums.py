@@ -12,20 +12,28 @@ from .._data.sparse import shifted
 
 @dataclass(frozen=True)
 class Entries:
-    """Rows of `width` numbers that are zero but for their `values`, at these `positions`."""
+    """A block of sparse label rows, each with the same number of stored entries.
+
+    Each row has `width` columns, and is zero but for its `values`, in the columns `positions`.
+    """
 
     positions: Host
     values: Host
     width: int
 
     def with_ones(self, centre: Host, scales: Host | None) -> "Entries":
-        """[self - centre, 1] times `scales`. The centre is 0 in columns that some rows lack."""
+        """The rows [t - centre, 1] for these rows t, each times its entry of `scales`, if given.
+
+        `centre` must be 0 in any column for which some rows have no entry.
+        """
         ones = np.ones((len(self.values), 1), "int64")
         values = np.hstack([self.values - centre[self.positions], ones])
-        values = values if scales is None else values * scales
+        if scales is not None:
+            values = values * scales
         return Entries(np.hstack([self.positions, self.width * ones]), values, self.width + 1)
 
     def matrix(self) -> Any:
+        """These rows as a SciPy CSR array."""
         from scipy.sparse import csr_array
 
         count, each = self.values.shape
@@ -34,7 +42,10 @@ class Entries:
 
 
 class Sums(NamedTuple):
-    """x'x, [t 1]'x and [t 1]'[t 1], on one device."""
+    """The sums of products x'x, [t 1]'x and [t 1]'[t 1], on one device.
+
+    The column of ones makes them hold the sums of x and of t, and the total weight, as well.
+    """
 
     xx: Array
     tx: Array
@@ -42,29 +53,33 @@ class Sums(NamedTuple):
 
 
 def moved(x: Array, ops: Adapter) -> Array:
-    """The float64 array `x` on the device of `ops`."""
+    """The float64 array `x` on the device of `ops`, by way of the host. None stays None."""
     home = adapter_for(x)
     return x if home is None or home == ops else ops.from_host(home.to_host(x))
 
 
 class Accumulator:
-    """Adds up x'x, [t 1]'x and [t 1]'[t 1] in float64, from blocks less `centres` near their means.
+    """Adds up x'x, [t 1]'x and [t 1]'[t 1] in float64, one block of rows at a time.
 
-    The products with x are of type `dtype`. Those of t alone keep its type, because the rank of
-    the labels is judged on them.
+    `centres` are points near the means of x and of t, which are subtracted from each block. The
+    products with x are of type `dtype`. Those of t alone keep its type, because the rank of the
+    labels is judged on them.
     """
 
     def __init__(self, ops: Adapter, centres: tuple[Host, Host], dtype: str) -> None:
-        self._ops, self._centres, self._dtype = ops, centres, dtype
-        self._origins: dict[int, Array] = {}
+        self._ops = ops
+        self._centres = centres
+        self._dtype = dtype
+        self._origins: dict[int, Array] = {}  # each centre on the device, once it is needed
         self._xx: Any = None
         self._tx: Array = 0.0
         self._tt: Any = None
         self._sparse_tt: Any = None
 
     def add(self, x: Any, t: Array | Entries, weights: Host | None) -> None:
-        """Nothing here waits for the device."""
-        ops, scales = self._ops, None if weights is None else np.sqrt(weights)[:, None]
+        """Add a block of features `x` and labels `t`, with no wait for the device."""
+        ops = self._ops
+        scales = None if weights is None else np.sqrt(weights)[:, None]
         if isinstance(t, Entries):
             t = t.with_ones(self._centres[1], scales)
             product = t.matrix().T @ t.matrix()
@@ -77,7 +92,9 @@ class Accumulator:
         self._tx += ops.astype(self._add_features(x, t, scales), "float64")
 
     def _centred(self, side: int, block: Array, scales: Host | None, dtype: str) -> Array:
-        ops, centre = self._ops, self._centres[side]
+        """Centre a `block` of x (`side` 0) or of t (`side` 1), and scale its rows."""
+        ops = self._ops
+        centre = self._centres[side]
         if scales is None and not centre.any():
             return ops.astype(block, dtype)
         if side not in self._origins:
@@ -86,29 +103,30 @@ class Accumulator:
         return ops.centred(block, self._origins[side], placed, dtype)
 
     def _add_features(self, x: Any, t: Array | Entries, scales: Host | None) -> Array:
-        """Add x'x, and return t'x."""
-        ops, x = self._ops, self._centred(0, x, scales, self._dtype)
+        """Centre and scale the block `x`, add x'x to the total, and return t'x."""
+        ops = self._ops
+        x = self._centred(0, x, scales, self._dtype)
         self._xx = ops.add_gram(self._xx, x)
         if isinstance(t, Entries):
             return ops.sparse_product(t.positions, t.values, t.width, x)
         return ops.matmul(ops.astype(t, self._dtype).T, x)
 
     def finish(self) -> Sums | None:
-        """The three sums, with no wait for the device. None if nothing was added."""
-        ops, xx = self._ops.for_matrices, self._xx
+        """Hand over the three sums, or None if no block was added. It waits for no device."""
+        ops = self._ops.for_matrices
+        xx = self._xx
         if xx is None:
             return None
         self._xx = None
-        tt = (
-            ops.from_host(self._sparse_tt.toarray())
-            if self._tt is None
-            else ops.finish_gram(self._tt)
-        )
+        if self._tt is None:  # the labels came as `Entries`
+            tt = ops.from_host(self._sparse_tt.toarray())
+        else:
+            tt = ops.finish_gram(self._tt)
         return Sums(ops.finish_gram(xx), moved(self._tx, ops), tt)
 
 
 class SparseAccumulator(Accumulator):
-    """The same for blocks of x in SciPy's CSR form, on the host and in float64."""
+    """An `Accumulator` for blocks of x in SciPy's CSR form. It works on the host, in float64."""
 
     def __init__(self, centres: tuple[Host, Host]) -> None:
         super().__init__(adapter_named("numpy"), centres, "float64")
@@ -119,4 +137,6 @@ class SparseAccumulator(Accumulator):
             x.data *= np.repeat(scales[:, 0], np.diff(x.indptr))
         product = (x.T @ x).toarray(order="C")
         self._xx = product if self._xx is None else np.add(self._xx, product, out=product)
-        return (t.matrix().T @ x).toarray() if isinstance(t, Entries) else (x.T @ t).T
+        if isinstance(t, Entries):
+            return (t.matrix().T @ x).toarray()
+        return (x.T @ t).T
