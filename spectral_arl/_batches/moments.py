@@ -89,7 +89,9 @@ class Moments:
         self._check_settings()
 
     def _check_settings(self) -> None:
-        kernel, solver = self._settings.kernel, self._settings.solver
+        """Refuse settings that need all the rows at once, or a second pass over them."""
+        kernel = self._settings.kernel
+        solver = self._settings.solver
         if self._backend.dtype == "float32":
             raise ValueError(
                 'Moments cannot take dtype="float32": a batch cannot be read again if float32'
@@ -135,16 +137,18 @@ class Moments:
         Moments
             Ready for `frontier`, `eraser` or `cca`. No rows can be added to it.
         """
-        moments, sums = cls(), given_covariances(xx, xy, xs, yy, ss, x_mean, y_mean)
+        moments = cls()
+        sums = given_covariances(xx, xy, xs, yy, ss, x_mean, y_mean)
         moments._features = (moments._columns(read_rows(sums.folds.total().x_mean[None])),)
         moments._sums = sums
         return moments
 
     @property
     def n_samples(self) -> int:
-        """The number of rows so far."""
+        """The number of rows that have been passed to `update` so far."""
         with _lock:
-            return (self._sums.count if self._sums else 0) + len(self._waiting or ())
+            added = self._sums.count if self._sums else 0
+            return added + len(self._waiting or ())
 
     def update(self, X: Any, Y: Any = None, S: Any = None, *, sample_weight: Any = None) -> Self:
         """Add a batch of rows. After an error, this batch has not been added.
@@ -173,6 +177,7 @@ class Moments:
         return self._add(X, Y, S, sample_weight)
 
     def _add(self, X: Any, Y: Any, S: Any, sample_weight: Any) -> Self:
+        """Read and check one batch. Hold it back if it is small, and otherwise add it now."""
         data, names = self._read(X, Y, S, sample_weight)
         if not len(data):
             return self
@@ -193,12 +198,12 @@ class Moments:
         return self
 
     def _add_rows(self, data: Dataset, names: str, work: Workspace) -> None:
+        """Compute the moments of `data`, whose labels are `names`, and add them to the sums."""
         solver = self._settings.primal(data, work, "Moments")
         with work.ops.job():
             features = self._features or self._first_features(solver, data, work)
-            folds = covariances(
-                data, work, *features, folds=solver.fold_count if names == "YS" else 1
-            )
+            fold_count = solver.fold_count if names == "YS" else 1  # only a frontier validates
+            folds = covariances(data, work, *features, folds=fold_count)
             sums = BatchSums.of(data, names, folds.on(adapter_named("numpy")), self._sums, work)
             precisions = [rows.precision for rows in data.views]
             with _lock:
@@ -206,22 +211,25 @@ class Moments:
                 self._features = _as_coarse_as(self._features or features, precisions)
 
     def _add_waiting(self) -> None:
+        """Add the batches that were held back. If some are bad, drop them and raise an error."""
         with _lock:
-            if waiting := self._waiting:
-                try:
-                    self._add_rows(waiting.joined(), "".join(waiting.attributes), waiting.work)
-                except ValueError as error:
-                    self._waiting = waiting.without_bad_batches() or None
-                    lost = len(waiting) - len(self._waiting or ())
-                    raise ValueError(
-                        f"{error} That is in an earlier batch, which lay on a GPU and was not"
-                        f" checked until now. Its {lost:,} rows were left out, and all others are"
-                        " kept: repeat this call."
-                    ) from None
-                self._waiting = None
+            waiting = self._waiting
+            if not waiting:
+                return
+            try:
+                self._add_rows(waiting.joined(), "".join(waiting.attributes), waiting.work)
+            except ValueError as error:
+                self._waiting = waiting.without_bad_batches() or None
+                lost = len(waiting) - len(self._waiting or ())
+                raise ValueError(
+                    f"{error} That is in an earlier batch, which lay on a GPU and was not"
+                    f" checked until now. Its {lost:,} rows were left out, and all others are"
+                    " kept: repeat this call."
+                ) from None
+            self._waiting = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle or a copy holds sums, and no row."""
+        """Add the waiting batches first, so that a pickle or a copy holds sums, and no row."""
         with _lock:
             self._add_waiting()
             return dict(vars(self))
@@ -229,28 +237,35 @@ class Moments:
     def _first_features(
         self, solver: PrimalSolver, data: Dataset, work: Workspace
     ) -> tuple[FeatureSet, ...]:
+        """The features of each view, which the first batch, `data`, fixes for all the others."""
         if not solver.scaled.kernel._is_built_in:
-            solver.rule_of_thumb(data, work)  # which refuses what is no kernel
+            solver.rule_of_thumb(data, work)  # this raises if the user's function is no kernel
         first = solver.features(data, 0.0, work).on(adapter_named("numpy"))
         return first, *map(self._columns, data.views[1:])
 
     def _columns(self, rows: Rows) -> FeatureSet:
+        """The linear features of a view, which are the columns of its `rows`."""
         return column_features(Dataset(rows), self._settings.standardize, Workspace.on(rows.ops))
 
     def _read(self, X: Any, Y: Any, S: Any, sample_weight: Any) -> tuple[Dataset, str]:
-        names = "Y" * (Y is not None) + "S" * (S is not None)
+        """The arguments of `update` as a dataset, and the names of its labels: "Y", "S" or "YS"."""
+        names = "".join(name for name, value in (("Y", Y), ("S", S)) if value is not None)
         if not names:
             raise ValueError("update needs Y, S or both beside X.")
         if self._sums:
             self._sums.check_addable(names)
-        layouts = [*(features.layout for features in self._features), None, None]
-        tokens = Tokens.read(X, sample_weight, layouts[0], batch=True)
-        tokens = tokens if S is None else tokens.labelled({"Y": Y, "S": S}, batch=True)
-        rows, start, sequences = tokens.rows, self.n_samples, tokens.sequences
+        # A view's layout is None until a batch has fixed it.
+        x_layout, y_layout, *_ = [*(features.layout for features in self._features), None, None]
+        tokens = Tokens.read(X, sample_weight, x_layout, batch=True)
+        if S is not None:
+            tokens = tokens.labelled({"Y": Y, "S": S}, batch=True)
+        rows = tokens.rows
+        start = self.n_samples
+        sequences = tokens.sequences
         groups = None if sequences is None else start + sequences
         data = Dataset(replace(rows, start=start), groups=groups)
         if names == "Y":
-            second = tokens.second_view(Y, layouts[1])
+            second = tokens.second_view(Y, y_layout)
             same_length(rows, second)
             data = replace(data, second_view=second)
         elif len(rows):
@@ -279,16 +294,17 @@ class Moments:
         return total
 
     def _same_features(self, other: "Moments") -> bool:
-        settings = (m._settings for m in (self, other))
+        """Whether both have the same settings and, where both have rows, the same feature maps."""
+        settings = self._settings, other._settings
         mine, theirs = ((s.kernel, type(s.solver), s.standardize) for s in settings)
         return mine == theirs and all(
             a.layout == b.layout
-            and all(map(np.array_equal, *(f.map.arrays().values() for f in (a, b))))
+            and all(map(np.array_equal, a.map.arrays().values(), b.map.arrays().values()))
             for a, b in zip(self._features, other._features, strict=False)
         )
 
     def __radd__(self, other: int) -> "Moments":
-        """So that the built-in sum, which starts from 0, works."""
+        """Add these moments to 0, so that the built-in `sum`, which starts from 0, works."""
         return copy.copy(self) if other == 0 else NotImplemented
 
     def frontier(
@@ -308,14 +324,18 @@ class Moments:
         """
         require_linear(adversary, "second moments alone")
         sums, work = self._ready("frontier", "YS")
-        given, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
-        given = 0.0 if given is None and not sums.count else given
+        given = as_ridge(ridge)  # None for "auto"
+        scale_labels = _checks.flag("scale_labels", scale_labels)
+        if given is None and not sums.count:  # known covariances have no sampling noise
+            given = 0.0
         schema = replace(sums.schema(), scale_labels=scale_labels)
-        labels, folds = sum(schema.widths), len(sums.folds.parts) * (given is None)
+        labels = sum(schema.widths)
+        folds = len(sums.folds.parts) if given is None else 0
         need = label_bytes(labels, self._features[0].map.width, folds)
         work.check_memory(need, f"A frontier with {labels:,} label columns", FEWER_LABELS)
         with work.ops.job():
-            parts = (sums.folds if given is None else Folds((sums.folds.total(),))).on(work.ops)
+            parts = sums.folds if given is None else Folds((sums.folds.total(),))
+            parts = parts.on(work.ops)
             solver = self._settings.solver
             method = solver.method if isinstance(solver, Exact) else "auto"
             regression = PrimalRegression(self._features[0], parts, work, method=method)
@@ -345,7 +365,8 @@ class Moments:
                 f"given must be True or False here; got a {type(given).__name__}. Pass Y with each"
                 " batch, as in update(X, Y, S), and then call eraser(given=True)."
             )
-        rank, chosen = as_rank(rank, given), as_ridge(ridge)
+        rank = as_rank(rank, given)
+        chosen = as_ridge(ridge)
         sums, work = self._ready("eraser", "YS" if given else "S")
         if given and not sums.count:
             raise ValueError(
@@ -358,7 +379,8 @@ class Moments:
         features = replace(features, penalty=replace(features.penalty, standardized=False))
         with work.ops.job():
             moments = Folds((sums.folds.total() if given else sums.only("S"),)).on(work.ops)
-            regression, rows = PrimalRegression(features, moments, work), sums.effective_rows
+            regression = PrimalRegression(features, moments, work)
+            rows = sums.effective_rows
             if given:
                 fit = fit_labels(regression, site_ridge(chosen, rows, features.map.width), rows)
                 eraser = without_offsets(fit, sums.attributes["Y"], sums.attributes["S"], rank)
@@ -368,7 +390,7 @@ class Moments:
         return eraser
 
     def cca(self, *, n_components: int | None = None, ridge: float = 0) -> CCA:
-        """CCA of all the rows so far. The kernel of Y is linear.
+        """The canonical correlation analysis of all the rows so far, with a linear kernel on Y.
 
         Parameters
         ----------
@@ -378,8 +400,8 @@ class Moments:
         Returns
         -------
         CCA
-            It has `correlations` of shape (n_components,), and maps each view to (...,
-            n_components).
+            It has `correlations` of shape (n_components,), and maps the rows of each view to
+            shape (..., n_components).
         """
         sums, work = self._ready("cca", "Y")
         if isinstance(ridge, str) and ridge == "auto":
@@ -391,12 +413,16 @@ class Moments:
         most = None if n_components is None else _checks.integer("n_components", n_components)
         with work.ops.job():
             moments = sums.only("Y").on(work.ops)
-            x, y, *_ = *self._features, self._columns(read_rows(moments.t_mean[None], "Y"))
+            # If Y came as labels, it has no features yet, and its own columns serve.
+            y_columns = self._columns(read_rows(moments.t_mean[None], "Y"))
+            x, y, *_ = *self._features, y_columns
             return make_cca((x, y), moments, work, origin, None, most, chance=Chance(moments.count))
 
     def _ready(self, method: str, needs: str) -> tuple[BatchSums, Workspace]:
+        """The sums of all batches, checked for the labels that `method` needs, and a workspace."""
         self._add_waiting()
-        if not ((sums := self._sums) and sums.folds.present):
+        sums = self._sums
+        if not (sums and sums.folds.present):
             raise ValueError(f"{method}() needs rows with some weight. Call update first.")
         sums.check_ready(method, needs)
         if self._features[0].penalty.columns:
@@ -405,7 +431,8 @@ class Moments:
         return sums, Workspace.open(self._backend, ops)
 
     def __repr__(self) -> str:
-        kernel, solver = self._settings.kernel._argument, self._settings.solver
+        kernel = self._settings.kernel._argument
+        solver = self._settings.solver
         if solver and self._features and kernel != "linear":
             solver = solver._as_run("auto", self._features[0].map.width)
         return f"Moments(kernel={kernel!r}, solver={solver!r}, n_samples={self.n_samples})"
@@ -414,10 +441,13 @@ class Moments:
 def _as_coarse_as(
     features: tuple[FeatureSet, ...], precisions: Iterable[str | None]
 ) -> tuple[FeatureSet, ...]:
-    """Ranks must be judged by the narrowest type that any batch of each view had."""
-    return tuple(
-        replace(f, penalty=replace(f.penalty, columns="float32"))
-        if f.penalty.columns and precision == "float32"
-        else f
-        for f, precision in zip(features, precisions, strict=True)
-    )
+    """Mark each view's linear `features` as float32, if its entry of `precisions` is float32.
+
+    Ranks must be judged by the narrowest type that any batch of the view had.
+    """
+    marked = []
+    for view, precision in zip(features, precisions, strict=True):
+        if view.penalty.columns and precision == "float32":
+            view = replace(view, penalty=replace(view.penalty, columns="float32"))
+        marked.append(view)
+    return tuple(marked)

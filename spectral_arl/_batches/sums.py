@@ -1,4 +1,4 @@
-"""Covariances together with the labels that they are of, so that batches can differ in classes."""
+"""Covariances with a record of their label columns, so that batches can differ in classes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,16 +18,22 @@ from .._moments.covariances import Covariances, Folds
 from .._precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
 from .._workspace import Workspace
 
-_MOST_CLASSES = 2000  # that a batch may hold unasked; the usual check waits for all the rows
-Attributes = dict[str, tuple[Attribute, ...]]
-Spreads = tuple[int, tuple[Host, ...]]  # a number of rows, and each view's usual spread on them
+# The usual check on the number of classes waits for all the rows. An attribute with more classes
+# than this in one batch is checked at once.
+_MOST_CLASSES = 2000
+
+Attributes = dict[str, tuple[Attribute, ...]]  # the attributes of "Y", of "S" or of both
+Spreads = tuple[int, tuple[Host, ...]]  # a sample's number of rows, and each view's usual spread
 
 
 @dataclass(frozen=True)
 class BatchSums:
-    """`attributes` has those of "Y", of "S" or of both, in the order of the labels' columns.
+    """The moments of `count` rows in `folds`, with what is needed to add more rows to them.
 
-    A second view is a Y with no attributes. `count` is 0 for covariances that were given.
+    `attributes` describes "Y", "S" or both, in the order of the labels' columns. A second view is a
+    Y with no attributes. `count` is 0 for covariances that were given. `flat_target` says whether Y
+    was one-dimensional. `squared_weights` is the sum of the squares of the rows' weights. `spreads`
+    comes from the largest sample of any batch, and serves to detect extreme values.
     """
 
     folds: Folds
@@ -41,8 +47,13 @@ class BatchSums:
     def of(
         cls, data: Dataset, names: str, folds: Folds, earlier: "BatchSums | None", work: Workspace
     ) -> "BatchSums":
-        """The sums of one batch, whose labels are `names`."""
-        attributes, sample = attributes_of(data, names), data.sample(work)
+        """The sums of the batch `data`, from its `folds`. Its labels, `names`, are Y, S or YS.
+
+        The spreads are measured only if the batch gives a larger sample than the `earlier` sums
+        had.
+        """
+        attributes = attributes_of(data, names)
+        sample = data.sample(work)
         spreads: Spreads = (0, ())
         if len(sample) > (earlier.spreads[0] if earlier else 0):
             spreads = len(sample), tuple(usual_spread(v.host(sample))[1] for v in data.views)
@@ -50,6 +61,7 @@ class BatchSums:
         return cls(folds, attributes, len(data), data.target.flat, float(squares), spreads)
 
     def check_addable(self, names: str) -> None:
+        """Raise an error unless rows with the labels `names` can be added to these sums."""
         if not self.count:
             raise ValueError("Given covariances have no rows to add to. Start a new Moments().")
         if names != "".join(self.attributes):
@@ -64,64 +76,76 @@ class BatchSums:
         attributes, orders = merged_attributes(self.attributes, other.attributes)
         unmoved = {name: list(range(len(side))) for name, side in attributes.items()}
         folds = self._relabelled(attributes, unmoved) + other._relabelled(attributes, orders)
-        count, squares = self.count + other.count, self.squared_weights + other.squared_weights
+        count = self.count + other.count
+        squares = self.squared_weights + other.squared_weights
         spreads = max(self.spreads, other.spreads, key=lambda found: found[0])
         return BatchSums(folds, attributes, count, self.flat_target, squares, spreads)
 
     def _relabelled(self, attributes: Attributes, orders: dict[str, list[int]]) -> Folds:
-        """The folds, in the label columns of `attributes`. An absent class is a column of zeros."""
-        places: list[Host] = []
+        """The folds, with their labels moved to the columns of the merged `attributes`.
+
+        `orders` has the position of each merged attribute among those of these sums. A class that
+        these sums lack gets a column of zeros.
+        """
+        places: list[Host] = []  # for each of our attributes, the new positions of its columns
         start = 0
         for name, merged in attributes.items():
             found = {}
             for attribute, j in zip(merged, orders[name], strict=True):
-                own, union = self.attributes[name][j].classes, attribute.classes
+                own = self.attributes[name][j].classes
+                union = attribute.classes
                 inner = [0] if own is None or union is None else np.searchsorted(union, own)
-                found[j], start = start + np.asarray(inner), start + attribute.width
+                found[j] = start + np.asarray(inner)
+                start += attribute.width
             places += [found[j] for j in sorted(found)]
-        if not places:
-            return self.folds
-        if np.array_equal(np.concatenate(places), np.arange(start)):
+        if not places or np.array_equal(np.concatenate(places), np.arange(start)):
             return self.folds
         matrix = np.eye(start)[np.concatenate(places)]
         return Folds(tuple(part and part.map_labels(matrix) for part in self.folds.parts))
 
     def _columns(self, name: str) -> slice:
+        """The label columns of `name`, "Y" or "S". A second view has all the columns."""
         split = sum(attribute.width for attribute in self.attributes.get("Y", ()))
         return slice(split, None) if name == "S" else slice(split or None)
 
     def only(self, name: str) -> Covariances:
-        """The total, with the labels of Y alone, or of S alone."""
+        """The moments of all the folds together, with only the labels of `name`, "Y" or "S"."""
         total = self.folds.total()
         return total.map_labels(np.eye(len(total.tt))[:, self._columns(name)])
 
     def check_ready(self, method: str, needs: str) -> None:
-        """The checks that `fit` makes of whole labels."""
+        """Check the labels that `method` `needs`, as `fit` checks labels that it is given whole."""
         if missing := [name for name in needs if name not in self.attributes]:
             raise ValueError(f"{method}() needs {missing[0]}. Pass it to every call of update.")
         for name in needs:
-            if method == "cca" and any(a.classes is not None for a in self.attributes[name]):
+            if method != "cca":
+                for attribute in self.attributes[name]:
+                    attribute.check(self.count, sensitive=name == "S")
+            elif any(attribute.classes is not None for attribute in self.attributes[name]):
                 raise ValueError("cca() needs a Y of numbers. Call update(X, Y), without S.")
-            for attribute in self.attributes[name] if method != "cca" else ():
-                attribute.check(self.count, sensitive=name == "S")
-            columns = self._columns(name)
-            parts = self.folds.present
-            means = np.array([part.t_mean[columns] for part in parts])
-            if not (
-                np.ptp(means, axis=0).any() or any(p.tt[columns, columns].any() for p in parts)
-            ):
+            if not self._varies(name):
                 raise constant_labels(name, self.count)
 
         warn_of_few_effective_rows(self.effective_rows, sum(p.count for p in self.folds.present))
 
+    def _varies(self, name: str) -> bool:
+        """Whether the labels of `name` vary, either between the folds or within one."""
+        columns = self._columns(name)
+        parts = self.folds.present
+        means = np.array([part.t_mean[columns] for part in parts])
+        return bool(np.ptp(means, axis=0).any() or any(p.tt[columns, columns].any() for p in parts))
+
     @property
     def effective_rows(self) -> float:
-        """Kish's sample size, or 0 for covariances that were given."""
+        """Kish's effective sample size for the rows' weights, or 0 if covariances were given."""
         weight = sum(part.weight for part in self.folds.present)
         return weight * (weight / self.squared_weights) if self.squared_weights else 0.0
 
     def check_extremes(self) -> None:
-        """Warn of extreme values in linear features, or refuse: batches cannot be read again."""
+        """Warn if a few extreme values make up nearly all the variance of a linear feature.
+
+        If they swamp the other rows in the sums, raise an error, as batches cannot be read again.
+        """
         total = self.folds.total()
         for name, C, spread in zip("XY", (total.xx, total.tt), self.spreads[1], strict=False):
             found = (
@@ -131,16 +155,19 @@ class BatchSums:
             far = dominated(np.diagonal(C), spread, SWAMPING)
             if len(far) > 1 and whitener(C[np.ix_(far, far)], SWAMPING**-2).shape[1] < len(far):
                 raise ValueError(f"{found}, so that their sums lose the other rows. {advice}")
-            if np.any(np.diagonal(C)[dominated(np.diagonal(C), spread)] > 0.25):  # no probability
+            # A column of probabilities may well be so skewed, but its variance is at most 0.25.
+            if np.any(np.diagonal(C)[dominated(np.diagonal(C), spread)] > 0.25):
                 warn(f"{found}, and so decide the result. {advice}")
 
     def schema(self) -> LabelSchema:
+        """The description of the columns of Y and S that a frontier keeps."""
         target, sensitive = self.attributes["Y"], self.attributes["S"]
         widths = tuple(attribute.width for attribute in target + sensitive)
         return LabelSchema(target, sensitive, widths, self.flat_target)
 
 
 def attributes_of(data: Dataset, names: str) -> Attributes:
+    """The attributes of a batch's labels, under their `names`. A second view has none."""
     if data.second_view is not None:
         return {"Y": ()}
     return {name: y.attributes for name, y in zip(names, data.labels, strict=True)}
@@ -149,8 +176,13 @@ def attributes_of(data: Dataset, names: str) -> Attributes:
 def merged_attributes(
     first: Attributes, second: Attributes
 ) -> tuple[Attributes, dict[str, list[int]]]:
-    """Those of both, in the order of the `first`, and where each is among the `second`."""
-    attributes, orders = {}, {}
+    """Merge two sets of attributes, so that each attribute has the classes of both.
+
+    Returns the merged attributes, in the order of the `first`, and the position of each among the
+    `second`.
+    """
+    attributes = {}
+    orders = {}
     for name, mine in first.items():
         theirs = second[name]
         orders[name] = in_order([a.key for a in theirs], mine, name)
@@ -176,6 +208,7 @@ def check_batch(data: Dataset) -> None:
 def given_covariances(
     xx: Any, xy: Any, xs: Any, yy: Any, ss: Any, x_mean: Any, y_mean: Any
 ) -> BatchSums:
+    """Check the arguments of `Moments.from_covariances`, and make sums of no rows from them."""
     given = {"xx": xx, "xy": xy, "xs": xs, "yy": yy, "ss": ss}
     arrays = {name: _finite(value, name) for name, value in given.items()}
     narrow = any(a.dtype.itemsize < 8 and a.dtype.kind == "f" for a in arrays.values())
@@ -183,7 +216,8 @@ def given_covariances(
     C = {name: np.atleast_2d(a.T).T.astype("float64") for name, a in arrays.items()}
     size = {side: len(C[side * 2]) for side in "xys"}
     for name, matrix in C.items():
-        if matrix.shape != (shape := (size[name[0]], size[name[1]])) or not matrix.size:
+        shape = size[name[0]], size[name[1]]
+        if matrix.shape != shape or not matrix.size:
             raise ValueError(f"{name} must have shape {shape}, not empty; got {matrix.shape}.")
     for side in "ys":
         joint = np.block([[C["xx"], C["x" + side]], [C["x" + side].T, C[side * 2]]])
@@ -201,14 +235,17 @@ def given_covariances(
 
 
 def _finite(value: Any, name: str) -> Host:
+    """The argument `name` as a NumPy array. Raises an error unless it holds finite real numbers."""
     array = host_array(value, name)
-    array = array.astype("float64") if array.dtype == object else array
+    if array.dtype == object:
+        array = array.astype("float64")
     if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise ValueError(f"{name} must hold finite real numbers; it has NaN, infinity or others.")
     return array
 
 
 def _mean(value: Any, name: str, size: int) -> Host:
+    """The argument `name` as a mean vector of this `size`, which is zero if `value` is None."""
     mean = np.zeros(size) if value is None else np.atleast_1d(_finite(value, name))
     if mean.shape != (size,):
         raise ValueError(f"{name} must have shape {(size,)}; got {mean.shape}.")
@@ -216,6 +253,7 @@ def _mean(value: Any, name: str, size: int) -> Host:
 
 
 def _check_covariance(joint: Host, names: str, eps: float) -> None:
+    """Raise an error unless `joint` is symmetric and positive semi-definite, but for rounding."""
     diagonal = np.abs(np.diagonal(joint))
     scale = inverse_spread(np.where(diagonal > 0, diagonal, 1))
     unit = scale[:, None] * joint * scale
@@ -229,7 +267,7 @@ def _check_covariance(joint: Host, names: str, eps: float) -> None:
 
 
 def _denoised(covariance: Host, eps: float) -> Host:
-    """`covariance` without the eigenvalues that rounding to its own type explains."""
+    """Drop the eigenvalues of `covariance` that rounding, at the precision `eps`, could explain."""
     spread = np.sqrt(np.diagonal(covariance))
     scale = inverse_spread(spread**2)
     values, vectors = np.linalg.eigh(scale[:, None] * (covariance + covariance.T) / 2 * scale)
