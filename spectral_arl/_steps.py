@@ -1,4 +1,7 @@
-"""Numeric columns as steps, which have no units, and on which a wild cell is just the highest."""
+"""The features of kernel="table": each numeric column as a row of steps between its knots.
+
+Steps have no units, and on them an outlier counts as no more than the highest value.
+"""
 
 from dataclasses import dataclass
 
@@ -6,11 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-_EVERY_VALUE = 128  # distinct values, up to which each is a knot
-_QUANTILES = 32
-_MOST_STEPS = 2048  # of all columns together, unless that leaves one under _FEWEST_KNOTS
+_EVERY_VALUE = 128  # a column with at most this many distinct values has a knot at each
+_QUANTILES = 32  # any other column has knots at this many quantiles
+_MOST_STEPS = 2048  # in all columns together, unless a column would get under _FEWEST_KNOTS
 _FEWEST_KNOTS = 4
-_VARIANCE = 1.0  # of one column's steps together: the most that a text column's indicators have
+# The limit on the total variance of one column's steps. It is the most that the indicators of a
+# text column can have, so that both kinds of column weigh alike.
+_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Steps:
 
     The squared distance between two rows' steps adds up, over the columns, the knots that lie
     between them. So an RBF kernel on steps is a Laplacian kernel on ranks, by one matrix product.
-    `variance` is that of all the steps together.
+    `variance` is the sum of the variances of all the steps.
     """
 
     sources: Host
@@ -30,40 +35,58 @@ class Steps:
 
 
 def most_steps(columns: int) -> int:
+    """The largest number of steps that `learn_steps` can return for so many `columns`."""
     return min(_EVERY_VALUE * columns, max(_MOST_STEPS, _FEWEST_KNOTS * columns))
 
 
 def learn_steps(sample: Host) -> Steps:
-    """From some rows, of which not all columns are constant."""
-    found = [np.unique(column, return_counts=True) for column in sample.T]
-    each = _EVERY_VALUE
-    while each > _FEWEST_KNOTS and sum(_step_count(len(v), each) for v, _ in found) > _MOST_STEPS:
-        each //= 2
-    parts, total = [], 0.0
-    for j, (values, counts) in enumerate(found):
-        knots = _knots(values.astype("float64"), counts, each)
+    """Choose each column's knots and step height from a `sample` of rows, not all the same."""
+    tallies = [np.unique(column, return_counts=True) for column in sample.T]
+    most_knots = _most_knots([len(values) for values, _ in tallies])
+    parts = []
+    total_variance = 0.0
+    for j, (values, counts) in enumerate(tallies):
+        knots = _knots(values.astype("float64"), counts, most_knots)
         below = np.cumsum(counts)[np.searchsorted(values, knots[:-1])] / len(sample)
         variance = float(below @ (1 - below))
         height = min(1.0, (_VARIANCE / (variance or 1)) ** 0.5)  # a rare indicator stays small
         parts.append(np.broadcast_arrays(j, knots[:-1], knots[1:], height))
-        total += height**2 * variance
+        total_variance += height**2 * variance
     sources, low, high, heights = map(np.concatenate, zip(*parts, strict=True))
-    return Steps(sources.astype("int32"), low, high, heights, total)
+    return Steps(sources.astype("int32"), low, high, heights, total_variance)
 
 
-def _step_count(distinct: int, each: int) -> int:
-    return (distinct if distinct <= each else min(each, _QUANTILES)) - 1
+def _most_knots(distinct: list[int]) -> int:
+    """The limit on a column's knots, halved until all the columns' steps fit in `_MOST_STEPS`.
+
+    `distinct` has the number of distinct values in each column.
+    """
+    limit = _EVERY_VALUE
+    while limit > _FEWEST_KNOTS and sum(_step_count(n, limit) for n in distinct) > _MOST_STEPS:
+        limit //= 2
+    return limit
 
 
-def _knots(values: Host, counts: Host, each: int) -> Host:
-    """Every value if they are few, and otherwise quantiles, with no knot at either extreme."""
-    if len(values) <= each:
+def _step_count(distinct: int, most_knots: int) -> int:
+    """The most steps that a column with so many `distinct` values gets from `_knots`."""
+    knots = distinct if distinct <= most_knots else min(most_knots, _QUANTILES)
+    return knots - 1
+
+
+def _knots(values: Host, counts: Host, most_knots: int) -> Host:
+    """The knots of a column, from its sorted distinct `values` and their `counts`.
+
+    If the values are few, each is a knot. Otherwise the knots are quantiles, at levels that stop
+    short of both extremes.
+    """
+    if len(values) <= most_knots:
         return values
-    count = min(each, _QUANTILES)
-    # A value that fills several quantiles, such as 0, takes only one knot from the others.
-    most = counts.sum() / count
+    count = min(most_knots, _QUANTILES)
+    # Each value's count is capped at one quantile's share of the capped total. So a value that
+    # fills several quantiles, such as 0, takes only one knot from the others.
+    cap = counts.sum() / count
     for _ in range(8):
-        most = max(1, np.minimum(counts, most).sum() / count)
-    shares = np.cumsum(np.minimum(counts, most))
+        cap = max(1, np.minimum(counts, cap).sum() / count)
+    shares = np.cumsum(np.minimum(counts, cap))
     wanted = (np.arange(count) + 0.25) / (count - 0.5) * shares[-1]
     return np.unique(values[np.searchsorted(shares, wanted)])

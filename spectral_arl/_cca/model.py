@@ -1,4 +1,4 @@
-"""The fitted pair of maps."""
+"""`CCA`: the fitted pair of maps that a canonical correlation analysis returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,10 +28,11 @@ class CCA(Model):
     Attributes
     ----------
     correlations : array of shape (n_components,)
-        Of each pair of outputs, on the training rows. With a ridge they need not descend.
+        The correlation of each pair of outputs on the training rows. With a ridge, they need not
+        be in descending order.
     held_out_correlations : array of shape (n_components,) or None
-        With ``ridge="auto"``, the same on folds that were held out in turn: what to expect on new
-        rows.
+        The correlation of each pair on folds that were held out in turn, which is what to expect
+        on new rows. It is None unless ``ridge="auto"``.
     """
 
     correlations: Host
@@ -47,12 +48,12 @@ class CCA(Model):
 
     @property
     def ridge(self) -> Any:
-        """The ridge as it was given. With "auto", the pair that was chosen for X and for Y."""
+        """The ridge as it was given or, with "auto", the pair that was chosen for X and for Y."""
         return self._origin.ridge if self._y_ridge is None else (self._origin.ridge, self._y_ridge)
 
     @property
     def n_components(self) -> int:
-        """The number of pairs."""
+        """The number of pairs of canonical variates."""
         return len(self.correlations)
 
     @property
@@ -67,24 +68,36 @@ class CCA(Model):
 
     @property
     def x_weights(self) -> Host:
-        """Shape (d_x, n_components): Zx = (X - mean) x_weights. For a linear kernel only."""
+        """The weights for which ``Zx = (X - mean) @ x_weights``.
+
+        The shape is (d_x, n_components). They exist only if the kernel of X is linear.
+        """
         return self._x.linear_weights("x_weights")
 
     @property
     def y_weights(self) -> Host:
-        """Shape (d_y, n_components): Zy = (Y - mean) y_weights. For a linear kernel only."""
+        """The weights for which ``Zy = (Y - mean) @ y_weights``.
+
+        The shape is (d_y, n_components). They exist only if the kernel of Y is linear.
+        """
         return self._y.linear_weights("y_weights")
 
     @property
     def x_loadings(self) -> Host:
-        """Shape (d_x, n_components): the correlations of X with Zx. For a linear kernel only."""
-        self._x.linear_weights("x_loadings")
+        """The correlation of each column of X with each of its canonical variates, Zx.
+
+        The shape is (d_x, n_components). They exist only if the kernel of X is linear.
+        """
+        self._x.linear_weights("x_loadings")  # raises unless the kernel is linear
         return self._x_loadings
 
     @property
     def y_loadings(self) -> Host:
-        """Shape (d_y, n_components): the correlations of Y with Zy. For a linear kernel only."""
-        self._y.linear_weights("y_loadings")
+        """The correlation of each column of Y with each of its canonical variates, Zy.
+
+        The shape is (d_y, n_components). They exist only if the kernel of Y is linear.
+        """
+        self._y.linear_weights("y_loadings")  # raises unless the kernel is linear
         return self._y_loadings
 
     def transform(self, X: Any, Y: Any) -> tuple[Any, Any]:
@@ -108,6 +121,7 @@ class CCA(Model):
         Parameters
         ----------
         X : shape (..., d_x)
+            Rows of the first view.
 
         Returns
         -------
@@ -122,6 +136,7 @@ class CCA(Model):
         Parameters
         ----------
         Y : shape (..., d_y)
+            Rows of the second view.
 
         Returns
         -------
@@ -131,20 +146,22 @@ class CCA(Model):
         return self._y.transform(Y, "Y")
 
     def to_torch(self) -> tuple[Any, Any]:
-        """`transform_x` and `transform_y` as modules, as in `Encoder.to_torch`.
+        """Export the two maps as PyTorch modules, as `Encoder.to_torch` does.
 
         Returns
         -------
         x, y : torch.nn.Module
+            The modules that compute `transform_x` and `transform_y`.
         """
         return layer("torch", self._x, "view X"), layer("torch", self._y, "view Y")
 
     def to_jax(self) -> tuple[Any, Any]:
-        """`transform_x` and `transform_y` as callable pytrees, as in `Encoder.to_jax`.
+        """Export the two maps as callable pytrees of JAX, as `Encoder.to_jax` does.
 
         Returns
         -------
         x, y : callable pytree
+            The functions that compute `transform_x` and `transform_y`.
         """
         return layer("jax", self._x, "view X"), layer("jax", self._y, "view Y")
 
@@ -161,7 +178,7 @@ class CCA(Model):
         Returns
         -------
         float
-            At most `n_components`. Chance is 0.
+            The sum, which is at most `n_components`, and about 0 for unrelated views.
         """
         data = read_views(X, Y, None, None, self._x.layout, self._y.layout)
         work = Workspace.on(data.rows.ops)
@@ -200,10 +217,10 @@ class CCA(Model):
             raise ValueError("the views have different numbers of components")
         x_loadings = node.array("x_loadings", x.map.steps[0].width, x.width)
         y_loadings = node.array("y_loadings", y.map.steps[0].width, x.width)
-        correlations, solver = (
-            node.array("correlations", x.width),
-            read_solver(node.node("y_solver")),
-        )
+        correlations = node.array("correlations", x.width)
+        solver = read_solver(node.node("y_solver"))
         y_ridge = node.get("y_ridge", float) if node.has("y_ridge") else None
-        held_out = node.array(key, x.width) if node.has(key := "held_out_correlations") else None
+        held_out = None
+        if node.has("held_out_correlations"):
+            held_out = node.array("held_out_correlations", x.width)
         return cls(correlations, x, y, x_loadings, y_loadings, solver, origin, y_ridge, held_out)

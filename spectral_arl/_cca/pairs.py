@@ -1,4 +1,4 @@
-"""From the covariances of two views to their canonical pairs."""
+"""The canonical pairs of two views, from the SVD of their whitened cross-covariance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,15 +22,17 @@ from .._workspace import Workspace
 from .model import CCA
 from .ridges import without_each
 
-_PROBES = 16  # random vectors, for an estimate of a trace
+_TRACE_VECTORS = 16  # the number of random vectors in Hutchinson's estimate of a trace
 _NOTICEABLE = 0.5  # a correlation that would be taken for a finding
 
 
 @dataclass(frozen=True)
 class Chance:
-    """How to tell what correlation unrelated views would show, on so many independent `units`.
+    """What is needed to estimate the correlation that unrelated views would show by chance.
 
-    `at_random` gives the views' covariance with the units paired at random, if rows are at hand.
+    `units` is the number of independent rows, or groups of rows. `at_random` computes the views'
+    cross-covariance with those units paired at random. Without it, a formula for Gaussian features
+    is used.
     """
 
     units: int
@@ -46,34 +48,42 @@ class _WhitenedView:
         equations = features.equations(moments)
         if not np.any(equations.variance > 0):
             raise constant_rows(name)
-        self.features, self.moments, self.work = features, moments, work
-        self.variance, self.whitener = equations.variance, equations.placed_whitener(ridge)
+        self.features = features
+        self.moments = moments
+        self.work = work
+        self.variance = equations.variance
+        self.whitener = equations.placed_whitener(ridge)
 
     def outputs(self, vectors: Array) -> tuple[Host, Host, Host]:
-        """Weights for whitened `vectors` that give variance 1, their loadings, and their scaling.
+        """Turn directions in the whitened space, `vectors`, into outputs of variance 1.
 
-        The scaling is 0 for a direction in which the view does not vary, which a ridge lets in.
+        Returns the outputs' weights on the features, their loadings, and the factor by which each
+        was scaled. That factor is 0 for a direction in which the view does not vary, which a ridge
+        lets in.
         """
         ops = self.moments.ops
         placed = ops.matmul(self.whitener, vectors)
-        weights, cross = ops.to_host(placed), ops.to_host(ops.matmul(self.moments.xx, placed))
+        weights = ops.to_host(placed)
+        cross = ops.to_host(ops.matmul(self.moments.xx, placed))
         variance = np.sum(weights * cross, axis=0)
         unit = inverse_spread(variance) * (variance > rank_cutoff(len(weights)) * variance.max())
         spreads = inverse_spread(self.variance)
-        if back := self.features.to_columns:
+        if back := self.features.to_columns:  # loadings are those of the view's own columns
             cross = back.weights.T @ cross
             spreads = inverse_spread(self.features.of_columns(self.moments).variance)
         return weights * unit, spreads[:, None] * cross * unit, unit
 
     def effective_rank(self) -> float:
-        """(tr M)^2 / tr M^2 for the whitened covariance M: the rank that the ridge leaves."""
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (self.whitener.shape[1], _PROBES))
+        """Estimate the rank that the ridge leaves: (tr M)^2 / tr M^2, for whitened covariance M."""
+        shape = self.whitener.shape[1], _TRACE_VECTORS
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], shape)
         ops = self.moments.ops
-        cross = ops.matmul(self.moments.xx, ops.matmul(self.whitener, ops.from_host(probes)))
+        cross = ops.matmul(self.moments.xx, ops.matmul(self.whitener, ops.from_host(signs)))
         image = ops.to_host(ops.matmul(self.whitener.T, cross))
-        return float(np.sum(probes * image) ** 2 / np.sum(image**2) / _PROBES)
+        return float(np.sum(signs * image) ** 2 / np.sum(image**2) / _TRACE_VECTORS)
 
     def projection(self, weights: Host) -> Projection:
+        """The fitted map with these `weights`. Raises `LostPrecision` if float32 is too coarse."""
         # Rounding the covariances moves an output's variance by about eps |sd * weights|^2.
         rounding = EPS[self.features.dtype] * np.max(self.variance @ weights**2)
         if self.features.dtype == "float32" and rounding > FLOAT32_ERROR / 10:
@@ -92,15 +102,14 @@ def make_cca(
     y_ridge: float | None = None,
     chance: Chance | None = None,
 ) -> CCA:
-    """Up to `most` pairs, from the `moments` of two views' `features`.
+    """Fit a `CCA` of up to `most` pairs, from the `moments` of two views' `features`.
 
     The ridge is `origin.ridge`, unless the second view has its own. With `chance`, it warns of a
     correlation that may mean nothing.
     """
     x = _WhitenedView("X", features[0], moments, origin.ridge, work)
-    y = _WhitenedView(
-        "Y", features[1], moments.swapped(), origin.ridge if y_ridge is None else y_ridge, work
-    )
+    second_ridge = origin.ridge if y_ridge is None else y_ridge
+    y = _WhitenedView("Y", features[1], moments.swapped(), second_ridge, work)
     correlations, (x_weights, x_loadings), (y_weights, y_loadings) = _pairs(x, y, moments.xt, most)
     if most and most > len(correlations):
         raise ValueError(
@@ -122,7 +131,10 @@ def make_cca(
 def _pairs(
     x: _WhitenedView, y: _WhitenedView, cross: Host, most: int | None
 ) -> tuple[Host, tuple[Host, Host], tuple[Host, Host]]:
-    """The correlations, and each view's weights and loadings, for the covariance `cross`."""
+    """Up to `most` canonical pairs of the views, whose cross-covariance is `cross`.
+
+    Returns the correlations, the weights and loadings of X, and the weights and loadings of Y.
+    """
     ops = x.moments.ops
     smaller = min(x.whitener.shape[1], y.whitener.shape[1])
     check_eigh(ops, smaller, "Use fewer features in one view.")
@@ -146,7 +158,8 @@ def _warn_of_chance(
     chance: Chance,
 ) -> None:
     """Warn if unrelated views would give about the same `first` correlation."""
-    x_rank, y_rank, rows = x.whitener.shape[1], y.whitener.shape[1], origin.rows
+    x_rank, y_rank = x.whitener.shape[1], y.whitener.shape[1]
+    rows = origin.rows
     linear = all(view.features.map.kernel == LINEAR for view in (x, y))
     if not origin.ridge and x_rank + y_rank >= rows:
         warn(
@@ -160,17 +173,31 @@ def _warn_of_chance(
         and rows >= MIN_ROWS_TO_VALIDATE
         and _wachter_edge(x_rank, y_rank, chance.units) > _NOTICEABLE / 2
     ):
-        if chance.at_random:  # a kernel's features are far from Gaussian: an odd row has its own
-            level = float(_pairs(x, y, chance.at_random(), 3)[0].max(initial=0))
-        else:
-            level = _wachter_edge(x.effective_rank(), y.effective_rank(), chance.units)
-        if np.arctanh(min(first, 1 - 1e-9)) < 1.5 * np.arctanh(min(level, 1 - 1e-9)):
-            units = f"{chance.units:,} {'independent ' * (chance.units != rows)}rows"
+        level = _chance_correlation(x, y, chance)
+        if _fisher_z(first) < 1.5 * _fisher_z(level):
+            noun = "rows" if chance.units == rows else "independent rows"
             warn(
-                f"The first correlation, {first:.2f}, may mean nothing: on {units} and with"
-                f" ridge={origin.ridge:g}, unrelated views would reach about {level:.2f}. Raise"
-                " the ridge or use more rows, and check the model's score on other rows."
+                f"The first correlation, {first:.2f}, may mean nothing: on {chance.units:,} {noun}"
+                f" and with ridge={origin.ridge:g}, unrelated views would reach about {level:.2f}."
+                " Raise the ridge or use more rows, and check the model's score on other rows."
             )
+
+
+def _chance_correlation(x: _WhitenedView, y: _WhitenedView, chance: Chance) -> float:
+    """Estimate the first canonical correlation that the views would have if they were unrelated.
+
+    A kernel's features are far from Gaussian, as an odd row has a feature of its own. So their
+    rows are paired at random where that is possible.
+    """
+    if chance.at_random:
+        correlations, _, _ = _pairs(x, y, chance.at_random(), 3)
+        return float(correlations.max(initial=0))
+    return _wachter_edge(x.effective_rank(), y.effective_rank(), chance.units)
+
+
+def _fisher_z(correlation: float) -> float:
+    """Fisher's transformation of a correlation, kept finite at 1."""
+    return float(np.arctanh(min(correlation, 1 - 1e-9)))
 
 
 def _wachter_edge(x_rank: float, y_rank: float, rows: int) -> float:
@@ -186,14 +213,19 @@ def validate_pairs(
     count: int,
     work: Workspace,
 ) -> Host:
-    """Held-out correlations, averaged over the folds. A pair that a fold's fit lacks counts 0."""
-    total, ops = np.zeros(count), work.ops
+    """The correlation of each of `count` pairs on a held-out fold, averaged over the folds.
+
+    `ridges` has one ridge for each view. A pair that a fold's fit lacks counts as 0.
+    """
+    ops = work.ops
+    total = np.zeros(count)
     for train, held in without_each(folds):
         x = _WhitenedView("X", features[0], train, ridges[0], work)
         y = _WhitenedView("Y", features[1], train.swapped(), ridges[1], work)
         _, (a, _), (b, _) = _pairs(x, y, train.xt, count)
         xx = np.sum(a * ops.to_host(held.xx @ ops.from_host(a)), axis=0)
-        xy, yy = np.sum(a * (held.xt @ b), axis=0), np.sum(b * (held.tt @ b), axis=0)
+        xy = np.sum(a * (held.xt @ b), axis=0)
+        yy = np.sum(b * (held.tt @ b), axis=0)
         varies = np.minimum(xx, yy) > rank_cutoff(len(a))  # each has variance 1 on the other folds
         total[: len(xy)] += np.clip(xy * inverse_spread(xx * yy * varies), -1, 1)
     return total / len(folds.present)

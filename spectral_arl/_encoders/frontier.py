@@ -1,4 +1,4 @@
-"""Every trade-off of one fit."""
+"""`Frontier`: the optimal encoders for every trade-off between Y and S, from one regression."""
 
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -24,19 +24,22 @@ from .._tuning import TOLERATED_LEAKAGE, CrossValidation, Fold, Validation, choo
 from .calibration import HeldOutRows
 from .encoder import Encoder
 
-_ROUNDING = 1e-12  # by which a budget may pass its bound
+_ROUNDING = 1e-12  # the relative error by which a budget may pass its bound
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Lemma 4's bounds on the training rows: the scores at lam = 0 and at lam = 1.
+    """The range of each error over all trade-offs, on the training rows.
 
-    With a ridge the errors need not be monotone in lam, so these are the extremes of the curve.
+    These are the bounds of the paper's Lemma 4: the scores at lam = 0 and at lam = 1. With a ridge
+    the errors need not be monotone in lam, so the extremes of the whole curve are taken.
 
     Attributes
     ----------
-    target_mse : (gamma_min, gamma_max)
-    adversary_mse : (alpha_min, alpha_max)
+    target_mse : (float, float)
+        The least and the greatest error in predicting Y: the paper's gamma_min and gamma_max.
+    adversary_mse : (float, float)
+        The least and the greatest error in predicting S: the paper's alpha_min and alpha_max.
     """
 
     target_mse: tuple[float, float]
@@ -45,7 +48,17 @@ class Bounds:
 
 @dataclass(frozen=True, eq=False)
 class Curve(Immutable):
-    """The three `Scores` along a trade-off, as arrays with one entry for each `lam`."""
+    """The scores of the optimal encoder at each of k trade-offs. Made by `Frontier.curve`.
+
+    Attributes
+    ----------
+    lam : array of shape (k,)
+        The trade-offs, from 0, which ignores S, to 1, which hides it.
+    target_mse, adversary_mse, leakage : array of shape (k,)
+        The three `Scores` of each encoder.
+    n_components : array of shape (k,)
+        The number of columns in each encoder's Z.
+    """
 
     lam: Host
     target_mse: Host
@@ -56,7 +69,10 @@ class Curve(Immutable):
 
 @dataclass(frozen=True)
 class TradeOff:
-    """One point of the trade-off, as the user asked for it: `name` = `value`."""
+    """One point of the trade-off, as the user asked for it: the argument `name` and its `value`.
+
+    `name` is "lam", "max_leakage" or "min_adversary_mse". `n_components` limits the width of Z.
+    """
 
     name: str
     value: float
@@ -66,6 +82,7 @@ class TradeOff:
     def of(
         cls, lam: Any, max_leakage: Any, min_adversary_mse: Any, n_components: Any
     ) -> "TradeOff":
+        """Check the user's arguments, of which at most one may set the trade-off."""
         options = {"lam": lam, "max_leakage": max_leakage, "min_adversary_mse": min_adversary_mse}
         given = {name: value for name, value in options.items() if value is not None}
         if len(given) > 1:
@@ -99,10 +116,11 @@ class Frontier(FittedOnX):
 
     @cached_property
     def bounds(self) -> Bounds:
-        """How far each error can move, on the training rows."""
+        """The range of each error over all trade-offs, on the training rows."""
         curve = self.curve(None if self.ridge else [0, 1])
         target = float(curve.target_mse.min()), float(curve.target_mse.max())
-        return Bounds(target, (float(curve.adversary_mse.min()), self._spectrum.train.total_s))
+        adversary = float(curve.adversary_mse.min()), self._spectrum.train.total_s
+        return Bounds(target, adversary)
 
     def encoder(
         self,
@@ -143,12 +161,12 @@ class Frontier(FittedOnX):
             )
         moments = self._moments_on(X, Y, S, sample_weight)
         encoder = self._encoder(wanted, moments)
-        if not encoder.n_components:
-            if X is not None:
-                raise ValueError(self._why_empty(wanted, moments))
+        if encoder.n_components:
+            self._warn_of_held_out_rows(encoder)
+        elif X is None:
             warn(self._why_empty(wanted, moments))
         else:
-            self._warn_of_held_out_rows(encoder)
+            raise ValueError(self._why_empty(wanted, moments))
         return encoder
 
     def curve(
@@ -201,6 +219,7 @@ class Frontier(FittedOnX):
         ) + self._origin.footnotes(self._projection, stored_rows=self._projection.map.stored_rows)
 
     def _moments_on(self, X: Any, Y: Any, S: Any, sample_weight: Any) -> OutputMoments:
+        """The moments of the outputs on the given rows or, with none, on the training rows."""
         missing = [name for name, value in zip("XYS", (X, Y, S), strict=True) if value is None]
         if len(missing) == 3 and sample_weight is None:
             return self._spectrum.train
@@ -211,7 +230,9 @@ class Frontier(FittedOnX):
         return held_out_moments(projection, data, schema.objective)
 
     def _choose(self, wanted: TradeOff, moments: OutputMoments) -> Eigenpairs:
-        spectrum, value = self._spectrum, wanted.value
+        """The eigenpairs that define the `wanted` encoder. A budget is met on these `moments`."""
+        spectrum = self._spectrum
+        value = wanted.value
         if wanted.name == "lam":
             return spectrum.at(value).at_most(wanted.n_components)
         on_leakage = wanted.name == "max_leakage"
@@ -225,6 +246,7 @@ class Frontier(FittedOnX):
             )
 
         def excess(scores: Scores) -> float:
+            """The amount by which `scores` miss the budget: 0 or less if they meet it."""
             if on_leakage:
                 return scores.leakage - max(value, _ROUNDING**2)
             return min(value, moments.total_s) - scores.adversary_mse
@@ -240,19 +262,24 @@ class Frontier(FittedOnX):
         return free
 
     def _useful_encoder(self, wanted: TradeOff) -> Encoder:
+        """The encoder that `fit` returns: an error if empty, a warning if it validates badly."""
         encoder = self._nonempty_encoder(wanted)
         self._warn_of_held_out_rows(encoder)
         return encoder
 
     def _nonempty_encoder(self, wanted: TradeOff) -> Encoder:
+        """The `wanted` encoder on the training rows. Raises an error if Z has no columns."""
         encoder = self._encoder(wanted, self._spectrum.train)
         if not encoder.n_components:
             raise EmptyEncoderError(self._why_empty(wanted, self._spectrum.train)).about(encoder)
         return encoder
 
     def _encoder(self, wanted: TradeOff, moments: OutputMoments) -> Encoder:
-        found, spectrum = self._choose(wanted, moments), self._spectrum
-        G, rows = spectrum.train.whitened(found.G), self._held_out
+        """Build the `wanted` encoder, which may be empty. A budget is met on these `moments`."""
+        spectrum = self._spectrum
+        found = self._choose(wanted, moments)
+        G = spectrum.train.whitened(found.G)
+        rows = self._held_out
         predictor = Affine(spectrum.coefficients(G), self._target_mean)
         return Encoder(
             lam=found.lam,
@@ -267,6 +294,7 @@ class Frontier(FittedOnX):
         )
 
     def _why_empty(self, wanted: TradeOff, moments: OutputMoments) -> str:
+        """The message that says why the `wanted` encoder has no columns, and what to try."""
         start = f"With {wanted} the encoder is empty (Z has no columns):"
         if not self._spectrum.rank:
             return f"{start} no feature of X is correlated with Y. Try another kernel."
@@ -293,6 +321,7 @@ class Frontier(FittedOnX):
         )
 
     def _cause_of_overlap(self) -> str:
+        """A clause for `_why_empty` on why hiding S leaves nothing of Y, or "" if unknown."""
         spectrum = self._spectrum
         if spectrum.label_rank == spectrum.sensitive_rank:
             return ", because Y is a function of S"
@@ -305,26 +334,33 @@ class Frontier(FittedOnX):
         )
 
     def _warn_of_held_out_rows(self, encoder: Encoder) -> None:
+        """Warn if, on validation rows, the encoder fails to predict Y or to hide S."""
         self._warn_if_useless(encoder)
-        lam, rank, objective = encoder.lam, encoder.n_components, self._schema.objective
+        self._warn_if_memorised(encoder)
+
+    def _warn_if_memorised(self, encoder: Encoder) -> None:
+        """Warn if held-out rows leak more of S than the training rows and chance explain."""
+        lam, rank = encoder.lam, encoder.n_components
+        objective = self._schema.objective
         folds = self._leakage_checks
         excess = [fold.excess_leakage(lam, rank, objective, 1 / len(folds)) for fold in folds]
-        if lam and excess and np.mean(excess) > TOLERATED_LEAKAGE:
-            least = encoder.train.leakage + float(np.mean(excess))
-            found = max(least, encoder.validation.leakage if encoder.validation else 0)
-            warn(
-                "S is hidden on the training rows only. Their leakage is"
-                f" {encoder.train.leakage:.2f}, but that of held-out rows is {found:.2f} or more,"
-                " which chance does not explain: the fit has memorised its rows. Use more rows, a"
-                " larger "
-                + setting("ridge")
-                + " or fewer features"
-                + ("." if self.kernel == "linear" else ", or " + setting("kernel", "linear") + ".")
-            )
+        if not (lam and excess and np.mean(excess) > TOLERATED_LEAKAGE):
+            return
+        least = encoder.train.leakage + float(np.mean(excess))
+        found = max(least, encoder.validation.leakage if encoder.validation else 0)
+        advice = "Use more rows, a larger " + setting("ridge") + " or fewer features"
+        if self.kernel != "linear":
+            advice = advice + ", or " + setting("kernel", "linear")
+        warn(
+            "S is hidden on the training rows only. Their leakage is"
+            f" {encoder.train.leakage:.2f}, but that of held-out rows is {found:.2f} or more,"
+            " which chance does not explain: the fit has memorised its rows. " + advice + "."
+        )
 
     def _warn_if_useless(self, encoder: Encoder) -> None:
         """Warn unless the encoder's predictions beat a constant on validation rows."""
-        folds, scores = self._validation, encoder.validation
+        folds = self._validation
+        scores = encoder.validation
         if not (folds and scores):
             return
         if folds.beats_chance(encoder.lam, encoder.n_components):
@@ -348,7 +384,10 @@ def make_frontier(
     origin: Origin,
     hides: bool = True,
 ) -> Frontier:
-    """Solve a regression, from rows, batches or a private release. A `ridge` of None is chosen."""
+    """Solve a `regression`, from rows, batches or a private release, and return its frontier.
+
+    If `ridge` is None, it is chosen by cross-validation.
+    """
     ridge, folds = choose_ridge(regression, schema, ridge, hides)
     return frontier_of(regression, regression.solve(ridge), folds, schema, ridge, origin)
 
@@ -362,7 +401,8 @@ def frontier_of(
     origin: Origin,
 ) -> Frontier:
     """The frontier of a regression whose `solution` and `folds` at this `ridge` are at hand."""
-    labels, schema = solution.labels, schema.with_units(solution.labels.tt)
+    labels = solution.labels
+    schema = schema.with_units(labels.tt)
     spectrum = Spectrum(solution.regression, labels.tt, schema.objective)
     outputs = solution.projection.times(spectrum.U)
     if regression.data is not None:

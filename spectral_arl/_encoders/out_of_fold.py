@@ -16,7 +16,11 @@ from .problem import TunedProblem
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """`projection` predicts the labels of `data`, and `values` do so out of fold, on `rows`."""
+    """A fitted regression of the labels of `data` on X, with its out-of-fold predictions.
+
+    `projection` is the fit to all the rows. `values` has a prediction for each of the positions
+    `rows`, made by the fit that left out that row's fold.
+    """
 
     projection: Projection
     data: Dataset
@@ -28,8 +32,12 @@ class OutOfFold:
     def of(
         cls, regression: RidgeRegression, whole: Solution, rows: Host, values: Host, origin: Origin
     ) -> "OutOfFold":
-        """From the fit to the `whole` of the rows, and the folds' `values`."""
-        data, final = regression.data, whole.predictor()
+        """Join the fit to all the rows, `whole`, with the out-of-fold `values` at `rows`.
+
+        Rows that have many copies take the whole fit's values instead: see `final_where_common`.
+        """
+        data = regression.data
+        final = whole.predictor()
         assert data is not None
         values = final_where_common(
             values, lambda at: host_outputs(final, data.rows, rows[at], regression.work)
@@ -38,15 +46,15 @@ class OutOfFold:
 
     @property
     def of_target(self) -> Host:
-        """The values for Y alone."""
+        """The out-of-fold predictions of Y, without those of S."""
         return self.values[:, : sum(self.data.target.widths)]
 
     def relabelled(self, data: Dataset, tuned: TunedProblem) -> "OutOfFold":
-        """The same regression, at the same ridge, for `data` that has other groups in S."""
+        """Solve the regression again, at the same ridge, for `data` with other groups in S."""
         if data is self.data:
             return self
-        problem, every_fold = tuned.problem, 2 * len(self.rows) > len(data)
-        every_fold = every_fold or problem.task.every_fold
+        problem = tuned.problem
+        every_fold = 2 * len(self.rows) > len(data) or problem.task.every_fold
         task = replace(problem.task, data=data, ridge=self.origin.ridge, every_fold=every_fold)
         problem = replace(problem, task=task, schema=problem.schema.for_labels_of(data))
         tuned.solver.check_memory(task)
@@ -61,18 +69,24 @@ def regress(tuned: TunedProblem, rows: Host) -> OutOfFold:
 def _regress(
     tuned: TunedProblem, rows: Host, regression: RidgeRegression, ridge: float | None
 ) -> OutOfFold:
-    """A balance is fitted to the folds' predictions, and applied to those of the whole.
+    """Solve the `regression` on all the rows and without each fold, with matching shrinkage.
 
-    So that both are shrunk alike, the whole takes the ridge that the folds do, which is for fewer
-    rows.
+    The map that hides S is fitted to the folds' predictions, and applied to those of the whole fit,
+    so both must be shrunk alike. A fold's fit has only a share of the rows, so the whole fit takes
+    the folds' ridge divided by that share. A `ridge` that is given is that of the whole fit.
     """
     chosen, folds = choose_ridge(regression, tuned.problem.schema, ridge, hides=False)
-    if not (count := len(folds.regression.folds)):
+    count = len(folds.regression.folds)
+    if not count:
         raise ValueError("Hiding S needs rows enough to validate on. Give more rows or groups.")
     share = (count - 1) / count
     if folds.regression is regression and regression.iterates:  # one ridge, for one shared solve
         share = 1.0
-    for_folds, ridge = (chosen, chosen / share) if ridge is None else (ridge * share, ridge)
+    if ridge is None:
+        for_folds = chosen
+        ridge = chosen / share
+    else:
+        for_folds = ridge * share
     whole = regression.solve(ridge)
     origin = tuned.origin.solved_by(whole, ridge, regression.mixed)
     return OutOfFold.of(regression, whole, rows, folds.predictions(for_folds, rows), origin)
