@@ -13,6 +13,7 @@ from .._precision import EPS
 from .._projection import RowReader
 from .iterative import Operator, Step, conjugate_gradients, still_needed
 from .landmarks import draw_landmarks, factor_landmarks
+from .threads import JOBS_PER_THREAD
 from .tiles import KernelMatrix, indefinite
 
 _MOST_STEPS = 1000  # when there is nothing to fall back on
@@ -122,11 +123,11 @@ def _preconditioner(
         whole = ops.add_gram(whole, blocks[j])
     whole = ops.finish_gram(whole)
     centred = _Centring(ops, masks, scales * K.sqrt_weights, widths)
-    at_once = len(blocks) // 4
+    threads = len(blocks) // JOBS_PER_THREAD
 
     def adjoint(x: Array) -> Array:
         pairs = zip(K.split(x), blocks, strict=True)
-        parts = ops.side_by_side(lambda pair: ops.matmul(pair[0].T, pair[1]), pairs, at_once)
+        parts = ops.side_by_side(lambda pair: ops.matmul(pair[0].T, pair[1]), pairs, threads)
         total: Array = sum(ops.astype(part, "float64") for part in parts)
         return total.T
 
@@ -152,7 +153,7 @@ def _preconditioner(
             if a < x.shape[1]
         ]
         y = ops.astype(xp.concat(solved, axis=1), K.dtype)
-        parts = ops.side_by_side(lambda block: ops.matmul(block, y), blocks, at_once)
+        parts = ops.side_by_side(lambda block: ops.matmul(block, y), blocks, threads)
         return placed * centred(x - ops.stack_rows(parts, x.shape, "float64"))
 
     return apply

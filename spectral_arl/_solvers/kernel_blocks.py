@@ -21,6 +21,7 @@ from .iterative import FeatureMatrix, Operator, rescored
 from .kept_blocks import KeptBlocks
 from .landmarks import Landmarks
 from .plan import Attempt, Task
+from .threads import affordable_threads
 
 ROWS_FOR_A_LANDMARK = 6  # in the subsample whose covariance is the preconditioner
 _FEW_ROWS, _MANY_LANDMARKS = 40, 2500
@@ -85,10 +86,10 @@ class KernelBlocks(FeatureMatrix):
         self._spans = list(row_blocks(len(data), length))
         room = min(len(data), max(0, int(memory // row_bytes))) * self.width
         self._kept = KeptBlocks(ops, 0 if self._is_fused else room, dtype)
-        # Each thread needs a few blocks, and room for one. A user's kernel gets no threads.
-        affordable = work.memory // (128 * self._spans[0].stop * footprint)
-        is_ours = self._features.kernel._is_built_in
-        self._at_once = min(len(self._spans) // 4, affordable) if is_ours else 1
+        block_bytes = 8 * self._spans[0].stop * footprint
+        self._threads = affordable_threads(
+            self._features.kernel, len(self._spans), block_bytes, work
+        )
 
     def _landmarks_covariance(self) -> Array:
         """As in Falkon (Rudi et al., 2017): the landmarks' own features are the rows of L."""
@@ -131,7 +132,7 @@ class KernelBlocks(FeatureMatrix):
             return work(span, partial(ops.matmul, block), partial(_transposed_product, ops, block))
 
         spans = self._work.track(self._spans, "kernel") if is_long else self._spans
-        return ops.side_by_side(on_span, spans, self._at_once)
+        return ops.side_by_side(on_span, spans, self._threads)
 
     def _fused(self, left: Array) -> tuple[Operator, Operator]:
         ops, right = self._work.ops, self._arrays["landmarks"]

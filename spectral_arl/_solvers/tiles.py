@@ -20,6 +20,7 @@ from .._maps import placed_arrays, scaled_rows
 from .._precision import KERNEL_RANK, NOT_PSD
 from .._workspace import Workspace, row_blocks
 from .kept_blocks import KeptBlocks
+from .threads import affordable_threads
 
 Tiles = dict[tuple[int, int], Array]
 
@@ -115,7 +116,7 @@ class KernelMatrix:
         products = ops.side_by_side(
             partial(self._run_products, self._kept, parts),
             self.work.track(runs, "kernel") if is_long else runs,
-            self._runs_at_once(len(runs)),
+            affordable_threads(kernel, len(runs), self._tile_bytes(), self.work),
         )
         # What lies above the diagonal is added up transposed, as the products give it.
         lower = [ops.xp.zeros_like(ops.take_rows(columns, span)) for span in self.spans]
@@ -126,13 +127,11 @@ class KernelMatrix:
                 upper[j] += product
         return ops.xp.concat(lower, axis=0) + ops.xp.concat(upper, axis=1).T
 
-    def _runs_at_once(self, runs: int) -> int:
-        """Each thread needs a few runs, and room for a tile. A user's kernel gets no threads."""
-        if not self.scaled.kernel._is_built_in:
-            return 1
+    def _tile_bytes(self) -> int:
+        """The memory of one tile and of the rows from which it is computed."""
         height = self.spans[0].stop
-        size = self.itemsize * height * (height + 3 * max(self.scaled.width, self.data.rows.width))
-        return min(runs // 4, self.work.memory // (16 * size))
+        width = max(self.scaled.width, self.data.rows.width)
+        return self.itemsize * height * (height + 3 * width)
 
     def _run_products(
         self, kept: KeptBlocks, parts: list[Array], run: tuple[int, range]
