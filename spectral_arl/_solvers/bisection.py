@@ -7,14 +7,18 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-_POWER_STEPS = 3  # towards a cell's longest axis
+_POWER_STEPS = 3  # of power iteration, towards a cell's longest axis
 
 
 def near_groups(points: Array, count: int, ops: Adapter, rng: np.random.Generator) -> Host:
-    """The positions of the points in each of `count` groups, as rows that are padded with -1."""
+    """Deal the `points` into `count` groups of neighbours, whose sizes differ by at most 1.
+
+    Each row of the result has the positions of one group's points, padded with -1.
+    """
     total, width = points.shape
     edges = np.arange(count + 1) * total // count
-    order, cuts = ops.from_host(np.arange(total), "int64"), np.array([0, count])
+    order = ops.from_host(np.arange(total), "int64")
+    cuts = np.array([0, count])  # the numbers of the groups at which the cells so far begin and end
     while len(cuts) <= count:
         start = ops.from_host(rng.standard_normal((width, 1)))
         order = _sorted_in_cells(points, order, edges[cuts], start, ops)
@@ -24,15 +28,22 @@ def near_groups(points: Array, count: int, ops: Adapter, rng: np.random.Generato
 
 
 def _padded(edges: Host) -> tuple[Host, Host]:
-    """A row of places for each cell between these `edges`, and which of them are not padding."""
+    """The positions in each cell between these `edges`, as rows padded to one length.
+
+    Also returns a mask of the entries that are not padding.
+    """
     sizes = np.diff(edges)[:, None]
     offsets = np.arange(sizes.max())
     return edges[:-1, None] + np.minimum(offsets, sizes - 1), offsets < sizes
 
 
 def _sorted_in_cells(points: Array, order: Array, edges: Host, axes: Array, ops: Adapter) -> Array:
-    """`order`, with each cell's points sorted along its longest axis, which starts as `axes`."""
-    xp, (places, inside) = ops.xp, _padded(edges)
+    """Rearrange `order` so that each cell's points are sorted along its longest axis.
+
+    The cells lie between the `edges` of `order`, and `axes` is the first guess at that axis.
+    """
+    xp = ops.xp
+    places, inside = _padded(edges)
     members = ops.take_rows(order, places.ravel())
     cells = xp.reshape(xp.take(points, members, axis=0), (*places.shape, points.shape[1]))
     cells -= xp.sum(cells, axis=1, keepdims=True) / places.shape[1]

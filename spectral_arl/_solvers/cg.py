@@ -11,22 +11,26 @@ from spectral_arl_backends import Adapter, Array, Host
 from .._errors import LostPrecision
 from .._precision import EPS
 from .._projection import RowReader
-from .iterative import Operator, Step, conjugate_gradients, still_needed
+from .conjugate_gradients import Iteration, Operator, columns_to_continue, conjugate_gradients
 from .landmarks import draw_landmarks, factor_landmarks
 from .threads import JOBS_PER_THREAD
 from .tiles import KernelMatrix, indefinite
 
 _MOST_STEPS = 1000  # when there is nothing to fall back on
-_MOST_LANDMARKS = {False: 2000, True: 10_000}  # on a CPU and on a GPU
+_MOST_LANDMARKS_ON_CPU = 2000
+_MOST_LANDMARKS_ON_GPU = 10_000
 # The share of a row's variance beyond the landmarks' span that the preconditioner treats as ridge.
 # From 0.1 to 0.35 it takes the fewest steps, on images, a census and Gaussian rows alike.
 _AS_RIDGE = 0.2
 
 
 def preconditioner_rank(K: KernelMatrix, memory: float) -> int:
-    """More landmarks cost n m^2 once, and save passes over the n x n matrix."""
+    """The number of landmarks m in the preconditioner, which may take up to `memory` bytes.
+
+    More landmarks cost n m^2 once, and save passes over the n x n matrix.
+    """
     affordable = min(memory / (2 * K.itemsize * len(K)), (memory / 128) ** 0.5)
-    most = _MOST_LANDMARKS[K.work.ops.on_gpu]
+    most = _MOST_LANDMARKS_ON_GPU if K.work.ops.on_gpu else _MOST_LANDMARKS_ON_CPU
     return max(1, int(min(12 * len(K) ** 0.5, len(K) / 4, most, affordable)))
 
 
@@ -38,40 +42,48 @@ def solve_cg(
     steps: int,
     memory: float,
 ) -> tuple[Host, Host]:
-    """V = (H K H + shift I)^-1 T and K V, side by side for each system (inside, T).
+    """Return V = (H K H + shift I)^-1 T and K V, side by side for each system (inside, T).
 
     H keeps the rows `inside`, and projects out the direction `K.sqrt_weights` there. The first
-    system has all the rows. `tolerances` are for it, and for the others. It keeps up to
-    `memory` bytes, and after any given `steps` it gives way to the next attempt.
+    system has all the rows. `tolerances` has its tolerance, and that of the others. Up to `memory`
+    bytes hold the preconditioner and tiles of K. If `steps` is not 0, the solve gives way to the
+    next attempt after that many.
     """
-    ops, (tol, rough) = K.work.ops, tolerances
-    widths, rank = [T.shape[1] for _, T in systems], preconditioner_rank(K, memory)
+    ops = K.work.ops
+    tol, fold_tol = tolerances
+    widths = [T.shape[1] for _, T in systems]
+    first = widths[0]
+    rank = preconditioner_rank(K, memory)
     masks = np.column_stack([inside for inside, _ in systems])
-    B, first = ops.xp.concat([ops.from_host(T) for _, T in systems], axis=1), widths[0]
+    B = ops.xp.concat([ops.from_host(T) for _, T in systems], axis=1)
     centred = _Centring(ops, masks, K.sqrt_weights, widths)
-    precondition, error = _preconditioner(K, masks, widths, shift, rank), math.inf
+    precondition = _preconditioner(K, masks, widths, shift, rank)
+    error = math.inf  # the first system's largest relative residual
 
     def multiply(x: Array) -> Array:
-        """Not centred, so that the residual gives K V. The preconditioner removes the rest."""
+        """The product (K + shift I) x.
+
+        It is not centred, so that the residual gives K V. The preconditioner removes the rest.
+        """
         return K.multiply(x, memory - K.itemsize * len(K) * rank) + shift * x
 
     def squared_sizes(V: Array, residual: Array) -> list[Array]:
-        """For each column, that of the residual and that of the fitted values."""
+        """The squared norms of each column of the residual, and of the fitted values."""
         both = map(centred, (residual, B[:, : V.shape[1]] - residual - shift * V))
         return [ops.column_sums(x * x) for x in both]
 
-    def unsettled(step: Step) -> int:
+    def active_columns(iteration: Iteration) -> int:
         nonlocal error
-        if not np.all(step.curvature >= 0):
+        if not np.all(iteration.curvature >= 0):
             raise indefinite(K, shift)
-        left, size = step.measures
-        errors = np.sqrt(left / (size[:first].max() or 1e-300))
+        residuals, fitted = iteration.measures
+        errors = np.sqrt(residuals / (fitted[:first].max() or 1e-300))
         error = float(errors[:first].max())
-        goals = np.where(np.arange(len(errors)) < first, tol, max(tol, rough))
-        return still_needed(~(errors <= goals), first)
+        goals = np.where(np.arange(len(errors)) < first, tol, max(tol, fold_tol))
+        return columns_to_continue(~(errors <= goals), first)
 
     V, residual = conjugate_gradients(
-        multiply, precondition, B, unsettled, steps or _MOST_STEPS, K.work, squared_sizes
+        multiply, precondition, B, active_columns, steps or _MOST_STEPS, K.work, squared_sizes
     )
     K.release()
     if error <= tol:
@@ -87,9 +99,10 @@ def solve_cg(
 
 
 class _Centring:
-    """For each system, keeps the rows that its column of `masks` marks, less a `direction` there.
+    """The projection H of each system, applied to that system's columns of a matrix.
 
-    A system has as many columns of the argument as `widths` says.
+    H sets to zero the rows that are not in the system's column of `masks`, and projects out
+    `direction` on the others. `widths` has the number of columns of each system.
     """
 
     def __init__(self, ops: Adapter, masks: Host, direction: Host, widths: list[int]) -> None:
@@ -114,11 +127,12 @@ def _preconditioner(
     more ridge. With the rows divided by the root of D, Woodbury's formula gives the inverse.
     """
     ops, xp = K.work.ops, K.work.ops.xp
-    blocks, left_out, trace = _features(K, rank)
+    blocks, left_out, trace = _nystrom_features(K, rank)
     # The formula subtracts nearly equal terms, so D must stand well above their rounding.
     scales = np.maximum(shift + _AS_RIDGE * left_out, 10 * EPS[K.dtype] * trace) ** -0.5
-    placed, whole = ops.from_host(scales[:, None]), None
-    for j, part in enumerate(K.split(placed)):
+    row_scales = ops.from_host(scales[:, None])
+    whole = None  # the Gram matrix of the scaled features on all the rows
+    for j, part in enumerate(K.split(row_scales)):
         blocks[j] *= part
         whole = ops.add_gram(whole, blocks[j])
     whole = ops.finish_gram(whole)
@@ -126,14 +140,18 @@ def _preconditioner(
     threads = len(blocks) // JOBS_PER_THREAD
 
     def adjoint(x: Array) -> Array:
+        """The product F'x with the scaled features, in float64."""
         pairs = zip(K.split(x), blocks, strict=True)
         parts = ops.side_by_side(lambda pair: ops.matmul(pair[0].T, pair[1]), pairs, threads)
         total: Array = sum(ops.astype(part, "float64") for part in parts)
         return total.T
 
-    factors, means = [], adjoint(centred.units)
+    # Each system's Gram matrix is the whole one, less its outside rows' and its mean's.
+    means = adjoint(centred.units)
+    factors = []
     for k, inside in enumerate(masks.T):
-        outside, mean = None, means[:, k : k + 1]
+        mean = means[:, k : k + 1]
+        outside = None
         for block, span in zip(blocks, K.spans, strict=True):
             if len(rows := np.flatnonzero(~inside[span])):
                 outside = ops.add_gram(outside, ops.take_rows(block, rows))
@@ -144,9 +162,10 @@ def _preconditioner(
         factors.append(factor)
 
     def apply(x: Array) -> Array:
-        """x is centred before and after, so the blocks need not be."""
-        x = centred(placed * x)
-        y, edges = adjoint(x), pairwise(accumulate(widths, initial=0))
+        """Precondition x. It is centred before and after, so the blocks need not be."""
+        x = centred(row_scales * x)
+        y = adjoint(x)
+        edges = pairwise(accumulate(widths, initial=0))
         solved = [
             ops.solve_triangular(L, ops.solve_triangular(L, y[:, a:b]), transpose=True)
             for L, (a, b) in zip(factors, edges, strict=True)
@@ -154,15 +173,16 @@ def _preconditioner(
         ]
         y = ops.astype(xp.concat(solved, axis=1), K.dtype)
         parts = ops.side_by_side(lambda block: ops.matmul(block, y), blocks, threads)
-        return placed * centred(x - ops.stack_rows(parts, x.shape, "float64"))
+        return row_scales * centred(x - ops.stack_rows(parts, x.shape, "float64"))
 
     return apply
 
 
-def _features(K: KernelMatrix, rank: int) -> tuple[list[Array], Host, float]:
-    """Weighted and roughly centred blocks of Nystrom features.
+def _nystrom_features(K: KernelMatrix, rank: int) -> tuple[list[Array], Host, float]:
+    """Nystrom features of all the rows on `rank` landmarks, in blocks as high as K's tiles.
 
-    Also returns what they leave out of each diagonal entry of K, and the sum of their squares.
+    The blocks are weighted and roughly centred. Also returns what the features leave out of each
+    diagonal entry of K, and the sum of their squares.
     """
     data, ops, xp, dtype = K.data, K.work.ops, K.work.ops.xp, K.dtype
     landmarks = factor_landmarks(K.scaled, draw_landmarks(data, rank, 0), ops)
@@ -172,7 +192,8 @@ def _features(K: KernelMatrix, rank: int) -> tuple[list[Array], Host, float]:
         landmarks.features, data.rows, ops, dtype, max(dtype, data.rows.precision)
     )
     blocks: list[Array] = []
-    missed, squares = [], []
+    missed = []
+    squares = []
     for span in K.work.track(K.spans, "preconditioner"):
         block = ops.solve_triangular(factor, features.read(data.rows, span).T, consume=True).T
         if not blocks:

@@ -26,16 +26,18 @@ class Coordinates(ABC):
 
 
 def coordinates_for(scaled: ScaledKernel, ops: Adapter) -> Coordinates:
+    """The coordinates that suit a kernel: ranks if it sees steps, and otherwise scaled columns."""
     if scaled.sources is None:
         return _ScaledColumns(scaled, ops)
     return _Ranks(scaled, ops)
 
 
 class _ScaledColumns(Coordinates):
-    """(x - shift) * scale. A column of scale 0 comes back as its shift."""
+    """The coordinates (x - shift) * scale. A column of scale 0 comes back as its shift."""
 
     def __init__(self, scaled: ScaledKernel, ops: Adapter) -> None:
-        self._ops, self.footprint = ops, scaled.width
+        self._ops = ops
+        self.footprint = scaled.width
         self._shift, self._scale = ops.from_host(scaled.shift), ops.from_host(scaled.scale)
         self._spread = ops.from_host(inverse_spread(scaled.scale**2))
 
@@ -49,25 +51,34 @@ class _ScaledColumns(Coordinates):
 
 
 class _Ranks(Coordinates):
-    """How far a row has climbed each column's steps, so that a wild cell is just the highest."""
+    """Coordinates that count how many of each column's steps a row has climbed.
+
+    An outlying value is then no more than the highest.
+    """
 
     def __init__(self, scaled: ScaledKernel, ops: Adapter) -> None:
         assert scaled.sources is not None
         assert scaled.heights is not None
-        self._ops, self._scaled, self.footprint = ops, scaled, scaled.width
+        self._ops, self._scaled = ops, scaled
+        self.footprint = scaled.width
         # A column of k steps then spans sqrt(k) heights, as it does for the kernel.
         self._rises = scaled.heights / np.sqrt(np.bincount(scaled.sources)[scaled.sources])
         arrays = scaled.arrays() | {"heights": self._rises}
         self._arrays = placed_arrays(ops, arrays, "float64", "float64")
 
     def of(self, rows: Array) -> Array:
-        ops, sources = self._ops, np.asarray(self._scaled.sources)[:, None]
+        ops = self._ops
+        sources = np.asarray(self._scaled.sources)[:, None]
         steps = scaled_rows(ops, self._arrays, rows, "float64")
         return ops.sparse_product(sources, np.ones(sources.shape), rows.shape[1], steps.T).T
 
     def rows(self, points: Array, dtype: str) -> Host:
-        """The first and last steps go on without end: clipping could land on a row of the data."""
-        scaled, ranks = self._scaled, self._ops.to_host(points)
+        """The rows that have these ranks, by interpolation within each step.
+
+        The first and last steps go on without end: clipping could land on a row of the data.
+        """
+        scaled = self._scaled
+        ranks = self._ops.to_host(points)
         rows = np.zeros(ranks.shape, dtype)
         for column in np.unique(np.asarray(scaled.sources)):
             own = np.flatnonzero(scaled.sources == column)

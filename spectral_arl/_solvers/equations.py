@@ -58,7 +58,7 @@ class InverseFactor:
 
 @dataclass(frozen=True)
 class Request:
-    """`equations` to be solved at a `ridge`.
+    """A request to solve `equations` at one `ridge`.
 
     `extras` computes, from the weights on the device, any further arrays that the host will want.
     """
@@ -70,7 +70,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Solved:
-    """The `weights` for the whitened labels, their fitted values' moments, and the `extras`."""
+    """The answer to a `Request`, on the host.
+
+    `weights` predict the whitened labels, and `regression` has the moments of their fitted values.
+    `method` names the factorisation, and `extras` are the arrays that were asked for.
+    """
 
     weights: Host
     regression: Regression
@@ -79,10 +83,16 @@ class Solved:
 
 
 class NormalEquations:
-    """C + ridge P for one set of covariances, scaled to a diagonal near 1, for any ridge."""
+    """The equations (C + ridge P) W = C_xt of one set of covariances, for any ridge.
+
+    C is the covariance of the features, C_xt their covariance with the whitened labels, and P the
+    matrix of the `Penalty`. Each feature is multiplied by its `scale`, so that the diagonal of C is
+    near 1. `dtype` is the type in which the covariances were computed.
+    """
 
     def __init__(self, moments: Covariances, penalty: Penalty, dtype: str) -> None:
-        ops = self.ops = moments.ops
+        ops = moments.ops
+        self.ops = ops
         self.moments, self.dtype = moments, dtype
         variance = moments.variance
         self.penalty = None if penalty.matrix is None else moved(penalty.matrix, ops)
@@ -95,6 +105,7 @@ class NormalEquations:
             self.scale = np.ones(len(variance))
         self.variance = variance
         eps = EPS[penalty.columns] if penalty.columns else 0.0
+        # The variance that rounding X to its own type adds to each scaled column.
         self._rounding = np.minimum((eps * moments.x_mean * self.scale) ** 2 + eps**2, 1e-2)
         self.diagonal = np.where(penalty.standardized, variance, penalty.diagonal) * self.scale**2
 
@@ -110,6 +121,7 @@ class NormalEquations:
 
     @cached_property
     def _spread(self) -> Host:
+        """The standard deviation of each feature, as a column."""
         return np.asarray(np.sqrt(np.maximum(self.variance, 0))[:, None])
 
     @cached_property
@@ -125,28 +137,37 @@ class NormalEquations:
         return self.ops.from_host(right), self.ops.from_host(scale)
 
     def _start(self, request: Request, method: str) -> tuple[str, list[Array]]:
-        """The method, and the arrays for `_finish`. Cholesky's method never waits for them."""
-        factor, (right, scale) = self._inverse_factor(request.ridge, method), self._right_side
+        """Start a solve on the device, and return its method and the arrays to fetch.
+
+        The arrays are the factor's pivots, then the arguments of `_finish`. Cholesky's method never
+        waits for them.
+        """
+        factor = self._inverse_factor(request.ridge, method)
+        right, scale = self._right_side
         solved = scale * factor.apply(factor.adjoint(right))
         weights = solved[:, : self._labels[1].shape[1]]
         fitted = self.moments.covariance_of(solved)
         return factor.method, [factor.pivots, weights, fitted, *request.extras(weights)]
 
     def _finish(self, method: str, weights: Host, fitted: Host, *extras: Host) -> Solved:
-        (white, cross), count = self._labels, weights.shape[1]
-        gain, scaled = np.diagonal(fitted)[count:].mean(), self._spread * weights
+        """Make the answer from the fetched `weights` and their `fitted` values' covariance."""
+        white, cross = self._labels
+        count = weights.shape[1]
+        gain = np.diagonal(fitted)[count:].mean()  # of the random right-hand sides
+        scaled = self._spread * weights
         error = EPS[self.dtype] ** 2 * abs(gain) * scaled.T @ scaled
         own = fitted[:count, :count]
         regression = Regression(weights.T @ cross, (own + own.T) / 2, error, white)
         return Solved(weights, regression, method, list(extras))
 
     def whitener(self, ridge: float) -> Host:
-        """R with R'(C + ridge P) R = I, and as many columns as that matrix has rank."""
+        """The matrix R with R'(C + ridge P) R = I, and as many columns as that sum has rank."""
         return self.ops.to_host(self.placed_whitener(ridge))
 
     def placed_whitener(self, ridge: float) -> Array:
-        """`whitener`, on the device."""
-        ops, factor = self.ops, self._inverse_factor(ridge, "auto")
+        """The matrix R of `whitener`, left on the device."""
+        ops = self.ops
+        factor = self._inverse_factor(ridge, "auto")
         if not _is_sound(ops.to_host(factor.pivots)):
             factor = self._inverse_factor(ridge, "eigh")
         ones = ops.from_host(np.ones(factor.rank))
@@ -163,10 +184,13 @@ class NormalEquations:
         matrix = self.moments.xx * ops.from_host(self.scale)
         matrix *= ops.from_host(self.scale[:, None])
         # A constant column gets a row of the identity, or of zeros where rank is counted.
-        diagonal = ridge * self.diagonal + ((self.scale == 0) & bool(ridge))
+        diagonal = ridge * self.diagonal
+        if ridge:
+            diagonal = diagonal + (self.scale == 0)
         return ops.add_diagonal(matrix, ops.from_host(diagonal))
 
     def _inverse_factor(self, ridge: float, method: str) -> InverseFactor:
+        """Factor the scaled C + ridge P: by Cholesky if there is a ridge and `method` allows."""
         if not ridge and method == "cholesky":
             raise needs_eigh(method)
         if ridge and method != "eigh":
@@ -174,19 +198,21 @@ class NormalEquations:
         return self._by_eigh(self.matrix(ridge))
 
     def _by_eigh(self, matrix: Array) -> InverseFactor:
+        """Factor the pseudo-inverse of `matrix`, without directions that are only rounding."""
         ops = self.ops
         check_eigh(ops, matrix.shape[0], "Use a larger ridge, or fewer features.")
         values, vectors = ops.eigh(matrix)
         values = ops.to_host(values)
         # Rounding X to its own type leaves this much variance in a direction that has none.
         noise = ops.to_host(ops.matmul(ops.from_host(self._rounding[None]), vectors * vectors))[0]
-        real = values > np.maximum(rank_cutoff(len(values)) * values[-1], noise)
-        null, constant = int(np.sum(~real)), int(np.sum(self.scale == 0))
+        resolved = values > np.maximum(rank_cutoff(len(values)) * values[-1], noise)
+        null = int(np.sum(~resolved))
+        constant = int(np.sum(self.scale == 0))
         weakest = values[min(constant, null, len(values) - 1)]
         if self.dtype == "float32" and weakest < 1e2 * EPS["float32"] * values[-1]:
             raise LostPrecision("the features are linearly dependent")
-        inverse = ops.from_host(inverse_spread(values[real])[:, None])
-        kept, lost = (ops.take_rows(vectors.T, np.flatnonzero(k)).T for k in (real, ~real))
+        inverse = ops.from_host(inverse_spread(values[resolved])[:, None])
+        kept, lost = (ops.take_rows(vectors.T, np.flatnonzero(k)).T for k in (resolved, ~resolved))
         rescaled = null > constant and np.ptp(self.diagonal) > 0
         shorten = self._shortest(lost) if rescaled else lambda w: w
         return InverseFactor(
@@ -198,8 +224,12 @@ class NormalEquations:
         )
 
     def _shortest(self, null: Array) -> Callable[[Array], Array]:
-        """Move scaled weights along `null` until they are shortest in the penalty's own units."""
-        ops, metric = self.ops, limit_spread(np.sqrt(self.diagonal))
+        """A function that moves scaled weights within the `null` space to their least norm.
+
+        The norm is measured in the penalty's own units.
+        """
+        ops = self.ops
+        metric = limit_spread(np.sqrt(self.diagonal))
         units = ops.from_host(np.where(metric > 0, metric / metric.max(), 1)[:, None])
         basis, triangle = ops.xp.linalg.qr(units * null)
         return lambda w: (
@@ -208,10 +238,14 @@ class NormalEquations:
 
 
 def solve_together(requests: Sequence[Request], method: str = "auto") -> list[Solved]:
-    """Solve several equations on one device, with one wait for all that Cholesky's method suits."""
-    ops, found = requests[0].equations.ops, []
+    """Solve several `requests` on one device, with one wait for all that Cholesky suits.
+
+    A request whose Cholesky factor proves unsound is solved again by an eigendecomposition.
+    """
+    ops = requests[0].equations.ops
     started = [request.equations._start(request, method) for request in requests]
     fetched = iter(ops.all_to_host([array for _, arrays in started for array in arrays]))
+    found = []
     for request, (used, arrays) in zip(requests, started, strict=True):
         pivots, *results = (next(fetched) for _ in arrays)
         if _is_sound(pivots):
@@ -222,7 +256,7 @@ def solve_together(requests: Sequence[Request], method: str = "auto") -> list[So
 
 
 def _by_cholesky(matrix: Array, ops: Adapter) -> InverseFactor:
-    """`matrix` is consumed."""
+    """Start the Cholesky factorisation of `matrix`, which is consumed, without waiting for it."""
     roots = ops.xp.sqrt(ops.xp.linalg.diagonal(matrix))
     factor = ops.start_cholesky(matrix, consume=True)
     return InverseFactor(

@@ -1,7 +1,7 @@
 """Ridge regression by conjugate gradients, on features whose covariance is never formed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -16,13 +16,11 @@ from .._maps import Affine, Map
 from .._moments.covariances import Covariances, too_large
 from .._projection import Projection
 from .._spectral import Regression
-from .._workspace import Workspace
 from .base import RidgeRegression, Solution, calibration_folds, folds_beside
+from .conjugate_gradients import Iteration, Operator, columns_to_continue, conjugate_gradients
 from .plan import Task
 
-Operator = Callable[[Array], Array]
-
-_ALL_ROWS = -2  # as the fold that is left out, since no row is in it
+_ALL_ROWS = -2  # a fold number that no row has, so the fit without it is the fit to all rows
 
 
 class FeatureMatrix(ABC):
@@ -32,27 +30,27 @@ class FeatureMatrix(ABC):
     """
 
     width: int
-    steps: int  # the most that conjugate gradients may take
-    tolerance: float  # of the residual, relative to the right-hand side
-    fold_tolerance: float  # the same, for a fit that is only scored
-    max_error: float  # the `solution_error` that is accepted
+    steps: int  # the most steps that conjugate gradients may take
+    tolerance: float  # the residual at which they stop, relative to the right-hand side
+    fold_tolerance: float  # the looser tolerance of a fit that is only scored
+    max_error: float  # the largest `solution_error` that is accepted
     mixed: bool = False  # whether A is in float32
 
     @abstractmethod
     def times(self, U: Array) -> Array:
-        """A U."""
+        """The product A U."""
 
     @abstractmethod
     def adjoint(self, R: Array) -> Array:
-        """A'R."""
+        """The product A'R."""
 
     def normal(self, U: Array, weights: Array) -> Array:
-        """A'(weights * A U), with weights for each row and column."""
+        """The product A'(weights * A U), with a weight for each row and column of A U."""
         return self.adjoint(weights * self.times(U))
 
     @abstractmethod
     def preconditioner(self, ridge: float) -> Operator:
-        """About (C + ridge I)^-1, for the covariance C of the features."""
+        """An operator close to (C + ridge I)^-1, for the covariance C of the features."""
 
     @abstractmethod
     def as_map(self, U: Array) -> Map:
@@ -60,15 +58,15 @@ class FeatureMatrix(ABC):
 
     @abstractmethod
     def solution_error(self, U: Array, residual: Array, cross: Array, ridge: float) -> float:
-        """About how far U is from the solution for `cross`, given its `residual`, as a share."""
+        """Estimate the relative error of U, from its `residual` and right-hand side `cross`."""
 
     def checked(self, solution: Solution) -> Solution:
-        """The fit to all the rows, once its rounding is known to be small."""
+        """Return the fit to all the rows, or raise `LostPrecision` if its rounding is too large."""
         return solution
 
 
 def iterative_bytes(data: Dataset, features: int, folds: int) -> int:
-    """The memory of the arrays with a row for each row of the data, or for each feature."""
+    """The bytes of conjugate gradients' arrays, with a row for each row of X or each feature."""
     columns = data.label_width * (1 + max(1, folds))
     return 8 * (len(data) * (5 * columns + 6 * data.label_width) + 12 * features * columns)
 
@@ -88,34 +86,38 @@ class _Systems:
 
     @property
     def widths(self) -> list[int]:
+        """The number of columns of each fit."""
         return [labels.label_whitener.shape[1] for labels in self.labels]
 
 
 class IterativeRegression(RidgeRegression):
-    """U = (C + ridge I)^-1 C_xt. The fits without each fold share their passes over the features.
+    """Solves for U = (C + ridge I)^-1 C_xt by conjugate gradients on a `FeatureMatrix`.
 
-    Scores come from the fitted values that were reached, so they hold however early a fit stops.
+    C is the covariance of the features, and C_xt their covariance with the labels. The fits without
+    each fold share their passes over the features. Scores come from the fitted values that were
+    reached, so they hold however early a fit stops.
     """
 
     data: Dataset
     iterates = True
 
     def __init__(self, matrix: FeatureMatrix, task: Task, folds: int, rule: float) -> None:
-        """`folds` is how many to validate on, or 0."""
-        data, work, ops, self.mixed = task.data, task.work, task.work.ops, matrix.mixed
-        self._matrix, self.data, self._rule, self.work = matrix, data, rule, work
-        self._task, self.feature_count = task, matrix.width
+        """`folds` is how many folds to validate on, or 0. `rule` is the ridge to start from."""
+        data, ops = task.data, task.work.ops
+        self.data, self.work = data, task.work
+        self._matrix, self._task, self._rule = matrix, task, rule
+        self.mixed = matrix.mixed
+        self.feature_count = matrix.width
         self._numbers = data.fold_numbers(folds or calibration_folds(data))
         self._weights = np.ones(len(data)) if data.weights is None else data.weights
         present = np.flatnonzero(np.bincount(self._numbers, self._weights)).tolist()
-        self.folds = (
-            present
-            if folds and len(present) > 1 and len(data.present()) >= MIN_ROWS_TO_VALIDATE
-            else []
-        )
+        can_validate = folds and len(present) > 1 and len(data.present()) >= MIN_ROWS_TO_VALIDATE
+        self.folds = present if can_validate else []
         self._T = data.placed_labels(slice(None), ops)
         self._systems: dict[tuple[int, ...], _Systems] = {}
-        self._held_out: tuple[float, dict[int, tuple[Solution, Covariances]]] = 0.0, {}
+        # The results of `solve_without` by fold, all for the last ridge that was solved.
+        self._held_out: dict[int, tuple[Solution, Covariances]] = {}
+        self._held_out_ridge = 0.0
         self.labels = self._moments(self._T[:, :1], self._numbers >= 0)
 
     def fold_numbers(self) -> Host:
@@ -126,37 +128,45 @@ class IterativeRegression(RidgeRegression):
 
     @property
     def scored_folds(self) -> Sequence[int]:
+        """Every fold is scored if the ridge is still to be chosen, and otherwise the first."""
         return self.folds if self._task.ridge is None else self.folds[:1]
 
     def solve(self, ridge: float) -> Solution:
-        """The folds that are wanted, and are not solved yet, share its passes."""
+        """Fit all the rows, and in the same passes each wanted fold that is not yet solved."""
         wanted = folds_beside(self, self._task)
-        others = [k for k in wanted if self._held_out[0] != ridge or k not in self._held_out[1]]
+        others = [k for k in wanted if not self._is_solved(k, ridge)]
         return self._matrix.checked(self._solve((_ALL_ROWS, *others), ridge))
 
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
-        if self._held_out[0] != ridge or fold not in self._held_out[1]:
+        if not self._is_solved(fold, ridge):
             self._solve(tuple(self.folds) if fold in self.folds else (fold,), ridge)
-        return self._held_out[1][fold]
+        return self._held_out[fold]
+
+    def _is_solved(self, fold: int, ridge: float) -> bool:
+        return self._held_out_ridge == ridge and fold in self._held_out
 
     def _solve(self, folds: tuple[int, ...], ridge: float) -> Solution:
-        """Fit without each of the `folds`, and return the first fit. The held-out ones are kept."""
-        matrix, systems = self._matrix, self._systems_without(folds)
+        """Fit without each of the `folds`, keep the held-out results, and return the first fit."""
+        matrix = self._matrix
+        systems = self._systems_without(folds)
         U, multiply = self._iterate(systems, ridge, folds[0] == _ALL_ROWS)
         if folds[0] == _ALL_ROWS:
             own, cross = (a[:, : systems.widths[0]] for a in (U, systems.cross))
             error = matrix.solution_error(own, cross - multiply(own), cross, ridge)
             if not error <= matrix.max_error:
                 raise LostPrecision(f"their residual stays at {error:.1e}")
-        F, solutions = matrix.times(U), []
-        self._held_out = ridge, self._held_out[1] if self._held_out[0] == ridge else {}
+        F = matrix.times(U)
+        if self._held_out_ridge != ridge:
+            self._held_out_ridge = ridge
+            self._held_out = {}
+        solutions = []
         edges = pairwise(accumulate(systems.widths, initial=0))
         for k, labels, (a, b) in zip(folds, systems.labels, edges, strict=True):
             solution, mean = self._solution(U[:, a:b], F[:, a:b], self._numbers != k, labels)
             solutions.append(solution)
             if k != _ALL_ROWS:
                 held_out = self._moments(F[:, a:b], self._numbers == k)
-                self._held_out[1][k] = (
+                self._held_out[k] = (
                     replace(solution, fitted=self.work.ops.to_host(F[:, a:b]) - mean),
                     replace(held_out, x_mean=held_out.x_mean - mean),
                 )
@@ -171,8 +181,10 @@ class IterativeRegression(RidgeRegression):
         return weights / ops.xp.sum(weights)
 
     def _moments(self, F: Array, among: Host) -> Covariances:
-        """Of the columns of F with the labels, on the rows `among`."""
-        ops, xp, shares, c = self.work.ops, self.work.ops.xp, self._shares(among), F.shape[1]
+        """The covariances of the columns of F and the labels, on the rows that `among` marks."""
+        ops, xp = self.work.ops, self.work.ops.xp
+        shares = self._shares(among)
+        c = F.shape[1]
         counted = among & (self._weights > 0)
         both = xp.concat([F, self._T], axis=1)
         origin = ops.take_rows(both, np.array([counted.argmax()]))  # a constant becomes exactly 0
@@ -187,6 +199,7 @@ class IterativeRegression(RidgeRegression):
         return Covariances(*sizes, mean[:c], mean[c:], *blocks, frozenset([ops.name]))
 
     def _systems_without(self, folds: tuple[int, ...]) -> _Systems:
+        """The normal equations of the fits without each of the `folds`. The last are cached."""
         if folds not in self._systems:
             ops, xp = self.work.ops, self.work.ops.xp
             labels = [self._moments(self._T[:, :1], self._numbers != k) for k in folds]
@@ -205,37 +218,49 @@ class IterativeRegression(RidgeRegression):
             self._systems = {folds: _Systems(labels, weights, means, sums[:, len(folds) :])}
         return self._systems[folds]
 
-    def _iterate(self, systems: _Systems, ridge: float, is_final: bool) -> tuple[Array, Operator]:
-        """U, and the product with the systems' matrices. If it `is_final`, the first goes on."""
+    def _iterate(
+        self, systems: _Systems, ridge: float, has_full_fit: bool
+    ) -> tuple[Array, Operator]:
+        """Solve the `systems`, and return U and the operator that multiplies by their matrices.
+
+        With `has_full_fit`, the first system is the fit to all the rows. It has the tighter
+        tolerance, and goes on after the others have stopped.
+        """
         ops, matrix = self.work.ops, self._matrix
-        each = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
-        ridges, first = ops.from_host(np.repeat(each, systems.widths)), systems.widths[0] * is_final
-        goals: list[Host] = []
+        fit_ridges = [ridge * self.labels.weight / labels.weight for labels in systems.labels]
+        ridges = ops.from_host(np.repeat(fit_ridges, systems.widths))
+        first = systems.widths[0] if has_full_fit else 0
+        goals: Host | None = None  # each column's squared residual at convergence
 
         def multiply(U: Array) -> Array:
             means, weights = systems.means[:, : U.shape[1]], systems.weights[:, : U.shape[1]]
             mean_part = means * ops.column_sums(means * U)
             return matrix.normal(U, weights) - mean_part + ridges[: U.shape[1]] * U
 
-        def unsettled(step: Step) -> int:
-            energy = step.energy
-            if not goals:
-                tolerance = np.where(
-                    np.arange(len(energy)) < first, matrix.tolerance, matrix.fold_tolerance
-                )
-                goals.append(tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0)))
-            return still_needed(energy > goals[0][: len(energy)], first)
+        def active_columns(iteration: Iteration) -> int:
+            nonlocal goals
+            energy = iteration.energy
+            if goals is None:  # they are relative to the residuals before the first step
+                in_full_fit = np.arange(len(energy)) < first
+                tolerance = np.where(in_full_fit, matrix.tolerance, matrix.fold_tolerance)
+                goals = tolerance**2 * np.maximum(energy, 1e-4 * energy.max(initial=0))
+            return columns_to_continue(energy > goals[: len(energy)], first)
 
-        inverse = matrix.preconditioner(each[0])
-        return conjugate_gradients(
-            multiply, inverse, systems.cross, unsettled, matrix.steps, self.work
-        )[0], multiply
+        inverse = matrix.preconditioner(fit_ridges[0])
+        U, _ = conjugate_gradients(
+            multiply, inverse, systems.cross, active_columns, matrix.steps, self.work
+        )
+        return U, multiply
 
     def _solution(
         self, U: Array, F: Array, among: Host, labels: Covariances
     ) -> tuple[Solution, Host]:
-        """The fit to the rows `among`, whose fitted values are F less the mean that is returned."""
-        moments, layout = self._moments(F, among), self.data.rows.layout
+        """The solution with weights U on the rows `among`, and the mean there of F = A U.
+
+        The solution's fitted values are F less that mean.
+        """
+        moments = self._moments(F, among)
+        layout = self.data.rows.layout
         zeros = np.zeros_like(moments.xx)
         unknown = Regression(zeros, zeros, zeros, labels.label_whitener)
         projection = Projection(self._matrix.as_map(U), layout, "float64", self.work.gpu)
@@ -243,71 +268,9 @@ class IterativeRegression(RidgeRegression):
 
 
 def rescored(solution: Solution, moments: Covariances) -> Solution:
-    """`solution`, centred and scored by these `moments` of its fitted values with the labels."""
+    """Centre and score `solution` by the `moments` of its fitted values with the labels."""
     regression = replace(
         solution.regression, ft=moments.xt @ solution.regression.whitener, ff=moments.xx
     )
     centred = solution.projection.then(Affine(np.eye(len(moments.xx)), -moments.x_mean))
     return replace(solution, projection=centred, regression=regression)
-
-
-@dataclass(frozen=True)
-class Step:
-    """What the host learns of each column before a step of conjugate gradients.
-
-    `energy` is R' precondition(R) for the residual R, `curvature` is P'A P for the last direction
-    P, and `measures` are those that the caller asked for.
-    """
-
-    energy: Host
-    curvature: Host
-    measures: list[Host]
-
-
-def conjugate_gradients(
-    multiply: Operator,
-    precondition: Operator,
-    B: Array,
-    unsettled: Callable[[Step], int],
-    steps: int,
-    work: Workspace,
-    measure: Callable[[Array, Array], list[Array]] = lambda U, residual: [],
-) -> tuple[Array, Array]:
-    """U with A U = B, for the columns of B side by side, and the residual R = B - A U.
-
-    Before each step, `unsettled` says how many of the first columns go on, so the operators must
-    take any number of the first columns. That is the step's only wait for the device.
-    """
-    ops, xp = work.ops, work.ops.xp
-
-    def ratios(a: Array, b: Array) -> Array:
-        """a / b, and 0 for a column that has nothing left to solve."""
-        return xp.where(b > 0, a / xp.where(b > 0, b, xp.ones_like(b)), xp.zeros_like(a))
-
-    U, direction, residual = xp.zeros_like(B), xp.zeros_like(B), B
-    energy = curvature = ops.from_host(np.zeros(B.shape[1]))
-    settled = []
-    for count in work.track(range(steps + 1), "conjugate gradients"):
-        guess = precondition(residual)
-        energy, before = ops.column_sums(residual * guess), energy
-        known = ops.all_to_host([energy, curvature, *measure(U, residual)])
-        if not (width := unsettled(Step(known[0], known[1], known[2:]))) or count == steps:
-            break
-        direction = guess + ratios(energy, before) * direction
-        if width < energy.shape[0]:
-            settled.append((U[:, width:], residual[:, width:]))
-            U, residual, direction = (a[:, :width] for a in (U, residual, direction))
-            energy = energy[:width]
-        image = multiply(direction)
-        curvature = ops.column_sums(direction * image)
-        step = ratios(energy, curvature)
-        U, residual = U + step * direction, residual - step * image
-    U, residual = (
-        xp.concat(list(a), axis=1) for a in zip((U, residual), *settled[::-1], strict=True)
-    )
-    return U, residual
-
-
-def still_needed(unsolved: Host, first: int) -> int:
-    """How many columns go on: all while any after the `first` is `unsolved`, and then those."""
-    return len(unsolved) if unsolved[first:].any() else first * bool(unsolved.any())

@@ -11,7 +11,8 @@ class KeptBlocks:
     """Keeps the first blocks that are made, up to `room` numbers. Threads may share it."""
 
     def __init__(self, ops: Adapter, room: int, dtype: str) -> None:
-        self._room, self._store = room, ops.storage(room, dtype)
+        self._room = room
+        self._store = ops.storage(room, dtype)
         self._blocks: dict[Hashable, Array] = {}
         self._lock = threading.Lock()
 

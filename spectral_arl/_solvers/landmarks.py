@@ -12,14 +12,16 @@ from .._kernels import ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
 
-_JITTER = EPS["float32"] / 8
+_JITTER = EPS["float32"] / 8  # times the mean diagonal, and the root of the number of landmarks
 _PANEL = 128  # candidates in each round of the pivoted Cholesky factorisation
-_PIVOT_SHARE = 0.1  # of the largest residual, which a pivot must reach for stability
+_PIVOT_SHARE = 0.1  # for stability, a pivot must reach this share of the largest residual
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The kernel at some rows, with their kernel matrix K = L L' in float64.
+    """The kernel features at some landmarks, with their kernel matrix K = L L' in float64.
+
+    `matrix` is K, and `factor` is L.
 
     `size` is mean(diag K). `amplification` estimates `size` trace(K^-1): how much L^-1 magnifies
     squared errors.
@@ -46,7 +48,7 @@ class Landmarks:
 
 
 def draw_landmarks(data: Dataset, count: int, seed: int) -> Host:
-    """`count` distinct rows, or as many as a draw of twice that number holds."""
+    """Draw `count` distinct rows, or as many as a draw of twice that number holds."""
     drawn = data.draw(2 * count, seed)
     order = np.argsort(drawn)  # a file on disk is read from front to back
     return distinct(data.rows.host(drawn[order]), np.argsort(order), count)
@@ -85,7 +87,9 @@ def factor_landmarks(
 
 
 def _factor(features: KernelFeatures, K: Array, ops: Adapter) -> Landmarks | None:
-    factor, diagonal = ops.start_cholesky(K), ops.xp.linalg.diagonal
+    """Factor the kernel matrix K of the landmarks of `features`, or return None if that fails."""
+    diagonal = ops.xp.linalg.diagonal
+    factor = ops.start_cholesky(K)
     probes = np.random.default_rng(0).standard_normal((features.width, 8))
     solved = ops.solve_triangular(factor, ops.from_host(probes))
     pivots, variances, solved = ops.all_to_host([diagonal(factor), diagonal(K), solved])
@@ -96,13 +100,17 @@ def _factor(features: KernelFeatures, K: Array, ops: Adapter) -> Landmarks | Non
 
 
 def _independent(K: Array, tolerance: float, ops: Adapter) -> Host:
-    """Pivots of a Cholesky factorisation of K, until the rest is under `tolerance` of its diagonal.
+    """The positions of the landmarks that span all the others, by a pivoted Cholesky of K.
+
+    Pivots are taken until what is left of each diagonal entry is under `tolerance` times that
+    entry.
 
     Each round takes the first rows whose residual is large enough, not the largest. Near-ties would
     let rounding choose, and backends would then keep different landmarks. Panels are padded to one
     shape, which JAX compiles once.
     """
-    xp, diagonal = ops.xp, ops.to_host(ops.xp.linalg.diagonal(K))
+    xp = ops.xp
+    diagonal = ops.to_host(xp.linalg.diagonal(K))
     scale = inverse_spread(diagonal)
     residual = (scale > 0).astype(float)
     panels: list[Array] = []
@@ -126,10 +134,16 @@ def _independent(K: Array, tolerance: float, ops: Adapter) -> Host:
 
 
 def _accept(block: Host, floor: float) -> tuple[Host, Host]:
-    """Which pivots of `block` exceed `floor`, in turn, and their factor within an identity."""
-    factor, chosen = np.zeros_like(block), np.zeros(len(block), dtype=bool)
+    """Factor `block` by Cholesky's method, skipping each pivot that does not exceed `floor`.
+
+    Returns a mask of the pivots that were taken, and the factor, which has rows of the identity for
+    the others.
+    """
+    factor = np.zeros_like(block)
+    chosen = np.zeros(len(block), dtype=bool)
     for j in range(len(block)):
         column = block[j:, j] - factor[j:, :j] @ factor[j, :j]
         if column[0] > floor:
-            chosen[j], factor[j:, j] = True, column / np.sqrt(column[0])
+            chosen[j] = True
+            factor[j:, j] = column / np.sqrt(column[0])
     return chosen, np.where(chosen[:, None], factor, np.eye(len(block)))

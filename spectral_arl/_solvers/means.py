@@ -1,4 +1,4 @@
-"""Landmarks that are nobody's row: means of a few near rows, and random points around those.
+"""Landmarks that are no rows of the data: means of a few near rows, and random points near those.
 
 No row is in two means, and the random points depend on the rows only through the means and one
 covariance. So the landmarks are not a system of equations that could be solved for the rows.
@@ -19,28 +19,35 @@ from .._workspace import Workspace, row_blocks
 from .bisection import near_groups
 from .coordinates import Coordinates, coordinates_for
 
-GROUP = 5  # different rows in a mean, at least
-_SPARE = 1.1  # groups for each mean that is wanted, as some are dropped
-_CANDIDATES = 1.5  # rows that are drawn for each that is wanted, as some are copies
-_SKETCH_WIDTH, _SKETCH_ROWS = 32, 256  # leading axes, and the rows from which they are found
-_PROBES = 6  # random directions, along all of which copies agree
-_SAME = 2e-3  # of the usual spread along a probe, within which rows count as copies
-_TIE = 1e-6  # of the same spread: noise that breaks ties, where rounding would differ by device
-_WILDEST = 1e12  # times the same spread, to which rows are pulled in, lest their powers overflow
-_LONE, _REMOTE = 2, 3  # times the median distance from a mean: in its group, and in all groups
-_RESOLVED = 1e-10  # of the largest variance, below which a direction is rounding
+GROUP = 5  # the fewest different rows in a mean
+_SPARE = 1.1  # groups are made for this many times the means that are wanted, as some are dropped
+_CANDIDATES = 1.5  # this many times the rows that are wanted are drawn, as some are copies
+_SKETCH_WIDTH = 32  # the number of leading axes along which rows are grouped
+_SKETCH_ROWS = 256  # the number of rows from which those axes are found
+_PROBES = 6  # the number of random directions, along all of which copies agree
+# The next three are multiples of the rows' usual spread along such a direction.
+_SAME = 2e-3  # rows that are closer than this count as copies
+_TIE = 1e-6  # noise of this size breaks ties, where rounding would differ by device
+_WILDEST = 1e12  # rows are pulled in to this distance, lest their powers overflow
+# A row has pulled its mean away if it is farther from it than these multiples of the usual distance
+_LONE = 2  # in its own group,
+_REMOTE = 3  # and in all groups.
+_RESOLVED = 1e-10  # a direction with less than this share of the largest variance is rounding
 
 
 def mean_landmarks(
     data: Dataset, scaled: ScaledKernel, count: int, seed: int, work: Workspace
 ) -> Host:
-    """`count` landmarks: as many means as the rows give, in random order, then random points."""
-    work, rng = work.for_small_problems(), np.random.default_rng([seed, 1])
+    """Make `count` landmarks: as many means as the rows give, shuffled, then random points."""
+    work = work.for_small_problems()
+    rng = np.random.default_rng([seed, 1])
     wanted = GROUP * int(np.ceil(_SPARE * count))
     drawn = data.draw(int(_CANDIDATES * wanted), seed)
-    rows, positions = data.rows, np.sort(drawn)  # a file on disk is read from front to back
+    rows = data.rows
+    positions = np.sort(drawn)  # a file on disk is read from front to back
     if data.is_distributed:
-        rows, positions = rows.subset(positions), np.arange(len(drawn))
+        rows = rows.subset(positions)
+        positions = np.arange(len(drawn))
     pool = _Pool(rows, positions, coordinates_for(scaled, work.ops), work)
     reach = 1 / scaled.kernel._unit() if scaled.kernel._on_distances else np.inf
     members = _groups(pool, np.argsort(np.argsort(drawn)), wanted, reach, rng)
@@ -59,7 +66,7 @@ def mean_landmarks(
 
 @dataclass(frozen=True)
 class _Pool:
-    """The rows at some ascending `positions`, which are numbered from 0 in that order."""
+    """The rows that were drawn to be averaged, numbered from 0 by their ascending `positions`."""
 
     rows: Rows
     positions: Host
@@ -67,24 +74,28 @@ class _Pool:
     work: Workspace
 
     def points(self, numbers: slice | Host) -> Array:
+        """The coordinates of the rows with these `numbers`, on the device."""
         block = self.rows.block(self.positions[numbers], self.work.ops, "float64")
         return self.coordinates.of(block)
 
     def spans(self, count: int, rows_in_each: int = 1) -> Iterator[slice]:
-        """Blocks of `count` things, such as groups, that each take so many rows."""
+        """Cut `count` items, such as groups, into blocks. Each item takes `rows_in_each` rows."""
         width = max(self.rows.width, self.coordinates.footprint)
         return row_blocks(count, self.work.block_rows(rows_in_each * width))
 
     def never_negative(self) -> Host:
+        """A mask of the columns in which no row of the pool is negative."""
         spans = self.spans(len(self.positions))
         least = [self.rows.host(self.positions[span]).min(axis=0) for span in spans]
         return np.asarray(np.min(least, axis=0) >= 0)
 
 
 def _groups(pool: _Pool, order: Host, most: int, reach: float, rng: np.random.Generator) -> Host:
-    """Groups of near rows in random order, from the first `most` in `order` that are no copies.
+    """Group near rows of the pool, using the first `most` in `order` that are not copies.
 
-    Rows that the kernel tells apart are no copies, so its `reach` limits what counts as close.
+    Each row of the result has the numbers of one group's members, padded with -1, and the groups
+    are in random order. Rows that the kernel tells apart are not copies, so its length scale
+    `reach` limits what counts as close.
     """
     ops, width = pool.work.ops, pool.rows.width
     axes = _leading_axes(pool, order[:_SKETCH_ROWS], rng)
@@ -104,7 +115,10 @@ def _groups(pool: _Pool, order: Host, most: int, reach: float, rng: np.random.Ge
 
 
 def _leading_axes(pool: _Pool, sample: Host, rng: np.random.Generator) -> Array:
-    """Orthonormal columns that span about the most variance, by two steps of subspace iteration."""
+    """Orthonormal axes that span about the most variance of the `sample` of the pool's rows.
+
+    They come from two steps of subspace iteration.
+    """
     ops, width = pool.work.ops, pool.rows.width
     if width <= _SKETCH_WIDTH:
         return ops.from_host(np.eye(width))
@@ -117,23 +131,27 @@ def _leading_axes(pool: _Pool, sample: Host, rng: np.random.Generator) -> Array:
 
 
 def _usual_spread(values: Host) -> float:
-    """The distance from the median within which most other values lie. Wild ones are ignored."""
+    """The distance from the median within which 90% of the other `values` lie.
+
+    Outliers therefore do not affect it.
+    """
     offsets = np.abs(values - np.median(values))
     offsets = offsets[offsets > 1e-12 * np.abs(values)]  # copies may differ by rounding
     return float(np.quantile(offsets, 0.9, method="lower")) if len(offsets) else 1.0
 
 
 def _first_of_copies(points: Host, rng: np.random.Generator) -> Host:
-    """The first point in each cell of a unit grid, in order."""
+    """The positions, in order, of the first point in each cell of a randomly shifted unit grid."""
     cells = np.floor(points + rng.random(points.shape[1])).view("uint64")
     mixed = (cells ^ (cells >> np.uint64(32))) @ rng.integers(2**63, size=_PROBES, dtype="uint64")
     return np.sort(np.unique(mixed, return_index=True)[1])
 
 
 def _means(pool: _Pool, members: Host, rng: np.random.Generator) -> tuple[Array, Host]:
-    """Each group's mean, and each member's distance from it.
+    """The weighted mean of each group of `members`, and each member's distance from it.
 
-    The shares differ a little, because on a grid the plain mean of near rows is often a row.
+    The weights differ a little at random, because on a grid the plain mean of near rows is often a
+    row.
     """
     ops, xp, size = pool.work.ops, pool.work.ops.xp, members.shape[1]
     shares = rng.uniform(0.8, 1.2, members.shape) * (members >= 0)
@@ -150,9 +168,10 @@ def _means(pool: _Pool, members: Host, rng: np.random.Generator) -> tuple[Array,
 
 
 def _hides_its_rows(distances: Host, inside: Host, reach: float) -> Host:
-    """Which means to keep: not one that a remote row has pulled away, as it shows where that is.
+    """A mask of the means to keep, from their members' `distances`. Padding is not `inside`.
 
-    Nor one that a few have pulled beyond the kernel's `reach`, where it is of no use.
+    A mean that one remote row has pulled away is dropped, as it shows where that row is. So is one
+    that a few rows have pulled beyond the kernel's `reach`, where it is of no use.
     """
     distances = np.sort(np.where(inside, distances, 0), axis=1)
     farthest, usual = distances[:, -1], distances[:, -min(3, distances.shape[1])]
@@ -166,8 +185,12 @@ def _hides_its_rows(distances: Host, inside: Host, reach: float) -> Host:
 def _points_around(
     means: Array, pool: _Pool, members: Host, count: int, rng: np.random.Generator
 ) -> Array:
-    """Enough points to make up `count`: each mean in turn, plus noise like that in the groups."""
-    ops, missing = pool.work.ops, count - len(members)
+    """Draw the points that the `means` lack to make up `count` landmarks.
+
+    Each is one of the means, taken in turn, plus noise with the covariance within the groups.
+    """
+    ops = pool.work.ops
+    missing = count - len(members)
     group, place = (index[:count] for index in np.nonzero(members >= 0))
     numbers = members[group, place]
     offsets = ops.xp.concat([pool.points(numbers[s]) for s in pool.spans(len(numbers))], axis=0)
@@ -180,7 +203,10 @@ def _points_around(
 
 
 def _principal_axes(offsets: Array, ops: Adapter) -> tuple[Array, Host]:
-    """Columns of length 1 or 0, and the root mean square of the `offsets` along each."""
+    """The principal axes of the `offsets`, and their root mean square along each.
+
+    The axes are columns of length 1, or of length 0 where there is no spread.
+    """
     count, width = offsets.shape
     tall = offsets if width <= count else offsets.T
     squares, axes = ops.eigh(ops.matmul(tall.T, tall))

@@ -34,12 +34,15 @@ from .features import FeatureSet, column_features, feature_moments
 from .plan import DIRECT, Attempt, Task
 
 _MATRICES = 7  # m x m arrays in float64, at the peak of a solve
-_EIGH_MATRICES = 5  # more, for an eigendecomposition
-_FAR_SMALLER = 1e-4  # a column's variance, over the median one
+_EIGH_MATRICES = 5  # further such arrays, for an eigendecomposition
+_FAR_SMALLER = 1e-4  # a column with less than this share of the median variance is far smaller
 
 
 class PrimalRegression(RidgeRegression):
-    """W = (C + ridge P)^+ C_xt, from the covariances of `features` in each fold.
+    """Solves for W = (C + ridge P)^+ C_xt, from the covariances of `features` in each fold.
+
+    C is the covariance of the features, C_xt their covariance with the labels, and P the matrix of
+    their `Penalty`.
 
     `rule` is the rule of thumb for the ridge, which by default is taken from the covariances.
     """
@@ -57,30 +60,33 @@ class PrimalRegression(RidgeRegression):
         self.features, self.work, self.data = features, work, data
         self._moments, self._method, self._rule = moments, method, rule
         present = {k: part for k, part in enumerate(moments.parts) if part}
-        enough = (
-            len(present) > 1
-            and sum(part.count for part in present.values()) >= MIN_ROWS_TO_VALIDATE
-        )
-        self.folds = list(present) if enough else []
+        rows = sum(part.count for part in present.values())
+        can_validate = len(present) > 1 and rows >= MIN_ROWS_TO_VALIDATE
+        self.folds = list(present) if can_validate else []
+        self.feature_count = features.map.width
         self._equations_without: dict[int, NormalEquations] = {}
-        first, self.feature_count = next(iter(present)), features.map.width
-        self.labels = self._without(first).moments + present[first] if enough else moments.total()
+        first = next(iter(present))
+        if can_validate:  # the sum of the other folds is needed anyway
+            self.labels = self._without(first).moments + present[first]
+        else:
+            self.labels = moments.total()
         self.equations = features.equations(self.labels)
 
     def leading(self, count: int) -> "PrimalRegression":
         """The regression on the first `count` landmarks, from the same moments."""
-        features, own = self.features, slice(min(count, self.features.map.width))
+        features = self.features
+        own = slice(min(count, features.map.width))
         kernel = features.map
         assert isinstance(kernel, KernelFeatures)
-        factor, matrix = (
-            None if a is None else a[own, own] for a in (features.factor, features.penalty.matrix)
-        )
+        factor = None if features.factor is None else features.factor[own, own]
+        matrix = None if features.penalty.matrix is None else features.penalty.matrix[own, own]
         kernel = replace(kernel, landmarks=kernel.landmarks[own])
         features = replace(features, map=kernel, factor=factor, penalty=Penalty(matrix))
         parts = tuple(part and part.leading(own.stop) for part in self._moments.parts)
         return PrimalRegression(features, Folds(parts), self.work, data=self.data, rule=self._rule)
 
     def _without(self, fold: int) -> NormalEquations:
+        """The normal equations of all the folds but one, which are cached."""
         if fold not in self._equations_without:
             rest = (part for k, part in enumerate(self._moments.parts) if part and k != fold)
             self._equations_without[fold] = self.features.equations(reduce(add, rest))
@@ -96,7 +102,9 @@ class PrimalRegression(RidgeRegression):
         return self.data.fold_numbers(count)
 
     def starting_ridges(self) -> list[float]:
-        """By default (the variance of all whitened features, or of the median raw column) / n.
+        """The ridges from which a search starts: `rule` if given, or else a variance over n.
+
+        That variance is the sum over all whitened features, or that of the median raw column.
 
         The ridge would shut out a far smaller column, and no single step of a search would show
         that, so such a column gives a second start.
@@ -112,17 +120,18 @@ class PrimalRegression(RidgeRegression):
         variances = 1 / equations.diagonal[equations.diagonal > 0]
         if not len(variances):
             return [1 / rows]
-        median, least = float(np.median(variances)) / rows, float(variances.min()) / rows
+        median = float(np.median(variances)) / rows
+        least = float(variances.min()) / rows
         return [median, least] if least < _FAR_SMALLER * median else [median]
 
     def solve(self, ridge: float) -> Solution:
-        varying, tt = int(np.sum(self.equations.variance > 0)), self.labels.tt
+        varying = int(np.sum(self.equations.variance > 0))
         if not varying:
             raise constant_rows("X")
         (solved,) = solve_together([self._request(self.equations, ridge)], self._method)
         solution = self._solution(solved, self.labels)
         if self.features.dtype == "float32":
-            spread = np.sqrt(np.diagonal(tt))[:, None]
+            spread = np.sqrt(np.diagonal(self.labels.tt))[:, None]
             if spectral_norm(spread * self.labels.label_whitener) ** 2 * FLOAT32_LABELS > 1:
                 raise LostPrecision("columns of Y and S are nearly dependent")
             check_float32(solution.regression, varying)
@@ -134,12 +143,13 @@ class PrimalRegression(RidgeRegression):
     def solve_without_each(
         self, folds: Sequence[int], ridge: float
     ) -> list[tuple[Solution, Covariances]]:
-        """The device is waited for once, for all the `folds`."""
-        splits, found = list(map(self._split, folds)), []
+        """Solve without each of the `folds`, with one wait for the device for all of them."""
+        splits = [self._split(fold) for fold in folds]
         requests = [
             self._request(equations, ridge * self.labels.weight / equations.moments.weight, part)
             for equations, part in splits
         ]
+        found = []
         for (equations, part), solved in zip(splits, solve_together(requests), strict=True):
             train, weights = equations.moments, solved.weights
             held_out = part.mapped(weights, -train.x_mean @ weights, solved.extras[1])
@@ -169,7 +179,10 @@ class PrimalRegression(RidgeRegression):
         return NormalEquations(rest, penalty, self.features.dtype), part
 
     def _request(self, equations: NormalEquations, ridge: float, *others: Covariances) -> Request:
-        """Ask also for the unwhitened weights, and the fitted values' covariance on `others`."""
+        """A request to solve `equations`, with the `extras` that the host will need.
+
+        Those are the unwhitened weights, then the fitted values' covariance on each of `others`.
+        """
 
         def extras(weights: Array) -> list[Array]:
             unwhitened = self.features.unwhitened(weights, equations.ops)
@@ -178,6 +191,7 @@ class PrimalRegression(RidgeRegression):
         return Request(equations, ridge, extras)
 
     def _solution(self, solved: Solved, moments: Covariances) -> Solution:
+        """The `Solution` for weights that were `solved` on rows with these `moments`."""
         weights, unwhitened = solved.weights, solved.extras[0]
         projection = self.features.projection(weights, moments.x_mean, self.work, unwhitened)
         return Solution(projection, solved.regression, moments, solved.method)
@@ -193,7 +207,7 @@ class PrimalSolver(Solver):
     count: int
     most_folds: int = FOLDS
     noun: ClassVar[str]
-    copies: ClassVar[int] = 6  # of an array with a row of X for each feature
+    copies: ClassVar[int] = 6  # how many arrays of `count` rows, each as wide as X, a fit holds
     advice: str
 
     @abstractmethod
@@ -207,18 +221,28 @@ class PrimalSolver(Solver):
 
     @property
     def fold_count(self) -> int:
-        """Each fold costs an m x m factorisation for every ridge that is tried."""
+        """The number of folds for cross-validation, which is smaller with many features.
+
+        Each fold costs an m x m factorisation for every ridge that is tried.
+        """
         return min(self.most_folds, FOLDS if self.count <= 1000 else 3)
 
+    def validation_folds(self, task: Task) -> int:
+        """The number of folds that this task validates on, which is 0 if it does not."""
+        return self.fold_count if task.validate else 0
+
     def memory_needed(self, task: Task, solves: bool = True) -> tuple[int, int]:
-        """The bytes for the features, and for the labels.
+        """The bytes that a fit needs for the features, and the bytes for the labels.
 
         Unless it `solves` for an encoder, the labels need no more than their own moments.
         """
-        data, count, folds = task.data, self.count, self.fold_count * task.validate
+        data, count = task.data, self.count
+        folds = self.validation_folds(task)
         labels = data.label_width
         width = max(data.rows.width, self.scaled.width)
-        matrices = _MATRICES + 2 * max(0, folds - 1) + _EIGH_MATRICES * (task.ridge == 0)
+        matrices = _MATRICES + 2 * max(0, folds - 1)
+        if task.ridge == 0:
+            matrices += _EIGH_MATRICES
         need = 8 * (matrices * count**2 + (self.copies * count + 128) * width)
         if solves and data.target.attributes:
             return need, label_bytes(labels, count, folds or 2)
@@ -227,17 +251,18 @@ class PrimalSolver(Solver):
     def check_memory(self, task: Task, solves: bool = True) -> None:
         need, for_labels = self.memory_needed(task, solves)
         data, work, count, labels = task.data, task.work, self.count, task.data.label_width
-        job = f"A fit with {count:,} {self.noun}" + f" and {labels:,} label columns" * (labels > 0)
-        work.check_memory(
-            need + for_labels, job, self.advice if need > for_labels else FEWER_LABELS
-        )
+        job = f"A fit with {count:,} {self.noun}"
+        if labels > 0:
+            job += f" and {labels:,} label columns"
+        advice = self.advice if need > for_labels else FEWER_LABELS
+        work.check_memory(need + for_labels, job, advice)
         if task.ridge == 0 and data.target.attributes:
             check_eigh(work.ops, count, "Use a ridge above 0.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearSolver(PrimalSolver):
-    """The features are the columns of X."""
+    """Solves the linear regression, whose features are the columns of X."""
 
     method: str = "auto"
     noun = "columns"
@@ -246,11 +271,12 @@ class LinearSolver(PrimalSolver):
 
     @classmethod
     def of(cls, columns: int, standardize: bool = False, **settings: Any) -> "LinearSolver":
+        """A solver for an X with this number of `columns`."""
         scaled = ScaledKernel.unscaled(LINEAR, columns)
         return cls(scaled=scaled, count=columns, standardize=standardize, **settings)
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
-        """The moments themselves give the columns' means and scales."""
+        """Return the solver unchanged, as the moments give the columns' means and scales."""
         return self
 
     def features(
@@ -259,7 +285,8 @@ class LinearSolver(PrimalSolver):
         return column_features(data, self.standardize, work, dtype)
 
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> PrimalRegression:
-        data, work, folds = task.data, task.work, self.fold_count if task.validate else 1
+        data, work = task.data, task.work
+        folds = self.fold_count if task.validate else 1
         columns = self.features(data, 0.0, work, attempt.dtype)
         (features,), moments = feature_moments([columns], data, folds, work)
         return PrimalRegression(features, moments, work, data=data, method=self.method)
