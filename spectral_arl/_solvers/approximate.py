@@ -37,23 +37,31 @@ from .plan import DIRECT, Attempt, Plan, Task
 from .primal import PrimalRegression, PrimalSolver
 
 _LARGE = 1e10  # rows x landmarks^2, below which even slow float64 takes no time
-_CLEAR_WIN = 0.7  # the estimated time of conjugate gradients over the direct solve's, to take them
+# Two limits on the estimated time of conjugate gradients, as a multiple of the direct solve's.
+_CLEAR_WIN = 0.7  # below it they are taken, even where float64 is fast
+_HOPELESS = 16  # from it on they are skipped on a large problem, even where float64 is slow
 _FEWEST_LANDMARKS = 2  # in a subsample, below which a comparison of kernels means nothing
 
 
 class _ApproximateSolver(PrimalSolver):
+    """A primal solver whose features approximate a kernel."""
+
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
         self.check_reach(attempt)
         return _ApproximateRegression(self, task, attempt)
 
 
 class _ApproximateRegression(PrimalRegression):
-    """It can read the rows again, if the ridge that is chosen needs more accurate moments."""
+    """A regression on the moments of approximate kernel features.
+
+    It reads the rows again if the ridge that is chosen needs more accurate moments.
+    """
 
     data: Dataset
 
     def __init__(self, solver: PrimalSolver, task: Task, attempt: Attempt) -> None:
-        data, work, rule = task.data, task.work, solver.rule_of_thumb(task.data, task.work)
+        data, work = task.data, task.work
+        rule = solver.rule_of_thumb(data, work)
         self._read_again = partial(solver.regression, attempt=attempt)
         ridge = rule if task.ridge is None else task.ridge
         features = solver.features(data, ridge, work, attempt.dtype)
@@ -64,9 +72,8 @@ class _ApproximateRegression(PrimalRegression):
         if ridge < self.features.least_ridge:
             return self._read_again(Task(self.data, self.work, ridge)).solve(ridge)
         solution = super().solve(ridge)
-        if (
-            self.features.dtype == "float32"
-        ):  # the map itself must be accurate too, not just the fit
+        if self.features.dtype == "float32":
+            # The map itself must be accurate too, not just the fit.
             error = rounding_error(solution.projection.map, self.data, self.work)
             check_float32(replace(solution.regression, error=error), solution.feature_count)
         return solution
@@ -74,6 +81,8 @@ class _ApproximateRegression(PrimalRegression):
 
 @dataclass(frozen=True, kw_only=True)
 class FourierSolver(_ApproximateSolver):
+    """Solves the regression on `count` random Fourier features."""
+
     noun = "random features"
     advice: str = (
         "Give " + setting("random_features", python="sa.RandomFeatures") + " fewer features."
@@ -88,9 +97,10 @@ class FourierSolver(_ApproximateSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class NystromSolver(_ApproximateSolver):
-    """The features are the kernel at `landmarks`, or else at `count` rows that are drawn.
+    """Solves the regression on Nystrom's features: the kernel between a row and landmarks.
 
-    With `means` it is at `count` points that are no rows.
+    The landmarks are `landmarks` if those are given. Otherwise `count` rows are drawn, or with
+    `means`, `count` points are made that are not rows of the data.
     """
 
     landmarks: Host | None = None
@@ -102,10 +112,11 @@ class NystromSolver(_ApproximateSolver):
     def features(
         self, data: Dataset, ridge: float, work: Workspace, dtype: str = "float64"
     ) -> FeatureSet:
-        """Forming K_nm' K_nm squares the condition number.
+        """The kernel at the landmarks, whitened if that is needed for this `ridge` and `dtype`.
 
-        Whitening each block by the landmarks' Cholesky factor prevents that but doubles the work,
-        so it is skipped where the conditioning makes that safe.
+        Forming K_nm' K_nm squares the condition number. Whitening each block by the landmarks'
+        Cholesky factor prevents that but doubles the work, so it is skipped where the conditioning
+        makes that safe.
         """
         ops = self.scaled.kernel._adapter_for_matrices(work.ops)
         landmarks = self._landmarks(data, work, ops)
@@ -122,6 +133,7 @@ class NystromSolver(_ApproximateSolver):
         return replace(plain, factor=factor, least_ridge=least)
 
     def _landmarks(self, data: Dataset, work: Workspace, ops: Adapter) -> Landmarks:
+        """Choose the landmarks, and factor their kernel matrix on the device of `ops`."""
         if self.landmarks is not None:
             rows = self.landmarks
         elif self.means:
@@ -131,8 +143,8 @@ class NystromSolver(_ApproximateSolver):
         return factor_landmarks(self.scaled, rows, ops, are_rows=not self.means)
 
     def _spare_memory(self, task: Task) -> float:
-        """What conjugate gradients leave for blocks of the kernel."""
-        vectors = iterative_bytes(task.data, self.count, self.fold_count * task.validate)
+        """The bytes that conjugate gradients leave free for keeping blocks of the kernel."""
+        vectors = iterative_bytes(task.data, self.count, self.validation_folds(task))
         matrices = sum(self.memory_needed(replace(task, ridge=1.0, validate=False)))
         return 0.8 * task.work.memory - matrices - vectors
 
@@ -149,67 +161,78 @@ class NystromSolver(_ApproximateSolver):
             work.check_memory(need, job, 'Use sa.Nystrom(method="direct").')
 
     def plan(self, task: Task) -> Plan:
-        """Rounding in a direct float32 solve is too coarse for the ridges that validation finds."""
+        """The attempts to make, by the method that was asked for or else the estimated costs."""
         data = task.data
         if self.method == "cg":
             if not data.is_distributed:
-                return task.iterating(task.dtype or "float32", expected=True), DIRECT
+                return task.cg_attempt(task.dtype or "float32", expected=True), DIRECT
             warn('method="cg" needs X in one place, and X is a Dask array, so method="direct" ran.')
-        barred = task.ridge == 0 or task.dtype == "float64" or data.is_distributed
-        if self.method != "auto" or barred or self._spare_memory(task) < 0:
+        cannot_iterate = task.ridge == 0 or task.dtype == "float64" or data.is_distributed
+        if self.method != "auto" or cannot_iterate or self._spare_memory(task) < 0:
             return task.direct_plan()
         direct, iterative = self._costs(task)
-        large, cost = len(data) * self.count**2 >= _LARGE, iterative / direct
-        mixed = task.iterating("float32", expected=task.avoids_float64)
+        relative_cost = iterative / direct
+        is_large = len(data) * self.count**2 >= _LARGE
+        mixed = task.cg_attempt("float32", expected=task.avoids_float64)
         if self.means:  # which lie closer together than rows, so their weights cancel more
             mixed = replace(mixed, max_error=MIXED_ERROR)
-        if task.dtype == "float32" or (task.avoids_float64 and large):
-            first = [] if large and (task.ridge is None or cost < 1) else [task.in_float32()]
-            return (*first, mixed, DIRECT) if cost < 16 or not large else (*first, DIRECT)
-        if large and cost < _CLEAR_WIN:
+        if task.dtype == "float32" or (task.avoids_float64 and is_large):
+            attempts = []
+            # Rounding in a direct float32 solve is too coarse for the ridges that validation finds.
+            if not (is_large and (task.ridge is None or relative_cost < 1)):
+                attempts.append(task.in_float32())
+            if relative_cost < _HOPELESS or not is_large:
+                attempts.append(mixed)
+            return (*attempts, DIRECT)
+        if is_large and relative_cost < _CLEAR_WIN:
             return mixed, DIRECT
-        # Where float64 products are as fast as any, whitening in float32 only doubles the work.
-        return (DIRECT,) if task.work.ops.float64_slowdown == 1 and large else task.direct_plan()
+        if is_large and task.work.ops.float64_slowdown == 1:
+            # Where float64 products are as fast as any, whitening in float32 only doubles the work.
+            return (DIRECT,)
+        return task.direct_plan()
 
     def cost(self, task: Task) -> float:
         direct, iterative = self._costs(task)
         return iterative if self.plan(task)[0].method == "cg" else direct
 
     def _costs(self, task: Task) -> tuple[float, float]:
-        """Those of the direct solve, and of conjugate gradients."""
-        data, spare, ops = task.data, self._spare_memory(task), task.work.ops
-        n, m, labels = len(data), self.count, max(1, data.label_width - 2)
-        kernel, wide = kernel_cost(self.scaled, data), ops.float64_slowdown
-        recomputed = kernel * max(0.0, 1 - spare / (4 * n * m))
-        folds = self.fold_count if task.ridge is None or task.every_fold else 1
-        solves = 1 + folds * (3 if task.ridge is None else 1)
+        """The estimated times of the direct solve and of conjugate gradients, as in `cost`."""
+        data, ops = task.data, task.work.ops
+        n, m = len(data), self.count
+        labels = max(1, data.label_width - 2)
+        kernel = kernel_cost(self.scaled, data)
+        slowdown = ops.float64_slowdown
+        recomputed = kernel * max(0.0, 1 - self._spare_memory(task) / (4 * n * m))
+        searches = task.ridge is None
+        folds = self.fold_count if searches or task.every_fold else 1
+
+        solves = 1 + folds * (3 if searches else 1)
         # Whitening in float32 doubles the work, and takes over where float64 would do worse.
-        direct = min(wide, 2) * n * m * (m + kernel) + wide * m**3 * (1 + solves) / 3
+        direct = min(slowdown, 2) * n * m * (m + kernel) + slowdown * m**3 * (1 + solves) / 3
 
         def passes(count: int, fits: int) -> float:
+            """The cost of `count` passes over the kernel that several `fits` share."""
             return count * n * m * (pass_cost(labels * fits, ops.on_gpu) + recomputed)
 
-        by_landmarks = preconditions_by_landmarks(n, m)
-        steps = 28 if by_landmarks else 14
-        iterative = passes(steps, 1) + passes(steps // 2, folds) * (
-            3 if task.ridge is None else 0.5
-        )
-        iterative += wide * m**3 + (
-            0 if by_landmarks else 2 * m**2 * min(n, ROWS_FOR_A_LANDMARK * m)
-        )
+        if preconditions_by_landmarks(n, m):
+            steps, subsample = 28, 0
+        else:
+            steps, subsample = 14, min(n, ROWS_FOR_A_LANDMARK * m)
+        iterative = passes(steps, 1) + passes(steps // 2, folds) * (3 if searches else 0.5)
+        iterative += slowdown * m**3 + 2 * m**2 * subsample
+        # The kernel is computed once in float32, and may be again in float64 for exact scores.
         rescores = data.rows.precision == "float64" and not task.avoids_float64
-        return direct, iterative + n * m * kernel * (1 + wide * rescores)
+        iterative += n * m * kernel * (1 + slowdown if rescores else 1)
+        return direct, iterative
 
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
         if attempt.method != "cg":
             return super().regression(task, attempt)
         self.check_reach(attempt)
-        landmarks, rule = (
-            self._landmarks(task.data, task.work, task.work.ops),
-            self.rule_of_thumb(task.data, task.work),
-        )
+        landmarks = self._landmarks(task.data, task.work, task.work.ops)
+        rule = self.rule_of_thumb(task.data, task.work)
         blocks = KernelBlocks(landmarks, task, attempt, self.seed, self._spare_memory(task))
-        return IterativeRegression(blocks, task, self.fold_count * task.validate, rule)
+        return IterativeRegression(blocks, task, self.validation_folds(task), rule)
 
 
 @dataclass(frozen=True)
@@ -224,28 +247,31 @@ class TuningSubsample:
     def draw(
         cls, solver: Solver, data: Dataset, rows: int, landmarks: int, work: Workspace
     ) -> "TuningSubsample | None":
-        """Draw at most so many rows and landmarks. None if they are too few to validate on."""
+        """Draw at most this many `rows` and `landmarks`, or None if too few to validate on."""
         labels = data.label_width
         width = max(data.rows.width, solver.scaled.width) + labels
         memory = max(0, work.memory - label_bytes(labels, 0, FOLDS))
         affordable = min(int((memory / 200) ** 0.5), memory // (128 * width + 500 * labels))
-        rows = min(
-            rows, affordable if rows == landmarks else min(10 * affordable, memory // (32 * width))
-        )
+        if rows == landmarks:  # every row is to be a landmark
+            rows = min(rows, affordable)
+        else:
+            rows = min(rows, 10 * affordable, memory // (32 * width))
         small = data.subset(np.sort(data.draw(rows, solver.seed)))
-        if len(small) < MIN_ROWS_TO_VALIDATE or not all(
-            y.varies(slice(None)) for y in small.labels
-        ):
+        if len(small) < MIN_ROWS_TO_VALIDATE:
+            return None
+        if not all(y.varies(slice(None)) for y in small.labels):
             return None
         if small.groups is not None and not small.groups.any():  # one group makes only one fold
             return None
         chosen = draw_landmarks(small, min(landmarks, affordable), solver.seed)
-        place = work.for_small_problems()
-        place = place if solver.scaled.kernel._library == "numpy" else replace(place, ops=work.ops)
-        if small.rows.device_bytes(place) < math.inf:
-            small = replace(small, rows=small.rows.on_device(place))
-        return cls(small, chosen, place) if len(chosen) >= _FEWEST_LANDMARKS else None
+        small_work = work.for_small_problems()
+        if solver.scaled.kernel._library != "numpy":
+            small_work = replace(small_work, ops=work.ops)
+        if small.rows.device_bytes(small_work) < math.inf:
+            small = replace(small, rows=small.rows.on_device(small_work))
+        return cls(small, chosen, small_work) if len(chosen) >= _FEWEST_LANDMARKS else None
 
     def regression(self, scaled: ScaledKernel) -> RidgeRegression:
+        """The cross-validated regression on the subsample, with the kernel `scaled`."""
         solver = NystromSolver(scaled=scaled, count=len(self.landmarks), landmarks=self.landmarks)
         return solver.regression(Task(self.data, self.work, validate=True))

@@ -11,18 +11,19 @@ from .._errors import LostPrecision, warn
 from .._precision import MIXED_ERROR, UNASKED_MIXED_ERROR
 from .._workspace import Workspace
 
-_SLOW = 4  # times the time of float32
+_SLOW = 4  # float64 counts as slow if it takes more than this many times as long as float32
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One way to solve: a `method`, with its large products in `dtype`.
+    """One way to solve a regression: a `method`, with its large products in `dtype`.
 
     In `mixed` precision, conjugate gradients work in float64 on blocks of the kernel in float32,
-    and Z may be wrong by `max_error`. They give way to the next attempt after `steps`, if that is
-    set. If the user counts on this attempt, `warning` says, around the reason, that it failed.
+    and the outputs may have a relative error of `max_error`. They give way to the next attempt
+    after `steps`, if that is set. If the user counts on this attempt, `warning` is the message to
+    show when it fails, with "{}" where the reason goes.
     """
 
     method: str = "direct"
@@ -61,37 +62,48 @@ class Task:
 
     @property
     def precision(self) -> str:
-        """The type that was asked for, or else that of the rows."""
+        """The float type that was asked for, or else that of the rows."""
         return self.dtype or max(view.precision for view in self.data.views)
 
     @property
     def avoids_float64(self) -> bool:
-        """Whether float32 was asked for, or nothing was and the card's float64 is slow."""
+        """Whether float32 was asked for, or no type was and the device's float64 is slow."""
         return self.dtype == "float32" or (
             not self.dtype and self.work.ops.float64_slowdown > _SLOW
         )
 
     def in_float32(self, attempt: Attempt = DIRECT) -> Attempt:
-        asked = 'dtype="float32" is not accurate enough here ({}), so float64 ran.'
-        warning = asked if self.dtype == "float32" else attempt.warning
+        """A copy of `attempt` in float32, which warns on failure if float32 was asked for."""
+        warning = attempt.warning
+        if self.dtype == "float32":
+            warning = 'dtype="float32" is not accurate enough here ({}), so float64 ran.'
         return replace(attempt, dtype="float32", warning=warning)
 
-    def iterating(self, dtype: str, expected: bool, steps: int = 0) -> Attempt:
-        """Conjugate gradients. Unless the user has `expected` them, they must be more accurate."""
-        warning = (
-            f"Conjugate gradients in {dtype} are not accurate enough here ({{}}), so a direct solve"
-            " ran, in float64. A larger ridge avoids that."
-        )
+    def cg_attempt(self, dtype: str, expected: bool, steps: int = 0) -> Attempt:
+        """An attempt by conjugate gradients, which is in mixed precision if `dtype` is float32.
+
+        If the user has `expected` them, their failure warns. If not, it is silent, and they must be
+        more accurate.
+        """
+        warning = ""
+        if expected:
+            warning = (
+                f"Conjugate gradients in {dtype} are not accurate enough here ({{}}), so a direct"
+                " solve ran, in float64. A larger ridge avoids that."
+            )
         limit = MIXED_ERROR if expected else UNASKED_MIXED_ERROR
-        attempt = Attempt("cg", dtype, dtype == "float32", limit, steps, warning * expected)
+        attempt = Attempt(
+            "cg", dtype, mixed=dtype == "float32", max_error=limit, steps=steps, warning=warning
+        )
         return self.in_float32(attempt) if attempt.mixed else attempt
 
     def direct_plan(self) -> Plan:
+        """The plan of a direct solve in float64, after one in float32 if that is the precision."""
         return (self.in_float32(), DIRECT) if self.precision == "float32" else (DIRECT,)
 
 
 def run(plan: Plan, job: Callable[[Attempt], T], work: Workspace, quiet: bool = False) -> T:
-    """The result of `job` in the first attempt that is accurate enough.
+    """Call `job` with each attempt in turn, and return the first result that is accurate enough.
 
     Every attempt that gives way is logged at the level INFO, whether or not it also warns.
     """

@@ -18,19 +18,24 @@ from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel
 from .._moments.scales import warn_of_extremes
 from .._workspace import Workspace
 from .base import RidgeRegression, Solver, label_bytes
-from .iterative import FeatureMatrix, IterativeRegression, Operator, iterative_bytes
+from .conjugate_gradients import Operator
+from .iterative import FeatureMatrix, IterativeRegression, iterative_bytes
 from .plan import DIRECT, Attempt, Plan, Task
 
 _FEW_LABELS = 64  # columns, above which one factorisation is quicker than iterating for each
 
 
 class SparseColumns(FeatureMatrix):
-    """The centred and scaled columns that vary. SciPy multiplies them, on the host."""
+    """The columns of a sparse X that vary, centred and scaled. SciPy multiplies them."""
 
-    steps, tolerance, fold_tolerance, max_error = 3000, 1e-10, 1e-4, 1e-8
+    steps = 3000
+    tolerance = 1e-10
+    fold_tolerance = 1e-4
+    max_error = 1e-8
 
     def __init__(self, scaled: ScaledKernel, columns: ColumnStatistics, data: Dataset) -> None:
-        self._scaled, self._used = scaled, np.flatnonzero(columns.variance * scaled.scale)
+        self._scaled = scaled
+        self._used = np.flatnonzero(columns.variance * scaled.scale)
         shift, scale = scaled.shift[self._used], scaled.scale[self._used]
         self._rows = CentredSparse.of(
             data.rows.sparse_block(slice(None))[:, self._used], shift, scale
@@ -45,13 +50,21 @@ class SparseColumns(FeatureMatrix):
         return self._rows.adjoint(R)
 
     def preconditioner(self, ridge: float) -> Operator:
-        """With more columns than rows, scaling them would lead out of the rows' span."""
+        """Divide each column by its variance plus the ridge, unless X is wider than it is tall.
+
+        With more columns than rows, scaling them would lead out of the rows' span.
+        """
         rows, columns = self._rows.matrix.shape
+        if columns > rows:
+            return lambda R: R
         inverse = 1 / (self._variance + ridge)
-        return (lambda R: R) if columns > rows else lambda R: inverse * R
+        return lambda R: inverse * R
 
     def solution_error(self, U: Host, residual: Host, cross: Host, ridge: float) -> float:
-        """Each column counts in its own units, or a large one would hide the others' residuals."""
+        """The norm of the residual over that of `cross`, with each column in its own units.
+
+        A large column would otherwise hide the others' residuals.
+        """
         scale = (self._variance + ridge) ** -0.5
         return float(np.linalg.norm(scale * residual) / (np.linalg.norm(scale * cross) or 1))
 
@@ -63,7 +76,11 @@ class SparseColumns(FeatureMatrix):
 
 @dataclass(frozen=True, kw_only=True)
 class SparseSolver(Solver):
-    """Conjugate gradients. Unless they were `asked` for, the `direct` solver may run instead."""
+    """Solves the linear regression on sparse rows by conjugate gradients, on the host.
+
+    The `direct` solver takes over if they fail, or if there is no ridge. Unless they were `asked`
+    for, it also runs where it would be quicker.
+    """
 
     direct: Solver
     asked: bool = False
@@ -75,6 +92,7 @@ class SparseSolver(Solver):
         return replace(self, scaled=scaled, columns=columns)
 
     def _is_direct(self, task: Task) -> bool:
+        """Whether to skip conjugate gradients: with no ridge, or many labels and enough memory."""
         if task.ridge == 0:
             return True
         if task.data.label_width > _FEW_LABELS and not self.asked:
@@ -86,7 +104,8 @@ class SparseSolver(Solver):
     def check_memory(self, task: Task) -> None:
         if self._is_direct(task):
             return self.direct.check_memory(task)
-        data, folds = task.data, FOLDS * task.validate
+        data = task.data
+        folds = FOLDS if task.validate else 0
         entries, columns = data.rows.entry_count, data.rows.width
         need = 48 * entries + 160 * columns + iterative_bytes(data, columns, folds)
         need += label_bytes(data.label_width, columns, folds)
@@ -94,9 +113,9 @@ class SparseSolver(Solver):
         return task.work.check_memory(need, job, "Use fewer rows or classes, or allow more memory.")
 
     def plan(self, task: Task) -> Plan:
-        return (
-            (DIRECT,) if self._is_direct(task) else (task.iterating("float64", self.asked), DIRECT)
-        )
+        if self._is_direct(task):
+            return (DIRECT,)
+        return task.cg_attempt("float64", expected=self.asked), DIRECT
 
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
         assert self.columns
@@ -105,11 +124,9 @@ class SparseSolver(Solver):
             rule = float(self.columns.variance @ self.scaled.scale**2) / len(data.present())
             matrix = SparseColumns(self.scaled, self.columns, data)
             on_host = replace(task, work=replace(work.on_host(), progress=work.progress))
-            return IterativeRegression(matrix, on_host, FOLDS * task.validate, rule)
-        direct, task = (
-            replace(self.direct, standardize=self.standardize, seed=self.seed),
-            replace(task, dtype="float64"),
-        )
+            return IterativeRegression(matrix, on_host, FOLDS if task.validate else 0, rule)
+        direct = replace(self.direct, standardize=self.standardize, seed=self.seed)
+        task = replace(task, dtype="float64")
         try:
             direct.check_memory(task)
         except InsufficientMemoryError as error:
