@@ -150,7 +150,7 @@ class KernelMatrix:
         """The memory of one tile and of the rows from which it is computed."""
         height = self.spans[0].stop
         width = max(self.scaled.width, self.data.rows.width)
-        return self.itemsize * height * (height + 3 * width)
+        return int(self.itemsize * height * (height + 3 * width))
 
     def _run_products(
         self, kept: KeptBlocks, parts: list[Array], run: tuple[int, range]
