@@ -1,6 +1,6 @@
 """Ridge regression on the exact n x n kernel matrix: choose a method, run it, check its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.linalg import norm
 
-from spectral_arl_backends import Host
+from spectral_arl_backends import Array, Host
 
 from .._advice import python_only, setting
 from .._data.dataset import Dataset
@@ -21,7 +21,7 @@ from .._kernels import ScaledKernel
 from .._maps import Affine, CentredColumns, KernelFeatures, Map
 from .._moments.covariances import Covariances, label_covariances, output_covariances
 from .._precision import MIXED_ERROR, inverse_spread, limit_spread
-from .._projection import Projection, RowReader, host_outputs
+from .._projection import Projection, host_outputs, outputs_on
 from .._spectral import Regression
 from .._workspace import Workspace, row_blocks
 from .approximate import TuningSubsample
@@ -221,12 +221,9 @@ class DualSolver(Solver):
         """
         data, ops = K.data, K.work.ops
         few = KernelFeatures(K.scaled, data.rows.host(rows))
-        reader = RowReader.of(few, data.rows, ops, "float64", "float64")
-        spans = row_blocks(len(data), K.work.block_rows(reader.footprint))
-        parts = (
-            ops.matmul(ops.from_host(weights[at]).T, reader.read(data.rows, at)) for at in spans
-        )
-        return ops.to_host(sum(parts)).T
+        return _sum_over_rows(
+            lambda block, own: ops.matmul(own.T, block), few, data.rows, weights, K.work
+        ).T
 
     def solve(
         self, task: Task, labels: Covariances, attempt: Attempt, others: Sequence[Host] = ()
@@ -358,10 +355,27 @@ def column_sums(rows: Rows, shift: Host, weights: Host, work: Workspace) -> Host
     """The sum of the rows less `shift`, for each column of `weights`: (X - shift)' weights."""
     if rows.mostly_zero:
         return CentredSparse.of(rows.sparse_block(slice(None)), shift).adjoint(weights)
-    ops, origin = work.ops, work.ops.from_host(shift)
-    spans = row_blocks(len(rows), work.block_rows(rows.width))
-    blocks = ((rows.block(at, ops, "float64") - origin, weights[at]) for at in spans)
-    return ops.to_host(sum(ops.matmul(x.T, ops.from_host(w)) for x, w in blocks))
+    return _sum_over_rows(
+        lambda block, own: work.ops.matmul(block.T, own), CentredColumns(shift), rows, weights, work
+    )
+
+
+def _sum_over_rows(
+    product: Callable[[Array, Array], Array],
+    features: Map,
+    rows: Rows,
+    weights: Host,
+    work: Workspace,
+) -> Host:
+    """The sum, over blocks of all `rows`, of the `product` of their `features` and `weights`."""
+    total: Array = 0
+    start = 0
+    for block in outputs_on(features, rows, None, work):
+        stop = start + block.shape[0]
+        total = total + product(block, work.ops.from_host(weights[start:stop]))
+        start = stop
+        del block  # before the next one is computed
+    return work.ops.to_host(total)
 
 
 class DualRegression(RidgeRegression):
