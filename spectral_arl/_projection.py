@@ -223,10 +223,15 @@ def _transform_rows(function: PlacedMap) -> int:
     return rows
 
 
-def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
-    """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
+def outputs_on(map: Map, rows: Rows, positions: Host | None, work: Workspace) -> Iterator[Array]:
+    """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace.
+
+    If `positions` is None, all the rows are read, one slice at a time, which needs no copy.
+    """
     reader = RowReader.of(map, rows, work.ops, "float64", "float64")
     length, at_once = work.block_rows(reader.footprint), 1
+    if positions is None:
+        return (reader.read(rows, span) for span in row_blocks(len(rows), length))
     # Threads share out blocks that stay in the cache. A user's kernel may not be safe on them.
     if work.ops.name == rows.ops.name == "numpy" and map.kernel._is_built_in:
         short = max(_SHORTEST_BLOCK, _SHARED // reader.footprint)
