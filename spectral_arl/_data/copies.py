@@ -135,9 +135,9 @@ def find_copied_rows(X: Contents, labels: Sequence[Host], thorough: bool) -> Cop
     """
     count = len(X)
     label_hashes = np.zeros(count, "uint64")
-    if labels:
-        label_bits = np.column_stack([bits_of(column) for column in labels])
-        label_hashes = _LABEL_FACTOR * hashed_rows(label_bits)[:, 0]
+    for column in labels:  # one at a time, as there may be hundreds
+        label_hashes += hashed_rows(bits_of(column)[:, None])[:, 0]
+        label_hashes *= _LABEL_FACTOR
     if not thorough and not _sample_has_equal_rows(X, label_hashes):
         return None
     parts = np.column_stack([X.part_hashes(), label_hashes])

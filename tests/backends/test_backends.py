@@ -168,10 +168,14 @@ def test_nonlinear_refinement(xp):
 
 
 @pytest.mark.parametrize("solver", [sa.Nystrom(40, "cg"), "auto"], ids=["nystrom", "defaults"])
-def test_float32_with_validation_agrees(xp, solver):
+@pytest.mark.parametrize("adversary", ["linear", "auto"])
+def test_float32_with_validation_agrees(xp, solver, adversary):
     X, y, s = make(300)
-    encoder = sa.fit(xp(X, "float32"), y, s, solver=solver, backend=sa.Backend(dtype="float32"))
-    expected = sa.fit(X, y, s, solver=solver, backend=sa.Backend(dtype="float64"))
+    if adversary == "auto":  # with more classes it cuts bands, whose k-means rounding can sway
+        y = y > 0
+    given = {"solver": solver, "adversary": adversary}
+    encoder = sa.fit(xp(X, "float32"), y, s, **given, backend=sa.Backend(dtype="float32"))
+    expected = sa.fit(X, y, s, **given, backend=sa.Backend(dtype="float64"))
     assert encoder.backend == xp.name
     close(encoder.transform(X), expected.transform(X), 3e-3)
     close(encoder.predict_proba(xp(X)), expected.predict_proba(X), 1e-2)
