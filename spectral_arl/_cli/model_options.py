@@ -52,7 +52,9 @@ def add_model(parser: argparse.ArgumentParser, kernel: str = "auto", ridge: str 
         "--random-features", type=int, metavar="M", help="use M random features, and store no row"
     )
     group.add_argument(
-        "--no-standardize", action="store_true", help="leave numeric columns in their own units"
+        "--no-standardize",
+        action="store_true",
+        help="leave numeric columns in their own units, as --kernel auto does",
     )
     group.add_argument("--seed", type=int, default=0, help="(default: 0)")
     add_hardware(group)
@@ -102,11 +104,13 @@ def model(args: argparse.Namespace) -> dict[str, Any]:
         solver = Nystrom(args.landmarks)
     if args.random_features is not None:
         solver = RandomFeatures(args.random_features)
+    kernel = kind(**given) if given else args.kernel
     return {
-        "kernel": kind(**given) if given else args.kernel,
+        "kernel": kernel,
         "solver": solver,
         "ridge": args.ridge,
-        "standardize": not args.no_standardize,
+        # "auto" deals with units itself, and so gives the same model as it does in Python.
+        "standardize": not args.no_standardize and kernel != "auto",
         "seed": args.seed,
         "backend": backend(args),
     }

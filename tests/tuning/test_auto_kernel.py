@@ -85,6 +85,17 @@ def test_the_commands_take_the_same_default(cli):
 
 
 @pytest.mark.filterwarnings("ignore:.*certificate")
+def test_columns_on_one_scale_give_the_same_model_from_a_file_and_from_a_frame(cli):
+    frame = pd.DataFrame(X * np.linspace(1, 2, 6)).add_prefix("x")
+    frame.assign(y=y, s=s).to_csv("rows.csv", index=False)
+    words = ("fit", "rows.csv", "--target", "y", "--sensitive", "s", "--lam", "0", "-o")
+    cli(*words, "auto.npz")
+    cli(*words, "rbf.npz", "--kernel", "rbf")
+    for path, standardize in [("auto.npz", False), ("rbf.npz", True)]:
+        expected = sa.fit(frame, y, s, lam=0, standardize=standardize)
+        close(sa.load(path).transform(frame), expected.transform(frame), 1e-6)
+
+
 def test_held_out_rows_do_not_choose_the_kernel():
     rows, target, sensitive = make(1200, 4)
     held = held_out_rows(sa.Certified(), 0, np.arange(1200))
