@@ -19,6 +19,8 @@ _COMPONENTS, _COMPONENT_RANGE = 8, 50  # the fewest principal components, and th
 FEW_CELLS = 0.1  # of a column
 LEFT_TO_OTHERS = 0.1  # of its variance, below which those few set its scale
 _FEWEST_ROWS = 50  # for quantiles
+_CODE_GAP = 10  # a code's distance from the other values of its column, over their range
+_CODE_CELLS = 3  # the fewest times that a code occurs in a sample
 
 
 def has_mixed_kinds(layout: Layout) -> bool:
@@ -33,6 +35,8 @@ def has_mixed_units(layout: Layout, columns: ColumnStatistics) -> bool:
     if not varying.any():
         return False
     sample, variance = columns.sample[:, varying], columns.variance[varying]
+    if far_codes(sample):
+        return True
     is_table = len(variance) <= TABLE_COLUMNS
     # The reach, because a rare indicator has a small variance but is on the scale of a common one.
     sizes = columns.reach[varying]
@@ -86,3 +90,29 @@ def set_by_few_cells(sample: Host, variance: Host) -> Host:
     spread = inner.var(axis=0) * (np.ptp(inner, axis=0) > 0)
     found = np.flatnonzero((spread > 0) & (spread < LEFT_TO_OTHERS * variance))
     return found[np.argsort(spread[found] / variance[found])]
+
+
+def far_codes(sample: Host) -> dict[int, float]:
+    """The columns in which one repeated value, such as -9999, lies far from all the others.
+
+    Each column's number is mapped to that value. Quantiles miss such a code if it fills many cells,
+    or if the other cells are nearly all equal.
+    """
+    codes: dict[int, float] = {}
+    if len(sample) < _FEWEST_ROWS or not sample.size:
+        return codes
+    for extreme in (sample.min(axis=0), sample.max(axis=0)):
+        is_extreme = sample == extreme
+        distances = np.abs(sample - extreme)
+        gap = np.where(is_extreme, np.inf, distances).min(axis=0)
+        others_range = distances.max(axis=0) - gap
+        # In an embedding or an image, a feature may saturate, so all the columns set the range.
+        usual_range = others_range
+        if sample.shape[1] > TABLE_COLUMNS:
+            usual_range = np.maximum(others_range, np.quantile(np.maximum(others_range, 0), 0.75))
+        is_far = (others_range > 0) & (gap > _CODE_GAP * usual_range)
+        # The others must be the ones near 0: years beside a 0 for "never" are no such case.
+        is_code = is_far & (np.abs(extreme) > np.maximum(1, gap / 2))
+        is_code &= is_extreme.sum(axis=0) >= _CODE_CELLS
+        codes |= {int(j): float(extreme[j]) for j in np.flatnonzero(is_code)}
+    return codes

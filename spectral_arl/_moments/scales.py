@@ -13,9 +13,17 @@ from .._kernels import Kernel
 from .._precision import dominated
 from .._workspace import Workspace, row_blocks
 from .columns import ColumnStatistics, sampled_statistics
-from .one_scale import FEW_CELLS, LEFT_TO_OTHERS, TABLE_COLUMNS, differs_in_units, set_by_few_cells
+from .one_scale import (
+    FEW_CELLS,
+    LEFT_TO_OTHERS,
+    TABLE_COLUMNS,
+    differs_in_units,
+    far_codes,
+    set_by_few_cells,
+)
 
 _MUTED = 3  # a column's variance over the ridge, below which it loses a quarter of its weight
+_MOST_WARNINGS = 5  # columns whose wild cells are looked for in all the rows
 _OTHER_UNIT = 10  # the ratio of two columns' sizes, beyond which they are surely not on one scale
 
 
@@ -90,27 +98,53 @@ def check_linear_scales(data: Dataset, ridge: float, standardize: bool, work: Wo
 
 
 def _warn_of_wild_cells(rows: Rows, columns: ColumnStatistics) -> bool:
-    """Whether the cells over halfway to a column's farthest have nearly all its variance."""
+    """Warn of columns whose scale is set by a few cells or by a code, and say if there are any."""
     if rows.is_sparse:
         return False
-    numeric, warned = ~rows.layout.indicators, False
+    return _warn_of_few_cells(rows, columns) or _warn_of_codes(rows, columns)
+
+
+def _warn_of_few_cells(rows: Rows, columns: ColumnStatistics) -> bool:
+    """Warn if the few cells over halfway to a column's farthest have nearly all its variance."""
+    numeric = ~rows.layout.indicators
     if numeric.sum() > TABLE_COLUMNS:  # in an embedding or an image, rare features are usual
         numeric &= columns.reach > _OTHER_UNIT * np.median(columns.reach)
     among = np.flatnonzero(numeric)
-    for j in among[set_by_few_cells(columns.sample[:, among], columns.variance[among])][:5]:
+    suspects = among[set_by_few_cells(columns.sample[:, among], columns.variance[among])]
+    warned = False
+    for j in suspects[:_MOST_WARNINGS]:
         centre, rest = columns.usual[0][j], LEFT_TO_OTHERS * columns.variance[j]
         row, value, count, squares = _most_distant_cell(rows, j, centre, columns.reach[j] / 2)
         if 0 < count <= FEW_CELLS * len(rows) and squares < len(rows) * rest and abs(value) > 1:
             warned = True
-            warn(
-                f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
-                f" {rows.name}, so the kernel hardly sees the others: it is {value:.10g} at row"
-                f' {row}, where most rows are near {centre:.3g}. If that is a code for "unknown",'
-                " make it a missing value. Or use "
-                + setting("kernel", "table")
-                + ", which ignores scale."
-            )
+            where = f"{value:.10g} at row {row}, where most rows are near {centre:.3g}"
+            _warn_of_cells(rows, j, count, where)
     return warned
+
+
+def _warn_of_codes(rows: Rows, columns: ColumnStatistics) -> bool:
+    """Warn of the columns that have `far_codes`, in however many cells."""
+    among = np.flatnonzero(~rows.layout.indicators)
+    codes = far_codes(columns.sample[:, among])
+    for place, code in list(codes.items())[:_MOST_WARNINGS]:
+        j = among[place]
+        values = columns.sample[:, j]
+        centre = float(np.median(values[values != code]))
+        row, value, count, _ = _most_distant_cell(rows, j, centre, abs(code - centre) / 2)
+        where = f"{value:.10g} at row {row}, where the others are near {centre:.3g}"
+        _warn_of_cells(rows, j, count, where)
+    return bool(codes)
+
+
+def _warn_of_cells(rows: Rows, j: int, count: int, example: str) -> None:
+    """Warn that `count` cells set the scale of column j, and give an `example` of them."""
+    warn(
+        f"{count:,} of {len(rows):,} cells set the scale of {rows.layout.names[j]!r} in"
+        f" {rows.name}, so the kernel hardly sees the others: it is {example}. If that is a code"
+        ' for "unknown", make it a missing value. Or use '
+        + setting("kernel", "table")
+        + ", which ignores scale."
+    )
 
 
 def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:

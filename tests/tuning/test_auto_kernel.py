@@ -46,6 +46,7 @@ MIXED = {
     "gaps": pd.DataFrame(X).add_prefix("x").mask(X > 2),
     "wild cells": with_wild_cells(X),
     "wild cells in every column": with_wild_cells(X, 6),
+    "a common code in every column": np.where(WIDE[:, -6:] > 0.5, -9999, X),
     "an embedding beside an amount": np.c_[WIDE, 1e4 * X[:, 0]],
     "an embedding with wild cells": with_wild_cells(WIDE),
     "a wide table with many tiny columns": WIDE * np.where(np.arange(128) < 40, 1e-3, 1),
@@ -84,7 +85,6 @@ def test_the_commands_take_the_same_default(cli):
     assert sa.load("gamma.npz").kernel == sa.RBF(0.1)
 
 
-@pytest.mark.filterwarnings("ignore:.*certificate")
 def test_columns_on_one_scale_give_the_same_model_from_a_file_and_from_a_frame(cli):
     frame = pd.DataFrame(X * np.linspace(1, 2, 6)).add_prefix("x")
     frame.assign(y=y, s=s).to_csv("rows.csv", index=False)
@@ -96,6 +96,7 @@ def test_columns_on_one_scale_give_the_same_model_from_a_file_and_from_a_frame(c
         close(sa.load(path).transform(frame), expected.transform(frame), 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*certificate")
 def test_held_out_rows_do_not_choose_the_kernel():
     rows, target, sensitive = make(1200, 4)
     held = held_out_rows(sa.Certified(), 0, np.arange(1200))
@@ -156,3 +157,21 @@ def test_a_given_ridge_does_not_mute_a_column_in_silence(fit):
 def test_wild_cells_do_not_harm_a_linear_model_in_silence(fit, more):
     with pytest.warns(UserWarning, match=rf"{IS_WILD.sum()} of 400 cells .* 'x0'.* -9999"):
         fit(with_wild_cells(X), **more)
+
+
+CODED = {
+    "a third of a column": np.c_[np.where(WIDE[:, -1] > 0.4, -9999, X[:, 0]), X[:, 1:]],
+    "most of a column": np.c_[np.where(WIDE[:, -1] > -0.4, -9999, X[:, 0]), X[:, 1:]],
+    "a rare indicator": with_wild_cells(np.c_[WIDE[:, -1] > 1.7, X]),
+    "every column of an embedding": np.where(WIDE[::-1] > 1.6, -9999, WIDE),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*no better than a constant", "ignore:.*chance")
+@pytest.mark.parametrize("fit", LINEAR_MODELS.values(), ids=LINEAR_MODELS)
+@pytest.mark.parametrize("rows", CODED.values(), ids=CODED)
+def test_a_code_is_warned_of_however_many_cells_it_fills(fit, rows):
+    with pytest.warns(UserWarning, match="cells set the scale") as caught:
+        fit(rows, ridge="auto")
+    count = np.sum(rows[:, 0] == -9999)
+    assert str(caught[0].message).startswith(f"{count} of 400 cells set the scale of 'x0'")
