@@ -30,7 +30,7 @@ from .blocks import rough_mean
 from .covariances import constant_rows, too_large
 from .partitions import summarize
 
-_STEP_ROWS = 50_000  # from which the knots of kernel="table" are taken
+_STEP_ROWS = 50_000  # the most rows from which the knots of kernel="table" are taken
 _SAMPLED_CELLS = 2**15  # a narrow table gets more than the usual rows, so that rare codes show
 
 
@@ -38,7 +38,8 @@ _SAMPLED_CELLS = 2**15  # a narrow table gets more than the usual rows, so that 
 class ColumnStatistics:
     """Each column's weighted mean and variance, and the largest distance, `reach`, from that mean.
 
-    `sample` has a few of the rows, and `usual` the centre and spread of most of those.
+    `sample` has a few of the rows. `usual` has each column's centre and spread in that sample,
+    without its extreme rows.
     """
 
     mean: Host
@@ -48,16 +49,22 @@ class ColumnStatistics:
     usual: tuple[Host, Host]
 
     def check_float32(self, scaled: ScaledKernel, mixed: bool = False) -> None:
-        """Estimates of error come from samples, so they miss a few rows that lie far out."""
+        """Raise `LostPrecision` if the farthest row is too far out for the kernel in float32.
+
+        The solvers estimate their error from samples, which would miss a few such rows.
+        """
         reach = 1 if scaled.kernel._on_steps else self.reach + np.abs(self.mean - scaled.shift)
         far = reach * scaled.multiplier
-        if far @ far > scaled.kernel._float32_limit * (MIXED_ERROR / FLOAT32_ERROR if mixed else 1):
+        limit = scaled.kernel._float32_limit
+        if mixed:
+            limit *= MIXED_ERROR / FLOAT32_ERROR
+        if far @ far > limit:
             raise LostPrecision("some rows lie too far out for this gamma")
 
 
 @dataclass(frozen=True)
 class _PowerSums:
-    """The weighted sums of (x - centre) and of its square, and its largest size."""
+    """For each column, the weighted sums of x - centre and of its square, and its largest size."""
 
     sums: Host
     reach: Host
@@ -74,7 +81,11 @@ class _PowerSums:
 
 
 def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
-    found = (_sparse_powers if data.rows.mostly_zero else _dense_powers)(centre, data, work)
+    """Take the `_PowerSums` of the rows about a `centre`, and refuse values that overflow them."""
+    if data.rows.mostly_zero:
+        found = _sparse_powers(centre, data, work)
+    else:
+        found = _dense_powers(centre, data, work)
     if not np.isfinite(found.sums).all():
         data.rows.check_finite()
         raise too_large(data.rows.name)
@@ -82,7 +93,7 @@ def _sum_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
 
 
 def _sparse_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
-    """`centre` is 0 in most columns."""
+    """Take the `_PowerSums` of sparse rows, about a `centre` that is 0 in most columns."""
     found = _PowerSums(np.zeros((2, len(centre))), np.zeros(len(centre)))
     entries = 1 + data.rows.entry_count // len(data)
     for span in row_blocks(len(data), max(1, work.memory // (512 * entries))):
@@ -95,37 +106,44 @@ def _sparse_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
 
 
 def _dense_powers(centre: Host, data: Dataset, work: Workspace) -> _PowerSums:
-    ops, xp, rows = work.ops.for_matrices, work.ops.for_matrices.xp, data.rows
-    origin, first, second = ops.from_host(centre), 0.0, 0.0
+    """Take the `_PowerSums` of dense rows about a `centre`, on the device."""
+    rows = data.rows
+    ops = work.ops.for_matrices
+    xp = ops.xp
+    origin = ops.from_host(centre)
+    first = second = 0.0
     reach = xp.zeros_like(origin)
     for span in row_blocks(len(rows), work.block_rows(rows.width)):
         weighted = block = rows.block(span, ops, "float64") - origin
         if data.weights is not None:
             weighted = block * ops.from_host(data.weights[span, None])
-        first, second = (
-            first + ops.column_sums(weighted),
-            second + ops.column_sums(weighted * block),
-        )
+        first = first + ops.column_sums(weighted)
+        second = second + ops.column_sums(weighted * block)
         reach = xp.maximum(reach, xp.max(xp.abs(block), axis=0))
     return _PowerSums(*ops.all_to_host([xp.stack([first, second]), reach]))
 
 
 def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) -> ColumnStatistics:
-    """Unless they are needed `with_sample`, sparse rows give none, which would be dense."""
-    rows, positions = data.rows, data.sample(work)
+    """Compute the statistics of the columns in one pass, and refuse rows that are all equal.
+
+    A sample of sparse rows is dense, so it is left empty unless `with_sample` asks for it.
+    """
+    rows = data.rows
+    positions = data.sample(work)
     if rows.mostly_zero:
         few = shifted(rows.sparse_block(positions), np.zeros(rows.width)).tocsc()
         full = np.diff(few.indptr) > len(positions) / 2
         centre = np.zeros(rows.width)
         centre[full] = rough_mean(few[:, full].toarray())
-        sample = rows.host(positions[: None if with_sample else 0])
+        sample = rows.host(positions if with_sample else positions[:0])
     else:
         sample = rows.host(positions)
         centre = rough_mean(sample)
     centre = np.nan_to_num(centre, posinf=0, neginf=0)
     powers = summarize(Dataset(rows, weights=data.weights), work, partial(_sum_powers, centre))
     first, second = powers.sums / len(rows)
-    mean, variance = centre + first, second - first**2
+    mean = centre + first
+    variance = second - first**2
     variance = np.where(
         is_constant(variance, mean, rows.precision, cancellation_floor(sample)), 0, variance
     )
@@ -136,9 +154,10 @@ def column_statistics(data: Dataset, work: Workspace, with_sample: bool = True) 
 
 
 def sampled_statistics(data: Dataset, work: Workspace) -> ColumnStatistics | None:
-    """`column_statistics` of a sample, for a fit that has no pass to spare.
+    """Estimate the columns' statistics from a sample, for a fit that has no pass to spare.
 
-    It is None for sparse rows, and for a sample that is not finite, which the fit will refuse.
+    The result is None for sparse rows, and for a sample that is not finite, which the fit will
+    refuse.
     """
     rows = data.rows
     if rows.is_sparse:
@@ -146,7 +165,8 @@ def sampled_statistics(data: Dataset, work: Workspace) -> ColumnStatistics | Non
     count = max(len(data.sample(work)), min(_SAMPLED_CELLS, work.memory // 256) // rows.width)
     sample = rows.host(np.sort(data.draw(count, 0))).astype("float64")
     mean = rough_mean(sample)
-    variance, reach = np.mean((sample - mean) ** 2, axis=0), np.abs(sample - mean).max(axis=0)
+    variance = np.mean((sample - mean) ** 2, axis=0)
+    reach = np.abs(sample - mean).max(axis=0)
     if not np.isfinite(variance).all():
         return None
     variance[is_constant(variance, mean, rows.precision, cancellation_floor(sample))] = 0
@@ -154,8 +174,9 @@ def sampled_statistics(data: Dataset, work: Workspace) -> ColumnStatistics | Non
 
 
 def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:
-    """`usual_spread` of a CSC matrix, but 0 in the columns that surely are not dominated."""
-    counts, least = np.diff(sample.indptr), np.full(len(variance), np.inf)
+    """Return the `usual_spread` of a CSC matrix, or 0 for a column that no row dominates."""
+    counts = np.diff(sample.indptr)
+    least = np.full(len(variance), np.inf)
     np.minimum.at(least, np.repeat(np.arange(len(counts)), counts), np.abs(sample.data))
     suspect = (counts > sample.shape[0] / 2) | (np.sqrt(variance) > 100 * least)
     centre, spread = np.zeros((2, len(variance)))
@@ -165,6 +186,7 @@ def _sparse_spread(sample: Any, variance: Host) -> tuple[Host, Host]:
 
 
 def column_steps(data: Dataset, columns: ColumnStatistics, seed: int, work: Workspace) -> Steps:
+    """Learn the steps of kernel="table" from a random sample of the rows."""
     rows = data.rows
     count = min(_STEP_ROWS, max(len(columns.sample), work.memory // (128 * rows.width)))
     sample = rows.host(np.sort(data.draw(count, seed)))
@@ -177,8 +199,9 @@ def column_steps(data: Dataset, columns: ColumnStatistics, seed: int, work: Work
 def scale_kernel(
     kernel: Kernel, columns: ColumnStatistics, rows: Rows, standardize: bool
 ) -> ScaledKernel:
-    """`kernel` on the centred, and perhaps standardised, columns, with a default for its gamma."""
-    scale, shift = np.ones_like(columns.mean), columns.mean
+    """Put `kernel` on the centred, and perhaps standardised, columns, with a default gamma."""
+    scale = np.ones_like(columns.mean)
+    shift = columns.mean
     numeric = ~rows.layout.indicators  # scaling would let one rare category dominate
     if standardize:
         constant = is_constant(columns.variance, STANDARDIZED_ROUNDING * shift, rows.precision)
@@ -197,7 +220,11 @@ def scale_kernel(
 
 
 def kernel_variance(scaled: ScaledKernel, sample: Host, work: Workspace) -> float:
-    """The total variance of the kernel's features. Also checks a kernel that the user wrote."""
+    """Return the total variance of the kernel's features on a `sample`.
+
+    It also refuses a kernel that is not finite there, and a user's kernel that is not symmetric and
+    positive semi-definite.
+    """
     ops = scaled.kernel._adapter_for_matrices(work.ops)
     K = ops.to_host(KernelFeatures(scaled, sample).matrix(ops))
     if not np.isfinite(K).all():

@@ -7,34 +7,37 @@ from spectral_arl_backends import Host
 from .._data.layout import Layout
 from .columns import ColumnStatistics
 
-TABLE_COLUMNS = 100  # of numbers, beyond which X may be an embedding, where dead columns are usual
-_FEW_COLUMNS = 32  # up to which every column must be on the scale of the rest
+# With more numeric columns than this, X may be an embedding, where dead columns are usual.
+TABLE_COLUMNS = 100
+_FEW_COLUMNS = 32  # with up to so many columns, every one must be on the scale of the rest
 _ONE_SCALE = 6  # the ratio of two columns' sizes, up to which they may have one unit
 _MANY_SMALL = 1 / 3  # the share of small columns that a wider X may have, as images have borders
 _DOMINANT = 10  # a column's size over the median one, at which it alone sets the distances
-_INVISIBLE = 0.02  # the same, at which a column has no part in them
-_MANY_DEAD = 0.2  # the share of such columns that an embedding may have
-_COMPONENTS, _COMPONENT_RANGE = 8, 50  # the fewest principal components, and their widest ratio
+_INVISIBLE = 0.02  # a column's size over the median one, at which it has no part in them
+_MANY_DEAD = 0.2  # the share of invisible columns that an embedding may have
+_COMPONENTS = 8  # the fewest columns that are taken for principal components
+_COMPONENT_RANGE = 50  # the most that the first of those may exceed the last, in spread
 
-FEW_CELLS = 0.1  # of a column
-LEFT_TO_OTHERS = 0.1  # of its variance, below which those few set its scale
-_FEWEST_ROWS = 50  # for quantiles
+FEW_CELLS = 0.1  # the share of a column's cells that counts as a few
+LEFT_TO_OTHERS = 0.1  # those few set its scale if the others have less of its variance than this
+_FEWEST_ROWS = 50  # in a sample whose quantiles can be trusted
 _CODE_GAP = 10  # a code's distance from the other values of its column, over their range
 _CODE_CELLS = 3  # the fewest times that a code occurs in a sample
 
 
 def has_mixed_kinds(layout: Layout) -> bool:
-    """Whether a frame has categories or gaps, and is not an embedding beside a few of those."""
+    """Say whether a frame has categories or gaps, and is not an embedding beside a few of those."""
     indicators = layout.indicators
     return bool(indicators.any() and np.sum(~indicators) <= TABLE_COLUMNS)
 
 
 def has_mixed_units(layout: Layout, columns: ColumnStatistics) -> bool:
-    """Whether a distance between rows, in the numbers as they are, would misjudge some columns."""
+    """Say whether distances between rows would misjudge some columns, in their own units."""
     varying = ~layout.indicators & (columns.variance > 0)
     if not varying.any():
         return False
-    sample, variance = columns.sample[:, varying], columns.variance[varying]
+    sample = columns.sample[:, varying]
+    variance = columns.variance[varying]
     if far_codes(sample):
         return True
     is_table = len(variance) <= TABLE_COLUMNS
@@ -61,7 +64,7 @@ def has_mixed_units(layout: Layout, columns: ColumnStatistics) -> bool:
 
 
 def differs_in_units(layout: Layout, columns: ColumnStatistics) -> bool:
-    """Whether the numbers are in units so different that one ridge may not suit them all."""
+    """Say whether the numbers are in units so different that one ridge may not suit them all."""
     sizes = columns.reach[~layout.indicators & (columns.variance > 0)]
     if not len(sizes) or sizes.max() <= _ONE_SCALE * sizes.min():
         return False
@@ -69,7 +72,7 @@ def differs_in_units(layout: Layout, columns: ColumnStatistics) -> bool:
 
 
 def _are_principal_components(mean: Host, variance: Host) -> bool:
-    """Whether the columns are centred and fall in size, which is then their importance."""
+    """Say whether the columns are centred and fall in size, which is then their importance."""
     spread = np.sqrt(variance)
     if len(spread) < _COMPONENTS or spread[0] > _COMPONENT_RANGE * spread[-1]:
         return False
@@ -78,12 +81,13 @@ def _are_principal_components(mean: Host, variance: Host) -> bool:
 
 
 def _without_few_cells(sample: Host) -> Host:
+    """Clip each column, so that a share `FEW_CELLS` at either end no longer stands out."""
     low, high = np.quantile(sample, [FEW_CELLS, 1 - FEW_CELLS], axis=0)
     return np.asarray(np.clip(sample, low, high))
 
 
 def set_by_few_cells(sample: Host, variance: Host) -> Host:
-    """The columns whose `variance` is far beyond that of most of the `sample`, the worst first."""
+    """List the columns whose `variance` is far beyond that of most of the `sample`, worst first."""
     if len(sample) < _FEWEST_ROWS:
         return np.zeros(0, int)
     inner = _without_few_cells(sample)
@@ -93,7 +97,7 @@ def set_by_few_cells(sample: Host, variance: Host) -> Host:
 
 
 def far_codes(sample: Host) -> dict[int, float]:
-    """The columns in which one repeated value, such as -9999, lies far from all the others.
+    """Find the columns in which one repeated value, such as -9999, lies far from all the others.
 
     Each column's number is mapped to that value. Quantiles miss such a code if it fills many cells,
     or if the other cells are nearly all equal.

@@ -30,6 +30,7 @@ _OTHER_UNIT = 10  # the ratio of two columns' sizes, beyond which they are surel
 def warn_of_scales(
     rows: Rows, columns: ColumnStatistics, kernel: Kernel, standardize: bool
 ) -> None:
+    """Warn of extreme values, wild cells and unequal units, where they would mislead `kernel`."""
     extreme = warn_of_extremes(rows, columns.variance, *columns.usual)
     if kernel._on_distances and not extreme:
         _warn_of_wild_cells(rows, columns)
@@ -40,24 +41,34 @@ def warn_of_scales(
 def _most_distant_cell(
     rows: Rows, j: int, centre: float, beyond: float = np.inf
 ) -> tuple[int, float, int, float]:
-    """The row and value that are farthest from `centre` in column j.
+    """Find the cell of column j that is farthest from `centre`, in one pass over the rows.
 
-    Also the number of cells `beyond` that distance, and the sum of the others' squared distances.
+    Return its row, its value, the number of cells that are farther than `beyond` from the centre,
+    and the sum of the other cells' squared distances.
     """
-    found, count, squares = [], 0, 0.0
-    for span in row_blocks(len(rows), max(1, (2**27 if rows.ops.on_gpu else 2**16) // rows.width)):
+    found = []
+    count = 0
+    squares = 0.0
+    block_cells = 2**27 if rows.ops.on_gpu else 2**16
+    for span in row_blocks(len(rows), max(1, block_cells // rows.width)):
         with rows.ops.context():  # only this column leaves a GPU
             values = np.asarray(rows.ops.to_host(rows.take(span)[:, j]), "float64")
         distance = np.abs(values - centre)
-        row, near = int(distance.argmax()), distance[distance <= beyond]
+        row = int(distance.argmax())
+        near = distance[distance <= beyond]
+        # The row is negated so that, of equally distant cells, the first is the largest.
         found.append((distance[row], -span.start - row, values[row]))
-        count, squares = count + len(values) - len(near), squares + float(near @ near)
+        count += len(values) - len(near)
+        squares += float(near @ near)
     _, row, value = max(found)
     return rows.position(-row), value, count, squares
 
 
 def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> bool:
-    """Whether a few rows dominate columns of this usual centre and spread. A warning names one."""
+    """Warn if a few rows make up nearly all the `variance` of some columns, and say if they do.
+
+    `centre` and `spread` are those of the usual rows. The warning names the worst cell.
+    """
     if not len(columns := dominated(variance, spread)):
         return False
     j = columns[variance[columns].argmax()]
@@ -73,11 +84,12 @@ def warn_of_extremes(rows: Rows, variance: Host, centre: Host, spread: Host) -> 
 
 
 def check_linear_scales(data: Dataset, ridge: float, standardize: bool, work: Workspace) -> bool:
-    """Whether a linear model's columns are left in units that one ridge may not suit.
+    """Say whether a linear model's columns are left in units that one ridge may not suit.
 
     It warns of wild cells, and of columns that a given `ridge` mutes for their units.
     """
-    rows, columns = data.rows, sampled_statistics(data, work)
+    rows = data.rows
+    columns = sampled_statistics(data, work)
     if columns is None or len(dominated(columns.variance, columns.usual[1])):
         return False  # the moments show such extremes, which are then warned of
     has_wild_cells = _warn_of_wild_cells(rows, columns)
@@ -113,7 +125,8 @@ def _warn_of_few_cells(rows: Rows, columns: ColumnStatistics) -> bool:
     suspects = among[set_by_few_cells(columns.sample[:, among], columns.variance[among])]
     warned = False
     for j in suspects[:_MOST_WARNINGS]:
-        centre, rest = columns.usual[0][j], LEFT_TO_OTHERS * columns.variance[j]
+        centre = columns.usual[0][j]
+        rest = LEFT_TO_OTHERS * columns.variance[j]
         row, value, count, squares = _most_distant_cell(rows, j, centre, columns.reach[j] / 2)
         if 0 < count <= FEW_CELLS * len(rows) and squares < len(rows) * rest and abs(value) > 1:
             warned = True
@@ -148,6 +161,7 @@ def _warn_of_cells(rows: Rows, j: int, count: int, example: str) -> None:
 
 
 def _warn_of_unequal_scales(columns: ColumnStatistics, rows: Rows) -> None:
+    """Warn if a few columns set all the distances between rows, or if some have no part in them."""
     order = np.argsort(-columns.variance)
     seen = 1 + np.searchsorted(np.cumsum(columns.variance[order]), 0.95 * columns.variance.sum())
     varying = np.count_nonzero(columns.variance)

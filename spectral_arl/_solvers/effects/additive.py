@@ -1,8 +1,12 @@
 """Additive regression on the codes of variables, or of pairs of them, by backfitting.
 
 A variable's effect has two parts: a random walk along its ranks, and an independent value at each
-knot. The size of each is the likeliest given the rows. So an effect is smooth where the variable is
-a quantity, free where it is a code, and zero where it is noise, and nobody has to say which.
+knot. The variance of each part is the one with the largest marginal likelihood, or *evidence*. So
+an effect is smooth where the variable is a quantity, free where it is a category, and zero where it
+is noise, and nobody has to say which.
+
+Here a row's *code* is the number of its nearest knot, and `worth` is the share of an independent
+row that each row counts as, which is below 1 where rows are weighted or grouped.
 """
 
 import itertools
@@ -17,26 +21,30 @@ from ..means import GROUP
 from .maps import Lookup
 from .sample import LabelAxes
 
-_SWEEPS, _PAIR_SWEEPS = 4, 2
-_CHOOSING_SWEEPS = (0, 2)  # in which the sizes of the two parts are chosen
-_VARIANCES = (0.0, *10.0 ** np.arange(-4, 5))  # of a part, over that of the noise
-_PAIR_VARIANCES = (0.003, 0.03, 0.3)  # the same, by which pairs are compared
+_SWEEPS = 4  # passes of backfitting over all the variables
+_PAIR_SWEEPS = 2  # passes over all the pairs
+_CHOOSING_SWEEPS = (0, 2)  # the passes in which the variances of the two parts are chosen
+_VARIANCES = (0.0, *10.0 ** np.arange(-4, 5))  # that a part may have, over the noise's variance
+_PAIR_VARIANCES = (0.003, 0.03, 0.3)  # the shorter grid on which pairs are compared
 
 MOST_PAIRS = 10
-_PAIRED_VARIABLES = 32  # with the largest effects, among which pairs are looked for
+_PAIRED_VARIABLES = 32  # pairs are looked for among so many variables with the largest effects
 _SEARCH_ENTRIES = 5_000_000  # rows times pairs, in that search
 _FEWEST_SEARCH_ROWS = 40_000
 _CLEAR_EVIDENCE = 15.0  # twice the log of the likelihood ratio that a pair must have
-_PAIR_ENTRIES = 2**17  # in the table of one pair
+_PAIR_ENTRIES = 2**17  # the most numbers in the table of one pair
 
 
 @dataclass(frozen=True)
 class Term:
-    """The `codes` of one variable or pair in some rows, and the weight, `counts`, at each code.
+    """One term of the additive model: a variable, or a pair of variables, in some rows.
 
-    An unordered term has a count of 0 at a code of under `GROUP` rows, which therefore gets no
-    effect: that would show those few rows' labels. `links` is None for it. For an ordered term it
-    has the precision of a random walk of variance 1 between each code and the next.
+    `codes` and `weights` have an entry for each row, and `counts` has the total weight at each
+    code.
+
+    For an ordered term, `links` has the precision of a random walk of variance 1 between each code
+    and the next. For an unordered term it is None, and the count is 0 at a code of under `GROUP`
+    rows. Such a code gets no effect, because that would show those few rows' labels.
     """
 
     codes: Host
@@ -46,6 +54,7 @@ class Term:
 
     @classmethod
     def of(cls, codes: Host, size: int, weights: Host | None, ordered: bool) -> "Term":
+        """Build the term of rows that have these `codes`, which run from 0 to `size` - 1."""
         rows = np.bincount(codes, minlength=size)
         counts = rows.astype(float) if weights is None else np.bincount(codes, weights, size)
         if not ordered:
@@ -55,7 +64,7 @@ class Term:
         return cls(codes, weights, counts, 1 / steps)
 
     def sums(self, residuals: Host) -> Host:
-        """The weighted sum at each code, as a column for each row of the `residuals`."""
+        """Sum the weighted `residuals`, of shape (labels, rows), into shape (codes, labels)."""
         size = len(self.counts)
         if self.weights is not None:
             residuals = residuals * self.weights
@@ -66,7 +75,7 @@ class Term:
 def posterior(
     counts: Host, sums: Host, links: Host | None, walk: float, free: float
 ) -> tuple[Host, float]:
-    """The expected effects, and twice the log of their evidence against having no effect.
+    """Return a term's posterior mean effects, and twice the log of their evidence against none.
 
     The rows at code c are its effect plus noise of variance 1, and have these `counts` and `sums`.
     The effect is a random walk of variance `walk`, tied to 0 at both ends by that same variance,
@@ -76,8 +85,10 @@ def posterior(
     from scipy.linalg.lapack import dptsv
 
     damping = 1 / (1 + free * counts)
-    precisions, pulls = counts * damping, sums * damping[:, None]
-    effects, log_determinant = free * pulls, -float(np.log(damping).sum())
+    precisions = counts * damping
+    pulls = sums * damping[:, None]
+    effects = free * pulls
+    log_determinant = -float(np.log(damping).sum())
     if links is not None and walk:
         ties = np.concatenate([[1.0], links, [1.0]]) / walk
         pivots, _, smooth, _ = dptsv(precisions + ties[:-1] + ties[1:], -ties[1:-1], pulls)
@@ -87,7 +98,7 @@ def posterior(
 
 
 def _likeliest_variances(counts: Host, sums: Host, links: Host | None) -> tuple[float, float]:
-    """The `walk` and `free` of `posterior` with the most evidence, searched one at a time."""
+    """Find the `walk` and `free` of `posterior` that have the most evidence, one at a time."""
 
     def evidence(variances: tuple[float, float]) -> float:
         return posterior(counts, sums, links, *variances)[1]
@@ -103,7 +114,7 @@ def _likeliest_variances(counts: Host, sums: Host, links: Host | None) -> tuple[
 def backfit(
     terms: Sequence[Term], labels: Host, axes: LabelAxes, worth: float, sweeps: int = _SWEEPS
 ) -> list[Host]:
-    """For each term, its effect on each column of the centred `labels`, at each of its codes.
+    """Fit the centred `labels`, and return each term's effects, of shape (codes, labels).
 
     Each term in turn is fitted to what the others leave. Those with few codes go first, so that
     what a coarse variable can explain is not spread over the codes of a fine one.
@@ -114,10 +125,11 @@ def backfit(
     order = np.argsort([len(term.counts) for term in terms], kind="stable").tolist()
     for sweep, j in itertools.product(range(sweeps), order):
         term = terms[j]
-        if j == order[0]:
-            noise = _spread(residuals, term.weights)
+        if j == order[0]:  # a sweep begins
+            noise = _root_mean_squares(residuals, term.weights)
         sums = term.sums(residuals) + term.counts[:, None] * effects[j]
-        counts, sums = worth * term.counts, worth * sums / noise
+        counts = worth * term.counts
+        sums = worth * sums / noise
         found = np.zeros_like(sums)
         for k, side in enumerate(axes.sides):
             if sweep in _CHOOSING_SWEEPS:
@@ -131,8 +143,8 @@ def backfit(
     return effects
 
 
-def _spread(residuals: Host, weights: Host | None) -> Host:
-    """The root mean square of each row, which is kept above 0 where the fit is perfect."""
+def _root_mean_squares(residuals: Host, weights: Host | None) -> Host:
+    """Return the root mean square of each row of `residuals`, kept above 0 for a perfect fit."""
     if weights is None:
         squares = np.einsum("ij,ij->i", residuals, residuals) / residuals.shape[1]
     else:
@@ -141,17 +153,17 @@ def _spread(residuals: Host, weights: Host | None) -> Host:
 
 
 def most_pair_cells(rows: int, labels: int) -> int:
-    """The most pairs of knots that two variables may have, to be given a joint effect."""
+    """Return the most pairs of knots that two variables may have, if they get a joint effect."""
     return min(rows // GROUP, _PAIR_ENTRIES // labels)
 
 
 def pair_effects(
     terms: Sequence[Term], strengths: Host, residuals: Host, axes: LabelAxes, worth: float
 ) -> Lookup | None:
-    """The joint effects of those pairs of variables that clearly explain some of the `residuals`.
+    """Fit joint effects to the pairs of variables that clearly explain some of the `residuals`.
 
-    They hold what no smooth kernel can, such as the effect of one day of one month. `strengths`
-    says how much each variable matters by itself.
+    Such effects hold what no smooth kernel can, such as that of one day of one month. `strengths`
+    says how much each variable matters by itself. The result is None if no pair is clear.
     """
     sizes = np.array([len(term.counts) for term in terms])
     strongest = np.sort(np.argsort(-strengths, kind="stable")[:_PAIRED_VARIABLES]).tolist()
@@ -167,14 +179,15 @@ def pair_effects(
             codes, sizes[a] * sizes[b], None if weights is None else weights[rows], False
         )
 
-    few, leading = (
-        slice(max(_FEWEST_SEARCH_ROWS, _SEARCH_ENTRIES // len(pairs))),
-        axes.leading(4, 1),
-    )
-    scaled = np.array(residuals[few, leading].T, order="C")
-    scaled /= _spread(scaled, None if weights is None else weights[few])[:, None]
+    searched = slice(max(_FEWEST_SEARCH_ROWS, _SEARCH_ENTRIES // len(pairs)))
+    leading = axes.leading(4, 1)
+    scaled = np.array(residuals[searched, leading].T, order="C")
+    scaled /= _root_mean_squares(scaled, None if weights is None else weights[searched])[:, None]
     evidence = np.array(
-        [_evidence(joint(a, b, few), scaled, worth) @ axes.importance[leading] for a, b in pairs]
+        [
+            _pair_evidence(joint(a, b, searched), scaled, worth) @ axes.importance[leading]
+            for a, b in pairs
+        ]
     )
     best = np.argsort(-evidence, kind="stable")[:MOST_PAIRS]
     chosen = [pairs[k] for k in best if evidence[k] > _CLEAR_EVIDENCE]
@@ -185,8 +198,8 @@ def pair_effects(
     return Lookup(sizes, np.array(chosen), np.vstack(effects))
 
 
-def _evidence(term: Term, residuals: Host, worth: float) -> Host:
-    """For each row of the `residuals`, about the most evidence that `posterior` finds."""
+def _pair_evidence(term: Term, residuals: Host, worth: float) -> Host:
+    """Approximate the most evidence that `posterior` would find in each row of `residuals`."""
     seen = np.flatnonzero(term.counts)
     squares = (worth * term.sums(residuals)[seen]) ** 2
     free = np.array(_PAIR_VARIANCES)[:, None]

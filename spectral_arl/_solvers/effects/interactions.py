@@ -27,17 +27,19 @@ from .maps import Lookup
 from .sample import LabelAxes
 
 MOST_COORDINATES = 32
-TRIAL_LANDMARKS = 200
-_EFFECT_AXES = 4  # of one variable's effects on the labels, which become coordinates
+TRIAL_LANDMARKS = 200  # of the small kernel fits that compare coordinates or gammas
+_TRIAL_GAMMA = 0.4
+_TRIAL_NOISE = 0.3
+_EFFECT_AXES = 4  # the most principal axes of one variable's effects that become coordinates
 _FAINT = 1e-5  # the variance of an effect, below which it is no coordinate
-_INDICATORS, _INDICATOR_HEIGHT = 8, 0.4  # of a category's commonest values, in place of a rank
-_RANK_VARIANCE = 0.5  # of all the variables' ranks together
-_TRIAL_GAMMA, _TRIAL_NOISE = 0.4, 0.3
-_PRODUCT_SHARE = 3.0  # of the variance that goes to coordinates in products, over that of the rest
+_INDICATORS = 8  # a category has no rank, so this many of its commonest values get an indicator
+_INDICATOR_HEIGHT = 0.4
+_RANK_VARIANCE = 0.5  # the total variance of all the variables' ranks
+_PRODUCT_SHARE = 3.0  # the variance that goes to coordinates in products, over that of the rest
 _FARTHEST = 3  # standard deviations, to which a coordinate is clipped in a product
-_STRETCHES = 3  # at most
-_WORTH_STRETCHING = 2e-3  # the share of the remaining error that a stretch must remove
-_SLOPE_ROWS = 2000
+_STRETCHES = 3  # the most rounds of stretching
+_WORTH_STRETCHING = 2e-3  # the share of the remaining error that a round must remove
+_SLOPE_ROWS = 2000  # the most rows on which slopes are measured
 _JITTER = 1e-5  # on the landmarks' kernel matrix: it bounds the weights of nearly equal ones
 NOISES = 10.0 ** np.arange(-2, 5)
 """The ridges that are tried, times the number of rows."""
@@ -45,7 +47,7 @@ NOISES = 10.0 ** np.arange(-2, 5)
 
 @dataclass(frozen=True)
 class Points:
-    """Some rows' `coordinates`, with the `residuals` that a kernel is to fit there."""
+    """The `coordinates` of some rows, with the `residuals` that a kernel is to fit there."""
 
     coordinates: Host
     residuals: Host
@@ -61,7 +63,10 @@ class Points:
     def errors(
         self, fits: Sequence[Affine], features: Map, importance: Host, work: Workspace
     ) -> Host:
-        """The mean squared error on these rows of each of the `fits` to some `features`."""
+        """Return the mean squared error on these rows of each of the `fits` to some `features`.
+
+        `importance` weights the columns of the residuals.
+        """
         together = Affine(np.hstack([f.weights for f in fits]), np.hstack([f.offset for f in fits]))
         rows = read_rows(self.coordinates)
         found = host_outputs(features.then(together), rows, np.arange(len(self)), work)
@@ -71,7 +76,11 @@ class Points:
 
 @dataclass(frozen=True)
 class KernelStage:
-    """The `moments` of a kernel's `features` with the residuals, and the ridge's `penalty`."""
+    """A kernel ridge regression of the residuals, which is ready to be solved at any ridge.
+
+    `moments` has the covariances of the kernel's `features` with the residuals. The ridge
+    multiplies `penalty`, which is the landmarks' kernel matrix.
+    """
 
     features: KernelFeatures
     moments: Covariances
@@ -80,6 +89,7 @@ class KernelStage:
 
     @classmethod
     def of(cls, points: Points, landmarks: Host, gamma: float, work: Workspace) -> "KernelStage":
+        """Add up the moments of an RBF kernel at the `landmarks`, in one pass over the `points`."""
         scaled = ScaledKernel.unscaled(RBF(gamma), landmarks.shape[1])
         features = KernelFeatures(scaled, landmarks, are_rows=False)
         views = read_rows(points.coordinates), read_rows(points.residuals)
@@ -90,17 +100,20 @@ class KernelStage:
         return cls(features, moments, penalty, gamma)
 
     def leading(self, count: int) -> "KernelStage":
-        """The stage that has only the first `count` landmarks, from the same moments."""
+        """Return the stage that has only the first `count` landmarks, from the same moments."""
         features = replace(self.features, landmarks=self.features.landmarks[:count])
-        moments, penalty = self.moments.leading(count), self.penalty[:count, :count]
-        return KernelStage(features, moments, penalty, self.gamma)
+        penalty = self.penalty[:count, :count]
+        return KernelStage(features, self.moments.leading(count), penalty, self.gamma)
 
     def fits(self, noises: Sequence[float] | Host) -> list[Affine]:
-        """The map from the features to the residuals at each ridge, which is a noise over the rows.
+        """Solve for the map from the features to the residuals, at each of several ridges.
 
-        The device is waited for once. A ridge that is lost in rounding is raised until it is not.
+        Each ridge is one of the `noises` over the number of rows. The device is waited for once. A
+        ridge that is lost in rounding is raised until it is not.
         """
-        ops, moments, solved = self.moments.ops, self.moments, []
+        moments = self.moments
+        ops = moments.ops
+        solved = []
         cross = ops.from_host(moments.xt)
         for noise in noises:
             matrix = self.penalty * float(noise / moments.count)
@@ -118,13 +131,13 @@ class KernelStage:
 
 
 def landmarks_among(points: Points, count: int, seed: int, work: Workspace) -> Host:
-    """`count` landmarks that are no row's coordinates."""
+    """Return `count` landmarks that are means of the `points`, and so no row's coordinates."""
     scaled = ScaledKernel.unscaled(RBF(_TRIAL_GAMMA), points.coordinates.shape[1])
     return mean_landmarks(Dataset(read_rows(points.coordinates)), scaled, count, seed, work)
 
 
 def most_candidates(variables: int, indicators: int, labels: int) -> int:
-    """A bound on the coordinates from which those of the kernel are made."""
+    """Bound the number of candidate coordinates, from which those of the kernel are mixed."""
     own = variables * (1 + min(_EFFECT_AXES, labels)) + min(indicators, _INDICATORS * variables)
     return own + labels
 
@@ -137,11 +150,12 @@ def learn_coordinates(
     seed: int,
     work: Workspace,
 ) -> Lookup:
-    """The map from positions to coordinates of mean 0 and total variance 1.
+    """Learn the map from a row's positions to coordinates of mean 0 and total variance 1.
 
     It is learned on the first rows of the `terms`, of which the `residuals` are given.
     """
-    count, weights = len(residuals), terms[0].weights
+    count = len(residuals)
+    weights = terms[0].weights
     effects = [effect * axes.importance for effect in effects]
     tables = [_own_coordinates(*pair, len(terms)) for pair in zip(terms, effects, strict=True)]
     codes = [term.codes[:count] for term in terms]
@@ -153,9 +167,14 @@ def learn_coordinates(
     points = Points(candidates, residuals[:, leading], None if weights is None else weights[:count])
     scale = _stretches(points, axes.importance[leading], seed, work)
 
+    # The coordinates are the leading principal components of the stretched candidates.
     covariance = scale[:, None] * (candidates.T @ candidates) * scale / count
-    variances, vectors = (a[..., ::-1][..., :MOST_COORDINATES] for a in np.linalg.eigh(covariance))
+    variances, vectors = np.linalg.eigh(covariance)
+    variances = variances[::-1][:MOST_COORDINATES]
+    vectors = vectors[:, ::-1][:, :MOST_COORDINATES]
     mixing = scale[:, None] * vectors[:, : max(1, np.sum(variances > 1e-4))]
+
+    # Every candidate is a sum of functions of one variable, so each coordinate is such a sum too.
     *own_parts, of_sums = np.split(mixing, np.cumsum([table.shape[1] for table in tables]))
     parts = zip(tables, own_parts, effects, strict=True)
     shift = mean @ mixing / len(terms)
@@ -165,9 +184,9 @@ def learn_coordinates(
 
 
 def _own_coordinates(term: Term, effects: Host, variables: int) -> Host:
-    """One variable's coordinates at each knot: its main effects, and its rank or its indicators.
+    """Return a variable's coordinates at each knot: its effects, and its rank or its indicators.
 
-    Through the second kind the kernel sees a variable that has no effect by itself.
+    Through the rank or the indicators, the kernel sees a variable that has no effect by itself.
     """
     shares = term.counts / (term.counts.sum() or 1)
     centred = effects - shares @ effects
@@ -182,12 +201,15 @@ def _own_coordinates(term: Term, effects: Host, variables: int) -> Host:
 
 
 def _stretches(points: Points, importance: Host, seed: int, work: Workspace) -> Host:
-    """A factor for each coordinate, which is refined for as long as other rows are fitted better.
+    """Find a factor for each coordinate, and refine it while held-out rows are fitted better.
 
-    Each round multiplies it by the root mean square slope of a small kernel fit.
+    Each round multiplies the factor by the root mean square slope of a small kernel fit.
     """
-    variances, cut = points.coordinates.var(axis=0), len(points) * 3 // 4
-    shares = variances / (variances.sum() or 1) + _PRODUCT_SHARE * _in_products(points, importance)
+    variances = points.coordinates.var(axis=0)
+    cut = len(points) * 3 // 4  # the rows before it are fitted, and the others are held out
+    shares = variances / (variances.sum() or 1) + _PRODUCT_SHARE * _shares_in_products(
+        points, importance
+    )
     scale = best = np.sqrt(shares / (shares.sum() or 1)) * inverse_spread(variances)
     least = np.inf
     for stretch in range(_STRETCHES + 1):
@@ -206,8 +228,8 @@ def _stretches(points: Points, importance: Host, seed: int, work: Workspace) -> 
     return np.asarray(best)
 
 
-def _in_products(points: Points, importance: Host) -> Host:
-    """Each coordinate's share in the products of two that follow the residuals beyond chance.
+def _shares_in_products(points: Points, importance: Host) -> Host:
+    """Return each coordinate's share in the products of two that clearly follow the residuals.
 
     A trial kernel has too few landmarks to find one such product among many coordinates.
     """
@@ -217,7 +239,8 @@ def _in_products(points: Points, importance: Host) -> Host:
     residuals = points.residuals - np.average(points.residuals, axis=0, weights=points.weights)
     if points.weights is not None:
         residuals *= points.weights[:, None]
-    host, found = adapter_named("numpy"), np.zeros((z.shape[1],) * 2)
+    host = adapter_named("numpy")
+    found = np.zeros((z.shape[1],) * 2)
     luck = 2 * np.log(found.size * len(importance))  # the largest squared score that noise gives
     for own in (residuals * importance).T:
         weighted = z * own[:, None]
@@ -229,7 +252,10 @@ def _in_products(points: Points, importance: Host) -> Host:
 
 
 def _slopes(features: KernelFeatures, weights: Host, rows: Host, work: Workspace) -> Host:
-    """The size of the slope of features(x) `weights` along each coordinate, up to one factor."""
+    """Return the size of the slope of features(x) `weights` along each coordinate.
+
+    The sizes are root mean squares over the `rows`, up to one common factor.
+    """
     values = host_outputs(features, read_rows(rows), np.arange(len(rows)), work)
     squares = np.zeros(rows.shape[1])
     for own in weights.T:

@@ -17,21 +17,23 @@ from ..._maps import Arrays
 from ..means import GROUP
 
 _QUANTILES = 128
-_MOST_KNOTS = 2**14  # common values of one variable
-_ALL_KNOTS = 2**16  # the same of all variables together
-_TAIL_ROWS = 10  # beyond the outermost quantile, so that no extreme cell is stored
+_MOST_KNOTS = 2**14  # the most common values that become knots of one variable
+_ALL_KNOTS = 2**16  # the most that become knots of all the variables together
+_TAIL_ROWS = 10  # the rows beyond the outermost quantile, so that no extreme cell is stored
 
 
 def variables_of(layout: Layout) -> tuple[Host, Host]:
-    """The matrix from a row to the values of its variables, and which of those are categories."""
-    widths: list[int] = []
+    """Return the matrix from a row to its variables' values, and which variables are categories."""
+    widths: list[int] = []  # how many columns each variable has
     is_category: list[bool] = []
-    for field in layout.fields or ():
-        own = [field.width] if field.indicators[0] else [1] * field.width
-        widths += own
-        is_category += [field.indicators[0]] * len(own)
     if layout.fields is None:
-        widths, is_category = [1] * layout.width, [False] * layout.width
+        widths = [1] * layout.width
+        is_category = [False] * layout.width
+    else:
+        for field in layout.fields:
+            own = [field.width] if field.indicators[0] else [1] * field.width
+            widths += own
+            is_category += [field.indicators[0]] * len(own)
     selector = np.zeros((layout.width, len(widths)))
     numbers = np.concatenate([np.arange(1, width + 1) for width in widths])
     selector[np.arange(layout.width), np.repeat(np.arange(len(widths)), widths)] = numbers
@@ -39,28 +41,28 @@ def variables_of(layout: Layout) -> tuple[Host, Host]:
 
 
 def variable_count(layout: Layout) -> int:
-    """How many variables `variables_of` finds."""
+    """Count the variables that `variables_of` would find, without building its matrix."""
     if layout.fields is None:
         return layout.width
     return sum(1 if field.indicators[0] else field.width for field in layout.fields)
 
 
 def most_knots(layout: Layout, rows: int) -> int:
-    """A bound on the number of knots of all the variables together."""
+    """Bound the number of knots of all the variables together, in a table of so many `rows`."""
     variables = variable_count(layout)
     common = min(_most_common(rows, variables), rows // GROUP)
     return layout.width + variables * (common + _QUANTILES + 2 * rows.bit_length())
 
 
 def _most_common(rows: int, variables: int) -> int:
-    """The most common values that one variable may have as knots."""
+    """Return how many of its common values one variable may have as knots."""
     return min(_MOST_KNOTS, min(_ALL_KNOTS, rows) // variables)
 
 
 def knots_of(values: Host, variables: int) -> Host:
-    """The knots of a number, in a table of so many `variables`.
+    """Choose the knots of a numeric variable from its `values`, in a table of so many `variables`.
 
-    They are its common values, any of which may be a code, and its quantiles, which lie closer
+    The knots are its common values, any of which may be a code, and its quantiles, which lie closer
     together in the tails.
     """
     distinct, counts = np.unique(values, return_counts=True)
@@ -75,7 +77,7 @@ def knots_of(values: Host, variables: int) -> Host:
 
 
 def positions_among(knots: Host, values: Host) -> Host:
-    """The positions of one variable's `values`, as `Knots.positions` gives them, on the host."""
+    """Place one variable's `values` among its `knots` on the host, as `Knots.positions` would."""
     lower = np.searchsorted(knots[1:-1], values, side="right")
     fraction = (values - knots[lower]) / np.diff(knots)[lower]
     return np.asarray(lower + np.clip(fraction, 0, 1))
@@ -83,8 +85,9 @@ def positions_among(knots: Host, values: Host) -> Host:
 
 @dataclass(frozen=True, eq=False)
 class Knots:
-    """`values` has each variable's knots in turn, ascending, and `sizes` says how many each has.
+    """The knots of all the variables of a table.
 
+    `values` has each variable's knots in turn, ascending, and `sizes` says how many each has.
     `selector` is the matrix from a row to its variables.
     """
 
@@ -93,6 +96,7 @@ class Knots:
     sizes: Host
 
     def arrays(self) -> dict[str, Host]:
+        """Return the arrays that `positions` needs, by name."""
         ends = np.cumsum(self.sizes)
         gaps = np.diff(self.values, append=0)
         gaps[ends - 1] = 1  # no interval starts at a variable's last knot
@@ -105,8 +109,9 @@ class Knots:
         }
 
     def positions(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        """Each row's position in each variable, by a bisection, which ONNX can express."""
-        xp, first = ops.xp, arrays["first_index"]
+        """Find each row's position in each variable, by a bisection, which ONNX can express."""
+        xp = ops.xp
+        first = arrays["first_index"]
         values = ops.matmul(ops.astype(rows, dtype), arrays["selector"])
 
         def at(name: str, index: Array) -> Array:
@@ -135,7 +140,7 @@ class Knots:
 
 
 def read_sizes(node: Node, variables: int | None) -> Host:
-    """The saved number of knots of each variable."""
+    """Read and check the saved number of knots of each variable."""
     sizes = node.array("sizes", variables, kinds="i").astype("int64")
     if not len(sizes) or not 2 <= sizes.min() <= sizes.max() < 2**31:
         raise ValueError("a variable has too few knots, or too many")

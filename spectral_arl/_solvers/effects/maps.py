@@ -14,10 +14,11 @@ from .knots import Knots, read_sizes
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Map):
-    """A function of the positions of variables that have `sizes` knots: a sum of `terms`.
+    """A sum of piecewise linear `terms`, as a map of a row's positions among the knots.
 
-    Each row of `terms` names one variable, or a pair. The `table` has, for each term in turn, a row
-    of outputs for each knot, or each pair of knots. Between knots it is interpolated linearly.
+    `sizes` has the number of knots of each variable. Each row of `terms` names one variable, or a
+    pair. The `table` has, for each term in turn, a row of outputs for each knot, or each pair of
+    knots. Between knots it is interpolated linearly.
     """
 
     sizes: Host
@@ -28,7 +29,7 @@ class Lookup(Map):
 
     @classmethod
     def of_variables(cls, tables: list[Host]) -> "Lookup":
-        """The sum of one function of each variable, from each one's rows of the table."""
+        """Build the sum of one function of each variable, from each one's values at its knots."""
         sizes = np.array([len(table) for table in tables])
         return cls(sizes, np.arange(len(sizes))[:, None], np.vstack(tables))
 
@@ -53,7 +54,9 @@ class Lookup(Map):
         }
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        xp, start = ops.xp, arrays["start_index"]
+        xp = ops.xp
+        start = arrays["start_index"]
+        # A corner is a row of the table and its weight. Each variable of a term doubles them.
         corners: list[tuple[Array, Array]] = [(start, 1.0)]
         for axis in range(self.terms.shape[1]):
             positions = xp.take(rows, arrays["variable_index"][axis, :], axis=1)
@@ -61,7 +64,8 @@ class Lookup(Map):
             known = xp.where(positions > 0, positions, xp.zeros_like(positions))
             whole = ops.astype(known, ops.dtype_name(start))
             lower = xp.minimum(whole, arrays["last_index"][axis, :])
-            above, stride = positions - ops.astype(lower, dtype), arrays["stride_index"][axis, :]
+            above = positions - ops.astype(lower, dtype)
+            stride = arrays["stride_index"][axis, :]
             offset = lower * stride
             sides = [(offset, 1 - above), (offset + stride, above)]
             corners = [

@@ -24,39 +24,46 @@ from ..._workspace import Workspace
 from ..base import RidgeRegression, Solution, Solver, label_bytes
 from ..plan import DIRECT, Attempt, Plan, Task
 from .additive import MOST_PAIRS, most_pair_cells
-from .fit import TRIAL_ROWS, Fitted, TableFit, kernel_rows
+from .fit import TRIAL_ROWS, FittedLabels, TableFit, kernel_rows
 from .interactions import MOST_COORDINATES, NOISES, KernelStage, most_candidates
 from .knots import most_knots, variable_count
-from .sample import Sample
+from .sample import TableSample
 from .tuning import FIRST_LANDMARKS, MOST_LANDMARKS, Tuner
 
 FOLDS = 3
-FEWEST_ROWS, FEWEST_UNITS = 100, 10 * FOLDS
-_ENOUGH_ROWS = 10_000  # from which one fold scores a fit well enough, and that memory must hold
-_ROWS_FOR_A_LANDMARK = 10  # at least, where their number is chosen
+FEWEST_ROWS = 100
+FEWEST_UNITS = 10 * FOLDS
+# From so many rows, one fold scores a fit well enough. The memory must hold at least so many.
+_ENOUGH_ROWS = 10_000
+_ROWS_FOR_A_LANDMARK = 10  # the fewest, unless the user gave the number of landmarks
 # The operations that a kernel may take unasked: about a second's, or as many as the other stages.
-_FREE_COST, _COST_FOR_A_CELL = 1e11, 5e4
+_FREE_COST = 1e11
+_COST_FOR_A_CELL = 5e4
 _MATRICES = 8  # m x m arrays at the peak
 
 
 @dataclass(frozen=True, kw_only=True)
 class EffectsSolver(Solver):
-    """Fits `count` landmarks to at most `rows` rows. Either is None until it has been chosen."""
+    """The solver behind `Effects`, which fits `count` landmarks to at most `rows` rows.
+
+    Either number is None until it has been chosen.
+    """
 
     count: int | None = None
     rows: int | None = None
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
-        """The knots do away with the columns' means and scales."""
+        """Return the solver unchanged, as the knots do away with the columns' means and scales."""
         return self
 
     def plan(self, task: Task) -> Plan:
-        """Little of the time goes to large products, so float32 would gain little."""
+        """Plan one attempt, in float64: large products take too little time for float32 to pay."""
         return (DIRECT,)
 
     def memory_needed(self, data: Dataset, rows: int, landmarks: int) -> int:
-        """The bytes for a fit to so many `rows`, and for the fits without each fold."""
-        layout, labels = data.rows.layout, data.label_width
+        """Return the bytes for a fit to so many `rows`, and for the fits without each fold."""
+        layout = data.rows.layout
+        labels = data.label_width
         variables = variable_count(layout)
         candidates = most_candidates(variables, int(layout.indicators.sum()), labels)
         each_row = 2 * variables + MOST_PAIRS + (8 + FOLDS) * labels + 8
@@ -70,6 +77,7 @@ class EffectsSolver(Solver):
         return (8 * numbers + label_bytes(labels, labels, FOLDS)) * 4 // 3
 
     def least_memory(self, data: Dataset) -> int:
+        """Return the bytes for the smallest fit that these settings allow."""
         rows = min(self.rows or _ENOUGH_ROWS, len(data.present()))
         return self.memory_needed(data, rows, self.count or FIRST_LANDMARKS)
 
@@ -89,8 +97,11 @@ class EffectsSolver(Solver):
         task.work.check_memory(self.least_memory(data), job, fix)
 
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> "EffectsRegression":
-        data, memory = task.data, task.work.memory
-        present, fewest = len(data.present()), self.count or FIRST_LANDMARKS
+        """Cut the rows and the landmarks down to what the memory and the time allow, and tune."""
+        data = task.data
+        memory = task.work.memory
+        present = len(data.present())
+        fewest = self.count or FIRST_LANDMARKS
         rows = min(self.rows or present, present)
         while rows > _ENOUGH_ROWS and self.memory_needed(data, rows, fewest) > memory:
             rows = max(_ENOUGH_ROWS, rows * 4 // 5)
@@ -108,15 +119,18 @@ class EffectsSolver(Solver):
 class EffectsRegression(RidgeRegression):
     """The regression of a large table. Each fold has a fit of its own, which never sees its labels.
 
-    Settings are chosen on the first fold, among a range of `landmarks`. `solver` has them all.
+    Settings are chosen on the first fold, with the fewest and the most `landmarks` that are given.
+    The attribute `solver` then has all the chosen settings.
     """
 
     data: Dataset
 
     def __init__(self, solver: EffectsSolver, task: Task, landmarks: tuple[int, int]) -> None:
-        data, work = self.data, self.work = task.data, task.work
-        self._sample = Sample.read(data, solver.rows or len(data), solver.seed, work)
-        self._seed, self._fold_numbers = solver.seed, data.folds_of_present(FOLDS)
+        data = self.data = task.data
+        work = self.work = task.work
+        self._sample = TableSample.read(data, solver.rows or len(data), solver.seed, work)
+        self._seed = solver.seed
+        self._fold_numbers = data.folds_of_present(FOLDS)
         self._sample_folds = self._fold_numbers[self._sample.rows]
         self.folds = np.flatnonzero(np.bincount(self._sample_folds)).tolist()
         self.labels = label_covariances(data, work)
@@ -129,7 +143,7 @@ class EffectsRegression(RidgeRegression):
         assert isinstance(kernel, TableKernel)
         self._gamma = kernel.gamma or tuner.gamma()
         stage, self._noise = tuner.stage(self._gamma, *landmarks)
-        self._started = {self.folds[0]: (first, stage)}
+        self._started = {self.folds[0]: (first, stage)}  # which `_fitted` need not make again
         self.feature_count = self._count = stage.features.width
         scaled = replace(solver.scaled, kernel=TableKernel(self._gamma))
         self.solver = replace(solver, count=self._count, scaled=scaled)
@@ -139,7 +153,7 @@ class EffectsRegression(RidgeRegression):
         return self.folds if len(self.data) < _ENOUGH_ROWS else self.folds[:1]
 
     def for_search(self) -> None:
-        """The one starting ridge has been validated already."""
+        """Return None, for no search: the one starting ridge has been validated already."""
 
     def fold_numbers(self) -> Host:
         return np.asarray(np.maximum(self._fold_numbers, 0))
@@ -163,11 +177,12 @@ class EffectsRegression(RidgeRegression):
         return solution, held_out.map_features(last.weights, last.offset)
 
     def _fit_without(self, fold: int | None) -> TableFit:
+        """Start a fit without a `fold`, or to the whole sample if that is None."""
         at = np.flatnonzero(self._sample_folds != fold)
         return TableFit(self._sample, at, self.data, self._seed, self.work)
 
-    def _fitted(self, fold: int | None, ridge: float) -> Fitted:
-        """The fit without a `fold`, or to all the rows."""
+    def _fitted(self, fold: int | None, ridge: float) -> FittedLabels:
+        """Finish the fit without a `fold`, or to the whole sample if that is None."""
         stage: KernelStage
         if fold in self._started:
             fit, stage = self._started[fold]
@@ -179,17 +194,18 @@ class EffectsRegression(RidgeRegression):
     def _has_every_row(self) -> bool:
         return len(self._sample.rows) == len(self.data)
 
-    def _moments(self, fitted: Fitted) -> dict[int, Covariances]:
-        """The moments of the fitted labels with the true ones, in each fold of all the rows."""
-        data, map = replace(self.data, folds=self._fold_numbers), fitted.map
+    def _moments(self, fitted: FittedLabels) -> dict[int, Covariances]:
+        """Return the moments of the fitted labels with the true ones, in each fold of the data."""
+        data = replace(self.data, folds=self._fold_numbers)
+        map = fitted.map
         if self._has_every_row():
             data = replace(data, rows=read_rows(fitted.values))
             map = CentredColumns(np.zeros(map.width))
         parts = covariances(data, self.work, Features(map), folds=FOLDS).parts
         return {k: part.on(adapter_named("numpy")) for k, part in enumerate(parts) if part}
 
-    def _solution(self, fitted: Fitted, moments: Covariances) -> tuple[Solution, Affine]:
-        """The solution from these `moments` of a fit, and its map from the fitted labels.
+    def _solution(self, fitted: FittedLabels, moments: Covariances) -> tuple[Solution, Affine]:
+        """Return the solution for a fit with these `moments`, and its map from the fitted labels.
 
         The paper's problem needs fitted values whose covariance with the labels is symmetric, as a
         ridge regression's is. So the labels are regressed on the fit's principal components, each
@@ -198,12 +214,14 @@ class EffectsRegression(RidgeRegression):
         white = moments.label_whitener
         variances, vectors = np.linalg.eigh(white.T @ moments.xx @ white)
         varies = variances > rank_cutoff(len(variances)) * variances.max(initial=0)
-        variances, components = variances[varies], white @ vectors[:, varies]
+        variances = variances[varies]
+        components = white @ vectors[:, varies]
         cross = components.T @ moments.xt @ white
         penalised = np.maximum(variances, np.sum(cross * vectors[:, varies].T, axis=1))
         coefficients = cross / penalised[:, None]
         weights = components @ coefficients
-        ft, ff = coefficients.T @ cross, coefficients.T * variances @ coefficients
+        ft = coefficients.T @ cross
+        ff = coefficients.T * variances @ coefficients
         last = Affine(weights, -moments.x_mean @ weights)
         projection = Projection(
             fitted.map.then(last), self.data.rows.layout, "float64", self.work.gpu

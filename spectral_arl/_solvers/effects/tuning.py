@@ -1,4 +1,4 @@
-"""The gamma, landmarks and ridge of a large table's kernel, by the error on one held-out fold."""
+"""Choose the gamma, landmarks and ridge of a large table's kernel, on one held-out fold."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,15 +9,17 @@ from ..._workspace import Workspace
 from .fit import TRIAL_ROWS, TableFit
 from .interactions import NOISES, TRIAL_LANDMARKS, KernelStage, Points, landmarks_among
 
-FIRST_LANDMARKS, MOST_LANDMARKS = 400, 1600
-_GAMMA, _GAMMA_STEPS = 0.4, range(-2, 4)  # a start, and the powers of 3 that it is multiplied by
+FIRST_LANDMARKS = 400
+MOST_LANDMARKS = 1600
+_GAMMA = 0.4  # where the search starts
+_GAMMA_STEPS = range(-2, 4)  # the powers of 3 that it may be multiplied by
 _SMALLEST_GAIN = 1e-3  # the share of the remaining error, for which gamma takes another step
-_WORTH_DOUBLING = 0.02  # the share of it that the last doubling must have removed
+_WORTH_DOUBLING = 0.02  # the share of that error that the last doubling of landmarks removed
 
 
 @dataclass(frozen=True)
 class Tuner:
-    """Scores the kernels of a `fit` on some `held` rows that it has not seen."""
+    """A search for the kernel of a `fit`, scored on some `held` rows that the fit has not seen."""
 
     fit: TableFit
     held: Points
@@ -25,13 +27,15 @@ class Tuner:
     work: Workspace
 
     def errors(self, stage: KernelStage) -> Host:
-        """The error at each of the `NOISES`."""
-        fits, importance = stage.fits(NOISES), self.fit.axes.importance
+        """Return the held-out error of a kernel `stage` at each of the `NOISES`."""
+        fits = stage.fits(NOISES)
+        importance = self.fit.axes.importance
         return self.held.errors(fits, stage.features, importance, self.work.for_small_problems())
 
     def gamma(self) -> float:
-        """The gamma at which a small kernel does best, going downhill from a usual one."""
-        points, work = self.fit.points(self.fit.at[:TRIAL_ROWS]), self.work.for_small_problems()
+        """Find the gamma at which a small kernel does best, going downhill from a usual one."""
+        points = self.fit.points(self.fit.at[:TRIAL_ROWS])
+        work = self.work.for_small_problems()
         landmarks = landmarks_among(points, TRIAL_LANDMARKS, self.seed, work)
 
         @cache
@@ -48,7 +52,10 @@ class Tuner:
         return _GAMMA * 3.0**best
 
     def stage(self, gamma: float, fewest: int, most: int) -> tuple[KernelStage, float]:
-        """The kernel with as many landmarks as pay, from `fewest` to `most`, and its best noise."""
+        """Double the landmarks from `fewest` while that pays, up to `most`.
+
+        Return the last kernel stage, and the one of the `NOISES` that suits it best.
+        """
         count = fewest
         while True:
             stage = self.fit.kernel_stage(count, gamma)
@@ -58,5 +65,6 @@ class Tuner:
             count *= 2
 
     def _has_gained(self, stage: KernelStage, error: float) -> bool:
+        """Say whether a `stage` with this `error` clearly beats the first half of its landmarks."""
         before = self.errors(stage.leading(stage.features.width // 2)).min()
         return bool(error < before * (1 - _WORTH_DOUBLING))
