@@ -31,31 +31,35 @@ class Kernel(ABC):
     _on_distances: ClassVar[bool] = False  # whether it is a function of x - y alone
     _on_steps: ClassVar[bool] = False  # whether it sees the columns as `Steps`
     _by_products: ClassVar[bool] = False  # whether it is a function of x'y, |x| and |y| alone
-    _float32_limit: ClassVar[float] = math.inf  # on the squared length of a row, times `_unit`
+    _float32_limit: ClassVar[float] = math.inf  # the most |row * `_unit`|^2 that float32 can take
 
     def _unit(self) -> float:
+        """Return the factor on the rows that absorbs gamma."""
         return 1.0
 
     def _left(self, xp: Any, points: Array) -> Array:
+        """Turn scaled rows into the left operand of `_between`."""
         return points
 
     def _right(self, xp: Any, points: Array) -> Array:
+        """Turn scaled rows into the right operand of `_between`."""
         return points
 
     @abstractmethod
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
-        """A new array with the kernel's value for each pair of a left and a right operand."""
+        """Return a new array with the kernel's value for each pair of a left and a right row."""
 
     def _of_products(self, products: Host, left: Host, right: Host) -> Host:
-        """The values from the rows' inner products, which are consumed, and squared lengths.
+        """Compute the kernel from the rows' inner `products`, which it may overwrite.
 
-        Only built-in kernels with `_by_products` have it. It lets sparse rows stay sparse.
+        `left` and `right` are the rows' squared lengths. Only built-in kernels with `_by_products`
+        have this method. It lets sparse rows stay sparse.
         """
         raise NotImplementedError
 
     @property
     def _kind(self) -> str:
-        """Its kind in `Adapter.kernel_values`, if it is one of those."""
+        """The name by which `Adapter.kernel_values` knows this kernel, or "" if it does not."""
         kinds = {"rbf": "rbf", "table": "rbf", "laplacian": "laplacian"}
         return kinds.get(self._name, "") if self._is_built_in else ""
 
@@ -69,22 +73,22 @@ class Kernel(ABC):
         return False
 
     def _with_gamma(self, factor: float) -> "Kernel":
-        """This kernel with its gamma, or 1 if it has none yet, multiplied by `factor`."""
+        """Return this kernel with its gamma, or 1 if it has none yet, multiplied by `factor`."""
         raise NotImplementedError
 
     def _default_gamma(self, mean: Host, variance: Host, sample: Host) -> float:
-        """1 / the mean of what gamma multiplies, from the columns' moments and a few rows."""
+        """Return 1 / the mean of what gamma multiplies, from the columns' moments and some rows."""
         raise NotImplementedError
 
     def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
-        """Draws from the kernel's Fourier transform, for random features."""
+        """Draw frequencies from the kernel's Fourier transform, for random features."""
         raise ValueError(
             f"sa.RandomFeatures needs an RBF or Laplacian kernel; got a {self._name} one."
             " Use solver=sa.Nystrom()."
         )
 
     def _for_library(self, name: str) -> "Kernel":
-        """This kernel, in a fit that runs on the array library `name`."""
+        """Return this kernel as it is used in a fit that runs on the array library `name`."""
         return self
 
     @property
@@ -93,7 +97,7 @@ class Kernel(ABC):
         return "numpy"
 
     def _adapter_for_matrices(self, ops: Adapter) -> Adapter:
-        """`Adapter.for_matrices`, unless the kernel is written for the library of `ops` alone."""
+        """Return `ops.for_matrices`, or `ops` if the kernel is written for that library alone."""
         return ops.for_matrices if self._library == "numpy" else ops
 
     @property
@@ -103,12 +107,13 @@ class Kernel(ABC):
 
     @property
     def _is_built_in(self) -> bool:
-        """Whether its name and parameters say all about it, which a subclass's may not."""
+        """Whether the kernel's name and parameters say all about it, which a subclass's may not."""
         steps = ("_unit", "_left", "_right", "_between")
         kind = NAMED.get(self._name)
         return bool(kind) and all(getattr(type(self), s) is getattr(kind, s) for s in steps)
 
     def _write(self) -> Tree:
+        """Return the saved form, which `read_kernel` reads."""
         if not self._is_built_in:
             return {"name": "custom", "library": self._library}
         parameters = fields(NAMED[self._name])
@@ -117,7 +122,7 @@ class Kernel(ABC):
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """k(x, y) = x'y."""
+    """The linear kernel, k(x, y) = x'y."""
 
     _name: ClassVar[str] = "linear"
     _by_products: ClassVar[bool] = True
@@ -135,6 +140,8 @@ class Linear(Kernel):
 
 
 class _WithGamma(Kernel):
+    """A kernel with a parameter `gamma`, which is None until it is chosen from the data."""
+
     gamma: float | None
 
     def __post_init__(self) -> None:
@@ -152,7 +159,7 @@ class _WithGamma(Kernel):
 
 @dataclass(frozen=True)
 class RBF(_WithGamma):
-    """k(x, y) = exp(-gamma |x - y|^2).
+    """The Gaussian kernel, k(x, y) = exp(-gamma |x - y|^2).
 
     Parameters
     ----------
@@ -213,12 +220,12 @@ class TableKernel(RBF):
 
 @dataclass(frozen=True)
 class AutoKernel(RBF):
-    """kernel="auto", until the rows show whether it is `RBF` or `TableKernel`."""
+    """The stand-in for kernel="auto", until the rows show whether it is `RBF` or `TableKernel`."""
 
 
 @dataclass(frozen=True)
 class Laplacian(_WithGamma):
-    """k(x, y) = exp(-gamma |x - y|_1).
+    """The Laplacian kernel, k(x, y) = exp(-gamma |x - y|_1).
 
     Parameters
     ----------
@@ -255,15 +262,16 @@ class Laplacian(_WithGamma):
 
 @dataclass(frozen=True, kw_only=True)
 class Polynomial(_WithGamma):
-    """k(x, y) = (gamma x'y + coef0)^degree.
+    """The polynomial kernel, k(x, y) = (gamma x'y + coef0)^degree.
 
     Parameters
     ----------
     degree : int
+        The highest power of the columns that the features hold.
     gamma : float, optional
         By default 1 / (the mean squared length of a row), unless validation finds better.
     coef0 : float
-        Not negative, or the kernel would not be positive semi-definite.
+        The constant term. It must not be negative, or the kernel is not positive semi-definite.
 
     Examples
     --------
@@ -313,7 +321,8 @@ class KernelFunction(Kernel):
 
     def _between(self, ops: Adapter, left: Array, right: Array) -> Array:
         values = self.function(left, right)
-        owner, shape = adapter_for(values), (left.shape[0], right.shape[0])
+        owner = adapter_for(values)
+        shape = (left.shape[0], right.shape[0])
         if owner is None or tuple(values.shape) != shape:
             raise ValueError(
                 f"kernel(A, B) must return an array of shape (len(A), len(B)), here {shape}; got"
@@ -336,7 +345,8 @@ class KernelFunction(Kernel):
         return self.function
 
 
-LINEAR, AUTO = Linear(), AutoKernel()
+LINEAR = Linear()
+AUTO = AutoKernel()
 KernelArgument = str | Kernel | Callable[[Array, Array], Array]
 NAMED: dict[str, Any] = {
     kind._name: kind for kind in (Linear, RBF, Polynomial, Laplacian, TableKernel)
@@ -344,6 +354,7 @@ NAMED: dict[str, Any] = {
 
 
 def as_kernel(kernel: Any) -> Kernel:
+    """Make a `Kernel` of the user's argument, which is a name, an object or a function."""
     if callable(kernel) and not isinstance(kernel, type):
         return KernelFunction(kernel)
     others = "sa.RBF(...), sa.Polynomial(...), sa.Laplacian(...), or a function kernel(A, B)"
@@ -354,7 +365,7 @@ def as_kernel(kernel: Any) -> Kernel:
 
 
 def read_kernel(node: Node, supplied: Kernel | None = None) -> Kernel:
-    """The saved kernel. A file holds no code, so one that the user wrote must be `supplied`."""
+    """Read a saved kernel. A file holds no code, so one that the user wrote must be `supplied`."""
     name = node.get("name", str)
     if name != "custom":
         types = {f.name: int if f.type is int else float for f in fields(NAMED[name])}
@@ -382,13 +393,15 @@ class ScaledKernel(Immutable):
 
     @classmethod
     def unscaled(cls, kernel: Kernel, columns: int) -> "ScaledKernel":
+        """Put `kernel` on so many `columns`, as they are."""
         return cls(kernel, np.zeros(columns), np.ones(columns))
 
     @classmethod
     def on_steps(cls, kernel: Kernel, steps: Steps, approximate: bool) -> "ScaledKernel":
-        """An `approximate` solver starts from a kernel 16 times as wide as the usual rule's.
+        """Put `kernel` on the `steps` of the columns, and give it a default gamma.
 
-        That is nearly a sum of functions of one column each, which few features can span.
+        An `approximate` solver starts from a kernel 16 times as wide as the usual rule's. That is
+        nearly a sum of functions of one column each, which few features can span.
         """
         if kernel._needs_gamma:
             kernel = kernel._with_gamma(1 / ((32 if approximate else 2) * steps.variance))
@@ -396,7 +409,7 @@ class ScaledKernel(Immutable):
 
     @property
     def width(self) -> int:
-        """How many numbers the kernel sees in a row. Until steps are learned, the most."""
+        """How many numbers the kernel sees in a row, or a bound on that until steps are learned."""
         pending = self.kernel._on_steps and self.sources is None
         return most_steps(len(self.shift)) if pending else len(self.shift)
 
@@ -406,7 +419,7 @@ class ScaledKernel(Immutable):
         return (self.scale if self.heights is None else self.heights) * self.kernel._unit()
 
     def arrays(self) -> dict[str, Host]:
-        """What `scaled_rows` needs."""
+        """Return the arrays that `scaled_rows` needs, by name."""
         if self.sources is None:
             return {"shift": self.shift, "scale": self.multiplier}
         own = {"sources": self.sources, "heights": self.multiplier}
@@ -429,6 +442,7 @@ class ScaledKernel(Immutable):
 
 
 def not_psd(evidence: str) -> ValueError:
+    """Return the error for a user's kernel that is not positive semi-definite."""
     return ValueError(
         f"kernel is not positive semi-definite: {evidence}. A kernel must be an inner product of"
         ' features: a similarity, not a distance. Try kernel="rbf".'

@@ -33,7 +33,7 @@ class Map(Immutable, ABC):
 
     kind: ClassVar[str]
     kinds: ClassVar[dict[str, type["Map"]]] = {}
-    is_many_small_steps: ClassVar[bool] = False  # which take longer to compile than to run
+    is_many_small_steps: ClassVar[bool] = False  # if so, it takes longer to compile than to run
 
     def __init_subclass__(cls) -> None:
         Map.kinds[cls.kind] = cls
@@ -45,23 +45,24 @@ class Map(Immutable, ABC):
 
     @abstractmethod
     def arrays(self) -> dict[str, Host]:
-        """All the arrays that `apply` uses, by name."""
+        """Return all the arrays that `apply` uses, by name."""
 
     @abstractmethod
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        """A new array of `dtype` with the outputs for `rows`, given `arrays` on the same device."""
+        """Map `rows` to a new array of `dtype`, given the map's `arrays` on the same device."""
 
     def write(self) -> Tree:
-        """What `read` needs. By default that is the arrays."""
+        """Return the saved form, which `read` reads. By default it is the arrays."""
         return {"kind": self.kind, **self.arrays()}
 
     @classmethod
     @abstractmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> "Map":
-        """The map of rows of `columns` numbers. `supplied` is the user's own kernel, if any."""
+        """Read a saved map of rows of `columns` numbers. `supplied` is any kernel of the user."""
 
     @property
     def steps(self) -> tuple["Map", ...]:
+        """The maps that this one applies in turn, which is just itself unless it is a `Chain`."""
         return (self,)
 
     @property
@@ -80,30 +81,31 @@ class Map(Immutable, ABC):
         return self.width
 
     def then(self, after: "Map") -> "Map":
-        """This map, followed by `after`."""
+        """Return the map that applies this one, and then `after`."""
         return Chain(self.steps + after.steps)
 
     def on_sparse(self) -> SparseFunction | None:
-        """The map on a block of sparse rows, if it has no need to make them dense."""
+        """Return the map as a function of sparse rows, or None if it needs them dense."""
         return None
 
     def combined(self, weights: Host, mean: Host, dtype: str) -> "Map":
-        """The map x -> (self(x) - mean) weights, to be evaluated in `dtype` or wider."""
+        """Return the map x -> (self(x) - mean) weights, to be evaluated in `dtype` or wider."""
         return self.then(Affine(weights, -mean @ weights))
 
     def place(self, ops: Adapter, dtype: str = "float64", input_dtype: str = "") -> "PlacedMap":
-        """The map on a device, for blocks of `input_dtype`, which is `dtype` by default.
+        """Put the map on a device, for blocks of `input_dtype`, which is `dtype` by default.
 
         A wider `input_dtype` lets a large common offset be subtracted before rows are rounded.
         """
         return PlacedMap(self, ops, self.arrays_on(ops, dtype, input_dtype or dtype), dtype)
 
     def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
-        """`arrays`, on a device."""
+        """Return the map's `arrays` on a device, in the types that `placed_arrays` gives them."""
         return placed_arrays(ops, self.arrays(), dtype, input_dtype)
 
 
 def read_map(node: Node, columns: int, supplied: Kernel | None) -> Map:
+    """Read a saved map of any kind, for rows of `columns` numbers."""
     return Map.kinds[node.get("kind", str)].read(node, columns, supplied)
 
 
@@ -122,7 +124,7 @@ class PlacedMap:
 
 @dataclass(frozen=True, eq=False)
 class CentredColumns(Map):
-    """x - shift: the features of a linear model."""
+    """The map x -> x - shift, which gives the features of a linear model."""
 
     shift: Host
     kind = "columns"
@@ -148,23 +150,27 @@ class CentredColumns(Map):
 
 
 def scaled_rows(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-    """The rows as a `ScaledKernel` with these arrays sees them, rounded to `dtype`."""
+    """Return the rows as a `ScaledKernel` with these `arrays` sees them, rounded to `dtype`."""
     if "sources" not in arrays:
         return ops.astype((rows - arrays["shift"]) * arrays["scale"], dtype)
-    xp, heights = ops.xp, arrays["heights"]
+    xp = ops.xp
+    heights = arrays["heights"]
     ramps = (xp.take(rows, arrays["sources"], axis=1) - arrays["shift"]) * arrays["scale"]
     ramps = xp.minimum(xp.maximum(ops.astype(ramps, dtype), 0 * heights), xp.ones_like(heights))
     return ramps * heights
 
 
 def softmax(xp: Any, logits: Array) -> Array:
-    """The probabilities for each row of `logits`."""
+    """Turn each row of `logits` into probabilities."""
     odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
     return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
 def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) -> dict[str, Array]:
-    """Each array on the device, in `dtype`, unless it holds positions or meets the raw rows."""
+    """Copy named `arrays` to a device, each in the type that its name calls for.
+
+    Indices become int32, the arrays that meet the raw rows `input_dtype`, and the rest `dtype`.
+    """
 
     def type_of(name: str) -> str:
         last = name.rpartition(".")[2]
@@ -178,9 +184,10 @@ def placed_arrays(ops: Adapter, arrays: Arrays, dtype: str, input_dtype: str) ->
 
 @dataclass(frozen=True, eq=False)
 class KernelFeatures(Map):
-    """k(x, a) for each row a of `landmarks`, which for the exact solver are all training rows.
+    """The map from x to k(x, a), for each row a of `landmarks`.
 
-    `are_rows` is False if the landmarks were made so as to be no rows of the data.
+    For the exact solver the landmarks are all the training rows. `are_rows` is False if they were
+    made so as to be no rows of the data.
     """
 
     scaled: ScaledKernel
@@ -206,10 +213,12 @@ class KernelFeatures(Map):
 
     @cached_property
     def _operands(self) -> Host:
+        """The landmarks as the right operand of the kernel."""
         return np.asarray(self.kernel._right(np, self._scaled_landmarks()))
 
     def _scaled_landmarks(self) -> Host:
-        host, arrays = adapter_named("numpy"), self.scaled.arrays()
+        host = adapter_named("numpy")
+        arrays = self.scaled.arrays()
         with host.context():
             return np.asarray(scaled_rows(host, arrays, self.landmarks, "float64"))
 
@@ -217,7 +226,7 @@ class KernelFeatures(Map):
         return self.scaled.arrays() | {"landmarks": self._operands}
 
     def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
-        """A GPU is sent the landmarks as they lie, and scales them itself."""
+        """Return the arrays on a device. A GPU gets the raw landmarks, and scales them itself."""
         if not (ops.on_gpu and ops.has_float64):
             return super().arrays_on(ops, dtype, input_dtype)
         with ops.context(), ops.untraced():
@@ -243,14 +252,15 @@ class KernelFeatures(Map):
         return self.kernel._between(ops, self.left(ops, arrays, rows, dtype), arrays["landmarks"])
 
     def left(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        """The rows as operands of the kernel."""
+        """Turn `rows` into the left operand of the kernel."""
         return self.kernel._left(ops.xp, scaled_rows(ops, arrays, rows, dtype))
 
     def matrix(self, ops: Adapter) -> Array:
-        """The landmarks' own kernel matrix, in float64."""
+        """Compute the landmarks' own kernel matrix, in float64."""
         rows = ops.astype(ops.from_host(self.landmarks, self.landmarks.dtype.name), "float64")
         arrays = placed_arrays(ops, self.scaled.arrays(), "float64", "float64")
-        points, kernel = scaled_rows(ops, arrays, rows, "float64"), self.kernel
+        points = scaled_rows(ops, arrays, rows, "float64")
+        kernel = self.kernel
         return kernel._between(ops, kernel._left(ops.xp, points), kernel._right(ops.xp, points))
 
     def write(self) -> Tree:
@@ -267,14 +277,16 @@ class KernelFeatures(Map):
         return features
 
     def _fingerprint(self) -> Host:
-        """The user's kernel on a few rows, in the library that it was written for if possible."""
-        ops, library = adapter_named("numpy"), self.kernel._library
-        with suppress(Unavailable):
-            ops = adapter_named(library) if library in NAMES else ops
+        """Evaluate the user's kernel on a few landmarks, in its own library if possible."""
+        ops = adapter_named("numpy")
+        if self.kernel._library in NAMES:
+            with suppress(Unavailable):
+                ops = adapter_named(self.kernel._library)
         with ops.context():
             return ops.to_host(replace(self, landmarks=self.landmarks[:8]).matrix(ops))
 
     def _check_fingerprint(self, saved: Host) -> None:
+        """Refuse a supplied kernel that does not give the values `saved` with the model."""
         try:
             same = np.allclose(self._fingerprint(), saved, 1e-4, 1e-6 * np.abs(saved).max())
         except Exception as error:
@@ -289,9 +301,10 @@ class KernelFeatures(Map):
 
 @dataclass(frozen=True, eq=False)
 class FourierFeatures(Map):
-    """[cos(u F), sin(u F)] / sqrt(columns of F), for a scaled row u and the `frequencies` F.
+    """Random Fourier features: [cos(u F), sin(u F)] / sqrt(columns of F).
 
-    Unlike cosines with random phases, such pairs give an encoder that does not depend on the shift.
+    Here u is a scaled row, and F holds the `frequencies`. Unlike cosines with random phases, such
+    pairs give an encoder that does not depend on the shift.
     """
 
     scaled: ScaledKernel
@@ -300,7 +313,7 @@ class FourierFeatures(Map):
 
     @classmethod
     def draw(cls, scaled: ScaledKernel, count: int, seed: int) -> "FourierFeatures":
-        """`count` random features, whose inner products approximate the kernel."""
+        """Draw `count` random features, whose inner products approximate the kernel."""
         shape = (len(scaled.shift), count // 2)
         return cls(scaled, scaled.kernel._frequencies(np.random.default_rng(seed), shape))
 
@@ -343,7 +356,7 @@ class FourierFeatures(Map):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Map):
-    """x weights + offset."""
+    """The map x -> x weights + offset."""
 
     weights: Host
     offset: Host
@@ -351,6 +364,7 @@ class Affine(Map):
 
     @classmethod
     def linear(cls, weights: Host) -> "Affine":
+        """Build the map x -> x weights."""
         return cls(weights, np.zeros(weights.shape[1]))
 
     @property
@@ -376,9 +390,9 @@ class Affine(Map):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Map):
-    """Turns each block of logits into probabilities, and passes the other entries through.
+    """The map that turns each block of logits into probabilities, and passes other entries on.
 
-    `blocks` has the number of entries in each. One of a single entry is not a block of logits.
+    `blocks` has the number of entries in each block. A block of a single entry holds no logits.
     """
 
     blocks: tuple[int, ...]
@@ -392,7 +406,8 @@ class Softmax(Map):
         return {}
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-        xp, parts = ops.xp, []
+        xp = ops.xp
+        parts = []
         for start, stop in pairwise(accumulate(self.blocks, initial=0)):
             part = rows[:, start:stop]
             parts.append(softmax(xp, part) if stop - start > 1 else part)
@@ -411,7 +426,7 @@ class Softmax(Map):
 
 @dataclass(frozen=True, eq=False)
 class Residual(Map):
-    """x -> (x - scores(x) `loadings`) `kept` + `fill`.
+    """The map x -> (x - scores(x) `loadings`) `kept` + `fill`, which erases part of a row.
 
     `kept` is 0 for a column that is removed whole, and `fill` is then its mean. The subtraction
     would leave rounding errors there that still follow the column, and any scaler would restore it.
@@ -456,7 +471,7 @@ class Residual(Map):
 
 @dataclass(frozen=True, eq=False)
 class Chain(Map):
-    """Maps that are applied in turn."""
+    """A map that applies several `maps` in turn."""
 
     maps: tuple[Map, ...]
     kind = "chain"
@@ -522,14 +537,16 @@ class Chain(Map):
 
 
 def _centred_product(shift: Host, weights: Host, offset: Host, block: Any) -> Host:
+    """Compute (block - shift) weights + offset for a sparse `block`, without making it dense."""
     return np.asarray(CentredSparse.of(block, shift).times(weights) + offset)
 
 
 def prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    """Put `prefix` before the name of each array, so that a map can hold those of its parts."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
-    """The inverse of `prefixed`."""
+    """Pick the arrays whose names have this `prefix`, and take it off, which undoes `prefixed`."""
     start = f"{prefix}."
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

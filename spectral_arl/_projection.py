@@ -31,7 +31,8 @@ from ._tables.layout import read_layout
 from ._workspace import Workspace, block_rows, row_blocks
 
 _CACHED = 2**16  # numbers in a block that stays in a core's cache from one step to the next
-_SHARED, _SHORTEST_BLOCK = 2**19, 512  # the numbers, and the fewest rows, in a thread's block
+_SHARED = 2**19  # the numbers in a block that one thread takes
+_SHORTEST_BLOCK = 512  # the fewest rows in such a block
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class RowReader:
 
     @classmethod
     def of(cls, map: Map, rows: Rows, ops: Adapter, dtype: str, input_dtype: str) -> "RowReader":
-        """For rows of the same form as `rows`. The types are as in `Map.place`."""
+        """Prepare `map` for rows of the same form as `rows`. The types are as in `Map.place`."""
         if rows.mostly_zero and (sparse := map.on_sparse()):
             footprint = max(_widest_output(map), 4 * rows.entry_count // len(rows))
             return cls(lambda X, at: ops.from_host(sparse(X.sparse_block(at)), dtype), footprint)
@@ -86,14 +87,15 @@ class Projection:
         return self.map.width
 
     def then(self, after: Map) -> "Projection":
+        """Return the projection that applies this map, and then `after`."""
         return replace(self, map=self.map.then(after))
 
     def times(self, matrix: Host) -> "Projection":
-        """This map, with its outputs multiplied by `matrix`."""
+        """Return this projection, with its outputs multiplied by `matrix`."""
         return self.then(Affine.linear(matrix))
 
     def linear_weights(self, name: str) -> Host:
-        """W, if the map is (x - mean) W. Otherwise the user's attribute `name` does not exist."""
+        """Return W, if the map is (x - mean) W. Otherwise say that there is no attribute `name`."""
         match self.map.steps:
             case CentredColumns(), Affine(weights):
                 return weights
@@ -109,12 +111,12 @@ class Projection:
         return cls(read_map(node.node("map"), layout.width, supplied), layout, dtype)
 
     def device_for(self, rows: Rows) -> Adapter:
-        """Rows are transformed where they are, except that dense NumPy rows go to `gpu`."""
+        """Choose where `rows` are transformed: where they are, or on `gpu` for dense NumPy rows."""
         travels = rows.ops.name == "numpy" and not rows.mostly_zero
         return self.gpu.ops if self.gpu and travels else rows.ops
 
     def on_host(self, X: Any, name: str = "X") -> Host:
-        """`transform`, as a NumPy array in float64."""
+        """Apply the map to X, and return a NumPy array in float64."""
         rows, batch = read_batches(X, name, self.layout)
         ops = self.device_for(rows)
         with rows.ops.context():
@@ -123,18 +125,20 @@ class Projection:
         return np.asarray(rows.ops.to_host(Z), dtype="float64").reshape(*batch, self.width)
 
     def transform(self, X: Any, name: str = "X") -> Any:
-        """The map of X, in X's library, device, float type and leading axes."""
+        """Apply the map to X, and keep X's library, device, float type and leading axes."""
         if is_sparse_tensor(X):
             return self._of_sparse_tensor(X, name)
         rows, batch = read_batches(X, name, self.layout)
         out = rows.dtype if "float" in rows.dtype else rows.ops.default_float()
         if isinstance(rows, DaskRows):
             blocks = rows.data.rechunk({1: -1})
-            chunks, meta = (blocks.chunks[0], (self.width,)), np.empty((0, 0), out)
+            chunks = (blocks.chunks[0], (self.width,))
+            meta = np.empty((0, 0), out)
             task = partial(self.transform, name=name)
             return blocks.map_blocks(task, chunks=chunks, meta=meta).reshape(*batch, self.width)
         ops = self.device_for(rows)
-        needs_float64 = "float64" in (self.dtype, rows.precision if "float" in rows.dtype else out)
+        precision = rows.precision if "float" in rows.dtype else out
+        needs_float64 = "float64" in (self.dtype, precision)
 
         def run(data: Array, dtype: str) -> Array:
             own = replace(rows, data=data) if isinstance(rows, ArrayRows) else rows
@@ -146,33 +150,34 @@ class Projection:
         return rows.ops.differentiable(run, data, dtype)
 
     def _of_sparse_tensor(self, X: Any, name: str) -> Array:
-        """SciPy multiplies the rows, unless their own library has to follow the steps."""
+        """Transform a sparse tensor through SciPy, or densely if traced or differentiated."""
         values = stored_values(X)
         ops = adapter_for(values)
         assert ops
         if X.ndim != 2 or ops.is_traced(values) or getattr(values, "requires_grad", False):
             return self.transform(densified(X), name)
         given = ops.dtype_name(values)
-        out, Z = (
-            given if "float" in given else ops.default_float(),
-            self.transform(to_scipy(X), name),
-        )
+        out = given if "float" in given else ops.default_float()
+        Z = self.transform(to_scipy(X), name)
         with ops.context():
             return ops.astype(ops.from_host(Z, out if out in EPS else "float32"), out)
 
     def _apply(self, rows: Rows, ops: Adapter, dtype: str, out: str) -> Array:
-        """The outputs, which are computed in `dtype` and returned in `out`."""
-        xp, count, travels = ops.xp, len(rows), ops is not rows.ops
+        """Compute the outputs block by block in `dtype`, and return them in the type `out`."""
+        xp = ops.xp
+        count = len(rows)
+        travels = ops is not rows.ops  # from the host to a GPU, and back
         if not count:
             return rows.ops.from_host(np.zeros((0, self.width)), dtype)
-        total: Array = 0.0
+        total: Array = 0.0  # of all inputs and outputs, so that one check finds NaN or infinity
 
         def outputs() -> Iterator[Array]:
             nonlocal total
             if rows.mostly_zero and (sparse := self._on_sparse):
                 for span in row_blocks(count, block_rows(ops, _widest_output(self.map), "float64")):
                     block = rows.sparse_block(span)
-                    total = total + block.data.sum(dtype="float64") + (Z := sparse(block)).sum()
+                    Z = sparse(block)
+                    total = total + block.data.sum(dtype="float64") + Z.sum()
                     yield Z
                 return
             function = self._placed_map(ops, dtype)
@@ -197,7 +202,10 @@ class Projection:
             return Z
 
     def _placed_map(self, ops: Adapter, dtype: str) -> PlacedMap:
-        """Kept for later calls, unless its arrays are those of a trace, and die with it."""
+        """Put the map on a device, and keep it for later calls.
+
+        Arrays that belong to a trace are not kept, because they die with it.
+        """
         if function := self._placed.get((ops, dtype)):
             return function
         function = self.map.place(ops, dtype)
@@ -211,12 +219,15 @@ class Projection:
 
 
 def _widest_output(map: Map) -> int:
-    """The footprint of a map on sparse rows."""
+    """Return the most numbers for each row that `map` makes from sparse rows."""
     return max(1, *(step.width for step in map.steps if not isinstance(step, CentredColumns)))
 
 
 def _transform_rows(function: PlacedMap) -> int:
-    """NumPy makes a pass for each step, so with little to multiply, blocks stay in the cache."""
+    """Return how many rows to transform at once.
+
+    NumPy makes a pass for each step, so with little to multiply, its blocks stay in the cache.
+    """
     rows = block_rows(function.ops, function.map.footprint, function.dtype)
     if function.ops.name == "numpy" and sum(a.size for a in function.arrays.values()) < _CACHED:
         return min(rows, max(1, _CACHED // function.map.footprint))
@@ -224,20 +235,22 @@ def _transform_rows(function: PlacedMap) -> int:
 
 
 def outputs_on(map: Map, rows: Rows, positions: Host, work: Workspace) -> Iterator[Array]:
-    """The outputs of `map` in float64 for some of `rows`, in blocks that suit the workspace."""
+    """Yield the outputs of `map` in float64 for the `rows` at some `positions`, block by block."""
     reader = RowReader.of(map, rows, work.ops, "float64", "float64")
-    length, at_once = work.block_rows(reader.footprint), 1
+    length = work.block_rows(reader.footprint)
+    at_once = 1
     # Threads share out blocks that stay in the cache. A user's kernel may not be safe on them.
     if work.ops.name == rows.ops.name == "numpy" and map.kernel._is_built_in:
         short = max(_SHORTEST_BLOCK, _SHARED // reader.footprint)
         if len(positions) > 2 * length and not isinstance(rows, DaskRows):
-            length, at_once = min(length, short), work.memory // (128 * short * reader.footprint)
+            length = min(length, short)
+            at_once = work.memory // (128 * short * reader.footprint)
     spans = row_blocks(len(positions), length)
     return work.ops.side_by_side(lambda span: reader.read(rows, positions[span]), spans, at_once)
 
 
 def host_outputs(map: Map, rows: Rows, positions: Host, work: Workspace) -> Host:
-    """`outputs_on`, as one NumPy array."""
+    """Return the outputs of `map` for the `rows` at some `positions`, as one NumPy array."""
     if not len(positions):
         return np.zeros((0, map.width))
     ops, blocks = work.ops, outputs_on(map, rows, positions, work)

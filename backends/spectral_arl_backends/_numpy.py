@@ -8,6 +8,7 @@ The exception is a pass over many blocks. There each of our threads takes whole 
 BLAS, which a job holds to one thread. Exponentials and page faults then use every core too.
 """
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -34,12 +35,17 @@ _thread = threading.local()
 
 
 class NumPyAdapter(Adapter):
+    """The adapter for NumPy on the host, which calls BLAS and LAPACK in place where it can."""
+
     @property
     def has_float64(self) -> bool:
         return True
 
     def side_by_side(self, work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
-        """With too few items at once to fill the cores, BLAS shares out each product instead."""
+        """Yield the results of `work` on the `items` in order, from one thread for each core.
+
+        With too few items at once to fill the cores, BLAS shares out each product instead.
+        """
         threads = threads_for_numpy()
         if not 1 < threads <= most:
             yield from map(work, items)
@@ -54,13 +60,19 @@ class NumPyAdapter(Adapter):
                 yield running.popleft().result()
 
     def storage(self, size: int, dtype: str) -> Callable[[Host], Host]:
-        """One allocation gets huge pages, and goes back to the system whole when it is freed."""
-        room, used, lock = np.empty(size, dtype), 0, threading.Lock()
+        """Return a function that moves blocks into one array of `size` numbers.
+
+        One allocation gets huge pages, and goes back to the system whole when it is freed.
+        """
+        room = np.empty(size, dtype)
+        used = 0
+        lock = threading.Lock()
 
         def move(block: Host) -> Host:
             nonlocal used
             with lock:
-                start, used = used, used + block.size
+                start = used
+                used += block.size
             place = room[start : start + block.size].reshape(block.shape)
             place[...] = block
             return place
@@ -138,7 +150,7 @@ class NumPyAdapter(Adapter):
         return np.asarray(cdist(a, b, "cityblock"), dtype=a.dtype)
 
     def add_gram(self, total: Any, block: Host) -> Any:
-        """`total` is a C-ordered matrix whose lower triangle holds the sum."""
+        """Add block' block to `total`, a C-ordered matrix whose lower triangle holds the sum."""
         if block.shape[1] > _WIDEST_SYRK:
             return super().add_gram(total, block)
         if total is None:
@@ -164,7 +176,7 @@ class NumPyAdapter(Adapter):
         return np.asarray(total)
 
     def triangular_gram(self, factor: Host) -> Host:
-        """A third of the work of syrk."""
+        """Compute L'L by LAPACK's lauum, which takes a third of the work of syrk."""
         if len(factor) > _WIDEST_SYRK:
             return np.asarray(super().triangular_gram(factor))
         return self.finish_gram(get_lapack_funcs("lauum", (factor,))(factor.T, lower=False)[0].T)
@@ -175,7 +187,8 @@ class NumPyAdapter(Adapter):
 
     def _cholesky(self, a: Host, consume: bool = False) -> Host:
         if len(a) > _WIDEST_SYRK:  # potrf calls syrk
-            k, factor = len(a) // 2, np.zeros_like(a)
+            k = len(a) // 2
+            factor = np.zeros_like(a)
             factor[:k, :k] = first = self._cholesky(a[:k, :k])
             factor[k:, :k] = below = self.solve_triangular(first, a[k:, :k].T).T
             factor[k:, k:] = self._cholesky(self.subtract_product(a[k:, k:].copy(), below, below))
@@ -210,33 +223,37 @@ class NumPyAdapter(Adapter):
 
 
 def _start_worker() -> None:
+    """Mark this thread as a worker, for `matmul`, and silence NumPy's warnings in it."""
     _thread.is_worker = True
     np.seterr(all="ignore")
 
 
 def _in_strips(a: Host, b: Host) -> Host:
-    """a b on one thread. For a narrow b, in strips of a that are too small to be repacked."""
+    """Multiply a b on one thread: for a narrow b, in strips of a too small to be repacked."""
     height = _UNPACKED // b.size
     height -= height % (16 if height >= 16 else 4)
     if b.shape[1] > _NARROW or not height:
         return np.asarray(a @ b)
-    b, whole = np.ascontiguousarray(b), len(a) - len(a) % height
+    b = np.ascontiguousarray(b)
+    whole = len(a) - len(a) % height
     strips = a[:whole].reshape(-1, height, a.shape[1]) @ b
     return np.concatenate([strips.reshape(whole, b.shape[1]), a[whole:] @ b])
 
 
 def _column_major(a: Host) -> tuple[Host, bool]:
-    """A column-major array, and whether it is the transpose of `a`."""
+    """Return `a` or its transpose as a column-major array, and whether it is the transpose."""
     return (a, False) if a.flags.f_contiguous else (np.ascontiguousarray(a).T, True)
 
 
 def _thin_product(a: Host, b: Host) -> Host:
-    """a b for a few columns of b, by matrix-vector products on slices of a."""
+    """Multiply a b for a few columns of b, by matrix-vector products on slices of a."""
     operand, flipped = _column_major(a)
-    gemv, columns = get_blas_funcs("gemv", (a,)), np.ascontiguousarray(b.T, a.dtype)
+    gemv = get_blas_funcs("gemv", (a,))
+    columns = np.ascontiguousarray(b.T, a.dtype)
     result = np.zeros((len(columns), len(a)), a.dtype)
     count = operand.shape[1]
-    step = -(-count // -(-operand.nbytes // _CACHED))
+    slices = math.ceil(operand.nbytes / _CACHED)
+    step = math.ceil(count / slices)
     for start in range(0, count, step):
         span = slice(start, start + step)
         for total, column in zip(result, columns, strict=True):
@@ -248,8 +265,9 @@ def _thin_product(a: Host, b: Host) -> Host:
 
 
 def _gemm(alpha: float, a: Host, b: Host, beta: float, c: Host) -> Host:
-    """alpha a b + beta c, in place of `c`, computed as its transpose."""
-    (left, flip_left), (right, flip_right) = _column_major(b.T), _column_major(a.T)
+    """Overwrite `c` with alpha a b + beta c, which BLAS computes as its transpose."""
+    left, flip_left = _column_major(b.T)
+    right, flip_right = _column_major(a.T)
     gemm = get_blas_funcs("gemm", (c,))
     return np.asarray(gemm(alpha, left, right, beta, c.T, flip_left, flip_right, True).T)
 
@@ -258,10 +276,12 @@ HOST = NumPyAdapter(xp, "cpu")
 
 
 def owning(x: Host) -> Adapter:
+    """Return the adapter of a NumPy array, which is always that of the host."""
     return HOST
 
 
 def connect(device: int | str | None) -> Adapter:
+    """Return the host's adapter, or refuse any other `device`."""
     if device not in (None, "cpu"):
         raise Unavailable(f'NumPy has no device {device!r}. For a GPU, use backend="cupy".')
     return HOST

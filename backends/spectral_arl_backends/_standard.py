@@ -25,9 +25,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _log = logging.getLogger(__name__)
-_TIMED_SIZE = 2048  # of a product that takes any card far longer than a launch does
-_RESOLVED_SQUARE = 1e-9  # of the largest, above which an eigenvector keeps 7 digits
-_LARGEST_CUDA_EIGH = 23_000  # above which cuSOLVER is reported to fail
+_TIMED_SIZE = 2048  # the rows of a product that takes any card far longer than a launch does
+_RESOLVED_SQUARE = 1e-9  # over this share of the largest eigenvalue, a vector keeps 7 digits
+_LARGEST_CUDA_EIGH = 23_000  # the rows above which cuSOLVER is reported to fail
 
 
 class Unavailable(Exception):
@@ -48,6 +48,7 @@ class Adapter:
 
     @property
     def name(self) -> str:
+        """The name of the array library, such as "numpy"."""
         return str(self.xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
 
     @property
@@ -71,7 +72,7 @@ class Adapter:
 
     @property
     def compute_capability(self) -> str:
-        """That of an NVIDIA card, such as "8.9". It is empty for any other device."""
+        """The compute capability of an NVIDIA card, such as "8.9", or "" for any other device."""
         return ""
 
     @property
@@ -88,7 +89,7 @@ class Adapter:
         return _LARGEST_CUDA_EIGH if self.compute_capability else math.inf
 
     def describe(self) -> str:
-        """The device, in words."""
+        """Describe the device in words."""
         return str(self.device)
 
     def context(self) -> AbstractContextManager[Any]:
@@ -98,19 +99,20 @@ class Adapter:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """`context`, for work that mixes large products with small algebra on the host."""
+        """Enter `context`, for work that mixes large products with small algebra on the host."""
         with self.context(), np.errstate(all="ignore"), ONE_THREAD_POOL:
             yield
 
     def free_memory(self) -> int:
+        """Return the bytes that are free on the device."""
         return free_host_memory()
 
     def side_by_side(self, work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
-        """The results of `work` on each of the `items`, in order. Up to `most` may run at once."""
+        """Yield the results of `work` on the `items`, in order. Up to `most` may run at once."""
         return map(work, items)
 
     def storage(self, size: int, dtype: str) -> Callable[[Array], Array]:
-        """A function that moves blocks, of `size` numbers in all, to where they are best kept."""
+        """Return a function that moves blocks, of `size` numbers in all, to lasting storage."""
         return lambda block: block
 
     # Types and transfers
@@ -119,26 +121,27 @@ class Adapter:
         return str(x.dtype).rpartition(".")[2]
 
     def default_float(self) -> str:
-        """The type of a result whose input was not floating-point. Ask outside `context`."""
+        """Name the type of a result whose input was not floating-point. Ask outside `context`."""
         return "float64" if self.has_float64 else "float32"
 
     def astype(self, x: Array, dtype: str) -> Array:
         return self.xp.astype(x, getattr(self.xp, dtype), copy=False)
 
     def from_host(self, x: Host, dtype: str = "float64") -> Array:
-        """`x` on the device. The result may share memory with `x`: never write to it."""
+        """Put `x` on the device. The result may share memory with `x`: never write to it."""
         return self.xp.asarray(np.ascontiguousarray(x, dtype=dtype), device=self.device)
 
     def untraced(self) -> AbstractContextManager[Any]:
-        """Arrays made in this context are safe to keep beyond the caller's tracing or autograd."""
+        """Return a context whose new arrays may outlive the caller's tracing or autograd."""
         return nullcontext()
 
     def to_host(self, x: Array) -> Host:
+        """Return `x` as a NumPy array, which waits for the device."""
         host = self.xp.__array_namespace_info__().default_device()
         return np.from_dlpack(array_api_compat.to_device(x, host))
 
     def all_to_host(self, arrays: Sequence[Array]) -> list[Host]:
-        """Several arrays of one type on the host, for which a GPU is waited for only once."""
+        """Bring several arrays of one type to the host, and wait for a GPU only once."""
         if not self.on_gpu:
             return [self.to_host(x) for x in arrays]
         joined = self.to_host(self.xp.concat([self.xp.reshape(x, (-1,)) for x in arrays]))
@@ -146,18 +149,19 @@ class Adapter:
         return [part.reshape(x.shape) for part, x in zip(parts, arrays, strict=True)]
 
     def detach(self, x: Array) -> Array:
-        """`x` without its autograd history."""
+        """Return `x` without its autograd history."""
         return x
 
     def least_of_rows(self, x: Array) -> Array:
-        """The position of the first least entry in each row."""
+        """Return the position of the first least entry in each row."""
         return self.xp.argmin(x, axis=1)
 
     def is_traced(self, x: Array) -> bool:
-        """Whether `x` only stands for an array, while a function is compiled or mapped."""
+        """Say whether `x` only stands for an array, while a function is compiled or mapped."""
         return False
 
     def take_rows(self, x: Array, rows: slice | Host) -> Array:
+        """Return the rows of `x` in a slice, or at positions that are given on the host."""
         if isinstance(rows, slice):
             return x[rows, ...]
         return self.xp.take(x, self.from_host(rows, "int64"), axis=0)
@@ -166,16 +170,16 @@ class Adapter:
         return self.xp.reshape(x, shape)
 
     def stack_rows(self, blocks: Iterable[Array], shape: tuple[int, int], dtype: str) -> Array:
-        """The `blocks`, one under another, as an array of this `shape` and `dtype`."""
+        """Put the `blocks` one under another, as an array of this `shape` and `dtype`."""
         parts = [self.astype(block, dtype) for block in blocks]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
 
     def all_finite(self, x: Array) -> bool:
-        """False if `x` is known to hold NaN or infinity. A traced array is not known to."""
+        """Return False if `x` is known to hold NaN or infinity. A traced array is not known to."""
         return bool(self.xp.all(self.xp.isfinite(x)))
 
     def differentiable(self, f: Callable[[Array, str], Array], x: Array, dtype: str) -> Array:
-        """``f(x, dtype)``, inside `context`, in a form that the library can differentiate."""
+        """Call ``f(x, dtype)`` inside `context`, in a form that the library can differentiate."""
         with self.context():
             return f(x, dtype)
 
@@ -185,53 +189,62 @@ class Adapter:
         return a @ b
 
     def column_sums(self, x: Array) -> Array:
-        """The sum of each column of a matrix, which may be tall and narrow."""
+        """Sum each column of a matrix, which may be tall and narrow."""
         return self.xp.sum(x, axis=0)
 
     def exp_product(self, a: Array, b: Array) -> Array:
-        """exp(a b'), elementwise."""
+        """Compute the exponential of each entry of a b'."""
         return self.xp.exp(a @ b.T)
 
     def kernel_values(self, kind: str, a: Array, b: Array, less: Array | None = None) -> Array:
-        """A new array: exp(a b') for "rbf" or exp(-distances) for "laplacian", minus a row."""
+        """Return a new array with a kernel's values between the rows of `a` and those of `b`.
+
+        They are exp(a b') for the `kind` "rbf", and exp(-distances) for "laplacian". If `less` is
+        given, it is subtracted from each row.
+        """
         values = self.exp_product(a, b) if kind == "rbf" else self.xp.exp(-self.l1_distances(a, b))
         if less is not None:
             values -= less
         return values
 
     def fuses(self, kind: str, dtype: str, width: int, entries: float) -> bool:
-        """Whether `kernel_product` serves so many `entries`, of points that have this `width`."""
+        """Say whether `kernel_product` serves so many `entries`, between points of this `width`."""
         return False
 
     def kernel_product(
         self, kind: str, a: Array, b: Array, weights: Array, less: tuple[Array, Array]
     ) -> Array:
-        """(`kernel_values` - less[0][:, None] - less[1]) weights in float64, storing no matrix."""
+        """Multiply a centred kernel matrix by `weights` in float64, without storing the matrix.
+
+        The matrix is `kernel_values` - less[0][:, None] - less[1]. Only an adapter that `fuses` has
+        this method.
+        """
         raise NotImplementedError
 
     def release(self) -> None:
         """Hand the memory that the library has cached back to the device."""
 
     def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
-        """c - a b'. Consumes `c`."""
+        """Compute c - a b'. Consumes `c`."""
         c -= a @ b.T
         return c
 
     def less_product(self, c: Array, a: Array, b: Array) -> Array:
-        """`subtract_product`, in a form that the library can differentiate, trace and map."""
+        """Compute c - a b', in a form that the library can differentiate, trace and map."""
         return c - a @ b.T
 
     def subtract_square(self, c: Array, a: Array) -> Array:
-        """c - a a', of which only `cholesky` may read the result. Consumes `c`."""
+        """Compute c - a a', of which only `cholesky` may read the result. Consumes `c`."""
         return self.subtract_product(c, a, a)
 
     def sparse_product(self, positions: Host, values: Host, width: int, b: Array) -> Array:
-        """A'b, where each row of A has `width` entries, and is zero but for its `values`.
+        """Compute A'b, where each row of A has `width` entries, and is zero but for its `values`.
 
         `positions` has the column of each value. A is built on the device, where a product takes
         less time than a scatter would, and adds up in a fixed order.
         """
-        dtype, xp = self.dtype_name(b), self.xp
+        xp = self.xp
+        dtype = self.dtype_name(b)
         columns = self.from_host(np.arange(width), "int32")
         where, what = self.from_host(positions, "int32"), self.from_host(values, dtype)
         A: Array = 0.0
@@ -240,21 +253,21 @@ class Adapter:
         return self.matmul(A.T, b)
 
     def weighted_rows(self, table: Array, index: Array, weights: Array) -> Array:
-        """For each row i of `index`, the sum over j of weights[i, j] table[index[i, j]]."""
+        """For each row i of `index`, sum weights[i, j] table[index[i, j]] over j."""
         xp = self.xp
         rows = xp.take(table, xp.reshape(index, (-1,)), axis=0)
         rows = xp.reshape(rows, (-1, index.shape[1], table.shape[1]))
         return xp.sum(rows * weights[:, :, None], axis=1)
 
     def l1_distances(self, a: Array, b: Array) -> Array:
-        """The city-block distance between each row of `a` and each row of `b`."""
+        """Compute the city-block distance between each row of `a` and each row of `b`."""
         total = self.xp.abs(a[:, :1] - b[:, :1].T)
         for j in range(1, a.shape[1]):
             total += self.xp.abs(a[:, j : j + 1] - b[:, j : j + 1].T)
         return total
 
     def centred(self, block: Array, origin: Array, scales: Array | None, dtype: str) -> Array:
-        """A new array: block - origin in `dtype`, with each row times its scale, if given."""
+        """Return block - origin as a new array of `dtype`, with its rows times any `scales`."""
         result = self.astype(block - origin, dtype)
         if scales is not None:
             result *= scales
@@ -272,12 +285,13 @@ class Adapter:
             for i, left in enumerate(panels)
             for right in panels[: i + 1]
         ]
-        for i, earlier in enumerate(total or ()):
-            products[i] += earlier
+        if total is not None:
+            for i, earlier in enumerate(total):
+                products[i] += earlier
         return products
 
     def finish_gram(self, total: Any) -> Array:
-        """The full symmetric matrix that `add_gram` has added up. Consumes `total`."""
+        """Return the full symmetric matrix that `add_gram` has added up. Consumes `total`."""
 
         def tile(i: int, j: int) -> Array:
             return total[i * (i + 1) // 2 + j] if j <= i else tile(j, i).T
@@ -287,24 +301,27 @@ class Adapter:
         return self.xp.concat(strips, axis=0)
 
     def triangular_gram(self, factor: Array) -> Array:
-        """A new array with L'L, for a lower triangular L."""
+        """Return L'L as a new array, for a lower triangular `factor` L."""
         return self.astype(self.finish_gram(self.add_gram(None, factor)), self.dtype_name(factor))
 
     def add_diagonal(self, a: Array, values: Array | float) -> Array:
-        """a + diag(values). Consumes `a`."""
+        """Compute a + diag(values). Consumes `a`."""
         a += self.xp.eye(a.shape[0], dtype=a.dtype, device=self.device) * values
         return a
 
     # Factorisations
 
     def cholesky(self, a: Array, *, consume: bool = False) -> Array | None:
-        """The lower factor of the full symmetric `a`, or None if it is not positive definite."""
+        """Return the lower Cholesky factor of `a`, or None if it is not positive definite.
+
+        Both triangles of the symmetric `a` must be filled.
+        """
         factor = self.start_cholesky(a, consume=consume)
         pivots = self.to_host(self.xp.linalg.diagonal(factor))
         return factor if np.all(np.isfinite(pivots) & (pivots > 0)) else None
 
     def start_cholesky(self, a: Array, *, consume: bool = False) -> Array:
-        """`cholesky` with no wait for the device. A failure leaves NaN, or 0, on the diagonal."""
+        """Factor `a` with no wait for the device. A failure leaves NaN, or 0, on the diagonal."""
         try:
             return self._cholesky(a, consume)
         except np.linalg.LinAlgError:
@@ -316,16 +333,16 @@ class Adapter:
     def solve_triangular(
         self, factor: Array, b: Array, *, transpose: bool = False, consume: bool = False
     ) -> Array:
-        """L^-1 b, or L^-T b, for a lower `factor` L and a matrix `b` of the same type."""
+        """Compute L^-1 b, or L^-T b, for a lower `factor` L and a matrix `b` of the same type."""
         return self.xp.linalg.solve(factor.T if transpose else factor, b)
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        """Ascending eigenvalues, and eigenvectors as columns, of the full symmetric `a`."""
+        """Return the ascending eigenvalues and the column eigenvectors of a full symmetric `a`."""
         values, vectors = self.xp.linalg.eigh(a)
         return values, vectors
 
     def svd(self, a: Array, count: int) -> tuple[Array, Array, Array]:
-        """U, s and V of a = U diag(s) V', for the `count` largest singular values.
+        """Return U, s and V of a = U diag(s) V', for the `count` largest singular values.
 
         cuSOLVER's SVD is slow, and is reported to fail on large matrices, so this takes U from the
         eigenvectors of a a'. That squares the values' range, so the host takes over if it is wide.
@@ -347,9 +364,12 @@ class Adapter:
 
 @cache
 def _measured_slowdown(ops: Adapter) -> int:
+    """Time one product in float64 and in float32, and round the ratio to a power of 2."""
+
     def seconds(dtype: str) -> float:
         column = ops.from_host(np.linspace(0, 1, _TIMED_SIZE)[:, None], dtype)
-        a, times = column * column.T, []
+        a = column * column.T
+        times = []
         for _ in range(4):  # the first may compile, and another job may hold up any one
             start = time.perf_counter()
             ops.to_host(ops.matmul(a, a)[:1, :1])
@@ -361,6 +381,7 @@ def _measured_slowdown(ops: Adapter) -> int:
 
 
 def host_svd(a: Host, count: int) -> tuple[Host, Host, Host]:
+    """Return U, s and V of a = U diag(s) V' by SciPy, for the `count` largest singular values."""
     from scipy.linalg import svd
 
     U, values, Vt = svd(a, full_matrices=False, check_finite=False)
@@ -368,13 +389,13 @@ def host_svd(a: Host, count: int) -> tuple[Host, Host, Host]:
 
 
 def panel_columns(width: int) -> list[slice]:
-    """Column ranges, few and wide enough for their products to run at full speed."""
+    """Split `width` columns into ranges that are wide enough for products at full speed."""
     count = 8 if width >= 4000 else max(1, min(4, width // 250))
     return [slice(a, b) for a, b in pairwise(width * i // count for i in range(count + 1))]
 
 
 def fill_rows(out: Array, blocks: Iterable[Array]) -> Array:
-    """`stack_rows` into `out`, which holds no more than one block beside the result."""
+    """Write the `blocks` into `out`, one under another, holding only one of them at a time."""
     start = 0
     for block in blocks:
         out[start : start + block.shape[0]] = block

@@ -1,5 +1,6 @@
 """`cca`: two views -> their features -> one covariance -> canonical pairs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from .._moments.scales import check_linear_scales
 from .._solvers.features import feature_moments
 from .._solvers.plan import Attempt, Task, run
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, as_ridge
-from .._workspace import Backend, open_workspace, releases_device
+from .._workspace import Backend, Workspace, open_workspace, releases_device
 from .model import CCA
 from .pairs import Chance, make_cca, validate_pairs
 from .ridges import choose_ridges, in_better_units
@@ -44,7 +45,10 @@ def cca(
     seed: int = 0,
     progress: bool | None = None,
 ) -> CCA:
-    """The singular vectors of (C_x + ridge I)^-1/2 C_xy (C_y + ridge I)^-1/2.
+    """Find the pairs of directions along which two views of the same samples correlate most.
+
+    This is canonical correlation analysis. The pairs come from the singular vectors of
+    (C_x + ridge I)^-1/2 C_xy (C_y + ridge I)^-1/2, where C is a covariance.
 
     It costs one pass over the rows, and n (d_x + d_y)^2 operations. For batches, see `Moments.cca`.
 
@@ -53,11 +57,12 @@ def cca(
     X, Y : arrays of shapes (n, d_x) and (n, d_y)
         Two views of the same samples, in any form that `fit` takes for X.
     n_components : int, optional
-        By default, as many as the smaller rank.
+        The number of pairs. By default it is the smaller of the two views' ranks.
     ridge : float, pair of floats or "auto"
-        Needed with a nonlinear kernel, or where a view has about as many columns as rows. "auto"
-        chooses one for each view by the held-out correlations of the first `n_components` pairs,
-        or of the first 10. It also standardises columns of mixed units, if that validates better.
+        Added to the covariance of each view. It is needed with a nonlinear kernel, or where a view
+        has about as many columns as rows. "auto" chooses one for each view by the held-out
+        correlations of the first `n_components` pairs, or of the first 10. It also standardises
+        columns of mixed units, if that validates better.
     kernel, solver
         As in `fit`, or a pair with one for each view. A nonlinear kernel takes `Nystrom` or
         `RandomFeatures`. "auto" is up to 1,000 landmarks, which are rows only if the ridge is 0.
@@ -86,20 +91,16 @@ def cca(
     data = read_views(X, Y, sample_weight, groups).with_copies_together()
     largest_ridge = max(given, default=None)
     settings = [view.with_landmarks(_LANDMARKS, data, largest_ridge) for view in settings]
-    views, work = data.each_view(), open_workspace(backend, data.rows.ops, progress)
+    views = data.each_view()
+    work = open_workspace(backend, data.rows.ops, progress)
     is_linear = all(view.kernel == LINEAR for view in settings)
     # No estimate of float32's error covers two nonlinear views, or folds.
     dtype = work.backend.dtype if is_linear and given else "float64"
     task = Task(data, work, min(given or [0.0]), not given, dtype)
     with work.ops.job():
         settings = [s.with_kernel_for(view, work) for s, view in zip(settings, views, strict=True)]
-        each_ridge = (given[0], given[-1]) if given else (0.0, 0.0)
-        units_differ = [
-            check_linear_scales(view, own_ridge, standardize, work)
-            for own, view, own_ridge in zip(settings, views, each_ridge, strict=True)
-            if own.kernel == LINEAR
-        ]
-    may_standardize = is_linear and not given and any(units_differ)
+        units_differ = _check_scales(settings, views, given, work)
+    may_standardize = is_linear and not given and units_differ
     solvers = [s.primal(view, work, "Kernel CCA") for s, view in zip(settings, views, strict=True)]
     larger = max(solvers, key=lambda solver: solver.count)
     both = replace(larger, count=solvers[0].count + solvers[1].count)
@@ -117,7 +118,9 @@ def cca(
         features, folds = feature_moments(features, data, count, work)
 
         def paired_at_random() -> Host:
-            order, present = np.arange(len(data)), data.present()
+            """Return the views' covariance after the second view's rows have been shuffled."""
+            order = np.arange(len(data))
+            present = data.present()
             order[present] = present[shuffled(data.units[present], np.random.default_rng(seed))]
             second = views[1].rows.select(order)
             return covariances(replace(data, second_view=second), work, *features).total().xt
@@ -130,15 +133,10 @@ def cca(
         else:
             ridges = given or choose_ridges(features, folds, most, work)[0]
         origin = replace(origin, ridge=ridges[0])
-        at_random = None if is_linear or data.is_distributed else paired_at_random
-        chance = (
-            Chance(
-                len(data.present()) if data.groups is None else round(data.independent_rows(work)),
-                at_random,
-            )
-            if given
-            else None
-        )
+        chance = None  # chosen ridges are judged on held-out rows instead
+        if given:
+            at_random = None if is_linear or data.is_distributed else paired_at_random
+            chance = Chance(_independent_rows(data, work), at_random)
         y_ridge = ridges[1] if len(ridges) > 1 else None
         model = make_cca(
             features,
@@ -158,7 +156,31 @@ def cca(
     return run(task.direct_plan(), job, work)
 
 
+def _check_scales(
+    settings: list[FeatureSettings],
+    views: Sequence[Dataset],
+    ridges: tuple[float, ...],
+    work: Workspace,
+) -> bool:
+    """Warn of the scales of the linear views, and say whether either has mixed units."""
+    each_ridge = (ridges[0], ridges[-1]) if ridges else (0.0, 0.0)
+    units_differ = [
+        check_linear_scales(view, ridge, own.standardize, work)
+        for own, view, ridge in zip(settings, views, each_ridge, strict=True)
+        if own.kernel == LINEAR
+    ]
+    return any(units_differ)
+
+
+def _independent_rows(data: Dataset, work: Workspace) -> int:
+    """Count the rows, or as many independent ones as they are worth if they are in groups."""
+    if data.groups is None:
+        return len(data.present())
+    return round(data.independent_rows(work))
+
+
 def _check_validation(data: Dataset) -> None:
+    """Refuse ridge="auto" where the rows, or their groups, are too few to hold some out."""
     rows, units = len(data.present()), data.unit_count
     if rows < _MIN_ROWS_FOR_AUTO or units < MIN_UNITS:
         raise ValueError(
@@ -169,7 +191,7 @@ def _check_validation(data: Dataset) -> None:
 
 
 def _given_ridges(ridge: Any) -> tuple[float, ...]:
-    """One for both views, one for each, or none if they are to be chosen."""
+    """Check `ridge`, and return one for both views, one for each, or none if it is "auto"."""
     if isinstance(ridge, tuple | list):
         if any(isinstance(value, str) for value in ridge):
             raise TypeError(
@@ -177,18 +199,23 @@ def _given_ridges(ridge: Any) -> tuple[float, ...]:
                 " choose both."
             )
         return tuple(_checks.number("ridge", value) for value in as_pair("ridge", ridge))
-    return () if (value := as_ridge(ridge)) is None else (value,)
+    value = as_ridge(ridge)
+    return () if value is None else (value,)
 
 
 def _view_settings(kernel: Any, solver: Any, standardize: Any, seed: int) -> list[FeatureSettings]:
-    """One solver that is given for both views applies to whichever has a nonlinear kernel."""
+    """Return each view's checked settings, and refuse a solver that neither view would use.
+
+    One solver that is given for both views applies to whichever has a nonlinear kernel.
+    """
     pairs = zip(as_pair("kernel", kernel), as_pair("solver", solver), (seed, seed + 1), strict=True)
     given = [FeatureSettings.of(k, s, standardize, own_seed) for k, s, own_seed in pairs]
     used = [replace(view, solver=None) if view.kernel == LINEAR else view for view in given]
-    for unused in (view.solver for view in given if not any(view.solver is u.solver for u in used)):
-        if not isinstance(unused, Exact | None):
+    for view in given:
+        is_used = any(view.solver is other.solver for other in used)
+        if not is_used and not isinstance(view.solver, Exact | None):
             raise ValueError(
-                f"solver=sa.{type(unused).__name__}(...) approximates a nonlinear kernel, but its"
-                ' view has kernel="linear". Pass kernel="rbf", or leave solver out.'
+                f"solver=sa.{type(view.solver).__name__}(...) approximates a nonlinear kernel, but"
+                ' its view has kernel="linear". Pass kernel="rbf", or leave solver out.'
             )
     return used

@@ -18,12 +18,15 @@ from .._workspace import Workspace
 
 _SCORED_PAIRS = 10  # unless n_components says how many are wanted
 _STEPS = range(-16, 5)  # half decades, from the typical variance of a feature
-_CLEAR_GAIN = 0.005  # of the score, for which the views are standardised unasked
-_SPARE_VECTORS, _ITERATIONS = 10, 8  # of the subspace iteration
+_CLEAR_GAIN = 0.005  # the share of the score for which the views are standardised unasked
+_SPARE_VECTORS = 10  # that the subspace iteration carries, beyond those that are wanted
+_ITERATIONS = 8  # of the subspace iteration
+# The search's moves, in steps of each view's ridge.
+_MOVES = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (3, 0), (0, 3), (-3, 0), (0, -3))
 
 
 def without_each(folds: Folds) -> Iterator[tuple[Covariances, Covariances]]:
-    """For each fold, the moments of all the others, and its own."""
+    """Yield, for each fold, the moments of all the other folds and then its own."""
     parts = folds.present
     return ((reduce(add, parts[:k] + parts[k + 1 :]), held) for k, held in enumerate(parts))
 
@@ -31,7 +34,7 @@ def without_each(folds: Folds) -> Iterator[tuple[Covariances, Covariances]]:
 def choose_ridges(
     features: Sequence[FeatureSet], folds: Folds, pairs: int | None, work: Workspace
 ) -> tuple[tuple[float, float], float]:
-    """The two ridges that validate best, and their score.
+    """Return the ridges of the two views that validate best, and their score.
 
     The search takes the best common step from each view's own scale, and then each view's best step
     in turn.
@@ -48,8 +51,7 @@ def choose_ridges(
 
     best = max(((step, step) for step in _STEPS[::-2]), key=score)
     while True:
-        moves = [(0, 0), *((a, b) for size in (1, -1, 3, -3) for a, b in [(size, 0), (0, size)])]
-        near = [(best[0] + a, best[1] + b) for a, b in moves]
+        near = [(best[0] + a, best[1] + b) for a, b in _MOVES]
         better = max((steps for steps in near if set(steps) <= set(_STEPS)), key=score)
         if score(better) <= score(best) + 1e-5 * abs(score(best)):
             return (units[0] * 10 ** (best[0] / 2), units[1] * 10 ** (best[1] / 2)), score(best)
@@ -59,7 +61,7 @@ def choose_ridges(
 def in_better_units(
     features: list[FeatureSet], folds: Folds, pairs: int | None, work: Workspace
 ) -> tuple[list[FeatureSet], tuple[float, ...]]:
-    """Two linear views, as they are or standardised if that validates better, and their ridges."""
+    """Standardise two linear views if that validates better, and return them with their ridges."""
     standardized = [view.standardized() for view in features]
     ridges, score = choose_ridges(features, folds, pairs, work)
     other_ridges, other_score = choose_ridges(standardized, folds, pairs, work)
@@ -71,7 +73,7 @@ def in_better_units(
 def _typical_variance(
     name: str, features: FeatureSet, moments: Covariances, work: Workspace
 ) -> float:
-    """That of a feature, in the units of the ridge."""
+    """Return the typical variance of a feature, which sets the scale of the ridge grid."""
     regression = PrimalRegression(features, Folds((moments,)), work)
     if not np.any(regression.equations.variance > 0):
         raise constant_rows(name)
@@ -90,6 +92,7 @@ class _View:
     def of(
         cls, features: FeatureSet, train: Covariances, held: Array, unit: float, work: Workspace
     ) -> "_View":
+        """Diagonalise a view's `train` moments, with a penalty of its typical variance, `unit`."""
         ops = work.ops
         R = features.equations(train).placed_whitener(unit)
         check_eigh(ops, R.shape[1], "Give a ridge, or use fewer features.")
@@ -98,13 +101,17 @@ class _View:
         return cls(basis, np.clip(ops.to_host(shares), 0, 1), basis.T @ held @ basis)
 
     def whitener(self, ridge: float) -> Host:
-        """The diagonal one, as a column, for a `ridge` in units of the typical variance."""
+        """Return the diagonal of the whitener as a column, for a `ridge` in typical variances."""
         return inverse_spread(self.shares + ridge * (1 - self.shares))[:, None]
 
 
 @dataclass(frozen=True)
 class _Fold:
-    """The views' covariance on the training rows and on the held-out ones, in their bases."""
+    """The covariance between the two views, on the training rows and on the held-out ones.
+
+    Those are `cross` and `held_out`. Both are in the views' own bases, where a change of ridge only
+    rescales rows and columns.
+    """
 
     x: _View
     y: _View
@@ -128,7 +135,10 @@ class _Fold:
         return cls(x, y, cross, held_out, ops)
 
     def score(self, x_ridge: float, y_ridge: float, pairs: int) -> float:
-        """The sum of r |r| over the first pairs' held-out correlations r. Chance adds little."""
+        """Sum r
+
+        r| over the first pairs' held-out correlations r, to which chance adds little.
+        """
         ops = self.ops
         a, b = ops.from_host(self.x.whitener(x_ridge)), ops.from_host(self.y.whitener(y_ridge))
         U, V = _leading_vectors(ops, a * self.cross * b.T, pairs)
@@ -146,8 +156,12 @@ class _Fold:
 
 
 def _leading_vectors(ops: Adapter, matrix: Array, count: int) -> tuple[Array, Array]:
-    """Singular vectors by subspace iteration, which is exact for a small `matrix`."""
-    size, qr = min(count + _SPARE_VECTORS, *matrix.shape), ops.xp.linalg.qr
+    """Find the first `count` singular vectors by subspace iteration.
+
+    The result is exact for a small `matrix`.
+    """
+    qr = ops.xp.linalg.qr
+    size = min(count + _SPARE_VECTORS, *matrix.shape)
     V = ops.from_host(np.random.default_rng(0).standard_normal((matrix.shape[1], size)))
     for _ in range(_ITERATIONS):
         U = qr(matrix @ V)[0]
@@ -157,7 +171,10 @@ def _leading_vectors(ops: Adapter, matrix: Array, count: int) -> tuple[Array, Ar
 
 
 def gram_schmidt(covariance: Host) -> Host:
-    """Upper triangular R with R'C R = I, but for a zero column where one adds nothing new."""
+    """Return the upper triangular R with R'C R = I, for a `covariance` C.
+
+    A variable that adds nothing to those before it gets a column of zeros.
+    """
     R = np.eye(len(covariance))
     for j in range(len(R)):
         R[:, j] -= R[:, :j] @ (R[:, :j].T @ covariance[:, j])

@@ -1,4 +1,7 @@
-"""The flags that stand for the arguments of `fit`."""
+"""The flags that stand for the arguments of `fit`, `frontier`, `erase` and `cca`.
+
+Each `add_x` defines a set of flags, and the function `x` turns their values into arguments.
+"""
 
 import argparse
 from dataclasses import fields
@@ -16,6 +19,7 @@ from .options import add_backend
 
 
 def _ridge(text: str) -> float | str:
+    """Parse --ridge, which is a number or "auto"."""
     try:
         return text if text == "auto" else float(text)
     except ValueError:
@@ -23,6 +27,7 @@ def _ridge(text: str) -> float | str:
 
 
 def _levels(text: str) -> int | list[float]:
+    """Parse --levels, which is a number of bands, or their shares between commas."""
     try:
         return list(map(float, text.split(","))) if "," in text else int(text)
     except ValueError:
@@ -34,6 +39,7 @@ def add_ridge(group: Any, default: str = "auto") -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, kernel: str = "auto", ridge: str = "auto") -> None:
+    """Add the flags for the kernel, the solver and the ridge, with a command's own defaults."""
     group = parser.add_argument_group("the model")
     group.add_argument(
         "--kernel",
@@ -61,16 +67,19 @@ def add_model(parser: argparse.ArgumentParser, kernel: str = "auto", ridge: str 
 
 
 def add_hardware(group: Any) -> None:
+    """Add the flags for the array library, the float type and the memory, which `backend` reads."""
     add_backend(group)
     group.add_argument("--dtype", choices=["float32", "float64"], help="(default: the data's)")
     group.add_argument("--memory-limit", metavar="SIZE", help="such as 2GiB")
 
 
 def backend(args: argparse.Namespace) -> Backend:
+    """Build the `Backend` that the flags of `add_hardware` describe."""
     return Backend(args.backend, dtype=args.dtype, memory_limit=args.memory_limit)
 
 
 def add_eraser(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how `erase` removes S."""
     parser.add_argument(
         "--adversary",
         choices=["linear", "nonlinear"],
@@ -90,24 +99,36 @@ def add_eraser(parser: argparse.ArgumentParser) -> None:
 
 
 def eraser(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the arguments of `erase` that the flags of `add_eraser` stand for."""
     names = ("rank", "ridge", "adversary", "noise", "seed")
     return {name: getattr(args, name) for name in names} | {"backend": backend(args)}
 
 
-def model(args: argparse.Namespace) -> dict[str, Any]:
-    given = {k: v for k, v in (("gamma", args.gamma), ("degree", args.degree)) if v is not None}
+def _kernel(args: argparse.Namespace) -> Any:
+    """Return the kernel's name, or an object if --gamma or --degree was given."""
+    parameters = {"gamma": args.gamma, "degree": args.degree}
+    given = {name: value for name, value in parameters.items() if value is not None}
     kind: Any = RBF if args.kernel == "auto" else NAMED[args.kernel]
     if unknown := given.keys() - kind.__dataclass_fields__.keys():
         raise ValueError(f"--{unknown.pop()} does not apply to --kernel {args.kernel}.")
-    solver: Any = Exact() if args.exact else "auto"
-    if args.landmarks is not None:
-        solver = Nystrom(args.landmarks)
+    return kind(**given) if given else args.kernel
+
+
+def _solver(args: argparse.Namespace) -> Any:
+    """Return the solver that --exact, --landmarks or --random-features asks for, or "auto"."""
     if args.random_features is not None:
-        solver = RandomFeatures(args.random_features)
-    kernel = kind(**given) if given else args.kernel
+        return RandomFeatures(args.random_features)
+    if args.landmarks is not None:
+        return Nystrom(args.landmarks)
+    return Exact() if args.exact else "auto"
+
+
+def model(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the arguments that the flags of `add_model` stand for."""
+    kernel = _kernel(args)
     return {
         "kernel": kernel,
-        "solver": solver,
+        "solver": _solver(args),
         "ridge": args.ridge,
         # "auto" deals with units itself, and so gives the same model as it does in Python.
         "standardize": not args.no_standardize and kernel != "auto",
@@ -117,6 +138,7 @@ def model(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_objective(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say in which rows S is hidden."""
     group = parser.add_argument_group("what is hidden")
     group.add_argument(
         "--criterion",
@@ -129,6 +151,7 @@ def add_objective(parser: argparse.ArgumentParser) -> None:
 
 
 def objective(args: argparse.Namespace, Y: dict[str, Any]) -> dict[str, Any]:
+    """Return the argument `criterion`, with --positive matched to a class of the first target."""
     if args.positive is None:
         return {"criterion": args.criterion}
     if args.criterion != "equal_opportunity":
@@ -140,6 +163,7 @@ def objective(args: argparse.Namespace, Y: dict[str, Any]) -> dict[str, Any]:
 
 
 def add_trade_off(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how much of S may leak, and to whom."""
     group = parser.add_argument_group("the trade-off")
     one = group.add_mutually_exclusive_group()
     one.add_argument("--lam", type=float, help="0 ignores S; 1 hides it linearly")
@@ -165,9 +189,11 @@ def add_trade_off(parser: argparse.ArgumentParser) -> None:
 
 
 def trade_off(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the arguments that the flags of `add_trade_off` stand for, or refuse a stray flag."""
     if args.strength is not None and args.adversary != "nonlinear":
         raise ValueError("--strength applies only to --adversary nonlinear.")
-    given = {f.name: v for f in fields(Certified) if (v := getattr(args, f.name)) is not None}
+    flags = {field.name: getattr(args, field.name) for field in fields(Certified)}
+    given = {name: value for name, value in flags.items() if value is not None}
     if given and args.adversary != "any":
         raise ValueError(
             f"--{next(iter(given)).replace('_', '-')} applies only to --adversary any."

@@ -31,7 +31,7 @@ from .frontier import Frontier, TradeOff
 from .problem import Problem
 
 _LIKE_A_SCORE = 0.1  # Somers' D of a column for Y, which is an AUC of 0.55
-_MANY_REVERSED = 0.02  # of the pairs of rows
+_MANY_REVERSED = 0.02  # the share of the pairs of rows whose order Z may reverse with no warning
 
 
 @releases_device
@@ -57,7 +57,7 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Encoder:
-    """An encoder Z(X) that keeps Y and hides S, from one ridge regression.
+    """Fit an encoder Z(X) that keeps Y and hides S, from one ridge regression.
 
     It starts from the closed form that minimises (1 - lam) J_y - lam J_s, where J_y and J_s are the
     mean squared errors of the best linear predictors of Y and of S from Z. By default it then looks
@@ -112,7 +112,7 @@ def fit(
         Which person, or other unit, each row is from. A unit's rows stay together in validation
         and in the rows that are held out for a certificate, which counts them as one.
     seed : int
-        For landmarks, random features and subsamples.
+        The seed for landmarks, random features and subsamples.
     progress : bool, optional
         By default, long steps show a bar at a terminal or in a notebook.
 
@@ -134,18 +134,7 @@ def fit(
     wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
     settings = FeatureSettings.of(kernel, solver, standardize, seed)
     adversary = resolved(adversary, settings.kernel, (lam, max_leakage, min_adversary_mse))
-    if adversary != "linear" and (wanted.name, wanted.value) != ("lam", 1):
-        name, own = NONLINEAR, setting("strength", python="adversary=sa.Nonlinear(strength=...)")
-        if isinstance(adversary, Certified):
-            name, own = ANY, MAX_ADVANTAGE
-        raise ValueError(
-            name
-            + " cannot be used with "
-            + setting(wanted.name, wanted.value)
-            + ", which is a trade-off with a linear adversary. Set its own with "
-            + own
-            + "."
-        )
+    _check_trade_off(wanted, adversary)
     problem = Problem.read(
         (X, Y, S, sample_weight, groups),
         settings,
@@ -165,10 +154,7 @@ def fit(
     else:
         problem = replace(problem, hides=(wanted.name, wanted.value) != ("lam", 0))
         encoder = problem.tuned().frontier()._useful_encoder(wanted)
-    layout = encoder._projection.layout  # in which one column with gaps has an indicator too
-    if problem.hides and (
-        layout.width == 1 or [isinstance(f, NumberField) for f in layout.fields or ()] == [True]
-    ):
+    if problem.hides and _reads_one_number(encoder):
         warn_if_reordered(encoder, problem.task.data, problem.task.work)
     return encoder
 
@@ -192,7 +178,7 @@ def frontier(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Frontier:
-    """The optimal encoders for every lam, at the cost of one.
+    """Fit the optimal encoders for every `lam`, at the cost of one.
 
     Parameters
     ----------
@@ -204,7 +190,7 @@ def frontier(
     standardize, scale_labels, sample_weight, groups, seed, progress
         As in `fit`.
     adversary : "linear"
-        The only one that has a closed form for every trade-off.
+        This is the only adversary that has a closed form for every trade-off.
 
     Returns
     -------
@@ -234,14 +220,45 @@ def frontier(
     return problem.tuned().frontier()
 
 
+def _check_trade_off(wanted: TradeOff, adversary: Adversary) -> None:
+    """Refuse a trade-off of the closed form beside an `adversary` that is not linear."""
+    if adversary == "linear" or (wanted.name, wanted.value) == ("lam", 1):
+        return
+    if isinstance(adversary, Certified):
+        name = ANY
+        own = MAX_ADVANTAGE
+    else:
+        name = NONLINEAR
+        own = setting("strength", python="adversary=sa.Nonlinear(strength=...)")
+    raise ValueError(
+        name
+        + " cannot be used with "
+        + setting(wanted.name, wanted.value)
+        + ", which is a trade-off with a linear adversary. Set its own with "
+        + own
+        + "."
+    )
+
+
+def _reads_one_number(encoder: Encoder) -> bool:
+    """Say whether X is one numeric column, which has an indicator beside it if it has gaps."""
+    layout = encoder._projection.layout
+    fields = layout.fields or ()
+    return layout.width == 1 or (len(fields) == 1 and isinstance(fields[0], NumberField))
+
+
 def warn_if_reordered(encoder: Encoder, data: Dataset, work: Workspace) -> None:
-    """A lone column is usually some model's score, from which S is hidden only by reordering it."""
+    """Warn if X is one column that looks like a score, and Z changes the order of its rows.
+
+    A lone column is usually some model's score, from which S is hidden only by reordering it.
+    """
     if not data.target.is_ordered or not encoder.n_components:
         return
     rows = np.sort(data.draw(1000, 0))
     with work.ops.job():
         z = host_outputs(encoder._projection.map, data.rows, rows, work)[:, 0]
-    x, y = data.rows.host(rows)[:, 0].astype("float64"), data.target.block(rows)[:, -1]
+    x = data.rows.host(rows)[:, 0].astype("float64")
+    y = data.target.block(rows)[:, -1]
     order, of_y, of_z = (np.sign(v[:, None] - v).astype("int8") for v in (x, y, np.round(z, 6)))
     agreement = np.sum(order * of_y) / max(1, np.count_nonzero(order * of_y))
     reversed_pairs = np.mean(order * of_z * np.sign(agreement) < 0)

@@ -28,12 +28,16 @@ from .certified.holdout import held_out_rows
 from .frontier import Frontier, make_frontier
 
 T = TypeVar("T")
-_CLEAR_GAIN = 0.002  # of the variance of Y, for which a linear fit is standardised unasked
+_CLEAR_GAIN = 0.002  # the share of Y's variance for which a linear fit is standardised unasked
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Unless it `hides` S by the closed form, tuning does not count what leaks on held-out rows."""
+    """The rows, labels and settings of a fit, checked but not yet tuned.
+
+    `hides` says whether the closed form is to hide S. If it is not, tuning does not count what
+    leaks on held-out rows.
+    """
 
     task: Task
     schema: LabelSchema
@@ -53,15 +57,16 @@ class Problem:
         progress: Any,
         adversary: Adversary = "linear",
     ) -> "Problem":
-        """`given` is X, Y, S, the weights and the groups."""
-        ridge, scale_labels = as_ridge(ridge), _checks.flag("scale_labels", scale_labels)
-        (X, Y, S, weights, groups), criterion = given, as_criterion(criterion)
-        scrutiny, is_certified = (
-            scrutiny_for(adversary, settings.seed),
-            isinstance(adversary, Certified),
-        )
+        """Check the arguments of `fit`, and read what is `given`: X, Y, S, weights and groups."""
+        X, Y, S, weights, groups = given
+        ridge = as_ridge(ridge)
+        scale_labels = _checks.flag("scale_labels", scale_labels)
+        criterion = as_criterion(criterion)
+        scrutiny = scrutiny_for(adversary, settings.seed)
+        is_certified = isinstance(adversary, Certified)
         data = read_training_set(X, {"Y": Y, "S": S}, weights, groups, scrutiny)
-        data, schema = with_criterion(data, criterion, quiet=is_certified)  # its fitting rows warn
+        # A certified fit gives the warnings later, of the rows that it does not hold out.
+        data, schema = with_criterion(data, criterion, quiet=is_certified)
         work = open_workspace(backend, data.rows.ops, progress)
         if schema.criterion == "demographic_parity":  # the others need classes
             warn_of_quantities(data, settings.kernel == LINEAR, work.memory)
@@ -70,14 +75,14 @@ class Problem:
         return cls(task, replace(schema, scale_labels=scale_labels), settings)
 
     def solver(self) -> tuple[Solver, Origin]:
-        """The solver and the record of its settings, or a refusal if it cannot run."""
+        """Return the solver and the record of its settings, or refuse a fit that cannot run."""
         settings = self.settings.chosen_for(self.task)
         solver = settings.resolve(self.task)
         solver.check_memory(self.task)
         return solver, Origin.of(settings, self.task.work)
 
     def tuned(self) -> "TunedProblem":
-        """The problem with every setting chosen for its rows, except perhaps the ridge."""
+        """Choose every setting for the rows, except perhaps the ridge."""
         data, work = self.task.data, self.task.work
         self.solver()  # which refuses a job that is too large, before any row is read
         with work.ops.job():
@@ -87,7 +92,7 @@ class Problem:
             return problem._with_tuned_solver()
 
     def _in_better_units(self) -> "Problem":
-        """This linear problem, standardised if its ridge is to be chosen and does better so."""
+        """Standardise this linear problem, if its ridge is to be chosen and it does better so."""
         task, settings = self.task, self.settings
         differ = check_linear_scales(task.data, task.ridge or 0.0, settings.standardize, task.work)
         if task.ridge is not None or not differ:
@@ -96,17 +101,20 @@ class Problem:
         return other if other._score() > self._score() + _CLEAR_GAIN else self
 
     def _with_tuned_solver(self) -> "TunedProblem":
-        """The kernel is scaled for the rows and, for solver="auto", gets the landmarks that pay."""
-        (solver, origin), task, size = self.solver(), self.task, None
+        """Scale the kernel, tune its gamma and, for solver="auto", take the landmarks that pay."""
+        solver, origin = self.solver()
+        task = self.task
         if isinstance(solver, EffectsSolver):
             ready = solver.regression(task)
             effects = Effects(ready.solver.count, rows=ready.solver.rows)
             return TunedProblem(self, ready.solver, replace(origin, solver=effects), ready)
+        # On a table of medium size, `Effects` is a rival, which wins if it validates better.
         rival = replace(self, settings=replace(self.settings, solver=Effects()))
         rivals_score = rival._score() if self.settings.may_take_effects(task) else -math.inf
         solver = solver.adapted(task.data, task.work)
         if _tunes_gamma(self.settings, task.ridge):
             solver = choose_gamma(solver, task, self.schema, self.hides)
+        size = None
         if not self.settings.solver and isinstance(solver, NystromSolver) and task.ridge != 0:
             size = choose_size(solver, task, self.schema, self.hides)
         if size is None:
@@ -120,7 +128,7 @@ class Problem:
         return TunedProblem(problem, size.solver, origin, size.regression)
 
     def _score(self) -> float:
-        """How well these settings do on validation rows."""
+        """Return the mean score of these settings on validation rows."""
         solver = self.solver()[0].adapted(self.task.data, self.task.work)
         return validated_score(solver, self.task, self.schema, self.hides)
 
@@ -135,7 +143,7 @@ class TunedProblem:
     ready: RidgeRegression | None = None
 
     def run(self, finish: Callable[[RidgeRegression, float | None], T]) -> T:
-        """What `finish` makes of the regression and any ridge, in the first attempt to succeed."""
+        """Call `finish` with the regression and any given ridge, until an attempt succeeds."""
         task, solver = self.problem.task, self.solver
 
         def job(attempt: Attempt) -> T:
@@ -144,6 +152,7 @@ class TunedProblem:
         return run((DIRECT,) if self.ready else solver.plan(task), job, task.work)
 
     def frontier(self) -> Frontier:
+        """Solve the regression, and return the encoders for every trade-off."""
         schema, hides = self.problem.schema, self.problem.hides
         return self.run(
             lambda found, ridge: make_frontier(found, schema, ridge, self.origin, hides)
@@ -151,20 +160,21 @@ class TunedProblem:
 
 
 def scrutiny_for(adversary: Adversary, seed: int) -> Scrutiny:
-    """How closely a fit against this `adversary` looks for rows that belong together."""
+    """Say how closely a fit against this `adversary` looks for rows that belong together."""
     if isinstance(adversary, Certified):
         return Scrutiny(people=True, held_out=partial(held_out_rows, adversary, seed))
     return Scrutiny(people=adversary != "linear")
 
 
 def _tunes_gamma(settings: FeatureSettings, ridge: float | None) -> bool:
-    """At ridge=0, which is the paper's problem, nothing is tuned."""
+    """Say whether gamma is to be tuned. At ridge=0, which is the paper's problem, nothing is."""
     return settings.kernel._needs_gamma and ridge != 0
 
 
 def _on_device(task: Task, settings: FeatureSettings) -> Task:
-    """A kernel fit reads X several times, so a GPU gets it once, if it has room to spare."""
-    data, work, size = task.data, task.work, task.data.rows.device_bytes(task.work)
+    """Move X to the GPU once, if it has room to spare, since a kernel fit reads X several times."""
+    data, work = task.data, task.work
+    size = data.rows.device_bytes(work)
     if settings.kernel == LINEAR or size > work.memory / 4:
         return task
     rest = replace(task, work=replace(work, memory=int(work.memory - size)))

@@ -35,16 +35,17 @@ from .._spectral import Regression
 from .._workspace import Workspace
 from .plan import DIRECT, Attempt, Plan, Task
 
-_ROWS_FOR_A_FEATURE = 20
+_ROWS_FOR_A_FEATURE = 20  # with no more, a fit may memorise S
 FEWER_LABELS = "Use fewer classes or columns in Y and S, or allow more memory."
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`projection` gives the fitted values of the labels, as whitened in `regression`.
+    """One solved regression, whose `projection` maps a row to its fitted labels.
 
-    `labels` has the moments of the rows that were fitted, and `method` names the factorisation.
-    `fitted` has the fitted values of every row, held out or not, if the solve gave them anyway.
+    Those labels are whitened, as in `regression`. `labels` has the moments of the rows that were
+    fitted, and `method` names the factorisation. `fitted` has the fitted values of every row, held
+    out or not, if the solve gave them anyway.
     """
 
     projection: Projection
@@ -54,7 +55,7 @@ class Solution:
     fitted: Host | None = None
 
     def values(self, data: Dataset, rows: Host, work: Workspace) -> Host:
-        """The fitted values of some `rows` of the regression's data."""
+        """Return the fitted values of some `rows` of the regression's data."""
         if self.fitted is None:
             return host_outputs(self.projection.map, data.rows, rows, work)
         return np.asarray(self.fitted[rows])
@@ -64,12 +65,12 @@ class Solution:
         return self.projection.map.steps[0].width
 
     def predictor(self) -> Map:
-        """The map from a row to its fitted values of T = [Y S], in the labels' own units."""
+        """Return the map from a row to its fitted T = [Y S], in the labels' own units."""
         return self.projection.map.then(self.to_labels)
 
     @property
     def to_labels(self) -> Affine:
-        """The last step of `predictor`."""
+        """The map from the whitened fitted values to the labels' own units."""
         return Affine(self.regression.whitener.T @ self.labels.tt, self.labels.t_mean)
 
 
@@ -101,24 +102,27 @@ class RidgeRegression(ABC):
         return self.folds
 
     def for_search(self) -> "RidgeRegression | None":
-        """The regression on which to try many ridges: this one, or one on a subsample."""
+        """Return the regression on which to try many ridges: this one, or one on a subsample.
+
+        It is None if there is nothing to search with, or no need to.
+        """
         return self if self.folds else None
 
     @abstractmethod
     def fold_numbers(self) -> Host:
-        """The fold of each row of `data`."""
+        """Return the fold of each row of `data`."""
 
     @abstractmethod
     def starting_ridges(self) -> list[float]:
-        """The rule of thumb for the ridge, and any other value that a search should start from."""
+        """Return the rule of thumb for the ridge, and any other value to start a search from."""
 
     @abstractmethod
     def solve(self, ridge: float) -> Solution:
-        """The fit to all the rows."""
+        """Fit all the rows at this `ridge`."""
 
     @abstractmethod
     def solve_without(self, fold: int, ridge: float) -> tuple[Solution, Covariances]:
-        """The fit to the other folds, and the moments of its fitted values on this one.
+        """Fit the other folds, and return that fit with the moments of its values on this `fold`.
 
         `ridge` is that for all the rows. The best ridge falls as 1 / n, so the fit takes more.
         """
@@ -126,7 +130,7 @@ class RidgeRegression(ABC):
     def solve_without_each(
         self, folds: Sequence[int], ridge: float
     ) -> list[tuple[Solution, Covariances]]:
-        """`solve_without` for several folds, which some solvers can do together."""
+        """Do `solve_without` for each of several `folds`, which some solvers can do together."""
         return [self.solve_without(fold, ridge) for fold in folds]
 
 
@@ -141,7 +145,8 @@ class Solver(ABC):
 
     def adapted(self, data: Dataset, work: Workspace) -> Self:
         """Centre and scale the kernel for these rows, and give its gamma a default."""
-        kernel, columns = self.scaled.kernel, self.columns or column_statistics(data, work)
+        kernel = self.scaled.kernel
+        columns = self.columns or column_statistics(data, work)
         if kernel._on_steps:
             steps = column_steps(data, columns, self.seed, work)
             scaled = ScaledKernel.on_steps(kernel, steps, self.approximates(data))
@@ -155,19 +160,20 @@ class Solver(ABC):
         return replace(self, scaled=scaled, columns=columns)
 
     def approximates(self, data: Dataset) -> bool:
-        """Whether it has far fewer features than the exact kernel has on these rows."""
+        """Say whether the solver has far fewer features than the exact kernel has on these rows."""
         return False
 
     def rule_of_thumb(self, data: Dataset, work: Workspace) -> float:
-        """The ridge at which one row's noise weighs as much as the features' total variance."""
+        """Return the ridge at which one row's noise weighs as much as the features' variance."""
         sample = self.columns.sample if self.columns else data.rows.host(data.sample(work))
         return kernel_variance(self.scaled, sample, work) / len(data.present())
 
     def cost(self, task: Task) -> float:
-        """The time of a fit, in operations of a large float32 product, if it is known."""
+        """Estimate a fit's time in operations of a large float32 product, or return infinity."""
         return math.inf
 
     def plan(self, task: Task) -> Plan:
+        """List the attempts to make in turn, until one is accurate enough."""
         return task.direct_plan()
 
     @abstractmethod
@@ -176,16 +182,18 @@ class Solver(ABC):
 
     @abstractmethod
     def regression(self, task: Task, attempt: Attempt = DIRECT) -> RidgeRegression:
-        """Read the rows."""
+        """Read the rows, and set up their regression as the `attempt` says."""
 
     def check_reach(self, attempt: Attempt) -> None:
+        """Raise `LostPrecision` if the `attempt` is in float32, and some rows lie too far out."""
         if self.columns and attempt.dtype == "float32":
             self.columns.check_float32(self.scaled, attempt.mixed)
 
 
 def folds_beside(regression: RidgeRegression, task: Task) -> list[int]:
-    """The folds without which a fit will be wanted too: to score, calibrate or look for leaks."""
-    data, numbers = task.data, regression.fold_numbers()
+    """List the folds without which a fit will be wanted too: to score, calibrate or find leaks."""
+    data = task.data
+    numbers = regression.fold_numbers()
     present = data.present()
     if regression.folds:
         wanted = regression.folds if task.every_fold else regression.scored_folds
@@ -202,36 +210,38 @@ def folds_beside(regression: RidgeRegression, task: Task) -> list[int]:
 
 
 def may_memorise(regression: RidgeRegression) -> bool:
-    """Whether it has so many features that it may hide S on its own rows alone."""
+    """Say whether a regression has so many features that it may hide S on its own rows alone."""
     data = regression.data
     return bool(data and data.unit_count <= _ROWS_FOR_A_FEATURE * regression.feature_count)
 
 
 def pass_cost(columns: int, on_gpu: bool) -> float:
-    """Both products with a kept block, for each entry, in operations of a large float32 product.
+    """Return the cost, for each entry of a stored block, of the two products in one pass.
 
-    They are bound by memory until the columns are many.
+    The unit is an operation of a large float32 product. The products are bound by memory until
+    their `columns` are many.
     """
     return min(math.inf if on_gpu else 40 + 10 * columns, 130 + 4 * columns)
 
 
 def kernel_cost(scaled: ScaledKernel, data: Dataset) -> float:
-    """That of one value of the kernel, in the same operations."""
-    return 2 * scaled.width * (not data.rows.mostly_zero) + 200
+    """Return the cost of one value of the kernel, in operations of a large float32 product."""
+    product = 0 if data.rows.mostly_zero else 2 * scaled.width
+    return product + 200
 
 
 def label_bytes(labels: int, features: int, folds: int) -> int:
-    """The memory of the small problem for so many label columns, and of its copy for each fold."""
+    """Return the bytes of the small problem for so many label columns, and of each fold's copy."""
     return 8 * (2 + folds) * labels * (10 * labels + 6 * features)
 
 
 def calibration_folds(data: Dataset) -> int:
-    """How many folds to deal the rows into, when they are left out only to calibrate."""
+    """Return how many folds to deal the rows into, when they are left out only to calibrate."""
     return int(np.clip(len(data) // 1000, FOLDS, 30))
 
 
 def relative_error(ff: Host, error: Host, rank: int) -> float:
-    """The most that an `error` moves any of the `rank` strongest directions, over its spread.
+    """Return the most that `error` moves any of the `rank` strongest directions, over its spread.
 
     Both matrices are covariances: `ff` of the fitted values, and `error` of their error.
     """
@@ -244,12 +254,13 @@ def relative_error(ff: Host, error: Host, rank: int) -> float:
 
 
 def check_float32(regression: Regression, rank: int, limit: float = FLOAT32_ERROR) -> None:
+    """Raise `LostPrecision` if rounding may have moved Z by more than the `limit`."""
     if not relative_error(regression.ff, regression.error, rank) <= limit:
         raise LostPrecision("the problem is too ill-conditioned")
 
 
 def accept_mixed(regression: Regression, rank: int, limit: float) -> tuple[Regression, str]:
-    """A result of mixed precision, if it is accurate enough, and the type that its map needs."""
+    """Check a result of mixed precision, and return it with the float type that its map needs."""
     check_float32(regression, rank, limit)
     narrow = relative_error(regression.ff, regression.error, rank) <= FLOAT32_ERROR
     dtype = "float32" if narrow else "float64"
@@ -258,7 +269,7 @@ def accept_mixed(regression: Regression, rank: int, limit: float) -> tuple[Regre
 
 
 def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:
-    """The covariance of the difference between a map in float32 and in float64, on a few rows."""
+    """Return the covariance of a map's error in float32, against float64, on a few rows."""
     ops = work.ops
     block = data.rows.block(data.sample(work), ops, "float64")
     narrow, wide = (fitted.place(ops, dtype, "float64")(block) for dtype in EPS)
@@ -267,6 +278,7 @@ def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:
 
 
 def needs_eigh(method: str) -> ValueError:
+    """Return the error for ridge=0 with a `method` that cannot solve it."""
     return ValueError(
         f"ridge=0 needs an eigendecomposition, not method={method!r}."
         ' Use sa.Exact(method="eigh"), or a ridge above 0.'
@@ -274,6 +286,7 @@ def needs_eigh(method: str) -> ValueError:
 
 
 def check_eigh(ops: Adapter, size: int, advice: str) -> None:
+    """Refuse the eigendecomposition of a matrix of `size` rows, if the device may fail at it."""
     if size > ops.largest_eigh:
         raise ValueError(
             f"This fit needs the eigendecomposition of a matrix of {size:,} rows, and CUDA's is"

@@ -27,7 +27,7 @@ from .._projection import Projection
 from .._workspace import Workspace
 from .equations import NormalEquations, Penalty
 
-_MOST_EXTREME = 1e12  # standard deviations of the usual rows
+_MOST_EXTREME = 1e12  # the farthest that a row may lie, in standard deviations of the usual rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,19 +44,20 @@ class FeatureSet(Features):
     to_columns: Affine | None = None
 
     def of_columns(self, moments: Covariances) -> Covariances:
-        """The `moments` of these features, in the basis that the user knows."""
+        """Return the `moments` of these features in the basis that the user knows."""
         back = self.to_columns
         return moments.map_features(back.weights, back.offset) if back else moments
 
     def standardized(self) -> "FeatureSet":
-        """These columns of X, with a ridge on each number that follows its variance."""
+        """Return these columns of X, with a ridge on each number that follows its variance."""
         return replace(self, penalty=replace(self.penalty, standardized=~self.layout.indicators))
 
     def equations(self, moments: Covariances) -> NormalEquations:
+        """Set up the ridge regression of the labels on these features, from their `moments`."""
         return NormalEquations(moments, self.penalty, self.dtype)
 
     def unwhitened(self, weights: Array, ops: Adapter) -> Array:
-        """`weights` on these features as weights on the outputs of `map`, on the device."""
+        """Turn `weights` on these features into weights on the outputs of `map`, on the device."""
         if self.factor is None:
             return weights
         return ops.solve_triangular(moved(self.factor, ops), weights, transpose=True)
@@ -64,7 +65,10 @@ class FeatureSet(Features):
     def projection(
         self, weights: Host, mean: Host, work: Workspace, unwhitened: Host | None = None
     ) -> Projection:
-        """The map (features(x) - mean) weights. The caller may have them `unwhitened` already."""
+        """Build the map (features(x) - mean) weights.
+
+        A caller that has the weights `unwhitened` already may pass those too.
+        """
         if unwhitened is None:
             ops = adapter_for(self.factor) or adapter_named("numpy")
             unwhitened = ops.to_host(self.unwhitened(ops.from_host(weights), ops))
@@ -78,7 +82,10 @@ class FeatureSet(Features):
 def column_features(
     data: Dataset, standardize: bool, work: Workspace, dtype: str = "float64"
 ) -> FeatureSet:
-    """The columns of X themselves. With `standardize`, the ridge on each follows its variance."""
+    """Take the columns of X themselves as the features.
+
+    With `standardize`, the ridge on each column follows its variance.
+    """
     rows = data.rows
     floor = cancellation_floor(rows.host(data.sample(work)))
     penalty = Penalty(None, rows.precision, ~rows.layout.indicators & standardize, floor=floor)
@@ -89,11 +96,13 @@ def column_features(
 def feature_moments(
     features: list[FeatureSet], data: Dataset, folds: int, work: Workspace
 ) -> tuple[list[FeatureSet], Folds]:
-    """The covariances in each fold of each view's `features`, and the features that they are of.
+    """Return each view's features, and their covariances in each fold.
 
-    Those are other features than were given, if the first pass shows a few extreme rows.
+    The features are those that were given, unless the first pass shows a few extreme rows. Then
+    they are in a better basis, and take a second pass.
     """
-    moments, better = covariances(data, work, *features, folds=folds), list(features)
+    moments = covariances(data, work, *features, folds=folds)
+    better = list(features)
     for k, view in enumerate(data.each_view()):
         if features[k].penalty.columns:
             total = moments.total().swapped() if k else moments.total()
@@ -107,12 +116,14 @@ def feature_moments(
 def _with_extremes_shrunk(
     features: FeatureSet, moments: Covariances, data: Dataset, work: Workspace
 ) -> FeatureSet:
-    """A row that is extreme in several columns leaves their covariance no digits for the rest.
+    """Return the `features` in a basis that shrinks extreme rows, or unchanged if there are none.
 
-    The few directions of such rows are still accurate. With those shrunk to the scale of the
-    usual rows, a second pass is as accurate as a QR factorisation.
+    A row that is extreme in several columns leaves their covariance no digits for the rest. The few
+    directions of such rows are still accurate. With those shrunk to the scale of the usual rows, a
+    second pass is as accurate as a QR factorisation.
     """
-    penalty, ops, variance = features.penalty, moments.ops, moments.variance
+    penalty = features.penalty
+    ops, variance = moments.ops, moments.variance
     centre, spread = usual_spread(data.rows.host(data.sample(work)))
     if len(far := dominated(variance, spread)) and features.dtype == "float32":
         raise LostPrecision("a few rows lie far from the rest")
@@ -130,7 +141,9 @@ def _with_extremes_shrunk(
             " which leaves float64 no digits for the other rows. Drop or correct them."
         )
     extreme = values > max(1e6, rank_cutoff(len(values)) * values[-1])
-    V, size, identity = vectors[:, extreme], np.sqrt(values[extreme]), np.eye(len(values))
+    V = vectors[:, extreme]
+    size = np.sqrt(values[extreme])
+    identity = np.eye(len(values))
     forth = scale[:, None] * (identity + V * (1 / size - 1) @ V.T)
     back = Affine((identity + V * (size - 1) @ V.T) * spread, centre)
     diagonal = np.where(penalty.standardized, spread**2, 1)

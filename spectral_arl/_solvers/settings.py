@@ -31,23 +31,24 @@ from .sparse import SparseSolver
 
 _SPARSE_COLUMNS = 2000  # above which a linear fit on sparse rows forms no square matrix
 _FEWEST_LANDMARKS = 250  # below which solver="auto" would rather refuse than guess
-_FEWEST_MEANS = 64  # that solver="auto" takes, however few the rows
-_CHEAP_MEANS = 4000  # beyond which one for each row costs several times what the exact solver does
+_FEWEST_MEANS = 64  # the landmarks that solver="auto" takes, however few the rows
+# Beyond so many landmarks, one for each row costs several times what the exact solver does.
+_CHEAP_MEANS = 4000
 _FIVE_FOLD_ROWS = 10_000  # above which three folds judge means of rows well enough
-# The rows of a table from which `Effects` often beats the steps, and from which it is far faster.
-_MEDIUM_TABLE, _LARGE_TABLE = 2000, 10_000
-_WIDEST_TABLE = 500  # variables, for `Effects`, and columns, for sparse rows to be a table
+_MEDIUM_TABLE = 2000  # the rows from which `Effects` often beats the kernel on steps
+_LARGE_TABLE = 10_000  # the rows from which it is also far faster
+_WIDEST_TABLE = 500  # the most variables for `Effects`, and the most columns of a sparse table
 
 
 @dataclass(frozen=True)
-class _Unregularised:
+class _DefaultsWithoutRidge:
     """At ridge=0, solver="auto" is exact up to `exact_rows`, and then takes `landmarks`."""
 
     exact_rows: int
     landmarks: int
 
     @classmethod
-    def of(cls, task: Task) -> "_Unregularised":
+    def of(cls, task: Task) -> "_DefaultsWithoutRidge":
         if task.data.rows.is_sparse:  # the encoder stores its rows dense
             return cls(2_000, 2_000)
         if not task.work.gpu:
@@ -57,33 +58,39 @@ class _Unregularised:
 
 
 def most_means(data: Dataset) -> int:
-    """The most landmarks that solver="auto" takes: one for each row, or for every other one."""
+    """Return the most landmarks that solver="auto" takes: one for each row, or every other one."""
     rows = len(data.present())
     return max(_FEWEST_MEANS, min(rows, _CHEAP_MEANS), rows // 2)
 
 
 class SolverSettings(ABC):
-    """The methods are private because users pass these objects, but never call them."""
+    """The base of the solvers that users choose among, which hold settings and no data.
+
+    The methods are private because users pass these objects, but never call them.
+    """
 
     @abstractmethod
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
-        """The solver that works from second moments, or None if the features are not finite."""
+        """Return the solver that works from second moments, or None for infinite features."""
 
     def _resolve(self, scaled: ScaledKernel, data: Dataset) -> Solver:
-        """The solver that suits these rows best."""
+        """Return the solver that suits these rows best."""
         return self._primal(scaled, data) or DualSolver(scaled=scaled)
 
     def _as_run(self, method: str, features: int) -> "SolverSettings":
-        """These settings, with the method and the number of features that were used."""
+        """Return these settings, with the method and the number of features that were used."""
         return self
 
     @abstractmethod
-    def _write(self) -> Tree: ...
+    def _write(self) -> Tree:
+        """Return the saved form, which `read_solver` reads."""
 
 
 @dataclass(frozen=True)
 class Exact(SolverSettings):
-    """No approximation of the kernel. The encoder stores every training row, unless it is linear.
+    """Solve with no approximation of the kernel.
+
+    The encoder stores every training row, unless the kernel is linear.
 
     Parameters
     ----------
@@ -190,9 +197,11 @@ class Nystrom(SolverSettings):
             return NotImplemented
         if {self.method, other.method} == {"direct", "cg"} or self.means != other.means:
             return False
+        if self.landmarks is other.landmarks:
+            return True
         pair = self.landmarks, other.landmarks
-        if pair[0] is pair[1] or any(isinstance(given, int) for given in pair):
-            return pair[0] is pair[1] or (type(pair[0]) is type(pair[1]) and pair[0] == pair[1])
+        if any(isinstance(given, int) for given in pair):
+            return type(pair[0]) is type(pair[1]) and pair[0] == pair[1]
         a, b = (read_rows(given, "landmarks") for given in pair)
         return a.layout == b.layout and np.array_equal(a.host(slice(None)), b.host(slice(None)))
 
@@ -224,7 +233,10 @@ class Nystrom(SolverSettings):
         return replace(self._primal(scaled, data), method=self.method)
 
     def _as_run(self, method: str, features: int) -> SolverSettings:
-        """Means keep the number that was asked for, since the groups of rows depend on it."""
+        """Record the method and the landmarks that were used.
+
+        Means keep the number that was asked for, since the groups of rows depend on it.
+        """
         count = self.landmarks if self.means else features
         return Nystrom(count, method if method in ("auto", "cg") else "direct", means=self.means)
 
@@ -264,7 +276,7 @@ class RandomFeatures(SolverSettings):
 
 @dataclass(frozen=True)
 class Effects(SolverSettings):
-    """For a large table: each column's effect, an RBF kernel on those, and effects of some pairs.
+    """Fit a large table by each column's effect, an RBF kernel on those, and effects of pairs.
 
     It finds out which numbers are codes, and which columns matter. Time and memory grow in step
     with the rows, and the encoder stores none of them. It needs ``kernel="table"`` or "auto", and a
@@ -273,7 +285,8 @@ class Effects(SolverSettings):
     Parameters
     ----------
     landmarks : int, optional
-        Those of the kernel, which are means of rows. By default 400, and up to 1,600 if that pays.
+        The number of the kernel's landmarks, which are means of rows. By default it is 400, and up
+        to 1,600 if that pays.
     rows : int, optional
         The most rows that shape the model, drawn at random. By default, all that the memory holds.
         The scores and the whitening of Z always take every row.
@@ -312,6 +325,7 @@ class Effects(SolverSettings):
 
 
 def read_solver(node: Node) -> SolverSettings:
+    """Read the settings of a solver from a saved model."""
     name = node.get("name", str)
     if name == "effects":
         rows = node.get("rows", int) if node.has("rows") else None
@@ -326,7 +340,7 @@ def read_solver(node: Node) -> SolverSettings:
 
 
 def as_solver(solver: Any) -> SolverSettings | None:
-    """None stands for "auto"."""
+    """Check the argument `solver`, and return None for "auto"."""
     if isinstance(solver, SolverSettings):
         return solver
     others = "sa.Exact(), sa.Nystrom(), sa.RandomFeatures(), sa.Effects()"
@@ -335,11 +349,19 @@ def as_solver(solver: Any) -> SolverSettings | None:
 
 
 def as_ridge(ridge: Any) -> float | None:
-    """None stands for "auto"."""
+    """Check the argument `ridge`, and return None for "auto"."""
     if isinstance(ridge, str):
         _checks.choice("ridge", ridge, ["auto"], "a number of at least 0")
         return None
     return _checks.number("ridge", ridge)
+
+
+def _affordable_landmarks(width: int, memory: int) -> int:
+    """Return how many landmarks of this `width` a direct fit can hold in so many bytes."""
+    count = min(int((memory / 160) ** 0.5), memory // (64 * width))
+    while 130 * count**2 + 56 * width * count > memory:  # the square matrices, and the landmarks
+        count = count * 9 // 10
+    return max(_FEWEST_LANDMARKS, count)
 
 
 @dataclass(frozen=True)
@@ -357,6 +379,7 @@ class FeatureSettings:
 
     @classmethod
     def of(cls, kernel: Any, solver: Any, standardize: Any, seed: Any) -> "FeatureSettings":
+        """Check the user's arguments. `Effects` settles kernel="auto" as the table kernel."""
         standardize = _checks.flag("standardize", standardize)
         kernel, solver = as_kernel(kernel), as_solver(solver)
         if kernel == AUTO and isinstance(solver, Effects):
@@ -376,19 +399,19 @@ class FeatureSettings:
         return replace(self, kernel=kernel, columns=columns)
 
     def by_default(self, approximate: SolverSettings) -> "FeatureSettings":
-        """Replace "auto" by `Exact` for a linear kernel, and by `approximate` for the others."""
-        return replace(
-            self, solver=self.solver or (Exact() if self.kernel == LINEAR else approximate)
-        )
+        """Replace solver="auto" by `Exact` for a linear kernel, and otherwise by `approximate`."""
+        if self.solver:
+            return self
+        return replace(self, solver=Exact() if self.kernel == LINEAR else approximate)
 
     def with_landmarks(self, most: int, data: Dataset, ridge: float | None) -> "FeatureSettings":
-        """`by_default`, with up to `most` landmarks. They are rows only at ridge=0."""
+        """Do `by_default` with up to `most` landmarks, which are rows only at ridge=0."""
         if ridge == 0:
             return self.by_default(Nystrom(most))
         return self.by_default(Nystrom(min(most, most_means(data)), means=True))
 
     def may_take_effects(self, task: Task) -> bool:
-        """Whether the solver is "auto", and `Effects` suits this table and the memory."""
+        """Say whether the solver is "auto", and `Effects` suits this table and the memory."""
         data = task.data
         if self.solver or not isinstance(self.kernel, TableKernel) or task.ridge == 0:
             return False
@@ -400,31 +423,29 @@ class FeatureSettings:
         return solver.least_memory(data) <= task.work.memory
 
     def chosen_for(self, task: Task) -> "FeatureSettings":
-        """Replace "auto" as `fit` does, by the kind of device, and by its memory if that is low."""
+        """Replace solver="auto" as `fit` does, going by the rows, ridge, device and memory."""
         if self.solver or self.kernel == LINEAR:
             return self.by_default(Exact())
         data, work = task.data, task.work
         scaled = self._scaled(data, work)
         if self.may_take_effects(task) and len(data.present()) >= _LARGE_TABLE:
             return self.by_default(Effects())
-        affordable = min(int((work.memory / 160) ** 0.5), work.memory // (64 * scaled.width))
-        while 130 * affordable**2 + 56 * scaled.width * affordable > work.memory:  # both at once
-            affordable = affordable * 9 // 10
-        affordable = max(_FEWEST_LANDMARKS, affordable)
+        affordable = _affordable_landmarks(scaled.width, work.memory)
         if task.ridge != 0:
             return self.with_landmarks(min(Nystrom().landmarks, affordable), data, task.ridge)
-        defaults = _Unregularised.of(task)
+        defaults = _DefaultsWithoutRidge.of(task)
         need = DualSolver(scaled=scaled).memory_needed(Attempt("eigh"), data, work)
         if len(data) <= defaults.exact_rows and need <= work.memory and not data.is_distributed:
             return self.by_default(Exact())
         return self.by_default(Nystrom(min(defaults.landmarks, affordable)))
 
     def resolve(self, task: Task) -> Solver:
+        """Turn these settings into the `Solver` that suits the task's rows."""
         solver = (self.solver or Exact())._resolve(self._scaled(task.data, task.work), task.data)
         return replace(solver, standardize=self.standardize, seed=self.seed, columns=self.columns)
 
     def primal(self, data: Dataset, work: Workspace, purpose: str) -> PrimalSolver:
-        """`resolve`, for a `purpose` that needs the features themselves."""
+        """Turn these settings into a solver with explicit features, which some `purpose` needs."""
         solver = (self.solver or Exact())._primal(self._scaled(data, work), data)
         if solver is None:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""The estimators."""
+"""scikit-learn estimators, as thin layers over `fit`, `erase` and `cca`."""
 
 from typing import Any, Self
 
@@ -20,7 +20,8 @@ from .._kernels import as_kernel
 from ._base import SensitiveTransformer, Supervised, Transformer, class_target
 
 
-def _streams(estimator: Any) -> bool:
+def _takes_batches(estimator: Any) -> bool:
+    """Say whether `partial_fit` exists. For settings that it cannot take, `_fresh` raises why."""
     estimator._fresh()
     return True
 
@@ -80,6 +81,7 @@ class _Encoding(Supervised, SensitiveTransformer):
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, attributes)
             The target.
         sensitive_features : shape (n,) or (n, attributes), optional
@@ -103,11 +105,12 @@ class _Encoding(Supervised, SensitiveTransformer):
         return self._keep(model)
 
     def _target(self, y: Any) -> Any:
+        """Return `y` as the Y of `fit`. A subclass says whether it is classes or numbers."""
         return y
 
 
 class SpectralARL(_Encoding):
-    """`spectral_arl.fit` as a transformer.
+    """A transformer that keeps the target and hides S, by `spectral_arl.fit`.
 
     Parameters
     ----------
@@ -124,6 +127,7 @@ class SpectralARL(_Encoding):
     Attributes
     ----------
     encoder_ : Encoder
+        The fitted encoder.
 
     Examples
     --------
@@ -136,7 +140,7 @@ class SpectralARL(_Encoding):
     0.4
     """
 
-    @available_if(_streams)  # type: ignore[untyped-decorator]
+    @available_if(_takes_batches)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -145,11 +149,13 @@ class SpectralARL(_Encoding):
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, attributes)
             The target.
         sensitive_features : shape (n,) or (n, attributes), optional
             S, unless it is among the columns of X.
         sample_weight : shape (n,), optional
+            As in `spectral_arl.fit`.
 
         Returns
         -------
@@ -163,6 +169,7 @@ class SpectralARL(_Encoding):
         return self._add(read, sample_weight)
 
     def _fresh(self, seed: int = 0) -> Moments:
+        """Start empty `Moments`, or refuse settings that cannot be fitted in batches."""
         trade_offs = self.lam, self.max_leakage, self.min_adversary_mse
         adversary = resolved(self.adversary, as_kernel(self.kernel), trade_offs)
         if (adversary, self.criterion) != ("linear", "demographic_parity"):
@@ -178,9 +185,9 @@ class SpectralARL(_Encoding):
         )
 
     def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
-        wanted = TradeOff.of(
-            *map(settings.get, ("lam", "max_leakage", "min_adversary_mse", "n_components"))
-        )
+        """Solve for the encoder, from the `moments` of the batches so far."""
+        names = ("lam", "max_leakage", "min_adversary_mse", "n_components")
+        wanted = TradeOff.of(*(settings.get(name) for name in names))
         front = moments.frontier(ridge=settings["ridge"], scale_labels=settings["scale_labels"])
         return front._useful_encoder(wanted)
 
@@ -190,6 +197,7 @@ class SpectralARL(_Encoding):
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
 
         Returns
         -------
@@ -200,7 +208,7 @@ class SpectralARL(_Encoding):
 
 
 class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
-    """An encoder with calibrated probabilities, as a classifier whose decisions use Z alone.
+    """A classifier whose decisions use Z alone, from an encoder with calibrated probabilities.
 
     Parameters
     ----------
@@ -214,7 +222,9 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
     Attributes
     ----------
     encoder_ : Encoder
+        The fitted encoder.
     classes_ : array of shape (classes,)
+        The classes, in the order of `predict_proba`.
 
     Examples
     --------
@@ -240,11 +250,12 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
         return class_target(y)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class, as `Encoder.predict_proba` gives it.
+        """Return the probability of each class, as `Encoder.predict_proba` gives it.
 
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
 
         Returns
         -------
@@ -254,11 +265,12 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
         return self._model.predict_proba(features)
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class of each row.
+        """Return the likeliest class of each row.
 
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
 
         Returns
         -------
@@ -269,7 +281,7 @@ class SpectralARLClassifier(ClassifierMixin, _Encoding):  # type: ignore[misc]
 
 
 class SpectralARLRegressor(RegressorMixin, SpectralARL):  # type: ignore[misc]
-    """An encoder with least squares on Z, as a regressor. Integer targets are numbers here.
+    """A regressor that predicts by least squares on an encoder's Z. Integer targets are numbers.
 
     Parameters
     ----------
@@ -283,6 +295,7 @@ class SpectralARLRegressor(RegressorMixin, SpectralARL):  # type: ignore[misc]
     Attributes
     ----------
     encoder_ : Encoder
+        The fitted encoder.
 
     Examples
     --------
@@ -304,7 +317,7 @@ class SpectralARLRegressor(RegressorMixin, SpectralARL):  # type: ignore[misc]
 
 
 class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
-    """`spectral_arl.erase` as a transformer.
+    """A transformer that removes S from the columns of X, by `spectral_arl.erase`.
 
     Parameters
     ----------
@@ -321,6 +334,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
     Attributes
     ----------
     eraser_ : spectral_arl.Eraser
+        The fitted eraser.
 
     Examples
     --------
@@ -356,7 +370,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         return tags
 
     def _target(self, y: Any) -> Any:
-        """The Y that is held fixed, if any."""
+        """Return the argument `given` of `erase`: the Y that is held fixed, "clusters" or None."""
         if self._finds_clusters:
             return self.given
         if not isinstance(self.given, bool | np.bool_):
@@ -393,6 +407,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, attributes), optional
             The target, which is ignored unless `given` is True.
         sensitive_features, sample_weight, groups : optional
@@ -406,7 +421,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         settings = self._arguments(sample_weight, groups) | {"given": self._target(y)}
         return self._keep(erase(X, S, **settings))
 
-    @available_if(_streams)  # type: ignore[untyped-decorator]
+    @available_if(_takes_batches)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -415,11 +430,13 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, attributes), optional
             As in `fit`.
         sensitive_features : shape (n,) or (n, attributes), optional
             S, unless it is among the columns of X.
         sample_weight : shape (n,), optional
+            As in `spectral_arl.fit`.
 
         Returns
         -------
@@ -463,7 +480,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
 
 
 class CCA(Supervised, Transformer):
-    """`spectral_arl.cca` as a transformer, with y as the second view.
+    """A transformer to the canonical variates of `spectral_arl.cca`, with y as the second view.
 
     Parameters
     ----------
@@ -475,6 +492,7 @@ class CCA(Supervised, Transformer):
     Attributes
     ----------
     cca_ : spectral_arl.CCA
+        The fitted canonical pairs.
 
     Examples
     --------
@@ -509,6 +527,7 @@ class CCA(Supervised, Transformer):
         return self._model
 
     def _view(self, y: Any) -> Any:
+        """Return `y` as a second view, which has two dimensions."""
         y = self._required(y)
         if hasattr(y, "to_frame"):  # which keeps text and categories as classes
             return y.to_frame()
@@ -521,6 +540,7 @@ class CCA(Supervised, Transformer):
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, d_y)
             The second view.
         sample_weight, groups : shape (n,), optional
@@ -530,19 +550,22 @@ class CCA(Supervised, Transformer):
         -------
         self
         """
-        Y, X = self._view(y), self._checked(X, reset=True)
+        Y = self._view(y)
+        X = self._checked(X, reset=True)
         return self._keep(cca(X, Y, **self._arguments(sample_weight, groups)))
 
-    @available_if(_streams)  # type: ignore[untyped-decorator]
+    @available_if(_takes_batches)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Add a batch of rows. This exists for a linear kernel with one given ridge.
 
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, d_y)
             The second view.
         sample_weight : shape (n,), optional
+            As in `spectral_arl.fit`.
 
         Returns
         -------
@@ -568,6 +591,7 @@ class CCA(Supervised, Transformer):
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, d_y), optional
             The second view.
 
@@ -581,11 +605,12 @@ class CCA(Supervised, Transformer):
         return model.transform_x(X) if y is None else model.transform(X, self._view(y))
 
     def score(self, X: Any, y: Any) -> float:
-        """The sum of the pairs' correlations on these rows, as in `spectral_arl.CCA.score`.
+        """Return the sum of the pairs' correlations on these rows: `spectral_arl.CCA.score`.
 
         Parameters
         ----------
         X : shape (n, d)
+            The rows.
         y : shape (n,) or (n, d_y)
             The second view.
 
