@@ -19,8 +19,8 @@ from ._solvers.primal import PrimalRegression
 from ._solvers.settings import most_means
 from ._tuning import CrossValidation, choose_ridge
 
-_FIRST_TRIAL = 500  # landmarks in the first fit that is scored
-_LAST_TRIAL = 2000  # the most landmarks in such a fit
+_FIRST = 500  # landmarks in the first fit that is scored
+_LAST = 2000  # the most landmarks in such a fit
 _WORTH_DOUBLING = 0.01  # the share of the remaining error that doubling the landmarks must remove
 _COSTLY = 4e12  # for each so many operations, a doubling must remove that share once more
 _DECAY = 0.7  # the gain of a doubling, over that of the one before
@@ -52,10 +52,10 @@ def choose_size(
 
     The `solver` that is given has as many landmarks as a direct fit can afford.
     """
-    if most_means(task.data) <= _FIRST_TRIAL:
+    if most_means(task.data) <= _FIRST:
         return None
-    last = min(_LAST_TRIAL, solver.count)
-    count = min(_FIRST_TRIAL, last)
+    last = min(_LAST, solver.count)
+    count = min(_FIRST, last)
     while True:
         trial = replace(solver, count=count, method="direct")
         data = _trial_rows(trial, task)
