@@ -115,7 +115,8 @@ def test_a_new_type_of_column_is_one_class(cli, monkeypatch):
     table.to_csv("t.csv", index=False)
     assert "bearings" in cli("fit", "t.csv", *FIT, "--no-standardize", "-o", "m.npz")
     by_hand = FEATURES.assign(a=np.cos(np.radians(degrees)), b=np.sin(np.radians(degrees)))
-    expected = sa.fit(by_hand, FRAME.grade, s, kernel="linear", ridge=0.01).transform(by_hand)
+    with pytest.warns(UserWarning, match="for their units alone"):
+        expected = sa.fit(by_hand, FRAME.grade, s, kernel="linear", ridge=0.01).transform(by_hand)
     close(sa.load("m.npz").transform(table), expected, 1e-9)
 
 
