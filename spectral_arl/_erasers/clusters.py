@@ -22,7 +22,11 @@ from .effects import CLUSTERS
 from .eraser import Eraser
 from .pairs import crossed, erase_by_class
 
-_MOST_CLUSTERS, _ROWS_PER_CLUSTER = 20, 30
+_FEWEST_ROWS_PER_CLUSTER = 30
+_USUAL_CLUSTERS = 20
+_ROWS_PER_CLUSTER = 150  # beyond the usual number of clusters
+_MOST_CLUSTERS = 50
+_MOST_PAIRS = 500  # of a cluster and a site, which set the time that `transform` takes
 _SAMPLE_ROWS, _SAMPLE_PER_COLUMN, _SAMPLE_PER_SITE = 40_000, 20, 500
 _STARTING_ROWS = 3000  # from which the principal axes and the first centres are found
 _MOST_AXES = 50
@@ -45,9 +49,9 @@ def erase_by_cluster(
 ) -> Eraser:
     """The nonlinear eraser of `data.sensitive`, given clusters that are found in X."""
     present, rng = data.present(), np.random.default_rng([seed, 3])
-    if len(present) < 2 * _ROWS_PER_CLUSTER:
+    if len(present) < 2 * _FEWEST_ROWS_PER_CLUSTER:
         raise ValueError(
-            CLUSTERS + f" needs at least {2 * _ROWS_PER_CLUSTER} rows; got {len(present)}. Give"
+            CLUSTERS + f" needs at least {2 * _FEWEST_ROWS_PER_CLUSTER} rows; got {len(present)}. Give"
             " more rows, or their classes."
         )
     data.rows.check_finite()
@@ -94,7 +98,7 @@ def _find_clusters(data: Dataset, sites: Host, work: Workspace, rng: np.random.G
     """The number of each row's cluster."""
     ops, places = work.ops, _places(sites)
     scores = _leading_scores(data, work, rng)
-    count = int(np.clip(data.effective_rows // _ROWS_PER_CLUSTER, 2, _MOST_CLUSTERS))
+    count = _cluster_count(data.effective_rows, sites.max() + 1)
     shape = sites.max() + 1, places.max() + 1
     rows, weights = np.zeros((*shape, scores.shape[1])), np.zeros((*shape, 1))
     rows[sites, places] = scores
@@ -102,6 +106,13 @@ def _find_clusters(data: Dataset, sites: Host, work: Workspace, rng: np.random.G
     search = _Search(ops, ops.from_host(rows), ops.from_host(weights))
     members = search.run(ops.from_host(_first_centres(scores, count, rng)))
     return np.asarray(ops.to_host(ops.xp.argmax(members, axis=2))[sites, places])
+
+
+def _cluster_count(rows: float, sites: int) -> int:
+    """How many clusters to look for. More rows can show more types, and finer offsets."""
+    affordable = min(rows // _ROWS_PER_CLUSTER, _MOST_PAIRS // sites, _MOST_CLUSTERS)
+    wanted = max(_USUAL_CLUSTERS, affordable)
+    return int(np.clip(rows // _FEWEST_ROWS_PER_CLUSTER, 2, wanted))
 
 
 def _leading_scores(data: Dataset, work: Workspace, rng: np.random.Generator) -> Host:
@@ -114,14 +125,29 @@ def _leading_scores(data: Dataset, work: Workspace, rng: np.random.Generator) ->
     if not np.ptp(few, axis=0).any():
         raise constant_rows(data.rows.name)
     few -= mean
-    if not np.isfinite(spread := np.sqrt(np.mean(few**2))):
+    variance = np.mean(few**2, axis=0)
+    if not np.isfinite(variance.sum()):
         raise too_large(data.rows.name)
+    scale = _column_scales(variance)
+    few *= scale
     if data.rows.width <= _MOST_AXES:
         axes = np.eye(data.rows.width)
     else:
         axes = randomized_svd(few, _MOST_AXES, n_iter=4, random_state=_seed(rng))[2].T
-    map = CentredColumns(mean).then(Affine.linear(axes / spread))
+    map = CentredColumns(mean).then(Affine.linear(scale[:, None] * axes))
     return host_outputs(map, data.rows, np.arange(len(data)), work)
+
+
+def _column_scales(variance: Host) -> Host:
+    """Factors that bring the columns' mean `variance` to 1, and let no column outweigh the rest.
+
+    A column in other units, such as a sequencing depth beside principal components, would alone
+    decide the clusters. So none keeps more variance than all would have, were they like the median.
+    """
+    varying = variance[variance > 0]
+    limit = len(varying) * np.quantile(varying, 0.5, method="lower")
+    limited = np.minimum(variance, limit)
+    return np.asarray(np.sqrt(limited / limited.mean()) * inverse_spread(variance))
 
 
 def _first_centres(scores: Host, count: int, rng: np.random.Generator) -> Host:
