@@ -117,33 +117,48 @@ def compare(name: str, X, y, s, keep=None) -> Iterator[dict]:
         }
 
 
-def new_sites(X, y, s) -> Iterator[dict]:
-    """Each site is left out in turn, and adapted on its own fitting rows of some classes."""
-    is_fit, classes, found = np.arange(len(X)) < int(0.6 * len(X)), y.max() + 1, {}
-    for site, adversary in np.ndindex(s.max() + 1, len(ADVERSARIES)):
-        fit, name = is_fit & (s != site), ADVERSARIES[adversary]
-        eraser = sa.erase(X[fit], s[fit], given=y[fit], adversary=name)
-        raw, model = classifier(X[fit], y[fit]), classifier(eraser.transform(X[fit]), y[fit])
-        for count in dict.fromkeys((classes, classes // 2, 3, 1)):
-            own = (s == site) & ((y - site) % classes < count)
-            rows, test = np.flatnonzero(own & is_fit)[:ADAPTING_ROWS], own & ~is_fit
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                adapted = eraser.adapt(X[rows])
-            centred = X[test] - X[rows].mean(axis=0) + X[fit].mean(axis=0)
-            found.setdefault((name, count), []).append(
-                {
-                    "no removal": raw.score(X[test], y[test]),
-                    "not adapted": model.score(eraser.transform(X[test]), y[test]),
-                    "centred": model.score(eraser.transform(centred), y[test]),
-                    "adapted": model.score(adapted.transform(X[test]), y[test]),
-                    "warned": bool(caught),
-                }
-            )
+def new_sites(X, y, s, subsets: int) -> Iterator[dict]:
+    """Each site is left out in turn, and adapted on its own fitting rows of some classes.
+
+    For each number of classes short of all, so many random `subsets` are drawn at each site. A
+    subset is scored on all the site's rows that were not adapted on, so that one row is no cliff.
+    """
+    rng = np.random.default_rng(7)
+    is_fit, classes = np.arange(len(X)) < int(0.6 * len(X)), y.max() + 1
+    counts = [count for count in (9, 8, 5, 3, 1) if count < classes]
+    found: dict[tuple[str, int], list[dict]] = {}
+    for site in range(s.max() + 1):
+        fit = is_fit & (s != site)
+        raw = classifier(X[fit], y[fit])
+        chosen = [rng.permutation(classes)[:count] for count in counts for _ in range(subsets)]
+        for name in (*ADVERSARIES, "clusters"):
+            given = "clusters" if name == "clusters" else y[fit]
+            adversary = "linear" if name == "linear" else "nonlinear"
+            eraser = sa.erase(X[fit], s[fit], given=given, adversary=adversary)
+            model = classifier(eraser.transform(X[fit]), y[fit])
+            for there in (np.arange(classes), *chosen):
+                own = (s == site) & np.isin(y, there)
+                rows = np.flatnonzero(own & is_fit)[:ADAPTING_ROWS]
+                test = own & ~is_fit
+                if len(there) < classes:
+                    test = np.setdiff1d(np.flatnonzero(own), rows)
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always")
+                    adapted = eraser.adapt(X[rows])
+                found.setdefault((name, len(there)), []).append(
+                    {
+                        "no removal": raw.score(X[test], y[test]),
+                        "not adapted": model.score(eraser.transform(X[test]), y[test]),
+                        "adapted": model.score(adapted.transform(X[test]), y[test]),
+                        "held back": any("cannot tell" in str(w.message) for w in caught),
+                    }
+                )
     for (name, count), trials in found.items():
         table = pd.DataFrame(trials)
-        worst = {"worst change": (table["adapted"] - table["not adapted"]).min()}
-        yield {"eraser": name, "classes there": count} | table.mean().to_dict() | worst
+        change = table["adapted"] - table["not adapted"]
+        worst = {"worst change": change.min(), "over 3 points lost": int(np.sum(change < -0.03))}
+        sizes = {"eraser": name, "classes there": count, "trials": len(table)}
+        yield sizes | table.mean().to_dict() | worst
 
 
 def growth(rows: int, site_counts: tuple[int, ...]) -> Iterator[dict]:
@@ -209,7 +224,8 @@ def main() -> None:
     parts = {
         "removal": removal,
         "new-sites": lambda: new_sites(
-            *(generated(1200, 12, 3, 4) if args.quick else labelled("speakers"))
+            *(generated(1200, 12, 3, 4) if args.quick else labelled("speakers")),
+            subsets=1 if args.quick else 5,
         ),
         "growth": lambda: growth(2000, (5,)) if args.quick else growth(50_000, (50, 100, 200)),
         "speed": lambda: speed(0.02, 1) if args.quick else speed(1, 3),

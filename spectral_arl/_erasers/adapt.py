@@ -1,186 +1,159 @@
-"""The offset of a site that was not in the fit, from that site's unlabelled rows.
+"""Estimate the offset of a site that was not in the fit, from that site's unlabelled rows.
 
 Their mean is the site's offset plus the effect of its own mix of cases, which must stay. For
-classes, the likeliest mix is sought in the few scores that tell them apart. It is used only if
-no other credible mix would make that a loss.
+classes, the likeliest mix is sought in the few scores that tell them apart. Of the corrections that
+follow from it, the fullest is made that `guard.py` finds safe.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from .._checks import Immutable
 from .._data.dataset import Dataset
 from .._errors import warn
-from .._files.archive import Node, Tree
-from .._maps import Affine, CentredColumns, Map, read_map
+from .._maps import CentredColumns, Map, softmax
 from .._moments.covariances import too_large
-from .._precision import inverse_spread
 from .._projection import host_outputs
-from .._workspace import Workspace, row_blocks
+from .._workspace import Workspace
+from .far_rows import find_far_rows_of_site
+from .guard import Guard, kinds_of
 from .maps import LessOffsets
 from .mixes import Mix, MixSearch, class_logits
+from .site_model import PRIOR_ROWS, SiteModel
 
-PRIOR_ROWS = 3.0
-"""The offset of one class at one site is shrunk toward the site's, as if by this many more rows."""
+_FEWEST_ROWS = 30
+_FEWEST_PER_CLASS = 5
+_SEARCHED_ROWS = 2000  # on which EM runs
+_MOST_ROWS = 20_000  # whose mean is within 1% of a standard deviation of that of any more
+_COPIES = 12  # of the rows, at the peak
 
-_FEWEST_ROWS, _FEWEST_PER_CLASS = 30, 5
-_SEARCHED_ROWS = 2000
-_MOST_CHANGED = 0.05  # of the decisions of a rule that ignores the correlations between columns
+
+def adapted_map(
+    model: SiteModel, data: Dataset, by_class: bool, projection: Map, work: Workspace
+) -> Map:
+    """The map that subtracts the offset of the site of `data`, and then applies `projection`.
+
+    With `by_class`, each class may have an offset of its own.
+    """
+    site = _NewSite.read(model, data, work)
+    fewest = max(_FEWEST_ROWS, _FEWEST_PER_CLASS * len(model.effects))
+    if (rows := site.counts.sum()) < fewest:
+        warn(
+            f"{rows:.3g} rows are too few to adapt to a site: its offset would be confused with"
+            f" their own noise and mix of cases. Give at least {fewest}, and more if you can."
+        )
+    if model.shares is None:
+        return _chained(model.first, site.unexplained_shift(), projection)
+    guard = Guard(model, model.shares, kinds_of(model), projection, site.fitted, site.counts)
+    if correction := _safe_correction(site, guard, by_class):
+        return correction.then(projection)
+    shift = site.unexplained_shift()
+    if not model.clusters and guard.changes_little(_applied(shift, site.fitted)):
+        _warn_of_doubt(model, "the directions that part the classes are left as the fit had them")
+        return _chained(model.first, shift, projection)
+    _warn_of_doubt(model, "the eraser is left as it was fitted")
+    return _chained(model.first, projection)
 
 
-@dataclass(frozen=True, eq=False)
-class SiteModel(Immutable):
-    """What an eraser that was fitted with `given` knows of Y and of sites.
+@dataclass(frozen=True)
+class _NewSite:
+    """Some rows `X` of a new site, and those rows as the eraser's first step leaves them, `fitted`.
 
-    The scores (x - `mean`) `weights` have all that its outputs say of Y, and unit covariance for a
-    fixed Y and site. Between sites, each score's mean has the variance `offset_variance`. With the
-    `shares` of classes, `effects` has each one's mean less `mean`. Without, it has the slope of X
-    on each whitened column of Y. `removed` is the eraser's share of the variance of X.
-
-    `first` is the step that a nonlinear eraser takes before its projection, as it was fitted.
-    `clusters` counts the classes if they were found, and is 0 if they were given. `adapt` accepts
-    no change that loses more accuracy than `tolerated_loss` under any credible mix.
+    Each row is worth its entry of `counts`, which add up to Kish's sample size.
     """
 
-    mean: Host
-    weights: Host
-    effects: Host
-    shares: Host | None
-    offset_variance: float
-    removed: float = 0.0
-    adapted_rows: int = 0
-    first: Map | None = None
-    clusters: int = 0
-    tolerated_loss: float = 0.01
+    model: SiteModel
+    X: Host
+    fitted: Host
+    counts: Host
 
     @classmethod
-    def read(cls, node: Node, columns: int) -> "SiteModel":
-        effects, variance = node.array("effects", None, columns), node.get("offset_variance", float)
-        shares = node.array("shares", len(effects)) if node.has("shares") else None
-        if variance <= 0 or not len(effects) or (shares is not None and shares.min() <= 0):
-            raise ValueError("the sites' variance and the classes' shares must be positive")
-        first = node.optional("first", lambda own: read_map(own, columns, None))
-        if first and first.width != columns:
-            raise ValueError("the first step does not match the columns")
-        return cls(
-            node.array("mean", columns),
-            node.array("weights", columns, None),
-            effects,
-            shares,
-            variance,
-            node.get("removed", float),
-            node.get("adapted_rows", int),
-            first,
-            node.get("clusters", int),
-            node.get("tolerated_loss", float),
-        )
+    def read(cls, model: SiteModel, data: Dataset, work: Workspace) -> "_NewSite":
+        """Draw as many rows of `data` as are useful, and leave out any that hold a code."""
+        affordable = work.memory // (8 * _COPIES * (data.rows.width + len(model.effects)))
+        drawn = data.select(np.sort(data.draw(min(_MOST_ROWS, affordable), 0)))
+        X = drawn.rows.host(slice(None)).astype("float64")
+        if not np.isfinite(np.sum(X**2)):
+            data.rows.check_finite()
+            raise too_large(data.rows.name)
+        known = model.mean[None] if model.shares is None else model.mean + model.effects
+        if far := find_far_rows_of_site(drawn, X, known):
+            drawn, X = far.left_out_of(drawn), X[~far.is_far]
+        fitted = X
+        if model.first:
+            fitted = host_outputs(model.first, drawn.rows, np.arange(len(X)), work)
+        weights = np.ones(len(X)) if drawn.weights is None else drawn.weights
+        return cls(model, X, fitted, weights * weights.sum() / (weights @ weights))
 
-    def write(self) -> Tree:
-        return vars(self) | {"first": self.first and self.first.write()}
+    def unexplained_shift(self) -> Map:
+        """The shift of the `fitted` rows by whatever of their mean no mix of cases explains."""
+        model = self.model
+        mean = np.average(self.fitted, axis=0, weights=self.counts) - model.mean
+        cases = np.linalg.lstsq(model.centres.T, mean @ model.weights)[0]
+        return CentredColumns(mean - cases @ model.effects)
 
-    def adapted(self, data: Dataset, by_class: bool, last: Map, work: Workspace) -> Map:
-        """The map that subtracts the offset of the site of `data`, and then projects by `last`.
+    def likeliest_mix(self, fit_shares: Host) -> Mix:
+        """The mix of classes that best explains the rows."""
+        model = self.model
+        at = np.random.default_rng(0).permutation(len(self.X))[:_SEARCHED_ROWS]
+        scores, counts = model.scores(self.X[at]), self.counts[at]
+        search = MixSearch(scores, counts, model.centres, fit_shares, model.offset_variance)
+        return search.likeliest()
 
-        With `by_class`, each class has an offset of its own.
+    def offsets(self, mix: Mix, groups: Host) -> tuple[Host, Host]:
+        """The site's offset if `mix` is right, and each class's own offset beyond that.
+
+        Classes with the same number in `groups` share their own offset.
         """
-        fewest = max(_FEWEST_ROWS, _FEWEST_PER_CLASS * len(self.effects))
-        if (rows := data.effective_rows) < fewest:
-            warn(
-                f"{rows:.3g} rows are too few to adapt to a site: its offset would be confused with"
-                f" their own noise and mix of cases. Give at least {fewest}, and more if you can."
-            )
-        if self.shares is None:
-            return self._leaving_scores(data, work).then(last)
-        at = np.sort(data.draw(_SEARCHED_ROWS, 0))
-
-        def scores(first: Map | None) -> Host:
-            map = CentredColumns(self.mean).then(Affine.linear(self.weights))
-            found = host_outputs(first.then(map) if first else map, data.rows, at, work)
-            _check_finite(found**2, data)
-            return found
-
-        counts = np.ones(len(at)) if data.weights is None else data.weights[at]
-        counts = counts * counts.sum() / (counts @ counts)  # which add up to Kish's sample size
-        centres, before = self.effects @ self.weights, scores(self.first)
-        search = MixSearch(scores(None), counts, centres, self.shares, self.offset_variance)
-        best, *rivals = search.credible_mixes(before)
-        adapted = self._less_offsets(best, data, by_class, work)
-        after = scores(adapted)
-        threats = [mix for mix in rivals if search.loss(mix, before, after) > self.tolerated_loss]
-        if not threats:
-            return adapted.then(last)
-        fitted = self.first.then(last) if self.first else last
-        shifted = self._leaving_scores(data, work).then(last)
-        if self._changes_decisions(data.rows.host(data.sample(work)), fitted, shifted):
-            warn(_doubt("the eraser is left as it was fitted"))
-            return fitted
-        if any(np.abs(mix.shares - best.shares).sum() > 1 for mix in threats):
-            warn(_doubt("the directions that part the classes are left as the fit had them"))
-        return shifted
-
-    def _changes_decisions(self, X: Host, fitted: Map, shifted: Map) -> bool:
-        """Whether the two maps give many rows of X another nearest class, on standardised columns.
-
-        A shift that the scores ignore still matters to a classifier that is more regularised.
-        """
-        assert self.shares is not None
-        host, scale = adapter_named("numpy"), inverse_spread(X.var(axis=0, dtype="float64"))
-        centres = fitted.steps[-1].place(host)(self.mean + self.effects) * scale
-        old, new = (
-            class_logits(map.place(host)(X) * scale, centres, self.shares).argmax(axis=1)
-            for map in (fitted, shifted)
-        )
-        return bool(np.mean(old != new) > _MOST_CHANGED)
-
-    def _leaving_scores(self, data: Dataset, work: Workspace) -> Map:
-        """The fit's own map, and then a shift by whatever of the mean no mix of cases explains."""
-        mean = _sums(data, self.first, self.mean, None, work)[1][0] / len(data)
-        cases = np.linalg.lstsq((self.effects @ self.weights).T, mean @ self.weights)[0]
-        shift = CentredColumns(mean - cases @ self.effects)
-        return self.first.then(shift) if self.first else shift
-
-    def _less_offsets(self, mix: Mix, data: Dataset, by_class: bool, work: Workspace) -> Map:
-        """The map that subtracts the offsets which the rows have if `mix` is right."""
-        guess = LessOffsets.gaussian(self.mean, self.weights, mix.centres, mix.shares, self.effects)
-        found, rows = _sums(data, None, self.mean, guess.probabilities, work), data.effective_rows
-        counts, sums = (total * rows / len(data) for total in found)
-        excess = sums - counts[:, None] * self.effects
-        offset = excess.sum(axis=0) / rows
-        if not by_class:
-            return CentredColumns(offset)
-        own = (excess - np.outer(counts, offset)) / (counts + PRIOR_ROWS)[:, None]
-        return replace(guess, offsets=offset + own)
+        model = self.model
+        logits = class_logits(model.scores(self.X), mix.centres, mix.shares)
+        members = softmax(np, logits) * self.counts[:, None]
+        sizes = members.sum(axis=0)
+        excess = members.T @ (self.X - model.mean) - sizes[:, None] * model.effects
+        offset = excess.sum(axis=0) / sizes.sum()
+        together = 1.0 * (groups[:, None] == groups)
+        own = together @ (excess - np.outer(sizes, offset))
+        return offset, own / (together @ sizes + PRIOR_ROWS)[:, None]
 
 
-def _doubt(outcome: str) -> str:
-    """The warning that the rows leave their mix of classes open, with the `outcome` of that."""
-    return (
-        "These rows fit two quite different mixes of classes about equally well, as when a site has"
-        f" only one class. Its offset then cannot be told from its mix, so {outcome}. Give rows of"
-        " several classes, or label some and fit again with this site among the others."
+def _safe_correction(site: _NewSite, guard: Guard, by_class: bool) -> Map | None:
+    """The subtraction of each class's offset if that is safe, or else of the site's, or None."""
+    model, mix = site.model, site.likeliest_mix(guard.shares)
+    # An offset for each cluster of one kind would force the rows into the fit's mix of clusters.
+    groups = guard.kinds if model.clusters else np.arange(len(model.effects))
+    offset, own = site.offsets(mix, groups)
+    shifted = site.X - offset
+    if model.is_guarded and not guard.confirms(shifted):
+        is_harmless = not model.clusters and guard.changes_little(shifted)
+        return CentredColumns(offset) if is_harmless else None
+    if not by_class:
+        return CentredColumns(offset)
+    each = LessOffsets.gaussian(model.mean, model.weights, mix.centres, mix.shares, offset + own)
+    if model.clusters and not guard.changes_little(_applied(each, site.X)):
+        return CentredColumns(offset)
+    return each
+
+
+def _applied(map: Map, X: Host) -> Host:
+    """The outputs of `map` for rows that are on the host."""
+    return np.asarray(map.place(adapter_named("numpy"))(X))
+
+
+def _chained(first: Map | None, *others: Map) -> Map:
+    """The maps one after another. There may be no `first`."""
+    chain, *rest = others if first is None else (first, *others)
+    for map in rest:
+        chain = chain.then(map)
+    return chain
+
+
+def _warn_of_doubt(model: SiteModel, outcome: str) -> None:
+    """Say that the rows leave their offset open, and what the `outcome` of that is."""
+    cases = "clusters" if model.clusters else "classes"
+    warn(
+        f"These rows cannot tell the site's offset from its mix of {cases}, as when it lacks some"
+        f" of them, or they overlap. So {outcome}. To correct this site fully, fit again with it"
+        " among the others."
     )
-
-
-def _sums(
-    data: Dataset, first: Map | None, mean: Host, members: Map | None, work: Workspace
-) -> tuple[Host, Host]:
-    """Each group's weight, and its sum of `first`(x) - `mean`. `members` gives a row's shares."""
-    ops, rows = work.ops, data.rows
-    members = members or Affine(np.zeros((rows.width, 1)), np.ones(1))
-    centred = first.then(CentredColumns(mean)) if first else CentredColumns(mean)
-    shares_of, values_of, counts, sums = members.place(ops), centred.place(ops), 0.0, 0.0
-    for span in row_blocks(len(rows), work.block_rows(max(centred.footprint, members.footprint))):
-        p = shares_of(block := rows.block(span, ops, "float64"))
-        p = p if data.weights is None else p * ops.from_host(data.weights[span, None])
-        counts, sums = counts + ops.xp.sum(p, axis=0), sums + ops.matmul(p.T, values_of(block))
-    _check_finite(found := ops.to_host(sums), data)
-    return ops.to_host(counts), found
-
-
-def _check_finite(values: Host, data: Dataset) -> None:
-    if not np.isfinite(values).all():
-        data.rows.check_finite()
-        raise too_large(data.rows.name)

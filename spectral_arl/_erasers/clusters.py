@@ -25,12 +25,15 @@ from .pairs import crossed, erase_by_class
 _FEWEST_ROWS_PER_CLUSTER = 30
 _USUAL_CLUSTERS = 20
 _ROWS_PER_CLUSTER = 150  # beyond the usual number of clusters
-_MOST_CLUSTERS = 50
+_MOST_CLUSTERS = 40
 _MOST_PAIRS = 500  # of a cluster and a site, which set the time that `transform` takes
-_SAMPLE_ROWS, _SAMPLE_PER_COLUMN, _SAMPLE_PER_SITE = 40_000, 20, 500
+_SAMPLE_ROWS = 40_000
+_SAMPLE_PER_COLUMN = 20
+_SAMPLE_PER_SITE = 500
 _STARTING_ROWS = 3000  # from which the principal axes and the first centres are found
 _MOST_AXES = 50
-_ROUNDS, _STEPS = 10, 2  # removals of the offsets, and steps of k-means before each
+_ROUNDS = 10  # removals of the offsets
+_STEPS = 2  # of k-means, before each removal
 _SHARPNESS = 20.0  # log odds for each unit of cosine: Harmony's 2 / sigma
 _DIVERSITY = 2.0  # the strength of the bias: Harmony's theta
 _OWN_RIDGE = 0.2  # on a pair's own offset, as a share of the rows that it should have
@@ -48,10 +51,12 @@ def erase_by_cluster(
     seed: int,
 ) -> Eraser:
     """The nonlinear eraser of `data.sensitive`, given clusters that are found in X."""
-    present, rng = data.present(), np.random.default_rng([seed, 3])
+    present = data.present()
+    rng = np.random.default_rng([seed, 3])
     if len(present) < 2 * _FEWEST_ROWS_PER_CLUSTER:
         raise ValueError(
-            CLUSTERS + f" needs at least {2 * _FEWEST_ROWS_PER_CLUSTER} rows; got {len(present)}. Give"
+            CLUSTERS
+            + f" needs at least {2 * _FEWEST_ROWS_PER_CLUSTER} rows; got {len(present)}. Give"
             " more rows, or their classes."
         )
     data.rows.check_finite()
@@ -63,10 +68,8 @@ def erase_by_cluster(
     with work.ops.job():
         found = _find_clusters(data, sites, work, rng)
     names, codes = np.unique(found, return_inverse=True)
-    Y = Labels((Attribute(CLUSTERS, classes=names),), (codes,))
-    eraser = erase_by_class(replace(data, target=Y), ridge, work, dtype, rank=rank)
-    assert eraser._given
-    return replace(eraser, _given=replace(eraser._given, clusters=len(names)))
+    Y = Labels((Attribute("clusters", classes=names),), (codes,))
+    return erase_by_class(replace(data, target=Y), ridge, work, dtype, rank=rank, are_clusters=True)
 
 
 def _sample(
@@ -78,10 +81,15 @@ def _sample(
     most = max(_SAMPLE_PER_SITE, wanted // len(sizes))
     if len(present) <= wanted:
         most *= 4  # which bounds the padding of the small sites
-    row_bytes = 8 * (8 * min(columns, _MOST_AXES) + 6 * _MOST_CLUSTERS)
-    fewest = len(sizes) * min(sizes.max(), _SAMPLE_PER_SITE)
-    work.check_memory(fewest * row_bytes, "The search for clusters", "Allow more memory.")
-    most = min(most, work.memory // (len(sizes) * row_bytes))
+    always = min(sizes.max(), _SAMPLE_PER_SITE)
+
+    def bytes_for_a_row_of_each_site(rows: int) -> int:
+        numbers = 8 * min(columns, _MOST_AXES) + 6 * _cluster_count(rows, len(sizes))
+        return 8 * numbers * len(sizes)
+
+    need = always * bytes_for_a_row_of_each_site(always * len(sizes))
+    work.check_memory(need, "The search for clusters", "Allow more memory.")
+    most = min(most, max(always, work.memory // bytes_for_a_row_of_each_site(len(present))))
     order = rng.permutation(len(present))
     return np.sort(present[order[_places(sites[order]) < most]])
 
@@ -95,7 +103,7 @@ def _places(sites: Host) -> Host:
 
 
 def _find_clusters(data: Dataset, sites: Host, work: Workspace, rng: np.random.Generator) -> Host:
-    """The number of each row's cluster."""
+    """Cluster the rows of `data`, which are from these `sites`, and number each by its cluster."""
     ops, places = work.ops, _places(sites)
     scores = _leading_scores(data, work, rng)
     count = _cluster_count(data.effective_rows, sites.max() + 1)
@@ -167,8 +175,9 @@ def _seed(rng: np.random.Generator) -> int:
 
 @dataclass(frozen=True)
 class _Search:
-    """The `rows`, of shape (sites, rows of a site, columns), padded with rows of no weight.
+    """The search for clusters that hold the sites in their usual mix.
 
+    `rows` has the shape (sites, rows of a site, columns), and is padded with rows of no weight.
     In that shape, the sums over every site are one product, and nothing waits for the device.
     """
 
@@ -178,7 +187,8 @@ class _Search:
 
     def run(self, centres: Array) -> Array:
         """Each row's weight, shared out among the clusters, which start at `centres`."""
-        xp, corrected, bias = self.ops.xp, self.rows, 0.0
+        xp = self.ops.xp
+        corrected, bias = self.rows, 0.0
         for _ in range(_ROUNDS):
             directions = self._unit(corrected)
             for _ in range(_STEPS):
@@ -194,6 +204,7 @@ class _Search:
         return members
 
     def _unit(self, vectors: Array) -> Array:
+        """The `vectors`, scaled to length 1."""
         xp = self.ops.xp
         return vectors / (xp.sqrt(xp.sum(vectors * vectors, axis=-1, keepdims=True)) + _TINY)
 
@@ -207,7 +218,8 @@ class _Search:
     def _offsets(self, members: Array) -> Array:
         """The offset of each site in each cluster: that of least squares, plus a shrunk own one."""
         ops, xp = self.ops, self.ops.xp
-        (counts, expected), sums = self._counts(members), xp.matrix_transpose(members) @ self.rows
+        counts, expected = self._counts(members)
+        sums = xp.matrix_transpose(members) @ self.rows
         sizes, totals = xp.sum(counts, axis=0), xp.sum(sums, axis=0)
         # The normal equations of the sites' offsets, with the clusters' means eliminated.
         shares = counts / sizes

@@ -18,7 +18,7 @@ from .._data.labels import Labels
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
-from .._errors import warn
+from .._errors import held_warnings, warn
 from .._input.datasets import read_sensitive_set
 from .._maps import CentredColumns, Map
 from .._moments.blocks import Features
@@ -41,7 +41,8 @@ from .trial import best_auc, luckiest_auc, probe_rows
 
 _TRIAL_SHARE = 0.4  # of the rows, which a trial fit leaves to the probes
 _MIN_SEQUENCES = 40  # below which a trial cannot keep each sequence on one side
-_ENOUGH_GROUPS, _MOST_TRIALS = 600, 4
+_ENOUGH_GROUPS = 600  # summed over the trials
+_MOST_TRIALS = 4
 _ALARMING_AUC = 0.85
 NOT_BOTH = (
     "Pass " + KEEP + " or " + GIVEN + ", not both. The first removes all that goes with S, and the"
@@ -77,6 +78,9 @@ def erase(
     That also removes whatever goes with S. If S is a site, and sites see different cases, pass
     `given`. A warning says when the eraser has merged clusters of X that were well apart.
 
+    Rows that hold a code such as -9999 would decide the map. They are left out of the fit, with a
+    warning, and what is promised then holds for the other rows.
+
     Parameters
     ----------
     X : array of shape (n, d) or (..., d)
@@ -99,10 +103,10 @@ def erase(
         The output is for predicting Y: in a single column, the effect of Y may shrink, most of all
         if Y is classes. Pass whole years of age as ``Numeric(age)``.
 
-        "clusters" needs no Y. It finds up to 20 clusters that hold the sites in about their usual
-        mix, and takes those as the classes of the nonlinear eraser, whichever the `adversary`. The
-        columns must be on one scale, as principal components and embeddings are. Beyond 40,000
-        rows, it fits on a sample of each site.
+        "clusters" needs no Y. It finds clusters that hold the sites in about their usual mix, 20
+        for a few thousand rows and up to 40 for more. It takes those as the classes of the
+        nonlinear eraser, whichever the `adversary`. Most columns must be on one scale, as principal
+        components and embeddings are. Beyond 40,000 rows, it fits on a sample of each site.
     rank : int, optional
         With `given`, the most directions to project out, the largest offsets first. By default
         those go in which the sites differ beyond chance, which are at most one for each site but
@@ -161,19 +165,26 @@ def erase(
     independent = data.independent_rows(work)
     if groups is None and data.unit_count < _MIN_SEQUENCES:
         data = replace(data, groups=None)
-    if given is None:
-        eraser = _erase_whole(data, is_nonlinear, settings, work)
-    elif by_cluster:
-        fit = partial(erase_by_cluster, rank=rank, seed=settings.seed)
-        eraser = _erase_given(fit, data, settings, work)
+    fit: Callable[[Dataset], Eraser]
+    if given is None and is_nonlinear:
+        fit = partial(_erase_nonlinearly, settings=settings, work=work)
     else:
-        fit = partial(erase_by_class if is_nonlinear else erase_sites, rank=rank)
-        eraser = _erase_given(fit, data, settings, work)
-    warn_of_limits(eraser, len(data.present()), independent)
+        without_noise: _Fit = erase_linearly
+        if by_cluster:
+            without_noise = partial(erase_by_cluster, rank=rank, seed=settings.seed)
+        elif given is not None:
+            without_noise = partial(erase_by_class if is_nonlinear else erase_sites, rank=rank)
+        fit = partial(_fit_with_any_noise, without_noise, settings=settings, work=work)
+    eraser, kept = _without_far_rows(fit, data, work)
+    if given is None:
+        warn_of_merged_clusters(kept, eraser, work)
+    rows = len(kept.present())
+    warn_of_limits(eraser, rows, independent * (rows / len(data.present())))
     return eraser
 
 
 def _asks_for_clusters(given: Any) -> bool:
+    """Whether `given` is "clusters". Any other text is refused."""
     if isinstance(given, str) and given != "clusters":
         raise ValueError(
             GIVEN + f" must hold a label for each row; got the text {given!r}. Pass the column"
@@ -183,11 +194,10 @@ def _asks_for_clusters(given: Any) -> bool:
 
 
 def _is_nonlinear(adversary: Any) -> bool:
+    """Whether the checked `adversary` is the nonlinear one."""
     if not isinstance(adversary, Nonlinear | Certified):
-        return (
-            _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
-            == "nonlinear"
-        )
+        name = _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
+        return name == "nonlinear"
     if adversary != Nonlinear():
         raise ValueError(
             f"adversary={adversary!r} is for sa.fit, which has a target to trade against S. For"
@@ -198,12 +208,17 @@ def _is_nonlinear(adversary: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Settings:
+    """The checked settings that every kind of eraser takes. A `ridge` of None is chosen."""
+
     ridge: float | None
     noise: float
     seed: int
 
     def with_noise(self, eraser: Eraser, mean: Host, variance: Host) -> Eraser:
-        """It comes last: fitted to noisy rows, the linear step would miss what is left of S."""
+        """The `eraser`, followed by any noise, for columns with this `mean` and `variance`.
+
+        Noise comes last: fitted to noisy rows, the linear step would miss what is left of S.
+        """
         if not self.noise:
             return eraser
         clean = eraser._projection
@@ -211,28 +226,39 @@ class _Settings:
         return replace(eraser, noise=self.noise, _projection=replace(clean, map=noisy))
 
 
-def _erase_whole(data: Dataset, is_nonlinear: bool, settings: _Settings, work: Workspace) -> Eraser:
-    """The eraser of all that goes with S. Its promise is about every row, so none is left out."""
-    if is_nonlinear:
-        eraser = _erase_nonlinearly(data, settings, work)
+def _without_far_rows(
+    fit: Callable[[Dataset], Eraser], data: Dataset, work: Workspace
+) -> tuple[Eraser, Dataset]:
+    """The `fit` of `data` less any rows that would swamp the others, and the rows that it had.
+
+    Only a first fit gives the columns' variances, which show such rows at no further cost. If there
+    are some, that fit is discarded, along with its warnings or its refusal.
+    """
+    try:
+        with held_warnings() as held:
+            eraser = fit(data)
+    except ValueError:
+        far = find_far_rows(data, None, work)
+        if far is None:
+            _repeat(held)
+            raise
     else:
-        eraser = _fit_with_any_noise(erase_linearly, data, settings, work)
-    if far := find_far_rows(data, eraser, work):
-        far.warn_of_spreading()
-    else:
-        warn_of_merged_clusters(data, eraser, work)
-    return eraser
+        far = find_far_rows(data, eraser._variance, work)
+        if far is None:
+            _repeat(held)
+            return eraser, data
+    kept = far.left_out_of(data)
+    return fit(kept), kept
 
 
-def _erase_given(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
-    """The eraser of the sites' offsets, fitted again without any rows that would swamp those."""
-    eraser = _fit_with_any_noise(fit, data, settings, work)
-    if far := find_far_rows(data, eraser, work):
-        eraser = _fit_with_any_noise(fit, far.left_out_of(data), settings, work)
-    return eraser
+def _repeat(held: list[tuple[str, type[Warning]]]) -> None:
+    """Give the warnings that were held back."""
+    for message, category in held:
+        warn(message, category)
 
 
 def _fit_with_any_noise(fit: _Fit, data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
+    """The `fit` of `data`, followed by any noise, whose scale takes a pass of its own."""
     if not settings.noise:
         return fit(data, settings.ridge, work, work.backend.dtype)
     columns = data.rows.width
@@ -247,7 +273,10 @@ def _fit_with_any_noise(fit: _Fit, data: Dataset, settings: _Settings, work: Wor
 
 
 def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> Eraser:
-    """A trial fit without 40% of the rows is probed on those. The last fit has them all."""
+    """The nonlinear eraser of all of S, with what probes still find in its output.
+
+    A trial fit without 40% of the rows is probed on those. The last fit has all the rows.
+    """
     present, units = data.present(), data.unit_count
     if len(present) < MIN_ROWS_TO_HOLD_OUT or _TRIAL_SHARE * units < MIN_UNITS:
         raise ValueError(
@@ -255,7 +284,8 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
             f" {math.ceil(MIN_UNITS / _TRIAL_SHARE)} groups, as it holds some"
             f" out; got {len(present)}, in {units}. Give more, or use " + LINEAR_ADVERSARY + "."
         )
-    binned, rng = data.sensitive.binned(present), np.random.default_rng([settings.seed, 2])
+    binned = data.sensitive.binned(present)
+    rng = np.random.default_rng([settings.seed, 2])
     groups = groups_of(binned, present)
     check_size(len(present), data.rows.width, groups.widths[0], work)
     # One trial on a few dozen people is mostly luck, so several are averaged.
@@ -263,11 +293,9 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     trials = [_trial(data, binned, groups, rng, settings, work) for _ in range(count)]
     auc, luck, probed = np.mean(trials, axis=0).tolist()
     if auc > max(_ALARMING_AUC, luck):
-        apart = (
-            Message()
-            if data.groups is not None
-            else " If several rows are one person's, pass " + GROUPS + "."
-        )
+        apart = Message()
+        if data.groups is None:
+            apart = " If several rows are one person's, pass " + GROUPS + "."
         warn(
             f"A nonlinear probe still finds S with AUC {auc:.2f} on held-out rows, where chance is"
             " 0.5. Raise "
@@ -292,7 +320,10 @@ def _trial(
     settings: _Settings,
     work: Workspace,
 ) -> tuple[float, float, int]:
-    """On rows that a fit left out: the best probe's AUC, the most by luck, and their number."""
+    """Fit without some rows, and probe the outputs for those.
+
+    Returns the best probe's AUC, the most that luck would give, and the number of rows probed.
+    """
     present = data.present()
     is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
     held, rest = present[is_held], present[~is_held]
@@ -310,7 +341,8 @@ def _trial(
     if not np.isfinite(Z).all():
         data.rows.check_finite()
         raise too_large(data.rows.name)
-    folds, columns = data.select(held).fold_numbers(FOLDS), binned.subset(held).columns
+    folds = data.select(held).fold_numbers(FOLDS)
+    columns = binned.subset(held).columns
     auc = best_auc(Z, columns, folds, data.rows.precision, settings.seed)
     return auc, luckiest_auc(columns, data.units[held]), len(held)
 
@@ -318,6 +350,7 @@ def _trial(
 def _transport_and_erase(
     data: Dataset, groups: Labels, settings: _Settings, work: Workspace
 ) -> Eraser:
+    """The map that moves the `groups` onto each other, erases linearly, and adds any noise."""
     with work.ops.job():
         transport, variance = fit_transport(data, groups, work)
     eraser = replace(_erase_after(transport, data, settings.ridge, work), _variance=variance)
@@ -325,7 +358,7 @@ def _transport_and_erase(
 
 
 def _erase_after(first: Map, data: Dataset, ridge: float | None, work: Workspace) -> Eraser:
-    """`first`, and then the linear eraser of its outputs."""
+    """The map `first`, followed by the linear eraser of its outputs."""
     X, placed = data.rows, first.place(work.ops)
     at_once = work.block_rows(first.footprint)
     outputs = _MappedRows((X, placed, at_once), X.name, Layout(X.width), work.ops, "float64")

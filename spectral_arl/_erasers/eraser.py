@@ -1,4 +1,4 @@
-"""The fitted eraser."""
+"""The fitted eraser: its map, its adaptation to a new site, its description and its file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +19,10 @@ from .._layers import layer
 from .._maps import Affine, Arrays, CentredColumns, Chain, Map, Residual
 from .._projection import Projection
 from .._workspace import Workspace
-from .adapt import SiteModel
+from .adapt import adapted_map
 from .effects import CLUSTERS, GIVEN
 from .maps import Noise
+from .site_model import SiteModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,7 +32,7 @@ class Eraser(ModelOfX):
     Attributes
     ----------
     noise : float
-        As it was given.
+        The size of the added noise, in standard deviations of each column.
     held_out_auc : float or None
         With ``adversary="nonlinear"``, the AUC for S of the best of the audit's five probes, on
         rows that a trial fit never saw. Chance is 0.5. It is the mean over the classes, weighted by
@@ -56,7 +57,9 @@ class Eraser(ModelOfX):
 
     @property
     def adversary(self) -> str:
-        """Either "linear" or "nonlinear"."""
+        """The adversary that the eraser was fitted against: "linear" or "nonlinear"."""
+        if self._given and self._given.first:  # even if `adapt` has put a shift in its place
+            return "nonlinear"
         before = _steps(self._projection)[:-1]
         return "linear" if all(isinstance(step, CentredColumns) for step in before) else "nonlinear"
 
@@ -75,20 +78,21 @@ class Eraser(ModelOfX):
 
     @property
     def mean(self) -> Host:
-        """Shape (d,): a linear eraser is x - (x - mean) weights loadings."""
+        """The centre, of shape (d,), of a linear eraser x - (x - mean) weights loadings."""
         return self._matrix("mean")
 
     @property
     def weights(self) -> Host:
-        """Shape (d, rank): they give a row's scores for S. For a linear eraser only."""
+        """The matrix, of shape (d, rank), by which a linear eraser finds a row's scores for S."""
         return self._matrix("weights")
 
     @property
     def loadings(self) -> Host:
-        """Shape (rank, d): the directions that are removed. For a linear eraser only."""
+        """The directions that a linear eraser removes, of shape (rank, d)."""
         return self._matrix("loadings")
 
     def _matrix(self, name: str) -> Host:
+        """One of a linear eraser's public matrices. For any other eraser it does not exist."""
         if not (arrays := self._linear_arrays()):
             raise AttributeError(
                 f'{name} exists only with adversary="linear" and no noise, and before adapt. Use'
@@ -97,15 +101,19 @@ class Eraser(ModelOfX):
         return arrays[name]
 
     def _linear_arrays(self) -> dict[str, Host]:
-        """Those of `_project`. There are none unless the eraser is linear."""
+        """The arrays that `_project` takes. There are none unless the eraser is linear."""
         map = self._projection.map
-        match map.scores.steps if isinstance(map, Residual) else None:
+        if not isinstance(map, Residual):
+            return {}
+        match map.scores.steps:
             case CentredColumns(shift), Affine(weights, offset):
                 own = map.arrays()
                 # As loadings @ weights is the identity, the offset is a move of the mean.
                 mean = shift - offset @ own["loadings"]
-                whole = {} if own["kept"].all() else {k: own[k] for k in ("kept", "fill")}
-                return {"mean": mean, "weights": weights, "loadings": own["loadings"]} | whole
+                arrays = {"mean": mean, "weights": weights, "loadings": own["loadings"]}
+                if not own["kept"].all():
+                    arrays |= {"kept": own["kept"], "fill": own["fill"]}
+                return arrays
         return {}
 
     def transform(self, X: Any) -> Any:
@@ -128,16 +136,20 @@ class Eraser(ModelOfX):
 
         This eraser must have been fitted with `given`. If Y is one attribute of classes, or
         clusters, the site's offset and its mix of classes are estimated together, so the mix may be
-        unlike the fit's. Where the rows cannot tell the two apart, as when they are all of one
-        class that overlaps another, the directions that part the classes are left as the fit had
-        them. So are the effects of any other Y, and of six or more classes that lie in order as
-        ages do: an older population cannot be told from an offset that looks like age.
+        unlike the fit's. The offset is subtracted only if that changes hardly any row's class, or
+        if the classes among the rows bear it out. Otherwise, as when the site lacks some classes or
+        they overlap, the directions that part the classes are left as the fit had them, and a
+        warning says so.
+
+        Rows are never moved along the effect of any other Y, or of six or more classes that lie in
+        order as ages do: an older population cannot be told from an offset that looks like age.
 
         Parameters
         ----------
         X : shape (n, d) or (..., d)
             Rows of that site alone, with the columns of the fit. About 100 are enough for ten
-            classes. A warning says if they are too few.
+            classes. A warning says if they are too few. Up to 20,000 are used, less any that hold
+            a code such as -9999.
         sample_weight : shape (n,) or (...), optional
             As in `erase`.
 
@@ -171,9 +183,9 @@ class Eraser(ModelOfX):
         work = Workspace.on(self._projection.device_for(data.rows))
         with work.ops.job():
             last = _steps(self._projection)[-1]
-            map = self._given.adapted(data, self.adversary == "nonlinear", last, work)
-        noisy = self._projection.map
-        map = replace(noisy, clean=map) if isinstance(noisy, Noise) else map
+            map = adapted_map(self._given, data, self.adversary == "nonlinear", last, work)
+        if isinstance(noisy := self._projection.map, Noise):
+            map = replace(noisy, clean=map)
         given = replace(self._given, adapted_rows=len(data.present()))
         return replace(self, _projection=replace(self._projection, map=map), _given=given)
 
@@ -183,16 +195,18 @@ class Eraser(ModelOfX):
         return layer(library, self._projection, "eraser", dtype=self._precision, **lean)
 
     def __repr__(self) -> str:
-        settings = ", adversary='nonlinear'" * (self.adversary != "linear")
-        settings += f", noise={self.noise:g}" * bool(self.noise)
-        lines = [
-            f"Eraser(columns={self._projection.width}, rank={self.rank}{settings},"
-            f" ridge={self.ridge:.3g}, backend={self.backend!r})",
-            *(self._site_claims(self._given) if self._given else self._claims()),
-        ]
+        settings = [f"columns={self._projection.width}", f"rank={self.rank}"]
+        if self.adversary != "linear":
+            settings.append("adversary='nonlinear'")
+        if self.noise:
+            settings.append(f"noise={self.noise:g}")
+        settings += [f"ridge={self.ridge:.3g}", f"backend={self.backend!r}"]
+        claims = self._site_claims(self._given) if self._given else self._claims()
+        lines = [f"Eraser({', '.join(settings)})", *claims]
         return Message("\n  ").join(lines) + self._origin.footnotes(self._projection)
 
     def _site_claims(self, given: SiteModel) -> list[str]:
+        """The lines of the repr that say what an eraser with `given` does, and does not do."""
         if given.clusters:
             what = f"within {given.clusters} clusters that it found"
             seen = "it evens out the sites within each cluster: check that known kinds stay apart."
@@ -220,11 +234,12 @@ class Eraser(ModelOfX):
         ]
 
     def _claims(self) -> list[str]:
-        kept = ", and has the covariance with Y that X had" * self._keeps_target
+        """The lines of the repr that say what an eraser of all of S promises."""
+        when = ", before the noise is added" if self.noise else ""
+        kept = ", and has the covariance with Y that X had" if self._keeps_target else ""
         lines = [
             f"On {self._origin.where}, no linear adversary with a convex loss beats a constant"
-            + ", before the noise is added" * bool(self.noise)
-            + ":",
+            f"{when}:",
             f"the output is uncorrelated with S{kept}.",
         ]
         if self.held_out_auc is None:
@@ -276,12 +291,12 @@ class Eraser(ModelOfX):
 
 
 def _steps(projection: Projection) -> tuple[Map, ...]:
-    """Any transport or subtraction of offsets, and the linear step."""
+    """An eraser's steps before any noise: any transport or offsets, and then the projection."""
     map = projection.map
     return (map.clean if isinstance(map, Noise) else map).steps
 
 
 def _project(ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
-    """A linear `Residual` in the fewest operations, whose number sets the time of a small batch."""
+    """Apply a linear eraser in the fewest operations, whose number sets a small batch's time."""
     rows = rows - (rows - arrays["mean"]) @ arrays["weights"] @ arrays["loadings"]
     return rows * arrays["kept"] + arrays["fill"] if "kept" in arrays else rows

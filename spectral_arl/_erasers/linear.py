@@ -38,13 +38,17 @@ _NEARLY_ALL = 1e-3  # of the variance of S that X leaves unexplained
 _SAME_DIRECTION = 1e-5  # the sine of an angle
 _CLOSE_IN_FLOAT32 = 0.1
 _MANY_COLUMNS = 500  # below which their covariance is quick to form and factor
-KEEP, FIT = setting("keep"), command("fit")
+KEEP = setting("keep")
+FIT = command("fit")
 _INSTEAD_OF_KEEP = "Leave " + KEEP + " out, or use " + FIT + ", which trades one against the other."
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The moments of X. `variance` is 0 where X `is_constant`, or varies only by rounding."""
+class ColumnMoments:
+    """The moments of the columns of X, with `xt` as their covariance with the labels.
+
+    `variance` is 0 where a column `is_constant`, or varies only by rounding.
+    """
 
     mean: Host
     variance: Host
@@ -59,7 +63,7 @@ class LabelFit:
     """The ridge regression of the labels on the columns of X, from which an eraser follows."""
 
     solution: Solution
-    X: Columns
+    X: ColumnMoments
     ridge: float
     effective_rows: float
     work: Workspace
@@ -71,7 +75,8 @@ class LabelFit:
 
         Also returns the mean squared change of a row, and the variance that each column keeps.
         """
-        X, solution, varies = self.X, self.solution, self.X.variance > 0
+        X, solution = self.X, self.solution
+        varies = X.variance > 0
         weights = scores.steps[-1].arrays()["weights"]
         cross = X.covariance_with(weights)
         with_change = weights.T @ cross @ loadings  # the scores' covariance with what is subtracted
@@ -104,10 +109,14 @@ def erase_linearly(
 def erase_by(
     finish: Finish, data: Dataset, ridge: float | None, work: Workspace, dtype: str | None
 ) -> Eraser:
-    """`finish` of the regression of the labels of `data`. It may ask for more precision."""
+    """Regress the labels of `data` on X, and let `finish` make an eraser of that.
+
+    `finish` may raise `LostPrecision`, and is then given a more precise regression.
+    """
     if ridge != 0 and (wide := _erase_few_rows(finish, data, ridge, work)):
         return wide
-    solver, task = LinearSolver.of(data.rows.width), Task(data, work, dtype=dtype)
+    solver = LinearSolver.of(data.rows.width)
+    task = Task(data, work, dtype=dtype)
     solver.check_memory(task)
 
     def job(attempt: Attempt) -> Eraser:
@@ -122,26 +131,28 @@ def warn_of_limits(eraser: Eraser, rows: int, count: float) -> None:
     The means that an eraser evens out have sampling errors, which new rows do not share. With d
     columns and n rows, those leave a leakage of about d / (n + d) of an S that X shows clearly.
     """
-    columns, rank = int(eraser._loadings.any(axis=0).sum()), eraser.rank
-    given = eraser._given is not None
+    columns = int(eraser._loadings.any(axis=0).sum())
+    rank, given = eraser.rank, eraser._given is not None
     if eraser._loss:
         warn(eraser._loss)
     if 0 < count < 2 * columns and rank < columns:
-        worth = f"By their weights or groups, {rows:,} rows count as fewer. " * (count < 0.9 * rows)
+        worth = ""
+        if count < 0.9 * rows:
+            worth = f"By their weights or groups, {rows:,} rows count as fewer. "
+        outcome = "removed from" if given else "uncorrelated with"
         warn(
             f"{worth}{count:,.0f} rows are too few to erase S from {columns:,} columns. It is"
-            f" {'removed from' if given else 'uncorrelated with'} these rows, but in new ones a"
-            " linear adversary can still find much"
-            f" of it (a leakage of up to about {columns / (count + columns):.2f}). Use several"
-            f" times as many rows as columns, or reduce the"
-            " columns first, and check fresh rows with " + command("audit") + "."
+            f" {outcome} these rows, but in new ones a linear adversary can still find much of it"
+            f" (a leakage of up to about {columns / (count + columns):.2f}). Use several times as"
+            " many rows as columns, or reduce the columns first, and check fresh rows with "
+            + command("audit")
+            + "."
         )
     if not given and is_much(rank, columns):
         warn(
             f"The eraser removes {rank:,} of the {columns:,} directions of X: one for each class or"
             " column of S, even where the classes differ only by chance. Merge small classes or, if"
-            " there is a"
-            " target to keep, use " + FIT + "."
+            " there is a target to keep, use " + FIT + "."
         )
 
 
@@ -175,7 +186,7 @@ def fit_labels(
         return moments.ops.to_host(moments.ops.matmul(moments.xx, moments.ops.from_host(weights)))
 
     precision = features.penalty.columns or "float64"
-    columns = Columns(
+    columns = ColumnMoments(
         moments.x_mean, variance, moments.variance == 0, moments.xt, covariance_with, precision
     )
     return LabelFit(solution, columns, ridge, effective_rows, work)
@@ -184,7 +195,8 @@ def fit_labels(
 def least_change(fit: LabelFit, sensitive: Sequence[Attribute]) -> Eraser:
     """Subtract from X what the fitted values of S predict of it."""
     solution, X = fit.solution, fit.X
-    U, varies = fitted_basis(solution.regression), X.variance > 0
+    U = fitted_basis(solution.regression)
+    varies = X.variance > 0
     loadings = (varies[:, None] * X.xt @ (solution.regression.whitener @ U)).T
     if kept_width := len(solution.labels.tt) - sum(attribute.width for attribute in sensitive):
         exposed, G = _sparing_target(solution, kept_width)
@@ -247,6 +259,7 @@ def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
 
 
 def _warn_of_large_change(change: float, variance: float) -> None:
+    """Warn if the mean squared `change` of a row exceeds the rows' total `variance`."""
     if change > variance:
         warn(
             "To keep the covariance with "
@@ -266,8 +279,11 @@ def unexplained_variance(variance: Host, moments: Covariances) -> Host:
 def _erase_few_rows(
     finish: Finish, data: Dataset, ridge: float | None, work: Workspace
 ) -> Eraser | None:
-    """The same eraser from n x n matrices. None unless X is wide, and has nothing unusual."""
-    rows, n, attempt = data.rows, len(data), Attempt("cholesky")
+    """The eraser that `erase_by` gives, from n x n matrices.
+
+    It is None unless X is wide, and has no extreme rows and no column that the labels decide.
+    """
+    rows, n = data.rows, len(data)
     if data.is_distributed or rows.width < max(_MANY_COLUMNS, 2 * n):
         return None
     unscaled = LinearDualSolver(scaled=ScaledKernel.unscaled(LINEAR, rows.width))
@@ -278,7 +294,7 @@ def _erase_few_rows(
         shares = (np.ones(n) if data.weights is None else data.weights)[:, None] / n
 
         def solver(variance: Host) -> LinearDualSolver:
-            """That of the columns, each divided by the root of its `variance`."""
+            """The solver for the columns, each divided by the root of its `variance`."""
             return LinearDualSolver(scaled=ScaledKernel(LINEAR, X.mean, inverse_spread(variance)))
 
         def covariance_with(weights: Host) -> Host:
@@ -305,8 +321,11 @@ def _erase_few_rows(
         # Such a ridge would be lost in the rounding of the kernel matrix.
         if ridge <= EPS["float64"] ** 0.5 * X.variance @ inverse_spread(unexplained) ** 2:
             return None
-        solution = solver(unexplained).solve(Task(data, work, ridge), labels, attempt)[0]
-        columns = Columns(X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision)
+        task = Task(data, work, ridge)
+        solution = solver(unexplained).solve(task, labels, Attempt("cholesky"))[0]
+        columns = ColumnMoments(
+            X.mean, X.variance, X.reach == 0, xt, covariance_with, rows.precision
+        )
         return finish(LabelFit(solution, columns, ridge, data.effective_rows, work))
 
 
@@ -317,5 +336,6 @@ def _ridge_share(rows: float, effective_rows: float, columns: Any) -> float:
     and new rows then vary far more along them than the training rows did. The median is the scale
     of the eigenvalues that can be trusted, and a few strong factors do not move it.
     """
-    rows = rows if effective_rows > rows / 4 else effective_rows  # only under very uneven weights
+    if effective_rows <= rows / 4:  # only under very uneven weights
+        rows = effective_rows
     return float(2 * min(1, 2 * columns / rows) ** 2) if 0 < rows <= _ENOUGH_ROWS * columns else 0.0

@@ -9,11 +9,8 @@ from spectral_arl_backends import Adapter, Array, Host
 from .._files.archive import Node, Tree
 from .._kernels import Kernel
 from .._maps import (
-    Affine,
     Arrays,
-    CentredColumns,
     Map,
-    Softmax,
     prefixed,
     read_map,
     scaled_rows,
@@ -98,17 +95,13 @@ class LessOffsets(_MovesByGroup, Map):
     def gaussian(
         cls, mean: Host, weights: Host, centres: Host, shares: Host, offsets: Host
     ) -> "LessOffsets":
-        """For groups in which the scores (x - `mean`) `weights` are Gaussian with unit covariance.
+        """The map for groups in which the scores (x - `mean`) `weights` are Gaussian.
 
-        Each has a row of `centres` as its mean, and a prior that is proportional to its share.
+        Each group has a row of `centres` as its mean, unit covariance, and a prior that is
+        proportional to its share.
         """
         bias = np.log(shares) - np.sum(centres**2, axis=1) / 2
         return cls(mean, weights @ centres.T, bias, offsets)
-
-    @property
-    def probabilities(self) -> Map:
-        logits = CentredColumns(self.shift).then(Affine(self.weights, self.bias))
-        return logits.then(Softmax((len(self.bias),)))
 
     def apply(self, ops: Adapter, arrays: Arrays, rows: Array, dtype: str) -> Array:
         xp, bias = ops.xp, arrays["bias"]
@@ -154,7 +147,8 @@ class Noise(Map):
         The shift is exact in `precision`, as rounding it in a layer would move every wave.
         """
         rng, columns = np.random.default_rng([seed, 1]), len(mean)
-        waves, varying = max(columns, _FEWEST_WAVES), int(np.count_nonzero(variance)) or 1
+        waves = max(columns, _FEWEST_WAVES)
+        varying = int(np.count_nonzero(variance)) or 1
         frequencies = rng.normal(0, _FREQUENCY / varying**0.5, (columns, waves))
         orthonormal = np.linalg.qr(rng.standard_normal((waves, columns)))[0]
         mixing = orthonormal * size * np.sqrt(2 * variance)  # a wave has variance 1/2
@@ -190,7 +184,8 @@ class Noise(Map):
 
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
-        phases, clean = node.array("phases", None), read_map(node.node("clean"), columns, supplied)
+        phases = node.array("phases", None)
+        clean = read_map(node.node("clean"), columns, supplied)
         if clean.width != columns:
             raise ValueError("the noise does not match its map")
         return cls(

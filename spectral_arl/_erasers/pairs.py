@@ -22,11 +22,11 @@ from .._moments.partitions import summarize
 from .._precision import MANY_LABELS, whitener
 from .._projection import outputs_on
 from .._workspace import Workspace, row_blocks
-from .adapt import PRIOR_ROWS
-from .effects import CLUSTERS, GIVEN, Effects, check_each_attribute
+from .effects import GIVEN, Effects, check_each_attribute
 from .eraser import Eraser
 from .linear import LabelFit, erase_by
 from .maps import LessOffsets
+from .site_model import PRIOR_ROWS
 from .sites import project_out, site_ridge, whitener_of_rest, within_whitener
 
 _MEASURED_ROWS = 5000
@@ -34,9 +34,18 @@ _DISTRUST = 25.0  # halves a cluster's own offsets if a fifth of its rows are a 
 
 
 def erase_by_class(
-    data: Dataset, ridge: float | None, work: Workspace, dtype: str | None, *, rank: int | None
+    data: Dataset,
+    ridge: float | None,
+    work: Workspace,
+    dtype: str | None,
+    *,
+    rank: int | None,
+    are_clusters: bool = False,
 ) -> Eraser:
-    """The nonlinear eraser of `data.sensitive`, given the classes of `data.target`."""
+    """The nonlinear eraser of `data.sensitive`, given the classes of `data.target`.
+
+    `are_clusters` if those classes were found in X, and so are trusted less.
+    """
     if numbers := [a.label for a in data.target.attributes if a.classes is None]:
         raise ValueError(
             NONLINEAR + " removes offsets that differ by class, so " + GIVEN + " must hold classes,"
@@ -55,13 +64,14 @@ def erase_by_class(
 
     def finish(fit: LabelFit) -> Eraser:
         moments = moments_of(fit, pairs, data)
-        effects = Effects.of(moments.additive, pairs.Y.attributes)
+        effects = Effects.of(moments.additive, pairs.Y.attributes, are_clusters)
         eraser = project_out(fit, effects, data.sensitive.attributes, rank, after_offsets=True)
         first = _less_offsets(fit, effects, pairs, moments)
         projection = replace(fit.solution.projection, map=first.then(eraser._projection.map))
         assert eraser._given
         removed = _share_removed(projection.map, data, fit)
-        given = replace(eraser._given, first=first, removed=removed)
+        clusters = pairs.Y.widths[0] if are_clusters else 0
+        given = replace(eraser._given, first=first, removed=removed, clusters=clusters)
         return replace(eraser, _projection=projection, _given=given)
 
     return erase_by(finish, labelled, site_ridge(ridge, data.effective_rows, columns), work, dtype)
@@ -76,7 +86,10 @@ def crossed(labels: Labels, present: Host, label: str) -> Labels:
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Each row's class `Y`, site `S` and pair (`labels`). `examples` has one row of each pair."""
+    """Each row's class `Y`, site `S` and pair of the two (`labels`).
+
+    For each pair, `examples` has the position of one row, and `shares` its share of the rows.
+    """
 
     Y: Labels
     S: Labels
@@ -86,7 +99,9 @@ class _Pairs:
 
     @classmethod
     def of(cls, data: Dataset) -> "_Pairs":
-        present, (first, *others) = data.present(), data.target.attributes
+        """Find the pairs that occur in `data`, and refuse an attribute of Y that S decides."""
+        present = data.present()
+        first, *others = data.target.attributes
         Y = crossed(data.target, present, GIVEN if others else first.label)
         S = crossed(data.sensitive.binned(present), present, "S")
         labels = crossed(Labels(Y.attributes + S.attributes, Y.columns + S.columns), present, "S")
@@ -113,7 +128,7 @@ class _PairMoments:
 
 
 def _regressed(fit: LabelFit, pairs: _Pairs, data: Dataset) -> _PairMoments:
-    """The moments, from a regression whose labels are the pairs."""
+    """The pairs' moments, from a regression whose labels are the pairs."""
     moments = replace(fit.solution.labels, xt=fit.X.xt)
     design = np.hstack([pairs.Y.block(pairs.examples), pairs.S.block(pairs.examples)])
     means = fit.X.xt.T / pairs.shares[:, None]
@@ -121,8 +136,9 @@ def _regressed(fit: LabelFit, pairs: _Pairs, data: Dataset) -> _PairMoments:
 
 
 def _summed(fit: LabelFit, pairs: _Pairs, data: Dataset) -> _PairMoments:
-    """The moments, from a regression on [Y S] and one more pass, for more pairs than columns."""
-    X, labelled = fit.X, Dataset(data.rows, sensitive=pairs.labels, weights=data.weights)
+    """The pairs' moments, from a regression on [Y S] and one more pass. This suits many pairs."""
+    X = fit.X
+    labelled = Dataset(data.rows, sensitive=pairs.labels, weights=data.weights)
     sums = summarize(labelled, fit.work, partial(_sum_by_pair, X.mean)).sums
     means = sums / (len(data) * pairs.shares[:, None]) * (X.variance > 0)
     between = means.T * np.sqrt(pairs.shares)
@@ -151,7 +167,12 @@ class _PairSums:
 
 
 def _sum_by_pair(centre: Host, data: Dataset, work: Workspace) -> _PairSums:
-    ops, codes, count = work.ops, data.sensitive.columns[0], data.label_width
+    """Sum the rows less `centre` within each class of `data.sensitive`.
+
+    `covariances` would also form the labels' own covariance, which has the pairs' number squared.
+    """
+    ops = work.ops
+    codes, count = data.sensitive.columns[0], data.label_width
     weights = np.ones(len(data)) if data.weights is None else data.weights
     origin, sums = ops.from_host(centre), 0.0
     for span in row_blocks(len(data), work.block_rows(data.rows.width + count)):
@@ -169,11 +190,11 @@ def _less_offsets(fit: LabelFit, effects: Effects, pairs: _Pairs, moments: _Pair
     counts, own = np.zeros((len(classes), len(sites))), np.zeros((len(classes), *sites.shape))
     counts[seen] = fit.effective_rows * pairs.shares
     own[seen] = moments.means - (classes + sites)[seen]
-    prior = PRIOR_ROWS + _distrust(counts) if effects.Y[0].label == CLUSTERS else PRIOR_ROWS
+    prior = PRIOR_ROWS + _distrust(counts) if effects.are_clusters else PRIOR_ROWS
     offsets = (sites + own * (counts / (counts + prior))[..., None]) * (fit.X.variance > 0)
-    means, white = (classes + offsets).reshape(counts.size, -1), moments.white
-    shares, offsets = counts.ravel() + 1, offsets.reshape(means.shape)
-    return LessOffsets.gaussian(fit.X.mean, white, means @ white, shares, offsets)
+    centres = (classes + offsets).reshape(counts.size, -1) @ moments.white
+    offsets = offsets.reshape(counts.size, -1)
+    return LessOffsets.gaussian(fit.X.mean, moments.white, centres, counts.ravel() + 1, offsets)
 
 
 def _distrust(counts: Host) -> Host:
@@ -191,14 +212,16 @@ def _share_removed(map: Map, data: Dataset, fit: LabelFit) -> float:
     """The share of the variance of X that `map` removes, measured on some of the rows."""
     at = np.sort(data.draw(_MEASURED_ROWS, 0))
     shares = np.ones(len(at)) if data.weights is None else data.weights[at]
-    shares, ops, centred = shares / shares.sum(), fit.work.ops, CentredColumns(fit.X.mean)
+    shares = shares / shares.sum()
+    ops, centred = fit.work.ops, CentredColumns(fit.X.mean)
 
     def variance(map: Map) -> float:
-        first, second, start = 0.0, 0.0, 0
+        mean, mean_square, start = 0.0, 0.0, 0
         for block in outputs_on(map, data.rows, at, fit.work):
             weights = ops.from_host(shares[None, start : start + block.shape[0]])
-            first, second = first + weights @ block, second + weights @ (block * block)
+            mean = mean + weights @ block
+            mean_square = mean_square + weights @ (block * block)
             start += block.shape[0]
-        return float(ops.to_host(second - first * first).sum())
+        return float(ops.to_host(mean_square - mean * mean).sum())
 
     return 1 - variance(map.then(centred)) / (variance(centred) or 1.0)
