@@ -19,13 +19,15 @@ def median_above_rounding(values: Host, dtype: str) -> float:
 
 
 def _above_rounding(values: Host, dtype: str) -> Host:
+    """Which of the ascending eigenvalues are too large to be rounding errors of `dtype`."""
     return np.asarray(values > 1e3 * EPS[dtype] * values[-1])
 
 
 def median_correlation_eigenvalue(equations: NormalEquations) -> float:
-    """Exact for a small matrix, and otherwise estimated by Lanczos quadrature.
+    """The median eigenvalue of the correlations of the features in `equations`.
 
-    That is usually within 20%. If the median is at a gap in the spectrum, it lies in the gap.
+    It is exact for a small matrix, and otherwise estimated by Lanczos quadrature, usually to within
+    20%. If the median is at a gap in the spectrum, the estimate lies in the gap.
 
     The Lanczos matrix of one random vector has eigenvalues, and squared first entries of its
     eigenvectors, that are the nodes and weights of a Gauss rule for the whole spectrum.

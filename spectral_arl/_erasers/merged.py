@@ -25,11 +25,12 @@ def warn_of_merged_clusters(data: Dataset, eraser: Eraser, work: Workspace) -> N
 
     Clusters that are classes of S are meant to merge, so those do not count.
     """
-    at, host = data.sample(work), adapter_named("numpy")
+    at = data.sample(work)
     if data.sensitive.attributes[0].classes is None or len(at) < 2 * _FEWEST_ROWS:
         return
-    X, S = data.rows.host(at).astype("float64"), data.sensitive.columns[0][at]
-    Z = eraser._without_noise.place(host)(X)
+    X = data.rows.host(at).astype("float64")
+    S = data.sensitive.columns[0][at]
+    Z = eraser._without_noise.place(adapter_named("numpy"))(X)
     if not np.ptp(Z, axis=0).any():  # which has a warning of its own
         return
     for a, b in _sibling_clusters(X):

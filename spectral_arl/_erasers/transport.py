@@ -52,15 +52,17 @@ def groups_of(S: Labels, present: Host) -> Labels:
 
 
 def check_size(rows: int, columns: int, groups: int, work: Workspace) -> None:
+    """Refuse a transport whose matrices would not fit in memory."""
     fix = "Use fewer columns or groups, or allow more memory."
     job = f"A nonlinear eraser of {columns:,} columns and {groups} groups"
-    matrices, probabilities = (_MATRICES + 4 * groups) * columns**2, 2 * rows * groups
+    matrices = (_MATRICES + 4 * groups) * columns**2
+    probabilities = 2 * rows * groups
     work.check_memory(8 * (matrices + probabilities), job, fix)
     check_eigh(work.ops, columns, "Use fewer columns.")
 
 
 def fit_transport(data: Dataset, groups: Labels, work: Workspace) -> tuple[Transport, Host]:
-    """The transport, and the variance of each column of X."""
+    """Fit the transport of the `groups`. Also returns the variance of each column of X."""
     data = replace(data, target=groups, sensitive=NO_LABELS)
     regression = LinearSolver.of(data.rows.width, True).regression(
         Task(data, work, None, validate=True)
@@ -93,23 +95,28 @@ def _classifier(regression: PrimalRegression, data: Dataset, work: Workspace) ->
     ridge = _LEAST_RIDGE + data.rows.width / regression.labels.count
 
     def predictions(solution: Solution) -> Map:
-        """Centred, as a fit's own shares of the groups would count against the rows it left out."""
+        """The map to a solution's predictions, less its own shares of the groups.
+
+        Those shares would count against the rows that it left out.
+        """
         return solution.predictor().then(Affine(np.eye(data.label_width), -solution.labels.t_mean))
 
     rows, numbers = calibration_rows(data, True, work), regression.fold_numbers()
     inputs = np.zeros((len(rows.inputs), rows.count))
     for fold in np.unique(numbers[rows.inputs]).tolist():
-        held, fit = numbers[rows.inputs] == fold, regression.solve_without(fold, ridge)[0]
+        held = numbers[rows.inputs] == fold
+        fit = regression.solve_without(fold, ridge)[0]
         inputs[held] = host_outputs(predictions(fit), data.rows, rows.inputs[held], work)
     calibration: Affine = fit_logits(replace(rows, inputs=inputs), np.eye(rows.count))
     return predictions(regression.solve(ridge)).then(calibration)
 
 
 def _group_moments(data: Dataset, present: Host, p: Host, work: Workspace) -> Folds:
-    """Step 2, in two folds, of which the second has a fifth of the rows."""
+    """Step 2: the moments of X under the weights `p`, in two folds of 80% and 20% of the rows."""
     weights = np.zeros(len(data))
     weights[present] = np.where(p >= _NEGLIGIBLE * p.mean(), p, 0)
-    weights *= 1 if data.weights is None else data.weights
+    if data.weights is not None:
+        weights *= data.weights
     folds = np.where(weights > 0, data.fold_numbers(FOLDS) == 0, -1)
     columns = Features(CentredColumns(np.zeros(data.rows.width)))
     return covariances(replace(data, weights=weights, folds=folds), work, columns, folds=2)
@@ -140,7 +147,8 @@ class _Pooled:
 
     def transport(self, group: Folds) -> Host:
         """Step 4: A = R (R C_g R)^-1/2 R with R = C^1/2, the least move that turns C_g into C."""
-        ops, (R, white) = self.ops, self.roots
+        ops = self.ops
+        R, white = self.roots
         held = group.parts[1]
         if not (self.folds and group.parts[0] and held and held.weight >= _MIN_GROUP_ROWS):
             return np.eye(R.shape[0])
@@ -152,7 +160,8 @@ class _Pooled:
     def _held_out_ratios(self, group: Folds) -> Host:
         """The group's variance over the pooled one, along directions found on the other rows."""
         assert self.folds
-        ops, (white, pooled) = self.ops, self.folds
+        ops = self.ops
+        white, pooled = self.folds
         first, second = (_within([part], self.scale) for part in group.present)
         V = white @ ops.eigh(white @ first @ white)[1]
         own, whole = (ops.to_host(ops.xp.sum(V * (C @ V), axis=0)) for C in (second, pooled))
@@ -181,6 +190,7 @@ def _within(groups: list[Covariances], scale: Array) -> Array:
 
 
 def _powers(ops: Adapter, matrix: Array, *exponents: float) -> list[Array]:
+    """A positive definite `matrix`, raised to each of the `exponents`."""
     values, vectors = ops.eigh(matrix)
     values = ops.to_host(values)
     values = np.maximum(values, 1e-15 * values[-1])
