@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from ._advice import Message
 
 T = TypeVar("T")
 _MOST_FAULTS = 20
+_HELD: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("held", default=None)
 
 
 class BackendFallbackWarning(UserWarning):
@@ -38,6 +40,9 @@ class LostPrecision(Exception):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn in one line of plain text, pointing at the first caller outside this package."""
+    if (held := _HELD.get()) is not None:
+        held.append((message, category))
+        return
     if not message.isprintable():
         parts = getattr(message, "parts", [message])
         message = Message(*(escaped(p) if isinstance(p, str) else p for p in parts))
@@ -47,6 +52,17 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Collect the arguments of this thread's calls of `warn`, for work that may be discarded."""
+    held: list[tuple[str, type[Warning]]] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
 
 
 def require_extra(package: str, extra: str, purpose: str) -> None:

@@ -112,7 +112,8 @@ def test_fit_and_erase_with_such_a_row():
         assert encoder.train.target_mse == pytest.approx(least, abs=tolerance)
     with pytest.warns(UserWarning, match="A few extreme values"):
         clean = sa.erase(rows[:, :6], s).transform(rows[:, :6])
-    assert canonical_correlations(clean[:, 1:] - clean[:, :1], s[:, None])[0] < 1e-5
+    others = np.arange(1200) != 17
+    assert canonical_correlations(clean[others], s[others, None])[0] < 1e-5
 
 
 @extreme

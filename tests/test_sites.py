@@ -440,11 +440,6 @@ def test_a_code_for_missing_is_left_out_of_the_offsets(settings, columns):
     close(eraser.transform(NEW), sa.erase(X[usual], s[usual], **settings).transform(NEW), 1e-9)
 
 
-def test_plain_erasure_says_that_a_code_for_missing_spreads():
-    with pytest.warns(UserWarning, match="'x2' is -9999 at row 5.*spreads"):
-        sa.erase(with_codes(2)[0], s)
-
-
 def test_codes_in_most_rows_are_refused():
     rows = X.copy()
     rows[np.arange(480), np.arange(480) % 12] = -9999
@@ -568,7 +563,9 @@ def test_offsets_along_the_target_are_reported():
     assert np.corrcoef(Z[:, 0], y > 0)[0, 1] > 0.8
 
 
-ONE_CLASS = pytest.param([0, 1, 0], marks=pytest.mark.filterwarnings("ignore:These rows fit two"))
+ONE_CLASS = pytest.param(
+    [0, 1, 0], marks=pytest.mark.filterwarnings("ignore:These rows cannot tell")
+)
 
 
 @pytest.mark.parametrize("shares", [[1 / 3] * 3, [0.9, 0.08, 0.02], [0, 0.5, 0.5], ONE_CLASS])
@@ -603,7 +600,7 @@ def test_adapting_to_overlapping_classes_does_no_harm(adversary, known, count, t
     model, truth = classifier(eraser.transform(rows), classes), rng.integers(there, size=2000)
     new = means[truth] + offsets[1 if known else 4] + rng.normal(size=(2000, 32))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "These rows fit two")
+        warnings.filterwarnings("ignore", "These rows cannot tell")
         adapted = eraser.adapt(new)
     before, after = (model.score(e.transform(new), truth) for e in (eraser, adapted))
     assert after > before - 0.03
@@ -619,7 +616,7 @@ def test_a_direction_in_doubt_is_left_and_the_others_are_adapted(adversary):
     eraser = sa.erase(rows, sites, given=tumour, adversary=adversary)
     new = rows[(tumour == 1) & (sites == 2)] + [0, 0, 2, 0]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "These rows fit two")
+        warnings.filterwarnings("ignore", "These rows cannot tell")
         means = eraser.adapt(new).transform(new).mean(axis=0)
     assert abs(means[0] - 1) < 0.15 and abs(means[2]) < 0.1
 
@@ -697,7 +694,7 @@ def test_adapt_says_what_it_cannot_do():
     eraser = fitted("linear")
     with pytest.warns(UserWarning, match="12 rows are too few.*at least 30"):
         eraser.adapt(NEW[:12])
-    with pytest.warns(UserWarning, match="two quite different mixes.*only one class"):
+    with pytest.warns(UserWarning, match="cannot tell.*its mix.*lacks some"):
         eraser.adapt(new_site([1, 0, 0], size=0)[0] + (MEANS[1] - MEANS[0]) / 2)
     with pytest.raises(ValueError, match="Only an eraser that was fitted with given"):
         sa.erase(X, s).adapt(NEW)

@@ -144,7 +144,7 @@ def _with_eraser_fields(tree: Tree) -> Tree:
     caveat = "That is from an older release's weaker probes, and may be far too low."
     if tree["lucky_auc"] is not None:
         caveat = f"Chance gives 0.5, and by luck up to {tree['lucky_auc']:.2f}."
-    given = tree["given"] and tree["given"] | {"first": None, "clusters": 0, "tolerated_loss": 1.0}
+    given = tree["given"] and tree["given"] | {"first": None, "clusters": 0, "is_guarded": False}
     return tree | {"caveat": caveat, "given": given}
 
 

@@ -12,15 +12,19 @@ from .._files.archive import Tree
 
 @dataclass(frozen=True)
 class Layout:
-    """`width` numbers a row, with no names. A model of a table has a `TableLayout` instead."""
+    """`width` numbers a row. A model of a table has a `TableLayout` instead.
+
+    They have no names, except the `var_names` of an `AnnData` object.
+    """
 
     width: int
     fields: tuple[Any, ...] | None = None
+    var_names: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
         """A name for each of the numbers."""
-        return [f"x{j}" for j in range(self.width)]
+        return list(self.var_names) or [f"x{j}" for j in range(self.width)]
 
     @property
     def indicators(self) -> Host:
@@ -42,4 +46,5 @@ class Layout:
         return ""
 
     def write(self) -> Tree:
-        return {"columns": self.width, "fields": None}
+        named = {"var_names": list(self.var_names)} if self.var_names else {}
+        return {"columns": self.width, "fields": None} | named

@@ -41,6 +41,10 @@ class Node:
         """A node with the same arrays, whose values are `change` of these."""
         return Node(change(self._values), self._arrays)
 
+    def __contains__(self, key: str) -> bool:
+        """Whether an entry that is written only where it applies is there."""
+        return key in self._values
+
     def has(self, key: str) -> bool:
         return self._values[key] is not None
 

@@ -23,6 +23,7 @@ from .._data.rows import DaskRows, Rows, SparseRows
 from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
 from .._tables.columns.field import Policy
 from .._tables.layout import Frame, TableLayout
+from .annotated import column_order, matrix_of, var_names
 from .forms import frame_columns
 
 
@@ -64,13 +65,16 @@ def read_batches(
     """X as rows, and the leading axes that they were folded from."""
     if isinstance(X, Rows):
         return X, (len(X),)
-    X = _matrix_of_anndata(X, name)
+    names = var_names(X)
+    X = matrix_of(X, name, _fitted_names(layout) if names else ())
     if is_sparse_tensor(X):
         X = to_scipy(X) if X.ndim == 2 else densified(X)
     # A module that another thread is still importing has no names yet, and so no instances.
     sparse, dask = sys.modules.get("scipy.sparse"), sys.modules.get("dask.array")
     host = adapter_named("numpy")
     kind: type[Rows] = Rows
+    if names and layout is None:
+        layout = Layout(len(names), var_names=names)
     lengths = layout.lengths if layout else None
     policy: Policy = "learned" if fitting else "noted"
     if closed:
@@ -110,26 +114,19 @@ def read_batches(
     return kind(X, name, layout, ops, dtype), shape[:-1]
 
 
-def _matrix_of_anndata(X: Any, name: str) -> Any:
-    """The matrix of an `AnnData` object, and any other X as it is.
+def _fitted_names(layout: Layout | None) -> Sequence[str]:
+    """The names of a fit's columns, if it had any, and a matrix can stand for them."""
+    if layout is None or layout.needs_frame:
+        return ()
+    return layout.names if layout.fields else layout.var_names
 
-    A sparse matrix that is backed by a file is loaded, and stays sparse.
+
+def known_to_numpy(X: Any, name: str, expected: Sequence[str] = ()) -> Any:
+    """X, in a form that NumPy or SciPy takes if it is an `AnnData` or has sparse Dask chunks.
+
+    The columns of an `AnnData` are put in the order of any `expected` names.
     """
-    anndata: Any = getattr(sys.modules.get("anndata"), "AnnData", ())
-    if isinstance(X, anndata):
-        X = X.X
-        if X is None:
-            raise ValueError(
-                f"{name} is an AnnData object with no matrix X. Pass one of its layers, or an"
-                ' embedding such as .obsm["X_pca"].'
-            )
-    is_backed = type(X).__module__.startswith("anndata.") and hasattr(X, "to_memory")
-    return X.to_memory() if is_backed else X
-
-
-def known_to_numpy(X: Any, name: str) -> Any:
-    """X, in a form that NumPy or SciPy takes if it is an `AnnData` or has sparse Dask chunks."""
-    X = _matrix_of_anndata(X, name)
+    X = matrix_of(X, name, expected)
     has_sparse_chunks = hasattr(getattr(X, "_meta", None), "tocsr")
     return X.compute() if has_sparse_chunks else X
 
@@ -155,6 +152,9 @@ def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) 
     if isinstance(layout, TableLayout):
         return frame.rows(name, layout, policy)
     columns = frame.columns
+    if order := column_order([str(c.key) for c in columns], _fitted_names(layout), name):
+        columns = [columns[j] for j in order]
+        frame = replace(frame, columns=columns)
     _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
     rows = frame.rows(name, None, policy)
     if layout and rows.layout.needs_frame:

@@ -169,7 +169,10 @@ def read_layout(node: Node) -> Layout:
     """What `write` gave, of either kind of layout."""
     width = _checks.integer("columns", node.get("columns", int))
     if not node.has("fields"):
-        return Layout(width)
+        names = node.items("var_names", str) if "var_names" in node else ()
+        if names and len(names) != width:
+            raise ValueError("the names do not match the columns")
+        return Layout(width, var_names=names)
     layout = TableLayout.of(map(Field.read, node.nodes("fields")))
     if layout.width != width:
         raise ValueError("the fields do not add up to the columns")

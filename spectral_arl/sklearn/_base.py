@@ -19,6 +19,7 @@ from .._data.column import Column
 from .._data.labels import Classes, Numeric
 from .._data.whole_numbers import classes_or_number, may_be_classes
 from .._errors import warn
+from .._input.annotated import var_names
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
 from .._input.matrices import known_to_numpy, read_rows
@@ -112,10 +113,13 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Data frames keep their text and are matched by name. Device arrays are not moved."""
+        if reset:
+            self._var_names = var_names(X)
         if eager_frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
-        X = known_to_numpy(X, "X")
+        expected = getattr(self, "feature_names_in_", getattr(self, "_var_names", ()))
+        X = known_to_numpy(X, "X", () if reset else tuple(expected))
         owner = adapter_for(X)
         if owner and owner.name != "numpy":
             return validate_data(self, X, reset=reset, skip_check_array=True)
