@@ -11,7 +11,7 @@ from spectral_arl_backends import Host
 
 from .._data.dataset import Dataset
 from .._data.labels import Labels
-from .._data.rows import ArrayRows
+from .._data.rows import ArrayRows, Rows
 from .._input.labels import in_order
 from .._kernels import Kernel
 from .._workspace import Workspace

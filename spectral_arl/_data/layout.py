@@ -12,15 +12,19 @@ from .._files.archive import Tree
 
 @dataclass(frozen=True)
 class Layout:
-    """Rows of `width` unnamed numbers. A model of a table has a `TableLayout` instead."""
+    """Rows of `width` numbers. A model of a table has a `TableLayout` instead.
+
+    The numbers have no names, unless they came with the `var_names` of an `AnnData` object.
+    """
 
     width: int
     fields: tuple[Any, ...] | None = None
+    var_names: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
         """The name of each feature."""
-        return [f"x{j}" for j in range(self.width)]
+        return list(self.var_names) or [f"x{j}" for j in range(self.width)]
 
     @property
     def indicators(self) -> Host:
@@ -43,4 +47,5 @@ class Layout:
 
     def write(self) -> Tree:
         """Return the layout as a part of a model's file."""
-        return {"columns": self.width, "fields": None}
+        named = {"var_names": list(self.var_names)} if self.var_names else {}
+        return {"columns": self.width, "fields": None} | named

@@ -46,6 +46,10 @@ class Node:
         """A node with the same arrays, whose JSON values have been passed through `change`."""
         return Node(change(self._values), self._arrays)
 
+    def __contains__(self, key: str) -> bool:
+        """Whether an entry that is written only where it applies is there."""
+        return key in self._values
+
     def has(self, key: str) -> bool:
         """Whether the value at `key` is not null. The key itself must be there."""
         return self._values[key] is not None

@@ -16,6 +16,7 @@ from spectral_arl_backends import ForkSafeLock, adapter_for, to_host
 from .._batches.moments import Moments
 from .._data.labels import Classes
 from .._errors import warn
+from .._input.annotated import var_names
 from .._input.matrices import known_to_numpy
 from ._sensitive import has_float_codes, kind_of, more_codes, position_of
 
@@ -128,10 +129,13 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         Data frames keep their text and are matched by name. Arrays on a device are not moved.
         """
+        if reset:
+            self._var_names = var_names(X)
         if eager_frame(X) is not None:
             named = not reset and hasattr(self, "feature_names_in_")
             return X if named else validate_data(self, X, reset=reset, skip_check_array=True)
-        X = known_to_numpy(X, "X")
+        expected = getattr(self, "feature_names_in_", getattr(self, "_var_names", ()))
+        X = known_to_numpy(X, "X", () if reset else tuple(expected))
         owner = adapter_for(X)
         if owner and owner.name != "numpy":
             return validate_data(self, X, reset=reset, skip_check_array=True)

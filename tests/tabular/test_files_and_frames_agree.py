@@ -197,3 +197,10 @@ def test_lists_of_codes_among_numbers_and_letters_are_categories(cli):
 def test_an_hdf5_file_is_named(cli):
     Path("t.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(range(256)))
     assert "t.h5 is an HDF5 file" in cli("fit", "t.h5", *FIT, "-o", "m.npz", code=2)
+
+
+def test_an_estimator_names_its_outputs_without_the_identifier_that_it_left_out():
+    eraser = sa.sklearn.Eraser()
+    with pytest.warns(UserWarning, match="was left out"):
+        eraser.fit(FRAME[["id", "height", "balance"]], sensitive_features=s)
+    assert eraser.get_feature_names_out().tolist() == ["height", "balance"]
