@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ._errors import InvalidTypeError, InvalidValueError
+
 
 def number(
     name: str, value: Any, low: float = 0.0, high: float = math.inf, *, open_low: bool = False
@@ -26,10 +28,10 @@ def number(
         rule += f" and at most {high:g}"
     message = f"{name} must be a finite number, {rule}; got {name}={value!r}."
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(message)
+        raise InvalidTypeError(message)
     result = float(value)
     if not (math.isfinite(result) and low <= result <= high) or (open_low and result == low):
-        raise ValueError(message)
+        raise InvalidValueError(message)
     return result
 
 
@@ -37,7 +39,7 @@ def share(name: str, value: Any) -> float:
     """Check that `value` is strictly between 0 and 1, and return it as a float."""
     result = number(name, value, -math.inf)
     if not 0 < result < 1:
-        raise ValueError(f"{name} must be above 0 and below 1; got {name}={value!r}.")
+        raise InvalidValueError(f"{name} must be above 0 and below 1; got {name}={value!r}.")
     return result
 
 
@@ -46,16 +48,16 @@ def integer(name: str, value: Any, low: int = 1) -> int:
     value = _scalar(value)
     message = f"{name} must be a whole number, at least {low}; got {name}={value!r}."
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(message)
+        raise InvalidTypeError(message)
     if int(value) < low:
-        raise ValueError(message)
+        raise InvalidValueError(message)
     return int(value)
 
 
 def flag(name: str, value: Any) -> bool:
     """Check that `value` is True or False, and return it as a bool."""
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False; got {name}={value!r}.")
+        raise InvalidTypeError(f"{name} must be True or False; got {name}={value!r}.")
     return bool(value)
 
 
@@ -69,7 +71,7 @@ def choice(name: str, value: Any, options: Collection[str], otherwise: str = "")
     allowed = ", ".join(map(repr, options))
     if otherwise:
         allowed += f", or {otherwise}"
-    error = ValueError if isinstance(value, str) else TypeError
+    error = InvalidValueError if isinstance(value, str) else InvalidTypeError
     raise error(f"{name} must be one of {allowed}; got {name}={value!r}.")
 
 

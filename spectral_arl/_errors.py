@@ -3,7 +3,6 @@
 A refusal is an error that the package raises on purpose, because it cannot use its input.
 """
 
-import dis
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -23,11 +22,23 @@ class BackendFallbackWarning(UserWarning):
     """The backend that was named cannot be used here, so NumPy ran in its place."""
 
 
-class InsufficientMemoryError(MemoryError, ValueError):
+class Refusal(Exception):
+    """This package refuses its input, on purpose. Any other error is a fault in the code."""
+
+
+class InvalidValueError(Refusal, ValueError):
+    """An argument or a file has a value that cannot be used."""
+
+
+class InvalidTypeError(Refusal, TypeError):
+    """An argument or a column is of a type that cannot be used."""
+
+
+class InsufficientMemoryError(MemoryError, InvalidValueError):
     """A job was refused, before it allocated, because it would not fit."""
 
 
-class EmptyEncoderError(ValueError):
+class EmptyEncoderError(InvalidValueError):
     """Nothing of Y can be kept. `encoder` has no columns, and predicts a constant."""
 
     encoder: Any = None
@@ -81,21 +92,6 @@ def require_extra(package: str, extra: str, purpose: str) -> None:
         )
 
 
-def is_refusal(error: BaseException) -> bool:
-    """Whether this package raised `error` on purpose, to refuse its input.
-
-    A fault in the code gives the same types of error, but not from a raise statement of ours.
-    """
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    if trace is None or not isinstance(error, ValueError | TypeError):
-        return False
-    frame = trace.tb_frame
-    ours = frame.f_globals.get("__name__", "").startswith("spectral_arl.")
-    return bool(ours and dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS")
-
-
 class Faults(dict[Any, Exception]):
     """The first refusal of each of several columns, so that one run reports them all."""
 
@@ -105,10 +101,10 @@ class Faults(dict[Any, Exception]):
         try:
             yield
         except (ValueError, TypeError) as error:
-            if not is_refusal(error):
+            if not isinstance(error, Refusal):
                 raise
             if len(self) == _MOST_FAULTS and column not in self:
-                self[None] = ValueError("More columns have faults than these.")
+                self[None] = InvalidValueError("More columns have faults than these.")
                 self.report()
             self.setdefault(column, error)
 

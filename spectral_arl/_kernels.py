@@ -18,6 +18,7 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_for
 
 from . import _checks
 from ._checks import Immutable
+from ._errors import InvalidValueError
 from ._files.archive import FileError, Node, Tree
 from ._precision import FLOAT32_REACH
 from ._steps import Steps, most_steps
@@ -82,7 +83,7 @@ class Kernel(ABC):
 
     def _frequencies(self, rng: np.random.Generator, shape: tuple[int, int]) -> Host:
         """Draw frequencies from the kernel's Fourier transform, for random features."""
-        raise ValueError(
+        raise InvalidValueError(
             f"sa.RandomFeatures needs an RBF or Laplacian kernel; got a {self._name} one."
             " Use solver=sa.Nystrom()."
         )
@@ -291,7 +292,7 @@ class Polynomial(_WithGamma):
         object.__setattr__(self, "degree", _checks.integer("degree", self.degree))
         object.__setattr__(self, "coef0", _checks.number("coef0", self.coef0, -math.inf))
         if self.coef0 < 0:
-            raise ValueError(
+            raise InvalidValueError(
                 f"A polynomial kernel with coef0={self.coef0} is not positive semi-definite."
                 " Use a coef0 of at least 0."
             )
@@ -324,7 +325,7 @@ class KernelFunction(Kernel):
         owner = adapter_for(values)
         shape = (left.shape[0], right.shape[0])
         if owner is None or tuple(values.shape) != shape:
-            raise ValueError(
+            raise InvalidValueError(
                 f"kernel(A, B) must return an array of shape (len(A), len(B)), here {shape}; got"
                 f" {tuple(getattr(values, 'shape', ()))}. It is called with matrices of rows."
             )
@@ -436,14 +437,14 @@ class ScaledKernel(Immutable):
             return cls(kernel, node.array("shift", columns), node.array("scale", columns))
         sources = node.array("sources", None, kinds="i").astype("int32")
         if not 0 <= sources.min() <= sources.max() < columns:
-            raise ValueError("a step is of a column that does not exist")
+            raise InvalidValueError("a step is of a column that does not exist")
         shift, scale, heights = (node.array(k, len(sources)) for k in ("shift", "scale", "heights"))
         return cls(kernel, shift, scale, sources, heights)
 
 
 def not_psd(evidence: str) -> ValueError:
     """Return the error for a user's kernel that is not positive semi-definite."""
-    return ValueError(
+    return InvalidValueError(
         f"kernel is not positive semi-definite: {evidence}. A kernel must be an inner product of"
         ' features: a similarity, not a distance. Try kernel="rbf".'
     )

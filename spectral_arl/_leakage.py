@@ -14,6 +14,7 @@ from ._data.layout import Layout
 from ._data.rows import ArrayRows
 from ._data.values import host_array
 from ._data.weights import read_weights
+from ._errors import InvalidTypeError, InvalidValueError
 from ._input.labels import read_labels
 from ._input.tokens import Tokens
 from ._precision import EPS, whitener
@@ -57,14 +58,16 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
         Z = _as_numpy(Z)
     ops = adapter_for(Z) or adapter_named("numpy")
     if Z.ndim < 2 or 0 in Z.shape:
-        raise ValueError(
+        raise InvalidValueError(
             f"Z must have rows and columns; got shape {tuple(Z.shape)}. Use Z[:, None] for one"
             " column."
         )
     given = ops.dtype_name(Z)
     axes = tuple(Z.shape[:-1])
     if "complex" in given:
-        raise TypeError(f"Z must hold real numbers; got type {given}. Pass both parts as columns.")
+        raise InvalidTypeError(
+            f"Z must hold real numbers; got type {given}. Pass both parts as columns."
+        )
     dtype = _working_dtype(ops, given)
     labels = [*(S.values() if isinstance(S, dict) else [S]), sample_weight]
     is_traced = any(ops.is_traced(v) for v in labels if v is not None)
@@ -79,7 +82,7 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
         read = _traced_labels if is_traced else _concrete_labels
         Z, roots, basis, rows = read(ops, Z, axes, S, sample_weight)
         if not ridge and 1 < rows <= Z.shape[1] + 1:
-            raise ValueError(
+            raise InvalidValueError(
                 f"Z has {Z.shape[1]} columns and only {rows} rows, so its leakage is 1 whatever S"
                 " is, and has no gradient. Use a larger batch, or pass a ridge, such as 1."
             )
@@ -146,7 +149,9 @@ def _concrete_labels(
     weights = read_weights(tokens.weights, count, "Z")
     weights = np.ones(count) if weights is None else weights
     if not weights.any():
-        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
+        raise InvalidValueError(
+            "sample_weight is zero for every row. Give some rows a positive weight."
+        )
     labels = read_labels(tokens.labels(S, "S"), "S", count, rows_name="Z", weights=weights)
     # A small batch may well have more classes than half its rows.
     numbers = tuple(a for a in labels.attributes if a.classes is None)
@@ -183,7 +188,7 @@ def _traced_labels(
         S = ops.astype(S, dtype)
         return Z, roots, _basis(ops, xp.where(roots > 0, S, xp.zeros_like(S)), roots, 0.0), count
     if S.shape[1] > 1 or count > _MOST_TRACED_CLASS_ROWS:
-        raise ValueError(
+        raise InvalidValueError(
             "Inside a compiled function, integer classes must be one vector of at most"
             f" {_MOST_TRACED_CLASS_ROWS:,} rows; got shape {tuple(S.shape)}. Pass S one-hot, as"
             " floats."
@@ -197,7 +202,7 @@ def _traced_labels(
 def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -> Array:
     """A matrix with a row for each token, from `values` for each token or for each sequence."""
     if not adapter_for(values):
-        raise TypeError(
+        raise InvalidTypeError(
             f"Inside a compiled function, {name} must be one array; got a {type(values).__name__}."
             " Join several attributes as columns of floats, with classes one-hot."
         )
@@ -215,7 +220,7 @@ def _for_each_row(ops: Adapter, values: Any, axes: tuple[int, ...], name: str) -
         or own[0] != axes[0]
         or any(a not in (b, 1) for a, b in zip(own, axes, strict=True))
     ):
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has shape {shape}, but the leading axes of Z are {axes}. Give it an entry for"
             f" each row, or for each sequence. For columns by sequence, pass {name}[:, None, :]."
         )

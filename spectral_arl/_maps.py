@@ -19,6 +19,7 @@ from spectral_arl_backends import NAMES, Adapter, Array, Host, Unavailable, adap
 
 from ._checks import Immutable
 from ._data.sparse import CentredSparse
+from ._errors import InvalidValueError
 from ._files.archive import FileError, Node, Tree
 from ._kernels import LINEAR, Kernel, ScaledKernel
 
@@ -420,7 +421,7 @@ class Softmax(Map):
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         blocks = node.items("blocks", int)
         if sum(blocks) != columns or min(blocks) < 1:
-            raise ValueError("the blocks do not add up to the columns")
+            raise InvalidValueError("the blocks do not add up to the columns")
         return cls(blocks)
 
 

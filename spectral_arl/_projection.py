@@ -22,6 +22,7 @@ from spectral_arl_backends import (
 from . import _checks
 from ._data.layout import Layout
 from ._data.rows import ArrayRows, DaskRows, Rows
+from ._errors import InvalidValueError
 from ._files.archive import Node, Tree
 from ._input.matrices import read_batches
 from ._kernels import Kernel
@@ -195,7 +196,7 @@ class Projection:
             if not ops.all_finite(total):
                 rows.check_finite()
                 if not rows.ops.all_finite(Z):
-                    raise ValueError(
+                    raise InvalidValueError(
                         f"{rows.name} holds values too large to transform in {dtype}. Check that"
                         " it has the units of the training rows."
                     )

@@ -13,7 +13,7 @@ import numpy as np
 from spectral_arl_backends import NAMES, Adapter, Unavailable, adapter_named, best_adapter
 
 from . import _checks
-from ._errors import BackendFallbackWarning, InsufficientMemoryError, warn
+from ._errors import BackendFallbackWarning, InsufficientMemoryError, InvalidValueError, warn
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -72,7 +72,7 @@ def _device(device: Any) -> int | str | None:
         return None
     match = re.fullmatch(r"(cpu)|(cuda|gpu)|(?:cuda:|gpu:)?(\d+)", str(device))
     if not match:
-        raise ValueError(
+        raise InvalidValueError(
             f'device must be "cpu", "cuda", "cuda:1" or a GPU\'s number; got device={device!r}.'
         )
     is_cpu, is_any_gpu, number = match.groups()
@@ -96,7 +96,9 @@ def _size(size: Any) -> int | None:
     if isinstance(size, str):
         match = re.fullmatch(r"(\d+(?:\.\d*)?) ?((?:[kmgt]i?)?)b?", size.strip().lower())
         if not match:
-            raise ValueError(f'memory_limit must be bytes, or a size such as "2GiB"; got {size!r}.')
+            raise InvalidValueError(
+                f'memory_limit must be bytes, or a size such as "2GiB"; got {size!r}.'
+            )
         size = float(match[1]) * _BYTES[match[2]]
     return None if size is None else int(_checks.number("memory_limit", size, 1))
 

@@ -16,7 +16,7 @@ from ._data.dataset import Dataset
 from ._data.rows import Rows
 from ._encoders.encoder import Encoder
 from ._encoders.frontier import Frontier, TradeOff
-from ._errors import require_extra
+from ._errors import InvalidTypeError, InvalidValueError, require_extra
 from ._input.datasets import read_held_out_set
 from ._input.labels import read_labels
 from ._input.matrices import read_rows
@@ -48,7 +48,7 @@ def _axes(ax: "Axes | None", size: tuple[float, float] = (6, 4)) -> "Axes":
 def _require(name: str, value: Any, kind: type, source: str) -> None:
     """Refuse the argument `name` unless it is of this `kind`, which comes from `source`."""
     if not isinstance(value, kind):
-        raise TypeError(
+        raise InvalidTypeError(
             f"{name} must be a sa.{kind.__name__}, from {source}; got {type(value).__name__}."
         )
 
@@ -87,7 +87,7 @@ def tradeoff(
     """
     _require("front", front, Frontier, "sa.frontier")
     if metric not in ("mse", "accuracy", "auc"):
-        raise ValueError(f'metric must be "mse", "accuracy" or "auc"; got {metric!r}.')
+        raise InvalidValueError(f'metric must be "mse", "accuracy" or "auc"; got {metric!r}.')
     if metric != "mse":
         return _against_parity(_parity_curve(front, (X, Y, S), metric), metric, ax)
     curves = {"training rows": front.curve()}
@@ -115,12 +115,12 @@ def tradeoff(
 def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> Host:
     """A row of (lam, parity gap, score) for each encoder whose predictions vary."""
     if missing := [name for name, value in zip("XYS", rows, strict=True) if value is None]:
-        raise ValueError(
+        raise InvalidValueError(
             f'metric="{metric}" needs rows: give X, Y and S; got no {" or ".join(missing)}.'
         )
     target, *others = front._schema.target
     if others or target.classes is None:
-        raise ValueError(
+        raise InvalidValueError(
             f'metric="{metric}" needs a frontier with one target of classes. Use metric="mse".'
         )
     data, _ = read_held_out_set(*rows, None, front._projection.layout, front._schema)
@@ -142,7 +142,7 @@ def _parity_curve(front: Frontier, rows: tuple[Any, Any, Any], metric: str) -> H
             kept = np.mean(chosen == actual) if metric == "accuracy" else _auc(scores, actual)
             points.append((lam, _parity_gap(chosen, attributes), kept))
     if not points:
-        raise ValueError(
+        raise InvalidValueError(
             "Every encoder predicts one class for all of these rows, and a constant's gap says"
             ' nothing of fairness. Use metric="mse", or audit a threshold of your own with'
             " sa.audit(..., decisions=...)."
@@ -162,7 +162,7 @@ def _parity_gap(chosen: Host, attributes: list[Host]) -> float:
     rows = np.arange(len(chosen))
     gaps = [largest_gap(indicators, codes.astype("int64"), rows) for codes in attributes]
     if all(gap is None for gap in gaps):
-        raise ValueError(
+        raise InvalidValueError(
             f"A parity gap needs two groups of S with {FEWEST_IN_GROUP} rows each. Give more rows."
         )
     return max(gap for gap in gaps if gap is not None)
@@ -214,7 +214,7 @@ def groups(
     panels = {"": Z} if before is None else {"after": Z, "before": before}
     columns = {name: _column(values, component) for name, values in panels.items()}
     if len({len(column) for column in columns.values()}) > 1:
-        raise ValueError("Z and before must have the same rows.")
+        raise InvalidValueError("Z and before must have the same rows.")
     names, codes = _groups(S, len(next(iter(columns.values()))))
     low, high = np.quantile(np.concatenate(list(columns.values())), [0.001, 0.999])
     edges = np.linspace(low, high, 41)
@@ -241,7 +241,9 @@ def _column(Z: Any, component: int) -> Host:
     if values.ndim == 1:
         values = values[:, None]
     if values.ndim != 2 or _checks.integer("component", component, 0) >= values.shape[1]:
-        raise ValueError(f"component={component} is not a column of Z, of shape {values.shape}.")
+        raise InvalidValueError(
+            f"component={component} is not a column of Z, of shape {values.shape}."
+        )
     return values[:, component]
 
 
@@ -257,7 +259,7 @@ def _groups(
     values = labels.columns[0]
     if others or (most and attribute.width > most):
         limit = f", with at most {most} classes," if most else ""
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} must be one attribute{limit} to plot. For the quartiles of a number, pass"
             f" sa.Numeric({name})."
         )
@@ -295,12 +297,12 @@ def sites(
     if S is None:
         Y, S = None, Y
     if S is None:
-        raise TypeError("sites needs the site of each row. Pass it as S.")
+        raise InvalidTypeError("sites needs the site of each row. Pass it as S.")
     panels = [read_rows(Z, "Z")]
     if before is not None:
         panels.append(read_rows(before, "before"))
     if len(panels[0]) != len(panels[-1]):
-        raise ValueError("Z and before must have the same rows.")
+        raise InvalidValueError("Z and before must have the same rows.")
     at = Dataset(panels[0]).draw(_SCATTERED_ROWS, 0)  # in random order, so that no site is on top
     clouds = [_two_components(rows, at) for rows in panels]
     sides = {"site": _groups(S, len(panels[0]), "S", None)}
@@ -340,7 +342,7 @@ def _two_components(rows: Rows, at: Host) -> Host:
     from sklearn.utils.extmath import randomized_svd
 
     if min(len(rows), rows.width) < 2:
-        raise ValueError(
+        raise InvalidValueError(
             f"{rows.name} needs two rows and two columns to plot; got {(len(rows), rows.width)}."
             " For one column, use sa.plot.groups."
         )
@@ -377,7 +379,9 @@ def weights(
     """
     _require("encoder", encoder, Encoder, "sa.fit or an estimator's encoder_")
     if encoder.kernel != "linear":
-        raise ValueError('Only an encoder with kernel="linear" has a weight for each feature.')
+        raise InvalidValueError(
+            'Only an encoder with kernel="linear" has a weight for each feature.'
+        )
     values = _column(encoder.weights, component)
     if X is not None:
         rows = read_rows(X, layout=encoder._projection.layout)

@@ -15,7 +15,7 @@ from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.values import host_array, listing
 from .._data.whole_numbers import too_many_for_classes
-from .._errors import warn
+from .._errors import InvalidTypeError, InvalidValueError, warn
 from .._input.alignment import check_aligned
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
@@ -63,7 +63,9 @@ def read_sample(Z: Any, Y: Any, S: Any, test: Any, decisions: Any, groups: Any) 
     if test is not None and not (
         isinstance(test, tuple | list) and len(test) == 3 and (test[1] is None) == (Y is None)
     ):
-        raise TypeError("test must be a tuple (Z, Y, S), with Y None exactly if it is above.")
+        raise InvalidTypeError(
+            "test must be a tuple (Z, Y, S), with Y None exactly if it is above."
+        )
     origins: dict[Any, int] = {}
     parts = [_rows(Z, "Z", origins)]
     if test is not None:
@@ -150,7 +152,7 @@ def _variables(name: str, given: Any, test: Any, counts: list[int]) -> list[Vari
     found = [_variable(parts, j) for j in range(len(parts[0].attributes))]
     varying = [variable for variable in found if np.ptp(variable.values)]
     if not varying:
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} is constant, so it cannot be audited. Give rows on which it varies."
         )
     return found if name == "S" else varying  # a constant S is skipped with a note
@@ -163,7 +165,7 @@ def _variable(parts: list[Labels], j: int) -> Variable:
     if first.classes is None or last.classes is None:
         values = np.concatenate([part.columns[j] for part in parts], dtype="float64")
         if (largest := np.abs(values).max()) > _LARGEST:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{first.label} holds a number of size {largest:.3g}, too large to take variances"
                 " of. If it is a code for a missing value, drop such rows. Otherwise rescale it."
             )
@@ -175,7 +177,7 @@ def _variable(parts: list[Labels], j: int) -> Variable:
         return Variable.named(name, None, classes[codes].astype("float64"))
     shared = len(np.intersect1d(first.classes, last.classes))
     if shared < min(2, len(last.classes), len(first.classes)):
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has the classes {first.classes[:5].tolist()} to train on, but"
             f" {last.classes[:5].tolist()} to score on. Spell them the same way."
         )
@@ -187,17 +189,19 @@ def _groups(groups: Any, counts: list[int]) -> Host | None:
     if groups is None or len(counts) == 1:
         return read_groups(groups, counts[0], "Z")
     if not (isinstance(groups, tuple | list) and len(groups) == 2):
-        raise TypeError(
+        raise InvalidTypeError(
             "With test=, groups must be a pair: groups=(those of Z, those of test Z). Each names"
             " the person, or other unit, of every row."
         )
     sides = list(zip(groups, counts, ("Z", "test Z"), strict=True))
     first, second = (read_groups(*side) for side in sides)
     if first is None or second is None:
-        raise TypeError("With test=, groups needs both of its parts; got None for one. Give both.")
+        raise InvalidTypeError(
+            "With test=, groups needs both of its parts; got None for one. Give both."
+        )
     names = [read_labels(Classes(g), "groups", n).attributes[0].classes for g, n, _ in sides]
     if shared := sorted(set(np.asarray(names[0]).tolist()) & set(np.asarray(names[1]).tolist())):
-        raise ValueError(
+        raise InvalidValueError(
             f"The groups {listing(shared)} have rows in both Z and test Z, so an adversary would"
             " recognise them. Put each group on one side, or leave out test= to have that done."
         )
@@ -209,13 +213,13 @@ def _decisions(decisions: Any, counts: list[int]) -> Variable:
     rows_name = "Z" if len(counts) == 1 else "test Z, whose decisions are the ones measured,"
     labels = read_labels(Classes(decisions), "decisions", counts[-1], rows_name=rows_name)
     if len(labels.columns) > 1:
-        raise ValueError(
+        raise InvalidValueError(
             f"decisions must be one column; got {len(labels.columns)}. Audit each in turn."
         )
     classes = np.asarray(labels.attributes[0].classes)
     fractions = classes.dtype.kind == "f" and not is_whole(classes)
     if fractions or len(classes) > max(FEW_CLASSES, counts[-1] / 10):
-        raise ValueError(
+        raise InvalidValueError(
             f"decisions holds {len(classes)} distinct values ({listing(classes, 3)}), like scores."
             " Give what was decided"
             + python_only(", such as decisions=scores > 0.5")

@@ -7,6 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._data.split import GROUPS, MIN_UNITS, find_copies, hold_out
+from .._errors import InvalidValueError
 from .sample import Sample
 from .variables import Variable
 
@@ -67,7 +68,7 @@ def _check(sample: Sample, train: Host, test: Host) -> None:
     if sample.groups is not None:
         counts = [len(np.unique(sample.groups[rows])) for rows in (train, test)]
         if min(counts) < MIN_UNITS:
-            raise ValueError(
+            raise InvalidValueError(
                 f"An audit needs at least {MIN_UNITS} groups to train on and as many to score"
                 f" on; got {counts[0]} and {counts[1]}. "
                 + GROUPS
@@ -75,7 +76,7 @@ def _check(sample: Sample, train: Host, test: Host) -> None:
                 " goes in S."
             )
     if min(len(train), len(test)) < MIN_ROWS_TO_SCORE:
-        raise ValueError(
+        raise InvalidValueError(
             f"An audit needs at least {MIN_ROWS_TO_SCORE} rows to train on and as many to score on;"
             f" got {len(train)} and {len(test)}."
         )
@@ -88,7 +89,7 @@ def _check(sample: Sample, train: Host, test: Host) -> None:
     if len(sensitive) == len(sample.sensitive):  # if only some are, the audit skips those
         constant += sensitive
     if constant:
-        raise ValueError(
+        raise InvalidValueError(
             f"{', '.join(constant)} is constant on the rows to train on, or on those to score on,"
             " so it cannot be audited. Give more rows on which it varies."
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _checks
 from .._advice import setting
+from .._errors import InvalidValueError
 from .._kernels import LINEAR, Kernel
 
 
@@ -41,7 +42,9 @@ class Nonlinear:
         if self.strength is None:
             return
         if self.discrete:
-            raise ValueError("strength is for a continuous Z. Leave it out with discrete=True.")
+            raise InvalidValueError(
+                "strength is for a continuous Z. Leave it out with discrete=True."
+            )
         strength = _checks.number("strength", self.strength, open_low=True)
         object.__setattr__(self, "strength", strength)
 
@@ -105,7 +108,7 @@ def _band_shares(given: Any) -> tuple[float, ...]:
     """The shares of the rows that were `given` as `levels`, checked."""
     shares = tuple(_checks.number("levels", share, -np.inf) for share in given)
     if len(shares) < 2 or min(shares) <= 0 or abs(sum(shares) - 1) > 1e-3:
-        raise ValueError(
+        raise InvalidValueError(
             "levels must be a number of bands, or their shares of the rows: two or more, each above"
             f" 0, that add up to 1; got levels={list(shares)}, which add up to {sum(shares):g}."
         )
@@ -144,7 +147,7 @@ def require_linear(adversary: Any, where: str) -> None:
     """Refuse a nonlinear or certified `adversary`, which cannot be used with `where`."""
     if (checked := as_adversary(adversary)) not in ("auto", "linear"):
         name = ANY if isinstance(checked, Certified) else NONLINEAR
-        raise ValueError(
+        raise InvalidValueError(
             name + f" cannot be used with {where}: it makes one encoder, by several passes over the"
             f" rows themselves. Call sa.fit(X, Y, S, {name}) on rows in memory."
         )

@@ -12,6 +12,7 @@ from spectral_arl_backends import Host
 
 from .._data.hashes import bits_of, hashed_rows, hashed_sparse_rows, rows_at_once
 from .._data.rows import Rows
+from .._errors import InvalidValueError
 from .._files.archive import Node
 from .._workspace import row_blocks
 
@@ -62,7 +63,7 @@ class Fingerprint:
     @classmethod
     def read(cls, node: Node) -> "Fingerprint":
         if not (counters := node.items("counters", int)):
-            raise ValueError("the fingerprint has no counters")
+            raise InvalidValueError("the fingerprint has no counters")
         return cls(node.get("rows", int), node.get("digest", str), counters, node.get("pairs", int))
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from .._advice import setting
 from .._checks import Immutable
+from .._errors import InvalidValueError
 from .._files.archive import VERSION, Node, Tree, read_archive, write_archive
 from .._kernels import LINEAR, Kernel, as_kernel
 from .._layers import layer
@@ -278,5 +279,5 @@ def as_pair(name: str, value: Any) -> tuple[Any, Any]:
     """The values of the argument `name` for X and for Y, from a pair or one value for both."""
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
-        raise ValueError(f"{name} must be one value, or a pair for X and Y; got {value!r}.")
+        raise InvalidValueError(f"{name} must be one value, or a pair for X and Y; got {value!r}.")
     return pair[0], pair[1]

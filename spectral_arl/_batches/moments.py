@@ -22,6 +22,7 @@ from .._encoders.frontier import Frontier, make_frontier
 from .._erasers.eraser import Eraser
 from .._erasers.linear import fit_labels, least_change, warn_of_limits
 from .._erasers.sites import as_rank, site_ridge, without_offsets
+from .._errors import InvalidTypeError, InvalidValueError
 from .._input.alignment import check_aligned
 from .._input.datasets import same_length
 from .._input.labels import read_labels
@@ -93,26 +94,26 @@ class Moments:
         kernel = self._settings.kernel
         solver = self._settings.solver
         if self._backend.dtype == "float32":
-            raise ValueError(
+            raise InvalidValueError(
                 'Moments cannot take dtype="float32": a batch cannot be read again if float32'
                 " proves inaccurate. Leave dtype out, or call fit on a memory-mapped array."
             )
         if kernel == LINEAR and isinstance(solver, Exact):
             return
         if kernel._on_steps:
-            raise ValueError(
+            raise InvalidValueError(
                 'kernel="table" takes its knots from all the rows, so Moments cannot use it. Call'
                 " fit, which also reads memory-mapped and Dask arrays."
             )
         drawn = isinstance(solver, Nystrom) and isinstance(solver.landmarks, int)
         if isinstance(solver, Exact) or drawn:
-            raise ValueError(
+            raise InvalidValueError(
                 f"Moments needs features that are fixed before the first batch; got {solver!r}."
                 " Pass solver=sa.Nystrom(landmarks=rows), with rows drawn from all the data, or"
                 " solver=sa.RandomFeatures()."
             )
         if kernel._needs_gamma or self._settings.standardize:
-            raise ValueError(
+            raise InvalidValueError(
                 "Moments cannot learn a kernel's gamma, or standardize its input, from one batch."
                 " Scale X yourself, and pass a gamma, as in kernel=sa.RBF(gamma=0.1)."
             )
@@ -221,7 +222,7 @@ class Moments:
             except ValueError as error:
                 self._waiting = waiting.without_bad_batches() or None
                 lost = len(waiting) - len(self._waiting or ())
-                raise ValueError(
+                raise InvalidValueError(
                     f"{error} That is in an earlier batch, which lay on a GPU and was not"
                     f" checked until now. Its {lost:,} rows were left out, and all others are"
                     " kept: repeat this call."
@@ -251,7 +252,7 @@ class Moments:
         """The arguments of `update` as a dataset, and the names of its labels: "Y", "S" or "YS"."""
         names = "".join(name for name, value in (("Y", Y), ("S", S)) if value is not None)
         if not names:
-            raise ValueError("update needs Y, S or both beside X.")
+            raise InvalidValueError("update needs Y, S or both beside X.")
         if self._sums:
             self._sums.check_addable(names)
         # A view's layout is None until a batch has fixed it.
@@ -279,7 +280,7 @@ class Moments:
         if not isinstance(other, Moments):
             return NotImplemented
         if not self._same_features(other):
-            raise ValueError(
+            raise InvalidValueError(
                 f"Only moments of the same features can be added; got {self!r} and {other!r}."
                 " Make both with the same kernel, solver, landmarks, seed and order of columns."
             )
@@ -361,7 +362,7 @@ class Moments:
             Its `transform` maps rows of shape (..., d) to rows of the same shape.
         """
         if not isinstance(given, bool | np.bool_):
-            raise TypeError(
+            raise InvalidTypeError(
                 f"given must be True or False here; got a {type(given).__name__}. Pass Y with each"
                 " batch, as in update(X, Y, S), and then call eraser(given=True)."
             )
@@ -369,13 +370,13 @@ class Moments:
         chosen = as_ridge(ridge)
         sums, work = self._ready("eraser", "YS" if given else "S")
         if given and not sums.count:
-            raise ValueError(
+            raise InvalidValueError(
                 "given=True needs the covariance of Y with S, which from_covariances does not take."
                 " Add the rows with update."
             )
         features = self._features[0]
         if not features.penalty.columns:
-            raise ValueError('An eraser is linear. Gather the moments with kernel="linear".')
+            raise InvalidValueError('An eraser is linear. Gather the moments with kernel="linear".')
         features = replace(features, penalty=replace(features.penalty, standardized=False))
         with work.ops.job():
             moments = Folds((sums.folds.total() if given else sums.only("S"),)).on(work.ops)
@@ -405,7 +406,7 @@ class Moments:
         """
         sums, work = self._ready("cca", "Y")
         if isinstance(ridge, str) and ridge == "auto":
-            raise ValueError(
+            raise InvalidValueError(
                 'Moments.cca cannot take ridge="auto", as it keeps no folds of two views. Give a'
                 " number, or call sa.cca, which also reads memory-mapped and Dask arrays."
             )
@@ -423,7 +424,7 @@ class Moments:
         self._add_waiting()
         sums = self._sums
         if not (sums and sums.folds.present):
-            raise ValueError(f"{method}() needs rows with some weight. Call update first.")
+            raise InvalidValueError(f"{method}() needs rows with some weight. Call update first.")
         sums.check_ready(method, needs)
         if self._features[0].penalty.columns:
             sums.check_extremes()

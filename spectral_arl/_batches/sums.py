@@ -12,7 +12,7 @@ from .._data.dataset import Dataset
 from .._data.labels import Attribute
 from .._data.values import host_array
 from .._data.weights import warn_of_few_effective_rows
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._input.labels import in_order
 from .._moments.covariances import Covariances, Folds
 from .._precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
@@ -63,9 +63,11 @@ class BatchSums:
     def check_addable(self, names: str) -> None:
         """Raise an error unless rows with the labels `names` can be added to these sums."""
         if not self.count:
-            raise ValueError("Given covariances have no rows to add to. Start a new Moments().")
+            raise InvalidValueError(
+                "Given covariances have no rows to add to. Start a new Moments()."
+            )
         if names != "".join(self.attributes):
-            raise ValueError(
+            raise InvalidValueError(
                 f"Earlier batches had X and {' and '.join(self.attributes)}, but this one has X and"
                 f" {' and '.join(names)}. Give the same arguments each time."
             )
@@ -116,13 +118,15 @@ class BatchSums:
     def check_ready(self, method: str, needs: str) -> None:
         """Check the labels that `method` `needs`, as `fit` checks labels that it is given whole."""
         if missing := [name for name in needs if name not in self.attributes]:
-            raise ValueError(f"{method}() needs {missing[0]}. Pass it to every call of update.")
+            raise InvalidValueError(
+                f"{method}() needs {missing[0]}. Pass it to every call of update."
+            )
         for name in needs:
             if method != "cca":
                 for attribute in self.attributes[name]:
                     attribute.check(self.count, sensitive=name == "S")
             elif any(attribute.classes is not None for attribute in self.attributes[name]):
-                raise ValueError("cca() needs a Y of numbers. Call update(X, Y), without S.")
+                raise InvalidValueError("cca() needs a Y of numbers. Call update(X, Y), without S.")
             if not self._varies(name):
                 raise constant_labels(name, self.count)
 
@@ -154,7 +158,9 @@ class BatchSums:
             advice = "If they are codes for a missing value, drop such rows or fill them in."
             far = dominated(np.diagonal(C), spread, SWAMPING)
             if len(far) > 1 and whitener(C[np.ix_(far, far)], SWAMPING**-2).shape[1] < len(far):
-                raise ValueError(f"{found}, so that their sums lose the other rows. {advice}")
+                raise InvalidValueError(
+                    f"{found}, so that their sums lose the other rows. {advice}"
+                )
             # A column of probabilities may well be so skewed, but its variance is at most 0.25.
             if np.any(np.diagonal(C)[dominated(np.diagonal(C), spread)] > 0.25):
                 warn(f"{found}, and so decide the result. {advice}")
@@ -197,7 +203,7 @@ def check_batch(data: Dataset) -> None:
     for labels in data.labels:
         for attribute in labels.attributes:
             if attribute.knots is not None:
-                raise ValueError(
+                raise InvalidValueError(
                     "sa.Numeric(..., nonlinear=True) takes its knots from all the rows, so Moments"
                     " cannot use it. Bin the values into classes, or call fit."
                 )
@@ -218,7 +224,9 @@ def given_covariances(
     for name, matrix in C.items():
         shape = size[name[0]], size[name[1]]
         if matrix.shape != shape or not matrix.size:
-            raise ValueError(f"{name} must have shape {shape}, not empty; got {matrix.shape}.")
+            raise InvalidValueError(
+                f"{name} must have shape {shape}, not empty; got {matrix.shape}."
+            )
     for side in "ys":
         joint = np.block([[C["xx"], C["x" + side]], [C["x" + side].T, C[side * 2]]])
         _check_covariance(joint, f"xx, x{side} and {side * 2}", eps)
@@ -240,7 +248,9 @@ def _finite(value: Any, name: str) -> Host:
     if array.dtype == object:
         array = array.astype("float64")
     if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
-        raise ValueError(f"{name} must hold finite real numbers; it has NaN, infinity or others.")
+        raise InvalidValueError(
+            f"{name} must hold finite real numbers; it has NaN, infinity or others."
+        )
     return array
 
 
@@ -248,7 +258,7 @@ def _mean(value: Any, name: str, size: int) -> Host:
     """The argument `name` as a mean vector of this `size`, which is zero if `value` is None."""
     mean = np.zeros(size) if value is None else np.atleast_1d(_finite(value, name))
     if mean.shape != (size,):
-        raise ValueError(f"{name} must have shape {(size,)}; got {mean.shape}.")
+        raise InvalidValueError(f"{name} must have shape {(size,)}; got {mean.shape}.")
     return mean.astype("float64")
 
 
@@ -259,7 +269,7 @@ def _check_covariance(joint: Host, names: str, eps: float) -> None:
     unit = scale[:, None] * joint * scale
     lowest = np.linalg.eigvalsh(unit)[0]
     if np.abs(unit - unit.T).max() > eps**0.5 or lowest < -(eps**0.5):
-        raise ValueError(
+        raise InvalidValueError(
             f"{names} are not the blocks of one symmetric, positive semi-definite covariance (its"
             f" correlations have the eigenvalue {lowest:.3g}). Check their order, and that all"
             " have the same divisor."

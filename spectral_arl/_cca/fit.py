@@ -13,6 +13,7 @@ from .._advice import setting
 from .._base.model import Origin, as_pair
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_UNITS, shuffled
+from .._errors import InvalidTypeError, InvalidValueError
 from .._input.datasets import read_views
 from .._kernels import LINEAR, KernelArgument
 from .._moments.covariances import covariances
@@ -183,7 +184,7 @@ def _check_validation(data: Dataset) -> None:
     """Refuse ridge="auto" where the rows, or their groups, are too few to hold some out."""
     rows, units = len(data.present()), data.unit_count
     if rows < _MIN_ROWS_FOR_AUTO or units < MIN_UNITS:
-        raise ValueError(
+        raise InvalidValueError(
             setting("ridge", "auto")
             + f" needs at least {_MIN_ROWS_FOR_AUTO} rows, in at least {MIN_UNITS} groups, to hold"
             f" some out; got {rows}, in {units}. Give more, or a number as the ridge."
@@ -194,7 +195,7 @@ def _given_ridges(ridge: Any) -> tuple[float, ...]:
     """Check `ridge`, and return one for both views, one for each, or none if it is "auto"."""
     if isinstance(ridge, tuple | list):
         if any(isinstance(value, str) for value in ridge):
-            raise TypeError(
+            raise InvalidTypeError(
                 f'A pair of ridges must be two numbers; got ridge={ridge!r}. Pass ridge="auto" to'
                 " choose both."
             )
@@ -214,7 +215,7 @@ def _view_settings(kernel: Any, solver: Any, standardize: Any, seed: int) -> lis
     for view in given:
         is_used = any(view.solver is other.solver for other in used)
         if not is_used and not isinstance(view.solver, Exact | None):
-            raise ValueError(
+            raise InvalidValueError(
                 f"solver=sa.{type(view.solver).__name__}(...) approximates a nonlinear kernel, but"
                 ' its view has kernel="linear". Pass kernel="rbf", or leave solver out.'
             )

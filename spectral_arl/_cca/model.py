@@ -9,6 +9,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._base.model import Model, Origin
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._input.datasets import read_views
 from .._kernels import Kernel, KernelArgument
@@ -214,7 +215,7 @@ class CCA(Model):
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
         x, y = (Projection.read(node.node(view), k) for view, k in zip("xy", kernels, strict=True))
         if x.width != y.width:
-            raise ValueError("the views have different numbers of components")
+            raise InvalidValueError("the views have different numbers of components")
         x_loadings = node.array("x_loadings", x.map.steps[0].width, x.width)
         y_loadings = node.array("y_loadings", y.map.steps[0].width, x.width)
         correlations = node.array("correlations", x.width)

@@ -10,7 +10,7 @@ from spectral_arl_backends import Array, Host
 from .._advice import setting
 from .._base.model import Origin
 from .._data.split import MIN_ROWS_TO_VALIDATE
-from .._errors import LostPrecision, warn
+from .._errors import InvalidValueError, LostPrecision, warn
 from .._kernels import LINEAR
 from .._moments.covariances import Covariances, Folds, constant_rows
 from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
@@ -112,7 +112,7 @@ def make_cca(
     y = _WhitenedView("Y", features[1], moments.swapped(), second_ridge, work)
     correlations, (x_weights, x_loadings), (y_weights, y_loadings) = _pairs(x, y, moments.xt, most)
     if most and most > len(correlations):
-        raise ValueError(
+        raise InvalidValueError(
             setting("n_components", most)
             + f" is more than the rank of the smaller view, {len(correlations)}. Ask for at most"
             " that, or leave it out."

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base.model import load
 from .._erasers.eraser import Eraser
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .new_rows import model_rows
 from .options import add_columns, add_dates, add_json, add_table_options, check_output, table_from
 from .printing import Printer, in_flags
@@ -29,7 +29,7 @@ def run_adapt(args: argparse.Namespace) -> None:
     check_output(args.output, args.data, args.model)
     model = load(args.model)
     if not isinstance(model, Eraser):
-        raise ValueError(
+        raise InvalidValueError(
             f"{args.model} is not an eraser. Make one with erase --given or --clusters."
         )
     table = table_from(args.data, args)

@@ -20,7 +20,7 @@ from .._data.rows import Rows
 from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
-from .._errors import all_or_faults
+from .._errors import InvalidValueError, all_or_faults
 from .._input.matrices import read_rows
 from .._tables.cells import with_plain_numbers
 from .._tables.layout import Frame
@@ -108,16 +108,18 @@ def _model(args: argparse.Namespace) -> Encoder | Eraser | None:
     """Load the model to audit, or return None if the command was given only a table."""
     if args.data is None:
         if not ((args.columns or args.decisions) and args.sensitive):
-            raise ValueError(
+            raise InvalidValueError(
                 f"Only {args.model} was given. Give a model and a table or, with a table alone,"
                 " --columns and --sensitive."
             )
         return None
     if args.columns:
-        raise ValueError("--columns takes the place of a model. Give one or the other.")
+        raise InvalidValueError("--columns takes the place of a model. Give one or the other.")
     model: Encoder | Eraser | CCA = load(args.model)
     if isinstance(model, CCA):
-        raise ValueError(f"{args.model} is a CCA model, which hides nothing. Use one from fit.")
+        raise InvalidValueError(
+            f"{args.model} is a CCA model, which hides nothing. Use one from fit."
+        )
     return model
 
 
@@ -230,7 +232,7 @@ def _as_declared(
     """Y and S, with the columns that --categorical or --numeric name read again in that way."""
     declared = {*reading.categorical, *reading.numeric}
     if others := declared - {*(Y or ()), *S}:
-        raise ValueError(
+        raise InvalidValueError(
             f"The model decides how {listing(others)} is read. With a model, --categorical and"
             " --numeric are for the target and the sensitive columns."
         )

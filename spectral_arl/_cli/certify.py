@@ -10,6 +10,7 @@ from .._base.model import load
 from .._data.values import listing
 from .._encoders.certified.certificate import Certificate, rounded_up, weakest_pair_sentence
 from .._encoders.encoder import Encoder
+from .._errors import InvalidValueError
 from .new_rows import read_for_model
 from .options import add_columns, add_groups, add_json
 from .printing import Printer
@@ -40,7 +41,7 @@ def run_certify(args: argparse.Namespace) -> int:
         limit = _checks.share("--max-advantage", limit)
     model = load(args.model)
     if not (isinstance(model, Encoder) and model.certificate):
-        raise ValueError(
+        raise InvalidValueError(
             f"{args.model} has no certificate. Fit it with --adversary any, or run spectral-arl"
             " audit."
         )
@@ -52,7 +53,7 @@ def run_certify(args: argparse.Namespace) -> int:
     printer.reading(new.reading.table, new.reading.report)
     certificate = model.certify(new.X, new.S, groups=units, Y=new.Y)
     if limit and (absent := _absent(model.certificate, certificate)):
-        raise ValueError(
+        raise InvalidValueError(
             f"These rows cannot be compared on {listing(absent)}, so --max-advantage cannot be"
             " checked. Give rows of every group that the fit had."
         )

@@ -16,7 +16,7 @@ from .._data.rows import Rows
 from .._data.values import aligned
 from .._encoders.fit import fit, frontier
 from .._erasers.erase import NOT_BOTH, erase
-from .._errors import all_or_faults
+from .._errors import InvalidValueError, all_or_faults
 from .._input.matrices import read_rows
 from .._tables.columns.time import TimeField
 from .._tables.writer import csv_file
@@ -176,7 +176,7 @@ def run_fit(args: argparse.Namespace) -> None:
 def run_frontier(args: argparse.Namespace) -> None:
     """Print the scores of a table's encoders at evenly spaced values of lam."""
     if not 2 <= args.points <= 10_001:
-        raise ValueError(f"--points must be from 2 to 10001; got {args.points}.")
+        raise InvalidValueError(f"--points must be from 2 to 10001; got {args.points}.")
     printer, data = read_for_fit(args, target=args.target, sensitive=args.sensitive)
     settings = model_options.model(args) | model_options.objective(args, data["Y"])
     front = frontier(**data, **settings)
@@ -202,9 +202,9 @@ def run_frontier(args: argparse.Namespace) -> None:
 def run_erase(args: argparse.Namespace) -> None:
     """Fit an eraser to a table, print it, and save it."""
     if args.keep and args.given:
-        raise ValueError(NOT_BOTH)
+        raise InvalidValueError(NOT_BOTH)
     if args.clusters and (args.keep or args.given):
-        raise ValueError(
+        raise InvalidValueError(
             "--clusters is for rows with no target. Leave it out, or --given or --keep."
         )
     target = args.keep or args.given
@@ -231,7 +231,7 @@ def run_erase(args: argparse.Namespace) -> None:
 def run_cca(args: argparse.Namespace) -> None:
     """Fit CCA to two sets of a table's columns, print it, and save it if asked."""
     if not (args.y or args.labels):
-        raise ValueError("Name the second view: --y COLUMNS, or --labels FILE.")
+        raise InvalidValueError("Name the second view: --y COLUMNS, or --labels FILE.")
     reading, columns = assign_roles(args, view=args.y)
     frames = [
         reading.frame(columns["features"], bool(args.features)),

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import __version__
 from .._advice import Message
-from .._errors import escaped, is_refusal
+from .._errors import Refusal, escaped
 from . import adapt, audit, certify, learn, machine, sites, transform
 from .printing import as_lines, in_flags
 
@@ -107,7 +107,7 @@ class _Output:
 def _report(error: Exception) -> int:
     """Print a user's mistake as a message, or a bug with its traceback. Return the exit code."""
     of_the_machine = isinstance(error, OSError | MemoryError | ImportError)
-    mistake = of_the_machine or is_refusal(error)
+    mistake = of_the_machine or isinstance(error, Refusal)
     if sys.flags.dev_mode or not mistake:
         traceback.print_exception(error)
     if not mistake:

@@ -12,6 +12,7 @@ import numpy as np
 from .._base.adversaries import Certified, Nonlinear
 from .._data.criteria import EqualOpportunity
 from .._data.labels import Classes
+from .._errors import InvalidValueError
 from .._kernels import NAMED, RBF
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
 from .._workspace import Backend
@@ -110,7 +111,7 @@ def _kernel(args: argparse.Namespace) -> Any:
     given = {name: value for name, value in parameters.items() if value is not None}
     kind: Any = RBF if args.kernel == "auto" else NAMED[args.kernel]
     if unknown := given.keys() - kind.__dataclass_fields__.keys():
-        raise ValueError(f"--{unknown.pop()} does not apply to --kernel {args.kernel}.")
+        raise InvalidValueError(f"--{unknown.pop()} does not apply to --kernel {args.kernel}.")
     return kind(**given) if given else args.kernel
 
 
@@ -155,7 +156,7 @@ def objective(args: argparse.Namespace, Y: dict[str, Any]) -> dict[str, Any]:
     if args.positive is None:
         return {"criterion": args.criterion}
     if args.criterion != "equal_opportunity":
-        raise ValueError("--positive applies only to --criterion equal_opportunity.")
+        raise InvalidValueError("--positive applies only to --criterion equal_opportunity.")
     first = next(iter(Y.values()))
     classes = np.unique(first.values).tolist() if isinstance(first, Classes) else []
     positive = {str(c): c for c in classes}.get(args.positive, args.positive)
@@ -191,11 +192,11 @@ def add_trade_off(parser: argparse.ArgumentParser) -> None:
 def trade_off(args: argparse.Namespace) -> dict[str, Any]:
     """Return the arguments that the flags of `add_trade_off` stand for, or refuse a stray flag."""
     if args.strength is not None and args.adversary != "nonlinear":
-        raise ValueError("--strength applies only to --adversary nonlinear.")
+        raise InvalidValueError("--strength applies only to --adversary nonlinear.")
     flags = {field.name: getattr(args, field.name) for field in fields(Certified)}
     given = {name: value for name, value in flags.items() if value is not None}
     if given and args.adversary != "any":
-        raise ValueError(
+        raise InvalidValueError(
             f"--{next(iter(given)).replace('_', '-')} applies only to --adversary any."
         )
     names = ("lam", "max_leakage", "min_adversary_mse", "n_components")

@@ -16,7 +16,7 @@ from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.units import Units
 from .._data.values import listing
-from .._errors import Faults, all_or_faults
+from .._errors import Faults, InvalidValueError, all_or_faults
 from .._input.tables import comparable
 from .._tables.columns.number import NumberField
 from .._tables.labels import labels_as_fitted
@@ -130,7 +130,7 @@ def _with_names(table: "Table", layout: Layout, others: Sequence[str]) -> TableL
     skipped = set(map(table.find, others))
     names = [name for name in table.names if name not in skipped]
     if len(names) != layout.width:
-        raise ValueError(
+        raise InvalidValueError(
             f"The model was fitted on {layout.width} unnamed columns, but {table.source} has"
             f" {len(names)}. Leave the others out with --ignore."
         )
@@ -153,7 +153,7 @@ def _label_names(
     if schema and not sensitive:
         sensitive = column_names(schema.sensitive)
     if not sensitive:
-        raise ValueError("This model does not name its sensitive column. Pass --sensitive.")
+        raise InvalidValueError("This model does not name its sensitive column. Pass --sensitive.")
     return list(map(table.find, target)), list(map(table.find, sensitive))
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from spectral_arl_backends import NAMES
 
 from .._data.layout import Layout
-from .._errors import require_extra
+from .._errors import InvalidValueError, require_extra
 from .._files.atomic import check_writable
 from .._tables.sources.dialect import TableOptions
 from .._tables.text.times import ORDERS
@@ -113,7 +113,9 @@ def _table_options(args: argparse.Namespace, layout: Layout | None) -> TableOpti
     for package in ("pyarrow", "chardet"):
         require_extra(package, "cli", "Reading a table")
     if len(set(args.names)) != len(args.names) or "" in args.names:
-        raise ValueError(f"--names must be distinct and not empty; got {','.join(args.names)}.")
+        raise InvalidValueError(
+            f"--names must be distinct and not empty; got {','.join(args.names)}."
+        )
     names = tuple(args.names) or None
     fields = (layout and layout.fields) or ()
     missing = [*args.missing, *(word for field in fields for word in field.missing)]
@@ -156,10 +158,12 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     if output is None:
         return
     if re.search(r"[\x00-\x1f\x7f-\x9f]", str(output)):
-        raise ValueError(
+        raise InvalidValueError(
             f"The output {str(output)!r} has a control character. Choose another name."
         )
     check_writable(output)
     for path in filter(None, inputs):
         if output.exists() and path.exists() and output.samefile(path):
-            raise ValueError(f"The output {output} would replace the input. Choose another name.")
+            raise InvalidValueError(
+                f"The output {output} would replace the input. Choose another name."
+            )

@@ -16,7 +16,7 @@ from .._data.people import People
 from .._data.rows import Rows
 from .._data.values import listing
 from .._data.whole_numbers import classes_or_number
-from .._errors import all_or_faults
+from .._errors import InvalidValueError, all_or_faults
 from .._input.tables import judged
 from .._tables.columns.category import classes_described
 from .._tables.labels import label_texts, label_values, missing_rows
@@ -48,7 +48,7 @@ class Reading:
         self.nonlinear = [self.table.find(name) for name in self.nonlinear]
         self.numeric = [*map(self.table.find, self.numeric), *self.nonlinear]
         if both := set(self.categorical) & set(self.numeric):
-            raise ValueError(f"{listing(both)} cannot be both --categorical and --numeric.")
+            raise InvalidValueError(f"{listing(both)} cannot be both --categorical and --numeric.")
 
     def column(self, name: str, is_chosen: bool = False) -> Column:
         """A column with any type that the user declared. If it `is_chosen`, it is not left out."""
@@ -61,7 +61,9 @@ class Reading:
     def frame(self, names: Sequence[str], are_chosen: bool) -> Frame:
         """The columns `names` as features for a new model. `are_chosen` if the user named them."""
         if not names:
-            raise ValueError(f"No column of {self.table.source} is left to use as a feature.")
+            raise InvalidValueError(
+                f"No column of {self.table.source} is left to use as a feature."
+            )
         columns = all_or_faults(partial(self.column, name, are_chosen) for name in names)
         return Frame(columns, notes=self.table.notes, keep_spelling=self.keep_spelling)
 
@@ -77,7 +79,9 @@ class Reading:
         for name in (*features, *labels):
             missing |= missing_rows(self.column(name), name in labels)
         if missing.all():
-            raise ValueError(f"Every row of {table.source} has a missing value. Try --ignore.")
+            raise InvalidValueError(
+                f"Every row of {table.source} has a missing value. Try --ignore."
+            )
         table.notes.remark(f"dropped {missing.sum():,} of {len(table):,} rows with missing values")
         self.table = table.select(~missing)
 

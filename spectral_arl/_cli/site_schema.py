@@ -12,7 +12,7 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._data.labels import Attribute
 from .._data.values import listing
-from .._errors import all_or_faults
+from .._errors import InvalidValueError, all_or_faults
 from .._kernels import RBF, Laplacian
 from .._solvers.settings import RandomFeatures
 from .._tables.labels import label_numbers, label_texts
@@ -44,7 +44,7 @@ def read_schema(path: Path) -> Schema:
 def _view(settings: Any) -> View:
     """Make a view from the `settings` of one section of the TOML file."""
     if not isinstance(settings, dict):
-        raise ValueError('It must be a section, with columns = ["name", ...] in it.')
+        raise InvalidValueError('It must be a section, with columns = ["name", ...] in it.')
     nonlinear = any(key in settings for key in _FEATURE_KEYS)
     needed = ("columns", *_FEATURE_KEYS) if nonlinear else ("columns",)
     _check_keys(settings, _VIEW_KEYS + _FEATURE_KEYS, needed)
@@ -60,15 +60,17 @@ def _view(settings: Any) -> View:
 def _check_keys(settings: dict[str, Any], known: tuple[str, ...], needed: tuple[str, ...]) -> None:
     """Refuse `settings` that have a key that is not `known`, or lack one that is `needed`."""
     if unknown := [key for key in settings if key not in known]:
-        raise ValueError(f"There is no setting {listing(unknown)}. Use {listing(known, 20)}.")
+        raise InvalidValueError(
+            f"There is no setting {listing(unknown)}. Use {listing(known, 20)}."
+        )
     if missing := [key for key in needed if key not in settings]:
-        raise ValueError(f"It lacks {listing(missing)}. Add that.")
+        raise InvalidValueError(f"It lacks {listing(missing)}. Add that.")
 
 
 def _required_names(view: View) -> tuple[str, ...]:
     """The names of a view's columns. A view that has only their number is refused."""
     if view._names is None:
-        raise ValueError(
+        raise InvalidValueError(
             "The schema gives a number of columns, but a table's columns are found by name. List"
             " the names, or contribute from Python."
         )

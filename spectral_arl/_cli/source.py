@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._data.layout import Layout
+from .._errors import InvalidValueError
 from .options import add_columns, add_dates, add_table_options, table_from
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def read_source(
         only = (
             "A file of labels needs a header, and takes only --decimal, --encoding and --missing."
         )
-        raise ValueError(f"{error} ({only})") from None
+        raise InvalidValueError(f"{error} ({only})") from None
     from .._tables.sources.joining import joined
 
     table = joined(table, more, f"{labels.stem}.")

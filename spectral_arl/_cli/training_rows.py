@@ -12,7 +12,7 @@ from .._data.labels import Crossed
 from .._data.units import Units
 from .._data.values import listing
 from .._encoders.problem import scrutiny_for
-from .._errors import Faults
+from .._errors import Faults, InvalidValueError
 from .._input.tables import Scrutiny, learn_table
 from .options import check_output
 from .printing import ColumnReport, Printer
@@ -41,15 +41,17 @@ def assign_roles(args: argparse.Namespace, **roles: list[str]) -> tuple[Reading,
 
     claimed = Counter(chain(*roles.values(), ignored, chosen))
     if twice := [name for name, count in claimed.items() if count > 1]:
-        raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
+        raise InvalidValueError(f"Column {twice[0]!r} is named twice. Give each column one use.")
     if from_labels and claimed.keys().isdisjoint(from_labels):
-        raise ValueError(
+        raise InvalidValueError(
             f"No column of {args.labels} is used. Its columns are {listing(from_labels)}."
         )
     nonlinear = getattr(args, "nonlinear", ())
     reading = Reading(table, args.categorical, args.numeric, args.keep_spelling, nonlinear)
     if others := set(reading.nonlinear) - set(roles.get("sensitive", ())):
-        raise ValueError(f"--nonlinear is for columns of --sensitive; got {listing(others)}.")
+        raise InvalidValueError(
+            f"--nonlinear is for columns of --sensitive; got {listing(others)}."
+        )
 
     unused = [name for name in table.names if name not in claimed]
     features = chosen or [name for name in unused if name not in from_labels]

@@ -10,6 +10,7 @@ from .._cca.model import CCA
 from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
+from .._errors import InvalidValueError
 from .._projection import Projection
 from .._tables.writer import table_file
 from .new_rows import model_rows
@@ -73,11 +74,11 @@ def _check_flags(args: argparse.Namespace, model: Any) -> None:
     """Refuse flags that ask for what this kind of model cannot give."""
     for flag in ("predict", "probabilities"):
         if getattr(args, flag) and not isinstance(model, Encoder):
-            raise ValueError(f"--{flag} needs a model from fit; {args.model} has no target.")
+            raise InvalidValueError(f"--{flag} needs a model from fit; {args.model} has no target.")
     if args.probabilities:
         model._require_probabilities()
     if args.view and not isinstance(model, CCA):
-        raise ValueError(f"--view needs a model from cca; {args.model} has one view.")
+        raise InvalidValueError(f"--view needs a model from cca; {args.model} has one view.")
 
 
 def _projection(model: Encoder | Eraser | CCA, view: str | None) -> Projection:
@@ -107,5 +108,7 @@ def _header(args: argparse.Namespace, model: Any, projection: Projection) -> lis
     if args.probabilities:
         header += [f"probability_{name}" for name in model.classes]
     if len(set(header)) < len(header):
-        raise ValueError(f"The output would have two columns of one name: {listing(header, 9)}.")
+        raise InvalidValueError(
+            f"The output would have two columns of one name: {listing(header, 9)}."
+        )
     return header

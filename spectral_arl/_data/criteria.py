@@ -9,7 +9,7 @@ from spectral_arl_backends import Host
 
 from .. import _checks
 from .._advice import Message, setting
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._files.archive import Node, Tree
 from .._precision import inverse_spread
 from .._spectral import Objective
@@ -64,7 +64,7 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
         return criterion
     classes = target[0].classes
     if len(target) > 1 or classes is None:
-        raise ValueError(
+        raise InvalidValueError(
             _named(criterion)
             + " compares rows within each class of Y, so Y must be one column of classes. Mark it"
             " with " + setting("categorical", python="sa.Classes") + ", or use " + _OVERALL + "."
@@ -76,7 +76,7 @@ def resolve_criterion(criterion: Criterion, target: tuple[Attribute, ...]) -> Cr
     if positive is None and known in ([0, 1], [-1, 1]):
         positive = known[1]
     if positive not in known:
-        raise ValueError(
+        raise InvalidValueError(
             f"Equal opportunity needs the positive class of Y, one of {listing(known)}; got"
             f" positive={positive!r}. Pass "
             + setting("positive", python="criterion=sa.EqualOpportunity(positive=...)")
@@ -98,7 +98,7 @@ def condition_on_target(criterion: Criterion, Y: Labels, S: Labels, weights: Hos
     weights = np.ones(len(strata)) if weights is None else weights
     members = [np.flatnonzero((strata == g) & (weights > 0)) for g in range(count)]
     if not any(len(rows) and S.varies(rows) for rows in members):
-        raise ValueError(
+        raise InvalidValueError(
             "S is constant within the classes of Y that "
             + _named(criterion)
             + " looks at, so there is nothing to hide. Use "
@@ -216,7 +216,7 @@ class LabelSchema:
             or own != tuple(a.width for a in target)
             or len(rest) != len(sensitive)
         ):
-            raise ValueError("the labels' widths do not match their attributes")
+            raise InvalidValueError("the labels' widths do not match their attributes")
         flat = node.get("flat_target", bool)
         scales = node.array("units", len(widths))
         return cls(target, sensitive, widths, flat, criterion, scales=scales)
@@ -261,7 +261,7 @@ def _warn_of_small_classes(codes: Host, strata: Host, schema: LabelSchema) -> No
 
 def refuse_nonlinear_target(target: Labels) -> None:
     if any(attribute.knots is not None for attribute in target.attributes):
-        raise ValueError("sa.Numeric(..., nonlinear=True) is for S. Leave it out for Y.")
+        raise InvalidValueError("sa.Numeric(..., nonlinear=True) is for S. Leave it out for Y.")
 
 
 def refuse_constant(labels: Labels, name: str, data: Dataset) -> None:
@@ -274,7 +274,7 @@ def refuse_constant(labels: Labels, name: str, data: Dataset) -> None:
 def constant_labels(name: str, rows: int, unit: str = "value") -> ValueError:
     """Return the error for the labels `name`, which have one `unit` ("class" or "value")."""
     counted = "1 sample" if rows == 1 else f"{rows} samples"
-    return ValueError(
+    return InvalidValueError(
         f"{name} is constant: it has one {unit} in {counted}, so there is nothing to"
         f" {'hide' if name == 'S' else 'keep'}. Give rows on which {name} varies."
     )

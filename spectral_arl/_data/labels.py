@@ -10,7 +10,7 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .. import _checks
 from .._checks import Immutable
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._precision import SWAMPING, usual_spread
 from .classes import FEW_CLASSES, bin_edges, bin_names, few_values, is_whole
 from .whole_numbers import check_type
@@ -164,7 +164,7 @@ class Attribute(Immutable):
     def merge(self, other: "Attribute") -> "Attribute":
         """Return the attribute that describes this batch and the `other` one together."""
         if _kind(self) != _kind(other):
-            raise ValueError(
+            raise InvalidValueError(
                 f"{self.label} holds {_kind(self)} in one batch and {_kind(other)} in another."
                 " Give it one type throughout, or wrap it in sa.Classes or sa.Numeric."
             )
@@ -346,7 +346,7 @@ class Labels:
                     far.setdefault(row, []).append(f"{attribute.label} is {values[row]:g}")
         for row, found in far.items():
             if len(found) > 1:
-                raise ValueError(
+                raise InvalidValueError(
                     f"At row {row}, {found[0]} and {found[1]}. That is so far from the other rows"
                     " that the columns could not be told apart. If it is a code for a missing"
                     " value, drop such rows."

@@ -8,6 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._advice import python_only
+from .._errors import InvalidValueError
 from .column import Column
 from .copies import Contents, find_copied_rows
 from .people import People, find_people
@@ -68,7 +69,7 @@ def note_of_people(people: People) -> str:
 def refusal_of_people(people: People) -> ValueError:
     """Return the error for a column that names people, in an X that cannot go without it."""
     leave_out = ", and leave it out of X" if people.names else ""
-    return ValueError(
+    return InvalidValueError(
         f"{_finding(people)} A certificate that took them to be would be false. Pass it as "
         + GROUPS
         + f"{leave_out}."

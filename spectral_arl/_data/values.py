@@ -9,7 +9,7 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_for, densified, to_host
 
-from .._errors import escaped
+from .._errors import InvalidTypeError, InvalidValueError, escaped
 
 
 def host_array(data: Any, name: str) -> Host:
@@ -21,13 +21,15 @@ def host_array(data: Any, name: str) -> Host:
     try:
         values = to_host(list(map(to_host, data)) if isinstance(data, list | tuple) else data)
     except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths. Make it rectangular.") from error
+        raise InvalidValueError(
+            f"{name} has rows of different lengths. Make it rectangular."
+        ) from error
     return values.astype("float32") if values.dtype.name == "bfloat16" else values
 
 
 def refuse_masked(data: Any, name: str) -> None:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+        raise InvalidValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
 
 
 def plain(values: Host, name: str, rows: Host | None = None) -> Host:
@@ -36,13 +38,17 @@ def plain(values: Host, name: str, rows: Host | None = None) -> Host:
     `rows` are the values' rows, for messages, if they are only some of a column.
     """
     if values.ndim != 1:
-        raise TypeError(f"{name} holds nested lists. Give each row one flat list of numbers.")
+        raise InvalidTypeError(
+            f"{name} holds nested lists. Give each row one flat list of numbers."
+        )
     if values.dtype.kind in "OT":
         values = _unbox(values.astype(object, copy=False), name, rows)
     if values.dtype.kind == "S" and not values.tobytes().isascii():
         values = np.array(texts_of(values))
     if values.dtype.kind not in "biufUSMm":
-        raise TypeError(f"{name} has type {values.dtype}. Give real numbers, booleans or text.")
+        raise InvalidTypeError(
+            f"{name} has type {values.dtype}. Give real numbers, booleans or text."
+        )
     if values.dtype.kind in "fMm" and not (finite := np.isfinite(values)).all():
         raise missing_value(name, values[~finite][0], _row(np.argmin(finite), rows))
     return values
@@ -87,7 +93,7 @@ def missing_value(name: str, value: Any, row: int) -> ValueError:
     shown = value
     if is_missing(value):
         shown = "NaN" if isinstance(value, Real) else "a missing value"
-    return ValueError(
+    return InvalidValueError(
         f"{name} contains {shown} at row {row}. Values must be present and finite:"
         " drop such rows, or fill them in."
     )
@@ -114,7 +120,7 @@ def _unbox(values: Host, name: str, rows: Host | None) -> Host:
     is_text = np.array([isinstance(value, str) for value in values])
     odd = np.flatnonzero(is_text if 2 * is_text.sum() <= len(values) else ~is_text)
     where = f", such as {listing(values[odd[:1]])} at row {_row(odd[0], rows)}" if len(odd) else ""
-    raise TypeError(
+    raise InvalidTypeError(
         f"{name} holds values of type {found}{where}. Make a column all text or all numbers (of 64"
         " bits at most), and give every row the same number of columns."
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import warn
+from .._errors import InvalidTypeError, InvalidValueError, warn
 from .split import MIN_ROWS_TO_VALIDATE
 from .values import host_array, plain
 
@@ -17,15 +17,15 @@ def read_weights(sample_weight: Any, count: int, rows_name: str = "X") -> Host |
         return None
     weights = host_array(sample_weight, "sample_weight")
     if weights.shape != (count,):
-        raise ValueError(
+        raise InvalidValueError(
             f"sample_weight has shape {weights.shape}, but {rows_name} has {count} rows. Give one"
             " each."
         )
     weights = plain(weights, "sample_weight")
     if weights.dtype.kind not in "biuf":
-        raise TypeError(f"sample_weight must hold numbers; got type {weights.dtype}.")
+        raise InvalidTypeError(f"sample_weight must hold numbers; got type {weights.dtype}.")
     if weights.min(initial=0) < 0:
-        raise ValueError(f"sample_weight must not be negative; got {weights.min()}.")
+        raise InvalidValueError(f"sample_weight must not be negative; got {weights.min()}.")
     return weights.astype("float64")
 
 
@@ -35,7 +35,9 @@ def relative_weights(sample_weight: Any, count: int) -> Host | None:
     if weights is None:
         return None
     if not weights.any():
-        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
+        raise InvalidValueError(
+            "sample_weight is zero for every row. Give some rows a positive weight."
+        )
     weights = weights / weights.max()  # the sum of huge weights would overflow
     warn_of_few_effective_rows(weights.sum() ** 2 / (weights @ weights), np.count_nonzero(weights))
     return np.asarray(weights / weights.mean())

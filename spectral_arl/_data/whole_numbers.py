@@ -11,7 +11,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._precision import whitener
 from .classes import ALWAYS_CLASSES, FEW_CLASSES, is_whole
 from .rows import Rows
@@ -93,7 +93,7 @@ def check_type(label: str, distinct: Host, are_classes: bool, rows: int, sensiti
     count = len(distinct)
     advice = f"pass sa.Classes({label}) or sa.Numeric({label})"
     if are_classes and too_many_for_classes(count, rows):
-        raise ValueError(
+        raise InvalidValueError(
             f"{label} has {count} distinct values in {rows} rows, too many to read as classes"
             f" unasked. Say what they are: {advice}."
         )
@@ -111,7 +111,7 @@ def check_type(label: str, distinct: Host, are_classes: bool, rows: int, sensiti
         f" {advice}."
     )
     if is_whole(distinct):
-        raise ValueError(message)
+        raise InvalidValueError(message)
     if sensitive and 2 * count <= rows:  # they may be the codes of classes, rescaled
         warn(f"{message} They were read as numbers.")
 

@@ -12,7 +12,7 @@ from .._advice import Message, command, setting
 from .._base.adversaries import ANY, Adversary, Certified, Nonlinear
 from .._base.model import FittedOnX, Model, ModelOfX, Origin
 from .._data.criteria import Criterion, LabelSchema
-from .._errors import escaped
+from .._errors import InvalidValueError, escaped
 from .._files.archive import Node, Tree
 from .._input.datasets import read_held_out_set
 from .._kernels import Kernel
@@ -161,7 +161,7 @@ class Encoder(FittedOnX, ModelOfX):
         if self._calibration:
             return self._calibration
         if not hasattr(self, "classes"):
-            raise ValueError(
+            raise InvalidValueError(
                 "Probabilities need a Y that is one attribute of classes. Fit with such a Y, as"
                 " "
                 + setting("categorical", python="sa.Classes or sa.Crossed")
@@ -169,7 +169,7 @@ class Encoder(FittedOnX, ModelOfX):
                 + setting("predict")
                 + "."
             )
-        raise ValueError(
+        raise InvalidValueError(
             "This encoder must be refitted for probabilities: they are calibrated on held-out rows,"
             " and it comes from an older release's file, from batches or from a private release."
             " Fit it again on the rows themselves."
@@ -258,7 +258,7 @@ class Encoder(FittedOnX, ModelOfX):
             At the fit's confidence. Its `shares` and `fit_shares` show how the bands have moved.
         """
         if not self.certificate:
-            raise ValueError(
+            raise InvalidValueError(
                 "This encoder was fitted with no certificate. Fit with "
                 + ANY
                 + ", or run "
@@ -357,7 +357,7 @@ class Encoder(FittedOnX, ModelOfX):
         kind = Certified if certificate else Nonlinear
         logits = read_map(node.node("logits"), r, None) if node.has("logits") else None
         if logits and logits.width != p:
-            raise ValueError("the logits do not match the classes")
+            raise InvalidValueError("the logits do not match the classes")
         return cls(
             lam=node.get("lam", float),
             eigenvalues=node.array("eigenvalues", r),
@@ -384,5 +384,5 @@ def _read_pair(node: Node, key: str) -> tuple[float, ...] | None:
     """A saved pair of a figure with and without protection, or None if there is none."""
     pair = node.items(key, float) if node.has(key) else None
     if pair is not None and len(pair) != 2:
-        raise ValueError(f"{key} does not hold two numbers")
+        raise InvalidValueError(f"{key} does not hold two numbers")
     return pair

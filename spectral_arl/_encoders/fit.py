@@ -17,7 +17,7 @@ from .._base.adversaries import (
 )
 from .._data.criteria import Criterion
 from .._data.dataset import Dataset
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._kernels import KernelArgument
 from .._projection import host_outputs
 from .._solvers.settings import FeatureSettings, SolverSettings
@@ -230,7 +230,7 @@ def _check_trade_off(wanted: TradeOff, adversary: Adversary) -> None:
     else:
         name = NONLINEAR
         own = setting("strength", python="adversary=sa.Nonlinear(strength=...)")
-    raise ValueError(
+    raise InvalidValueError(
         name
         + " cannot be used with "
         + setting(wanted.name, wanted.value)

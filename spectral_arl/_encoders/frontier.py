@@ -13,7 +13,7 @@ from .._advice import command, setting
 from .._base.model import FittedOnX, Origin
 from .._checks import Immutable
 from .._data.criteria import LabelSchema
-from .._errors import EmptyEncoderError, warn
+from .._errors import EmptyEncoderError, InvalidValueError, warn
 from .._input.datasets import read_held_out_set
 from .._maps import Affine
 from .._moments.covariances import class_covariances, held_out_moments
@@ -87,7 +87,7 @@ class TradeOff:
         given = {name: value for name, value in options.items() if value is not None}
         if len(given) > 1:
             both = " and ".join(f"{name}={value!r}" for name, value in given.items())
-            raise ValueError(f"Got {both}, which each set the trade-off. Give at most one.")
+            raise InvalidValueError(f"Got {both}, which each set the trade-off. Give at most one.")
         name, value = next(iter(given.items()), ("lam", 1.0))
         value = _checks.number(name, value, 0, np.inf if name == "min_adversary_mse" else 1)
         most = None if n_components is None else _checks.integer("n_components", n_components)
@@ -155,7 +155,7 @@ class Frontier(FittedOnX):
         """
         wanted = TradeOff.of(lam, max_leakage, min_adversary_mse, n_components)
         if wanted.name == "lam" and X is not None:
-            raise ValueError(
+            raise InvalidValueError(
                 "X, Y and S are the rows on which to meet a budget, but there is none. Give"
                 " max_leakage or min_adversary_mse, or use encoder.evaluate(X, Y, S)."
             )
@@ -166,7 +166,7 @@ class Frontier(FittedOnX):
         elif X is None:
             warn(self._why_empty(wanted, moments))
         else:
-            raise ValueError(self._why_empty(wanted, moments))
+            raise InvalidValueError(self._why_empty(wanted, moments))
         return encoder
 
     def curve(
@@ -200,7 +200,9 @@ class Frontier(FittedOnX):
         """
         lams = SCAN if lams is None else np.atleast_1d(to_host(lams))
         if lams.ndim != 1 or not lams.size:
-            raise ValueError(f"lams must be a list of numbers from 0 to 1; got shape {lams.shape}.")
+            raise InvalidValueError(
+                f"lams must be a list of numbers from 0 to 1; got shape {lams.shape}."
+            )
         points = [
             TradeOff.of(_checks.number("lam", v, 0, 1), None, None, n_components) for v in lams
         ]
@@ -224,7 +226,9 @@ class Frontier(FittedOnX):
         if len(missing) == 3 and sample_weight is None:
             return self._spectrum.train
         if missing:
-            raise ValueError(f"Held-out rows need X, Y and S; got no {' or '.join(missing)}.")
+            raise InvalidValueError(
+                f"Held-out rows need X, Y and S; got no {' or '.join(missing)}."
+            )
         projection = self._projection
         data, schema = read_held_out_set(X, Y, S, sample_weight, projection.layout, self._schema)
         return held_out_moments(projection, data, schema.objective)
@@ -237,7 +241,7 @@ class Frontier(FittedOnX):
             return spectrum.at(value).at_most(wanted.n_components)
         on_leakage = wanted.name == "max_leakage"
         if not on_leakage and value > moments.total_s * (1 + _ROUNDING):
-            raise ValueError(
+            raise InvalidValueError(
                 setting(wanted.name, value)
                 + " is impossible: an adversary who sees nothing has an error of"
                 f" {moments.total_s:.6g}. Ask for at most that; "

@@ -7,6 +7,7 @@ from spectral_arl_backends import Host
 
 from .._base.model import Origin
 from .._data.dataset import Dataset
+from .._errors import InvalidValueError
 from .._projection import Projection, host_outputs
 from .._solvers.base import RidgeRegression, Solution
 from .._tuning import choose_ridge
@@ -78,7 +79,9 @@ def _regress(
     chosen, folds = choose_ridge(regression, tuned.problem.schema, ridge, hides=False)
     count = len(folds.regression.folds)
     if not count:
-        raise ValueError("Hiding S needs rows enough to validate on. Give more rows or groups.")
+        raise InvalidValueError(
+            "Hiding S needs rows enough to validate on. Give more rows or groups."
+        )
     share = (count - 1) / count
     if folds.regression is regression and regression.iterates:  # one ridge, for one shared solve
         share = 1.0

@@ -13,6 +13,7 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._data.dataset import Dataset
 from .._data.labels import Attribute, Labels
+from .._errors import InvalidValueError
 from .._maps import Affine, CentredColumns
 from .._moments.covariances import constant_rows, too_large
 from .._precision import inverse_spread
@@ -54,7 +55,7 @@ def erase_by_cluster(
     present = data.present()
     rng = np.random.default_rng([seed, 3])
     if len(present) < 2 * _FEWEST_ROWS_PER_CLUSTER:
-        raise ValueError(
+        raise InvalidValueError(
             CLUSTERS
             + f" needs at least {2 * _FEWEST_ROWS_PER_CLUSTER} rows; got {len(present)}. Give"
             " more rows, or their classes."

@@ -11,7 +11,7 @@ from spectral_arl_backends import Host
 from .._advice import setting
 from .._data.classes import ALWAYS_CLASSES
 from .._data.labels import Attribute
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._moments.covariances import Covariances
 from .._precision import EPS, whitener
 
@@ -142,7 +142,7 @@ def check_each_attribute(Y: Sequence[Attribute], tt: Host, Ws: Host) -> None:
     for attribute, at in zip(Y, _columns_of(Y), strict=True):
         overlap = whitener(tt[at, at]).T @ tt[at, -len(Ws) :] @ Ws
         if len(overlap) and np.linalg.eigvalsh(overlap @ overlap.T)[0] > 1 - _CONFOUNDED:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{attribute.label} and S cannot be told apart: they are confounded, as when each"
                 f" site has one {'value' if attribute.classes is None else 'class'}. Any difference"
                 " between sites could be due to either." + _OVERLAP
@@ -155,7 +155,7 @@ def _check_confounding(left: Host) -> None:
     `left` has the share of each contrast's variance that Y leaves unexplained, ascending.
     """
     if left[-1] <= _CONFOUNDED:
-        raise ValueError(
+        raise InvalidValueError(
             GIVEN + " and S cannot be told apart: they are confounded, as when each class comes"
             " from one site. S then adds nothing that could be removed." + _OVERLAP
         )
@@ -176,7 +176,7 @@ def _check_shared_clusters(left: Host) -> None:
         " have the same mix of cases, leave " + CLUSTERS + " out."
     )
     if left[-1] <= _CONFOUNDED:
-        raise ValueError(CLUSTERS + " found no cluster that two sites share." + advice)
+        raise InvalidValueError(CLUSTERS + " found no cluster that two sites share." + advice)
     if left[0] < _NEARLY_CONFOUNDED:
         warn(
             CLUSTERS + " found that some sites share hardly any cluster with the others, so the"

@@ -18,7 +18,7 @@ from .._data.labels import Labels
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
-from .._errors import held_warnings, warn
+from .._errors import InvalidValueError, held_warnings, warn
 from .._input.datasets import read_sensitive_set
 from .._maps import CentredColumns, Map
 from .._moments.blocks import Features
@@ -147,9 +147,9 @@ def erase(
         as_ridge(ridge), _checks.number("noise", noise), _checks.integer("seed", seed, 0)
     )
     if given is not None and keep is not None:
-        raise ValueError(NOT_BOTH)
+        raise InvalidValueError(NOT_BOTH)
     if (is_nonlinear := _is_nonlinear(adversary)) and keep is not None:
-        raise ValueError(
+        raise InvalidValueError(
             KEEP
             + " works with "
             + LINEAR_ADVERSARY
@@ -186,7 +186,7 @@ def erase(
 def _asks_for_clusters(given: Any) -> bool:
     """Whether `given` is "clusters". Any other text is refused."""
     if isinstance(given, str) and given != "clusters":
-        raise ValueError(
+        raise InvalidValueError(
             GIVEN + f" must hold a label for each row; got the text {given!r}. Pass the column"
             " itself or, if there are no labels, " + CLUSTERS + "."
         )
@@ -199,7 +199,7 @@ def _is_nonlinear(adversary: Any) -> bool:
         name = _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
         return name == "nonlinear"
     if adversary != Nonlinear():
-        raise ValueError(
+        raise InvalidValueError(
             f"adversary={adversary!r} is for sa.fit, which has a target to trade against S. For"
             " sa.erase pass sa.Nonlinear(), and raise noise to hide more."
         )
@@ -279,7 +279,7 @@ def _erase_nonlinearly(data: Dataset, settings: _Settings, work: Workspace) -> E
     """
     present, units = data.present(), data.unit_count
     if len(present) < MIN_ROWS_TO_HOLD_OUT or _TRIAL_SHARE * units < MIN_UNITS:
-        raise ValueError(
+        raise InvalidValueError(
             NONLINEAR + f" needs at least {MIN_ROWS_TO_HOLD_OUT} rows, in at least"
             f" {math.ceil(MIN_UNITS / _TRIAL_SHARE)} groups, as it holds some"
             f" out; got {len(present)}, in {units}. Give more, or use " + LINEAR_ADVERSARY + "."
@@ -328,7 +328,7 @@ def _trial(
     is_held = hold_out(data.units[present], _TRIAL_SHARE, rng, [groups.columns[0][present]])
     held, rest = present[is_held], present[~is_held]
     if not (groups.varies(held) and groups.varies(rest)):
-        raise ValueError(
+        raise InvalidValueError(
             NONLINEAR + " holds rows out, but nearly all rows are of one class of S. Give more rows"
             " of the others, or use " + LINEAR_ADVERSARY + "."
         )

@@ -12,6 +12,7 @@ from .._advice import Message, command
 from .._base.model import Model, ModelOfX, Origin
 from .._data.dataset import Dataset
 from .._data.weights import relative_weights
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._input.tokens import Tokens
 from .._kernels import Kernel
@@ -170,7 +171,7 @@ class Eraser(ModelOfX):
         [9, 0]
         """
         if self._given is None:
-            raise ValueError(
+            raise InvalidValueError(
                 "Only an eraser that was fitted with " + GIVEN + " can be adapted, as it must tell"
                 " a site's offset from its mix of cases. Fit again with the target as "
                 + GIVEN
@@ -275,7 +276,7 @@ class Eraser(ModelOfX):
     def _read(cls, node: Node, origin: Origin, kernels: Sequence[Kernel | None]) -> Model:
         projection = Projection.read(node.node("projection"), None)
         if not isinstance(_steps(projection)[-1], Residual):
-            raise ValueError("the map is not an eraser's")
+            raise InvalidValueError("the map is not an eraser's")
         return cls(
             noise=node.get("noise", float),
             held_out_auc=node.get("held_out_auc", float) if node.has("held_out_auc") else None,

@@ -15,7 +15,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._data.dataset import Dataset
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._maps import Affine, CentredColumns
 from .._projection import host_outputs
 from .._workspace import Workspace, row_blocks
@@ -52,7 +52,7 @@ class FarRows:
         )
         if 2 * len(kept) < len(present) or loses_class:
             rows = "all those of a site or class" if loses_class else "too many to leave out"
-            raise ValueError(
+            raise InvalidValueError(
                 f"{self.description} They would decide the eraser, and their rows are {rows}."
                 + _REMEDY
             )

@@ -14,7 +14,7 @@ from .._base.model import Origin
 from .._data.classes import FEW_CLASSES
 from .._data.dataset import Dataset
 from .._data.labels import Attribute, column_names
-from .._errors import LostPrecision, warn
+from .._errors import InvalidValueError, LostPrecision, warn
 from .._kernels import LINEAR, ScaledKernel
 from .._maps import Affine, CentredColumns, Map, Residual
 from .._moments.columns import column_statistics
@@ -231,7 +231,7 @@ def _sparing_target(solution: Solution, p: int) -> tuple[Host, Host]:
     if sine < _CLOSE_IN_FLOAT32 and solution.projection.dtype == "float32":
         raise LostPrecision("X covaries with keep and with S in nearly the same direction")
     if sine < _SAME_DIRECTION:
-        raise ValueError(
+        raise InvalidValueError(
             "S cannot be removed while "
             + KEEP
             + " is kept: X covaries with both in one direction, which"

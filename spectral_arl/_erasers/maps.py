@@ -6,6 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._kernels import Kernel
 from .._maps import (
@@ -70,7 +71,7 @@ class Transport(_MovesByGroup, Map):
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         bias = node.array("bias", None)
         if not (groups := len(bias)):
-            raise ValueError("there are no groups")
+            raise InvalidValueError("there are no groups")
         return cls(
             node.array("shift", columns),
             node.array("scale", columns),
@@ -114,7 +115,7 @@ class LessOffsets(_MovesByGroup, Map):
     @classmethod
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         if not (groups := len(bias := node.array("bias", None))):
-            raise ValueError("there are no groups")
+            raise InvalidValueError("there are no groups")
         weights = node.array("weights", columns, groups)
         return cls(
             node.array("shift", columns), weights, bias, node.array("offsets", groups, columns)
@@ -187,7 +188,7 @@ class Noise(Map):
         phases = node.array("phases", None)
         clean = read_map(node.node("clean"), columns, supplied)
         if clean.width != columns:
-            raise ValueError("the noise does not match its map")
+            raise InvalidValueError("the noise does not match its map")
         return cls(
             clean,
             node.array("shift", columns),

@@ -16,6 +16,7 @@ from .._base.adversaries import LINEAR_ADVERSARY, NONLINEAR
 from .._data.classes import cross
 from .._data.dataset import Dataset
 from .._data.labels import NO_LABELS, Attribute, Labels
+from .._errors import InvalidValueError
 from .._maps import CentredColumns, Map
 from .._moments.covariances import Covariances
 from .._moments.partitions import summarize
@@ -47,7 +48,7 @@ def erase_by_class(
     `are_clusters` if those classes were found in X, and so are trusted less.
     """
     if numbers := [a.label for a in data.target.attributes if a.classes is None]:
-        raise ValueError(
+        raise InvalidValueError(
             NONLINEAR + " removes offsets that differ by class, so " + GIVEN + " must hold classes,"
             f" but {numbers[0]} is a number. Use " + LINEAR_ADVERSARY + ", cut it into narrow bins,"
             " or mark it with " + setting("categorical", python="sa.Classes") + "."

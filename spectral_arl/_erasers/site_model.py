@@ -7,6 +7,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._checks import Immutable
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._maps import Map, read_map
 
@@ -57,10 +58,10 @@ class SiteModel(Immutable):
         variance = node.get("offset_variance", float)
         shares = node.array("shares", len(effects)) if node.has("shares") else None
         if variance <= 0 or not len(effects) or (shares is not None and shares.min() <= 0):
-            raise ValueError("the sites' variance and the classes' shares must be positive")
+            raise InvalidValueError("the sites' variance and the classes' shares must be positive")
         first = node.optional("first", lambda own: read_map(own, columns, None))
         if first and first.width != columns:
-            raise ValueError("the first step does not match the columns")
+            raise InvalidValueError("the first step does not match the columns")
         return cls(
             node.array("mean", columns),
             node.array("weights", columns, None),

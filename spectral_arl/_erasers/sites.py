@@ -17,6 +17,7 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._data.dataset import Dataset
 from .._data.labels import Attribute
+from .._errors import InvalidValueError
 from .._maps import CentredColumns
 from .._moments.covariances import Covariances
 from .._precision import EPS, column_space, inverse_spread, spectral_norm
@@ -38,7 +39,7 @@ _FEW_DIRECTIONS = 5  # that may go after the offsets, however few the columns
 def as_rank(rank: Any, given: bool, nonlinear: bool = False) -> int | None:
     """The checked `rank`. It may be 0 only where a nonlinear step is left to remove something."""
     if rank is not None and not given:
-        raise ValueError(
+        raise InvalidValueError(
             RANK + " works with " + GIVEN + " only: without it, S is removed whole. Pass the target"
             " as " + GIVEN + ", or leave " + RANK + " out."
         )

@@ -19,6 +19,7 @@ from .._base.logistic import calibration_rows, fit_logits
 from .._data.dataset import Dataset
 from .._data.labels import NO_LABELS, Labels
 from .._data.split import FOLDS
+from .._errors import InvalidValueError
 from .._maps import Affine, CentredColumns, Map, Softmax
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances
@@ -43,7 +44,7 @@ def groups_of(S: Labels, present: Host) -> Labels:
     """Attributes of classes, crossed into one on the rows that are `present`."""
     groups = crossed(S, present, "S")
     if groups.widths[0] > _MOST_GROUPS:
-        raise ValueError(
+        raise InvalidValueError(
             NONLINEAR + f" takes up to {_MOST_GROUPS} groups, as it moves each by a matrix"
             f" of its own, but S makes {groups.widths[0]:,}. Merge classes, or give fewer"
             " attributes."

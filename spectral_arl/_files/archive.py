@@ -17,6 +17,7 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
+from .._errors import InvalidTypeError, InvalidValueError
 from .._workspace import bytes_text
 from .atomic import Content, atomic_write
 
@@ -31,7 +32,7 @@ _LARGEST_HEADER = 2**27  # bytes
 _MOST_INFLATION = 100
 
 
-class FileError(ValueError):
+class FileError(InvalidValueError):
     """A file cannot be used. The message is ready for the user."""
 
 
@@ -62,7 +63,7 @@ class Node:
         """The value at `key`, which must be of type `kind`, and finite if it is a float."""
         value = _typed(self._values[key], kind, key)
         if isinstance(value, float) and not math.isfinite(value):
-            raise ValueError(f"{key} is not finite")
+            raise InvalidValueError(f"{key} is not finite")
         return value
 
     def node(self, key: str) -> "Node":
@@ -90,9 +91,9 @@ class Node:
         array = self._arrays(self.node(key).get("array", str))
         sizes = zip(array.shape, shape, strict=False)
         if array.ndim != len(shape) or any(want not in (None, size) for size, want in sizes):
-            raise ValueError(f"{key} has shape {array.shape}, not {shape}")
+            raise InvalidValueError(f"{key} has shape {array.shape}, not {shape}")
         if array.dtype.kind not in kinds or (kinds == "f" and not np.isfinite(array).all()):
-            raise ValueError(f"{key} does not hold valid values")
+            raise InvalidValueError(f"{key} does not hold valid values")
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -100,7 +101,7 @@ def _typed(value: Any, kind: type[T], key: str) -> T:
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) is not kind:
-        raise TypeError(f"{key} is not of type {kind.__name__}")
+        raise InvalidTypeError(f"{key} is not of type {kind.__name__}")
     return value
 
 
@@ -199,4 +200,4 @@ def _check_version(path: str | PathLike[str], version: int) -> None:
             f" ({VERSION}). Upgrade spectral_arl."
         )
     if version < 1:
-        raise ValueError(f"there is no format version {version}")
+        raise InvalidValueError(f"there is no format version {version}")

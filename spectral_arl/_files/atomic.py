@@ -13,6 +13,8 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from .._errors import InvalidValueError
+
 File = str | PathLike[str]
 
 _START = 4096  # how many bytes at the start of a file are searched for what it is
@@ -61,7 +63,7 @@ def _describe_loss(held: Content | None, new: Content | None) -> str:
     return f"the {held.kind} of another {owner} ({held.round or held.site})"
 
 
-class UnwritableError(ValueError, OSError):
+class UnwritableError(InvalidValueError, OSError):
     """An output was refused, and nothing was changed."""
 
 

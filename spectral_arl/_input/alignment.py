@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._data.labels import Classes, Numeric
+from .._errors import InvalidValueError
 
 
 def check_aligned(**arguments: Any) -> None:
@@ -18,7 +19,7 @@ def check_aligned(**arguments: Any) -> None:
                 found.append((name, index))
     for (name, index), (other_name, other) in combinations(found, 2):
         if len(index) == len(other) and _are_reordered(index, other):
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} and {other_name} have the same index in different orders, but rows are"
                 f" paired by position. Put them in one order, with .loc[{name}.index] or, if they"
                 " already are, drop the indexes with .reset_index(drop=True)."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._data.values import listing
+from .._errors import InvalidValueError
 
 
 def is_anndata(X: Any) -> bool:
@@ -27,7 +28,7 @@ def matrix_of(X: Any, name: str, expected: Sequence[str] = ()) -> Any:
     if is_anndata(X):
         X = X.X
         if X is None:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} is an AnnData object with no matrix X. Pass one of its layers, or an"
                 ' embedding such as .obsm["X_pca"].'
             )
@@ -49,13 +50,13 @@ def column_order(found: Sequence[str], expected: Sequence[str], name: str) -> li
     if missing and (_are_positions(found) or _are_positions(expected)):
         return None
     if missing:
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} lacks {len(missing):,} of the {len(expected):,} columns of the fit:"
             f" {listing(missing)}. Give it those names or, to match the columns by position, pass"
             " its matrix alone."
         )
     if len(places) < len(found) or len(set(expected)) < len(expected):
-        raise ValueError(
+        raise InvalidValueError(
             f"The columns of {name} are not in the order of the fit, and cannot be matched, as some"
             " names repeat. Call var_names_make_unique() before the fit, or keep its order."
         )

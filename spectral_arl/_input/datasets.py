@@ -14,7 +14,7 @@ from .._data.rows import Rows, UnreadRows
 from .._data.units import Units, note_of_people, refusal_of_people
 from .._data.values import listing
 from .._data.weights import relative_weights
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._tables.layout import Frame, TableRows
 from .alignment import check_aligned
 from .forms import any_columns, frame_columns, index_columns
@@ -30,7 +30,7 @@ def read_groups(groups: Any, count: int, rows_name: str = "X") -> Host | None:
         return None
     labels = read_labels(Classes(groups), "groups", count, rows_name=rows_name)
     if len(labels.columns) > 1:
-        raise ValueError(
+        raise InvalidValueError(
             f"groups must be one column; got {len(labels.columns)}. Join them into one."
         )
     return labels.columns[0].astype("int64")
@@ -188,7 +188,7 @@ def read_views(
     same_length(first, second)
     check_aligned(X=X, Y=Y, sample_weight=sample_weight, groups=groups)
     if len(first) == 1:
-        raise ValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
+        raise InvalidValueError("X and Y have 1 sample, which has no correlations. Give more rows.")
     return Dataset(
         first,
         second_view=second,
@@ -200,7 +200,7 @@ def read_views(
 def same_length(first: Rows, second: Rows) -> None:
     """Refuse two views that differ in their number of rows."""
     if len(first) != len(second):
-        raise ValueError(
+        raise InvalidValueError(
             f"{second.name} has {len(second)} rows, but {first.name} has {len(first)}."
             " The views must describe the same samples, in the same order."
         )

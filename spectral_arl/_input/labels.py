@@ -22,7 +22,7 @@ from .._data.labels import (
     quantile_knots,
 )
 from .._data.values import factorized, host_array, listing, plain
-from .._errors import warn
+from .._errors import InvalidTypeError, InvalidValueError, warn
 from .._precision import ROUNDING, SMALLEST_SPREAD
 from .._tables.cells import Cells
 from .._tables.columns.category import as_known, merged_spellings
@@ -56,13 +56,13 @@ def read_labels(
         found = [_crossed(found, name)]
     for column, label, _ in found:
         if len(column.values) != count:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{label.partition('[:')[0]} has {len(column.values)} rows, but {rows_name} has"
                 f" {count}. Give one label for each row. Several attributes go side by side, as"
                 " columns or in a dict. scikit-learn cuts a data frame into folds, but not a dict."
             )
     if not found:
-        raise ValueError(f"{name} has no columns. Give at least one.")
+        raise InvalidValueError(f"{name} has no columns. Give at least one.")
     if like is not None:
         found = [found[j] for j in in_order([entry.column.key for entry in found], like, name)]
     read = [
@@ -104,7 +104,7 @@ def read_attribute(
         attribute = Attribute(label, column.key, classes, undeclared=undeclared, parts=column.parts)
         return attribute, codes
     if values.dtype.kind not in "biuf":
-        raise TypeError(
+        raise InvalidTypeError(
             f"{label} is to be read as a number, but holds {listing(values[:3].astype(str))}."
             " Convert it to numbers, or fit with it as classes."
         )
@@ -127,7 +127,7 @@ def _read_classes(
 ) -> tuple[Host, Host]:
     """Return a column's classes and each row's position among them, from what `factorized` gave."""
     if isinstance(declared, Attribute) and _is_new_kind(values, declared):
-        raise ValueError(
+        raise InvalidValueError(
             f"{label} held classes in the fit, but now holds numbers such as"
             f" {listing(values[:3])}. Pass labels of the same kind."
         )
@@ -147,7 +147,9 @@ def _with_checked_spread(values: Host, label: str) -> Host:
     if high - low <= rounding:  # scaling would make the rounding a label
         return np.broadcast_to(values[0], values.shape)
     if high - low < SMALLEST_SPREAD:
-        raise ValueError(f"{label} varies by so little that its square underflows. Rescale it.")
+        raise InvalidValueError(
+            f"{label} varies by so little that its square underflows. Rescale it."
+        )
     return values
 
 
@@ -211,7 +213,9 @@ def _split(labels: Any, name: str, wrapper: Wrapper | None) -> Iterator[_LabelCo
 def _crossed(found: list[_LabelColumn], name: str) -> _LabelColumn:
     """Join columns into one whose classes are their combinations, written as in "f & white"."""
     if not found or len({len(column.values) for column, _, _ in found}) > 1:
-        raise ValueError(f"sa.Crossed needs columns of one length, and {name} has none such.")
+        raise InvalidValueError(
+            f"sa.Crossed needs columns of one length, and {name} has none such."
+        )
     named = all(column.key is not None for column, _, _ in found)
     if named:
         found = sorted(found, key=lambda entry: str(entry.column.key))
@@ -222,7 +226,7 @@ def _crossed(found: list[_LabelColumn], name: str) -> _LabelColumn:
         fractions = own.dtype.kind == "f" and not is_whole(own)
         most = FEW_CLASSES if fractions else max(FEW_CLASSES, len(codes) / 2)
         if attribute.classes is None or (not wrapper and len(own) > most):
-            raise ValueError(
+            raise InvalidValueError(
                 setting("crossed", python="sa.Crossed")
                 + f" combines classes, but {label} is a number, or has too many values. Cut it into"
                 " bins first" + python_only(", as pandas.qcut does") + "."
@@ -246,7 +250,7 @@ def _columns(labels: Any, name: str) -> list[tuple[Column, str]]:
         return [(Column(None, values), name)]
     if values.ndim != 2:
         shown = f"shape {values.shape}" if values.ndim else repr(labels)
-        raise ValueError(f"{name} must be a vector or a matrix of labels; got {shown}.")
+        raise InvalidValueError(f"{name} must be a vector or a matrix of labels; got {shown}.")
     return [(Column(None, column), f"{name}[:, {j}]") for j, column in enumerate(values.T)]
 
 
@@ -254,13 +258,13 @@ def in_order(keys: list[str | None], like: tuple[Attribute, ...], name: str) -> 
     """Locate the attributes `like` among columns named `keys`: by name, if all have one."""
     wanted = [attribute.key for attribute in like]
     if len(keys) != len(wanted):
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has {len(keys)} columns, but had {len(wanted)} before. Pass the same ones."
         )
     if keys == wanted or None in keys or None in wanted or len(keys) == 1:
         return list(range(len(keys)))
     if set(keys) != set(wanted):
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has the columns {listing(keys)}, but had {listing(wanted)} before."
             " Columns are matched by name."
         )

@@ -23,6 +23,7 @@ from .._data.column import Column
 from .._data.layout import Layout
 from .._data.rows import ArrayRows, DaskRows, Rows, SparseRows
 from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
+from .._errors import InvalidTypeError, InvalidValueError
 from .._tables.columns.field import Policy
 from .._tables.layout import Frame, TableLayout
 from .annotated import column_order, matrix_of, var_names
@@ -53,11 +54,11 @@ def as_training_rows(rows: Rows, axes: tuple[int, ...], batch: bool) -> Rows:
             fix += ", or pool each sequence"
         else:
             fix = f"{name}.reshape(-1, 1) for one feature"
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} must have one row for each sample; got shape {(*axes, rows.width)}. Use {fix}."
         )
     if not len(rows) and not batch:
-        raise ValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
+        raise InvalidValueError(f"{name} has no rows (shape {(0, rows.width)}). Give at least two.")
     if isinstance(rows, ArrayRows):
         return replace(rows, data=rows.ops.detach(rows.data))
     return rows
@@ -105,7 +106,7 @@ def _array_rows(
     """Check the type and width of an array, and flatten its leading axes, whose shape is kept."""
     dtype = ops.dtype_name(X)
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
-        raise TypeError(
+        raise InvalidTypeError(
             f"{name} has type {dtype}, but must hold real numbers. Convert it, or pass a data"
             " frame, whose text columns are encoded for you."
         )
@@ -182,7 +183,7 @@ def _table_rows(frame: Frame, name: str, layout: Layout | None, policy: Policy) 
     _check_width((len(columns[0].values) if columns else 0, len(columns)), name, layout)
     rows = frame.rows(name, None, policy)
     if layout and rows.layout.needs_frame:
-        raise TypeError(
+        raise InvalidTypeError(
             f"{name} has text or categorical columns, or dates, but the model was fitted on an"
             " array of numbers. Encode them as you did for the fit."
         )
@@ -204,7 +205,7 @@ def _numbers(X: Any, name: str) -> Array:
         pass
     if X.ndim == 2:
         _refuse_odd_cell(X, name)
-    raise TypeError(
+    raise InvalidTypeError(
         f"{name} must be a rectangular array of real numbers, but holds text, other objects or"
         " rows of different lengths. Convert it, or pass a data frame, whose text columns are"
         " encoded for you."
@@ -219,7 +220,7 @@ def _refuse_odd_cell(X: Host, name: str) -> None:
         if is_missing(value):
             raise missing_value(label, value, row)
         if isinstance(value, str) and not all(isinstance(v, str) for v in X[:, column]):
-            raise TypeError(
+            raise InvalidTypeError(
                 f"{label} has {listing([value])} at row {row}, where numbers are needed. Correct it"
                 " or, if it stands for no value, make it NaN in a data frame."
             )
@@ -230,16 +231,16 @@ def _refuse_odd_cell(X: Host, name: str) -> None:
 def _check_width(shape: Sequence[int], name: str, layout: Layout | None) -> Layout:
     """Check an array's `shape` against a fitted `layout`. Return that layout, or else a new one."""
     if not shape or not shape[-1]:
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has no rows or no columns (shape {shape}). Give one row for each sample."
         )
     if layout and layout.needs_frame:
-        raise TypeError(
+        raise InvalidTypeError(
             f"{name} is an array, but the model was fitted on a data frame with text columns, dates"
             " or missing values. Pass a data frame with the same column names."
         )
     if layout and shape[-1] != layout.width:
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has {shape[-1]} columns (shape {shape}), but the model was fitted on"
             f" {layout.width}. Pass the same columns, in the same order, along the last axis."
         )

@@ -15,6 +15,7 @@ from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.split import renumbered
 from .._data.values import host_array, plain
+from .._errors import InvalidValueError
 from .forms import frame_columns
 from .matrices import as_training_rows, read_batches, read_rows
 
@@ -86,7 +87,7 @@ class Tokens:
         if kept.all():
             return self
         if not (kept.any() or batch):
-            raise ValueError(
+            raise InvalidValueError(
                 f"Every token has the label {IGNORED} in {' or '.join(labels)}, which leaves it"
                 " out. Give some tokens a class."
             )
@@ -99,7 +100,7 @@ class Tokens:
             return read_rows(Y, "Y", layout, batch=True)
         rows, axes = read_batches(Y, "Y", layout, closed=True)
         if axes != self.axes:
-            raise ValueError(
+            raise InvalidValueError(
                 f"Y has shape {(*axes, rows.width)}, but the leading axes of X are {self.axes}."
                 " The views must describe the same tokens."
             )
@@ -157,7 +158,7 @@ class Tokens:
             message += (
                 f" For several attributes of each sequence, pass a dict, or {name}[:, None, :]."
             )
-        return ValueError(message)
+        return InvalidValueError(message)
 
 
 def _whole_numbers(labels: Any) -> Iterator[Host]:

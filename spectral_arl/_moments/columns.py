@@ -11,7 +11,7 @@ from spectral_arl_backends import Adapter, Host
 from .._data.dataset import Dataset
 from .._data.rows import Rows
 from .._data.sparse import shifted
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._kernels import Kernel, ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import (
@@ -228,7 +228,9 @@ def kernel_variance(scaled: ScaledKernel, sample: Host, work: Workspace) -> floa
     ops = scaled.kernel._adapter_for_matrices(work.ops)
     K = ops.to_host(KernelFeatures(scaled, sample).matrix(ops))
     if not np.isfinite(K).all():
-        raise ValueError("kernel gives NaN or infinity on rows of X. Rescale X, or lower gamma.")
+        raise InvalidValueError(
+            "kernel gives NaN or infinity on rows of X. Rescale X, or lower gamma."
+        )
     if not scaled.kernel._is_built_in:
         values = np.linalg.eigvalsh(K)
         # The function may well compute in float32, whatever it is given.

@@ -12,7 +12,7 @@ import numpy as np
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
 from .._data.dataset import Dataset
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._input.matrices import read_rows
 from .._maps import Affine, CentredColumns, Map
 from .._precision import whitener
@@ -351,12 +351,12 @@ def _check_finite(part: Covariances, data: Dataset, dtype: str) -> None:
 
 def too_large(name: str) -> ValueError:
     """The error for an argument `name` whose squares overflow."""
-    return ValueError(f"{name} holds values whose squares overflow float64. Rescale it.")
+    return InvalidValueError(f"{name} holds values whose squares overflow float64. Rescale it.")
 
 
 def constant_rows(name: str) -> ValueError:
     """The error for an argument `name` whose rows are all the same."""
-    return ValueError(
+    return InvalidValueError(
         f"{name} is constant: all its rows are the same, to the precision of its type."
         f" Give rows on which {name} varies."
     )

@@ -11,7 +11,7 @@ from spectral_arl_backends import Adapter, Host
 from .._advice import setting
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._errors import LostPrecision, warn
+from .._errors import InvalidValueError, LostPrecision, warn
 from .._kernels import ScaledKernel
 from .._maps import FourierFeatures
 from .._moments.covariances import covariances
@@ -152,7 +152,7 @@ class NystromSolver(_ApproximateSolver):
         super().check_memory(task, solves)
         data, work = task.data, task.work
         if self.method == "cg" and task.ridge == 0:
-            raise ValueError(
+            raise InvalidValueError(
                 'sa.Nystrom(method="cg") needs a ridge above 0. Give one, or use method="direct".'
             )
         if self.method == "cg" and not data.is_distributed:

@@ -17,7 +17,7 @@ from spectral_arl_backends import Adapter, Host
 from .._advice import setting
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._kernels import ScaledKernel
 from .._maps import Affine, Map
 from .._moments.columns import (
@@ -279,7 +279,7 @@ def rounding_error(fitted: Map, data: Dataset, work: Workspace) -> Host:
 
 def needs_eigh(method: str) -> ValueError:
     """Return the error for ridge=0 with a `method` that cannot solve it."""
-    return ValueError(
+    return InvalidValueError(
         f"ridge=0 needs an eigendecomposition, not method={method!r}."
         ' Use sa.Exact(method="eigh"), or a ridge above 0.'
     )
@@ -288,7 +288,7 @@ def needs_eigh(method: str) -> ValueError:
 def check_eigh(ops: Adapter, size: int, advice: str) -> None:
     """Refuse the eigendecomposition of a matrix of `size` rows, if the device may fail at it."""
     if size > ops.largest_eigh:
-        raise ValueError(
+        raise InvalidValueError(
             f"This fit needs the eigendecomposition of a matrix of {size:,} rows, and CUDA's is"
             f" reported to fail above {ops.largest_eigh:,}. {advice} Or use "
             + setting("backend", "numpy")

@@ -8,7 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._precision import EPS
 from .._projection import RowReader
 from .conjugate_gradients import Iteration, Operator, columns_to_continue, conjugate_gradients
@@ -91,7 +91,7 @@ def solve_cg(
         return V, KV
     if steps:
         raise LostPrecision(f"they do not converge in {steps} steps")
-    raise ValueError(
+    raise InvalidValueError(
         f"Conjugate gradients reached a residual of {error:.1e}, not tol={tol:g}, in"
         f" {_MOST_STEPS} steps. Raise ridge={shift / len(K):g} or tol, or use"
         ' sa.Exact(method="cholesky").'

@@ -15,7 +15,7 @@ from .._data.dataset import Dataset
 from .._data.rows import Rows
 from .._data.sparse import CentredSparse
 from .._data.split import FOLDS
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._input.matrices import read_rows
 from .._kernels import ScaledKernel
 from .._maps import Affine, CentredColumns, KernelFeatures, Map
@@ -183,7 +183,7 @@ class DualSolver(Solver):
 
     def check_memory(self, task: Task) -> None:
         if task.data.is_distributed:
-            raise ValueError(
+            raise InvalidValueError(
                 f"solver=sa.Exact({self.method!r}) needs all of X in one place, but X is a Dask"
                 " array. Use sa.Nystrom() or sa.RandomFeatures(), or pass X.compute()."
             )

@@ -9,7 +9,7 @@ from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_nam
 
 from .._data.dataset import Dataset
 from .._data.layout import Layout
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._maps import Affine, CentredColumns
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances
@@ -136,7 +136,7 @@ def _with_extremes_shrunk(
     scale = inverse_spread(spread**2)
     values, vectors = np.linalg.eigh(scale[:, None] * ops.to_host(moments.xx) * scale)
     if values[-1] > _MOST_EXTREME**2:
-        raise ValueError(
+        raise InvalidValueError(
             f"{data.rows.name} has values over {_MOST_EXTREME:g} times as far out as the rest,"
             " which leaves float64 no digits for the other rows. Drop or correct them."
         )

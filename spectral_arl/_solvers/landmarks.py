@@ -8,6 +8,7 @@ import numpy as np
 from spectral_arl_backends import Adapter, Array, Host
 
 from .._data.dataset import Dataset
+from .._errors import InvalidValueError
 from .._kernels import ScaledKernel, not_psd
 from .._maps import KernelFeatures
 from .._precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
@@ -79,7 +80,7 @@ def factor_landmarks(
     for tolerance in REDUNDANT_LANDMARK * np.array([1, 1e2, 1e4]):
         kept = _independent(K, float(tolerance), ops)
         if not len(kept):
-            raise ValueError("kernel is zero on every landmark. Choose other landmarks.")
+            raise InvalidValueError("kernel is zero on every landmark. Choose other landmarks.")
         fewer = replace(features, landmarks=rows[kept])
         if landmarks := _factor(fewer, fewer.matrix(ops), ops):
             return landmarks

@@ -11,6 +11,7 @@ from .. import _checks
 from .._advice import setting
 from .._data.dataset import Dataset
 from .._data.split import FOLDS
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._input.matrices import read_rows
 from .._kernels import AUTO, LINEAR, RBF, Kernel, ScaledKernel, TableKernel, as_kernel
@@ -186,7 +187,7 @@ class Nystrom(SolverSettings):
             object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
         object.__setattr__(self, "means", _checks.flag("means", self.means))
         if self.means and not isinstance(self.landmarks, int):
-            raise ValueError(
+            raise InvalidValueError(
                 "means=True makes its own landmarks, but landmarks holds rows. Give their number,"
                 " as in sa.Nystrom(500, means=True), or leave means out."
             )
@@ -307,14 +308,14 @@ class Effects(SolverSettings):
                 object.__setattr__(self, name, _checks.integer(name, value, least))
 
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
-        raise ValueError(
+        raise InvalidValueError(
             "sa.Effects learns its features from Y and S, so only fit and frontier can use it."
             " Use sa.Nystrom()."
         )
 
     def _resolve(self, scaled: ScaledKernel, data: Dataset) -> EffectsSolver:
         if not isinstance(scaled.kernel, TableKernel):
-            raise ValueError(
+            raise InvalidValueError(
                 f'sa.Effects needs kernel="table"; got kernel={scaled.kernel._argument!r}. Leave'
                 " out the kernel, or the solver."
             )
@@ -448,7 +449,7 @@ class FeatureSettings:
         """Turn these settings into a solver with explicit features, which some `purpose` needs."""
         solver = (self.solver or Exact())._primal(self._scaled(data, work), data)
         if solver is None:
-            raise ValueError(
+            raise InvalidValueError(
                 purpose
                 + " works from a finite set of features, which "
                 + setting("exact", python="solver=sa.Exact()")

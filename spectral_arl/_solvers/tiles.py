@@ -15,7 +15,7 @@ from spectral_arl_backends import Array
 
 from .._data.dataset import Dataset
 from .._data.sparse import CentredSparse
-from .._errors import LostPrecision
+from .._errors import InvalidValueError, LostPrecision
 from .._kernels import ScaledKernel
 from .._maps import placed_arrays, scaled_rows
 from .._workspace import Workspace, row_blocks
@@ -204,7 +204,7 @@ def indefinite(K: KernelMatrix, shift: float) -> Exception:
     """The error to raise when K + shift I turns out not to be positive definite."""
     if K.dtype == "float32":
         return LostPrecision("the ridge is lost in the rounding of the kernel matrix")
-    return ValueError(
+    return InvalidValueError(
         f"The kernel matrix is not positive definite with ridge={shift / len(K):g}. Either the"
         " kernel is not positive semi-definite, or this ridge is lost in rounding: raise it, or"
         " pass ridge=0 for the pseudo-inverse."

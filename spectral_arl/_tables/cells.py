@@ -16,6 +16,7 @@ from .._advice import either
 from .._data.classes import like_an_identifier
 from .._data.column import Column, VectorEntry
 from .._data.values import factorized, gaps_in, texts_of
+from .._errors import InvalidTypeError, InvalidValueError
 from .source import FRAME, LazyText, Source
 from .text.amounts import NO_NUMBER, PLAIN, STRAY, Notation, NumberText
 from .text.forms import number_text
@@ -171,12 +172,14 @@ class Cells:
             raise self.source.gap_error(self.label, values[row], gaps, advice)
 
     def fault(
-        self, value: Any, row: int, cause: str, kind: type[Exception] = ValueError
+        self, value: Any, row: int, cause: str, kind: type[Exception] = InvalidValueError
     ) -> Exception:
         """Return the error for one cell. `cause` ends the sentence that names it and its value."""
         return kind(self.source.cell(self.label, value, row) + ", " + cause)
 
-    def fault_of(self, position: int, cause: str, kind: type[Exception] = ValueError) -> Exception:
+    def fault_of(
+        self, position: int, cause: str, kind: type[Exception] = InvalidValueError
+    ) -> Exception:
         """Return the error for the first cell that has the distinct text at `position`."""
         row = self._row(int(np.argmax(self.distinct[1] == position)))
         return self.fault(self.texts[position], row, cause, kind)
@@ -248,7 +251,7 @@ class Cells:
             cause += " If the column holds codes, " + either(
                 "make it categorical.", "pass --categorical."
             )
-        return self.fault_of(error.position, cause, TypeError)
+        return self.fault_of(error.position, cause, InvalidTypeError)
 
 
 class Numbers(NamedTuple):

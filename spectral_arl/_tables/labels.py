@@ -11,6 +11,7 @@ from .._data.classes import is_whole, like_an_identifier
 from .._data.column import Column
 from .._data.labels import Attribute, Classes, Numeric
 from .._data.values import listing
+from .._errors import InvalidValueError
 from .cells import DROP_ROWS, Cells
 from .columns.category import as_known, merged_spellings
 from .columns.number import in_stored_units
@@ -29,7 +30,7 @@ def label_values(column: Column, notes: Notes, keep_spelling: bool = False) -> H
     is_declared = column.declared == "categories"
     _refuse_missing(cells, known=set(cells.texts) - {""} if is_declared else ())
     if not is_declared and like_an_identifier(len(cells.texts), cells.count):
-        raise ValueError(
+        raise InvalidValueError(
             f"Column {column.key!r} has {len(cells.texts):,} distinct texts, like an identifier."
             " Choose another column, or insist with --categorical."
         )

@@ -16,7 +16,7 @@ from .._data.column import Column, VectorEntry, stacked
 from .._data.layout import Layout
 from .._data.rows import NARROW_FLOATS, Rows
 from .._data.values import listing
-from .._errors import Faults, all_or_faults
+from .._errors import Faults, InvalidValueError, all_or_faults
 from .._files.archive import Node, Tree
 from .cells import Cells
 from .columns.field import Field, FitContext, Policy
@@ -81,10 +81,10 @@ class TableLayout(Layout):
             reasons = "; ".join(
                 f"{n}: {why}" for n, why in list(context.notes.left_out.items())[:5]
             )
-            raise ValueError(f"No column of {name} is left to use as a feature ({reasons}).")
+            raise InvalidValueError(f"No column of {name} is left to use as a feature ({reasons}).")
         counts = Counter(field.name for field in layout.fields)
         if repeated := listing(name for name, count in counts.items() if count > 1):
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} has several columns named {repeated}. Give each its own name."
             )
         return layout
@@ -114,7 +114,7 @@ class TableLayout(Layout):
         if len(named) < len(given):  # then the one whose vector has the fitted length is meant
             named |= {c.key: c for c in given if c.length == self.lengths.get(str(c.key))}
         if missing := [field.name for field in self.fields if field.name not in named]:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} lacks the columns {listing(missing, 20)}, which the model was fitted on."
                 f" It has {listing(named, 20)}. Columns are matched by name."
             )
@@ -181,11 +181,11 @@ def read_layout(node: Node) -> Layout:
     if not node.has("fields"):
         names = node.items("var_names", str) if "var_names" in node else ()
         if names and len(names) != width:
-            raise ValueError("the names do not match the columns")
+            raise InvalidValueError("the names do not match the columns")
         return Layout(width, var_names=names)
     layout = TableLayout.of(map(Field.read, node.nodes("fields")))
     if layout.width != width:
-        raise ValueError("the fields do not add up to the columns")
+        raise InvalidValueError("the fields do not add up to the columns")
     return layout
 
 
@@ -218,7 +218,7 @@ def _encode(field: Field, column: Column, name: str, policy: Policy, notes: Note
     """Encode one column by its field. An entry of vectors stays lazy if it is used as it is."""
     label = label_of(column, name)
     if column.length and field.length and column.length != field.length:
-        raise ValueError(
+        raise InvalidValueError(
             f"{label} is an entry of a vector of length {column.length}, but the model was fitted"
             f" on length {field.length}. Give vectors from the same source."
         )

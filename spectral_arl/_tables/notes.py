@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._data.values import listing
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 
 _RARE = 0.1  # the share of gaps that any column may have in new rows
 _UNLIKELY = 2e-5  # so five gaps in a row are, in a column that had few
@@ -57,7 +57,7 @@ class Notes:
         """Refuse a feature that has no value in any new row, unless the fit makes that likely."""
         for label, gaps in self._gaps.items():
             if gaps.rows == self._rows and max(gaps.usual_share, _RARE) ** gaps.rows < _UNLIKELY:
-                raise ValueError(
+                raise InvalidValueError(
                     f"{label} is empty in all {gaps.rows:,} rows, but the model relies on it. Check"
                     " that it was exported, and that any formulas in it were calculated. If these"
                     " rows truly lack it, give them together with a row that has it."

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import InvalidValueError
 from .._files.atomic import atomic_write
 from .text.forms import form_of
 
@@ -33,7 +34,9 @@ def csv_file(
 ) -> Iterator[Callable[[Iterable[Iterable[Any]]], None]]:
     """Yield a function that writes rows to `path`. The file appears only if all are written."""
     if Path(path.name.lower().removesuffix(".gz")).suffix in _NOT_CSV:
-        raise ValueError(f"The output is comma-separated text, so name it .csv, not {path.name}.")
+        raise InvalidValueError(
+            f"The output is comma-separated text, so name it .csv, not {path.name}."
+        )
     with atomic_write(path) as file, _packed(file, path) as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="", write_through=True)
         try:

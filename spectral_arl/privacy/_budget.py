@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _checks
+from .._errors import InvalidValueError
 
 # Outside this range the two terms of `_log_delta` cancel beyond what float64 resolves.
 _EPSILON_RANGE = (1e-4, 1e12)
@@ -20,7 +21,7 @@ def check_privacy(epsilon: Any, delta: Any) -> tuple[float, float]:
     epsilon = _checks.number("epsilon", epsilon, *_EPSILON_RANGE)
     delta = _checks.number("delta", delta, 0, 1)
     if delta == 1:
-        raise ValueError("delta=1 guarantees nothing. Use 0, or a value far below 1 / rows.")
+        raise InvalidValueError("delta=1 guarantees nothing. Use 0, or a value far below 1 / rows.")
     return epsilon, delta
 
 
@@ -126,12 +127,12 @@ def total_epsilon(costs: Sequence[Cost], delta: float) -> float:
 def check_affordable(costs: Sequence[Cost], cost: Cost, epsilon: float, delta: float) -> None:
     """Refuse a round whose `cost`, after the earlier `costs`, would exceed (epsilon, delta)."""
     if cost[1] and not delta:
-        raise ValueError(
+        raise InvalidValueError(
             f"The round has delta={cost[1]:g}, but this site's budget has delta=0. Ask for a"
             " manifest with delta=0."
         )
     if (total := total_epsilon([*costs, cost], delta)) > epsilon * _ROUNDING:
-        raise ValueError(
+        raise InvalidValueError(
             f"The budget does not cover a round with epsilon={cost[0]:g} and delta={cost[1]:g},"
             f" which would bring the total to {total:.4g}. {budget_after(costs, epsilon, delta)}"
         )

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import Content, File, atomic_write
 
@@ -24,7 +25,7 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 def check_name(name: Any) -> str:
     """Check that `name` is a valid name for a site, and return it."""
     if not isinstance(name, str) or not re.fullmatch(_NAME, name):
-        raise ValueError(
+        raise InvalidValueError(
             "A site's name must be 1 to 64 letters, digits, '_', '.' or '-', and start with a"
             f" letter or digit; got {name!r}."
         )
@@ -71,7 +72,7 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
     claim = re.search(rf'"site":\s*"({_NAME})"'.encode(), content[:SMALL])
     subject = f"{path}, marked as from site {claim[1].decode()!r}," if claim else f"{path}"
     if len(content) > limit:
-        raise ValueError(
+        raise InvalidValueError(
             f"{subject} is oversized: the {kind} has at most {limit:,} bytes. Check that it is"
             f" the {kind} for this round."
         )
@@ -81,25 +82,27 @@ def read(path: File, kind: str, parse: Callable[[Node, Tree], T], limit: int = S
         root = Node(tree)
         found = root.get("format", str), root.get("version", int), root.get("kind", str)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise ValueError(f"{damaged}. Copy it again.") from error
+        raise InvalidValueError(f"{damaged}. Copy it again.") from error
     if found[0] == FORMAT and found[1] > VERSION:
-        raise ValueError(
+        raise InvalidValueError(
             f"{subject} has format version {found[1]}, which is newer than this release reads"
             f" ({VERSION}). Upgrade spectral_arl."
         )
     if found != (FORMAT, VERSION, kind):
-        raise ValueError(f"{subject} is of the kind {found[2]!r}, not {kind!r}. Give that file.")
+        raise InvalidValueError(
+            f"{subject} is of the kind {found[2]!r}, not {kind!r}. Give that file."
+        )
     try:
         return parse(root, tree)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise ValueError(f"{subject} is not a valid {kind}: {error}") from error
+        raise InvalidValueError(f"{subject} is not a valid {kind}: {error}") from error
 
 
 def raw_key(node: Node, name: str) -> bytes:
     """The 32-byte key that `node` holds under `name`, in hexadecimal."""
     key = bytes.fromhex(node.get(name, str))
     if len(key) != 32:
-        raise ValueError(f"{name} does not have 32 bytes.")
+        raise InvalidValueError(f"{name} does not have 32 bytes.")
     return key
 
 
@@ -108,5 +111,5 @@ def paths(files: Any, name: str) -> list[File]:
     listed = isinstance(files, Iterable) and not isinstance(files, str | bytes)
     found = list(files) if listed else []
     if not listed or not all(isinstance(file, str | PathLike) for file in found):
-        raise TypeError(f"{name} must be a list of paths, one for each site; got {files!r}.")
+        raise InvalidTypeError(f"{name} must be a list of paths, one for each site; got {files!r}.")
     return found

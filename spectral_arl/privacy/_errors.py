@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import is_refusal
+from .._errors import InvalidTypeError, InvalidValueError, Refusal
 
 
 @contextmanager
@@ -14,9 +14,9 @@ def naming(subject: str, *expected: type[Exception]) -> Iterator[None]:
     except MemoryError:
         raise
     except (ValueError, TypeError) as error:
-        if not (is_refusal(error) or isinstance(error, expected)):
+        if not isinstance(error, (Refusal, *expected)):
             raise
-        kind = ValueError if isinstance(error, ValueError) else TypeError
+        kind = InvalidValueError if isinstance(error, ValueError) else InvalidTypeError
         raise kind(f"{subject}: {error}") from error
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._data.values import listing
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import File
 from . import _crypto, _documents
@@ -62,7 +63,7 @@ def read_messages(manifest: Manifest, files: Iterable[File]) -> dict[str, Masked
     def parse(node: Node) -> MaskedSums:
         payload = base64.b64decode(node.get("payload", str), validate=True)
         if len(payload) != length:
-            raise ValueError(f"Its payload has {len(payload):,} bytes, not {length:,}.")
+            raise InvalidValueError(f"Its payload has {len(payload):,} bytes, not {length:,}.")
         return MaskedSums(node.get("keys", str), np.frombuffer(payload, "<u8"))
 
     files = _documents.paths(files, "messages")
@@ -114,10 +115,12 @@ def _collect(
     for path in files:
         site, value = _documents.read(path, kind, checked, _documents.SMALL + payload)
         if site in found:
-            raise ValueError(f"{path} is a duplicate {kind} from site {site!r}. Give one a site.")
+            raise InvalidValueError(
+                f"{path} is a duplicate {kind} from site {site!r}. Give one a site."
+            )
         found[site] = value
     if missing := [site for site in manifest.sites if site not in found]:
-        raise ValueError(
+        raise InvalidValueError(
             f"The {kind} of site {listing(missing, len(missing))} is missing. A round needs every"
             " site: ask for the file again, or start a new round without that site."
         )
@@ -128,19 +131,19 @@ def _authenticate(manifest: Manifest, node: Node, tree: Tree) -> None:
     """Refuse a document unless a site of the manifest signed it, for this round and manifest."""
     public = {identity.name: identity.key for identity in manifest._roster}
     if (site := node.get("site", str)) not in public:
-        raise ValueError("That site is not in the manifest. Leave the file out.")
+        raise InvalidValueError("That site is not in the manifest. Leave the file out.")
     content = _documents.canonical({key: v for key, v in tree.items() if key != "signature"})
     if not _crypto.is_signed(public[site], bytes.fromhex(node.get("signature", str)), content):
-        raise ValueError(
+        raise InvalidValueError(
             "Its signature is wrong, so it was altered, or made by someone else. Ask for it again."
         )
     if (round_id := node.get("round", str)) != manifest.round_id:
-        raise ValueError(
+        raise InvalidValueError(
             f"It is a replay from round {round_id!r}, and this is round {manifest.round_id!r}."
             " Ask for this round's file."
         )
     if node.get("manifest", str) != manifest._digest:
-        raise ValueError(
+        raise InvalidValueError(
             "It was made for a different manifest with the same round id. Start a new round."
         )
 
@@ -184,7 +187,7 @@ def _check_same_keys(received: dict[str, MaskedSums]) -> None:
         groups[message.keys].append(site)
     if len(groups) > 1:
         sides = " against ".join(listing(sites, len(sites)) for sites in groups.values())
-        raise ValueError(
+        raise InvalidValueError(
             f"The sites used different round keys ({sides}), so their masks do not cancel. Some"
             " site published two. Start a new round."
         )
@@ -198,7 +201,7 @@ def _check_plausible(total: Host, manifest: Manifest) -> None:
     slack = TAIL * manifest._terms.noise
     rows = min((total[0] + slack) / CONSTANT**2, manifest._most_rows * len(manifest.sites))
     if np.abs(total).max() > rows * RADIUS**2 + slack:
-        raise ValueError(
+        raise InvalidValueError(
             "The messages add up to numbers that no rows can give, so one of the sites"
             f" {listing(manifest.sites, 20)} did not follow the protocol. The masks hide which."
         )

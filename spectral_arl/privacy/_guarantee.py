@@ -8,6 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from ._budget import check_privacy, gaussian_mu
 from ._schema import Schema, check_schema, read_schema, write_schema
@@ -92,12 +93,14 @@ class Terms:
         if self.protocol not in ("masked", "cape"):
             colluders = self.sites - 1
         elif colluders >= self.sites:
-            raise ValueError(
+            raise InvalidValueError(
                 f"colluders={colluders} leaves none of the {self.sites} sites honest. Use at most"
                 f" {self.sites - 1}."
             )
         if self.protocol == "cape" and not delta:
-            raise ValueError('protocol="cape" needs delta above 0. For delta=0, use "masked".')
+            raise InvalidValueError(
+                'protocol="cape" needs delta above 0. For delta=0, use "masked".'
+            )
         settled = {"epsilon": epsilon, "delta": delta, "bound": bound, "colluders": colluders}
         for name, value in settled.items():
             object.__setattr__(self, name, value)

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from .._errors import InvalidValueError
 from ._budget import Cost
 from ._identity import Identity, check_owner_only
 
@@ -112,7 +113,7 @@ def transaction(path: Path, owner: Identity) -> Iterator[Ledger]:
     with _connect(path) as connection:
         connection.execute("BEGIN IMMEDIATE")
         if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{path} has format version {version}, which is newer than this release reads"
                 f" ({_VERSION}). Upgrade spectral_arl."
             )
@@ -120,7 +121,9 @@ def transaction(path: Path, owner: Identity) -> Iterator[Ledger]:
         # The first site that a ledger trusted is its owner.
         first = connection.execute("SELECT name, key FROM trusted ORDER BY rowid").fetchone()
         if first != (owner.name, owner.key):
-            raise ValueError(f"{path} is the ledger of another site. Put this site's own back.")
+            raise InvalidValueError(
+                f"{path} is the ledger of another site. Put this site's own back."
+            )
         yield ledger
         connection.execute("COMMIT")
 

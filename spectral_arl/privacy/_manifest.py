@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .._data.values import listing
+from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import Content, File
 from . import _documents
@@ -48,18 +49,22 @@ class Manifest:
         keys = Counter(identity.key for identity in self._roster)
         names = Counter(self.sites)
         if twice := [i.name for i in self._roster if names[i.name] > 1 or keys[i.key] > 1]:
-            raise ValueError(f"The sites {listing(twice)} share a name or a key. List each once.")
+            raise InvalidValueError(
+                f"The sites {listing(twice)} share a name or a key. List each once."
+            )
         if terms.protocol != "masked" or terms.sites != len(self._roster):
-            raise ValueError("The terms are not those of a masked round among these sites.")
+            raise InvalidValueError("The terms are not those of a masked round among these sites.")
         if not re.fullmatch("[0-9a-f]{32}", self.round_id):
-            raise ValueError(f"A round's id has 32 hexadecimal digits; got {self.round_id!r}.")
+            raise InvalidValueError(
+                f"A round's id has 32 hexadecimal digits; got {self.round_id!r}."
+            )
         if TAIL * terms.noise >= _HEADROOM:
-            raise ValueError(
+            raise InvalidValueError(
                 f"With epsilon={terms.epsilon:g} the noise could overflow a 64-bit sum. Use a"
                 " larger epsilon or delta, or fewer columns or rows a person."
             )
         if terms.scale * terms.off_diagonal / terms.honest**0.5 < _LEAST_SIGMA:
-            raise ValueError(
+            raise InvalidValueError(
                 f"epsilon={terms.epsilon:g} leaves too little noise to protect anyone. Lower it."
             )
 
@@ -91,7 +96,9 @@ class Manifest:
         found = map(Identity.load, _documents.paths(identities, "identities"))
         roster = tuple(sorted(found, key=lambda identity: identity.name))
         if len(roster) < 2:
-            raise ValueError(f"A round needs the identities of 2 sites or more; got {len(roster)}.")
+            raise InvalidValueError(
+                f"A round needs the identities of 2 sites or more; got {len(roster)}."
+            )
         terms = Terms(schema, epsilon, delta, bound, "masked", len(roster), colluders)
         return cls(secrets.token_hex(16), roster, terms)
 

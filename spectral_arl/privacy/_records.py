@@ -16,6 +16,7 @@ from .._data.labels import Attribute, Classes, Crossed, Numeric
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.values import host_array, listing, plain
+from .._errors import InvalidTypeError, InvalidValueError
 from .._input.alignment import check_aligned
 from .._input.datasets import same_length
 from .._input.forms import frame_columns
@@ -37,7 +38,9 @@ class Records:
         self._views = schema._views
         if not isinstance(views, tuple | list) or len(views) != len(self._views):
             got = f"{len(views)} items" if isinstance(views, tuple | list) else type(views).__name__
-            raise ValueError(f"The views must be a tuple ({', '.join(self._views)}); got {got}.")
+            raise InvalidValueError(
+                f"The views must be a tuple ({', '.join(self._views)}); got {got}."
+            )
         pairs = zip(self._views.items(), views, strict=True)
         self._rows = [_read(view, data, name) for (name, view), data in pairs]
         for rows in self._rows[1:]:
@@ -63,7 +66,7 @@ class Records:
                     parts.append(basis(rows.host(span).astype("float64")) * gain)
                 if not np.isfinite(parts[-1]).all():
                     rows.check_finite()
-                    raise ValueError(f"{rows.name} overflows once scaled. Check its units.")
+                    raise InvalidValueError(f"{rows.name} overflows once scaled. Check its units.")
             yield np.hstack(parts)
 
 
@@ -97,7 +100,9 @@ def _read(view: View, data: Any, name: str) -> Rows:
         columns = _array_columns(data, name)
     columns = _in_order(view, columns, name)
     if len({len(column.values) for column in columns}) > 1:
-        raise ValueError(f"The columns of {name} have different lengths. Give one value a row.")
+        raise InvalidValueError(
+            f"The columns of {name} have different lengths. Give one value a row."
+        )
     values = []
     for column, attribute in zip(columns, view._attributes, strict=True):
         label = name if column.key is None else f"{name}[{column.key!r}]"
@@ -112,7 +117,7 @@ def _read(view: View, data: Any, name: str) -> Rows:
 
 def _undeclared(label: str) -> ValueError:
     """The error for a column of classes that the schema does not list."""
-    return ValueError(
+    return InvalidValueError(
         f"{label} holds classes, and a list of classes must be public. Declare it in the schema,"
         " as in sa.privacy.View(classes=[...]), or give floats if they are numbers."
     )
@@ -121,12 +126,12 @@ def _undeclared(label: str) -> ValueError:
 def _unwrapped(data: Any) -> Any:
     """The values inside `Classes` or `Numeric`. Wrappers that learn from the rows are refused."""
     if isinstance(data, Crossed):
-        raise ValueError(
+        raise InvalidValueError(
             "sa.Crossed takes its classes from the rows, which are private. Give one column of the"
             " combinations, and declare them all as its classes."
         )
     if isinstance(data, Numeric) and data.nonlinear:
-        raise ValueError(
+        raise InvalidValueError(
             "sa.Numeric(..., nonlinear=True) takes its knots from the rows, which are private."
             " Bin the values into declared classes."
         )
@@ -142,7 +147,7 @@ def _named_columns(data: Any, name: str) -> list[Column] | None:
         for key, v in data.items()
     ]
     if any(column.values.ndim != 1 for column in columns):
-        raise ValueError(f"Each value of the dict {name} must be one column, as a vector.")
+        raise InvalidValueError(f"Each value of the dict {name} must be one column, as a vector.")
     return columns
 
 
@@ -150,7 +155,7 @@ def _array_columns(data: Any, name: str) -> list[Column]:
     """The unnamed columns of a vector or a matrix."""
     values = host_array(data, name)
     if values.ndim not in (1, 2):
-        raise ValueError(f"{name} must be a vector or a matrix; got shape {values.shape}.")
+        raise InvalidValueError(f"{name} must be a vector or a matrix; got shape {values.shape}.")
     return [Column(None, column) for column in np.atleast_2d(values.T)]
 
 
@@ -166,14 +171,14 @@ def _in_order(view: View, columns: list[Column], name: str) -> list[Column]:
                 faults.append(f"lacks {listing(missing, 20)}")
             if extra:
                 faults.append(f"also has {listing(extra, 20)}")
-            raise ValueError(
+            raise InvalidValueError(
                 f"The columns of {name} differ from the schema: it {' and '.join(faults)}."
                 f" Give exactly {listing(view._names, 20)}."
             )
         return [given[n] for n in view._names]
     _check_count(view, len(columns), name)
     if len(given) > 1:
-        raise ValueError(
+        raise InvalidValueError(
             f"{name} has named columns, but the schema has only their number, so their order"
             " cannot be checked. Name them in the View, or pass an array."
         )
@@ -182,7 +187,7 @@ def _in_order(view: View, columns: list[Column], name: str) -> list[Column]:
 
 def _check_count(view: View, count: int, name: str) -> None:
     if count != (wanted := len(view.shift)):
-        raise ValueError(
+        raise InvalidValueError(
             f"The columns of {name} differ from the schema: it has {count}, not {wanted}."
             " Give the same columns, in the same order, at every site."
         )
@@ -195,13 +200,13 @@ def _encode(values: Host, attribute: Attribute, label: str) -> Host:
     values = plain(values, label)
     if attribute.classes is None:
         if values.dtype.kind not in "biuf":
-            raise TypeError(
+            raise InvalidTypeError(
                 f"{label} holds {listing(values[:3].astype(str))}, where numbers are needed."
                 " Declare its classes in the schema, as in View(classes=[...])."
             )
         return values
     if ((positions := attribute.positions_of(values)) < 0).any():
-        raise ValueError(
+        raise InvalidValueError(
             f"{label} holds {listing(np.unique(values[positions < 0]))}, but the schema declares"
             f" only {listing(attribute.classes, 20)}. Drop or recode those rows, or declare every"
             " class."

@@ -15,7 +15,7 @@ from .._checks import Immutable
 from .._data.criteria import LabelSchema
 from .._data.labels import Attribute
 from .._encoders.frontier import Frontier, make_frontier
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._files.archive import Node, read_archive, write_archive
 from .._moments.covariances import Covariances, Folds
 from .._projection import Projection
@@ -108,7 +108,7 @@ class Release(Immutable):
         X, Y = self.schema.X, self.schema.Y
         penalty = self._ridge(ridge)
         if Y.classes and not Y._names:
-            raise ValueError(
+            raise InvalidValueError(
                 "cca() maps a Y of classes only from a data frame, so its columns need names."
                 ' Declare it as in View(["ward"], classes=...).'
             )
@@ -144,7 +144,7 @@ class Release(Immutable):
         penalty = self._ridge(ridge)
         scale_labels = _checks.flag("scale_labels", scale_labels)
         if schema.S is None:
-            raise ValueError("frontier() needs a release of (X, Y, S); this one has no S.")
+            raise InvalidValueError("frontier() needs a release of (X, Y, S); this one has no S.")
         X = schema.X
         labels = _label_schema(schema.Y, schema.S)
         joint = _split(self.mean, self._repaired(), X.width, sum(labels.widths))

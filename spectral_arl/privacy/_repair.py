@@ -4,7 +4,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._precision import rank_cutoff
 from ._schema import Schema
 
@@ -26,7 +26,7 @@ def repaired(covariance: Host, schema: Schema, noise: float) -> Host:
             " nearer to the length of a record."
         )
         if not keep.any():
-            raise ValueError(message)
+            raise InvalidValueError(message)
         warn(message)
     root = _centred(vectors[:, keep] * np.sqrt(values[keep]), blocks)
     return np.asarray(root @ root.T)

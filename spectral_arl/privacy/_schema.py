@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from .. import _checks
+from .._errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
 from ._view import View, read_view, write_view
 
@@ -43,14 +44,16 @@ class Schema:
     def __post_init__(self) -> None:
         for name, view in self._views.items():
             if not isinstance(view, View):
-                raise TypeError(
+                raise InvalidTypeError(
                     f"{name} must be a sa.privacy.View, which describes columns and holds no rows;"
                     f" got {type(view).__name__}."
                 )
             if self.S is not None and name != "X" and view.kernel != "linear":
-                raise ValueError(f"{name} holds labels, which take no kernel. Give it to X only.")
+                raise InvalidValueError(
+                    f"{name} holds labels, which take no kernel. Give it to X only."
+                )
         if self.X.classes and not self.X._names:
-            raise ValueError(
+            raise InvalidValueError(
                 "X has classes, so its models take data frames. Name its columns, as in"
                 ' View(["ward"], classes=...).'
             )
@@ -75,7 +78,7 @@ class Schema:
 def check_schema(schema: Any) -> Schema:
     """Check that the argument `schema` is a `Schema`, and return it."""
     if not isinstance(schema, Schema):
-        raise TypeError(f"schema must be a sa.privacy.Schema; got {type(schema).__name__}.")
+        raise InvalidTypeError(f"schema must be a sa.privacy.Schema; got {type(schema).__name__}.")
     return schema
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._errors import warn
+from .._errors import InvalidTypeError, InvalidValueError, warn
 from .._workspace import Backend
 from . import _cape
 from ._errors import naming
@@ -104,14 +104,14 @@ def _check_sites(sites: Any) -> None:
     """Refuse `sites` unless it lists, for one site or more, the same two or three views."""
     rule = "sites must be a list with one tuple (X, Y) or (X, Y, S) for each site"
     if not isinstance(sites, list | tuple):
-        raise TypeError(f"{rule}; got {type(sites).__name__}.")
+        raise InvalidTypeError(f"{rule}; got {type(sites).__name__}.")
     if not sites:
-        raise ValueError(f"{rule}; got no sites.")
+        raise InvalidValueError(f"{rule}; got no sites.")
     for j, views in enumerate(sites):
         if not isinstance(views, list | tuple):
-            raise TypeError(f"{rule}; sites[{j}] is a {type(views).__name__}.")
+            raise InvalidTypeError(f"{rule}; sites[{j}] is a {type(views).__name__}.")
         if len(views) not in (2, 3) or len(views) != len(sites[0]):
-            raise ValueError(f"{rule}, the same at all; sites[{j}] has {len(views)} views.")
+            raise InvalidValueError(f"{rule}, the same at all; sites[{j}] has {len(views)} views.")
 
 
 def noisy_total(sums: list[Host], terms: Terms, rng: np.random.Generator) -> Host:

@@ -9,7 +9,7 @@ from typing import Any
 from spectral_arl_backends import Host
 
 from .. import _checks
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._files.atomic import Content, File, check_writable
 from .._workspace import Backend
 from . import _crypto, _documents, _exchange, _noise
@@ -146,7 +146,7 @@ class Site:
             found = [Identity.load(path) for path in _documents.paths(identities, "identities")]
             for identity in found:
                 if ledger.trusted().get(identity.name, identity.key) != identity.key:
-                    raise ValueError(
+                    raise InvalidValueError(
                         f"It already trusts another key for site {identity.name!r}. If that one is"
                         " wrong, distrust it first."
                     )
@@ -168,7 +168,9 @@ class Site:
         with self._ledger() as ledger:
             if name == self.name or name not in ledger.trusted():
                 others = sorted(ledger.trusted().keys() - {self.name})
-                raise ValueError(f"{name!r} is not among the other sites that it trusts: {others}.")
+                raise InvalidValueError(
+                    f"{name!r} is not among the other sites that it trusts: {others}."
+                )
             ledger.distrust(name)
 
     def publish_key(self, manifest: Manifest | File, *, out: File) -> None:
@@ -246,7 +248,7 @@ class Site:
         with self._ledger() as ledger:
             entry = self._entry(ledger, manifest)
             if entry is None or entry.public != round_keys[self.name]:
-                raise ValueError(
+                raise InvalidValueError(
                     "Its ledger does not hold the round key that was published in its name. Was"
                     " the folder copied or restored? Start a new round."
                 )
@@ -257,7 +259,7 @@ class Site:
                 entry = self._charged(entry, manifest, round_keys, sums)._replace(data=data)
                 ledger.store(entry)
             elif entry.keys != _exchange.keys_digest(round_keys):
-                raise ValueError(
+                raise InvalidValueError(
                     "It has already contributed to this round with other round keys, and a second"
                     " message could expose its sums. Give the first keys, or start a new round."
                 )
@@ -292,7 +294,7 @@ class Site:
         """The ledger's entry for the manifest's round, if any. Changed terms are refused."""
         entry = ledger.round(manifest.round_id)
         if entry and entry.manifest != manifest._digest:
-            raise ValueError(
+            raise InvalidValueError(
                 f"It has agreed to a different manifest with the round id {manifest.round_id}."
                 " Changed terms need a new manifest, which gets a new id."
             )
@@ -301,13 +303,15 @@ class Site:
     def _check_manifest(self, ledger: Ledger, manifest: Manifest) -> None:
         """Refuse a manifest that lists a stranger, protects too little, or exceeds the budget."""
         if self._signer.identity not in manifest._roster:
-            raise ValueError("The manifest does not list its identity. Ask for one that does.")
+            raise InvalidValueError(
+                "The manifest does not list its identity. Ask for one that does."
+            )
         trusted = ledger.trusted()
         limits = ledger.limits()
         offered = manifest.guarantee
         for other in manifest._roster:
             if trusted.get(other.name) != other.key:
-                raise ValueError(
+                raise InvalidValueError(
                     f"It does not trust the manifest's site {other.name!r}, whose fingerprint is"
                     f" {other.fingerprint}. Confirm that with its owner, then trust the identity."
                 )
@@ -318,7 +322,7 @@ class Site:
         }
         for name, is_weaker in weaker.items():
             if is_weaker:
-                raise ValueError(
+                raise InvalidValueError(
                     f"The manifest has {name}={getattr(offered, name)!r}, but this site requires"
                     f" {getattr(limits, name)!r}. Ask for a manifest that protects as much."
                 )
@@ -332,7 +336,7 @@ class Site:
 def _sums(manifest: Manifest, records: Records, backend: Backend | str | None) -> Host:
     """The exact sums of a site's `records`, which must be few enough for 64 bits."""
     if len(records) > manifest._most_rows:
-        raise ValueError(
+        raise InvalidValueError(
             f"With more than {manifest._most_rows:,} rows at a site, the 64-bit sum could wrap."
             " Contribute a sample."
         )
@@ -347,6 +351,6 @@ def _check_worth_a_charge(records: Records, bound: float) -> None:
         fault = f"Most of its records are over twice as long as bound={bound:g}. Check their units"
     else:
         return
-    raise ValueError(
+    raise InvalidValueError(
         f"{fault}, or pass force=True (--force) if that is meant. Nothing was charged."
     )

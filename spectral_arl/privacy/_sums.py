@@ -11,6 +11,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._errors import InvalidValueError
 from .._workspace import Backend, Workspace, as_backend, open_workspace
 from ._records import Records
 
@@ -56,7 +57,9 @@ def quantise(z: Host, bound: float) -> Host:
 def workspace_for(records: Records, backend: Backend | str | None) -> Workspace:
     """The workspace in which to add up `records`, which needs float64 and enough memory."""
     if as_backend(backend).dtype == "float32":
-        raise ValueError('The sums must be exact, which dtype="float32" is not. Leave dtype out.')
+        raise InvalidValueError(
+            'The sums must be exact, which dtype="float32" is not. Leave dtype out.'
+        )
     work = open_workspace(backend, records.ops)
     job = f"A release with {records.width:,} columns"
     work.check_memory(48 * (records.width + 1) ** 2, job, "Use fewer columns or random features.")

@@ -12,6 +12,7 @@ from spectral_arl_backends import Host
 from .. import _checks
 from .._data.labels import Attribute
 from .._data.values import host_array, listing, plain
+from .._errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
 from .._kernels import LINEAR, ScaledKernel, as_kernel, read_kernel
 from .._maps import CentredColumns, FourierFeatures, Map
@@ -83,7 +84,7 @@ class View:
         if kernel == LINEAR and isinstance(solver, Exact):
             store("solver", "auto")
         elif not isinstance(solver, RandomFeatures):
-            raise ValueError(
+            raise InvalidValueError(
                 "An exact kernel and Nystrom landmarks are made of records, which a release must"
                 " not expose. Pass solver=sa.RandomFeatures(...), with kernel=sa.RBF(gamma=...)."
             )
@@ -92,7 +93,7 @@ class View:
             or kernel._needs_gamma
             or kernel._on_steps
         ):
-            raise ValueError(
+            raise InvalidValueError(
                 "Random features need an RBF or Laplacian kernel whose gamma is public, as in"
                 f" kernel=sa.RBF(gamma=0.1); got kernel={self.kernel!r}."
             )
@@ -119,9 +120,9 @@ class View:
         else:
             values = list(host_array(given, name))
         if len(values) != len(lists):
-            raise ValueError(f"{name} has {len(values)} values, for {len(lists)} columns.")
+            raise InvalidValueError(f"{name} has {len(values)} values, for {len(lists)} columns.")
         if any(classes and value != default for classes, value in zip(lists, values, strict=True)):
-            raise ValueError(
+            raise InvalidValueError(
                 f"A column of classes takes no {name}. Leave it out, or at {default:g}."
             )
         return tuple(_checks.number(name, value, low, open_low=True) for value in values)
@@ -199,7 +200,7 @@ def _columns(columns: Any) -> int | tuple[str, ...]:
     names = tuple(columns)
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         got = f"an array of shape {columns.shape}" if getattr(columns, "ndim", 1) > 1 else names
-        raise ValueError(f"columns must be a count, or distinct names; got {got}.")
+        raise InvalidValueError(f"columns must be a count, or distinct names; got {got}.")
     return tuple(map(str, names))
 
 
@@ -216,16 +217,16 @@ def _class_list(given: Any, name: str) -> ClassList:
     values = host_array(list(given) if isinstance(given, range | set) else given, name)
     classes = plain(values, name).tolist() if values.ndim == 1 else []
     if len(classes) < 2 or len(set(classes)) < len(classes):
-        raise ValueError(f"{name} must list two or more distinct classes; got {given!r}.")
+        raise InvalidValueError(f"{name} must list two or more distinct classes; got {given!r}.")
     if values.dtype.kind in "Mm" or not isinstance(classes[0], str | int | float):
-        raise TypeError(f"{name} must be text, numbers or booleans; got {listing(classes)}.")
+        raise InvalidTypeError(f"{name} must be text, numbers or booleans; got {listing(classes)}.")
     return tuple(sorted(classes, key=str))
 
 
 def _check_names(setting: str, given: Mapping[Any, Any], names: tuple[str, ...] | None) -> None:
     """Refuse a dict, given for `setting`, that has keys other than the view's column `names`."""
     if unknown := [key for key in given if key not in (names or ())]:
-        raise ValueError(
+        raise InvalidValueError(
             f"{setting} is given for {listing(unknown)}, which the view does not have. Its named"
             f" columns are [{listing(names or (), 20)}]."
         )
@@ -257,7 +258,7 @@ def read_view(node: Node) -> View:
     columns = node.raw("columns")
     shift = node.items("shift", float)
     if isinstance(columns, int) and columns != len(shift):
-        raise ValueError("the shifts do not match the columns")
+        raise InvalidValueError("the shifts do not match the columns")
     view = View(
         columns,
         classes=node.raw("classes"),
@@ -270,6 +271,6 @@ def read_view(node: Node) -> View:
     )
     if frequencies is not None:
         if frequencies.shape[:-1] != (sum(view._widths),) or not np.isfinite(frequencies).all():
-            raise ValueError("the frequencies do not match the columns")
+            raise InvalidValueError("the frequencies do not match the columns")
         object.__setattr__(view, "_frequencies", frequencies)
     return view

@@ -15,7 +15,7 @@ from spectral_arl_backends import ForkSafeLock, adapter_for, to_host
 
 from .._batches.moments import Moments
 from .._data.labels import Classes
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._input.annotated import var_names
 from .._input.matrices import known_to_numpy
 from ._sensitive import has_float_codes, kind_of, more_codes, position_of
@@ -112,7 +112,7 @@ class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         for name in _FIXED_BY_FIRST_BATCH:
             before, now = self._batch_settings.get(name, ""), settings.get(name, "")
             if not np.array_equal(before, now):
-                raise ValueError(
+                raise InvalidValueError(
                     f"{name} was {before!r} for the earlier batches, and cannot become {now!r}."
                     " Set it back, or start again with sklearn.clone."
                 )
@@ -158,7 +158,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin):  # type: ignore[misc]
         """Return `y`, or raise the error that scikit-learn's checks expect if it is None."""
         if y is None:
             name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+            raise InvalidValueError(f"{name} requires y to be passed, but the target y is None.")
         return y
 
 
@@ -182,7 +182,7 @@ class SensitiveTransformer(Transformer):
         With `reset`, which is for a fit or a first batch, it decides how each such column is read.
         """
         if (sensitive_features is None) == (self.sensitive_columns is None):
-            raise ValueError(
+            raise InvalidValueError(
                 "Give S in exactly one way: fit(X, y, sensitive_features=S), or sensitive_columns="
                 " for columns of X. In a Pipeline, pass stepname__sensitive_features=S, or enable"
                 " sklearn.set_config(enable_metadata_routing=True)."
@@ -228,7 +228,7 @@ class SensitiveTransformer(Transformer):
         else:
             positions = [position_of(column, names, count) for column in columns]
         if len(set(positions)) == count or (given is not None and not positions):
-            raise ValueError(
+            raise InvalidValueError(
                 f"sensitive_columns={given!r} must name some, but not all, of the {count}"
                 " feature(s) of X."
             )

@@ -9,6 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
+from .._errors import InvalidTypeError, InvalidValueError
 from ._base import eager_frame
 
 
@@ -22,7 +23,7 @@ def as_estimator(model: Any, classifies: bool) -> Any:
         wrapper = _BoosterClassifier if classifies else _BoosterRegressor
         return FrozenEstimator(wrapper(inner))
     if isinstance(inner, type) or not (hasattr(inner, "get_params") and hasattr(inner, "fit")):
-        raise TypeError(
+        raise InvalidTypeError(
             "estimator must be a scikit-learn estimator, or the Booster of LightGBM or XGBoost; got"
             f" {inner!r}. Put any other model in a subclass of sklearn.base.BaseEstimator."
         )
@@ -104,7 +105,7 @@ class _BoosterClassifier(ClassifierMixin, NativeBooster):  # type: ignore[misc]
         p = self._outputs(X)
         p = p if p.ndim == 2 else np.column_stack([1 - p, p])
         if p.min() < 0 or p.shape[1] != len(self.classes_):
-            raise ValueError(
+            raise InvalidValueError(
                 "The Booster does not predict probabilities. Train it with an objective that does,"
                 " or use CertifiedRegressor."
             )

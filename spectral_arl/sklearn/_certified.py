@@ -22,7 +22,7 @@ from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
 from .._encoders.certified.holdout import HoldOut
 from .._encoders.certified.later import bands_of, certify_later
 from .._encoders.fit import warn_if_reordered
-from .._errors import EmptyEncoderError, warn
+from .._errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
 from .._input.alignment import check_aligned
 from .._input.datasets import read_for_another_model
 from .._solvers.plan import Task
@@ -127,7 +127,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         """Read the arguments of `fit`, and hold out the rows that will certify the bands."""
         adversary = as_adversary(self.adversary)
         if not isinstance(adversary, Certified):
-            raise ValueError(
+            raise InvalidValueError(
                 f'adversary must be "any" or sa.Certified(...); got adversary={self.adversary!r}.'
             )
         data = read_for_another_model(X, self._in_order(X), {"Y": Y, "S": S}, groups)
@@ -140,12 +140,12 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         if (classes is None) != is_regressor(estimator):
             wanted = "regressor" if classes is None else "classifier"
             other = "Classifier" if classes is None else "Regressor"
-            raise TypeError(
+            raise InvalidTypeError(
                 f"{type(self).__name__} needs a {wanted}; got estimator={self.estimator!r}. Use"
                 f" Certified{other}, or another estimator."
             )
         if isinstance(self.attribute_estimator, FrozenEstimator):
-            raise TypeError(
+            raise InvalidTypeError(
                 "attribute_estimator is fitted to each group of S, so give it unfrozen."
             )
         if isinstance(estimator, FrozenEstimator):
@@ -154,7 +154,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
                 return
             known = list(estimator.classes_)
             if not set(classes.tolist()) <= set(known):
-                raise ValueError(
+                raise InvalidValueError(
                     f"y has the classes {listing(classes)}, but the frozen estimator has"
                     f" {listing(known)}. Spell them as it does."
                 )
@@ -192,7 +192,7 @@ class _Certified(MetaEstimatorMixin, Supervised, SensitiveTransformer):  # type:
         if (frame := eager_frame(X)) is None or not self._columns:
             return X
         if missing := [name for name in self._columns if name not in frame.columns]:
-            raise ValueError(f"X lacks the columns {listing(missing)}, which the fit had.")
+            raise InvalidValueError(f"X lacks the columns {listing(missing)}, which the fit had.")
         return X if frame.columns == self._columns else frame.select(self._columns).to_native()
 
     def _scored(self, X: Any) -> Host:

@@ -15,7 +15,7 @@ from .._data.labels import Numeric
 from .._encoders.fit import fit
 from .._encoders.frontier import TradeOff
 from .._erasers.erase import erase
-from .._errors import EmptyEncoderError, warn
+from .._errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
 from .._kernels import as_kernel
 from ._base import SensitiveTransformer, Supervised, Transformer, class_target
 
@@ -173,7 +173,7 @@ class SpectralARL(_Encoding):
         trade_offs = self.lam, self.max_leakage, self.min_adversary_mse
         adversary = resolved(self.adversary, as_kernel(self.kernel), trade_offs)
         if (adversary, self.criterion) != ("linear", "demographic_parity"):
-            raise ValueError(
+            raise InvalidValueError(
                 'Only adversary="linear", under demographic parity, can be fitted in batches.'
             )
         return Moments(
@@ -374,12 +374,12 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
         if self._finds_clusters:
             return self.given
         if not isinstance(self.given, bool | np.bool_):
-            raise TypeError(
+            raise InvalidTypeError(
                 f'given must be True, False or "clusters" here; got a {type(self.given).__name__}.'
                 " Pass given=True, and the target as the y of fit."
             )
         if self.given and y is None:
-            raise ValueError(
+            raise InvalidValueError(
                 "Eraser(given=True) requires y to be passed, but the target y is None."
             )
         return y if self.given else None
@@ -451,7 +451,7 @@ class Eraser(OneToOneFeatureMixin, SensitiveTransformer):  # type: ignore[misc]
 
     def _fresh(self, seed: int = 0) -> Moments:
         if self.adversary != "linear" or self.noise or self._finds_clusters:
-            raise ValueError("Only a linear eraser without noise can be fitted in batches.")
+            raise InvalidValueError("Only a linear eraser without noise can be fitted in batches.")
         return super()._fresh(seed)
 
     def _solve(self, moments: Moments, settings: dict[str, Any]) -> Any:
@@ -577,7 +577,7 @@ class CCA(Supervised, Transformer):
 
     def _fresh(self, seed: int = 0) -> Moments:
         if self.kernel != "linear" or isinstance(self.ridge, str | tuple | list):
-            raise ValueError(
+            raise InvalidValueError(
                 "Only a linear kernel, with one given ridge, can be fitted in batches."
             )
         return Moments(backend=self.backend, standardize=self.standardize)

@@ -15,6 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from spectral_arl_backends import Host
 
 from .._data.values import listing
+from .._errors import InvalidValueError
 from .._precision import inverse_spread
 from ._base import eager_frame
 from ._boosters import NativeBooster
@@ -117,7 +118,7 @@ def columns_for(estimator: Any, X: Any) -> list[str] | None:
         return [given[name] for name in known]
     if all(map(_UNNAMED.fullmatch, known)):
         return None
-    raise ValueError(
+    raise InvalidValueError(
         f"X lacks the columns {listing(missing)}, which the frozen model was fitted on. Columns are"
         " matched by name."
     )

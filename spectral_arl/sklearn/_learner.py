@@ -14,7 +14,7 @@ from .._data.dataset import Dataset
 from .._data.rows import Rows, UnreadRows, take_rows
 from .._encoders.certified.build import Predictor
 from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._input.matrices import read_rows
 from .._maps import CentredColumns
 from .._precision import inverse_spread
@@ -128,7 +128,7 @@ class EstimatorLearner:
             Y = Y[:, np.unique(self._data.target.columns[0])]
         predictions = [self._as_expected(own) for own in (self._of_y[rows], *of_copies)]
         if has_memorised(Y[:, -self._of_y.shape[1] :], predictions):
-            raise ValueError(
+            raise InvalidValueError(
                 "The frozen model has been fitted on these rows: it predicts them as only a copy of"
                 " it that has seen them does. It scores new rows differently, so a certificate"
                 " from these would be false. Give rows that it was not fitted on, or give the"
@@ -172,7 +172,7 @@ def _folds(cv: Any, X: Any, y: Any, data: Dataset) -> FoldIndices:
     folds = list(cv.split(X, y, None if data.copies is not None else data.groups))
     tested = np.sort(np.concatenate([test for _, test in folds]))
     if not np.array_equal(tested, np.arange(len(data))):
-        raise ValueError(f"cv must test each row once, as KFold does; got cv={cv!r}.")
+        raise InvalidValueError(f"cv must test each row once, as KFold does; got cv={cv!r}.")
     return folds
 
 

@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from spectral_arl_backends import Host
 
 from .._data.rows import row_count, take_rows
+from .._errors import InvalidValueError
 
 FoldIndices = Sequence[tuple[Host, Host]]  # for each fold, the rows to fit and those to predict
 
@@ -56,7 +57,7 @@ class Scorer:
         scores = np.asarray(scores, "float64").reshape(row_count(X), -1)
         if not np.isfinite(scores).all():
             row = int(np.argmin(np.isfinite(scores).all(axis=1)))
-            raise ValueError(
+            raise InvalidValueError(
                 f"{self.model!r} gives no finite prediction for row {row}. Check that row."
             )
         return np.asarray(np.diff(scores) if len(self.classes or ()) == 2 else scores)

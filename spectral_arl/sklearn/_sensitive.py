@@ -11,7 +11,7 @@ from .._data.classes import ALWAYS_CLASSES, FEW_CLASSES, few_values
 from .._data.column import Column
 from .._data.labels import Classes, Numeric
 from .._data.whole_numbers import classes_or_number, may_be_classes
-from .._errors import warn
+from .._errors import InvalidValueError, warn
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
 from .._input.matrices import read_rows
@@ -63,7 +63,7 @@ def more_codes(name: Any, codes: Host, column: Any) -> Host:
     """Add a batch's values to the `codes` seen so far, and refuse too many to be classes."""
     codes = np.union1d(codes, few_values(np.asarray(column)))
     if len(codes) > FEW_CLASSES:
-        raise ValueError(
+        raise InvalidValueError(
             f"Column {name!r} had so few values in the first batch that they were read as classes,"
             f" but now has over {FEW_CLASSES}. Start again, with sensitive_features=sa.Numeric(S)"
             " or sa.Classes(S) in place of sensitive_columns."
@@ -80,12 +80,12 @@ def position_of(column: Any, names: list[Any], count: int) -> int:
         if isinstance(column, Integral) and -count <= int(column) < count:
             found.add(int(column) % count)
     if len(found) > 1:
-        raise ValueError(
+        raise InvalidValueError(
             f"sensitive_columns has {column!r}, which is the name of one column and the position"
             " of another. Give the columns text names, or pass a mask of booleans."
         )
     if not found:
-        raise ValueError(
+        raise InvalidValueError(
             f"sensitive_columns has {column!r}, which is not among the {count} columns of X"
             f" ({names or 'which have no names'}). Give names, positions or a mask."
         )

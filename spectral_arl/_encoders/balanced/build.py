@@ -20,7 +20,7 @@ from ..._base.logistic import calibration_rows, fit_logits
 from ..._data.dataset import Dataset
 from ..._data.split import FOLDS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
 from ..._data.values import listing
-from ..._errors import EmptyEncoderError, escaped, warn
+from ..._errors import EmptyEncoderError, InvalidValueError, escaped, warn
 from ..._input.matrices import read_rows
 from ..._maps import Affine
 from ..._solvers.base import RidgeRegression
@@ -93,7 +93,9 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
     first = asked or usual
     too_few = _why_too_few(data, first)
     if too_few and asked:
-        raise ValueError(NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + ".")
+        raise InvalidValueError(
+            NONLINEAR + f" {too_few}. Give more, or use " + LINEAR_ADVERSARY + "."
+        )
     problem = replace(problem, task=replace(problem.task, validate=True))
     problem.solver()
     groups = with_groups(data, problem.schema.criterion)
@@ -106,7 +108,7 @@ def fit_balanced(problem: Problem, wanted: TradeOff, asked: Nonlinear | None) ->
         if probed is None:
             too_few = too_few or "needs Y and S to vary in every fold"
             if asked:
-                raise ValueError(NONLINEAR + f" {too_few}. Give more rows of each.")
+                raise InvalidValueError(NONLINEAR + f" {too_few}. Give more rows of each.")
             closed.frontier._warn_of_held_out_rows(closed.encoder)
             _warn_of_few_rows(None, too_few)
             return closed.encoder

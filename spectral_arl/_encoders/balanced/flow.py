@@ -13,6 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from ..._errors import InvalidValueError
 from ..._files.archive import Node, Tree
 from ..._kernels import Kernel
 from ..._maps import Arrays, Map, prefixed, read_map, under
@@ -116,7 +117,7 @@ class Flow(Map):
         centres = node.array("centres", len(widths), None, None)
         _, count, width = centres.shape
         if not (0 < width <= columns and np.all(widths > 0)):
-            raise ValueError("the flow does not match its inputs")
+            raise InvalidValueError("the flow does not match its inputs")
         return cls(widths, centres, node.array("pulls", len(widths), count, columns - width))
 
 

@@ -30,7 +30,7 @@ from ..._data.group_names import WHERE
 from ..._data.labels import Labels
 from ..._data.split import renumbered
 from ..._data.values import host_array, plain
-from ..._errors import warn
+from ..._errors import InvalidValueError, warn
 from ..._input.alignment import check_aligned
 from ..._input.datasets import read_groups
 from ..._input.forms import frame_columns
@@ -109,10 +109,10 @@ def level_numbers(Z: Any) -> Host:
     if columns is None:
         values = host_array(Z, "Z")
         if values.ndim not in (1, 2):
-            raise ValueError(f"Z must be a vector or a matrix; got shape {values.shape}.")
+            raise InvalidValueError(f"Z must be a vector or a matrix; got shape {values.shape}.")
         columns = [Column(None, column) for column in np.atleast_2d(values.T)]
     if not (columns and len(columns[0].values)):
-        raise ValueError("Z has no rows or no columns. Give one row for each sample.")
+        raise InvalidValueError("Z has no rows or no columns. Give one row for each sample.")
     return cross([renumbered(plain(column.values, "Z")) for column in columns])[1]
 
 

@@ -13,6 +13,7 @@ from ..._base.logistic import LabelledRows, fit_logits
 from ..._data.dataset import Dataset
 from ..._data.labels import Labels
 from ..._data.split import equal_rows
+from ..._errors import InvalidValueError
 from ..._maps import Affine, Map, Softmax
 from ..._precision import whitener
 from ..._spectral import Objective
@@ -142,7 +143,9 @@ def _low_degree_terms(fitted: Host) -> tuple[Map, Host, Host]:
     white = whitener(covariance, 1e-10)
     n, r = len(fitted), white.shape[1]
     if not r:
-        raise ValueError("No feature of X is correlated with Y or S. Try another kernel or model.")
+        raise InvalidValueError(
+            "No feature of X is correlated with Y or S. Try another kernel or model."
+        )
     degree = max(
         d for d in (1, 2, 3) if d == 1 or math.comb(r + d, d) <= min(45, n / _ROWS_FOR_A_TERM)
     )

@@ -12,7 +12,7 @@ from ..._base.adversaries import ANY, Certified
 from ..._data.criteria import LabelSchema, condition_on_target, with_criterion
 from ..._data.dataset import Dataset
 from ..._data.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
-from ..._errors import escaped
+from ..._errors import InvalidValueError, escaped
 from ..._solvers.base import FEWER_LABELS
 from ..._solvers.plan import Task
 from ..._workspace import Workspace
@@ -43,12 +43,12 @@ def balance_bytes(data: Dataset, cells: int) -> tuple[int, int]:
 def _check_supported(data: Dataset, present: Host, adversary: Certified) -> None:
     """Refuse shares for bands that have no order, and unequal weights on the `present` rows."""
     if isinstance(adversary.levels, tuple) and not data.target.is_ordered:
-        raise ValueError(
+        raise InvalidValueError(
             setting("levels") + " can give the bands' shares only if Y is one number or has two"
             " classes, since other bands have no order. Give their number instead."
         )
     if data.weights is not None and np.ptp(data.weights[present]):
-        raise ValueError(
+        raise InvalidValueError(
             'adversary="any" takes no unequal sample_weight: its certificate counts independent'
             " rows, and would be too confident. Leave the weights out, or draw the rows that"
             " they describe, with groups= for any that repeat."
@@ -94,7 +94,7 @@ class HoldOut:
         copies = len(data.present()) - len(present)
         if len(fitting) < fewest or count * (1 - adversary.holdout) < MIN_UNITS or not len(held):
             once = f" The {copies:,} copies of rows do not count." if copies else ""
-            raise ValueError(
+            raise InvalidValueError(
                 ANY + f" needs at least {fewest} rows, in at least {MIN_UNITS} groups,"
                 f" beside those that it holds out; got {len(fitting)}, from {count} in all. Its"
                 f" certificate takes thousands to mean much.{once}"
@@ -142,7 +142,7 @@ class HoldOut:
         name = escaped(worst.name)
         group = worst.groups[int(worst.counts.argmin())]
         if not worst.counts.all():
-            return ValueError(
+            return InvalidValueError(
                 start + f" For {name}, the group {group!r} has next to no rows. Merge it with"
                 " another, or drop it."
             )
@@ -150,7 +150,7 @@ class HoldOut:
         margin = worst.largest_margin(self.adversary.confidence) / ratio**0.5
         bound = max(1.1 * reached, margin + np.sqrt(worst.largest_variance * (1 + 1 / ratio)))
         needed = float(f"{rows * max(1.2, (bound / limit) ** 2):.2g}")
-        return ValueError(
+        return InvalidValueError(
             start + f" It would take about {needed:,.0f} rows in all, where there are {rows:,}. The"
             f" limit is set by the group {group!r} of {name}. Use more rows, a larger holdout"
             " or a larger " + setting("max_advantage") + ", or merge small groups."

@@ -15,7 +15,7 @@ from ..._data.labels import NO_LABELS, Attribute, Labels
 from ..._data.rows import Rows, UnreadRows
 from ..._data.units import Units
 from ..._data.values import listing
-from ..._errors import warn
+from ..._errors import InvalidValueError, warn
 from ..._input.alignment import check_aligned
 from ..._input.datasets import read_groups, units_for_certificate
 from ..._input.labels import read_labels
@@ -65,7 +65,7 @@ def certify_later(model: CertifiedModel, inputs: Any, given: tuple[Any, ...]) ->
     schema, fitted = model._schema, model.certificate
     assert fitted
     if schema.strata and Y is None:
-        raise ValueError(
+        raise InvalidValueError(
             "This encoder hides S within the classes of Y, so it is certified within them too."
             " Give each row's outcome, with " + setting("target", python="Y=") + "."
         )
@@ -100,7 +100,7 @@ def _refuse_own_rows(origin: Origin, rows: Rows) -> None:
     """Refuse `rows` if the model's fingerprint shows that it was fitted on any of them."""
     if origin.fingerprint and (shared := origin.fingerprint.shared_with(rows)):
         which = "these rows" if shared == len(rows) else f"about {shared:,} of these rows"
-        raise ValueError(
+        raise InvalidValueError(
             f"The model was fitted on {which}, so a certificate on them can be false. Give rows"
             " that it has not seen. Its own certificate is from those that the fit held out."
         )
@@ -109,7 +109,7 @@ def _refuse_own_rows(origin: Origin, rows: Rows) -> None:
 def _read_like_fit(labels: Any, name: str, like: tuple[Attribute, ...], count: int) -> Labels:
     """Read `labels` with the bins and names of the fit, and warn of new or absent classes."""
     if not count:
-        raise ValueError("X has no rows. Give those that are to be certified.")
+        raise InvalidValueError("X has no rows. Give those that are to be certified.")
     found = read_labels(labels, name, count, like)
     if not found.varies(slice(None)) and name == "S":
         raise constant_labels(name, count)

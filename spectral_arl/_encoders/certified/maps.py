@@ -9,6 +9,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_named
 
+from ..._errors import InvalidValueError
 from ..._files.archive import Node
 from ..._kernels import Kernel
 from ..._maps import Arrays, Map
@@ -56,7 +57,7 @@ class Monomials(Map):
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         factors = node.array("factors", None, columns + 1, None)
         if not len(factors):
-            raise ValueError("there are no factors")
+            raise InvalidValueError("there are no factors")
         return cls(node.array("low", columns), node.array("high", columns), factors)
 
 

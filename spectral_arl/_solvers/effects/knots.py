@@ -12,6 +12,7 @@ import numpy as np
 from spectral_arl_backends import Adapter, Array, Host
 
 from ..._data.layout import Layout
+from ..._errors import InvalidValueError
 from ..._files.archive import Node, Tree
 from ..._maps import Arrays
 from ..means import GROUP
@@ -135,7 +136,7 @@ class Knots:
         values = node.array("values", int(sizes.sum()))
         knots = cls(node.array("selector", columns, len(sizes)), values, sizes)
         if knots.arrays()["gaps"].min() <= 0:
-            raise ValueError("a variable's knots do not ascend")
+            raise InvalidValueError("a variable's knots do not ascend")
         return knots
 
 
@@ -143,5 +144,5 @@ def read_sizes(node: Node, variables: int | None) -> Host:
     """Read and check the saved number of knots of each variable."""
     sizes = node.array("sizes", variables, kinds="i").astype("int64")
     if not len(sizes) or not 2 <= sizes.min() <= sizes.max() < 2**31:
-        raise ValueError("a variable has too few knots, or too many")
+        raise InvalidValueError("a variable has too few knots, or too many")
     return sizes

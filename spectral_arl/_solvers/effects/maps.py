@@ -6,6 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from ..._errors import InvalidValueError
 from ..._files.archive import Node, Tree
 from ..._kernels import Kernel, TableKernel
 from ..._maps import Arrays, Map, prefixed, read_map, under
@@ -81,7 +82,7 @@ class Lookup(Map):
     def read(cls, node: Node, columns: int, supplied: Kernel | None) -> Map:
         sizes, terms = read_sizes(node, columns), node.array("terms", None, None, kinds="i")
         if terms.shape[1] > 2 or not 0 <= terms.min() <= terms.max() < columns:
-            raise ValueError("a term is not of one or two variables that exist")
+            raise InvalidValueError("a term is not of one or two variables that exist")
         return cls(sizes, terms, node.array("table", int(sizes[terms].prod(axis=1).sum()), None))
 
 
@@ -132,5 +133,5 @@ class SumOfEffects(Map):
         knots = Knots.read(node.node("knots"), columns)
         parts = tuple(read_map(part, len(knots.sizes), supplied) for part in node.nodes("parts"))
         if len({part.width for part in parts}) != 1:
-            raise ValueError("the parts of a sum differ in width")
+            raise InvalidValueError("the parts of a sum differ in width")
         return cls(knots, parts, node.get("gamma", float))

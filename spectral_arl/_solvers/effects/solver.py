@@ -12,6 +12,7 @@ from spectral_arl_backends import Host, adapter_named
 
 from ..._advice import setting
 from ..._data.dataset import Dataset
+from ..._errors import InvalidValueError
 from ..._input.matrices import read_rows
 from ..._kernels import TableKernel
 from ..._maps import Affine, CentredColumns
@@ -84,9 +85,11 @@ class EffectsSolver(Solver):
     def check_memory(self, task: Task) -> None:
         data = task.data
         if task.ridge == 0:
-            raise ValueError("sa.Effects needs a ridge above 0. Give one, or use sa.Exact().")
+            raise InvalidValueError(
+                "sa.Effects needs a ridge above 0. Give one, or use sa.Exact()."
+            )
         if len(data.present()) < FEWEST_ROWS or data.unit_count < FEWEST_UNITS:
-            raise ValueError(
+            raise InvalidValueError(
                 f"sa.Effects needs at least {FEWEST_ROWS} rows, in at least {FEWEST_UNITS} groups;"
                 f" got {len(data.present())}, in {data.unit_count}. Use "
                 + setting("solver", "auto")

@@ -14,6 +14,7 @@ from ..._advice import either
 from ..._data.classes import like_an_identifier
 from ..._data.column import Column
 from ..._data.values import listing
+from ..._errors import InvalidValueError
 from ..._files.archive import Node
 from ..cells import Cells
 from ..notes import Notes
@@ -111,7 +112,7 @@ class CategoryField(Field):
         texts, found = self._matched(cells, gap, notes)
         new = {texts[j]: int(cells.sizes[j]) for j in np.flatnonzero(found == UNSEEN).tolist()}
         if new and policy == "refused":
-            raise ValueError(
+            raise InvalidValueError(
                 f"{label} has {sum(new.values())} rows with new categories ({listing(new)}). Make"
                 " it a categorical that lists them all from the start."
             )
@@ -162,10 +163,10 @@ class CategoryField(Field):
     def _read(cls, node: Node) -> dict[str, Any]:
         categories, unused = node.items("categories", str), node.items("unused", str)
         if not categories or list(categories) != sorted(set(categories)):
-            raise ValueError("categories are not distinct and sorted")
+            raise InvalidValueError("categories are not distinct and sorted")
         gap = node.get("gap_category", str) if node.has("gap_category") else None
         if gap is not None and (gap not in categories or gap in unused):
-            raise ValueError("the category for gaps is not among the categories")
+            raise InvalidValueError("the category for gaps is not among the categories")
         flags = {key: node.get(key, bool) for key in ("na_is_gap", "exact")}
         return {"categories": categories, "unused": unused, "gap_category": gap, **flags}
 
@@ -231,7 +232,7 @@ def _check_text(cells: Cells, notes: Notes) -> None:
     """Refuse text with too many values for categories, and note any that may be meant otherwise."""
     label, texts, written = cells.label, cells.texts, cells.number_text
     if like_an_identifier(len(texts), cells.count):
-        raise ValueError(
+        raise InvalidValueError(
             f"{label} is text with {len(texts)} distinct values in {cells.count} rows"
             f" ({listing(sorted(texts), 3)}), like an identifier. Leave it out, convert it to"
             " numbers or dates, or make it categorical to get one feature for each value."

@@ -11,6 +11,7 @@ from spectral_arl_backends import Host
 
 from ... import _checks
 from ..._data.column import Column
+from ..._errors import InvalidTypeError, InvalidValueError
 from ..._files.archive import Node
 from ..cells import DROP_ROWS, Cells, Numbers
 from ..notes import Notes
@@ -93,12 +94,12 @@ class NumberField(Field):
     def _numbers_of(self, cells: Cells, policy: Policy) -> Numbers:
         """Read the cells as numbers, and refuse dates or percentages that the fit did not have."""
         if cells.are_dates:
-            raise TypeError(
+            raise InvalidTypeError(
                 f"{cells.label} holds dates, but held numbers in the fit. Give numbers."
             )
         found = cells.numbers(self.notation, policy != "learned", new_words=policy == "learned")
         if found.notation.unit == "%" != self.notation.unit and abs(self.fill) > 1:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{cells.label} holds percentages, which are read as fractions, but the fit had"
                 f" numbers such as {self.shown(self.fill)}. Write them as in the fit."
             )
@@ -166,7 +167,7 @@ class NumberField(Field):
     def _read(cls, node: Node) -> dict[str, Any]:
         usual = node.items("usual", float) if node.has("usual") else None
         if usual is not None and len(usual) != 3:
-            raise ValueError("a column's usual values are not three")
+            raise InvalidValueError("a column's usual values are not three")
         written = node.node("notation")
         mark = _checks.choice("decimal", written.get("decimal", str), ("", ".", ","))
         notation = Notation(mark, written.get("unit", str), written.items("words", str))

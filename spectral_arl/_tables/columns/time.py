@@ -13,6 +13,7 @@ from ... import _checks
 from ..._advice import either
 from ..._data.column import Column
 from ..._data.values import listing
+from ..._errors import InvalidTypeError
 from ..._files.archive import Node
 from ..cells import Cells, Numbers
 from ..text.amounts import PLAIN
@@ -102,7 +103,7 @@ def _days(cells: Cells, expected: str) -> tuple[Host, str]:
     if cells.are_dates or not len(cells.values):
         return cells.with_gaps(cells.values.astype("float64"), np.nan), order
     if not cells.are_text:
-        raise TypeError(
+        raise InvalidTypeError(
             f"{cells.label} held dates in the fit, but now holds {listing(cells.values[:3])}. Give"
             " dates."
         )

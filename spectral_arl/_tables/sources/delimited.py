@@ -20,6 +20,7 @@ import pyarrow.csv
 
 from spectral_arl_backends import Host
 
+from ..._errors import InvalidValueError
 from .dialect import TableOptions, sniff
 from .table import Table, trimmed
 from .text_file import Record, TextFile
@@ -135,7 +136,7 @@ def _checked(record: Record, path: Path, width: int) -> Record:
     """Check that a row has `width` cells, and drop any empty ones beyond them."""
     line, cells = record
     if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-        raise ValueError(
+        raise InvalidValueError(
             f"{path}, line {line} has {len(cells)} cells, but the table has {width} columns:"
             f" {' '.join(cells)[:60]!r}. Correct or remove that line, or check --delimiter and"
             " --names."

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..._data.values import listing
+from ..._errors import InvalidValueError
 from ..notes import Notes
 from ..text.amounts import DecimalHints, NumberText
 from ..text.forms import is_fraction, is_number
@@ -104,10 +105,12 @@ def find_header(
 ) -> tuple[tuple[str, ...], list[Record]]:
     """Return the columns' names, and the part of `sample` that is data. Refuse an empty table."""
     if not sample:
-        raise ValueError(f"{path} is empty. Check that it was exported whole.")
+        raise InvalidValueError(f"{path} is empty. Check that it was exported whole.")
     names, body = _header(path, sample, options, notes)
     if not (body or options.private):
-        raise ValueError(f"{path} has a header but no rows. Check that it was exported whole.")
+        raise InvalidValueError(
+            f"{path} has a header but no rows. Check that it was exported whole."
+        )
     return names, body
 
 
@@ -117,7 +120,7 @@ def _header(
     """Skip any titles, and take the names from the header or from the user. Return the rest too."""
     width = len(options.names) if options.names else _width(sample)
     if width > MOST_COLUMNS:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has {width:,} columns; the most that are read is {MOST_COLUMNS:,}."
         )
     guess = options.skip_rows is None and not options.private
@@ -133,7 +136,7 @@ def _header(
     if list(map(spelling_key, header[:width])) == list(map(spelling_key, options.names)):
         return options.names, body
     if guess and _stands_apart(header, body):
-        raise ValueError(
+        raise InvalidValueError(
             f"{path}, line {line} ({listing(header, 4)}) looks like a header. To replace it"
             " with --names, pass --skip-rows 1. If it is data, pass --skip-rows 0."
         )
@@ -215,7 +218,7 @@ def _names(
         " is that line, say how many lines come before it with --skip-rows."
     )
     if "" in names:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path}, line {line}: column {names.index('') + 1} has no name. Name it, or remove"
             f" what stands beside the table. {fix}"
         )
@@ -226,7 +229,7 @@ def _names(
         like_data = sum(n in c for n, c in zip(names, columns, strict=True)) > len(names) / 2
     if doubt and like_data:
         shown = listing(names, 4)
-        raise ValueError(f"{path}, line {line} ({shown}) looks like data, not names. {fix}")
+        raise InvalidValueError(f"{path}, line {line} ({shown}) looks like data, not names. {fix}")
     return tuple(names)
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 
+from ..._errors import InvalidValueError
 from ..cells import Cells
 from ..text.spelling import spelling_key
 from .table import Table
@@ -55,7 +56,7 @@ def _check_foot(rows: Sequence[tuple[Table, int]]) -> None:
             break
         found.append(f"line {table.lines[row]} is {what}")
     if found:
-        raise ValueError(
+        raise InvalidValueError(
             f"{table.source}, {' and '.join(reversed(found))}, not a sample. Remove what stands"
             " below the table."
         )

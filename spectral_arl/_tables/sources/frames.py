@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._data.column import Column
 from ..._data.values import listing
+from ..._errors import InvalidValueError
 from .series import Extracted, frame_contents, pandas_contents, series_contents
 
 
@@ -78,7 +79,7 @@ def _with_distinct_names(frame: Any, expected: Mapping[str, int] | None) -> Any:
         if not all(column(first).equals(column(j)) for j in rest)
     ]
     if needed := [name for name in map(str, unequal) if not expected or name in expected]:
-        raise ValueError(
+        raise InvalidValueError(
             f"The frame has several columns named {listing(needed)}, with different values. Give"
             " each its own name."
         )

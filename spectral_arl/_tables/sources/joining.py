@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ..._data.classes import FEW_CLASSES
 from ..._data.column import IDENTIFIER
+from ..._errors import InvalidValueError
 from .table import Table
 
 _SAMPLE_ROWS = 200  # on which most columns of measurements show a fraction
@@ -17,7 +18,7 @@ _PADDED = r"^(?:0[0-9]+|[0-9]+\.0)$"
 def joined(table: Table, other: Table, prefix: str) -> Table:
     """Add the columns of `other`, row for row. A name that both have gets the `prefix`."""
     if len(other) != len(table):
-        raise ValueError(
+        raise InvalidValueError(
             f"{other.source} has {len(other):,} rows, but {table.source} has {len(table):,}."
         )
     for name in (name for name in other.names if name not in other.faults):
@@ -61,7 +62,7 @@ def _check_order(table: Table, other: Table, name: str) -> None:
             reordered = own, pc.not_equal(mine, theirs).index(True).as_py()
     if reordered:
         own, row = reordered
-        raise ValueError(
+        raise InvalidValueError(
             f"{other.cell(name, row)}, but {table.source} has {table.as_text(own)[row].as_py()!r}"
             f" in {own!r}. Put both files in the same order."
         )

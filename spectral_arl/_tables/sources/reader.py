@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spectral_arl_backends import adapter_named
 
+from ..._errors import InvalidValueError
 from ..cells import Cells
 from ..text.spelling import spelling_key
 from ..totals import TOTAL_WORD, refuse_subtotals
@@ -80,17 +81,17 @@ def _may_mention_totals(array: Any) -> bool:
 def _batches(path: Path, options: TableOptions, whole: bool) -> Iterator[Table]:
     """Tell a file's format from its first bytes, and start the reader for it."""
     if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a regular file. Save the table to a file first.")
+        raise InvalidValueError(f"{path} is not a regular file. Save the table to a file first.")
     with open_bytes(path) as stream:
         start = stream.read(_USER_BLOCK + len(_HDF5))
         packed = isinstance(stream, gzip.GzipFile)
     if start[_USER_BLOCK:] == _HDF5 and not options.private:
         start = _HDF5
     if packed and start.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")):
-        raise ValueError(f"{path} is compressed, and is not text. Unpack it first.")
+        raise InvalidValueError(f"{path} is compressed, and is not text. Unpack it first.")
     for magic, what in _NOT_TABLES.items():
         if start.startswith(magic):
-            raise ValueError(f"{path} is {what}.")
+            raise InvalidValueError(f"{path} is {what}.")
     if start.startswith(b"PK\x03\x04"):
         require_memory(path, unpacked_size(path) // 2)  # most of that is markup
         return sheet_batches(path, options)

@@ -16,6 +16,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from ..._errors import InvalidValueError
+
 UNCALCULATED = "\ue000uncalculated"
 """The text that takes the place of a formula with no stored value."""
 
@@ -47,7 +49,7 @@ def prepared(path: Path) -> IO[bytes]:
         for name in doubtful:
             members[name] = _rewritten(members[name], blank, is_stale)
     except ElementTree.ParseError as error:
-        raise ValueError(f"{path} is a damaged workbook ({error}). Copy it again.") from None
+        raise InvalidValueError(f"{path} is a damaged workbook ({error}). Copy it again.") from None
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
         for name, content in members.items():
             copy.writestr(name, content)

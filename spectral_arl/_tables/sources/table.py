@@ -15,7 +15,7 @@ from spectral_arl_backends import Host
 
 from ..._data.column import Column
 from ..._data.values import listing
-from ..._errors import escaped
+from ..._errors import InvalidValueError, escaped
 from ..._precision import EXACT_INTEGERS
 from ..notes import Notes
 from ..source import KnownFormat, LazyText, Source
@@ -85,7 +85,7 @@ class FileSource(Source):
 
     def gap_error(self, label: str, value: Any, gaps: Host, advice: str) -> ValueError:
         cell = self.table.cell(self.name, int(gaps.argmax()))
-        return ValueError(f"{cell}, a missing value ({gaps.sum():,} found). {advice}")
+        return InvalidValueError(f"{cell}, a missing value ({gaps.sum():,} found). {advice}")
 
 
 @dataclass(frozen=True)
@@ -162,13 +162,13 @@ class Table:
             message += f"Did you mean {close[0]!r}? "
             if "," in close[0]:
                 message += f"Quote a name with a comma: '\"{escaped(close[0])}\"'. "
-        raise ValueError(message + f"Its columns are {listing(self.names, 20)}.")
+        raise InvalidValueError(message + f"Its columns are {listing(self.names, 20)}.")
 
     def find_all(self, names: Sequence[str]) -> list[str]:
         """Return the `names` as the file spells them, with one error for all that are absent."""
         keys = set() if self.arrays.keys() >= set(names) else set(map(spelling_key, self.names))
         if keys and len(absent := [n for n in names if spelling_key(n) not in keys]) > 1:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{self.source} has no columns {listing(absent, 20)}. Its columns are"
                 f" {listing(self.names, 20)}."
             )
@@ -177,7 +177,7 @@ class Table:
     def array(self, name: str) -> Any:
         """Return the column `name` as Arrow holds it, or raise its fault."""
         if (name := self.find(name)) in self.faults:
-            raise ValueError(self.faults[name])
+            raise InvalidValueError(self.faults[name])
         return self.arrays[name]
 
     def as_written(self, name: str) -> Any:

@@ -12,6 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from ..._errors import InvalidValueError
+
 LONGEST_LINE = 2**24
 Record = tuple[int, list[str]]  # a line number, and the cells that start on it
 
@@ -27,7 +29,9 @@ def open_bytes(path: Path) -> Iterator[Any]:
         try:
             yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+            raise InvalidValueError(
+                f"{path} is a damaged gzip file ({error}). Copy it again."
+            ) from None
 
 
 def encoding_of(path: Path, private: bool) -> str:
@@ -67,13 +71,13 @@ class TextFile:
                 yield stream
             except UnicodeError as error:
                 message = f"{self.path} is not {self.encoding} text ({error}). Pass --encoding."
-                raise ValueError(message) from None
+                raise InvalidValueError(message) from None
 
     def lines(self, stream: IO[str]) -> Iterator[str]:
         """Yield the lines of `stream`, and refuse one that is too long for a table."""
         for line in iter(lambda: stream.readline(LONGEST_LINE), ""):
             if len(line) == LONGEST_LINE:
-                raise ValueError(f"{self.path} has a line of over 16 MiB. Is it a table?")
+                raise InvalidValueError(f"{self.path} has a line of over 16 MiB. Is it a table?")
             yield line
 
     def records(self) -> Iterator[Record]:
@@ -120,7 +124,7 @@ class TextFile:
         other = (
             "remove the line breaks from its cells" if self.one_line_rows else "pass --delimiter"
         )
-        return ValueError(
+        return InvalidValueError(
             f"{self.path}, line {line}: {symptom}. Look there for a quotation mark that is not"
             f" closed, or {other}."
         )

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._data.values import texts_of
-from ..._errors import escaped
+from ..._errors import InvalidValueError, escaped
 from ..notes import Notes
 from .dialect import MOST_COLUMNS, TableOptions
 from .frames import entry_names
@@ -73,11 +73,13 @@ def parquet_batches(path: Path, options: TableOptions, whole: bool) -> Iterator[
             )
             names = names or table.names
             if names != table.names:
-                raise ValueError(f"{path}: a column's lists change their length at row {start}.")
+                raise InvalidValueError(
+                    f"{path}: a column's lists change their length at row {start}."
+                )
             yield table
             start += len(batch)
     except pa.ArrowException as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+        raise InvalidValueError(f"{path} cannot be read as Parquet: {error}") from None
 
 
 def _categorical(schema: Any) -> set[str]:
@@ -103,7 +105,9 @@ def _readable(
                 parts.append(_flat(path, name, _unwrapped(field, column)))
         except (ValueError, pa.ArrowException) as error:
             if unreadable is not None:
-                raise ValueError(f"{path}: column {name!r} cannot be read. {error}") from None
+                raise InvalidValueError(
+                    f"{path}: column {name!r} cannot be read. {error}"
+                ) from None
             found.add(name)
             notes.remark(
                 escaped(f"{name}: has no values that can be read, being of type {column.type}")
@@ -129,7 +133,9 @@ def _unwrapped(field: Any, column: Any) -> Any:
     else:
         return column
     if frequency not in _PERIODS:
-        raise ValueError(f"Its periods have the frequency {frequency!r}. Save their first days.")
+        raise InvalidValueError(
+            f"Its periods have the frequency {frequency!r}. Save their first days."
+        )
     unit, length, origin = _PERIODS[frequency]
     starts = (length * column.fill_null(0).to_numpy() + origin).astype(f"M8[{unit}]")
     return pa.array(starts.astype("M8[s]"), mask=column.is_null().to_numpy(zero_copy_only=False))
@@ -151,7 +157,9 @@ def _flat(path: Path, name: str, column: Any) -> list[_FlatColumn]:
         return [_FlatColumn(name, pc.fill_null(column.cast(pa.string()), ""), original=column)]
     lengths = pc.unique(pc.list_value_length(column)).to_pylist()
     if len(lengths) != 1 or not lengths[0]:
-        raise ValueError(f"{path}: the lists in column {name!r} differ in length, or are missing.")
+        raise InvalidValueError(
+            f"{path}: the lists in column {name!r} differ in length, or are missing."
+        )
     entries = column.flatten()
     return _vector(path, name, (entries[j :: lengths[0]] for j in range(lengths[0])))
 
@@ -175,9 +183,11 @@ def npy_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except Exception as error:  # a damaged header raises whatever its parser does
-        raise ValueError(f"{path} cannot be read as an array without pickle: {error}") from None
+        raise InvalidValueError(
+            f"{path} cannot be read as an array without pickle: {error}"
+        ) from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufU":
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has shape {array.shape} and type {array.dtype}. Save a matrix of numbers, with"
             " one row for each sample."
         )
@@ -193,7 +203,7 @@ def npy_batches(path: Path, options: TableOptions) -> Iterator[Table]:
 
 def _check_shape(path: Path, rows: int, columns: int, options: TableOptions) -> None:
     if not (rows or options.private) or not 0 < columns <= MOST_COLUMNS:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has {rows:,} rows and {columns:,} columns. A table needs some rows, and from 1"
             f" to {MOST_COLUMNS:,} columns."
         )
@@ -205,7 +215,7 @@ def _typed(
     """Make a table of `flat` columns, whose first row is number `start` in the file."""
     names = options.names or [column.name for column in flat]
     if len(names) != len(flat):
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has {len(flat)} columns, but {len(names)} distinct names. Check --names."
         )
     lengths = {} if options.names else {c.name: c.length for c in flat if c.length}

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._data.values import listing
-from ..._errors import require_extra
+from ..._errors import InvalidValueError, require_extra
 from ..notes import Notes
 from ..text.forms import number_text
 from ..text.spelling import spelling_key
@@ -36,11 +36,11 @@ def unpacked_size(path: Path) -> int:
         with zipfile.ZipFile(path) as archive:
             sizes = {member.filename: member.file_size for member in archive.infolist()}
     except zipfile.BadZipFile as error:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} is a damaged workbook or zip archive ({error}). Copy it again."
         ) from None
     if "xl/workbook.xml" not in sizes:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} is a zip archive, such as a saved model, but no .xlsx workbook. Give the table"
             " as .xlsx or CSV."
         )
@@ -57,7 +57,7 @@ def sheet_batches(path: Path, options: TableOptions) -> Iterator[Table]:
     sampled = records()
     names, body = find_header(source, first_records(sampled, options), options, notes)
     if UNCALCULATED in names:
-        raise ValueError(
+        raise InvalidValueError(
             f"{source}: the heading of column {names.index(UNCALCULATED) + 1} is {_NO_VALUE}"
         )
     # Only the sample's cells were trimmed, so the rows are read again from the first.
@@ -93,12 +93,12 @@ def _check_rows(source: str, records: list[Record], width: int, merged: set[int]
     """Refuse a row that has not `width` cells, or whose line is `merged` across the table."""
     for line, cells in records:
         if line in merged:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{source}, line {line} is merged across the table, like a heading or a note,"
                 " and is not a sample. Remove it."
             )
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            raise ValueError(
+            raise InvalidValueError(
                 f"{source}, line {line} has {len(cells)} cells, but the table has {width}"
                 " columns. Remove what stands beside the table, or check --names."
             )
@@ -110,7 +110,7 @@ def _refuse_far_cell(path: Path, source: str, sheet: Any) -> None:
         return
     first = next(_rows(source, sheet))[0]
     if isinstance(first, str) and first.startswith(FAR_CELL):
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has a value in the cell {first.removeprefix(FAR_CELL)}, far from the others."
             " Remove what stands beside or below the table."
         )
@@ -136,14 +136,14 @@ def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
             if options.sheet is not None:
                 found = [n for n in names if spelling_key(n) == spelling_key(options.sheet)]
                 if not found:
-                    raise ValueError(
+                    raise InvalidValueError(
                         f"{path} has no sheet {options.sheet!r}. It has {listing(names, 20)}."
                     )
                 return read(options.sheet if options.sheet in found else found[0])
             visible = (s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible)
             filled = [sheet for sheet in map(read, visible) if sheet.height]
     except calamine.CalamineError as error:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} cannot be read as a workbook ({error}). Export the table as CSV."
         ) from None
     tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1]
@@ -153,7 +153,9 @@ def _sheet(path: Path, options: TableOptions, notes: Notes) -> Any:
         return tables[0]
     if len(filled) != 1:
         state = "several sheets" if filled else "no visible sheet that holds anything"
-        raise ValueError(f"{path} has {state}. Choose one of {listing(names, 20)} with --sheet.")
+        raise InvalidValueError(
+            f"{path} has {state}. Choose one of {listing(names, 20)} with --sheet."
+        )
     return filled[0]
 
 
@@ -166,7 +168,7 @@ def _rows(source: str, sheet: Any) -> Iterator[list[Any]]:
     except BaseException as error:  # a panic in Rust is no Exception, and cannot be imported
         if type(error).__name__ not in ("OverflowError", "PanicException"):
             raise
-        raise ValueError(
+        raise InvalidValueError(
             f"{source}, line {line + 1} has a number that is formatted as a date or a duration, but"
             " is too large for one. Format it as a number."
         ) from None

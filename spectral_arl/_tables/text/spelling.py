@@ -8,6 +8,8 @@ from datetime import datetime
 
 import numpy as np
 
+from ..._errors import InvalidValueError
+
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})
 MISSING_NUMBERS = MISSING_LABELS | {"none", "-", "--", ".", "missing"}
@@ -18,7 +20,7 @@ _DURATION = re.compile(r"(-?\d+) ((?:nano|micro|milli)?)seconds")
 _NANOSECONDS = {"nano": 1, "micro": 10**3, "milli": 10**6, "": 10**9}
 
 
-class Unreadable(ValueError):
+class Unreadable(InvalidValueError):
     """The text at `position` cannot be read, or `is_ambiguous`.
 
     `cause` is the end of a sentence that starts by naming the cell and its value.

@@ -11,6 +11,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._data.classes import FEW_CLASSES
+from ..._errors import InvalidValueError
 from .spelling import Unreadable
 
 DATE = re.compile(
@@ -160,7 +161,7 @@ def _day(text: str, order: str) -> date:
     if _MONTH.fullmatch(text):
         return _first_reading(re.sub("[-/]", " ", text), _MONTH_FORMS).date()
     if not (_has_full_year(text) and (found := DATE.match(text))):
-        raise ValueError(text)
+        raise InvalidValueError(text)
     parts = re.findall(r"\d+|[^\W\d]+", found["day"])
     if not all(map(str.isdigit, parts)):
         return _first_reading(" ".join(parts), _MONTH_NAMES).date()
@@ -193,7 +194,7 @@ def _first_reading(text: str, formats: Sequence[str]) -> datetime:
     for form in formats:
         with suppress(ValueError):
             return datetime.strptime(text, form)
-    raise ValueError(text)
+    raise InvalidValueError(text)
 
 
 def _why_not(text: str, order: str) -> str:
