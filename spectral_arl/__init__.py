@@ -8,6 +8,7 @@ attribute from the columns of X, and `cca` finds canonical correlations. `leakag
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._audit.leakage import leakage
 from ._audit.report import Audit
 from ._audit.run import audit
 from ._base.adversaries import Certified, Nonlinear
@@ -15,6 +16,8 @@ from ._base.model import load
 from ._batches.moments import Moments
 from ._cca.fit import cca
 from ._cca.model import CCA
+from ._core.errors import BackendFallbackWarning
+from ._core.workspace import Backend
 from ._data.criteria import EqualOpportunity
 from ._data.labels import Classes, Crossed, Numeric
 from ._encoders.certified.bound import certify
@@ -24,11 +27,8 @@ from ._encoders.fit import fit, frontier
 from ._encoders.frontier import Frontier
 from ._erasers.erase import erase
 from ._erasers.eraser import Eraser
-from ._errors import BackendFallbackWarning
-from ._kernels import RBF, Laplacian, Polynomial
-from ._leakage import leakage
+from ._mapping.kernels import RBF, Laplacian, Polynomial
 from ._solvers.settings import Effects, Exact, Nystrom, RandomFeatures
-from ._workspace import Backend
 
 if TYPE_CHECKING:
     from . import plot as plot

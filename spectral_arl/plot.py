@@ -6,22 +6,22 @@ import numpy as np
 
 from spectral_arl_backends import Host, to_host
 
-from . import _checks
 from ._audit.findings import class_aucs
 from ._audit.rates import FEWEST_IN_GROUP, largest_gap
 from ._audit.variables import Variable
 from ._cca.model import CCA
+from ._core import checks
+from ._core.errors import InvalidTypeError, InvalidValueError, require_extra
+from ._core.precision import inverse_spread
 from ._data.classes import quartiles
 from ._data.dataset import Dataset
 from ._data.rows import Rows
 from ._encoders.encoder import Encoder
 from ._encoders.frontier import Frontier, TradeOff
-from ._errors import InvalidTypeError, InvalidValueError, require_extra
 from ._input.datasets import read_held_out_set
 from ._input.labels import read_labels
 from ._input.matrices import read_rows
-from ._precision import inverse_spread
-from ._spectral import SCAN
+from ._theory.spectral import SCAN
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -240,7 +240,7 @@ def _column(Z: Any, component: int) -> Host:
     values = to_host(Z).astype(float)
     if values.ndim == 1:
         values = values[:, None]
-    if values.ndim != 2 or _checks.integer("component", component, 0) >= values.shape[1]:
+    if values.ndim != 2 or checks.integer("component", component, 0) >= values.shape[1]:
         raise InvalidValueError(
             f"component={component} is not a column of Z, of shape {values.shape}."
         )
@@ -387,7 +387,7 @@ def weights(
         rows = read_rows(X, layout=encoder._projection.layout)
         rows.check_finite()
         values = values * rows.host(np.sort(Dataset(rows).draw(_SPREAD_ROWS, 0))).std(axis=0)
-    order = np.argsort(np.abs(values))[-_checks.integer("top", top) :]
+    order = np.argsort(np.abs(values))[-checks.integer("top", top) :]
     ax = _axes(ax)
     colours = np.where(values[order] > 0, "C0", "C1").tolist()
     ax.barh(range(len(order)), values[order], color=colours)

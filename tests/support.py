@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 import spectral_arl as sa
-from spectral_arl._kernels import TableKernel
+from spectral_arl._mapping.kernels import TableKernel
 from spectral_arl_backends import to_host
 
 DATA = Path(os.environ.get("SPECTRAL_ARL_DATA", Path(__file__).parents[2] / "shared" / "data"))

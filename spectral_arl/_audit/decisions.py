@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import setting
+from .._core.advice import setting
 from .._data.classes import FEW_CLASSES
 from .._data.values import listing
 from .._probes.metrics import correlation

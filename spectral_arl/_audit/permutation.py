@@ -12,7 +12,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._workspace import row_blocks
+from .._core.workspace import row_blocks
 
 FALSE_ALARMS = 0.01
 _PAIRINGS = 2000  # the real one, and random ones

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .._errors import escaped
+from .._core.errors import escaped
 from .._files.atomic import File, atomic_write
 from . import page, text
 from .facts import ModelFacts

@@ -7,12 +7,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.precision import inverse_spread
+from .._core.workspace import row_blocks
 from .._data.split import renumbered
-from .._precision import inverse_spread
 from .._probes.families import predictions
 from .._probes.features import ProbeInputs
 from .._probes.metrics import count_units
-from .._workspace import row_blocks
 from .findings import FEWEST_IN_CLASS, PredictionsByModel, class_aucs
 from .results import Robustness, WithinClass
 from .sample import Sample

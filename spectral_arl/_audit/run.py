@@ -8,13 +8,13 @@ import numpy as np
 
 from spectral_arl_backends import adapter_named
 
-from .. import _checks
+from .._core import checks
+from .._core.workspace import Workspace, track
 from .._data.group_names import combination_names
 from .._data.split import GROUPS
 from .._data.values import listing
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import ProbeInputs, prepare
-from .._workspace import Workspace, track
 from .decisions import compare_groups
 from .findings import FEWEST_IN_CLASS, PredictionsByModel, recognition, recoveries, utility
 from .fine import fine_reading
@@ -84,13 +84,13 @@ def audit(
     ['boosted trees', 'neural network', 'nearest neighbours', 'quadratic']
     """
     if progress is not None:
-        progress = _checks.flag("progress", progress)
+        progress = checks.flag("progress", progress)
     return audit_sample(read_sample(Z, Y, S, test, decisions, groups), seed, progress)
 
 
 def audit_sample(sample: Sample, seed: int, progress: bool | None = None) -> Audit:
     """Audit a `sample` whose rows have been read and checked."""
-    seed = _checks.integer("seed", seed, 0)
+    seed = checks.integer("seed", seed, 0)
     has_test = sample.test_start is not None
     has_groups = sample.groups is not None
     # A stream of its own: data drawn with the same seed must not share the split's random numbers.

@@ -8,20 +8,20 @@ import numpy as np
 
 from spectral_arl_backends import Host, to_host
 
-from .._advice import python_only, setting
+from .._core.advice import python_only, setting
+from .._core.errors import InvalidTypeError, InvalidValueError, warn
+from .._core.precision import EXACT_INTEGERS
 from .._data.classes import FEW_CLASSES, is_whole
 from .._data.labels import Classes, Labels
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.values import host_array, listing
 from .._data.whole_numbers import too_many_for_classes
-from .._errors import InvalidTypeError, InvalidValueError, warn
 from .._input.alignment import check_aligned
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
 from .._input.labels import read_labels
 from .._input.matrices import known_to_numpy, read_rows
-from .._precision import EXACT_INTEGERS
 from .._tables.layout import Frame
 from .._tables.notes import Notes
 from .variables import Variable, two_values_as_classes, with_whole_classes

@@ -6,8 +6,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
 from .._data.split import GROUPS, MIN_UNITS, find_copies, hold_out
-from .._errors import InvalidValueError
 from .sample import Sample
 from .variables import Variable
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.precision import EXACT_INTEGERS
 from .._data.classes import crossed_classes, is_whole, joined_name, quartiles
 from .._data.labels import Attribute
 from .._data.whole_numbers import may_be_a_quantity, may_be_classes
-from .._precision import EXACT_INTEGERS
 
 _MOST_CELLS = 32  # of a combination that an adversary tells apart; the smallest others are pooled
 MOST_COMBINATIONS = 16

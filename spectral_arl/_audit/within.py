@@ -10,7 +10,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._workspace import row_blocks
+from .._core.workspace import row_blocks
 
 _FLIPS = 2048
 _BLOCK = 2**21  # signs that are held at once

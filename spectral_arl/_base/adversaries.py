@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._advice import setting
-from .._errors import InvalidValueError
-from .._kernels import LINEAR, Kernel
+from .._core import checks
+from .._core.advice import setting
+from .._core.errors import InvalidValueError
+from .._mapping.kernels import LINEAR, Kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +38,14 @@ class Nonlinear:
     discrete: bool = False
 
     def __post_init__(self) -> None:
-        _checks.flag("discrete", self.discrete)
+        checks.flag("discrete", self.discrete)
         if self.strength is None:
             return
         if self.discrete:
             raise InvalidValueError(
                 "strength is for a continuous Z. Leave it out with discrete=True."
             )
-        strength = _checks.number("strength", self.strength, open_low=True)
+        strength = checks.number("strength", self.strength, open_low=True)
         object.__setattr__(self, "strength", strength)
 
 
@@ -86,14 +86,14 @@ class Certified:
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
-            n: _checks.share(n, getattr(self, n)) for n in ("confidence", "holdout")
+            n: checks.share(n, getattr(self, n)) for n in ("confidence", "holdout")
         }
         if np.ndim(self.levels) == 1:  # type: ignore[arg-type]
             checked["levels"] = _band_shares(self.levels)
         elif self.levels is not None:
-            checked["levels"] = _checks.integer("levels", self.levels, 2)
+            checked["levels"] = checks.integer("levels", self.levels, 2)
         if self.max_advantage is not None:
-            checked["max_advantage"] = _checks.share("max_advantage", self.max_advantage)
+            checked["max_advantage"] = checks.share("max_advantage", self.max_advantage)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -106,7 +106,7 @@ def band_count(adversary: Certified) -> int | None:
 
 def _band_shares(given: Any) -> tuple[float, ...]:
     """The shares of the rows that were `given` as `levels`, checked."""
-    shares = tuple(_checks.number("levels", share, -np.inf) for share in given)
+    shares = tuple(checks.number("levels", share, -np.inf) for share in given)
     if len(shares) < 2 or min(shares) <= 0 or abs(sum(shares) - 1) > 1e-3:
         raise InvalidValueError(
             "levels must be a number of bands, or their shares of the rows: two or more, each above"
@@ -129,7 +129,7 @@ def as_adversary(adversary: Any) -> Adversary:
     named: dict[str, Adversary] = {"auto": "auto", "linear": "linear"}
     named |= {"nonlinear": Nonlinear(), "any": Certified()}
     return named[
-        _checks.choice("adversary", adversary, named, "sa.Nonlinear(...), sa.Certified(...)")
+        checks.choice("adversary", adversary, named, "sa.Nonlinear(...), sa.Certified(...)")
     ]
 
 

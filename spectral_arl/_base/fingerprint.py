@@ -10,11 +10,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
+from .._core.workspace import row_blocks
 from .._data.hashes import bits_of, hashed_rows, hashed_sparse_rows, rows_at_once
 from .._data.rows import Rows
-from .._errors import InvalidValueError
 from .._files.archive import Node
-from .._workspace import row_blocks
 
 _MOST_COUNTERS = 8192
 _ROWS_PER_COUNTER = 8  # the fewest on average, so that a counter says little about any one row

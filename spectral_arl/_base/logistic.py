@@ -7,10 +7,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.precision import whitener
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
-from .._maps import Affine
-from .._precision import whitener
-from .._workspace import Workspace
+from .._mapping.maps import Affine
 
 _MOST_ROWS = 4000
 _NEWTON_UNKNOWNS = 500  # above which a Hessian costs more than the steps that it saves

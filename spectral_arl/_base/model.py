@@ -7,17 +7,17 @@ from functools import partial
 from os import PathLike
 from typing import Any, ClassVar
 
-from .._advice import setting
-from .._checks import Immutable
-from .._errors import InvalidValueError
+from .._core.advice import setting
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError
+from .._core.workspace import Workspace
 from .._files.archive import VERSION, Node, Tree, read_archive, write_archive
-from .._kernels import LINEAR, Kernel, as_kernel
-from .._layers import layer
+from .._mapping.kernels import LINEAR, Kernel, as_kernel
+from .._mapping.layers import layer
+from .._mapping.projection import Projection
 from .._moments.covariances import Covariances
-from .._projection import Projection
 from .._solvers.base import Solution
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, read_solver
-from .._workspace import Workspace
 from .fingerprint import Fingerprint
 from .upgrade import upgraded
 

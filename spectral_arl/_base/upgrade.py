@@ -4,8 +4,8 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from .._core.errors import warn
 from .._data.values import listing
-from .._errors import warn
 from .._files.archive import Node, Tree
 from .._tables.text.spelling import MISSING_LABELS, missing_labels, shorter_intervals
 

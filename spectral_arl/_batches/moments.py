@@ -9,11 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import ForkSafeLock, adapter_named
 
-from .. import _checks
 from .._base.adversaries import require_linear
 from .._base.model import Origin
 from .._cca.model import CCA
 from .._cca.pairs import Chance, make_cca
+from .._core import checks
+from .._core.errors import InvalidTypeError, InvalidValueError
+from .._core.workspace import Backend, Workspace, as_backend, connect, open_workspace
 from .._data.dataset import Dataset
 from .._data.labels import NO_LABELS
 from .._data.rows import Rows
@@ -22,20 +24,18 @@ from .._encoders.frontier import Frontier, make_frontier
 from .._erasers.eraser import Eraser
 from .._erasers.linear import fit_labels, least_change, warn_of_limits
 from .._erasers.sites import as_rank, site_ridge, without_offsets
-from .._errors import InvalidTypeError, InvalidValueError
 from .._input.alignment import check_aligned
 from .._input.datasets import same_length
 from .._input.labels import read_labels
 from .._input.matrices import read_rows
 from .._input.tokens import Tokens
-from .._kernels import LINEAR, KernelArgument
+from .._mapping.kernels import LINEAR, KernelArgument
 from .._moments.covariances import Folds, covariances
 from .._solvers.base import FEWER_LABELS, label_bytes
 from .._solvers.features import FeatureSet, column_features
 from .._solvers.plan import Task
 from .._solvers.primal import PrimalRegression, PrimalSolver
 from .._solvers.settings import Exact, FeatureSettings, Nystrom, SolverSettings, as_ridge
-from .._workspace import Backend, Workspace, as_backend, connect, open_workspace
 from .sums import BatchSums, check_batch, given_covariances
 from .waiting import WaitingBatches, held_copy
 
@@ -326,7 +326,7 @@ class Moments:
         require_linear(adversary, "second moments alone")
         sums, work = self._ready("frontier", "YS")
         given = as_ridge(ridge)  # None for "auto"
-        scale_labels = _checks.flag("scale_labels", scale_labels)
+        scale_labels = checks.flag("scale_labels", scale_labels)
         if given is None and not sums.count:  # known covariances have no sampling noise
             given = 0.0
         schema = replace(sums.schema(), scale_labels=scale_labels)
@@ -410,8 +410,8 @@ class Moments:
                 'Moments.cca cannot take ridge="auto", as it keeps no folds of two views. Give a'
                 " number, or call sa.cca, which also reads memory-mapped and Dask arrays."
             )
-        origin = replace(Origin.of(self._settings, work), ridge=_checks.number("ridge", ridge))
-        most = None if n_components is None else _checks.integer("n_components", n_components)
+        origin = replace(Origin.of(self._settings, work), ridge=checks.number("ridge", ridge))
+        most = None if n_components is None else checks.integer("n_components", n_components)
         with work.ops.job():
             moments = sums.only("Y").on(work.ops)
             # If Y came as labels, it has no features yet, and its own columns serve.

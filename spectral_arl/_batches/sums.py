@@ -7,16 +7,16 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
+from .._core.workspace import Workspace
 from .._data.criteria import LabelSchema, constant_labels
 from .._data.dataset import Dataset
 from .._data.labels import Attribute
 from .._data.values import host_array
 from .._data.weights import warn_of_few_effective_rows
-from .._errors import InvalidValueError, warn
 from .._input.labels import in_order
 from .._moments.covariances import Covariances, Folds
-from .._precision import EPS, SWAMPING, dominated, inverse_spread, usual_spread, whitener
-from .._workspace import Workspace
 
 # The usual check on the number of classes waits for all the rows. An attribute with more classes
 # than this in one batch is checked at once.

@@ -9,12 +9,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.rows import ArrayRows, Rows
 from .._input.labels import in_order
-from .._kernels import Kernel
-from .._workspace import Workspace
+from .._mapping.kernels import Kernel
 from .sums import Attributes, attributes_of, merged_attributes
 
 _MOST_ROWS = {False: 4096, True: 2**16}  # the rows that may wait, by whether the work is on a GPU

@@ -8,20 +8,20 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
-from .._advice import setting
 from .._base.model import Origin, as_pair
+from .._core import checks
+from .._core.advice import setting
+from .._core.errors import InvalidTypeError, InvalidValueError
+from .._core.workspace import Backend, Workspace, open_workspace, releases_device
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_UNITS, shuffled
-from .._errors import InvalidTypeError, InvalidValueError
 from .._input.datasets import read_views
-from .._kernels import LINEAR, KernelArgument
+from .._mapping.kernels import LINEAR, KernelArgument
 from .._moments.covariances import covariances
 from .._moments.scales import check_linear_scales
 from .._solvers.features import feature_moments
 from .._solvers.plan import Attempt, Task, run
 from .._solvers.settings import Exact, FeatureSettings, SolverSettings, as_ridge
-from .._workspace import Backend, Workspace, open_workspace, releases_device
 from .model import CCA
 from .pairs import Chance, make_cca, validate_pairs
 from .ridges import choose_ridges, in_better_units
@@ -86,8 +86,8 @@ def cca(
     >>> cca(left, right, n_components=3).correlations.round(2)
     array([0.82, 0.8 , 0.7 ])
     """
-    given, seed = _given_ridges(ridge), _checks.integer("seed", seed, 0)
-    most = None if n_components is None else _checks.integer("n_components", n_components)
+    given, seed = _given_ridges(ridge), checks.integer("seed", seed, 0)
+    most = None if n_components is None else checks.integer("n_components", n_components)
     settings = _view_settings(kernel, solver, standardize, seed)
     data = read_views(X, Y, sample_weight, groups).with_copies_together()
     largest_ridge = max(given, default=None)
@@ -199,7 +199,7 @@ def _given_ridges(ridge: Any) -> tuple[float, ...]:
                 f'A pair of ridges must be two numbers; got ridge={ridge!r}. Pass ridge="auto" to'
                 " choose both."
             )
-        return tuple(_checks.number("ridge", value) for value in as_pair("ridge", ridge))
+        return tuple(checks.number("ridge", value) for value in as_pair("ridge", ridge))
     value = as_ridge(ridge)
     return () if value is None else (value,)
 

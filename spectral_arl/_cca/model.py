@@ -9,16 +9,16 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from .._base.model import Model, Origin
-from .._errors import InvalidValueError
+from .._core.errors import InvalidValueError
+from .._core.workspace import Workspace
 from .._files.archive import Node, Tree
 from .._input.datasets import read_views
-from .._kernels import Kernel, KernelArgument
-from .._layers import layer
+from .._mapping.kernels import Kernel, KernelArgument
+from .._mapping.layers import layer
+from .._mapping.projection import Projection
 from .._moments.blocks import Features
 from .._moments.covariances import covariances
-from .._projection import Projection
 from .._solvers.settings import SolverSettings, read_solver
-from .._workspace import Workspace
 from .ridges import gram_schmidt
 
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .._advice import setting
 from .._base.model import Origin
+from .._core.advice import setting
+from .._core.errors import InvalidValueError, LostPrecision, warn
+from .._core.precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
+from .._core.workspace import Workspace
 from .._data.split import MIN_ROWS_TO_VALIDATE
-from .._errors import InvalidValueError, LostPrecision, warn
-from .._kernels import LINEAR
+from .._mapping.kernels import LINEAR
+from .._mapping.projection import Projection
 from .._moments.covariances import Covariances, Folds, constant_rows
-from .._precision import EPS, FLOAT32_ERROR, inverse_spread, leading_signs, rank_cutoff
-from .._projection import Projection
 from .._solvers.base import check_eigh
 from .._solvers.features import FeatureSet
 from .._solvers.settings import Exact, SolverSettings
-from .._workspace import Workspace
 from .model import CCA
 from .ridges import without_each
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._core.precision import inverse_spread, rank_cutoff
+from .._core.workspace import Workspace
 from .._moments.covariances import Covariances, Folds, constant_rows
-from .._precision import inverse_spread, rank_cutoff
 from .._solvers.base import check_eigh
 from .._solvers.features import FeatureSet
 from .._solvers.primal import PrimalRegression
-from .._workspace import Workspace
 
 _SCORED_PAIRS = 10  # unless n_components says how many are wanted
 _STEPS = range(-16, 5)  # half decades, from the typical variance of a feature

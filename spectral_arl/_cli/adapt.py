@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .._base.model import load
+from .._core.errors import InvalidValueError, warn
 from .._erasers.eraser import Eraser
-from .._errors import InvalidValueError, warn
 from .new_rows import model_rows
 from .options import add_columns, add_dates, add_json, add_table_options, check_output, table_from
 from .printing import Printer, in_flags

@@ -15,12 +15,12 @@ from .._audit.sample import read_sample
 from .._audit.variables import Variable
 from .._base.model import load
 from .._cca.model import CCA
+from .._core.errors import InvalidValueError, all_or_faults
 from .._data.labels import Classes
 from .._data.rows import Rows
 from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
-from .._errors import InvalidValueError, all_or_faults
 from .._input.matrices import read_rows
 from .._tables.cells import with_plain_numbers
 from .._tables.layout import Frame

@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import _checks
 from .._base.model import load
+from .._core import checks
+from .._core.errors import InvalidValueError
 from .._data.values import listing
 from .._encoders.certified.certificate import Certificate, rounded_up, weakest_pair_sentence
 from .._encoders.encoder import Encoder
-from .._errors import InvalidValueError
 from .new_rows import read_for_model
 from .options import add_columns, add_groups, add_json
 from .printing import Printer
@@ -38,7 +38,7 @@ def run_certify(args: argparse.Namespace) -> int:
     """Certify a saved model on a table's rows, print the result, and return the exit code."""
     limit = args.max_advantage
     if limit is not None:
-        limit = _checks.share("--max-advantage", limit)
+        limit = checks.share("--max-advantage", limit)
     model = load(args.model)
     if not (isinstance(model, Encoder) and model.certificate):
         raise InvalidValueError(

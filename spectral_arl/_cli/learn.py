@@ -12,11 +12,11 @@ from .._base.adversaries import resolved
 from .._base.fingerprint import Fingerprint
 from .._cca.fit import cca
 from .._cca.model import CCA
+from .._core.errors import InvalidValueError, all_or_faults
 from .._data.rows import Rows
 from .._data.values import aligned
 from .._encoders.fit import fit, frontier
 from .._erasers.erase import NOT_BOTH, erase
-from .._errors import InvalidValueError, all_or_faults
 from .._input.matrices import read_rows
 from .._tables.columns.time import TimeField
 from .._tables.writer import csv_file

@@ -8,9 +8,9 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Unavailable, adapter_named
 
+from .._core.workspace import bytes_text
 from .._data.values import aligned
 from .._encoders.fit import frontier
-from .._workspace import bytes_text
 from .options import add_backend, add_json
 from .printing import Printer
 

@@ -11,8 +11,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 from .. import __version__
-from .._advice import Message
-from .._errors import Refusal, escaped
+from .._core.advice import Message
+from .._core.errors import Refusal, escaped
 from . import adapt, audit, certify, learn, machine, sites, transform
 from .printing import as_lines, in_flags
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._base.adversaries import Certified, Nonlinear
+from .._core.errors import InvalidValueError
+from .._core.workspace import Backend
 from .._data.criteria import EqualOpportunity
 from .._data.labels import Classes
-from .._errors import InvalidValueError
-from .._kernels import NAMED, RBF
+from .._mapping.kernels import NAMED, RBF
 from .._solvers.settings import Exact, Nystrom, RandomFeatures
-from .._workspace import Backend
 from .options import add_backend
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .._core.errors import Faults, InvalidValueError, all_or_faults
 from .._data.copies import ViewContents
 from .._data.criteria import LabelSchema
 from .._data.labels import Classes, Numeric, column_names
@@ -16,7 +17,6 @@ from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.units import Units
 from .._data.values import listing
-from .._errors import Faults, InvalidValueError, all_or_faults
 from .._input.tables import comparable
 from .._tables.columns.number import NumberField
 from .._tables.labels import labels_as_fitted

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from spectral_arl_backends import NAMES
 
+from .._core.errors import InvalidValueError, require_extra
 from .._data.layout import Layout
-from .._errors import InvalidValueError, require_extra
 from .._files.atomic import check_writable
 from .._tables.sources.dialect import TableOptions
 from .._tables.text.times import ORDERS

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._advice import Setting, spelled
+from .._core.advice import Setting, spelled
+from .._core.errors import escaped
 from .._data.values import aligned
-from .._errors import escaped
 
 if TYPE_CHECKING:
     from .._tables.sources.table import Table

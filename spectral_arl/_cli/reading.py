@@ -9,6 +9,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError, all_or_faults
 from .._data.classes import is_whole
 from .._data.column import Column
 from .._data.labels import Classes, Numeric
@@ -16,7 +17,6 @@ from .._data.people import People
 from .._data.rows import Rows
 from .._data.values import listing
 from .._data.whole_numbers import classes_or_number
-from .._errors import InvalidValueError, all_or_faults
 from .._input.tables import judged
 from .._tables.columns.category import classes_described
 from .._tables.labels import label_texts, label_values, missing_rows

@@ -9,11 +9,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
+from .._core import checks
+from .._core.errors import InvalidValueError, all_or_faults
 from .._data.labels import Attribute
 from .._data.values import listing
-from .._errors import InvalidValueError, all_or_faults
-from .._kernels import RBF, Laplacian
+from .._mapping.kernels import RBF, Laplacian
 from .._solvers.settings import RandomFeatures
 from .._tables.labels import label_numbers, label_texts
 from ..privacy import Schema, View
@@ -49,7 +49,7 @@ def _view(settings: Any) -> View:
     needed = ("columns", *_FEATURE_KEYS) if nonlinear else ("columns",)
     _check_keys(settings, _VIEW_KEYS + _FEATURE_KEYS, needed)
     if nonlinear:
-        kernel = _KERNELS[_checks.choice("kernel", settings["kernel"], _KERNELS)]
+        kernel = _KERNELS[checks.choice("kernel", settings["kernel"], _KERNELS)]
         settings["kernel"] = kernel(settings.pop("gamma"))
         settings["solver"] = RandomFeatures(settings.pop("random_features"))
     view = View(**settings)

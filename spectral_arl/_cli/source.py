@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._core.errors import InvalidValueError
 from .._data.layout import Layout
-from .._errors import InvalidValueError
 from .options import add_columns, add_dates, add_table_options, table_from
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import Any
 from spectral_arl_backends import Host
 
 from .._base.adversaries import Adversary
+from .._core.errors import Faults, InvalidValueError
 from .._data.labels import Crossed
 from .._data.units import Units
 from .._data.values import listing
 from .._encoders.problem import scrutiny_for
-from .._errors import Faults, InvalidValueError
 from .._input.tables import Scrutiny, learn_table
 from .options import check_output
 from .printing import ColumnReport, Printer

@@ -7,11 +7,11 @@ from typing import Any
 
 from .._base.model import load
 from .._cca.model import CCA
+from .._core.errors import InvalidValueError
 from .._data.values import listing
 from .._encoders.encoder import Encoder
 from .._erasers.eraser import Eraser
-from .._errors import InvalidValueError
-from .._projection import Projection
+from .._mapping.projection import Projection
 from .._tables.writer import table_file
 from .new_rows import model_rows
 from .options import add_columns, add_dates, add_json, add_table_options, batches_from, check_output

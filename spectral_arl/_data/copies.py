@@ -13,7 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._workspace import row_blocks
+from .._core.workspace import row_blocks
 from .classes import FEW_CLASSES, cross, few_values, is_whole
 from .column import Column, VectorEntry, stacked
 from .hashes import BLOCK_CELLS, bits_of, hashed_rows, hashed_sparse_rows, rows_at_once

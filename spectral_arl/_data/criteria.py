@@ -7,13 +7,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
-from .._advice import Message, setting
-from .._errors import InvalidValueError, warn
+from .._core import checks
+from .._core.advice import Message, setting
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import inverse_spread
+from .._core.workspace import row_blocks
 from .._files.archive import Node, Tree
-from .._precision import inverse_spread
-from .._spectral import Objective
-from .._workspace import row_blocks
+from .._theory.spectral import Objective
 from .dataset import Dataset
 from .labels import Attribute, Labels
 from .values import listing
@@ -48,7 +48,7 @@ def as_criterion(criterion: Any) -> Criterion:
     if isinstance(criterion, EqualOpportunity):
         return criterion
     names = ("demographic_parity", "equalized_odds", "equal_opportunity")
-    name = _checks.choice("criterion", criterion, names, "sa.EqualOpportunity(positive=...)")
+    name = checks.choice("criterion", criterion, names, "sa.EqualOpportunity(positive=...)")
     return EqualOpportunity() if name == "equal_opportunity" else name
 
 

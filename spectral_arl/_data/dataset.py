@@ -6,8 +6,8 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._precision import inverse_spread
-from .._workspace import Workspace
+from .._core.precision import inverse_spread
+from .._core.workspace import Workspace
 from .copies import Contents, ViewContents
 from .labels import NO_LABELS, Labels
 from .rows import DaskRows, Rows

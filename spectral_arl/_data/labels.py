@@ -8,10 +8,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .. import _checks
-from .._checks import Immutable
-from .._errors import InvalidValueError, warn
-from .._precision import SWAMPING, usual_spread
+from .._core import checks
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import SWAMPING, usual_spread
 from .classes import FEW_CLASSES, bin_edges, bin_names, few_values, is_whole
 from .whole_numbers import check_type
 
@@ -97,7 +97,7 @@ class Numeric(_DeclaredLabels):
     nonlinear: bool = False
 
     def __post_init__(self) -> None:
-        _checks.flag("nonlinear", self.nonlinear)
+        checks.flag("nonlinear", self.nonlinear)
 
 
 @dataclass(frozen=True, eq=False)

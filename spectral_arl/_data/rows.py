@@ -15,7 +15,7 @@ from spectral_arl_backends import (
     adapter_named,
 )
 
-from .._workspace import Workspace, row_blocks
+from .._core.workspace import Workspace, row_blocks
 from .layout import Layout
 from .values import host_array, missing_value
 

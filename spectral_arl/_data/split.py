@@ -11,7 +11,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import setting
+from .._core.advice import setting
 from .classes import FEW_CLASSES, is_whole
 
 FOLDS = 5

@@ -7,8 +7,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import python_only
-from .._errors import InvalidValueError
+from .._core.advice import python_only
+from .._core.errors import InvalidValueError
 from .column import Column
 from .copies import Contents, find_copied_rows
 from .people import People, find_people

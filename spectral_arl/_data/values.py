@@ -9,7 +9,7 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_for, densified, to_host
 
-from .._errors import InvalidTypeError, InvalidValueError, escaped
+from .._core.errors import InvalidTypeError, InvalidValueError, escaped
 
 
 def host_array(data: Any, name: str) -> Host:

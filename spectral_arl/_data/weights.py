@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import InvalidTypeError, InvalidValueError, warn
+from .._core.errors import InvalidTypeError, InvalidValueError, warn
 from .split import MIN_ROWS_TO_VALIDATE
 from .values import host_array, plain
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import InvalidValueError, warn
-from .._precision import whitener
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import whitener
 from .classes import ALWAYS_CLASSES, FEW_CLASSES, is_whole
 from .rows import Rows
 from .values import listing

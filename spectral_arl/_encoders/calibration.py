@@ -10,10 +10,10 @@ from spectral_arl_backends import Host
 
 from .._base.logistic import LabelledRows, calibration_rows, fit_logits
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._maps import Affine, Map
-from .._projection import host_outputs
-from .._spectral import Spectrum
-from .._tuning import CrossValidation
+from .._mapping.maps import Affine, Map
+from .._mapping.projection import host_outputs
+from .._theory.spectral import Spectrum
+from .._tuning.validation import CrossValidation
 
 # No further fold is worth a fit of its own once so many rows are held out, of which so many lie
 # outside the commonest class.

@@ -8,18 +8,18 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from .._advice import Message, command, setting
 from .._base.adversaries import ANY, Adversary, Certified, Nonlinear
 from .._base.model import FittedOnX, Model, ModelOfX, Origin
+from .._core.advice import Message, command, setting
+from .._core.errors import InvalidValueError, escaped
 from .._data.criteria import Criterion, LabelSchema
-from .._errors import InvalidValueError, escaped
 from .._files.archive import Node, Tree
 from .._input.datasets import read_held_out_set
-from .._kernels import Kernel
-from .._maps import Affine, read_map
+from .._mapping.kernels import Kernel
+from .._mapping.maps import Affine, read_map
+from .._mapping.projection import Projection
 from .._moments.covariances import held_out_moments
-from .._projection import Projection
-from .._spectral import Scores
+from .._theory.spectral import Scores
 from .balanced.report import ProbeReport
 from .calibration import Calibration
 from .certified.certificate import Certificate, DoubtfulCertificate

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._advice import setting
 from .._base.adversaries import (
     ANY,
     NONLINEAR,
@@ -15,14 +14,15 @@ from .._base.adversaries import (
     require_linear,
     resolved,
 )
+from .._core.advice import setting
+from .._core.errors import InvalidValueError, warn
+from .._core.workspace import Backend, Workspace, releases_device
 from .._data.criteria import Criterion
 from .._data.dataset import Dataset
-from .._errors import InvalidValueError, warn
-from .._kernels import KernelArgument
-from .._projection import host_outputs
+from .._mapping.kernels import KernelArgument
+from .._mapping.projection import host_outputs
 from .._solvers.settings import FeatureSettings, SolverSettings
 from .._tables.columns.number import NumberField
-from .._workspace import Backend, Workspace, releases_device
 from .balanced.build import fit_balanced
 from .certified.build import fit_certified
 from .certified.holdout import MAX_ADVANTAGE

@@ -8,19 +8,19 @@ import numpy as np
 
 from spectral_arl_backends import Host, to_host
 
-from .. import _checks
-from .._advice import command, setting
 from .._base.model import FittedOnX, Origin
-from .._checks import Immutable
+from .._core import checks
+from .._core.advice import command, setting
+from .._core.checks import Immutable
+from .._core.errors import EmptyEncoderError, InvalidValueError, warn
 from .._data.criteria import LabelSchema
-from .._errors import EmptyEncoderError, InvalidValueError, warn
 from .._input.datasets import read_held_out_set
-from .._maps import Affine
+from .._mapping.maps import Affine
+from .._mapping.projection import Projection
 from .._moments.covariances import class_covariances, held_out_moments
-from .._projection import Projection
 from .._solvers.base import RidgeRegression, Solution
-from .._spectral import SCAN, Eigenpairs, OutputMoments, Scores, Spectrum, meet_budget
-from .._tuning import TOLERATED_LEAKAGE, CrossValidation, Fold, Validation, choose_ridge
+from .._theory.spectral import SCAN, Eigenpairs, OutputMoments, Scores, Spectrum, meet_budget
+from .._tuning.validation import TOLERATED_LEAKAGE, CrossValidation, Fold, Validation, choose_ridge
 from .calibration import HeldOutRows
 from .encoder import Encoder
 
@@ -89,8 +89,8 @@ class TradeOff:
             both = " and ".join(f"{name}={value!r}" for name, value in given.items())
             raise InvalidValueError(f"Got {both}, which each set the trade-off. Give at most one.")
         name, value = next(iter(given.items()), ("lam", 1.0))
-        value = _checks.number(name, value, 0, np.inf if name == "min_adversary_mse" else 1)
-        most = None if n_components is None else _checks.integer("n_components", n_components)
+        value = checks.number(name, value, 0, np.inf if name == "min_adversary_mse" else 1)
+        most = None if n_components is None else checks.integer("n_components", n_components)
         return cls(name, value, most)
 
     def __str__(self) -> str:
@@ -204,7 +204,7 @@ class Frontier(FittedOnX):
                 f"lams must be a list of numbers from 0 to 1; got shape {lams.shape}."
             )
         points = [
-            TradeOff.of(_checks.number("lam", v, 0, 1), None, None, n_components) for v in lams
+            TradeOff.of(checks.number("lam", v, 0, 1), None, None, n_components) for v in lams
         ]
         moments = self._moments_on(X, Y, S, sample_weight)
         choices = (self._choose(wanted, moments) for wanted in points)

@@ -7,12 +7,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.precision import whitener
 from .._data.classes import ALWAYS_CLASSES, bin_edges, cross, few_values
 from .._data.criteria import Criterion, condition_on_target
 from .._data.dataset import Dataset
 from .._data.labels import Attribute, Labels
 from .._data.split import renumbered
-from .._precision import whitener
 
 _TINY_ROWS, _TINY_SHARE = 40, 0.05  # a tiny group has under both, the second of the largest group
 _SPANS = 2, 14  # of a number's spline, which grow with the root of the rows

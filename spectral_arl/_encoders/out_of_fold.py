@@ -6,11 +6,11 @@ from functools import partial
 from spectral_arl_backends import Host
 
 from .._base.model import Origin
+from .._core.errors import InvalidValueError
 from .._data.dataset import Dataset
-from .._errors import InvalidValueError
-from .._projection import Projection, host_outputs
+from .._mapping.projection import Projection, host_outputs
 from .._solvers.base import RidgeRegression, Solution
-from .._tuning import choose_ridge
+from .._tuning.validation import choose_ridge
 from .certified.expectations import final_where_common
 from .problem import TunedProblem
 

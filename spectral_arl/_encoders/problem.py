@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from .. import _checks
 from .._base.adversaries import Adversary, Certified
 from .._base.model import Origin
+from .._core import checks
+from .._core.errors import InsufficientMemoryError
+from .._core.workspace import open_workspace
 from .._data.criteria import LabelSchema, as_criterion, with_criterion
-from .._errors import InsufficientMemoryError
 from .._input.datasets import read_training_set
 from .._input.quantities import warn_of_quantities
 from .._input.tables import Scrutiny
-from .._kernels import LINEAR
+from .._mapping.kernels import LINEAR
 from .._moments.scales import check_linear_scales
-from .._sizing import choose_size
 from .._solvers.approximate import NystromSolver
 from .._solvers.base import RidgeRegression, Solver
 from .._solvers.effects.solver import EffectsSolver
 from .._solvers.plan import DIRECT, Attempt, Task, run
 from .._solvers.settings import Effects, FeatureSettings, Nystrom, as_ridge
-from .._tuning import choose_gamma, validated_score
-from .._workspace import open_workspace
+from .._tuning.sizing import choose_size
+from .._tuning.validation import choose_gamma, validated_score
 from .certified.holdout import held_out_rows
 from .frontier import Frontier, make_frontier
 
@@ -60,7 +60,7 @@ class Problem:
         """Check the arguments of `fit`, and read what is `given`: X, Y, S, weights and groups."""
         X, Y, S, weights, groups = given
         ridge = as_ridge(ridge)
-        scale_labels = _checks.flag("scale_labels", scale_labels)
+        scale_labels = checks.flag("scale_labels", scale_labels)
         criterion = as_criterion(criterion)
         scrutiny = scrutiny_for(adversary, settings.seed)
         is_certified = isinstance(adversary, Certified)

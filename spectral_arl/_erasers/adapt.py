@@ -11,12 +11,12 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
+from .._core.errors import warn
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
-from .._errors import warn
-from .._maps import CentredColumns, Map, softmax
+from .._mapping.maps import CentredColumns, Map, softmax
+from .._mapping.projection import host_outputs
 from .._moments.covariances import too_large
-from .._projection import host_outputs
-from .._workspace import Workspace
 from .far_rows import find_far_rows_of_site
 from .guard import Guard, kinds_of
 from .maps import LessOffsets

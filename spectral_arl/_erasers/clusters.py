@@ -11,14 +11,14 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._core.errors import InvalidValueError
+from .._core.precision import inverse_spread
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.labels import Attribute, Labels
-from .._errors import InvalidValueError
-from .._maps import Affine, CentredColumns
+from .._mapping.maps import Affine, CentredColumns
+from .._mapping.projection import host_outputs
 from .._moments.covariances import constant_rows, too_large
-from .._precision import inverse_spread
-from .._projection import host_outputs
-from .._workspace import Workspace
 from .effects import CLUSTERS
 from .eraser import Eraser
 from .pairs import crossed, erase_by_class

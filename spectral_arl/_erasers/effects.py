@@ -8,12 +8,12 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import setting
+from .._core.advice import setting
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import EPS, whitener
 from .._data.classes import ALWAYS_CLASSES
 from .._data.labels import Attribute
-from .._errors import InvalidValueError, warn
 from .._moments.covariances import Covariances
-from .._precision import EPS, whitener
 
 GIVEN = setting("given")
 CLUSTERS = setting("clusters", python='given="clusters"')

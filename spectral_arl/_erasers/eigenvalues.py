@@ -4,7 +4,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._precision import EPS
+from .._core.precision import EPS
 from .._solvers.equations import NormalEquations
 
 _EXACT_COLUMNS = 1000  # above which an eigendecomposition costs more than the rest of the fit

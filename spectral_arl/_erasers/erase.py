@@ -10,23 +10,23 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .. import _checks
-from .._advice import Message, setting
 from .._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Certified, Nonlinear
+from .._core import checks
+from .._core.advice import Message, setting
+from .._core.errors import InvalidValueError, held_warnings, warn
+from .._core.precision import is_constant
+from .._core.workspace import Backend, Workspace, open_workspace, releases_device, row_blocks
 from .._data.dataset import Dataset
 from .._data.labels import Labels
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.split import FOLDS, GROUPS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
-from .._errors import InvalidValueError, held_warnings, warn
 from .._input.datasets import read_sensitive_set
-from .._maps import CentredColumns, Map
+from .._mapping.maps import CentredColumns, Map
+from .._mapping.projection import host_outputs
 from .._moments.blocks import Features
 from .._moments.covariances import covariances, too_large
-from .._precision import is_constant
-from .._projection import host_outputs
 from .._solvers.settings import as_ridge
-from .._workspace import Backend, Workspace, open_workspace, releases_device, row_blocks
 from .clusters import erase_by_cluster
 from .effects import CLUSTERS, GIVEN
 from .eraser import Eraser
@@ -144,7 +144,7 @@ def erase(
     True
     """
     settings = _Settings(
-        as_ridge(ridge), _checks.number("noise", noise), _checks.integer("seed", seed, 0)
+        as_ridge(ridge), checks.number("noise", noise), checks.integer("seed", seed, 0)
     )
     if given is not None and keep is not None:
         raise InvalidValueError(NOT_BOTH)
@@ -196,7 +196,7 @@ def _asks_for_clusters(given: Any) -> bool:
 def _is_nonlinear(adversary: Any) -> bool:
     """Whether the checked `adversary` is the nonlinear one."""
     if not isinstance(adversary, Nonlinear | Certified):
-        name = _checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
+        name = checks.choice("adversary", adversary, ("linear", "nonlinear"), "sa.Nonlinear()")
         return name == "nonlinear"
     if adversary != Nonlinear():
         raise InvalidValueError(

@@ -7,19 +7,19 @@ from typing import Any
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .. import _checks
-from .._advice import Message, command
 from .._base.model import Model, ModelOfX, Origin
+from .._core import checks
+from .._core.advice import Message, command
+from .._core.errors import InvalidValueError
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.weights import relative_weights
-from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._input.tokens import Tokens
-from .._kernels import Kernel
-from .._layers import layer
-from .._maps import Affine, Arrays, CentredColumns, Chain, Map, Residual
-from .._projection import Projection
-from .._workspace import Workspace
+from .._mapping.kernels import Kernel
+from .._mapping.layers import layer
+from .._mapping.maps import Affine, Arrays, CentredColumns, Chain, Map, Residual
+from .._mapping.projection import Projection
 from .adapt import adapted_map
 from .effects import CLUSTERS, GIVEN
 from .maps import Noise
@@ -283,7 +283,7 @@ class Eraser(ModelOfX):
             _projection=projection,
             _origin=origin,
             _sensitive=node.items("sensitive", str),
-            _precision=_checks.choice("precision", node.raw("precision"), ("float32", "float64")),
+            _precision=checks.choice("precision", node.raw("precision"), ("float32", "float64")),
             _keeps_target=node.get("keeps_target", bool),
             _probed_rows=node.get("probed_rows", int),
             _caveat=node.get("caveat", str),

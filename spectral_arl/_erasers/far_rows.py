@@ -14,11 +14,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError, warn
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
-from .._errors import InvalidValueError, warn
-from .._maps import Affine, CentredColumns
-from .._projection import host_outputs
-from .._workspace import Workspace, row_blocks
+from .._mapping.maps import Affine, CentredColumns
+from .._mapping.projection import host_outputs
 
 _SUSPECT = 3.0  # a column's standard deviation over the spread of its usual rows
 _GAP = 10.0  # the distance of the nearest far cell over that of any other. Heavy tails have none.

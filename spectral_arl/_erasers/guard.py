@@ -19,8 +19,8 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from .._maps import Map
-from .._precision import inverse_spread
+from .._core.precision import inverse_spread
+from .._mapping.maps import Map
 from .mixes import class_logits
 from .site_model import SiteModel
 

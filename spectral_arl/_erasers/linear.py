@@ -9,18 +9,19 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import command, setting
 from .._base.model import Origin
+from .._core.advice import command, setting
+from .._core.errors import InvalidValueError, LostPrecision, warn
+from .._core.precision import EPS, WHOLLY_ERASED, dominated, inverse_spread, spectral_norm
+from .._core.workspace import Workspace
 from .._data.classes import FEW_CLASSES
 from .._data.dataset import Dataset
 from .._data.labels import Attribute, column_names
-from .._errors import InvalidValueError, LostPrecision, warn
-from .._kernels import LINEAR, ScaledKernel
-from .._maps import Affine, CentredColumns, Map, Residual
+from .._mapping.kernels import LINEAR, ScaledKernel
+from .._mapping.maps import Affine, CentredColumns, Map, Residual
+from .._mapping.projection import host_outputs
 from .._moments.columns import column_statistics
 from .._moments.covariances import Covariances, Folds, label_covariances
-from .._precision import EPS, WHOLLY_ERASED, dominated, inverse_spread, spectral_norm
-from .._projection import host_outputs
 from .._solvers.base import Solution
 from .._solvers.dual import LinearDualSolver, column_sums
 from .._solvers.equations import Penalty
@@ -28,8 +29,7 @@ from .._solvers.plan import Attempt, Task, run
 from .._solvers.primal import LinearSolver, PrimalRegression
 from .._solvers.settings import Exact
 from .._solvers.tiles import KernelMatrix
-from .._spectral import Objective, Spectrum, fitted_basis
-from .._workspace import Workspace
+from .._theory.spectral import Objective, Spectrum, fitted_basis
 from .eigenvalues import median_above_rounding, median_correlation_eigenvalue
 from .eraser import Eraser
 

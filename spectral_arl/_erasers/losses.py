@@ -6,9 +6,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import setting
 from .._base.adversaries import NONLINEAR
-from .._precision import inverse_spread
+from .._core.advice import setting
+from .._core.precision import inverse_spread
 from .effects import GIVEN, Effects
 from .linear import LabelFit, is_much
 

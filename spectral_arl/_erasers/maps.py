@@ -6,19 +6,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._errors import InvalidValueError
+from .._core.errors import InvalidValueError
+from .._core.precision import inverse_spread
 from .._files.archive import Node, Tree
-from .._kernels import Kernel
-from .._maps import (
-    Arrays,
-    Map,
-    prefixed,
-    read_map,
-    scaled_rows,
-    softmax,
-    under,
-)
-from .._precision import inverse_spread
+from .._mapping.kernels import Kernel
+from .._mapping.maps import Arrays, Map, prefixed, read_map, scaled_rows, softmax, under
 
 _FEWEST_WAVES = 256  # whose sum is close to Gaussian
 # Rows that differ by 2% of their spread get unrelated noise. Rounding to float32 hardly moves it.

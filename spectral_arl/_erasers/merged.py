@@ -6,9 +6,9 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
+from .._core.errors import warn
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
-from .._errors import warn
-from .._workspace import Workspace
 from .effects import CLUSTERS, GIVEN
 from .eraser import Eraser
 

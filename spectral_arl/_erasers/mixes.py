@@ -6,7 +6,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._maps import softmax
+from .._mapping.maps import softmax
 
 _STEPS = 30
 _MOST_STARTS = 12

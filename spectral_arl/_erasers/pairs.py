@@ -11,18 +11,18 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._advice import setting
 from .._base.adversaries import LINEAR_ADVERSARY, NONLINEAR
+from .._core.advice import setting
+from .._core.errors import InvalidValueError
+from .._core.precision import MANY_LABELS, whitener
+from .._core.workspace import Workspace, row_blocks
 from .._data.classes import cross
 from .._data.dataset import Dataset
 from .._data.labels import NO_LABELS, Attribute, Labels
-from .._errors import InvalidValueError
-from .._maps import CentredColumns, Map
+from .._mapping.maps import CentredColumns, Map
+from .._mapping.projection import outputs_on
 from .._moments.covariances import Covariances
 from .._moments.partitions import summarize
-from .._precision import MANY_LABELS, whitener
-from .._projection import outputs_on
-from .._workspace import Workspace, row_blocks
 from .effects import GIVEN, Effects, check_each_attribute
 from .eraser import Eraser
 from .linear import LabelFit, erase_by

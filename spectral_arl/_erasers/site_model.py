@@ -6,10 +6,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._checks import Immutable
-from .._errors import InvalidValueError
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError
 from .._files.archive import Node, Tree
-from .._maps import Map, read_map
+from .._mapping.maps import Map, read_map
 
 PRIOR_ROWS = 3.0
 """The offset of one class at one site is shrunk toward the site's, as if by this many more rows."""

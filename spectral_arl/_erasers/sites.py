@@ -14,15 +14,15 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
+from .._core import checks
+from .._core.errors import InvalidValueError
+from .._core.precision import EPS, column_space, inverse_spread, spectral_norm
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.labels import Attribute
-from .._errors import InvalidValueError
-from .._maps import CentredColumns
+from .._mapping.maps import CentredColumns
 from .._moments.covariances import Covariances
-from .._precision import EPS, column_space, inverse_spread, spectral_norm
-from .._spectral import fitted_basis
-from .._workspace import Workspace
+from .._theory.spectral import fitted_basis
 from .effects import GIVEN, LEAST_SHARE, Effects
 from .eraser import Eraser
 from .linear import ColumnMoments, LabelFit, erase_by, unexplained_variance
@@ -43,7 +43,7 @@ def as_rank(rank: Any, given: bool, nonlinear: bool = False) -> int | None:
             RANK + " works with " + GIVEN + " only: without it, S is removed whole. Pass the target"
             " as " + GIVEN + ", or leave " + RANK + " out."
         )
-    return None if rank is None else _checks.integer("rank", rank, 0 if nonlinear else 1)
+    return None if rank is None else checks.integer("rank", rank, 0 if nonlinear else 1)
 
 
 def site_ridge(ridge: float | None, rows: float, columns: int) -> float:

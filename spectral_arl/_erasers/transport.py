@@ -16,19 +16,19 @@ from spectral_arl_backends import Adapter, Array, Host
 
 from .._base.adversaries import NONLINEAR
 from .._base.logistic import calibration_rows, fit_logits
+from .._core.errors import InvalidValueError
+from .._core.precision import inverse_spread
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.labels import NO_LABELS, Labels
 from .._data.split import FOLDS
-from .._errors import InvalidValueError
-from .._maps import Affine, CentredColumns, Map, Softmax
+from .._mapping.maps import Affine, CentredColumns, Map, Softmax
+from .._mapping.projection import host_outputs
 from .._moments.blocks import Features
 from .._moments.covariances import Covariances, Folds, covariances
-from .._precision import inverse_spread
-from .._projection import host_outputs
 from .._solvers.base import Solution, check_eigh
 from .._solvers.plan import Task
 from .._solvers.primal import LinearSolver, PrimalRegression
-from .._workspace import Workspace
 from .maps import Transport
 from .pairs import crossed
 

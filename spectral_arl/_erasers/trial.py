@@ -6,11 +6,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.workspace import Workspace
 from .._data.classes import cross
 from .._probes.families import FAMILIES, predictions
 from .._probes.features import prepare
 from .._probes.metrics import aucs
-from .._workspace import Workspace
 
 _FEWEST_PROBED_ROWS = 500
 _MOST_PROBED_ROWS = 4000  # between these two, the memory decides

@@ -17,8 +17,8 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from .._errors import InvalidTypeError, InvalidValueError
-from .._workspace import bytes_text
+from .._core.errors import InvalidTypeError, InvalidValueError
+from .._core.workspace import bytes_text
 from .atomic import Content, atomic_write
 
 T = TypeVar("T")

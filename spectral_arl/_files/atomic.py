@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from .._errors import InvalidValueError
+from .._core.errors import InvalidValueError
 
 File = str | PathLike[str]
 

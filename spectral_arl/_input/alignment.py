@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.errors import InvalidValueError
 from .._data.labels import Classes, Numeric
-from .._errors import InvalidValueError
 
 
 def check_aligned(**arguments: Any) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.errors import InvalidValueError
 from .._data.values import listing
-from .._errors import InvalidValueError
 
 
 def is_anndata(X: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError, warn
 from .._data.copies import TableContents, ViewContents
 from .._data.criteria import LabelSchema, refuse_constant, refuse_nonlinear_target, with_criterion
 from .._data.dataset import Dataset
@@ -14,7 +15,6 @@ from .._data.rows import Rows, UnreadRows
 from .._data.units import Units, note_of_people, refusal_of_people
 from .._data.values import listing
 from .._data.weights import relative_weights
-from .._errors import InvalidValueError, warn
 from .._tables.layout import Frame, TableRows
 from .alignment import check_aligned
 from .forms import any_columns, frame_columns, index_columns

@@ -8,7 +8,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import python_only, setting
+from .._core.advice import python_only, setting
+from .._core.errors import InvalidTypeError, InvalidValueError, warn
+from .._core.precision import ROUNDING, SMALLEST_SPREAD
 from .._data.classes import FEW_CLASSES, crossed_classes, few_values, is_whole
 from .._data.column import Column
 from .._data.labels import (
@@ -22,8 +24,6 @@ from .._data.labels import (
     quantile_knots,
 )
 from .._data.values import factorized, host_array, listing, plain
-from .._errors import InvalidTypeError, InvalidValueError, warn
-from .._precision import ROUNDING, SMALLEST_SPREAD
 from .._tables.cells import Cells
 from .._tables.columns.category import as_known, merged_spellings
 from .._tables.notes import Notes

@@ -19,11 +19,11 @@ from spectral_arl_backends import (
     to_scipy,
 )
 
+from .._core.errors import InvalidTypeError, InvalidValueError
 from .._data.column import Column
 from .._data.layout import Layout
 from .._data.rows import ArrayRows, DaskRows, Rows, SparseRows
 from .._data.values import host_array, is_missing, listing, missing_value, refuse_masked
-from .._errors import InvalidTypeError, InvalidValueError
 from .._tables.columns.field import Policy
 from .._tables.layout import Frame, TableLayout
 from .annotated import column_order, matrix_of, var_names

@@ -4,10 +4,10 @@ from functools import partial
 
 from spectral_arl_backends import Host
 
+from .._core.errors import warn
 from .._data.classes import ALWAYS_CLASSES
 from .._data.dataset import Dataset
 from .._data.whole_numbers import Interpretation, interpret
-from .._errors import warn
 
 _SCREENED_ROWS = 300  # on which classes that differ plainly are known for classes
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import warn
 from .._data.classes import is_whole
 from .._data.column import Column
 from .._data.copies import TableContents
@@ -17,7 +18,6 @@ from .._data.people import names_of_groups
 from .._data.rows import Rows
 from .._data.units import Units
 from .._data.whole_numbers import Interpretation, classes_or_number, type_may_mislead
-from .._errors import warn
 from .._tables.cells import with_plain_numbers
 from .._tables.layout import Frame, TableRows
 from .._tables.source import LazyText

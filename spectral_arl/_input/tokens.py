@@ -9,13 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
 from .._data.classes import FEW_CLASSES, is_whole
 from .._data.labels import IGNORED, Classes, Numeric
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.split import renumbered
 from .._data.values import host_array, plain
-from .._errors import InvalidValueError
 from .forms import frame_columns
 from .matrices import as_training_rows, read_batches, read_rows
 

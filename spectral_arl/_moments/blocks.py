@@ -9,13 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._core.errors import LostPrecision
+from .._core.precision import FLOAT32_RANGE
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
 from .._data.rows import Rows
-from .._errors import LostPrecision
-from .._maps import CentredColumns, Map
-from .._precision import FLOAT32_RANGE
-from .._projection import RowReader
-from .._workspace import Workspace, row_blocks
+from .._mapping.maps import CentredColumns, Map
+from .._mapping.projection import RowReader
 from .sums import Entries, moved
 
 Positions = slice | Host

@@ -8,13 +8,8 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._data.dataset import Dataset
-from .._data.rows import Rows
-from .._data.sparse import shifted
-from .._errors import InvalidValueError, LostPrecision
-from .._kernels import Kernel, ScaledKernel, not_psd
-from .._maps import KernelFeatures
-from .._precision import (
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import (
     FLOAT32_ERROR,
     MIXED_ERROR,
     NOT_PSD,
@@ -24,8 +19,13 @@ from .._precision import (
     is_constant,
     usual_spread,
 )
-from .._steps import Steps, learn_steps
-from .._workspace import Workspace, row_blocks
+from .._core.workspace import Workspace, row_blocks
+from .._data.dataset import Dataset
+from .._data.rows import Rows
+from .._data.sparse import shifted
+from .._mapping.kernels import Kernel, ScaledKernel, not_psd
+from .._mapping.maps import KernelFeatures
+from .._mapping.steps import Steps, learn_steps
 from .blocks import rough_mean
 from .covariances import constant_rows, too_large
 from .partitions import summarize

@@ -11,14 +11,14 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import whitener
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
-from .._errors import InvalidValueError, LostPrecision
 from .._input.matrices import read_rows
-from .._maps import Affine, CentredColumns, Map
-from .._precision import whitener
-from .._projection import Projection
-from .._spectral import Objective, OutputMoments
-from .._workspace import Workspace
+from .._mapping.maps import Affine, CentredColumns, Map
+from .._mapping.projection import Projection
+from .._theory.spectral import Objective, OutputMoments
 from .blocks import (
     BlockSource,
     Features,

@@ -10,11 +10,11 @@ from typing import Any, Protocol, Self, TypeVar
 
 from spectral_arl_backends import Adapter, adapter_named
 
+from .._core.errors import BackendFallbackWarning, warn
+from .._core.workspace import Backend, Workspace, connect
 from .._data.dataset import Dataset
 from .._data.rows import ArrayRows, DaskRows, Rows
-from .._errors import BackendFallbackWarning, warn
 from .._input.matrices import read_rows
-from .._workspace import Backend, Workspace, connect
 
 _PARTITION_ROWS = 2**16  # each partition returns whole matrices, so small chunks are joined
 _FEWEST_PARTITIONS = 8

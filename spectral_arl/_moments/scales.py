@@ -4,14 +4,14 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import setting
+from .._core.advice import setting
+from .._core.errors import warn
+from .._core.precision import dominated
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
 from .._data.rows import Rows
 from .._data.values import listing
-from .._errors import warn
-from .._kernels import Kernel
-from .._precision import dominated
-from .._workspace import Workspace, row_blocks
+from .._mapping.kernels import Kernel
 from .columns import ColumnStatistics, sampled_statistics
 from .one_scale import (
     FEW_CELLS,

@@ -7,8 +7,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.workspace import row_blocks
 from .._data.split import equal_rows
-from .._workspace import row_blocks
 
 FAMILIES = ("linear", "boosted trees", "neural network", "nearest neighbours", "quadratic")
 """What erasure leaves is often too fine for the first three, and plain to the last two."""

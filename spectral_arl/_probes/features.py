@@ -9,7 +9,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._precision import inverse_spread
+from .._core.precision import inverse_spread
 
 _OUTLIER = 30.0  # median deviations, beyond which a value grows only as its logarithm
 _LARGEST = 1e100  # whose square is still finite

@@ -8,15 +8,15 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._advice import setting
+from .._core.advice import setting
+from .._core.errors import InvalidValueError, LostPrecision, warn
+from .._core.precision import EPS, MIXED_ERROR, UNWHITENED_ERROR, WHITENED_NOISE
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._errors import InvalidValueError, LostPrecision, warn
-from .._kernels import ScaledKernel
-from .._maps import FourierFeatures
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import FourierFeatures
 from .._moments.covariances import covariances
-from .._precision import EPS, MIXED_ERROR, UNWHITENED_ERROR, WHITENED_NOISE
-from .._workspace import Workspace
 from .base import (
     RidgeRegression,
     Solution,

@@ -14,12 +14,15 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Host
 
-from .._advice import setting
+from .._core.advice import setting
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import EPS, FLOAT32_ERROR, inverse_spread
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._errors import InvalidValueError, LostPrecision
-from .._kernels import ScaledKernel
-from .._maps import Affine, Map
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import Affine, Map
+from .._mapping.projection import Projection, host_outputs
 from .._moments.columns import (
     ColumnStatistics,
     column_statistics,
@@ -29,10 +32,7 @@ from .._moments.columns import (
 )
 from .._moments.covariances import Covariances
 from .._moments.scales import warn_of_extremes, warn_of_scales
-from .._precision import EPS, FLOAT32_ERROR, inverse_spread
-from .._projection import Projection, host_outputs
-from .._spectral import Regression
-from .._workspace import Workspace
+from .._theory.spectral import Regression
 from .plan import DIRECT, Attempt, Plan, Task
 
 _ROWS_FOR_A_FEATURE = 20  # with no more, a fit may memorise S

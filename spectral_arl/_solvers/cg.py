@@ -8,9 +8,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._errors import InvalidValueError, LostPrecision
-from .._precision import EPS
-from .._projection import RowReader
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import EPS
+from .._mapping.projection import RowReader
 from .conjugate_gradients import Iteration, Operator, columns_to_continue, conjugate_gradients
 from .landmarks import draw_landmarks, factor_landmarks
 from .threads import JOBS_PER_THREAD

@@ -7,7 +7,7 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .._workspace import Workspace
+from .._core.workspace import Workspace
 
 Operator = Callable[[Array], Array]
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._kernels import ScaledKernel
-from .._maps import placed_arrays, scaled_rows
-from .._precision import inverse_spread
+from .._core.precision import inverse_spread
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import placed_arrays, scaled_rows
 
 
 class Coordinates(ABC):

@@ -10,20 +10,20 @@ from numpy.linalg import norm
 
 from spectral_arl_backends import Array, Host
 
-from .._advice import python_only, setting
+from .._core.advice import python_only, setting
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import MIXED_ERROR, inverse_spread, limit_spread
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
 from .._data.rows import Rows
 from .._data.sparse import CentredSparse
 from .._data.split import FOLDS
-from .._errors import InvalidValueError, LostPrecision
 from .._input.matrices import read_rows
-from .._kernels import ScaledKernel
-from .._maps import Affine, CentredColumns, KernelFeatures, Map
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import Affine, CentredColumns, KernelFeatures, Map
+from .._mapping.projection import Projection, host_outputs, outputs_on
 from .._moments.covariances import Covariances, label_covariances, output_covariances
-from .._precision import MIXED_ERROR, inverse_spread, limit_spread
-from .._projection import Projection, host_outputs, outputs_on
-from .._spectral import Regression
-from .._workspace import Workspace, row_blocks
+from .._theory.spectral import Regression
 from .approximate import TuningSubsample
 from .base import (
     RidgeRegression,

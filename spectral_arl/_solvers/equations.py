@@ -8,10 +8,8 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._errors import LostPrecision
-from .._moments.covariances import Covariances
-from .._moments.sums import moved
-from .._precision import (
+from .._core.errors import LostPrecision
+from .._core.precision import (
     EPS,
     MANY_LABELS,
     STANDARDIZED_ROUNDING,
@@ -20,7 +18,9 @@ from .._precision import (
     limit_spread,
     rank_cutoff,
 )
-from .._spectral import Regression
+from .._moments.covariances import Covariances
+from .._moments.sums import moved
+from .._theory.spectral import Regression
 from .base import check_eigh, needs_eigh
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
-from .._errors import LostPrecision
-from .._kernels import not_psd
-from .._precision import KERNEL_RANK, NOT_PSD
+from .._core.errors import LostPrecision
+from .._core.precision import KERNEL_RANK, NOT_PSD
+from .._mapping.kernels import not_psd
 from .tiles import KernelMatrix, indefinite
 
 Tiles = dict[tuple[int, int], Array]

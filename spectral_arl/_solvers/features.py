@@ -7,15 +7,8 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for, adapter_named
 
-from .._data.dataset import Dataset
-from .._data.layout import Layout
-from .._errors import InvalidValueError, LostPrecision
-from .._maps import Affine, CentredColumns
-from .._moments.blocks import Features
-from .._moments.covariances import Covariances, Folds, covariances
-from .._moments.scales import warn_of_extremes
-from .._moments.sums import moved
-from .._precision import (
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.precision import (
     cancellation_floor,
     dominated,
     inverse_spread,
@@ -23,8 +16,15 @@ from .._precision import (
     rank_cutoff,
     usual_spread,
 )
-from .._projection import Projection
-from .._workspace import Workspace
+from .._core.workspace import Workspace
+from .._data.dataset import Dataset
+from .._data.layout import Layout
+from .._mapping.maps import Affine, CentredColumns
+from .._mapping.projection import Projection
+from .._moments.blocks import Features
+from .._moments.covariances import Covariances, Folds, covariances
+from .._moments.scales import warn_of_extremes
+from .._moments.sums import moved
 from .equations import NormalEquations, Penalty
 
 _MOST_EXTREME = 1e12  # the farthest that a row may lie, in standard deviations of the usual rows

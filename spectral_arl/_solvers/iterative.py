@@ -9,13 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._core.errors import LostPrecision
 from .._data.dataset import Dataset
 from .._data.split import MIN_ROWS_TO_VALIDATE
-from .._errors import LostPrecision
-from .._maps import Affine, Map
+from .._mapping.maps import Affine, Map
+from .._mapping.projection import Projection
 from .._moments.covariances import Covariances, too_large
-from .._projection import Projection
-from .._spectral import Regression
+from .._theory.spectral import Regression
 from .base import RidgeRegression, Solution, calibration_folds, folds_beside
 from .conjugate_gradients import Iteration, Operator, columns_to_continue, conjugate_gradients
 from .plan import Task

@@ -8,14 +8,14 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from .._errors import LostPrecision
-from .._maps import Affine, Arrays, Map
+from .._core.errors import LostPrecision
+from .._core.precision import EPS
+from .._core.workspace import row_blocks
+from .._mapping.maps import Affine, Arrays, Map
+from .._mapping.projection import RowReader
 from .._moments.blocks import Features, rough_mean
 from .._moments.covariances import covariances, output_covariances
 from .._moments.sums import moved
-from .._precision import EPS
-from .._projection import RowReader
-from .._workspace import row_blocks
 from .base import Solution, accept_mixed, relative_error, rounding_error
 from .conjugate_gradients import Operator
 from .iterative import FeatureMatrix, rescored

@@ -7,11 +7,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._core.errors import InvalidValueError
+from .._core.precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
 from .._data.dataset import Dataset
-from .._errors import InvalidValueError
-from .._kernels import ScaledKernel, not_psd
-from .._maps import KernelFeatures
-from .._precision import EPS, NOT_PSD, REDUNDANT_LANDMARK, inverse_spread
+from .._mapping.kernels import ScaledKernel, not_psd
+from .._mapping.maps import KernelFeatures
 
 _JITTER = EPS["float32"] / 8  # times the mean diagonal, and the root of the number of landmarks
 _PANEL = 128  # candidates in each round of the pivoted Cholesky factorisation

@@ -11,11 +11,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from .._core.precision import inverse_spread
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
 from .._data.rows import Rows
-from .._kernels import ScaledKernel
-from .._precision import inverse_spread
-from .._workspace import Workspace, row_blocks
+from .._mapping.kernels import ScaledKernel
 from .bisection import near_groups
 from .coordinates import Coordinates, coordinates_for
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
+from .._core.errors import LostPrecision, warn
+from .._core.precision import MIXED_ERROR, UNASKED_MIXED_ERROR
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
-from .._errors import LostPrecision, warn
-from .._precision import MIXED_ERROR, UNASKED_MIXED_ERROR
-from .._workspace import Workspace
 
 _SLOW = 4  # float64 counts as slow if it takes more than this many times as long as float32
 _log = logging.getLogger(__name__)

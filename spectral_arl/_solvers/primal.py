@@ -11,14 +11,14 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host
 
+from .._core.errors import LostPrecision
+from .._core.precision import EPS, FLOAT32_LABELS, spectral_norm
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.split import FOLDS, MIN_ROWS_TO_VALIDATE
-from .._errors import LostPrecision
-from .._kernels import LINEAR, ScaledKernel
-from .._maps import KernelFeatures
+from .._mapping.kernels import LINEAR, ScaledKernel
+from .._mapping.maps import KernelFeatures
 from .._moments.covariances import Covariances, Folds, constant_rows, covariances
-from .._precision import EPS, FLOAT32_LABELS, spectral_norm
-from .._workspace import Workspace
 from .base import (
     FEWER_LABELS,
     RidgeRegression,

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._advice import setting
+from .._core import checks
+from .._core.advice import setting
+from .._core.errors import InvalidValueError
+from .._core.precision import MANY_LABELS
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.split import FOLDS
-from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._input.matrices import read_rows
-from .._kernels import AUTO, LINEAR, RBF, Kernel, ScaledKernel, TableKernel, as_kernel
+from .._mapping.kernels import AUTO, LINEAR, RBF, Kernel, ScaledKernel, TableKernel, as_kernel
 from .._moments.blocks import rough_mean
 from .._moments.columns import ColumnStatistics, column_statistics
 from .._moments.one_scale import has_mixed_kinds, has_mixed_units
-from .._precision import MANY_LABELS
-from .._workspace import Workspace
 from .approximate import FourierSolver, NystromSolver
 from .base import Solver
 from .dual import NYSTROM, DualSolver, LinearDualSolver
@@ -116,8 +116,8 @@ class Exact(SolverSettings):
     tol: float = 1e-5
 
     def __post_init__(self) -> None:
-        _checks.choice("method", self.method, ("auto", "cholesky", "eigh", "cg"))
-        object.__setattr__(self, "tol", _checks.number("tol", self.tol, 0, 0.1, open_low=True))
+        checks.choice("method", self.method, ("auto", "cholesky", "eigh", "cg"))
+        object.__setattr__(self, "tol", checks.number("tol", self.tol, 0, 0.1, open_low=True))
 
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
         linear = scaled.kernel == LINEAR
@@ -181,11 +181,11 @@ class Nystrom(SolverSettings):
     means: bool = False
 
     def __post_init__(self) -> None:
-        _checks.choice("method", self.method, ("auto", "direct", "cg"))
+        checks.choice("method", self.method, ("auto", "direct", "cg"))
         given = self.landmarks
         if isinstance(given, Number | str | None) or getattr(given, "ndim", None) == 0:
-            object.__setattr__(self, "landmarks", _checks.integer("landmarks", given))
-        object.__setattr__(self, "means", _checks.flag("means", self.means))
+            object.__setattr__(self, "landmarks", checks.integer("landmarks", given))
+        object.__setattr__(self, "means", checks.flag("means", self.means))
         if self.means and not isinstance(self.landmarks, int):
             raise InvalidValueError(
                 "means=True makes its own landmarks, but landmarks holds rows. Give their number,"
@@ -265,7 +265,7 @@ class RandomFeatures(SolverSettings):
     n_features: int = 4096
 
     def __post_init__(self) -> None:
-        count = _checks.integer("n_features", self.n_features)
+        count = checks.integer("n_features", self.n_features)
         object.__setattr__(self, "n_features", count + count % 2)
 
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver:
@@ -305,7 +305,7 @@ class Effects(SolverSettings):
     def __post_init__(self) -> None:
         for name, least in (("landmarks", 2), ("rows", FEWEST_ROWS)):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _checks.integer(name, value, least))
+                object.__setattr__(self, name, checks.integer(name, value, least))
 
     def _primal(self, scaled: ScaledKernel, data: Dataset) -> PrimalSolver | None:
         raise InvalidValueError(
@@ -345,16 +345,16 @@ def as_solver(solver: Any) -> SolverSettings | None:
     if isinstance(solver, SolverSettings):
         return solver
     others = "sa.Exact(), sa.Nystrom(), sa.RandomFeatures(), sa.Effects()"
-    _checks.choice("solver", solver, ["auto"], others)
+    checks.choice("solver", solver, ["auto"], others)
     return None
 
 
 def as_ridge(ridge: Any) -> float | None:
     """Check the argument `ridge`, and return None for "auto"."""
     if isinstance(ridge, str):
-        _checks.choice("ridge", ridge, ["auto"], "a number of at least 0")
+        checks.choice("ridge", ridge, ["auto"], "a number of at least 0")
         return None
-    return _checks.number("ridge", ridge)
+    return checks.number("ridge", ridge)
 
 
 def _affordable_landmarks(width: int, memory: int) -> int:
@@ -381,11 +381,11 @@ class FeatureSettings:
     @classmethod
     def of(cls, kernel: Any, solver: Any, standardize: Any, seed: Any) -> "FeatureSettings":
         """Check the user's arguments. `Effects` settles kernel="auto" as the table kernel."""
-        standardize = _checks.flag("standardize", standardize)
+        standardize = checks.flag("standardize", standardize)
         kernel, solver = as_kernel(kernel), as_solver(solver)
         if kernel == AUTO and isinstance(solver, Effects):
             kernel = TableKernel()
-        return cls(kernel, solver, standardize, _checks.integer("seed", seed, 0))
+        return cls(kernel, solver, standardize, checks.integer("seed", seed, 0))
 
     def with_kernel_for(self, data: Dataset, work: Workspace) -> "FeatureSettings":
         """Replace kernel="auto": by "table" for columns of mixed kinds or units, or by "rbf"."""

@@ -8,15 +8,15 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InsufficientMemoryError
+from .._core.workspace import Workspace
 from .._data.dataset import Dataset
 from .._data.sparse import CentredSparse
 from .._data.split import FOLDS
-from .._errors import InsufficientMemoryError
-from .._kernels import LINEAR, ScaledKernel
-from .._maps import Affine, CentredColumns, Map
+from .._mapping.kernels import LINEAR, ScaledKernel
+from .._mapping.maps import Affine, CentredColumns, Map
 from .._moments.columns import ColumnStatistics, column_statistics, scale_kernel
 from .._moments.scales import warn_of_extremes
-from .._workspace import Workspace
 from .base import RidgeRegression, Solver, label_bytes
 from .conjugate_gradients import Operator
 from .iterative import FeatureMatrix, IterativeRegression, iterative_bytes

@@ -1,7 +1,7 @@
 """How many threads may share one pass over the blocks of a kernel matrix."""
 
-from .._kernels import Kernel
-from .._workspace import Workspace
+from .._core.workspace import Workspace
+from .._mapping.kernels import Kernel
 
 JOBS_PER_THREAD = 4  # the fewest that make a thread worth starting
 _BLOCKS_PER_THREAD = 16  # the memory that each thread must have, as a multiple of one block's

@@ -13,12 +13,12 @@ import numpy as np
 
 from spectral_arl_backends import Array
 
+from .._core.errors import InvalidValueError, LostPrecision
+from .._core.workspace import Workspace, row_blocks
 from .._data.dataset import Dataset
 from .._data.sparse import CentredSparse
-from .._errors import InvalidValueError, LostPrecision
-from .._kernels import ScaledKernel
-from .._maps import placed_arrays, scaled_rows
-from .._workspace import Workspace, row_blocks
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import placed_arrays, scaled_rows
 from .kept_blocks import KeptBlocks
 from .threads import affordable_threads
 

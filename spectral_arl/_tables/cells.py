@@ -12,11 +12,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import either
+from .._core.advice import either
+from .._core.errors import InvalidTypeError, InvalidValueError
 from .._data.classes import like_an_identifier
 from .._data.column import Column, VectorEntry
 from .._data.values import factorized, gaps_in, texts_of
-from .._errors import InvalidTypeError, InvalidValueError
 from .source import FRAME, LazyText, Source
 from .text.amounts import NO_NUMBER, PLAIN, STRAY, Notation, NumberText
 from .text.forms import number_text

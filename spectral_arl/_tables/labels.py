@@ -7,11 +7,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
 from .._data.classes import is_whole, like_an_identifier
 from .._data.column import Column
 from .._data.labels import Attribute, Classes, Numeric
 from .._data.values import listing
-from .._errors import InvalidValueError
 from .cells import DROP_ROWS, Cells
 from .columns.category import as_known, merged_spellings
 from .columns.number import in_stored_units

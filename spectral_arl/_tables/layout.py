@@ -11,12 +11,12 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host, adapter_named
 
-from .. import _checks
+from .._core import checks
+from .._core.errors import Faults, InvalidValueError, all_or_faults
 from .._data.column import Column, VectorEntry, stacked
 from .._data.layout import Layout
 from .._data.rows import NARROW_FLOATS, Rows
 from .._data.values import listing
-from .._errors import Faults, InvalidValueError, all_or_faults
 from .._files.archive import Node, Tree
 from .cells import Cells
 from .columns.field import Field, FitContext, Policy
@@ -177,7 +177,7 @@ class TableLayout(Layout):
 
 def read_layout(node: Node) -> Layout:
     """Restore a `Layout` or a `TableLayout` from what its `write` gave."""
-    width = _checks.integer("columns", node.get("columns", int))
+    width = checks.integer("columns", node.get("columns", int))
     if not node.has("fields"):
         names = node.items("var_names", str) if "var_names" in node else ()
         if names and len(names) != width:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from .._core.errors import InvalidValueError, warn
 from .._data.values import listing
-from .._errors import InvalidValueError, warn
 
 _RARE = 0.1  # the share of gaps that any column may have in new rows
 _UNLIKELY = 2e-5  # so five gaps in a row are, in a column that had few

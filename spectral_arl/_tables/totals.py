@@ -8,7 +8,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._advice import either
+from .._core.advice import either
 from .._data.column import Column
 from .cells import Cells
 from .text.amounts import PLAIN

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InvalidValueError
+from .._core.errors import InvalidValueError
 from .._files.atomic import atomic_write
 from .text.forms import form_of
 

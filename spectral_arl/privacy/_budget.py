@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _checks
-from .._errors import InvalidValueError
+from .._core import checks
+from .._core.errors import InvalidValueError
 
 # Outside this range the two terms of `_log_delta` cancel beyond what float64 resolves.
 _EPSILON_RANGE = (1e-4, 1e12)
@@ -18,8 +18,8 @@ _EPSILON_RANGE = (1e-4, 1e12)
 
 def check_privacy(epsilon: Any, delta: Any) -> tuple[float, float]:
     """Check a user's `epsilon` and `delta`, and return them as floats."""
-    epsilon = _checks.number("epsilon", epsilon, *_EPSILON_RANGE)
-    delta = _checks.number("delta", delta, 0, 1)
+    epsilon = checks.number("epsilon", epsilon, *_EPSILON_RANGE)
+    delta = checks.number("delta", delta, 0, 1)
     if delta == 1:
         raise InvalidValueError("delta=1 guarantees nothing. Use 0, or a value far below 1 / rows.")
     return epsilon, delta

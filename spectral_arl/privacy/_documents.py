@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._errors import InvalidTypeError, InvalidValueError
+from .._core.errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import Content, File, atomic_write
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import InvalidTypeError, InvalidValueError, Refusal
+from .._core.errors import InvalidTypeError, InvalidValueError, Refusal
 
 
 @contextmanager

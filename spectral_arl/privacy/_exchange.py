@@ -13,8 +13,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
 from .._data.values import listing
-from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import File
 from . import _crypto, _documents

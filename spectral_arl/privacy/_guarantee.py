@@ -7,8 +7,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
-from .._errors import InvalidValueError
+from .._core import checks
+from .._core.errors import InvalidValueError
 from .._files.archive import Node, Tree
 from ._budget import check_privacy, gaussian_mu
 from ._schema import Schema, check_schema, read_schema, write_schema
@@ -87,9 +87,9 @@ class Terms:
     def __post_init__(self) -> None:
         check_schema(self.schema)
         epsilon, delta = check_privacy(self.epsilon, self.delta)
-        bound = _checks.number("bound", self.bound, 1e-100, 1e100)
-        _checks.choice("protocol", self.protocol, PROTOCOLS)
-        colluders = _checks.integer("colluders", self.colluders, 0)
+        bound = checks.number("bound", self.bound, 1e-100, 1e100)
+        checks.choice("protocol", self.protocol, PROTOCOLS)
+        colluders = checks.integer("colluders", self.colluders, 0)
         if self.protocol not in ("masked", "cape"):
             colluders = self.sites - 1
         elif colluders >= self.sites:
@@ -190,6 +190,6 @@ def read_terms(node: Node) -> Terms:
         node.get("delta", float),
         node.get("bound", float),
         node.get("protocol", str),
-        _checks.integer("sites", node.get("sites", int)),
+        checks.integer("sites", node.get("sites", int)),
         node.get("colluders", int),
     )

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InvalidValueError
+from .._core.errors import InvalidValueError
 from ._budget import Cost
 from ._identity import Identity, check_owner_only
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .._core.errors import InvalidValueError
 from .._data.values import listing
-from .._errors import InvalidValueError
 from .._files.archive import Node, Tree
 from .._files.atomic import Content, File
 from . import _documents

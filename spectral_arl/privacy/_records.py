@@ -11,12 +11,13 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
+from .._core.errors import InvalidTypeError, InvalidValueError
+from .._core.workspace import row_blocks
 from .._data.column import Column
 from .._data.labels import Attribute, Classes, Crossed, Numeric
 from .._data.layout import Layout
 from .._data.rows import Rows
 from .._data.values import host_array, listing, plain
-from .._errors import InvalidTypeError, InvalidValueError
 from .._input.alignment import check_aligned
 from .._input.datasets import same_length
 from .._input.forms import frame_columns
@@ -26,7 +27,6 @@ from .._tables.columns.category import CategoryField
 from .._tables.columns.field import Field
 from .._tables.columns.number import NumberField
 from .._tables.layout import TableLayout, TableRows
-from .._workspace import row_blocks
 from ._schema import Schema
 from ._view import View
 

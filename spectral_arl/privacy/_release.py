@@ -7,22 +7,22 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
 from .._base.model import Origin
 from .._cca.model import CCA
 from .._cca.pairs import make_cca
-from .._checks import Immutable
+from .._core import checks
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError, warn
+from .._core.workspace import Workspace
 from .._data.criteria import LabelSchema
 from .._data.labels import Attribute
 from .._encoders.frontier import Frontier, make_frontier
-from .._errors import InvalidValueError, warn
 from .._files.archive import Node, read_archive, write_archive
+from .._mapping.projection import Projection
 from .._moments.covariances import Covariances, Folds
-from .._projection import Projection
 from .._solvers.features import FeatureSet
 from .._solvers.primal import PrimalRegression
 from .._solvers.settings import Exact, as_ridge, as_solver
-from .._workspace import Workspace
 from ._guarantee import Guarantee, Terms, read_terms, write_terms
 from ._records import layout_of
 from ._repair import repaired
@@ -104,7 +104,7 @@ class Release(Immutable):
             It has `correlations` of shape (n_components,), and maps each view to (...,
             n_components).
         """
-        most = None if n_components is None else _checks.integer("n_components", n_components)
+        most = None if n_components is None else checks.integer("n_components", n_components)
         X, Y = self.schema.X, self.schema.Y
         penalty = self._ridge(ridge)
         if Y.classes and not Y._names:
@@ -142,7 +142,7 @@ class Release(Immutable):
         """
         schema = self.schema
         penalty = self._ridge(ridge)
-        scale_labels = _checks.flag("scale_labels", scale_labels)
+        scale_labels = checks.flag("scale_labels", scale_labels)
         if schema.S is None:
             raise InvalidValueError("frontier() needs a release of (X, Y, S); this one has no S.")
         X = schema.X

@@ -4,8 +4,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import InvalidValueError, warn
-from .._precision import rank_cutoff
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import rank_cutoff
 from ._schema import Schema
 
 

@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from .. import _checks
-from .._errors import InvalidTypeError, InvalidValueError
+from .._core import checks
+from .._core.errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
 from ._view import View, read_view, write_view
 
@@ -57,8 +57,8 @@ class Schema:
                 "X has classes, so its models take data frames. Name its columns, as in"
                 ' View(["ward"], classes=...).'
             )
-        _checks.choice("adjacency", self.adjacency, ADJACENCIES)
-        rows = _checks.integer("rows_per_person", self.rows_per_person)
+        checks.choice("adjacency", self.adjacency, ADJACENCIES)
+        rows = checks.integer("rows_per_person", self.rows_per_person)
         object.__setattr__(self, "rows_per_person", rows)
 
     @property

@@ -7,9 +7,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
-from .._errors import InvalidTypeError, InvalidValueError, warn
-from .._workspace import Backend
+from .._core import checks
+from .._core.errors import InvalidTypeError, InvalidValueError, warn
+from .._core.workspace import Backend
 from . import _cape
 from ._errors import naming
 from ._guarantee import Terms
@@ -77,7 +77,7 @@ def simulate(
     array([0.8, 0.8])
     """
     _check_sites(sites)
-    rng = np.random.default_rng(None if seed is None else _checks.integer("seed", seed, 0))
+    rng = np.random.default_rng(None if seed is None else checks.integer("seed", seed, 0))
     schema = numeric_schema(sites) if schema is None else schema
     terms = Terms(schema, epsilon, delta, bound, protocol, len(sites), colluders)
     work = None

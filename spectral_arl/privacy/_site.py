@@ -8,10 +8,10 @@ from typing import Any
 
 from spectral_arl_backends import Host
 
-from .. import _checks
-from .._errors import InvalidValueError, warn
+from .._core import checks
+from .._core.errors import InvalidValueError, warn
+from .._core.workspace import Backend
 from .._files.atomic import Content, File, check_writable
-from .._workspace import Backend
 from . import _crypto, _documents, _exchange, _noise
 from ._budget import Budget, budget_after, check_affordable, check_privacy
 from ._errors import naming
@@ -81,9 +81,9 @@ class Site:
         with naming(f"Site {_documents.check_name(name)!r}"):
             limits = Limits(
                 *check_privacy(epsilon, delta),
-                _checks.integer("colluders", colluders, 0),
-                _checks.choice("adjacency", adjacency, ADJACENCIES),
-                _checks.integer("rows_per_person", rows_per_person),
+                checks.integer("colluders", colluders, 0),
+                checks.choice("adjacency", adjacency, ADJACENCIES),
+                checks.integer("rows_per_person", rows_per_person),
             )
         if limits.delta > _LARGEST_USUAL_DELTA:
             warn(
@@ -238,7 +238,7 @@ class Site:
         """
         with naming(f"Site {self.name!r}"):
             manifest = as_manifest(manifest)
-            force = _checks.flag("force", force)
+            force = checks.flag("force", force)
             content = Content("message", self.name)
             check_writable(out, content)
             round_keys = _exchange.read_round_keys(manifest, keys)

@@ -11,8 +11,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .._errors import InvalidValueError
-from .._workspace import Backend, Workspace, as_backend, open_workspace
+from .._core.errors import InvalidValueError
+from .._core.workspace import Backend, Workspace, as_backend, open_workspace
 from ._records import Records
 
 RADIUS = 2**16

@@ -9,13 +9,13 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from .. import _checks
+from .._core import checks
+from .._core.errors import InvalidTypeError, InvalidValueError
 from .._data.labels import Attribute
 from .._data.values import host_array, listing, plain
-from .._errors import InvalidTypeError, InvalidValueError
 from .._files.archive import Node, Tree
-from .._kernels import LINEAR, ScaledKernel, as_kernel, read_kernel
-from .._maps import CentredColumns, FourierFeatures, Map
+from .._mapping.kernels import LINEAR, ScaledKernel, as_kernel, read_kernel
+from .._mapping.maps import CentredColumns, FourierFeatures, Map
 from .._solvers.settings import Exact, RandomFeatures, as_solver
 
 ClassList = tuple[Any, ...]
@@ -76,8 +76,8 @@ class View:
         store("classes", _classes(self.classes, self._names))
         store("shift", self._for_each_column("shift", self.shift, 0.0, -math.inf))
         store("scale", self._for_each_column("scale", self.scale, 1.0, 0.0))
-        store("weight", _checks.number("weight", self.weight, open_low=True))
-        store("seed", _checks.integer("seed", self.seed, 0))
+        store("weight", checks.number("weight", self.weight, open_low=True))
+        store("seed", checks.integer("seed", self.seed, 0))
         kernel = as_kernel(self.kernel)
         solver = as_solver(self.solver) or Exact()
         store("kernel", kernel._argument)
@@ -125,7 +125,7 @@ class View:
             raise InvalidValueError(
                 f"A column of classes takes no {name}. Leave it out, or at {default:g}."
             )
-        return tuple(_checks.number(name, value, low, open_low=True) for value in values)
+        return tuple(checks.number(name, value, low, open_low=True) for value in values)
 
     @property
     def width(self) -> int:
@@ -196,7 +196,7 @@ def _columns(columns: Any) -> int | tuple[str, ...]:
     if isinstance(columns, str):
         return (columns,)
     if not hasattr(columns, "__iter__"):
-        return _checks.integer("columns", columns)
+        return checks.integer("columns", columns)
     names = tuple(columns)
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         got = f"an array of shape {columns.shape}" if getattr(columns, "ndim", 1) > 1 else names

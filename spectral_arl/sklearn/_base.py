@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spectral_arl_backends import ForkSafeLock, adapter_for, to_host
 
 from .._batches.moments import Moments
+from .._core.errors import InvalidValueError, warn
 from .._data.labels import Classes
-from .._errors import InvalidValueError, warn
 from .._input.annotated import var_names
 from .._input.matrices import known_to_numpy
 from ._sensitive import has_float_codes, kind_of, more_codes, position_of

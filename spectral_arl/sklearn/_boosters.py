@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
-from .._errors import InvalidTypeError, InvalidValueError
+from .._core.errors import InvalidTypeError, InvalidValueError
 from ._base import eager_frame
 
 

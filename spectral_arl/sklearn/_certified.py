@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spectral_arl_backends import Host, adapter_named
 
 from .._base.adversaries import Certified, as_adversary
+from .._core.errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
+from .._core.workspace import Workspace
 from .._data.criteria import as_criterion, with_criterion
 from .._data.labels import Numeric
 from .._data.rows import take_rows
@@ -22,11 +24,9 @@ from .._encoders.certified.certificate import Certificate, DoubtfulCertificate
 from .._encoders.certified.holdout import HoldOut
 from .._encoders.certified.later import bands_of, certify_later
 from .._encoders.fit import warn_if_reordered
-from .._errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
 from .._input.alignment import check_aligned
 from .._input.datasets import read_for_another_model
 from .._solvers.plan import Task
-from .._workspace import Workspace
 from ._base import SensitiveTransformer, Supervised, class_target, eager_frame
 from ._boosters import as_estimator
 from ._frozen import columns_for, is_frozen

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.adversaries import resolved
 from .._batches.moments import Moments
 from .._cca.fit import cca
+from .._core.errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
 from .._data.labels import Numeric
 from .._encoders.fit import fit
 from .._encoders.frontier import TradeOff
 from .._erasers.erase import erase
-from .._errors import EmptyEncoderError, InvalidTypeError, InvalidValueError, warn
-from .._kernels import as_kernel
+from .._mapping.kernels import as_kernel
 from ._base import SensitiveTransformer, Supervised, Transformer, class_target
 
 

@@ -14,9 +14,9 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
+from .._core.precision import inverse_spread
 from .._data.values import listing
-from .._errors import InvalidValueError
-from .._precision import inverse_spread
 from ._base import eager_frame
 from ._boosters import NativeBooster
 

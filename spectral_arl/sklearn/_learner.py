@@ -8,19 +8,19 @@ from scipy.special import expit, softmax
 
 from spectral_arl_backends import Host
 
-from .. import _checks
 from .._base.model import Origin
+from .._core import checks
+from .._core.errors import InvalidValueError, warn
+from .._core.precision import inverse_spread
 from .._data.dataset import Dataset
 from .._data.rows import Rows, UnreadRows, take_rows
 from .._encoders.certified.build import Predictor
 from .._encoders.certified.expectations import calibrate_scores, cells_of, final_where_common
-from .._errors import InvalidValueError, warn
 from .._input.matrices import read_rows
-from .._maps import CentredColumns
-from .._precision import inverse_spread
-from .._projection import Projection
+from .._mapping.maps import CentredColumns
+from .._mapping.projection import Projection
 from .._solvers.settings import Exact
-from .._spectral import Objective
+from .._theory.spectral import Objective
 from ._frozen import for_another_target, has_memorised, is_frozen
 from ._scores import FoldIndices, Scorer, cross_fitted, scores_of
 
@@ -165,7 +165,7 @@ class EstimatorLearner:
 def _folds(cv: Any, X: Any, y: Any, data: Dataset) -> FoldIndices:
     """The training and test rows of each fold, from a number of folds or a splitter, `cv`."""
     if not hasattr(cv, "split"):
-        numbers = data.folds_of_present(_checks.integer("cv", cv, 2))
+        numbers = data.folds_of_present(checks.integer("cv", cv, 2))
         return [
             (np.flatnonzero(numbers != k), np.flatnonzero(numbers == k)) for k in np.unique(numbers)
         ]

@@ -10,8 +10,8 @@ from sklearn.frozen import FrozenEstimator
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError
 from .._data.rows import row_count, take_rows
-from .._errors import InvalidValueError
 
 FoldIndices = Sequence[tuple[Host, Host]]  # for each fold, the rows to fit and those to predict
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from .._core.errors import InvalidValueError, warn
 from .._data.classes import ALWAYS_CLASSES, FEW_CLASSES, few_values
 from .._data.column import Column
 from .._data.labels import Classes, Numeric
 from .._data.whole_numbers import classes_or_number, may_be_classes
-from .._errors import InvalidValueError, warn
 from .._input.datasets import read_groups
 from .._input.forms import frame_columns
 from .._input.matrices import read_rows

@@ -163,10 +163,12 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(cli, tmp_path)
 
 
 def test_an_internal_error_is_not_called_the_users_mistake(cli, monkeypatch):
-    monkeypatch.setattr("spectral_arl._spectral.fitted_basis", lambda regression: np.ones((99, 2)))
+    monkeypatch.setattr(
+        "spectral_arl._theory.spectral.fitted_basis", lambda regression: np.ones((99, 2))
+    )
     text = cli("fit", "clean.csv", *FIT, "-o", "m.npz", code=1)
     assert "Traceback" in text
-    assert "_spectral.py" in text
+    assert "spectral.py" in text
     assert "internal error" in text
 
 

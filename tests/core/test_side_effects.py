@@ -17,7 +17,7 @@ def test_progress_is_silent_unless_asked_for_or_watched(capsys, monkeypatch):
     sa.fit(*make(), progress=True, **SOLVERS["nystrom"])
     assert "second moments" in capsys.readouterr().err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr("spectral_arl._workspace._PATIENCE", 0)
+    monkeypatch.setattr("spectral_arl._core.workspace._PATIENCE", 0)
     sa.fit(*make(), progress=False, **SOLVERS["cholesky"])
     assert capsys.readouterr().err == ""
     sa.fit(*make(), **SOLVERS["cholesky"])

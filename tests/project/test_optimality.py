@@ -8,7 +8,7 @@ from support import make
 
 import spectral_arl as sa
 from benchmarks import optimality
-from spectral_arl._maps import Affine, Chain
+from spectral_arl._mapping.maps import Affine, Chain
 from spectral_arl._solvers.kernel_blocks import KernelBlocks
 
 X, y, s = make(1200, 10)

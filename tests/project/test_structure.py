@@ -15,25 +15,25 @@ from spectral_arl._encoders.balanced.flow import Beside, Flow
 from spectral_arl._encoders.certified.maps import Levels, Monomials
 from spectral_arl._encoders.problem import Problem
 from spectral_arl._files.archive import read_archive, write_archive
-from spectral_arl._kernels import NAMED, Kernel
-from spectral_arl._maps import Affine, Map, Softmax, read_map
+from spectral_arl._mapping.kernels import NAMED, Kernel
+from spectral_arl._mapping.maps import Affine, Map, Softmax, read_map
 from spectral_arl._solvers.settings import FeatureSettings
-from spectral_arl._tuning import CrossValidation
+from spectral_arl._tuning.validation import CrossValidation
 from spectral_arl_backends import adapter_named
 
 PACKAGE = Path(sa.__file__).parent
 LAYERS = [  # from the bottom up, as in docs/contributing.md
-    {"_advice", "_errors", "_checks", "_precision", "_workspace"},
-    {"_spectral", "_steps"},
-    {"_files", "_kernels", "_data"},
+    {"_core"},
+    {"_theory"},
+    {"_files", "_data"},
     {"_tables"},
     {"_input"},
-    {"_maps", "_projection", "_layers"},
+    {"_mapping"},
     {"_moments"},
     {"_solvers"},
-    {"_tuning", "_sizing"},
+    {"_tuning"},
     {"_base", "_probes"},
-    {"_encoders", "_erasers", "_cca", "_audit", "_leakage"},
+    {"_encoders", "_erasers", "_cca", "_audit"},
     {"_batches"},
     {"__init__", "__main__", "_cli", "plot", "privacy", "sklearn"},
 ]
@@ -60,7 +60,7 @@ def layer(path):
 
 
 def test_imports_never_run_up_the_layers():
-    assert PACKAGE / "_spectral.py" in GRAPH[PACKAGE / "_tuning.py"]
+    assert PACKAGE / "_theory/spectral.py" in GRAPH[PACKAGE / "_tuning/validation.py"]
     assert [(a.name, b.name) for a in GRAPH for b in GRAPH[a] if layer(b) > layer(a)] == []
 
 

@@ -12,12 +12,12 @@ from support import close, close_up_to_sign, shared
 
 import spectral_arl as sa
 from spectral_arl._encoders.problem import Problem
-from spectral_arl._kernels import TableKernel
+from spectral_arl._mapping.kernels import TableKernel
 from spectral_arl._solvers import settings
 from spectral_arl._solvers.effects.additive import Term, posterior
 from spectral_arl._solvers.effects.knots import Knots, knots_of, positions_among
 from spectral_arl._solvers.effects.maps import Lookup
-from spectral_arl._tuning import CrossValidation
+from spectral_arl._tuning.validation import CrossValidation
 from spectral_arl_backends import adapter_named
 
 HOST = adapter_named("numpy")

@@ -11,11 +11,11 @@ from scipy.spatial.distance import cdist
 from support import RBF, close, make
 
 import spectral_arl as sa
-from spectral_arl import _sizing
 from spectral_arl._encoders.problem import Problem
 from spectral_arl._solvers import settings
 from spectral_arl._solvers.bisection import near_groups
-from spectral_arl._tuning import CrossValidation
+from spectral_arl._tuning import sizing
+from spectral_arl._tuning.validation import CrossValidation
 from spectral_arl_backends import adapter_named
 
 X, y, s = make(300)
@@ -197,7 +197,7 @@ def out_of_fold(rows, kernel="rbf", solver="auto", ridge="auto"):
 @pytest.mark.parametrize(("five_fold_rows", "folds"), [(10_000, 5), (500, 3)])
 def test_the_reported_solver_gives_the_same_folds(monkeypatch, five_fold_rows, folds):
     monkeypatch.setattr(settings, "_FIVE_FOLD_ROWS", five_fold_rows)
-    monkeypatch.setattr(_sizing, "_FIRST", 100)
+    monkeypatch.setattr(sizing, "_FIRST", 100)
     rows = make(800)
     found = sa.fit(*rows, adversary="linear")
     first, again = out_of_fold(rows), out_of_fold(rows, found.kernel, found.solver, found.ridge)

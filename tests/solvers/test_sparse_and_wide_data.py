@@ -9,13 +9,14 @@ from scipy.sparse import csr_array, hstack, random_array
 from support import close, few_rows_to_erase, make
 
 import spectral_arl as sa
-from spectral_arl import _precision, _tuning
+from spectral_arl._core import precision
 from spectral_arl._data.labels import Attribute
 from spectral_arl._data.rows import SparseRows
 from spectral_arl._erasers import eigenvalues, linear
 from spectral_arl._moments import blocks
 from spectral_arl._solvers import equations
 from spectral_arl._solvers.sparse import SparseColumns
+from spectral_arl._tuning import validation
 
 
 def documents(n, d, seed=0):
@@ -126,7 +127,7 @@ def test_many_classes_agree_with_their_dense_indicators(monkeypatch, settings):
         patch.setattr(Attribute, "encode", few)
         encoder = sa.fit(X, y, S, kernel="linear", **settings)
     monkeypatch.setattr(blocks, "_MANY_CLASSES", 10**6)
-    for module in (_precision, _tuning, equations):
+    for module in (precision, validation, equations):
         monkeypatch.setattr(module, "MANY_LABELS", 10**6)
     expected = sa.fit(X, y, S, kernel="linear", **settings)
     assert encoder.ridge == pytest.approx(expected.ridge)
@@ -150,7 +151,7 @@ def test_a_large_whitener_is_the_pseudo_inverse(gap):
     rng = np.random.default_rng(0)
     T = np.eye(250)[np.minimum(rng.geometric(0.02, 5000), 250) - 1]
     C = np.cov(np.column_stack([T, 1e6 * T[:, 0] + 1e6 * gap * rng.normal(size=5000)]).T)
-    fast, plain = _precision.whitener(C), _precision.whitener(C, 1e-300)
+    fast, plain = precision.whitener(C), precision.whitener(C, 1e-300)
     spread = np.sqrt(np.diagonal(C))[:, None]
     assert fast.shape == plain.shape
     close(*((spread * P) @ (spread * P).T for P in (fast, plain)), 1e-6)

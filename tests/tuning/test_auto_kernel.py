@@ -9,7 +9,7 @@ from support import close, make
 
 import spectral_arl as sa
 from spectral_arl._encoders.certified.holdout import held_out_rows
-from spectral_arl._kernels import TableKernel
+from spectral_arl._mapping.kernels import TableKernel
 
 rng = np.random.default_rng(0)
 X, y, s = make(400, 6)

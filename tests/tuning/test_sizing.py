@@ -6,15 +6,15 @@ from sklearn.metrics import log_loss
 from support import RBF, close, make
 
 import spectral_arl as sa
-from spectral_arl import _sizing
 from spectral_arl._solvers import cg, dual, iterative, kernel_blocks, tiles
+from spectral_arl._tuning import sizing
 
 
 @pytest.fixture
 def small(monkeypatch):
     """The same decisions, at a twentieth of the size."""
-    monkeypatch.setattr(_sizing, "_FIRST", 24)
-    monkeypatch.setattr(_sizing, "_LAST", 96)
+    monkeypatch.setattr(sizing, "_FIRST", 24)
+    monkeypatch.setattr(sizing, "_LAST", 96)
 
 
 def waves(n, frequency, seed=0):
@@ -50,7 +50,7 @@ def test_a_certified_encoder_takes_many_too(small):
 
 
 def test_it_stops_at_its_cost_and_says_so(small, monkeypatch, tmp_path):
-    monkeypatch.setattr(_sizing, "_MOST_COST", 1)
+    monkeypatch.setattr(sizing, "_MOST_COST", 1)
     sa.fit(*waves(2000, 1.3)).save(tmp_path / "model")
     encoder = sa.load(tmp_path / "model")
     assert encoder.solver.landmarks == 96
@@ -112,7 +112,7 @@ def test_many_float32_rows_never_see_the_kernel_in_float64(monkeypatch):
 
 
 def test_a_fit_that_explains_little_as_yet_goes_on(small, monkeypatch):
-    monkeypatch.setattr(_sizing, "_WORTH_DOUBLING", 0.05)
+    monkeypatch.setattr(sizing, "_WORTH_DOUBLING", 0.05)
     rng = np.random.default_rng(0)
     X = rng.choice([-1.0, 1.0], (3000, 10))
     y = (X[:, :3].prod(axis=1) > 0) ^ (rng.random(3000) < 0.15)

@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from support import close, dataset, make
 
 import spectral_arl as sa
-from spectral_arl import _tuning
 from spectral_arl._solvers.approximate import TuningSubsample
+from spectral_arl._tuning import validation
 
 
 def wiggly(n, seed):
@@ -52,10 +52,10 @@ def test_more_rows_do_not_make_a_checkerboard_worse(seed):
 
 
 def test_a_pattern_that_a_subsample_barely_sees_gets_a_second_look(monkeypatch):
-    monkeypatch.setattr(_tuning, "_GAMMA_SAMPLE", (400, 40))
-    monkeypatch.setattr(_tuning, "_LARGER_GAMMA_SAMPLE", (2000, 300))
+    monkeypatch.setattr(validation, "_GAMMA_SAMPLE", (400, 40))
+    monkeypatch.setattr(validation, "_LARGER_GAMMA_SAMPLE", (2000, 300))
     assert board_accuracy(2000, side=12, columns=2) > 0.7
-    monkeypatch.setattr(_tuning, "_may_have_missed", lambda *given: False)
+    monkeypatch.setattr(validation, "_may_have_missed", lambda *given: False)
     with pytest.warns(UserWarning, match="no better than a constant"):
         assert board_accuracy(2000, side=12, columns=2) < 0.55
 
@@ -68,7 +68,7 @@ def test_rows_of_many_dimensions_are_spared_the_narrow_kernels(monkeypatch):
     X, _, s = make(400, 30)
     sa.fit(X, X[:, 3] ** 2 + X[:, 4], s, adversary="linear")
     with_leaps = len(tried)
-    monkeypatch.setattr(_tuning, "_finest_step", lambda *given: 0)
+    monkeypatch.setattr(validation, "_finest_step", lambda *given: 0)
     sa.fit(X, X[:, 3] ** 2 + X[:, 4], s, adversary="linear")
     assert len(tried) == 2 * with_leaps > 0
 

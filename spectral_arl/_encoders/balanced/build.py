@@ -14,19 +14,19 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ..._advice import command, setting
 from ..._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Nonlinear
 from ..._base.logistic import calibration_rows, fit_logits
+from ..._core.advice import command, setting
+from ..._core.errors import EmptyEncoderError, InvalidValueError, escaped, warn
+from ..._core.workspace import Workspace
 from ..._data.dataset import Dataset
 from ..._data.split import FOLDS, MIN_ROWS_TO_HOLD_OUT, MIN_UNITS
 from ..._data.values import listing
-from ..._errors import EmptyEncoderError, InvalidValueError, escaped, warn
 from ..._input.matrices import read_rows
-from ..._maps import Affine
+from ..._mapping.maps import Affine
 from ..._solvers.base import RidgeRegression
 from ..._solvers.plan import Task
-from ..._tuning import CrossValidation, choose_ridge
-from ..._workspace import Workspace
+from ..._tuning.validation import CrossValidation, choose_ridge
 from ..calibration import Calibration
 from ..certified.build import BY_LUCK, COLLAPSED, band_logits, moments_of, whitened
 from ..encoder import Encoder

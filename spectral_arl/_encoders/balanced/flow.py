@@ -13,11 +13,11 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
+from ..._core.workspace import Workspace
 from ..._files.archive import Node, Tree
-from ..._kernels import Kernel
-from ..._maps import Arrays, Map, prefixed, read_map, under
-from ..._workspace import Workspace
+from ..._mapping.kernels import Kernel
+from ..._mapping.maps import Arrays, Map, prefixed, read_map, under
 
 USUAL_STRENGTH = 30.0
 _USUAL_STEPS, _MOST_STEPS = 20, 100

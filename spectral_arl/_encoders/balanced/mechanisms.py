@@ -7,10 +7,10 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from ..._base.adversaries import Certified, Nonlinear
+from ..._core.precision import leading_signs, whitener
+from ..._core.workspace import Workspace
 from ..._data.criteria import LabelSchema
-from ..._maps import Affine, Map
-from ..._precision import leading_signs, whitener
-from ..._workspace import Workspace
+from ..._mapping.maps import Affine, Map
 from ..certified.bound import comparisons
 from ..certified.build import band_means
 from ..certified.search import Search

@@ -14,10 +14,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from ..._core.precision import whitener
 from ..._data.classes import bin_edges, cross, joined_name
 from ..._data.labels import Labels
 from ..._data.split import FOLDS, renumbered
-from ..._precision import whitener
 
 MOST_ROWS = 5000
 _ROWS_IN_A_CELL = 40  # of the finest cut

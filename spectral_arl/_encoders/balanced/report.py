@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._advice import command, setting
 from ..._base.adversaries import ANY
+from ..._core.advice import command, setting
+from ..._core.errors import escaped
 from ..._data.values import listing
-from ..._errors import escaped
 from ..._files.archive import Node
 from .probe import Leak
 

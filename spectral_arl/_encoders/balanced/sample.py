@@ -8,16 +8,16 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._base.adversaries import LINEAR_ADVERSARY, Certified
+from ..._core.workspace import Workspace
 from ..._data.dataset import Dataset
 from ..._data.split import hold_out
 from ..._input.matrices import read_rows
-from ..._maps import Affine, CentredColumns, Map
-from ..._projection import host_outputs
+from ..._mapping.maps import Affine, CentredColumns, Map
+from ..._mapping.projection import host_outputs
 from ..._solvers.base import RidgeRegression
 from ..._solvers.plan import Task
 from ..._solvers.primal import PrimalRegression
-from ..._spectral import Objective
-from ..._workspace import Workspace
+from ..._theory.spectral import Objective
 from ..certified.expectations import Expectations, calibrate
 from ..certified.holdout import balance_bytes
 from ..certified.search import cell_count

@@ -15,8 +15,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._maps import Map
-from ..._workspace import row_blocks
+from ..._core.workspace import row_blocks
+from ..._mapping.maps import Map
 from .maps import Levels
 
 MOST_UNKNOWNS = 1600  # for a full Newton step. Beyond it, each point takes its own.

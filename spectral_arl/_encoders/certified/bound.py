@@ -21,8 +21,10 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ... import _checks
 from ..._base.adversaries import ANY
+from ..._core import checks
+from ..._core.errors import InvalidValueError, warn
+from ..._core.workspace import Workspace
 from ..._data.classes import cross, crossed_classes, joined_name
 from ..._data.column import Column
 from ..._data.criteria import constant_labels
@@ -30,12 +32,10 @@ from ..._data.group_names import WHERE
 from ..._data.labels import Labels
 from ..._data.split import renumbered
 from ..._data.values import host_array, plain
-from ..._errors import InvalidValueError, warn
 from ..._input.alignment import check_aligned
 from ..._input.datasets import read_groups
 from ..._input.forms import frame_columns
 from ..._input.labels import read_labels
-from ..._workspace import Workspace
 from .certificate import (
     FEWEST_COVERED,
     Certificate,
@@ -88,7 +88,7 @@ def certify(Z: Any, S: Any, *, groups: Any = None, confidence: float = 0.95) -> 
     >>> round(certify(rng.integers(4, size=20_000), rng.random(20_000) < 0.5).advantage, 2)
     0.04
     """
-    confidence = _checks.share("confidence", confidence)
+    confidence = checks.share("confidence", confidence)
     levels = level_numbers(Z)
     sensitive = read_labels(S, "S", len(levels), rows_name="Z")
     sensitive.check(sensitive=True)

@@ -7,21 +7,21 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._advice import setting
 from ..._base.adversaries import ANY, Certified, band_count
 from ..._base.fingerprint import Fingerprint
 from ..._base.model import Origin
+from ..._core.advice import setting
+from ..._core.errors import EmptyEncoderError, warn
+from ..._core.precision import is_constant
+from ..._core.workspace import Workspace
 from ..._data.criteria import LabelSchema
 from ..._data.dataset import Dataset
 from ..._data.rows import Rows
-from ..._errors import EmptyEncoderError, warn
 from ..._input.matrices import read_rows
-from ..._maps import Affine, Map
+from ..._mapping.maps import Affine, Map
+from ..._mapping.projection import Projection, host_outputs
 from ..._moments.covariances import class_covariances, label_covariances, output_covariances
-from ..._precision import is_constant
-from ..._projection import Projection, host_outputs
-from ..._spectral import Objective, OutputMoments, Scores
-from ..._workspace import Workspace
+from ..._theory.spectral import Objective, OutputMoments, Scores
 from ..calibration import Calibration
 from ..encoder import Encoder
 from ..groups import with_combinations, without_tiny_groups

@@ -16,7 +16,7 @@ import numpy as np
 from spectral_arl_backends import Host
 
 from ..._data.split import equal_rows
-from ..._maps import Affine
+from ..._mapping.maps import Affine
 from .balance import Banding, Dual, ExpectedLabels
 
 _CLUSTERED_ROWS = 5000

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import _checks
+from ..._core import checks
+from ..._core.errors import escaped
 from ..._data.classes import are_bin_names
 from ..._data.group_names import WHERE, combination_names
 from ..._data.values import aligned, listing
-from ..._errors import escaped
 from ..._files.archive import Node
 
 _LISTED = 12  # groups of one attribute, or bands, in a repr
@@ -332,8 +332,8 @@ class Certificate:
     def _read(cls, node: Node) -> "Certificate":
         attribute, first, second = node.items("weakest", str)
         return cls(
-            _checks.number("advantage", node.get("advantage", float), 0, 1),
-            _checks.share("confidence", node.get("confidence", float)),
+            checks.number("advantage", node.get("advantage", float), 0, 1),
+            checks.share("confidence", node.get("confidence", float)),
             _read_counts(node),
             node.get("levels", int),
             (attribute, first, second),
@@ -355,7 +355,7 @@ def _read_counts(node: Node, key: str = "counts") -> dict[str, dict[str, int]]:
 def _read_large_group_bound(node: Node) -> LargeGroupBound:
     attribute, first, second = node.items("weakest", str)
     return LargeGroupBound(
-        _checks.number("advantage", node.get("advantage", float), 0, 1),
+        checks.number("advantage", node.get("advantage", float), 0, 1),
         node.get("fewest_rows", int),
         (attribute, first, second),
         _read_counts(node, "uncovered"),
@@ -367,8 +367,8 @@ def _read_combination_bound(node: Node) -> CombinationBound:
         return CombinationBound(reason=escaped(node.get("reason", str)))
     attribute, first, second = node.items("weakest", str)
     return CombinationBound(
-        _checks.number("advantage", node.get("advantage", float), 0, 1),
-        _checks.number("share", node.get("share", float), 0, 1),
+        checks.number("advantage", node.get("advantage", float), 0, 1),
+        checks.number("share", node.get("share", float), 0, 1),
         _read_counts(node),
         (attribute, first, second),
     )
@@ -378,7 +378,7 @@ def _read_group_bound(node: Node) -> GroupBound:
     attribute, group, reference = (
         node.get(key, str) for key in ("attribute", "group", "reference")
     )
-    advantage = _checks.number("advantage", node.get("advantage", float), 0, 1)
+    advantage = checks.number("advantage", node.get("advantage", float), 0, 1)
     return GroupBound(attribute, group, reference, node.get("rows", int), advantage)
 
 

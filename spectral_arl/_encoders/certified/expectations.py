@@ -10,13 +10,13 @@ import numpy as np
 from spectral_arl_backends import Host, adapter_named
 
 from ..._base.logistic import LabelledRows, fit_logits
+from ..._core.errors import InvalidValueError
+from ..._core.precision import whitener
 from ..._data.dataset import Dataset
 from ..._data.labels import Labels
 from ..._data.split import equal_rows
-from ..._errors import InvalidValueError
-from ..._maps import Affine, Map, Softmax
-from ..._precision import whitener
-from ..._spectral import Objective
+from ..._mapping.maps import Affine, Map, Softmax
+from ..._theory.spectral import Objective
 from ..groups import COMBINATION
 from .balance import ExpectedLabels
 from .maps import Monomials

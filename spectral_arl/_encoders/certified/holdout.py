@@ -7,15 +7,15 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._advice import setting
 from ..._base.adversaries import ANY, Certified
+from ..._core.advice import setting
+from ..._core.errors import InvalidValueError, escaped
+from ..._core.workspace import Workspace
 from ..._data.criteria import LabelSchema, condition_on_target, with_criterion
 from ..._data.dataset import Dataset
 from ..._data.split import MIN_ROWS_TO_HOLD_OUT, MIN_UNITS, hold_out
-from ..._errors import InvalidValueError, escaped
 from ..._solvers.base import FEWER_LABELS
 from ..._solvers.plan import Task
-from ..._workspace import Workspace
 from ..groups import with_groups
 from .balance import MOST_UNKNOWNS
 from .bound import comparisons

@@ -7,22 +7,22 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ..._advice import setting
 from ..._base.model import Origin
+from ..._core.advice import setting
+from ..._core.errors import InvalidValueError, warn
+from ..._core.workspace import Workspace
 from ..._data.criteria import LabelSchema, condition_on_target, constant_labels, resolve_criterion
 from ..._data.dataset import Dataset
 from ..._data.labels import NO_LABELS, Attribute, Labels
 from ..._data.rows import Rows, UnreadRows
 from ..._data.units import Units
 from ..._data.values import listing
-from ..._errors import InvalidValueError, warn
 from ..._input.alignment import check_aligned
 from ..._input.datasets import read_groups, units_for_certificate
 from ..._input.labels import read_labels
 from ..._input.matrices import read_batches
-from ..._maps import Chain
-from ..._projection import Projection
-from ..._workspace import Workspace
+from ..._mapping.maps import Chain
+from ..._mapping.projection import Projection
 from .bound import comparisons, make_certificate, warn_if_weak
 from .certificate import Certificate
 from .maps import Levels

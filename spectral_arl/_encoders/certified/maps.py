@@ -9,10 +9,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_named
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 from ..._files.archive import Node
-from ..._kernels import Kernel
-from ..._maps import Arrays, Map
+from ..._mapping.kernels import Kernel
+from ..._mapping.maps import Arrays, Map
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ..._maps import Affine, Map, Softmax
+from ..._mapping.maps import Affine, Map, Softmax
 from .balance import MOST_UNKNOWNS, Banding, Dual, ExpectedLabels
 from .maps import Monomials
 

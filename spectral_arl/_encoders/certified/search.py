@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.adversaries import Certified, band_count
+from ..._core.errors import warn
 from ..._data.dataset import Dataset
-from ..._errors import warn
 from .balance import Banding, ExpectedLabels
 from .cells import BalancedCells
 from .comparison import Comparison

@@ -12,9 +12,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from ..._core.workspace import Workspace
 from ..._data.dataset import Dataset
-from ..._maps import Affine, Map
-from ..._workspace import Workspace
+from ..._mapping.maps import Affine, Map
 from .additive import Term, backfit, pair_effects
 from .interactions import KernelStage, Points, landmarks_among, learn_coordinates
 from .maps import Lookup, SumOfEffects

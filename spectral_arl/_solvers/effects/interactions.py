@@ -12,15 +12,15 @@ import numpy as np
 
 from spectral_arl_backends import Array, Host, adapter_named
 
+from ..._core.precision import inverse_spread
+from ..._core.workspace import Workspace
 from ..._data.dataset import Dataset
 from ..._input.matrices import read_rows
-from ..._kernels import RBF, ScaledKernel
-from ..._maps import Affine, CentredColumns, KernelFeatures, Map
+from ..._mapping.kernels import RBF, ScaledKernel
+from ..._mapping.maps import Affine, CentredColumns, KernelFeatures, Map
+from ..._mapping.projection import host_outputs
 from ..._moments.blocks import Features
 from ..._moments.covariances import Covariances, covariances
-from ..._precision import inverse_spread
-from ..._projection import host_outputs
-from ..._workspace import Workspace
 from ..means import mean_landmarks
 from .additive import Term
 from .maps import Lookup

@@ -11,10 +11,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
+from ..._core.errors import InvalidValueError
 from ..._data.layout import Layout
-from ..._errors import InvalidValueError
 from ..._files.archive import Node, Tree
-from ..._maps import Arrays
+from ..._mapping.maps import Arrays
 from ..means import GROUP
 
 _QUANTILES = 128

@@ -6,10 +6,10 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 from ..._files.archive import Node, Tree
-from ..._kernels import Kernel, TableKernel
-from ..._maps import Arrays, Map, prefixed, read_map, under
+from ..._mapping.kernels import Kernel, TableKernel
+from ..._mapping.maps import Arrays, Map, prefixed, read_map, under
 from .knots import Knots, read_sizes
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
+from ..._core.precision import inverse_spread, rank_cutoff
+from ..._core.workspace import Workspace, row_blocks
 from ..._data.dataset import Dataset
 from ..._input.matrices import read_rows
-from ..._maps import Map
+from ..._mapping.maps import Map
+from ..._mapping.projection import host_outputs
 from ..._moments.covariances import constant_rows, too_large
-from ..._precision import inverse_spread, rank_cutoff
-from ..._projection import host_outputs
-from ..._workspace import Workspace, row_blocks
 from .knots import Knots, knots_of, positions_among, variables_of
 
 _WEIGHT_OF_S = (

@@ -10,18 +10,18 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ..._advice import setting
+from ..._core.advice import setting
+from ..._core.errors import InvalidValueError
+from ..._core.precision import rank_cutoff
+from ..._core.workspace import Workspace
 from ..._data.dataset import Dataset
-from ..._errors import InvalidValueError
 from ..._input.matrices import read_rows
-from ..._kernels import TableKernel
-from ..._maps import Affine, CentredColumns
+from ..._mapping.kernels import TableKernel
+from ..._mapping.maps import Affine, CentredColumns
+from ..._mapping.projection import Projection
 from ..._moments.blocks import Features
 from ..._moments.covariances import Covariances, covariances, label_covariances
-from ..._precision import rank_cutoff
-from ..._projection import Projection
-from ..._spectral import Regression
-from ..._workspace import Workspace
+from ..._theory.spectral import Regression
 from ..base import RidgeRegression, Solution, Solver, label_bytes
 from ..plan import DIRECT, Attempt, Plan, Task
 from .additive import MOST_PAIRS, most_pair_cells

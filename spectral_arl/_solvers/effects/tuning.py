@@ -5,7 +5,7 @@ from functools import cache
 
 from spectral_arl_backends import Host
 
-from ..._workspace import Workspace
+from ..._core.workspace import Workspace
 from .fit import TRIAL_ROWS, TableFit
 from .interactions import NOISES, TRIAL_LANDMARKS, KernelStage, Points, landmarks_among
 

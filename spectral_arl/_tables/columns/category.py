@@ -10,11 +10,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ..._advice import either
+from ..._core.advice import either
+from ..._core.errors import InvalidValueError
 from ..._data.classes import like_an_identifier
 from ..._data.column import Column
 from ..._data.values import listing
-from ..._errors import InvalidValueError
 from ..._files.archive import Node
 from ..cells import Cells
 from ..notes import Notes

@@ -10,7 +10,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ... import _checks
+from ..._core import checks
 from ..._data.column import Column
 from ..._files.archive import Node, Tree
 from ..cells import Cells
@@ -128,12 +128,12 @@ class Field(ABC):
     @staticmethod
     def read(node: Node) -> "Field":
         """Restore a field of any kind from what `write` gave."""
-        kind = Field.kinds[_checks.choice("kind", node.get("kind", str), Field.kinds)]
+        kind = Field.kinds[checks.choice("kind", node.get("kind", str), Field.kinds)]
         return kind(
             name=node.get("name", str),
             length=node.get("length", int),
             indicator=node.get("indicator", bool),
-            gap_share=_checks.number("gap_share", node.get("gap_share", float), 0, 1),
+            gap_share=checks.number("gap_share", node.get("gap_share", float), 0, 1),
             missing=node.items("missing", str),
             **kind._read(node),
         )

@@ -9,9 +9,9 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ... import _checks
+from ..._core import checks
+from ..._core.errors import InvalidTypeError, InvalidValueError
 from ..._data.column import Column
-from ..._errors import InvalidTypeError, InvalidValueError
 from ..._files.archive import Node
 from ..cells import DROP_ROWS, Cells, Numbers
 from ..notes import Notes
@@ -169,7 +169,7 @@ class NumberField(Field):
         if usual is not None and len(usual) != 3:
             raise InvalidValueError("a column's usual values are not three")
         written = node.node("notation")
-        mark = _checks.choice("decimal", written.get("decimal", str), ("", ".", ","))
+        mark = checks.choice("decimal", written.get("decimal", str), ("", ".", ","))
         notation = Notation(mark, written.get("unit", str), written.items("words", str))
         return {
             "usual": usual,

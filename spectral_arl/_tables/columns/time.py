@@ -9,11 +9,11 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ... import _checks
-from ..._advice import either
+from ..._core import checks
+from ..._core.advice import either
+from ..._core.errors import InvalidTypeError
 from ..._data.column import Column
 from ..._data.values import listing
-from ..._errors import InvalidTypeError
 from ..._files.archive import Node
 from ..cells import Cells, Numbers
 from ..text.amounts import PLAIN
@@ -72,7 +72,7 @@ class TimeField(NumberField):
 
     @classmethod
     def _read(cls, node: Node) -> dict[str, Any]:
-        order = _checks.choice("date_order", node.get("date_order", str), _ORDER_NAMES)
+        order = checks.choice("date_order", node.get("date_order", str), _ORDER_NAMES)
         return super()._read(node) | {"date_order": order}
 
 

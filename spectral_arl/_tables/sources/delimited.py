@@ -20,7 +20,7 @@ import pyarrow.csv
 
 from spectral_arl_backends import Host
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 from .dialect import TableOptions, sniff
 from .table import Table, trimmed
 from .text_file import Record, TextFile

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..._core.errors import InvalidValueError
 from ..._data.values import listing
-from ..._errors import InvalidValueError
 from ..notes import Notes
 from ..text.amounts import DecimalHints, NumberText
 from ..text.forms import is_fraction, is_number

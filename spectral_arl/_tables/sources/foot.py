@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 from ..cells import Cells
 from ..text.spelling import spelling_key
 from .table import Table

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from ..._core.errors import InvalidValueError
 from ..._data.column import Column
 from ..._data.values import listing
-from ..._errors import InvalidValueError
 from .series import Extracted, frame_contents, pandas_contents, series_contents
 
 

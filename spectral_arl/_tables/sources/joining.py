@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._core.errors import InvalidValueError
 from ..._data.classes import FEW_CLASSES
 from ..._data.column import IDENTIFIER
-from ..._errors import InvalidValueError
 from .table import Table
 
 _SAMPLE_ROWS = 200  # on which most columns of measurements show a fraction

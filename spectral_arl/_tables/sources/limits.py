@@ -4,8 +4,8 @@ from pathlib import Path
 
 from spectral_arl_backends import adapter_named
 
-from ..._errors import InsufficientMemoryError
-from ..._workspace import bytes_text
+from ..._core.errors import InsufficientMemoryError
+from ..._core.workspace import bytes_text
 
 _GROWTH = 8  # the memory that a table and its conversions take, over its uncompressed size
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from spectral_arl_backends import adapter_named
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 from ..cells import Cells
 from ..text.spelling import spelling_key
 from ..totals import TOTAL_WORD, refuse_subtotals

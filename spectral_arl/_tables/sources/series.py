@@ -11,10 +11,10 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from ..._core.precision import EXACT_INTEGERS
+from ..._core.workspace import row_blocks
 from ..._data.column import VectorEntry, stacked
 from ..._data.values import texts_of
-from ..._precision import EXACT_INTEGERS
-from ..._workspace import row_blocks
 
 SHORT_FRAME = 2**18
 """Cells, up to which a call for each column would cost more than a copy of them all."""

@@ -16,7 +16,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 
 UNCALCULATED = "\ue000uncalculated"
 """The text that takes the place of a formula with no stored value."""

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from spectral_arl_backends import Host
 
+from ..._core.errors import InvalidValueError, escaped
+from ..._core.precision import EXACT_INTEGERS
 from ..._data.column import Column
 from ..._data.values import listing
-from ..._errors import InvalidValueError, escaped
-from ..._precision import EXACT_INTEGERS
 from ..notes import Notes
 from ..source import KnownFormat, LazyText, Source
 from ..text.amounts import DecimalHints

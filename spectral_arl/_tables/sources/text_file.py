@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 
 LONGEST_LINE = 2**24
 Record = tuple[int, list[str]]  # a line number, and the cells that start on it

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._core.errors import InvalidValueError, escaped
 from ..._data.values import texts_of
-from ..._errors import InvalidValueError, escaped
 from ..notes import Notes
 from .dialect import MOST_COLUMNS, TableOptions
 from .frames import entry_names

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..._core.errors import InvalidValueError, require_extra
 from ..._data.values import listing
-from ..._errors import InvalidValueError, require_extra
 from ..notes import Notes
 from ..text.forms import number_text
 from ..text.spelling import spelling_key

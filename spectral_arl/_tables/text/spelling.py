@@ -8,7 +8,7 @@ from datetime import datetime
 
 import numpy as np
 
-from ..._errors import InvalidValueError
+from ..._core.errors import InvalidValueError
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 MISSING_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_SPREADSHEET_ERRORS})

@@ -10,8 +10,8 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
+from ..._core.errors import InvalidValueError
 from ..._data.classes import FEW_CLASSES
-from ..._errors import InvalidValueError
 from .spelling import Unreadable
 
 DATE = re.compile(

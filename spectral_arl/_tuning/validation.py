@@ -13,13 +13,13 @@ import numpy as np
 
 from spectral_arl_backends import Host, adapter_named
 
-from ._data.criteria import LabelSchema
-from ._kernels import ScaledKernel
-from ._maps import Affine, KernelFeatures
-from ._moments.covariances import Covariances, class_covariances
-from ._precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
-from ._solvers.approximate import TuningSubsample
-from ._solvers.base import (
+from .._core.precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
+from .._data.criteria import LabelSchema
+from .._mapping.kernels import ScaledKernel
+from .._mapping.maps import Affine, KernelFeatures
+from .._moments.covariances import Covariances, class_covariances
+from .._solvers.approximate import TuningSubsample
+from .._solvers.base import (
     RidgeRegression,
     Solution,
     Solver,
@@ -27,8 +27,8 @@ from ._solvers.base import (
     label_bytes,
     may_memorise,
 )
-from ._solvers.plan import Task
-from ._spectral import Objective, Scores, Spectrum
+from .._solvers.plan import Task
+from .._theory.spectral import Objective, Scores, Spectrum
 
 _RIDGE_STEPS = range(-5, 7)  # powers of 10, times the rule
 _GAMMA_STEPS = range(-3, 6)  # powers of 4, times the rule's gamma

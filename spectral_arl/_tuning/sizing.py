@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ._data.criteria import LabelSchema
-from ._data.dataset import Dataset
-from ._solvers.approximate import NystromSolver
-from ._solvers.base import RidgeRegression, kernel_cost
-from ._solvers.plan import Task
-from ._solvers.primal import PrimalRegression
-from ._solvers.settings import most_means
-from ._tuning import CrossValidation, choose_ridge
+from .._data.criteria import LabelSchema
+from .._data.dataset import Dataset
+from .._solvers.approximate import NystromSolver
+from .._solvers.base import RidgeRegression, kernel_cost
+from .._solvers.plan import Task
+from .._solvers.primal import PrimalRegression
+from .._solvers.settings import most_means
+from .validation import CrossValidation, choose_ridge
 
 _FIRST = 500  # landmarks in the first fit that is scored
 _LAST = 2000  # the most landmarks in such a fit

@@ -19,17 +19,17 @@ from spectral_arl_backends import (
     to_scipy,
 )
 
-from . import _checks
-from ._data.layout import Layout
-from ._data.rows import ArrayRows, DaskRows, Rows
-from ._errors import InvalidValueError
-from ._files.archive import Node, Tree
-from ._input.matrices import read_batches
-from ._kernels import Kernel
-from ._maps import Affine, CentredColumns, Chain, Map, PlacedMap, SparseFunction, read_map
-from ._precision import EPS
-from ._tables.layout import read_layout
-from ._workspace import Workspace, block_rows, row_blocks
+from .._core import checks
+from .._core.errors import InvalidValueError
+from .._core.precision import EPS
+from .._core.workspace import Workspace, block_rows, row_blocks
+from .._data.layout import Layout
+from .._data.rows import ArrayRows, DaskRows, Rows
+from .._files.archive import Node, Tree
+from .._input.matrices import read_batches
+from .._tables.layout import read_layout
+from .kernels import Kernel
+from .maps import Affine, CentredColumns, Chain, Map, PlacedMap, SparseFunction, read_map
 
 _CACHED = 2**16  # numbers in a block that stays in a core's cache from one step to the next
 _SHARED = 2**19  # the numbers in a block that one thread takes
@@ -108,7 +108,7 @@ class Projection:
     @classmethod
     def read(cls, node: Node, supplied: Kernel | None) -> "Projection":
         layout = read_layout(node)
-        dtype = _checks.choice("dtype", node.raw("dtype"), ("float32", "float64"))
+        dtype = checks.choice("dtype", node.raw("dtype"), ("float32", "float64"))
         return cls(read_map(node.node("map"), layout.width, supplied), layout, dtype)
 
     def device_for(self, rows: Rows) -> Adapter:

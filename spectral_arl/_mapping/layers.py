@@ -7,10 +7,10 @@ import numpy as np
 
 from spectral_arl_backends import Host, RowFunction, adapter_named, layer_in
 
-from ._errors import warn
-from ._kernels import LINEAR
-from ._maps import FourierFeatures, KernelFeatures, Map, placed_arrays
-from ._projection import Projection
+from .._core.errors import warn
+from .kernels import LINEAR
+from .maps import FourierFeatures, KernelFeatures, Map, placed_arrays
+from .projection import Projection
 
 _NOTICEABLE = 1e-3  # an error in outputs of variance 1
 

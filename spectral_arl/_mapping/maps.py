@@ -17,11 +17,11 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Adapter, Array, Host, Unavailable, adapter_named
 
-from ._checks import Immutable
-from ._data.sparse import CentredSparse
-from ._errors import InvalidValueError
-from ._files.archive import FileError, Node, Tree
-from ._kernels import LINEAR, Kernel, ScaledKernel
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError
+from .._data.sparse import CentredSparse
+from .._files.archive import FileError, Node, Tree
+from .kernels import LINEAR, Kernel, ScaledKernel
 
 Arrays = Mapping[str, Array]
 SparseFunction = Callable[[Any], Host]  # from a CSR matrix to float64

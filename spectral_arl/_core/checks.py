@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import InvalidTypeError, InvalidValueError
+from .errors import InvalidTypeError, InvalidValueError
 
 
 def number(

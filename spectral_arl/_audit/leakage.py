@@ -8,16 +8,16 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, adapter_for, adapter_named
 
-from . import _checks
-from ._data.labels import IGNORED
-from ._data.layout import Layout
-from ._data.rows import ArrayRows
-from ._data.values import host_array
-from ._data.weights import read_weights
-from ._errors import InvalidTypeError, InvalidValueError
-from ._input.labels import read_labels
-from ._input.tokens import Tokens
-from ._precision import EPS, whitener
+from .._core import checks
+from .._core.errors import InvalidTypeError, InvalidValueError
+from .._core.precision import EPS, whitener
+from .._data.labels import IGNORED
+from .._data.layout import Layout
+from .._data.rows import ArrayRows
+from .._data.values import host_array
+from .._data.weights import read_weights
+from .._input.labels import read_labels
+from .._input.tokens import Tokens
 
 _MOST_TRACED_CLASS_ROWS = 8192  # as each pair of rows is compared
 
@@ -53,7 +53,7 @@ def leakage(Z: Any, S: Any, *, ridge: float = 0.0, sample_weight: Any = None) ->
     >>> round(float(leakage(Z, ["a", "a", "b", "b"])), 3)
     0.8
     """
-    ridge = _checks.number("ridge", ridge)
+    ridge = checks.number("ridge", ridge)
     if not adapter_for(Z):
         Z = _as_numpy(Z)
     ops = adapter_for(Z) or adapter_named("numpy")

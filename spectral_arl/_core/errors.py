@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from ._advice import Message
+from .advice import Message
 
 T = TypeVar("T")
 _MOST_FAULTS = 20  # the most columns whose refusals one error lists

@@ -16,12 +16,12 @@ import numpy as np
 
 from spectral_arl_backends import Adapter, Array, Host, adapter_for
 
-from . import _checks
-from ._checks import Immutable
-from ._errors import InvalidValueError
-from ._files.archive import FileError, Node, Tree
-from ._precision import FLOAT32_REACH
-from ._steps import Steps, most_steps
+from .._core import checks
+from .._core.checks import Immutable
+from .._core.errors import InvalidValueError
+from .._core.precision import FLOAT32_REACH
+from .._files.archive import FileError, Node, Tree
+from .steps import Steps, most_steps
 
 
 class Kernel(ABC):
@@ -147,7 +147,7 @@ class _WithGamma(Kernel):
 
     def __post_init__(self) -> None:
         if self.gamma is not None:
-            object.__setattr__(self, "gamma", _checks.number("gamma", self.gamma, open_low=True))
+            object.__setattr__(self, "gamma", checks.number("gamma", self.gamma, open_low=True))
 
     @property
     def _needs_gamma(self) -> bool:
@@ -289,8 +289,8 @@ class Polynomial(_WithGamma):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "degree", _checks.integer("degree", self.degree))
-        object.__setattr__(self, "coef0", _checks.number("coef0", self.coef0, -math.inf))
+        object.__setattr__(self, "degree", checks.integer("degree", self.degree))
+        object.__setattr__(self, "coef0", checks.number("coef0", self.coef0, -math.inf))
         if self.coef0 < 0:
             raise InvalidValueError(
                 f"A polynomial kernel with coef0={self.coef0} is not positive semi-definite."
@@ -361,7 +361,7 @@ def as_kernel(kernel: Any) -> Kernel:
     others = "sa.RBF(...), sa.Polynomial(...), sa.Laplacian(...), or a function kernel(A, B)"
     if isinstance(kernel, Kernel):
         return kernel
-    name = _checks.choice("kernel", kernel, [*NAMED, "auto"], others)
+    name = checks.choice("kernel", kernel, [*NAMED, "auto"], others)
     return AUTO if name == "auto" else as_kernel(NAMED[name]())
 
 

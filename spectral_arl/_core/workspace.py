@@ -12,8 +12,8 @@ import numpy as np
 
 from spectral_arl_backends import NAMES, Adapter, Unavailable, adapter_named, best_adapter
 
-from . import _checks
-from ._errors import BackendFallbackWarning, InsufficientMemoryError, InvalidValueError, warn
+from . import checks
+from .errors import BackendFallbackWarning, InsufficientMemoryError, InvalidValueError, warn
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -60,7 +60,7 @@ class Backend:
 
     def __post_init__(self) -> None:
         if self.name is not None:
-            _checks.choice("backend", self.name, (*NAMES, "auto"), "sa.Backend(...)")
+            checks.choice("backend", self.name, (*NAMES, "auto"), "sa.Backend(...)")
         object.__setattr__(self, "device", _device(self.device))
         object.__setattr__(self, "dtype", _dtype(self.dtype))
         object.__setattr__(self, "memory_limit", _size(self.memory_limit))
@@ -88,7 +88,7 @@ def _dtype(dtype: Any) -> str | None:
     if dtype is None:
         return None
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
-    return _checks.choice("dtype", "float64" if dtype is float else name, ("float32", "float64"))
+    return checks.choice("dtype", "float64" if dtype is float else name, ("float32", "float64"))
 
 
 def _size(size: Any) -> int | None:
@@ -100,7 +100,7 @@ def _size(size: Any) -> int | None:
                 f'memory_limit must be bytes, or a size such as "2GiB"; got {size!r}.'
             )
         size = float(match[1]) * _BYTES[match[2]]
-    return None if size is None else int(_checks.number("memory_limit", size, 1))
+    return None if size is None else int(checks.number("memory_limit", size, 1))
 
 
 def as_backend(backend: Backend | str | None) -> Backend:
@@ -192,7 +192,7 @@ def open_workspace(
 ) -> Workspace:
     """The workspace for a user's `backend` and data on `home`. A fallback to NumPy warns."""
     backend = as_backend(backend)
-    progress = None if progress is None else _checks.flag("progress", progress)
+    progress = None if progress is None else checks.flag("progress", progress)
     ops, fallback = connect(backend, home)
     if fallback:
         warn(fallback, BackendFallbackWarning)

@@ -40,7 +40,7 @@ import numpy as np
 
 from spectral_arl_backends import Host
 
-from ._precision import (
+from .._core.precision import (
     CONSTANT_IN_CLASS,
     column_space,
     inverse_spread,

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, checks of settings, numerical thresholds, device and memory."""
