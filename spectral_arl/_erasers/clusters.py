@@ -187,7 +187,11 @@ class _Search:
     weights: Array
 
     def run(self, centres: Array) -> Array:
-        """Each row's weight, shared out among the clusters, which start at `centres`."""
+        """Alternate soft k-means, from `centres`, with removals of the sites' offsets.
+
+        Returns each row's weight, shared out among the clusters, in the shape (sites, rows of a
+        site, clusters).
+        """
         xp = self.ops.xp
         corrected, bias = self.rows, 0.0
         for _ in range(_ROUNDS):

@@ -301,7 +301,11 @@ class Site:
         return entry
 
     def _check_manifest(self, ledger: Ledger, manifest: Manifest) -> None:
-        """Refuse a manifest that lists a stranger, protects too little, or exceeds the budget."""
+        """Refuse a manifest that this site must not take part in.
+
+        It must list this site and only trusted others, protect as much as the `ledger` requires,
+        and fit within the budget that is left.
+        """
         if self._signer.identity not in manifest._roster:
             raise InvalidValueError(
                 "The manifest does not list its identity. Ask for one that does."

@@ -40,7 +40,11 @@ class Scorer:
     def fit(
         cls, estimator: Any, X: Any, y: Any, classes: list[Any] | None, unit: float = 1.0
     ) -> "Scorer":
-        """Fit a copy of `estimator` to X and y, or take it as it is if it is frozen."""
+        """Fit a copy of `estimator` to X and y, or take it as it is if it is frozen.
+
+        `classes` is None if y is a number. If y has fewer than two classes with enough rows, no
+        model is fitted. A regressor that is given two classes learns `unit` * (y + 1).
+        """
         if isinstance(estimator, FrozenEstimator):
             return cls(estimator, classes)
         if classes is None:
