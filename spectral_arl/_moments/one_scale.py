@@ -14,6 +14,7 @@ _ONE_SCALE = 6  # the ratio of two columns' sizes, up to which they may have one
 _MANY_SMALL = 1 / 3  # the share of small columns that a wider X may have, as images have borders
 _DOMINANT = 10  # a column's size over the median one, at which it alone sets the distances
 _INVISIBLE = 0.02  # a column's size over the median one, at which it has no part in them
+_ROUNDING = 1e-6  # the same ratio, at which the column may be the rounding error of a constant
 _MANY_DEAD = 0.2  # the share of invisible columns that an embedding may have
 _COMPONENTS = 8  # the fewest columns that are taken for principal components
 _COMPONENT_RANGE = 50  # the most that the first of those may exceed the last, in spread
@@ -65,10 +66,18 @@ def has_mixed_units(layout: Layout, columns: ColumnStatistics) -> bool:
 
 def differs_in_units(layout: Layout, columns: ColumnStatistics) -> bool:
     """Say whether the numbers are in units so different that one ridge may not suit them all."""
-    sizes = columns.reach[~layout.indicators & (columns.variance > 0)]
+    varying = ~layout.indicators & (columns.variance > 0)
+    sizes = columns.reach[varying]
     if not len(sizes) or sizes.max() <= _ONE_SCALE * sizes.min():
         return False
-    return has_mixed_units(layout, columns)
+    if has_mixed_units(layout, columns):
+        return True
+    # One column in a small unit may hold all the signal, even among hundreds. An embedding's dead
+    # columns differ from it: they are rounding errors, or the same in most rows.
+    relative = sizes / np.median(sizes)
+    is_small = (relative > _ROUNDING) & (relative < _INVISIBLE)
+    lower, upper = np.quantile(columns.sample[:, varying][:, is_small], [0.25, 0.75], axis=0)
+    return bool(np.any(upper > lower))
 
 
 def _are_principal_components(mean: Host, variance: Host) -> bool:

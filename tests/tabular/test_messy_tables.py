@@ -62,7 +62,8 @@ def test_large_rows_that_are_called_total_can_be_confirmed_as_samples(cli):
     features = claims.drop(columns=["id", "sex", "grade"])
     with pytest.raises(ValueError, match="make the column categorical"):
         fitted(features)
-    from_frame = fitted(features.astype({"damage": "category"}))
+    with pytest.warns(UserWarning, match="12 of 120 cells set the scale of 'claim'"):
+        from_frame = fitted(features.astype({"damage": "category"}))
     close(from_frame.transform(features), sa.load("m.npz").transform(features), 1e-9)
 
 

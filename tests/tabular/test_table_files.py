@@ -177,6 +177,17 @@ def test_a_late_letter_and_a_damaged_gzip_file(cli, tmp_path):
     assert "damaged gzip file" in cli("fit", "t.csv.gz", *FIT, "-o", "m.npz", code=2)
 
 
+def test_a_long_file_that_starts_as_ascii_is_read_as_utf_8(cli, tmp_path):
+    ids = [f"{row:03}{'a' * 250}" for row in range(18_000)] + ["Zoë"]  # which is past 4 MiB
+    table = pd.DataFrame({"id": ids, "x": np.random.default_rng(0).normal(size=len(ids))})
+    sa.erase(table[["x"]].assign(z=table.x**2), table.x > 0).save("m.npz")
+    table.assign(z=table.x**2).to_csv("t.csv", index=False, encoding="utf-8")
+    assert "Windows-1252" not in cli("transform", "m.npz", "t.csv", "--id", "id", "-o", "z.csv")
+    assert pd.read_csv("z.csv").id.tolist() == ids
+    table.assign(z=table.x**2).to_csv("t.csv", index=False, encoding="cp1252")
+    assert "--encoding" in cli("transform", "m.npz", "t.csv", "--id", "id", "-o", "z.csv", code=2)
+
+
 def test_parquet_is_streamed(cli, tmp_path):
     import pyarrow as pa
 

@@ -135,6 +135,24 @@ def test_units_do_not_harm_a_cca_that_chooses_its_ridges():
     assert scores[1] > scores[0] - 0.02
 
 
+def test_one_column_in_a_small_unit_is_not_lost_among_many():
+    plain = np.random.default_rng(2).normal(size=(2400, 151))
+    target = plain[:, :1] + 0.5 * plain[:, -1:]
+    scaled = plain[:, :150] * np.r_[1e-3, np.ones(149)]
+    scores = [
+        sa.cca(rows[:400], target[:400], ridge="auto").score(rows[400:], target[400:])
+        for rows in (plain[:, :150], scaled)
+    ]
+    assert scores[1] > scores[0] - 0.02
+    with pytest.warns(UserWarning, match=r"ridge=0.1 shrinks some .*\('x0'\)"):
+        sa.cca(scaled, target, ridge=0.1)
+
+
+def test_an_embeddings_dead_columns_are_not_taken_for_other_units():
+    rare = 1e-3 * (WIDE[:, :1] > 2)
+    sa.cca(np.c_[WIDE, 1e-8 * X[:, :2], rare], X[:, :2] + WIDE[:, :2], ridge=0.1)  # no warning
+
+
 LINEAR_MODELS = {
     "fit": lambda rows, **more: sa.fit(rows, y, s, kernel="linear", lam=0, **more),
     "cca": lambda rows, **more: sa.cca(rows, X[:, :2] + WIDE[:, :2], **more),

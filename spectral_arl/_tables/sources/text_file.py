@@ -40,12 +40,13 @@ def encoding_of(path: Path, private: bool) -> str:
 
     with open_bytes(path) as stream:
         start = stream.read(4 if private else _DETECTED_BYTES)
-    names = _UNICODE if private else [*_UNICODE, "utf-16-le", "utf-16-be", "cp1252"]
+    names = _UNICODE if private else [*_UNICODE, "utf-16-le", "utf-16-be", "ascii", "cp1252"]
     otherwise = "utf-8" if private else "cp1252"
     found = chardet.detect(
         start, max_bytes=_DETECTED_BYTES, include_encodings=names, no_match_encoding=otherwise
     )
-    return found["encoding"] or "utf-8"
+    # A file that starts as plain ASCII may go on in UTF-8, which refuses any other continuation.
+    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
 
 @dataclass(frozen=True)
