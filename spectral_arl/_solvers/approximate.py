@@ -179,9 +179,7 @@ class NystromSolver(_ApproximateSolver):
         if task.dtype == "float32" or (task.avoids_float64 and is_large):
             attempts = []
             # Rounding in a direct float32 solve is too coarse for the ridges that validation finds.
-            # It can be for means too, and on a small problem the iterations cost no more.
-            iterates = (task.ridge is None or relative_cost < 1) if is_large else self.means
-            if not iterates:
+            if not (is_large and (task.ridge is None or relative_cost < 1)):
                 attempts.append(task.in_float32())
             if relative_cost < _HOPELESS or not is_large:
                 attempts.append(mixed)
