@@ -100,9 +100,7 @@ class Faults(dict[Any, Exception]):
         """Record a refusal from the `with` block under `column`, in place of raising it."""
         try:
             yield
-        except (ValueError, TypeError) as error:
-            if not isinstance(error, Refusal):
-                raise
+        except Refusal as error:
             if len(self) == _MOST_FAULTS and column not in self:
                 self[None] = InvalidValueError("More columns have faults than these.")
                 self.report()
