@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from .._base.adversaries import ANY, Adversary, Certified, Nonlinear
 from .._base.model import FittedOnX, Model, ModelOfX, Origin
@@ -179,7 +179,7 @@ class Encoder(FittedOnX, ModelOfX):
         """The calibrated probability of each class of Y, for each row of Z."""
         from scipy.special import softmax
 
-        logits = self._require_probabilities().logits.place(adapter_named("numpy"))
+        logits = self._require_probabilities().logits.place_on_host()
         rows = Z.reshape(int(np.prod(Z.shape[:-1])), Z.shape[-1]).astype("float64")
         count = len(self.classes)
         p = softmax(logits(rows), axis=1)

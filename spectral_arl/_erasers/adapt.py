@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from .._core.errors import warn
 from .._core.workspace import Workspace
@@ -138,7 +138,7 @@ def _safe_correction(site: _NewSite, guard: Guard, by_class: bool) -> Map | None
 
 def _applied(map: Map, X: Host) -> Host:
     """The outputs of `map` for rows that are on the host."""
-    return np.asarray(map.place(adapter_named("numpy"))(X))
+    return np.asarray(map.place_on_host()(X))
 
 
 def _chained(first: Map | None, *others: Map) -> Map:

@@ -17,7 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from .._core.precision import inverse_spread
 from .._mapping.maps import Map
@@ -116,7 +116,7 @@ class Guard:
 
         A shift that the scores ignore still matters to a classifier that is more regularised.
         """
-        project = self.projection.place(adapter_named("numpy"))
+        project = self.projection.place_on_host()
         origin = project(self.model.mean[None])
         centres = (project(self.model.mean + self.model.effects) - origin) * self._scale
         logits = class_logits((project(X) - origin) * self._scale, centres, self.shares)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from .._core.errors import warn
 from .._core.workspace import Workspace
@@ -30,7 +30,7 @@ def warn_of_merged_clusters(data: Dataset, eraser: Eraser, work: Workspace) -> N
         return
     X = data.rows.host(at).astype("float64")
     S = data.sensitive.columns[0][at]
-    Z = eraser._without_noise.place(adapter_named("numpy"))(X)
+    Z = eraser._without_noise.place_on_host()(X)
     if not np.ptp(Z, axis=0).any():  # which has a warning of its own
         return
     for a, b in _sibling_clusters(X):

@@ -100,6 +100,10 @@ class Map(Immutable, ABC):
         """
         return PlacedMap(self, ops, self.arrays_on(ops, dtype, input_dtype or dtype), dtype)
 
+    def place_on_host(self) -> "PlacedMap":
+        """Return the map as a function of NumPy rows."""
+        return self.place(adapter_named("numpy"))
+
     def arrays_on(self, ops: Adapter, dtype: str, input_dtype: str) -> dict[str, Array]:
         """Return the map's `arrays` on a device, in the types that `placed_arrays` gives them."""
         return placed_arrays(ops, self.arrays(), dtype, input_dtype)
@@ -520,7 +524,7 @@ class Chain(Map):
                 first = start.on_sparse()
         if first is None or not rest:
             return first
-        after = Chain(tuple(rest)).place(adapter_named("numpy"))
+        after = Chain(tuple(rest)).place_on_host()
         return lambda block: after(first(block))
 
     def write(self) -> Tree:

@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from .._core.precision import MANY_LABELS, inverse_spread, narrowed, spectral_norm, whitener
 from .._data.criteria import LabelSchema
@@ -433,7 +433,7 @@ def _finest_step(scaled: ScaledKernel, small: TuningSubsample) -> int:
     """
     if not (scaled.kernel._on_distances and scaled.kernel._is_built_in):
         return 0
-    features = KernelFeatures(scaled, small.landmarks).place(adapter_named("numpy"))
+    features = KernelFeatures(scaled, small.landmarks).place_on_host()
     values = features(small.landmarks[:_SPACING_ROWS])
     np.fill_diagonal(values, 0)
     nearest = np.clip(np.median(values.max(axis=1)), 0.1, 1 - 1e-9)

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from ..._base.adversaries import ANY, LINEAR_ADVERSARY, NONLINEAR, Nonlinear
 from ..._base.logistic import calibration_rows, fit_logits
@@ -362,7 +362,7 @@ def _accuracy(held: BalanceSample, predicted: Host, work: Workspace) -> float:
     for k in (0, 1):
         rows = calibration_rows(held.given, halves != k, work)
         logits = fit_logits(replace(rows, inputs=predicted[rows.inputs]), np.eye(rows.count))
-        likeliest = logits.place(adapter_named("numpy"))(predicted[halves == k]).argmax(axis=1)
+        likeliest = logits.place_on_host()(predicted[halves == k]).argmax(axis=1)
         right += int(np.count_nonzero(likeliest == classes[halves == k]))
     return right / len(held)
 

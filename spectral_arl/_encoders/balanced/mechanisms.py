@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from ..._base.adversaries import Certified, Nonlinear
 from ..._core.precision import leading_signs, whitener
@@ -31,7 +31,7 @@ class Balance:
 
     def outputs(self, values: Host) -> Host:
         """Z before it is whitened, for rows with these fitted `values`."""
-        return np.asarray(self.map.place(adapter_named("numpy"))(values))
+        return np.asarray(self.map.place_on_host()(values))
 
 
 def balance(
@@ -59,7 +59,7 @@ def _flow(
     expected = sample.expectations
     rows = expected.rows
     start = _principal_axes(sample, schema.objective.units[: schema.target_width], rank)
-    z = start.place(adapter_named("numpy"))(sample.values)
+    z = start.place_on_host()(sample.values)
     independent = sample.worth * len(sample)
     small = work.for_small_problems()
     flow = fit_flow(z, rows.g.T, rows.t.T, independent, strength, sample.seed, small)

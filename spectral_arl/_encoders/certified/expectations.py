@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from ..._base.logistic import LabelledRows, fit_logits
 from ..._core.errors import InvalidValueError
@@ -88,7 +88,7 @@ def calibrate(fitted: Host, data: Dataset, objective: Objective) -> Expectations
     mixing[:-p, :p] *= 1 - _RAW
     blocks = (*(fit.width for fit in fits), *[1] * p)
     expected = logits.then(Softmax(blocks)).then(Affine.linear(mixing))
-    outputs = expected.place(adapter_named("numpy"))(inputs)
+    outputs = expected.place_on_host()(inputs)
     return _expectations(terms.then(expected), outputs, data, objective, terms.width)
 
 
@@ -129,7 +129,7 @@ def calibrate_scores(
         mixing = np.vstack([mixing, _LOGIT * (mixing[1] - mixing[0])])
     logits = Affine(np.hstack([f.weights for f in fits]), np.concatenate([f.offset for f in fits]))
     expected = logits.then(Softmax(tuple(f.width for f in fits))).then(Affine.linear(mixing))
-    outputs = expected.place(adapter_named("numpy"))(inputs)
+    outputs = expected.place_on_host()(inputs)
     return _expectations(terms.then(expected), outputs, data, objective, terms.width)
 
 
@@ -151,7 +151,7 @@ def _low_degree_terms(fitted: Host) -> tuple[Map, Host, Host]:
     )
     terms = Affine(white, -mean @ white).then(Monomials.up_to(degree, (fitted - mean) @ white))
     back = np.eye(terms.width, r) @ white.T @ covariance
-    return terms, terms.place(adapter_named("numpy"))(fitted), back
+    return terms, terms.place_on_host()(fitted), back
 
 
 def _expectations(

@@ -7,7 +7,7 @@ from operator import mul
 
 import numpy as np
 
-from spectral_arl_backends import Adapter, Array, Host, adapter_named
+from spectral_arl_backends import Adapter, Array, Host
 
 from ..._core.errors import InvalidValueError
 from ..._files.archive import Node
@@ -85,4 +85,4 @@ class Levels(Map):
 
     def then(self, after: Map) -> Map:
         """Chain a map by applying it to the `values` once, so that equal rows stay equal."""
-        return Levels(after.place(adapter_named("numpy"))(self.values))
+        return Levels(after.place_on_host()(self.values))

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spectral_arl_backends import Host, adapter_named
+from spectral_arl_backends import Host
 
 from ..._mapping.maps import Affine, Map, Softmax
 from .balance import MOST_UNKNOWNS, Banding, Dual, ExpectedLabels
@@ -90,7 +90,7 @@ class BalancedScore:
     def _order(self) -> "_Order":
         """The rows that were balanced, in the order of their scores."""
         inputs = np.vstack([self.rows.y, self.rows.g]).T
-        return _Order.of(self._map.place(adapter_named("numpy"))(inputs)[:, 0], self.rows)
+        return _Order.of(self._map.place_on_host()(inputs)[:, 0], self.rows)
 
     def cut(self, levels: int | Sequence[float], for_y: float) -> Banding:
         """Cut the score into `levels` bands, or into bands with those shares of the rows.
